@@ -1,0 +1,51 @@
+"""Run a coding agent on a repository and score the change, as pytest tests.
+
+The names below are the extension API. They load on first use, because pytest imports this
+package in every run.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "1.0.0"
+
+if TYPE_CHECKING:
+    from pytest_youbencha.agents.base import Agent, AgentConfig, Job
+    from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
+    from pytest_youbencha.evaluators.base import Evaluator, Subject
+    from pytest_youbencha.results.check import Check
+    from pytest_youbencha.results.transcript import AgentResult
+    from pytest_youbencha.results.usage import Tokens
+    from pytest_youbencha.settings import Settings
+
+__all__ = [
+    "Agent",
+    "AgentConfig",
+    "AgentResult",
+    "Check",
+    "Evaluator",
+    "Job",
+    "Launch",
+    "OutputParser",
+    "ProcessAgent",
+    "Settings",
+    "Subject",
+    "Tokens",
+]
+
+_HOMES = {
+    "agents.base": ("Agent", "AgentConfig", "Job"),
+    "agents.process": ("Launch", "OutputParser", "ProcessAgent"),
+    "evaluators.base": ("Evaluator", "Subject"),
+    "results.check": ("Check",),
+    "results.transcript": ("AgentResult",),
+    "results.usage": ("Tokens",),
+    "settings": ("Settings",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""One adapter for each agent, and the runner that agents and judges share."""

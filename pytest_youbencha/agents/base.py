@@ -1,0 +1,95 @@
+"""What an agent adapter is, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.redaction import Redactor
+from pytest_youbencha.results.transcript import AgentResult
+from pytest_youbencha.sandbox.base import Sandbox, Sink
+from pytest_youbencha.settings import Settings
+from pytest_youbencha.trial import AgentSpec, Pin, Rates
+from pytest_youbencha.variables import Variables
+from pytest_youbencha.workspace.workspace import Workspace
+
+
+class AgentConfig(Settings):
+    """What a suite may put under `agent.config`, besides the prompt."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call of an agent."""
+
+    prompt: str
+    sandbox: Sandbox
+    deadline: Deadline
+    output: Path
+    """The folder, among the artifacts, for the prompt, the command and the raw output."""
+    scratch: Path
+    """An empty folder outside the tree that the agent's process can write to."""
+    redactor: Redactor = field(default_factory=Redactor)
+    attempt: int = 1
+    read_only: bool = False
+    """The agent is a judge: it must get no tool that writes or runs programs."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    writable: tuple[Path, ...] = ()
+    """Folders outside the tree that the agent's tools may use, such as a handover."""
+    max_cost_usd: float | None = None
+    """To pass on to a CLI that has a spending limit of its own."""
+    rates: Rates = field(default_factory=dict)
+    echo: Sink | None = None
+    workspace: Workspace | None = None
+    """For agents that apply a recorded change. A judge has none."""
+
+    @property
+    def tree(self) -> Path:
+        return self.sandbox.site.tree
+
+
+class Agent(ABC):
+    """An adapter. One instance serves one setup of one trial."""
+
+    name: ClassVar[str]
+    Config: ClassVar[type[AgentConfig]] = AgentConfig
+    paid: ClassVar[bool] = True
+    """It needs an account, so a bare `pytest` skips it."""
+    costless: ClassVar[bool] = False
+    """It is certain to call no model. Any other agent's unreported cost is unknown."""
+    needs_prompt: ClassVar[bool] = True
+    needs_reference: ClassVar[bool] = False
+    can_judge: ClassVar[bool] = False
+    has_effort: ClassVar[bool] = False
+    definition_folders: ClassVar[tuple[str, ...]] = ()
+    """The project's folders that `agent_name` copies into the checkout. Empty: no named agents."""
+
+    def __init__(self, spec: AgentSpec, variables: Variables | None = None) -> None:
+        self.spec = spec
+        self.variables = variables or Variables()
+        self.config: Any = self.Config.expanded(spec.config, self.variables)
+        self.version: str | None = None
+
+    def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:  # noqa: B027
+        """Find the program and set `version`, before anything is cloned or paid for.
+
+        `folder` is that of the suite. Raise `Failure.AGENT_MISSING` with how to install it.
+        """
+
+    def identity_files(self) -> list[Path]:
+        """Files whose content decides what the agent does, such as its script."""
+        return []
+
+    def secrets(self) -> list[str]:
+        """Credentials that the agent can see, to be redacted."""
+        return []
+
+    def can_be_priced(self, rates: Rates) -> bool:
+        """Whether a call will have a cost, so that a budget can count it."""
+        return self.costless
+
+    @abstractmethod
+    def run(self, job: Job) -> AgentResult:
+        """Do the work in `job.tree`. Trouble that is not the agent's work is a `fault`."""

@@ -1,0 +1,79 @@
+"""Agents that are programs: an adapter builds the command and parses the output."""
+
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pytest_youbencha.agents.base import Agent, Job
+from pytest_youbencha.errors import Failure
+from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.results.transcript import AgentResult, Fault
+from pytest_youbencha.sandbox.base import Access, Command, Exit
+from pytest_youbencha.sandbox.output import OutputFile, tee
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start an agent. Its prompt goes to stdin, which is then closed."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    access: Access = field(default_factory=Access)
+    """What the program itself needs. The job's folders and `allow_hosts` are added to it."""
+    stdin: str | None = None
+    """Sent in place of the prompt."""
+
+
+class OutputParser(ABC):
+    """Reads one call's stdout as it arrives, in bounded memory."""
+
+    @abstractmethod
+    def feed(self, chunk: bytes) -> None: ...
+
+    @abstractmethod
+    def finish(self, ended: Exit, stderr: str) -> AgentResult:
+        """`stderr` is its last lines. The caller fills in the exit code and `timed_out`."""
+
+
+class ProcessAgent(Agent):
+    @abstractmethod
+    def launch(self, job: Job) -> Launch: ...
+
+    @abstractmethod
+    def parser(self, job: Job) -> OutputParser: ...
+
+    def run(self, job: Job) -> AgentResult:
+        launch, parser = self.launch(job), self.parser(job)
+        write_atomically(job.output / "command.txt", job.redactor.text(shlex.join(launch.argv)))
+        with (
+            OutputFile(job.output / "stdout.log", job.redactor, job.echo) as stdout,
+            OutputFile(job.output / "stderr.log", job.redactor, job.echo) as stderr,
+        ):
+            command = Command(
+                launch.argv,
+                env={**job.env, **self.variables.expand_all(self.spec.env), **launch.env},
+                stdin=(launch.stdin or job.prompt).encode("utf-8", "replace"),
+                stdout=tee(stdout, parser.feed),
+                stderr=stderr,
+                access=self._access(launch.access, job),
+            )
+            try:
+                ended = job.sandbox.run(command, job.deadline)
+            except KeyboardInterrupt:
+                # What was said and used so far is still wanted. The caller raises it again.
+                job.deadline.cancel()
+                ended = Exit(130, timed_out=True)
+        result = parser.finish(ended, stderr.tail(40))
+        result.exit_code, result.timed_out = ended.code, ended.timed_out
+        if ended.out_of_memory and not ended.ok:
+            result.fault = Fault(Failure.LIMIT, "the agent was killed at the memory limit")
+        return result
+
+    def _access(self, own: Access, job: Job) -> Access:
+        return replace(
+            own,
+            writable=(*own.writable, job.scratch, *job.writable),
+            hosts=(*own.hosts, *self.spec.allow_hosts, *job.sandbox.spec.allow_hosts),
+            variables=(*own.variables, *self.spec.required_env),
+        )

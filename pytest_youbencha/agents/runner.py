@@ -1,0 +1,67 @@
+"""Runs an agent or a judge: times it, prices it, and retries where that can help."""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from pytest_youbencha.agents.base import Agent, Job
+from pytest_youbencha.errors import MEANINGS, Failure
+from pytest_youbencha.folders import remove, write_atomically
+from pytest_youbencha.results.prices import price
+from pytest_youbencha.results.transcript import AgentResult, Fault, now
+from pytest_youbencha.results.usage import FREE, Spend, total
+
+MAX_TRIES = 3
+DEFAULT_RETRY_SECONDS = 10.0
+
+
+def run_agent(agent: Agent, job: Job, start_over: Callable[[], None]) -> AgentResult:
+    """Call `agent`. After a rate limit or server fault, `start_over` cleans the tree for a retry.
+
+    An interrupt comes back as a fault, so that the caller can keep what was spent.
+    """
+    job.redactor.add(agent.secrets())
+    faults: list[Fault] = []
+    spends: list[Spend] = []
+    while True:
+        result = _one_try(agent, job)
+        spends.append(result.spend)
+        result.spend, result.earlier_faults = total(spends), list(faults)
+        if not result.fault or not MEANINGS[result.fault.kind].retry or len(spends) == MAX_TRIES:
+            return result
+        pause = retry_pause(len(spends))
+        allowance = None if job.max_cost_usd is None else job.max_cost_usd - spends[-1].known_usd
+        if pause >= job.deadline.remaining or (allowance is not None and allowance <= 0):
+            return result
+        faults.append(result.fault)
+        job.deadline.sleep(pause)
+        job.output.rename(job.output.with_name(f"{job.output.name}-try{len(spends)}"))
+        remove(job.scratch)
+        start_over()
+        job = replace(job, max_cost_usd=allowance)
+
+
+def retry_pause(tries_so_far: int) -> float:
+    first = float(os.environ.get("YB_RETRY_SECONDS", DEFAULT_RETRY_SECONDS))
+    # Workers that were rate-limited together should not come back together.
+    return first * 3.0 ** (tries_so_far - 1) * random.uniform(0.8, 1.2)
+
+
+def _one_try(agent: Agent, job: Job) -> AgentResult:
+    job.scratch.mkdir(parents=True, exist_ok=True)
+    write_atomically(job.output / "prompt.md", job.redactor.text(job.prompt))
+    started_at, clock = now(), time.monotonic()
+    result = agent.run(job)
+    result.started_at, result.completed_at = started_at, now()
+    result.duration_ms = round((time.monotonic() - clock) * 1000)
+    result.version = result.version or agent.version
+    result.model = result.model or agent.spec.model
+    result.spend = FREE if agent.costless else price(result.usage, result.model, job.rates)
+    if job.deadline.cancelled:
+        result.fault = Fault(Failure.INTERRUPTED, "stopped while the agent worked")
+    elif result.timed_out and result.fault:
+        cause = f"while the agent's API was failing: {result.fault.message}"
+        result.fault = Fault(Failure.TIMEOUT, cause)
+    return result

@@ -1,0 +1,1 @@
+"""Turns results into statistics, a leaderboard and gate verdicts."""

@@ -1,0 +1,1 @@
+"""The `yb` command: one small module for each subcommand."""

@@ -1,0 +1,1 @@
+"""Evaluators: each gives one check of a change."""

@@ -1,0 +1,132 @@
+"""What an evaluator is, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.folders import remove, write_atomically
+from pytest_youbencha.redaction import Redactor
+from pytest_youbencha.results.check import Artifact, Check
+from pytest_youbencha.results.transcript import AgentResult
+from pytest_youbencha.sandbox.base import Sandbox
+from pytest_youbencha.settings import Settings
+from pytest_youbencha.trial import AgentSpec, Pin, Trial, slug
+from pytest_youbencha.variables import Variables
+from pytest_youbencha.workspace.change import Change
+from pytest_youbencha.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What an evaluator may look at before the agent runs."""
+
+    trial: Trial
+    variables: Variables
+    redactor: Redactor
+    deadline: Deadline
+    pin: Pin
+    make_agent: Callable[[AgentSpec], Agent]
+    """An adapter of any registered type, for a judge."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A finished agent run, as one evaluator sees it."""
+
+    name: str
+    """This check's name, unique within the trial."""
+    trial: Trial
+    prompt: str
+    change: Change
+    agent: AgentResult
+    workspace: Workspace
+    sandbox: Sandbox
+    deadline: Deadline
+    redactor: Redactor
+    variables: Variables
+    max_cost_usd: float | None = None
+
+    @property
+    def path(self) -> Path:
+        """The agent's checkout. Other evaluators read it at the same time: do not write to it."""
+        return self.workspace.path
+
+    @property
+    def reference(self) -> Change | None:
+        return self.workspace.reference
+
+    @property
+    def output(self) -> Path:
+        """This check's own folder among the artifacts. It is made by whoever first writes there."""
+        return self.workspace.folder.artifacts / "evaluators" / slug(self.name)
+
+    def artifact(self, path: Path, type: str, description: str) -> Artifact:
+        return Artifact(type, str(path.relative_to(self.workspace.folder.artifacts)), description)
+
+    def save(self, filename: str, text: str, description: str = "") -> Artifact:
+        """Write a redacted artifact. List it in `Check.artifacts`."""
+        write_atomically(self.output / filename, self.redactor.text(text))
+        return self.artifact(self.output / filename, Path(filename).suffix[1:], description)
+
+    @contextmanager
+    def own_tree(self, tree: str | None = None, label: str = "tree") -> Iterator[Sandbox]:
+        """A sandbox on a fresh copy of `tree`, by default the agent's, for running programs.
+
+        The copy is at `sandbox.site.tree`. Calls that overlap need different labels.
+        """
+        name = f"{slug(self.name)}-{label}"
+        path = self.workspace.folder.work / name
+        scratch = self.workspace.folder.scratch / "sandboxes" / name
+        try:
+            self.workspace.lay_tree(tree or self.change.end, path)
+            scratch.mkdir(parents=True)
+            with self.sandbox.beside(path, scratch) as sandbox:
+                yield sandbox
+        finally:
+            remove(path)
+            remove(scratch)
+
+
+class Evaluator(ABC):
+    """Gives one check. Evaluators of a trial run at the same time, each in its own thread."""
+
+    name: ClassVar[str]
+    Config: ClassVar[type[Settings]] = Settings
+    takes_suffix: ClassVar[bool] = False
+    """A suite may also call it `NAME-anything`, as it may call any evaluator `NAME:anything`."""
+    needs_reference: ClassVar[bool] = False
+    needs_dependencies: ClassVar[bool] = False
+    """It calls `Workspace.restore_dependencies`, so they are kept before the agent runs."""
+    runs_programs: ClassVar[bool] = False
+    """It takes time, so it does not run for a trial that has already run out of it."""
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @classmethod
+    def agents_used(cls, config: Mapping[str, Any]) -> list[str]:
+        """The types of the agents that it will call, and that may have to be paid for."""
+        return []
+
+    def get_ready(self, plan: Plan) -> None:  # noqa: B027
+        """Raise now for whatever would keep it from a verdict, before anything is paid for."""
+
+    def accept_start(self, workspace: Workspace) -> None:  # noqa: B027
+        """The same, once the starting tree and the reference are known."""
+
+    def agents(self) -> list[Agent]:
+        """After `get_ready`: the agents that it will call, for the budget and its identity."""
+        return []
+
+    def identity_files(self) -> list[Path]:
+        """Files that decide the verdict, besides those that the config holds as `Path`."""
+        return []
+
+    @abstractmethod
+    def evaluate(self, subject: Subject) -> Check:
+        """An exception, like `Check("error", ...)`, means that there is no verdict."""

@@ -1,0 +1,58 @@
+"""Where the plugin keeps files outside a project, and how files are written and removed."""
+
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+APP = "pytest-youbencha"
+
+
+def cache_folder() -> Path:
+    """Fetched repositories, installed CLIs and scratch space. Safe to delete between runs."""
+    return Path(os.environ.get("YB_CACHE_DIR") or platformdirs.user_cache_dir(APP)).absolute()
+
+
+def data_folder() -> Path:
+    """The default home of stores, which hold paid results."""
+    return Path(os.environ.get("YB_DATA_DIR") or platformdirs.user_data_dir(APP)).absolute()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file so that readers see the old content or all of the new, even after a kill."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(content.encode("utf-8", "replace") if isinstance(content, str) else content)
+
+
+def remove(path: Path) -> None:
+    """Delete a file, link or folder if it is there, read-only folders included."""
+    if path.is_symlink() or not path.is_dir():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        path.chmod(stat.S_IRWXU)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(stat.S_IRWXU)
+        shutil.rmtree(path)

@@ -1,0 +1,1 @@
+"""The BERBench documents under `.ber/bench`."""

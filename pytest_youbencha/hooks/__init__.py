@@ -1,0 +1,1 @@
+"""What a suite runs before the agent and after evaluation."""

@@ -1,0 +1,1 @@
+"""Result files, prices and the store."""

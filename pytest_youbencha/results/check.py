@@ -1,0 +1,48 @@
+"""The verdict of one evaluator."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from pytest_youbencha.errors import Failure
+from pytest_youbencha.results.usage import FREE, Spend
+
+
+@dataclass(frozen=True)
+class Artifact:
+    type: str
+    path: str
+    """Relative to the `artifacts` folder."""
+    description: str
+
+
+@dataclass
+class Check:
+    status: Literal["passed", "failed", "error"]
+    """`error` means that the evaluator could not give a verdict."""
+    message: str
+    """One line that reads like an assertion: `files_changed 12 > max_files_changed 10`."""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    details: list[str] = field(default_factory=list)
+    """Lines that explain the message, such as the failing tests or a judge's reasons."""
+    assertions: dict[str, Any] | None = None
+    artifacts: list[Artifact] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    spend: Spend = FREE
+    failure: Failure = Failure.NO_VERDICT
+    """With the status `error`, the cause."""
+
+    evaluator: str = ""
+    duration_ms: int = 0
+    timestamp: str = ""
+
+    @classmethod
+    def of(cls, passed: bool, message: str, **more: Any) -> Self:
+        return cls("passed" if passed else "failed", message, **more)
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    def __bool__(self) -> bool:
+        """So that `assert run.evaluate(...)` can fail."""
+        return self.passed

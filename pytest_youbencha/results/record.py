@@ -1,0 +1,37 @@
+"""One trial in a line: what summaries, leaderboards and gates work on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Outcome = Literal["passed", "failed", "error", "not_run"]
+"""Only `passed` and `failed` enter pass rates. `not_run` is a trial that the budget held back."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRecord:
+    id: str
+    """The pytest item id."""
+    task: str
+    setup: str
+    attempt: int
+    outcome: Outcome
+    cost_usd: float | None = None
+    """The agent's, retries included."""
+    judge_cost_usd: float | None = 0.0
+    tokens: int | None = None
+    """The agent's. None when not reported, or reported in part."""
+    seconds: float | None = None
+    lines_changed: int | None = None
+    results: str | None = None
+    """Where its `results.json` is."""
+    failure: str | None = None
+    """A `Failure` value: why there is no verdict."""
+    message: str = ""
+    reused: bool = False
+    min_pass_rate: float | None = None
+    identity: Mapping[str, str] = field(default_factory=dict)
+    """What could affect the trial, facet by facet: `commit`, `prompt`, `file AGENTS.md`, ...
+
+    Each value is short: the thing itself or a digest of it.
+    """

@@ -1,0 +1,111 @@
+"""What an agent said and did, in one shape for every agent."""
+
+import json
+from collections import deque
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pytest_youbencha.errors import Failure
+from pytest_youbencha.results.usage import Spend, Usage
+
+MAX_MESSAGE_CHARS = 64_000
+MAX_FINAL_MESSAGE_CHARS = 1_000_000
+MAX_TRANSCRIPT_CHARS = 4_000_000
+_OVERHEAD_CHARS = 200
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keep both ends of a long text, and say how much lay between."""
+    if len(text) <= limit:
+        return text
+    # Cut between words, so that no half of a secret is left where redaction cannot see it.
+    head, tail = text[: limit // 2], text[-(limit // 2) :]
+    head = head[: max(head.rfind(" "), head.rfind("\n"), len(head) - 512, 0)]
+    tail = tail[min((i for i in map(tail.find, " \n") if 0 <= i < 512), default=512) :]
+    return f"{head}\n[{len(text) - len(head) - len(tail)} characters left out]\n{tail}"
+
+
+class Transcript:
+    """Messages as in `youbencha.log.json`. A long run keeps its start and its end."""
+
+    def __init__(self) -> None:
+        self._start: list[dict[str, Any]] = []
+        self._end: deque[tuple[int, dict[str, Any]]] = deque()
+        self._start_size = self._end_size = self._dropped = 0
+
+    def say(self, role: Role, content: str, timestamp: str | None = None) -> None:
+        self._add(role, content, timestamp)
+
+    def call(self, call_id: str, name: str, arguments: Any, timestamp: str | None = None) -> None:
+        text = json.dumps(arguments, ensure_ascii=False)
+        if len(text) > MAX_MESSAGE_CHARS:
+            text = json.dumps({"shortened": shorten(text, MAX_MESSAGE_CHARS)})
+        function = {"name": name, "arguments": text}
+        calls = [{"id": call_id, "type": "function", "function": function}]
+        self._add("assistant", "", timestamp, len(text), tool_calls=calls)
+
+    def answer(self, call_id: str, content: str, timestamp: str | None = None) -> None:
+        self._add("tool", content, timestamp, tool_call_id=call_id)
+
+    def _add(
+        self, role: Role, content: str, timestamp: str | None, extra: int = 0, **more: Any
+    ) -> None:
+        content = shorten(content, MAX_MESSAGE_CHARS)
+        message = {"role": role, "content": content, "timestamp": timestamp or now(), **more}
+        size = len(content) + extra + _OVERHEAD_CHARS
+        if self._start_size < MAX_TRANSCRIPT_CHARS // 2:
+            self._start.append(message)
+            self._start_size += size
+            return
+        self._end.append((size, message))
+        self._end_size += size
+        while self._end_size > MAX_TRANSCRIPT_CHARS // 2:
+            self._end_size -= self._end.popleft()[0]
+            self._dropped += 1
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        gap = []
+        if self._dropped:
+            note = f"[{self._dropped} messages left out; the raw output has them]"
+            gap = [{"role": "system", "content": note, "timestamp": self._end[0][1]["timestamp"]}]
+        return [*self._start, *gap, *(message for _, message in self._end)]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why an agent call does not count: not the agent's work, but its surroundings."""
+
+    kind: Failure
+    message: str
+
+
+@dataclass
+class AgentResult:
+    """One call of an agent. An adapter fills in the first group, and the runner the rest."""
+
+    final_message: str = ""
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    model: str | None = None
+    provider: str | None = None
+    exit_code: int = 0
+    timed_out: bool = False
+    limit_reached: Literal["turns", "cost"] | None = None
+    fault: Fault | None = None
+
+    version: str | None = None
+    started_at: str = ""
+    completed_at: str = ""
+    duration_ms: int = 0
+    spend: Spend = field(default_factory=Spend)
+    """With the tries that failed before this one."""
+    earlier_faults: list[Fault] = field(default_factory=list)
+    can_reach_forge: bool = False

@@ -1,0 +1,123 @@
+"""The interface that every back end offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.trial import SandboxSpec
+
+Sink = Callable[[bytes], None]
+
+
+def discard(chunk: bytes) -> None:
+    """A sink for output that nobody needs."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one command may reach besides its tree. Paths are the host's."""
+
+    writable: tuple[Path, ...] = ()
+    readable: tuple[Path, ...] = ()
+    programs: tuple[Path, ...] = ()
+    """Agent CLIs installed on the host, which must run inside with all that they need."""
+    hosts: tuple[str, ...] = ()
+    """`host`, `host:port` or `*.domain`. The caller includes `allow_hosts` where it applies."""
+    any_host: bool = False
+    variables: tuple[str, ...] = ()
+    """Names of host variables that go in, besides `pass_env`."""
+    home_files: Mapping[str, Path] = field(default_factory=dict)
+    """Files to copy into the fresh HOME for this command, by their path relative to it."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """Paths in `argv` and `env` are as seen inside: see `Sandbox.inside`."""
+
+    argv: Sequence[str]
+    cwd: Path | None = None
+    """A host path; the tree by default."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    stdin: bytes = b""
+    stdout: Sink = discard
+    stderr: Sink = discard
+    access: Access = field(default_factory=Access)
+    linger: bool = False
+    """Let what it starts in the background live until the sandbox closes, where that can be."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    """128 + N after signal N, and 127 when the program could not be started."""
+    timed_out: bool = False
+    out_of_memory: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0 and not self.timed_out
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a sandbox works."""
+
+    tree: Path
+    """The checkout: writable, and the default working folder."""
+    scratch: Path
+    """An empty folder outside the tree for the back end's own files. Removed with the trial."""
+    hidden: tuple[Path, ...] = ()
+    """Must not be visible: the project, the source repository, the cache, other trials."""
+
+
+class Sandbox(ABC):
+    """Runs commands on one tree. Faults of the sandbox itself are `Failure.SANDBOX`."""
+
+    isolated = True
+
+    def __init__(self, spec: SandboxSpec, site: Site) -> None:
+        self.spec = spec
+        self.site = site
+
+    @classmethod
+    @abstractmethod
+    def require(cls, spec: SandboxSpec) -> None:
+        """Raise, saying how to install it, if this back end cannot work here."""
+
+    def prepare(self, deadline: Deadline, log: Sink) -> None:  # noqa: B027
+        """Called once the tree holds the base commit and its `.git`, and nothing else.
+
+        Called again if the tree is laid afresh for a retry.
+        """
+
+    @abstractmethod
+    def inside(self, path: Path) -> str:
+        """The path that commands see for a host path in the tree or in their `Access`."""
+
+    @abstractmethod
+    def run(self, command: Command, deadline: Deadline) -> Exit:
+        """Run to the end. At the deadline: SIGTERM, then SIGKILL. Nothing it started lives on."""
+
+    @abstractmethod
+    def beside(self, tree: Path, scratch: Path) -> Self:
+        """A sandbox like this one for another tree, with a HOME of its own.
+
+        Any thread may call this. What the new one denies shows in this one's `describe`.
+        """
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """For `results.json`: `backend`, the `limits` that really held, `denied_requests`."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End everything that is still running. Safe to call twice."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,127 @@
+"""Runs one command and sees to it that nothing it started lives on.
+
+Usage: python -I -S supervisor.py LIFELINE_FD STATUS_FD GRACE_SECONDS PROGRAM [ARGUMENT...]
+
+The command's exit code goes to STATUS_FD. When LIFELINE_FD closes, which it also does when the
+harness is killed, every descendant gets SIGTERM and, after the grace, SIGKILL. This starts once
+for each command, so it imports little.
+"""
+
+import os
+import select
+import signal
+import sys
+import time
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """On Linux a daemon that leaves its session then still descends from this process."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def parents() -> dict[int, int]:
+    if sys.platform != "linux":
+        with os.popen("exec /bin/ps -axo pid=,ppid=") as listing:
+            return {int(pid): int(parent) for pid, parent in map(str.split, listing)}
+    found = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as file:
+                found[int(name)] = int(file.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+    return found
+
+
+def descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid, parent in parents().items():
+        children.setdefault(parent, []).append(pid)
+    found = list(children.get(os.getpid(), ()))
+    for pid in found:
+        found.extend(children.get(pid, ()))
+    return found
+
+
+def send(targets: list[int], number: int) -> None:
+    for target in targets:
+        try:
+            os.kill(target, number)
+        except OSError:
+            continue
+
+
+class Supervisor:
+    def __init__(self, command: int, status_fd: int) -> None:
+        self.command = command
+        self.status_fd = status_fd
+
+    def reap(self) -> bool:
+        """Collect ended children, and say whether any is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self.command:
+                code = os.waitstatus_to_exitcode(status)
+                report(self.status_fd, code if code >= 0 else 128 - code)
+
+    def end_everything(self, grace: float) -> None:
+        # Without a subreaper, orphans can only be found through the process group.
+        group = [] if sys.platform == "linux" else [-self.command]
+        if self.reap():
+            send(descendants(), signal.SIGTERM)
+        patience = time.monotonic() + grace
+        while self.reap() and time.monotonic() < patience:
+            time.sleep(0.01)
+        send(group, signal.SIGKILL)
+        while self.reap() and time.monotonic() < patience + 10:
+            send(descendants(), signal.SIGKILL)
+            time.sleep(0.005)
+
+
+def report(status_fd: int, code: int) -> None:
+    try:
+        os.write(status_fd, b"%d" % code)
+    except OSError:
+        return
+
+
+def main(lifeline: int, status_fd: int, grace: float, argv: list[str]) -> None:
+    os.set_inheritable(lifeline, False)
+    os.set_inheritable(status_fd, False)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    adopt_orphans()
+    try:
+        command = os.posix_spawnp(
+            argv[0], argv, os.environ, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
+        )
+    except OSError as error:
+        print(f"cannot start {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        report(status_fd, 127)
+        return
+    os.close(0)
+    supervisor = Supervisor(command, status_fd)
+    while supervisor.reap():
+        if lifeline in select.select([lifeline, woken], [], [])[0]:
+            break
+        if set(os.read(woken, 512)) - {signal.SIGCHLD}:
+            break
+    supervisor.end_everything(grace)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), sys.argv[4:])
+    os._exit(0)

@@ -1,0 +1,247 @@
+"""The base of every model that users' files are validated against, and its field types.
+
+The loader hands over each scalar as the text that was typed, so a `str` field keeps `1.10` and
+`0123456`, and a number field converts.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from pytest_youbencha.errors import Place, closest, shown, unknown
+from pytest_youbencha.variables import Variables
+
+T = TypeVar("T")
+
+
+class Unquoted(str):
+    """A scalar written without quotes. In a field of type `Any` it becomes a number or boolean."""
+
+    __slots__ = ()
+
+
+class LocatedDict(dict[str, Any]):
+    """A mapping from a user's file that knows where it, and each key, was written."""
+
+    place: Place
+    lines: dict[str, int]
+
+    def place_of(self, key: str) -> Place:
+        return Place(self.place.file, self.lines.get(key, self.place.line))
+
+
+class LocatedList(list[Any]):
+    place: Place
+    lines: list[int]
+
+
+@dataclass
+class Reading:
+    """What validation needs to know beyond the values, and the warnings that it collects."""
+
+    folder: Path
+    """Relative paths start here."""
+    variables: Variables = field(default_factory=Variables)
+    keys_elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """Keys that mean something in another part of the file, and where that is."""
+    warnings: list[tuple[Place | None, str]] = field(default_factory=list)
+
+
+def key_error(key: str, message: str) -> PydanticCustomError:
+    """An error for a model validator to raise that points at the line of one key."""
+    return PydanticCustomError("key", "{message}", {"key": key, "message": message})
+
+
+class Settings(BaseModel):
+    """A misspelt or misplaced key is an error, and any other unknown key a warning."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        protected_namespaces=(),
+        use_attribute_docstrings=False,
+    )
+
+    refuse_unknown: ClassVar[str | None] = None
+    """Set to what a key is called here ("field", "assertion") to make any unknown one an error."""
+
+    lenient_variables: ClassVar[frozenset[str]] = frozenset()
+    """Fields that hold prose, in which an unset `${NAME}` stays as written."""
+
+    unexpanded: ClassVar[frozenset[str]] = frozenset()
+    """Fields that their owner expands itself, such as shell code."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sort_out_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if data is None:
+            return {}
+        if not isinstance(data, Mapping):
+            return data
+        known = {model_field.alias or name for name, model_field in cls.model_fields.items()}
+        if cls.model_config.get("extra") == "allow":
+            known |= data.keys()
+        for key in data:
+            if key not in known:
+                cls._refuse_or_warn(key, known, data, info.context)
+        return {key: value for key, value in data.items() if key in known and value is not None}
+
+    @classmethod
+    def _refuse_or_warn(cls, key: str, known: set[str], data: Any, reading: Any) -> None:
+        if cls.refuse_unknown or not isinstance(reading, Reading):
+            raise key_error(key, unknown(cls.refuse_unknown or "key", key, known))
+        if key in reading.keys_elsewhere:
+            raise key_error(key, f"this key does nothing here. {reading.keys_elsewhere[key]}")
+        if guess := closest(key, known):
+            raise key_error(key, f"unknown key. Did you mean '{guess}'?")
+        if guess := closest(key, reading.keys_elsewhere, cutoff=0.85):
+            where = reading.keys_elsewhere[guess]
+            raise key_error(key, f"unknown key. Did you mean '{guess}'? {where}")
+        place = data.place_of(key) if isinstance(data, LocatedDict) else None
+        reading.warnings.append((place, f"unknown key '{key}' is ignored"))
+
+    @classmethod
+    def expanded(cls, values: Mapping[str, Any], variables: Variables) -> Self:
+        """The model from values that were validated earlier, with variables filled in."""
+        return cls.model_validate(
+            {
+                key: value
+                if key in cls.unexpanded
+                else variables.expand_all(value, keep_unset=key in cls.lenient_variables)
+                for key, value in values.items()
+            }
+        )
+
+    def plain(self) -> dict[str, Any]:
+        """The values that were given, as plain data that validates to this model again."""
+        plain: dict[str, Any] = _typed(self.model_dump(by_alias=True, exclude_unset=True))
+        return plain
+
+
+class StrictSettings(Settings):
+    refuse_unknown = "field"
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, Unquoted):
+        if re.fullmatch(r"-?(0|[1-9]\d{0,30})", value):
+            return int(value)
+        if re.fullmatch(r"-?\d+\.\d+([eE][-+]?\d+)?", value):
+            return float(value)
+        return {"true": True, "false": False}.get(value.lower(), str(value))
+    if isinstance(value, Mapping):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(item) for item in value]
+    return value
+
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(r"(\d+\.?\d*|\.\d+) ?(ns|us|µs|ms|s|m|h) ?")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in a Go duration such as `90s` or `1h30m`."""
+    parts = _DURATION_PART.findall(text)
+    if not parts or _DURATION_PART.sub("", text).strip():
+        raise ValueError(f"'{text}' is not a duration. Write it like 90s, 20m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def _milliseconds(value: Any) -> Any:
+    if isinstance(value, str) and value.strip()[-1:].isalpha():
+        return parse_duration(value) * 1000
+    return value
+
+
+def _unambiguous_milliseconds(value: Any, info: ValidationInfo) -> Any:
+    converted = _milliseconds(value)
+    if converted is value and isinstance(info.context, Reading):
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            return value
+        if 0 < number < 1000:
+            raise ValueError(
+                f"a bare number is in milliseconds, so this is under a second. "
+                f"Write {number:g}s for seconds, or {number:g}ms if that was meant"
+            )
+    return converted
+
+
+def _fraction(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return float(value.strip()[:-1]) / 100
+    return value
+
+
+def _within_one(value: float) -> float:
+    if not 0 <= value <= 1 or math.isnan(value):
+        hint = f" For {value:g}%, write {value / 100:g}." if 1 < value <= 100 else ""
+        raise ValueError(f"{value:g} is not between 0 and 1.{hint}")
+    return value
+
+
+def resolve_path(text: str, folder: Path) -> Path:
+    """A path as written in a file in `folder`; Windows separators and `~` work."""
+    literal = folder / Path(text).expanduser()
+    path = literal if literal.exists() else folder / Path(text.replace("\\", "/")).expanduser()
+    return path.resolve()
+
+
+def _existing_file(value: Any, info: ValidationInfo) -> Any:
+    reading = info.context
+    if not isinstance(reading, Reading) or not isinstance(value, str | Path):
+        return value
+    path = resolve_path(reading.variables.expand(str(value)), reading.folder)
+    if not path.is_file():
+        beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        guess = closest(path.name, beside)
+        hint = f"Did you mean '{guess}'?" if guess else "Paths start at the folder of this file."
+        raise ValueError(f"there is no file {shown(path)}. {hint}")
+    return path
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+
+Milliseconds = Annotated[float, Field(gt=0), BeforeValidator(_milliseconds), _NUMBER_OR_TEXT]
+"""For a key that ends in `_ms`. A duration such as `5m` works too."""
+
+Timeout = Annotated[float, Field(gt=0), BeforeValidator(_unambiguous_milliseconds), _NUMBER_OR_TEXT]
+"""Milliseconds under a key that does not say so, where `300` was probably meant as seconds."""
+
+Fraction = Annotated[
+    float, BeforeValidator(_fraction), AfterValidator(_within_one), _NUMBER_OR_TEXT
+]
+ExistingFile = Annotated[Path, BeforeValidator(_existing_file)]
+"""A file named relative to the file being read. Its content is part of a trial's identity."""
+
+
+class _OneOrManySchema:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        many = handler(schema)
+        return {"anyOf": [many.get("items", {}), many]}
+
+
+OneOrMany = Annotated[list[T], BeforeValidator(_as_list), _OneOrManySchema()]

@@ -1,0 +1,118 @@
+"""The folder of one trial, and its layout."""
+
+import fcntl
+import json
+import os
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pytest_youbencha.folders import cache_folder, remove, write_atomically
+from pytest_youbencha.workspace.scan import LOCK_FILE
+
+_IGNORE_ALL = "# Made by pytest-youbencha.\n*\n"
+_FENCE = "# Keeps pytest in a checkout below from finding the project above.\n[pytest]\n"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def modified(self) -> Path:
+        return self.path / "src-modified"
+
+    @property
+    def expected(self) -> Path:
+        return self.path / "src-expected"
+
+    @property
+    def work(self) -> Path:
+        """For the trees of judges and tests, which last as long as their evaluator."""
+        return self.path / "work"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.path / "artifacts"
+
+    @property
+    def results(self) -> Path:
+        return self.artifacts / "results.json"
+
+    @property
+    def log(self) -> Path:
+        return self.artifacts / "youbencha.log.json"
+
+    @property
+    def patch(self) -> Path:
+        return self.artifacts / "git-diff.patch"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / LOCK_FILE
+
+    @property
+    def scratch(self) -> Path:
+        """Private to the harness, and out of the agent's sight because it knows the reference."""
+        return cache_folder() / "scratch" / self.path.name
+
+    @classmethod
+    def create(cls, workspace_dir: Path, prefix: str = "run") -> "RunFolder":
+        is_ours = prepare_workspace_dir(workspace_dir)
+        stamp = datetime.now(UTC).strftime("%Y-%m-%d-%H%M%S")
+        folder = cls(workspace_dir / f"{prefix}-{stamp}-{secrets.token_hex(4)}")
+        folder.artifacts.mkdir(parents=True)
+        if not is_ours:
+            _fence(folder.path)
+        return folder
+
+    def hold(self, name: str) -> int:
+        """Write the lock file, and keep it locked until the returned descriptor is closed."""
+        descriptor = os.open(self.lock, os.O_WRONLY | os.O_CREAT, 0o644)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        about = {
+            "trial": name,
+            "pid": os.getpid(),
+            "host": os.uname().nodename,
+            "started_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        os.write(descriptor, json.dumps(about).encode() + b"\n")
+        return descriptor
+
+    def in_use(self) -> bool:
+        try:
+            with self.lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            return False
+        return False
+
+    def remove_scratch(self) -> None:
+        remove(self.work)
+        remove(self.scratch)
+
+    def remove_sources(self) -> None:
+        remove(self.modified)
+        remove(self.expected)
+
+
+def prepare_workspace_dir(path: Path) -> bool:
+    """Make the folder ignore itself, unless it holds a user's files. Says whether it does."""
+    path.mkdir(parents=True, exist_ok=True)
+    ignore = path / ".gitignore"
+    if ignore.exists():
+        ours = ignore.read_text(errors="replace") == _IGNORE_ALL
+    else:
+        # Another worker may be fencing the folder at this moment.
+        ours = all(name.endswith(".tmp") or name == ".pytest.ini" for name in os.listdir(path))
+    if ours and not (ignore.exists() and (path / ".pytest.ini").exists()):
+        _fence(path)
+    return ours
+
+
+def _fence(folder: Path) -> None:
+    write_atomically(folder / ".pytest.ini", _FENCE)
+    write_atomically(folder / ".gitignore", _IGNORE_ALL)

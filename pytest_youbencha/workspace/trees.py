@@ -1,0 +1,231 @@
+"""Reads, edits and compares git trees in a git directory that no agent has."""
+
+import codecs
+import itertools
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_youbencha.folders import remove
+from pytest_youbencha.sandbox.base import Sink
+from pytest_youbencha.workspace import git
+from pytest_youbencha.workspace.change import EXECUTABLE, FILE, LINK, Change, Entry, FileChange
+from pytest_youbencha.workspace.git import Git, GitError
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_NO_OBJECT = "0" * 40
+_CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n"
+_PATCH_OPTIONS = ("-p", "-M", "--full-index", "--no-ext-diff", "--no-textconv")
+
+
+class Trees:
+    """Any thread may call these methods. A `tree` is the id of a tree or a commit."""
+
+    def __init__(self, folder: Path, objects: Path | None = None) -> None:
+        self._folder = folder
+        self.rules = folder / "rules"
+        """Git's work tree here. It holds only the starting tree's ignore and attributes files."""
+        self.rules.mkdir(parents=True)
+        git_dir = folder / "git"
+        git.init(git_dir, config=_CONFIG)
+        if objects:
+            (git_dir / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+            if (shallow := objects.parent / "shallow").exists():
+                (git_dir / "shallow").write_bytes(shallow.read_bytes())
+        self.git = Git(git_dir, self.rules)
+        self._serial = itertools.count()
+
+    def export(self, tree: str, into: Path, keep_index: Path | None = None) -> None:
+        """Write a tree's files, byte for byte, into a new or empty folder."""
+        into.mkdir(parents=True, exist_ok=True)
+        with self._index() as (indexed, index):
+            indexed.at(into).run("read-tree", "--reset", "-u", tree)
+            if keep_index:
+                keep_index.write_bytes(index.read_bytes())
+
+    def update(self, folder: Path, change: Change) -> None:
+        """Make `change` in a folder that holds its starting tree."""
+        edits = change.edits()
+        for path in (path for path, entry in edits.items() if entry is None):
+            remove(folder / path)
+            _remove_empty_parents(folder, path)
+        if written := [path for path, entry in edits.items() if entry]:
+            with self._index() as (indexed, _):
+                _stage(indexed, {path: edits[path] for path in written})
+                indexed.at(folder).run("checkout-index", "--force", "--all")
+
+    def entries(self, tree: str) -> dict[str, Entry]:
+        listed = {}
+        for record in self.git.run("ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
+            about, _, path = record.partition(b"\t")
+            mode, _, blob = about.decode().split()
+            listed[os.fsdecode(path)] = Entry(mode, blob)
+        return listed
+
+    def read(self, tree: str, path: str) -> bytes | None:
+        try:
+            return self.git.run("cat-file", "blob", f"{tree}:{path}")
+        except GitError:
+            return None
+
+    def sizes(self, blobs: Sequence[str]) -> dict[str, int]:
+        listing = self.git.text("cat-file", "--batch-check", stdin="\n".join(blobs).encode())
+        return {line[:40]: int(line.split()[2]) for line in listing.splitlines()}
+
+    def contents(self, blobs: Sequence[str]) -> dict[str, bytes]:
+        """All at once and in memory: look at `sizes` first."""
+        out = self.git.run("cat-file", "--batch", stdin="\n".join(blobs).encode())
+        found, position = {}, 0
+        for blob in blobs:
+            start = out.index(b"\n", position) + 1
+            position = start + int(out[position:start].split()[2]) + 1
+            found[blob] = out[start : position - 1]
+        return found
+
+    def add_content(self, content: bytes, mode: str = FILE) -> Entry:
+        return Entry(mode, self.git.text("hash-object", "-w", "--stdin", stdin=content))
+
+    def add_files(self, folder: Path, paths: Iterable[str]) -> dict[str, Entry]:
+        """Store files as the bytes that they are. A link is stored, not followed."""
+        links = self._folder / f"links-{next(self._serial)}"
+        modes: dict[str, str] = {}
+        sources: list[bytes] = []
+        for path in paths:
+            source = f"{folder}/{path}"
+            mode = os.lstat(source).st_mode
+            if stat.S_ISLNK(mode):
+                links.mkdir(exist_ok=True)
+                target, source = os.readlink(source), f"{links}/{len(sources)}"
+                Path(source).write_bytes(os.fsencode(target))
+            elif not mode & stat.S_IRUSR:
+                os.chmod(source, mode | stat.S_IRUSR)
+            modes[path] = LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & 0o100 else FILE
+            sources.append(_quoted(source))
+        if not sources:
+            return {}
+        hash_them = ("hash-object", "-w", "--no-filters", "--stdin-paths")
+        blobs = self.git.text(*hash_them, stdin=b"\n".join(sources)).split()
+        remove(links)
+        return {path: Entry(modes[path], blob) for path, blob in zip(modes, blobs, strict=True)}
+
+    def edited(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
+        """The tree with these paths set, or removed where the entry is None."""
+        if not edits:
+            return tree
+        with self._index(tree) as (indexed, _):
+            _stage(indexed, edits)
+            return indexed.text("write-tree")
+
+    def patched(self, tree: str, patch: bytes, skip: Iterable[str] = ()) -> str:
+        """The tree with a patch applied. Raises GitError if it does not apply."""
+        if not patch.strip():
+            return tree
+        options = ["--cached", "--whitespace=nowarn", *(f"--exclude={glob}" for glob in skip)]
+        errors = []
+        for text, merge in itertools.product(_as_saved_and_as_meant(patch), ([], ["--3way"])):
+            with self._index(tree) as (indexed, _):
+                try:
+                    indexed.run("apply", *options, *merge, stdin=text)
+                    return indexed.text("write-tree")
+                except GitError as error:
+                    errors.append(error)
+        raise errors[0]
+
+    def diff(self, start: str, end: str, left_out: Iterable[str] = ()) -> Change:
+        files: tuple[FileChange, ...] = ()
+        if start != end:
+            listing = self.git.run("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", start, end)
+            files = tuple(_parse_diff(listing))
+        return Change(start, end, files, self, tuple(left_out))
+
+    def write_patch(
+        self, start: str, end: str, to: Sink, *, binary: bool = True, paths: Sequence[str] = ()
+    ) -> None:
+        if start != end:
+            options = (*_PATCH_OPTIONS, *(["--binary"] if binary else []))
+            literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
+            literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
+
+    def ignored(self, paths: Sequence[str]) -> set[str]:
+        """Those of `paths` that the files in `rules` ignore."""
+        names = b"\0".join(b"./" + os.fsencode(path) for path in paths)
+        found = self.git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=names, ok=(0, 1))
+        return {os.fsdecode(name[2:]) for name in found.split(b"\0") if name}
+
+    def commit(self, tree: str, parent: str | None, message: str) -> str:
+        parents = ["-p", parent] if parent else []
+        neutral = self.git.with_env(**git.NEUTRAL_AUTHOR)
+        return neutral.text("commit-tree", f"{tree}^{{tree}}", *parents, "-m", message)
+
+    @contextmanager
+    def _index(self, tree: str | None = None) -> Iterator[tuple[Git, Path]]:
+        index = self._folder / f"index-{next(self._serial)}"
+        indexed = self.git.with_env(GIT_INDEX_FILE=str(index))
+        try:
+            if tree:
+                indexed.run("read-tree", tree)
+            yield indexed, index
+        finally:
+            index.unlink(missing_ok=True)
+
+
+def _stage(indexed: Git, edits: Mapping[str, Entry | None]) -> None:
+    # Removals first, and the rest in index order, which keeps each insertion cheap.
+    records = sorted(
+        (entry is not None, os.fsencode(path), entry or Entry("0", _NO_OBJECT))
+        for path, entry in edits.items()
+    )
+    lines = b"".join(f"{e.mode} {e.blob}\t".encode() + path + b"\0" for _, path, e in records)
+    indexed.run("update-index", "-z", "--index-info", stdin=lines)
+
+
+def _remove_empty_parents(root: Path, path: str) -> None:
+    while path := path.rpartition("/")[0]:
+        try:
+            (root / path).rmdir()
+        except OSError:
+            return
+
+
+def _quoted(path: str) -> bytes:
+    raw = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+    return b'"' + raw.replace(b"\n", b"\\n").replace(b"\r", b"\\r") + b'"'
+
+
+def _as_saved_and_as_meant(patch: bytes) -> list[bytes]:
+    """A patch, then the same without what a Windows editor or shell may have done to it."""
+    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        patch = patch.decode("utf-16", "replace").encode()
+    patch = patch.removeprefix(codecs.BOM_UTF8)
+    if not patch.endswith(b"\n"):
+        patch += b"\n"
+    # Git ends its own lines with LF, so if every line has CRLF the file was converted.
+    if patch.count(b"\r\n") >= patch.count(b"\n") - 1 > 0:
+        return [patch.replace(b"\r\n", b"\n"), patch]
+    return [patch]
+
+
+def _parse_diff(listing: bytes) -> Iterator[FileChange]:
+    """Read `--raw --numstat -z`: all raw records, then one count for each in the same order."""
+    fields = iter(listing.split(b"\0")[:-1])
+    raw: list[tuple[str, str, Entry | None, Entry | None]] = []
+    counted = 0
+    for item in fields:
+        if item.startswith(b":"):
+            old_mode, new_mode, old_blob, new_blob, status = item[1:].decode().split()
+            old_path = os.fsdecode(next(fields))
+            path = os.fsdecode(next(fields)) if status[0] == "R" else old_path
+            old = None if status == "A" else Entry(old_mode, old_blob)
+            new = None if status == "D" else Entry(new_mode, new_blob)
+            raw.append((path, old_path, old, new))
+            continue
+        added, removed, name = item.split(b"\t", 2)
+        if not name:
+            next(fields), next(fields)
+        if added == b"-":
+            yield FileChange(*raw[counted], binary=True)
+        else:
+            yield FileChange(*raw[counted], int(added), int(removed))
+        counted += 1

@@ -1,0 +1,200 @@
+"""The agent's checkout: from the base commit to the starting tree to the change."""
+
+import glob
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.errors import ConfigError, Failure, Place, TrialError, shown
+from pytest_youbencha.folders import remove
+from pytest_youbencha.sandbox.process import capture
+from pytest_youbencha.trial import CopyIn
+from pytest_youbencha.workspace.agent_repository import write_repository
+from pytest_youbencha.workspace.change import Change
+from pytest_youbencha.workspace.git import GitError
+from pytest_youbencha.workspace.origin import Origin
+from pytest_youbencha.workspace.recorder import Recorder
+from pytest_youbencha.workspace.run_folder import RunFolder
+from pytest_youbencha.workspace.scan import scan
+from pytest_youbencha.workspace.trees import Trees
+
+REDACTED_PATCH_MARK = b"# A secret was redacted from this patch, so it cannot be replayed.\n"
+
+
+class Workspace:
+    def __init__(self, folder: RunFolder, origin: Origin, history: int = 0) -> None:
+        self.folder = folder
+        self.origin = origin
+        self.path = folder.modified
+        remove(folder.scratch / "trees")
+        self.trees = Trees(folder.scratch / "trees", origin.objects)
+        self.head = origin.base
+        """The commit that the agent's repository is at."""
+        self.start = origin.base
+        """The starting tree, once recorded."""
+        self.reference: Change | None = None
+        """From the starting tree to it plus the reference's own change."""
+        self.dependencies: list[str] = []
+        """What lay in the checkout at the start but is no part of the tree: `node_modules`."""
+        self._history = history
+        self._forced: set[str] = set()
+        self._copied_in: list[str] = []
+        self._kept = folder.scratch / "dependencies"
+        self._recorder = Recorder(self.trees, self.path, origin.base, {})
+
+    def check_out(self, deadline: Deadline, start_patch: Path | None = None) -> None:
+        if start_patch:
+            tree = self._patched(self.origin.base, start_patch, "the base commit")
+            self.head = self.trees.commit(tree, self.origin.base, "Update")
+        unlimited = self.trees.git
+        self.trees.git = replace(unlimited, deadline=deadline)
+        try:
+            self._lay_head()
+        finally:
+            self.trees.git = unlimited
+
+    def copy_in(self, items: Iterable[CopyIn]) -> None:
+        for item in items:
+            target = self._make_room(item.target)
+            if item.source.is_dir():
+                shutil.copytree(item.source, target, ignore=shutil.ignore_patterns(".git"))
+                self._forced.update(f"{item.target}/{path}" for path in scan(target, ()).files)
+            elif item.source.exists():
+                shutil.copy(item.source, target)
+                self._forced.add(item.target)
+            self._copied_in.append(item.target)
+
+    def record_start(self) -> None:
+        self.start = self._recorder.record_start(self._forced)
+        self.dependencies = self._recorder.left_out
+
+    def find_reference(self, patch: Path | None) -> None:
+        """Work out the reference, before anything is paid for. It is not written anywhere yet."""
+        origin = self.origin
+        if patch:
+            tree = self._patched(self.start, patch, "the starting tree", self._copied_in)
+        elif origin.reference is None or origin.fork is None:
+            return
+        elif self.start == origin.fork:
+            tree = origin.reference
+        else:
+            own_change = self.trees.diff(origin.fork, origin.reference).patch
+            name = f"the reference {origin.reference[:12]}"
+            tree = self._applied(self.start, own_change, name, "the starting tree", self._copied_in)
+        self.reference = self.trees.diff(self.start, tree)
+        # What the reference adds counts for the agent too, whatever the ignore rules say.
+        self._forced.update(self.reference.paths)
+
+    def keep_dependencies(self, deadline: Deadline) -> None:
+        """Copy what hooks or the image installed, so that it can be had as it was."""
+        _copy_paths(self.dependencies, self.path, self._kept, deadline)
+
+    def restore_dependencies(self, into: Path, deadline: Deadline) -> None:
+        """Put the kept dependencies into a tree, but never through a link or over its files."""
+        free = [path for path in self.dependencies if _is_free(into, path)]
+        _copy_paths(free, self._kept, into, deadline)
+
+    def start_over(self, deadline: Deadline) -> None:
+        """Lay the starting tree afresh."""
+        self._lay_head()
+        self.trees.update(self.path, self.trees.diff(self.head, self.start))
+        self.restore_dependencies(self.path, deadline)
+        self.record_start()
+
+    def apply_patch(self, patch: Path) -> None:
+        self.apply(
+            self.trees.diff(self.start, self._patched(self.start, patch, "the starting tree"))
+        )
+
+    def apply(self, change: Change) -> None:
+        self.trees.update(self.path, change)
+        self._forced.update(change.paths)
+
+    def capture(self) -> Change:
+        end = self._recorder.record(self._forced)
+        left_out = [path for path in self._recorder.left_out if path not in self.dependencies]
+        return self.trees.diff(self.start, end, left_out)
+
+    def write_expected(self) -> None:
+        """Write `src-expected`. Only once the agent has ended."""
+        if self.reference:
+            remove(self.folder.expected)
+            self.trees.export(self.reference.end, self.folder.expected)
+
+    def lay_tree(self, tree: str, into: Path) -> None:
+        """Write `tree` into a new folder, as uncommitted work on the agent's first commit."""
+        self._lay(self.head, into)
+        self.trees.update(into, self.trees.diff(self.head, tree))
+
+    def _lay_head(self) -> None:
+        self._lay(self.head, self.path)
+        self._recorder = Recorder.of_export(self.trees, self.path, self.head)
+
+    def _lay(self, commit: str, into: Path) -> None:
+        remove(into)
+        write_repository(
+            into / ".git",
+            self.trees.git,
+            self.origin.base,
+            head=commit,
+            branch=self.origin.branch,
+            history=self._history,
+        )
+        self.trees.export(commit, into, keep_index=into / ".git/index")
+
+    def _make_room(self, target: str) -> Path:
+        path = self.path
+        for part in Path(target).parts[:-1]:
+            path = path / part
+            if path.is_symlink() or not path.is_dir():
+                remove(path)
+                path.mkdir()
+        remove(self.path / target)
+        return self.path / target
+
+    def _patched(self, tree: str, patch: Path, onto: str, skip: Iterable[str] = ()) -> str:
+        content = patch.read_bytes()
+        if content.startswith(REDACTED_PATCH_MARK):
+            raise ConfigError(
+                "a secret was redacted from this patch, so it is not what the agent wrote and "
+                "cannot be replayed or scored again. Run the agent again",
+                Place(patch),
+            )
+        return self._applied(tree, content, shown(patch), onto, skip)
+
+    def _applied(self, tree: str, patch: bytes, name: str, onto: str, skip: Iterable[str]) -> str:
+        try:
+            return self.trees.patched(tree, patch)
+        except GitError as error:
+            problem = error.stderr
+        # The reference may edit a file that `copy_in` replaced.
+        globs = [glob.escape(path) + end for path in skip for end in ("", "/*")]
+        try:
+            return self.trees.patched(tree, patch, globs)
+        except GitError:
+            raise ConfigError(
+                f"{name} does not apply to {onto}. Make it again from that tree, and check that "
+                f"no hook edits the same lines.\n{problem}"
+            ) from None
+
+
+def _is_free(root: Path, path: str) -> bool:
+    target = root / path
+    inner = target.parents[: len(Path(path).parts) - 1]
+    blocked = any(p.is_symlink() or (p.exists() and not p.is_dir()) for p in inner)
+    return not blocked and not target.is_symlink() and (target.is_dir() or not target.exists())
+
+
+def _copy_paths(paths: list[str], source: Path, target: Path, deadline: Deadline) -> None:
+    by_folder: dict[Path, list[str]] = {}
+    for path in paths:
+        by_folder.setdefault((target / path).parent, []).append(str(source / path))
+    for folder, sources in by_folder.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        for batch in (sources[i : i + 500] for i in range(0, len(sources), 500)):
+            ended, _, problem = capture(["cp", "-a", *batch, str(folder)], deadline)
+            deadline.require("copying dependencies")
+            if not ended.ok:
+                raise TrialError(Failure.CHECKOUT, f"cannot copy dependencies: {problem.strip()}")

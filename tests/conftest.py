@@ -1,0 +1,46 @@
+import importlib
+import os
+import pkgutil
+
+import pytest
+from hypothesis import settings
+
+import pytest_youbencha
+from tests.support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# pytester forgets the modules that an in-process run imports, and compiled ones do not load twice.
+for name in ("git", "httpx", "genai_prices", "rapidfuzz.distance"):
+    importlib.import_module(name)
+for module in pkgutil.walk_packages(pytest_youbencha.__path__, "pytest_youbencha."):
+    try:
+        importlib.import_module(module.name)
+    except Exception:
+        continue
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path_factory, monkeypatch):
+    """No test reads the contributor's settings or keys, or writes to their cache or store."""
+    root = tmp_path_factory.mktemp("user")
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "CLAUDE", "CODEX_", "COPILOT_", "GEMINI_", "OPENAI_")):
+            monkeypatch.delenv(name)
+    for name in ("GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN", "GOOGLE_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.lower(), raising=False)
+    (root / "home").mkdir()
+    monkeypatch.setenv("HOME", str(root / "home"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(root / "config"))
+    monkeypatch.setenv("YB_CACHE_DIR", str(root / "cache"))
+    monkeypatch.setenv("YB_DATA_DIR", str(root / "data"))
+    monkeypatch.setenv("YB_RETRY_SECONDS", "0.01")
+
+
+@pytest.fixture
+def project(pytester):
+    return Project(pytester)

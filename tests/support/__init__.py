@@ -1,0 +1,1 @@
+"""Servers, repositories and other parts that tests share."""
