@@ -186,6 +186,17 @@ def _unambiguous_milliseconds(value: Any, info: ValidationInfo) -> Any:
     return converted
 
 
+def _bytes(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?b|i)?|b)?", value.strip().lower())
+    if not found:
+        raise ValueError(f"'{value}' is not a size. Write it like 512MiB or 4GiB")
+    # As with docker, a bare `g` is binary.
+    base: int = 1000 if found[3] == "b" else 1024
+    return round(float(found[1]) * base ** " kmgt".index(found[2] or " "))
+
+
 def _fraction(value: Any) -> Any:
     if isinstance(value, str) and value.strip().endswith("%"):
         return float(value.strip()[:-1]) / 100
@@ -230,6 +241,9 @@ Milliseconds = Annotated[float, Field(gt=0), BeforeValidator(_milliseconds), _NU
 
 Timeout = Annotated[float, Field(gt=0), BeforeValidator(_unambiguous_milliseconds), _NUMBER_OR_TEXT]
 """Milliseconds under a key that does not say so, where `300` was probably meant as seconds."""
+
+Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), _NUMBER_OR_TEXT]
+"""Bytes, or a size such as `4GiB`."""
 
 Fraction = Annotated[
     float, BeforeValidator(_fraction), AfterValidator(_within_one), _NUMBER_OR_TEXT

@@ -80,7 +80,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Reference:
-    kind: Literal["branch", "commit", "patch"]
+    kind: Literal["branch", "commit", "patch", "folder"]
     value: str
     """A branch, a commit, or a path relative to the task's file."""
 
@@ -145,6 +145,8 @@ class Task:
     post_hooks: tuple[HookSpec, ...] = ()
     tags: tuple[str, ...] = ()
     min_pass_rate: float | None = None
+    private_files: tuple[Path, ...] = ()
+    """Other files that give the answer away, kept out of a plain folder's starting tree."""
     variable_places: Mapping[str, Place] = field(default_factory=dict)
     """Where each `${NAME}` is first used, for the error when it is unset."""
 
@@ -174,6 +176,8 @@ class Trial:
     variables: Mapping[str, str] = field(default_factory=dict)
     """From `.youbencharc`."""
     max_parallel_checks: int | None = None
+    rescore: Path | None = None
+    """The artifacts of an earlier run, whose change is scored in place of running the agent."""
 
     @property
     def name(self) -> str:

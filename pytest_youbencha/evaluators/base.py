@@ -1,7 +1,7 @@
 """What an evaluator is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,6 +107,16 @@ class Evaluator(ABC):
 
     def __init__(self, config: Any) -> None:
         self.config = config
+
+    @classmethod
+    def settle(
+        cls,
+        config: dict[str, Any],
+        agents: Sequence[AgentSpec],
+        agent_class: Callable[[str], type[Agent]],
+    ) -> dict[str, Any]:
+        """At collection: complete a valid config from the suite's agents, or raise ValueError."""
+        return config
 
     @classmethod
     def agents_used(cls, config: Mapping[str, Any]) -> list[str]:

@@ -90,6 +90,9 @@ class Globs:
     def __init__(self, patterns: Iterable[str]) -> None:
         self._spec = GitIgnoreSpec.from_lines(_with_slashes(pattern) for pattern in patterns)
 
+    def __bool__(self) -> bool:
+        return bool(self._spec.patterns)
+
     def __contains__(self, path: str) -> bool:
         return self._spec.match_file(path)
 

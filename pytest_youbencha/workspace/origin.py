@@ -18,7 +18,7 @@ from pytest_youbencha.trial import Pin, Reference, Source
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.mirror import REMOTE_HEAD, Mirror
-from pytest_youbencha.workspace.recorder import Recorder
+from pytest_youbencha.workspace.recorder import snapshot
 from pytest_youbencha.workspace.scan import LOCK_FILE
 from pytest_youbencha.workspace.trees import EMPTY_TREE, Trees
 
@@ -57,7 +57,7 @@ class Lookup:
 
 
 def find_origin(source: Source, reference: Reference | None, lookup: Lookup) -> Origin:
-    wanted = reference if reference and reference.kind != "patch" else None
+    wanted = reference if reference and reference.kind in ("branch", "commit") else None
     if source.local_clone:
         with suppress(TrialError):
             return _in_local_repository(source.local_clone, source, wanted, lookup)
@@ -157,18 +157,10 @@ def _may_fetch(url: str, source: Source, lookup: Lookup) -> None:
 
 def _from_folder(path: Path, lookup: Lookup) -> Origin:
     mirror = Mirror(str(path), lookup.deadline)
-    private = [*lookup.private, *(lock.parent for lock in path.glob(f"*/*/{LOCK_FILE}"))]
-    leave = sorted(str(p.relative_to(path)) for p in private if path in p.parents)
-
-    def record() -> str:
-        with tempfile.TemporaryDirectory() as scratch:
-            trees = Trees(Path(scratch))
-            trees.git = trees.git.with_env(GIT_OBJECT_DIRECTORY=str(mirror.path / "objects"))
-            tree = Recorder(trees, path, EMPTY_TREE, {}).record_start(leave=leave)
-            return trees.commit(tree, None, "Initial commit")
-
+    private = sorted(file for file in lookup.private if path in file.parents)
     with mirror.locked():
-        base = lookup.pin(f"folder {mirror.id} {lookup.private if leave else ''}", record)
+        record = partial(snapshot, path, mirror.path / "objects", private=private)
+        base = lookup.pin(f"folder {mirror.id} {private}", record)
     return Origin(mirror.path / "objects", base, local=path, mirror=mirror)
 
 

@@ -2,14 +2,15 @@
 
 import os
 import stat
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
 from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.folders import remove
 from pytest_youbencha.workspace.change import Entry
-from pytest_youbencha.workspace.scan import Scan, Status, folders_of, scan, settle
-from pytest_youbencha.workspace.trees import Trees
+from pytest_youbencha.workspace.scan import LOCK_FILE, Scan, Status, folders_of, scan, settle
+from pytest_youbencha.workspace.trees import EMPTY_TREE, Trees
 
 MAX_CHANGED_FILES = 50_000
 MAX_CHANGED_BYTES = 512 << 20
@@ -78,6 +79,19 @@ class Recorder:
         self.files = files
         self.left_out = _outermost([*found.skipped, *ignored], files)
         return self.tree
+
+
+def snapshot(
+    folder: Path, objects: Path, *, forced: Collection[str] = (), private: Collection[Path] = ()
+) -> str:
+    """Store a user's folder in `objects` as a commit, less what it ignores and its run folders."""
+    runs = [lock.parent for lock in folder.glob(f"*/*/{LOCK_FILE}")]
+    leave = [str(path.relative_to(folder)) for path in (*private, *runs) if folder in path.parents]
+    with tempfile.TemporaryDirectory() as scratch:
+        trees = Trees(Path(scratch))
+        trees.git = trees.git.with_env(GIT_OBJECT_DIRECTORY=str(objects))
+        tree = Recorder(trees, folder, EMPTY_TREE, {}).record_start(forced, leave)
+        return trees.commit(tree, None, "Initial commit")
 
 
 def _is_within(path: str, places: Collection[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import glob
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +12,10 @@ from pytest_youbencha.folders import remove
 from pytest_youbencha.sandbox.process import capture
 from pytest_youbencha.trial import CopyIn
 from pytest_youbencha.workspace.agent_repository import write_repository
-from pytest_youbencha.workspace.change import Change
+from pytest_youbencha.workspace.change import Change, Entry
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Origin
-from pytest_youbencha.workspace.recorder import Recorder
+from pytest_youbencha.workspace.recorder import Recorder, snapshot
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.scan import scan
 from pytest_youbencha.workspace.trees import Trees
@@ -44,6 +44,17 @@ class Workspace:
         self._kept = folder.scratch / "dependencies"
         self._recorder = Recorder(self.trees, self.path, origin.base, {})
 
+    @property
+    def paths(self) -> Collection[str]:
+        """The files of the tree that was recorded last."""
+        return self._recorder.files.keys()
+
+    def edits_since_prepared(self) -> dict[str, Entry | None]:
+        """Record the starting tree again, and say what was added since it last was."""
+        before = self.start
+        self.record_start()
+        return self.trees.diff(before, self.start).edits()
+
     def check_out(self, deadline: Deadline, start_patch: Path | None = None) -> None:
         if start_patch:
             tree = self._patched(self.origin.base, start_patch, "the base commit")
@@ -70,11 +81,13 @@ class Workspace:
         self.start = self._recorder.record_start(self._forced)
         self.dependencies = self._recorder.left_out
 
-    def find_reference(self, patch: Path | None) -> None:
-        """Work out the reference, before anything is paid for. It is not written anywhere yet."""
+    def find_reference(self, given: Path | None) -> None:
+        """Work out the reference from a patch, a folder or the origin. It is not written yet."""
         origin = self.origin
-        if patch:
-            tree = self._patched(self.start, patch, "the starting tree", self._copied_in)
+        if given and given.is_dir():
+            tree = self.tree_of(given)
+        elif given:
+            tree = self._patched(self.start, given, "the starting tree", self._copied_in)
         elif origin.reference is None or origin.fork is None:
             return
         elif self.start == origin.fork:
@@ -86,6 +99,10 @@ class Workspace:
         self.reference = self.trees.diff(self.start, tree)
         # What the reference adds counts for the agent too, whatever the ignore rules say.
         self._forced.update(self.reference.paths)
+
+    def tree_of(self, folder: Path) -> str:
+        objects = self.folder.scratch / "trees/git/objects"
+        return snapshot(folder, objects, forced=self.paths)
 
     def keep_dependencies(self, deadline: Deadline) -> None:
         """Copy what hooks or the image installed, so that it can be had as it was."""

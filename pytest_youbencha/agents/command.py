@@ -1,0 +1,134 @@
+"""The `command` agent: any program, with the prompt on stdin and its message on stdout."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from pytest_youbencha.agents.base import AgentConfig, Job
+from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.results.transcript import (
+    MAX_FINAL_MESSAGE_CHARS,
+    AgentResult,
+    Fault,
+    Transcript,
+)
+from pytest_youbencha.results.usage import Tokens, Usage
+from pytest_youbencha.sandbox.base import Access, Exit
+from pytest_youbencha.sandbox.program import resolve_program
+from pytest_youbencha.trial import Pin, Rates
+
+_USAGE_FILE = "usage.json"
+_Count = Annotated[int, Field(ge=0)]
+
+
+class CommandConfig(AgentConfig):
+    unexpanded = frozenset({"command", "args"})
+
+    command: str = Field(min_length=1, description="A program, or shell code if there are no args.")
+    args: list[str] | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    reports_usage: bool = Field(
+        default=False, description="The program writes its cost to $YB_USAGE_FILE, so a budget can count it."
+    )
+
+
+class _ReportedUsage(BaseModel, extra="forbid", allow_inf_nan=False, defer_build=True):
+    input: _Count | None = None
+    cache_read: _Count = 0
+    cache_write: _Count = 0
+    output: _Count | None = None
+    cost_usd: Annotated[float, Field(ge=0)] | None = None
+    model: str = ""
+
+
+class CommandAgent(ProcessAgent):
+    name = "command"
+    Config = CommandConfig
+    paid = False
+    needs_prompt = False
+    can_judge = True
+    has_effort = True
+    config: CommandConfig
+
+    def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:
+        self._program = resolve_program(self.config.command, self.config.args, folder, self.variables)
+
+    def identity_files(self) -> list[Path]:
+        return list(self._program.files)
+
+    def can_be_priced(self, rates: Rates) -> bool:
+        return self.config.reports_usage
+
+    def launch(self, job: Job) -> Launch:
+        job.redactor.add_variables(self.config.env)
+        env = {
+            **self.variables.own,
+            "YB_ATTEMPT": str(job.attempt),
+            "YB_MODEL": self.spec.model or "",
+            "YB_EFFORT": self.spec.effort or "",
+            "YB_USAGE_FILE": f"{job.sandbox.inside(job.scratch)}/{_USAGE_FILE}",
+            "YB_MAX_COST_USD": "" if job.max_cost_usd is None else f"{job.max_cost_usd:.6f}",
+            **self.config.env,
+        }
+        # These lead back to the source repository and the artifacts.
+        for name in ("REPO_URL", "ARTIFACTS_DIR"):
+            env.pop(name, None)
+        return Launch(self._program.argv(job.sandbox), env, Access(readable=self._program.files))
+
+    def parser(self, job: Job) -> OutputParser:
+        return _Stdout(job)
+
+
+class _Stdout(OutputParser):
+    """Keeps the end of the output: that is where a verdict or a conclusion stands."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._transcript = Transcript()
+        self._transcript.say("user", job.prompt)
+        self._end = bytearray()
+        self._cut = False
+
+    def feed(self, chunk: bytes) -> None:
+        self._end += chunk
+        if len(self._end) > 2 * MAX_FINAL_MESSAGE_CHARS:
+            del self._end[:-MAX_FINAL_MESSAGE_CHARS]
+            self._cut = True
+
+    def finish(self, ended: Exit, stderr: str) -> AgentResult:
+        message = self._end.decode(errors="replace").strip()
+        if self._cut:
+            # From the next line on, so that no half of a secret is left.
+            message = "[earlier output left out]\n" + (message.partition("\n")[2] or message[4096:])
+        self._transcript.say("assistant", message)
+        result = AgentResult(message, self._transcript.messages)
+        try:
+            result.usage = _read_usage(self._job.scratch / _USAGE_FILE, ended)
+        except TrialError as error:
+            result.fault = None if ended.timed_out else Fault(error.kind, error.message)
+        if ended.code and not ended.timed_out:
+            kind = Failure.AGENT_MISSING if ended.code == 127 else Failure.CRASH
+            result.fault = Fault(kind, f"the command exited with {ended.code}\n{stderr}".strip())
+        return result
+
+
+def _read_usage(path: Path, ended: Exit) -> Usage:
+    if path.is_symlink() or not path.is_file():
+        return Usage()
+    try:
+        with path.open("rb") as file:
+            given = _ReportedUsage.model_validate(json.loads(file.read(1 << 16)))
+    except (ValueError, ValidationError):
+        raise TrialError(
+            Failure.CRASH,
+            "$YB_USAGE_FILE must hold a JSON object with any of input, cache_read, cache_write, "
+            "output, cost_usd and model",
+        ) from None
+    by_model = None
+    if given.input is not None and given.output is not None:
+        by_model = {given.model: Tokens(given.input, given.cache_read, given.cache_write, given.output)}
+    return Usage(by_model, given.cost_usd, complete=not ended.timed_out)

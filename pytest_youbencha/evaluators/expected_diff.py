@@ -1,0 +1,142 @@
+"""`expected-diff`: did the agent make the reference's change?"""
+
+import json
+from typing import Any, Literal
+
+from pydantic import Field
+
+from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.evaluators import likeness
+from pytest_youbencha.evaluators.base import Evaluator, Subject
+from pytest_youbencha.evaluators.distance import Distance
+from pytest_youbencha.evaluators.likeness import Contents, FileTrio
+from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.results.check import Artifact, Check
+from pytest_youbencha.settings import Fraction, OneOrMany, Settings
+from pytest_youbencha.workspace.change import Entry, Globs
+from pytest_youbencha.workspace.workspace import Workspace
+
+_FILES_SHOWN = 20
+
+
+class ExpectedDiffConfig(Settings):
+    threshold: Fraction = 0.85
+    scope: Literal["change", "tree"] = Field(
+        "change", description="Whether the threshold is for the change or for the whole tree."
+    )
+    ignore: OneOrMany[str] = Field([], description="Files that do not count, as in .gitignore.")
+
+
+class ExpectedDiff(Evaluator):
+    name = "expected-diff"
+    Config = ExpectedDiffConfig
+    needs_reference = True
+    config: ExpectedDiffConfig
+
+    def accept_start(self, workspace: Workspace) -> None:
+        assert workspace.reference
+        ignore = Globs(self.config.ignore)
+        if all(path in ignore for path in workspace.reference.edits()):
+            but = " but ignored files" if workspace.reference.files else ""
+            raise ConfigError(
+                f"the reference changes nothing{but}, so there is nothing to compare with. Is it "
+                f"merged into the base already? Set 'commit' to one from before it",
+                key="expected",
+            )
+
+    def evaluate(self, subject: Subject) -> Check:
+        assert subject.reference
+        ignore = Globs(self.config.ignore)
+        trios = likeness.line_up(subject.change, subject.reference, ignore)
+        entries = (entry for trio in trios for entry in trio.entries)
+        contents = Contents(subject.change.trees, entries, subject.deadline)
+        score, exact, files = _change_similarity(trios, contents)
+        tree, untouched = _tree_similarity(subject, trios, ignore, contents)
+        threshold, scope = self.config.threshold, self.config.scope
+        metrics = {"change_similarity": score, **tree, "threshold": threshold, "scope": scope}
+        warnings = [] if exact else ["files too large to compare exactly: the score is a lower bound"]
+        if scope == "tree" and untouched >= threshold:
+            warnings.append(
+                f"the untouched starting tree scores {untouched:.5f} and would pass too. "
+                f"Remove 'scope: tree' to score the change"
+            )
+        name = "aggregate_similarity" if scope == "tree" else "change_similarity"
+        passed = metrics[name] >= threshold - 1e-12
+        return Check.of(
+            passed,
+            f"{name} {_digits(metrics[name], threshold)} {'>=' if passed else '<'} threshold {threshold:g}",
+            metrics=metrics | {"exact": exact},
+            details=_listing(files),
+            artifacts=[_save(subject, {**metrics, "exact": exact, "files": files})],
+            warnings=warnings,
+        )
+
+
+def _change_similarity(
+    trios: list[FileTrio], contents: Contents
+) -> tuple[float, bool, list[dict[str, Any]]]:
+    all_apart = all_moved = Distance.exactly(0)
+    files = []
+    for trio in trios:
+        apart = likeness.version_distance(trio.agent, trio.reference, contents)
+        by_agent = likeness.version_distance(trio.base, trio.agent, contents)
+        by_reference = likeness.version_distance(trio.base, trio.reference, contents)
+        all_apart += apart
+        all_moved += by_agent + by_reference
+        files.append(
+            {
+                "path": trio.path,
+                "similarity": likeness.similarity(apart, by_agent + by_reference),
+                "agent_to_reference": apart.high,
+                "base_to_agent": by_agent.low,
+                "base_to_reference": by_reference.low,
+            }
+        )
+    exact = not all_apart.high or all(d.low == d.high for d in (all_apart, all_moved))
+    return likeness.similarity(all_apart, all_moved), exact, files
+
+
+def _tree_similarity(
+    subject: Subject, trios: list[FileTrio], ignore: Globs, contents: Contents
+) -> tuple[dict[str, Any], float]:
+    """The figures of the agent's tree, and the aggregate that doing nothing would get."""
+    sides = [[t.base for t in trios], [t.agent for t in trios], [t.reference for t in trios]]
+    present = [dict(version for version in side if version) for side in sides]
+    paths = {path for side in present for path in side if path not in ignore}
+    base, agent, reference = ({path: side.get(path) for path in paths} for side in present)
+    files = subject.workspace.paths
+    in_agent = sum(path not in ignore for path in files) if ignore else len(files)
+    in_base = in_agent - _present(agent) + _present(base)
+    untouched = likeness.tree_metrics(base, reference, in_base, contents)["aggregate_similarity"]
+    return likeness.tree_metrics(agent, reference, in_agent, contents), untouched
+
+
+def _present(side: dict[str, Entry | None]) -> int:
+    return sum(entry is not None for entry in side.values())
+
+
+def _digits(score: float, threshold: float) -> str:
+    """Enough digits that a near miss does not read as `0.85 < 0.85`."""
+    places = 3
+    while places < 12 and score != threshold and round(score, places) in (threshold, 1):
+        places += 1
+    return f"{round(score, places):.12g}"
+
+
+def _listing(files: list[dict[str, Any]]) -> list[str]:
+    def how(file: dict[str, Any]) -> str:
+        if not file["base_to_agent"]:
+            return "only the reference changes it"
+        if not file["base_to_reference"]:
+            return "only the agent changed it"
+        return f"{file['agent_to_reference']} characters apart"
+
+    differing = sorted(files, key=lambda file: -file["agent_to_reference"])[:_FILES_SHOWN]
+    return [f"{f['similarity']:.3f}  {f['path']} ({how(f)})" for f in differing if f["agent_to_reference"]]
+
+
+def _save(subject: Subject, report: dict[str, Any]) -> Artifact:
+    first = subject.name == ExpectedDiff.name
+    path = (subject.workspace.folder.artifacts if first else subject.output) / "expected-diff.json"
+    write_atomically(path, json.dumps(subject.redactor.data(report), indent=2))
+    return subject.artifact(path, "json", "Similarity, file by file")

@@ -1,0 +1,131 @@
+"""`git-diff`: limits on the size and spread of the change."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from pytest_youbencha.evaluators.base import Evaluator, Subject
+from pytest_youbencha.results.check import Check
+from pytest_youbencha.settings import OneOrMany, Settings, key_error
+from pytest_youbencha.workspace.change import FileChange, Globs
+
+_Count = Annotated[int, Field(ge=0)] | None
+_Bits = Annotated[float, Field(ge=0)] | None
+_FILES_SHOWN = 20
+
+
+class Limits(Settings):
+    """Each is inclusive, and named `min_` or `max_` plus its metric."""
+
+    refuse_unknown = "assertion"
+
+    max_files_changed: _Count = None
+    max_lines_added: _Count = None
+    max_lines_removed: _Count = None
+    max_total_changes: _Count = None
+    min_change_entropy: _Bits = None
+    max_change_entropy: _Bits = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_limit_is_blank(cls, data: Any) -> Any:
+        for key, value in data.items() if isinstance(data, Mapping) else ():
+            if value is None:
+                raise key_error(key, "this limit has no value. Give it a number, or remove it")
+        return data
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        low, high = self.min_change_entropy, self.max_change_entropy
+        if low is not None and high is not None and low > high:
+            raise key_error("min_change_entropy", "this is above max_change_entropy. Swap them")
+        return self
+
+
+class GitDiffConfig(Settings):
+    assertions: Limits = Field(default_factory=Limits)
+    ignore: OneOrMany[str] = Field([], description="Files that do not count, as in .gitignore.")
+
+
+class GitDiff(Evaluator):
+    name = "git-diff"
+    Config = GitDiffConfig
+    config: GitDiffConfig
+
+    def evaluate(self, subject: Subject) -> Check:
+        ignore = Globs(self.config.ignore)
+        counted: list[FileChange] = []
+        ignored: list[str] = []
+        for file in subject.change.files:
+            # Moving a file to an ignored place must not hide that it is gone.
+            if file.path in ignore and file.old_path in ignore:
+                ignored.append(file.path)
+            else:
+                counted.append(file)
+        metrics = measure(counted)
+        limits = self.config.assertions.model_dump(exclude_none=True)
+        violations = [v for name, limit in limits.items() if (v := _violation(name, limit, metrics))]
+        size = f"{_files(len(counted))} changed, +{metrics['lines_added']} -{metrics['lines_removed']}"
+        return Check.of(
+            not violations,
+            "; ".join(violations) or size,
+            metrics=metrics | {"ignored_files": ignored, "violations": violations},
+            details=_listing(counted, ignored),
+            assertions=limits or None,
+            artifacts=[subject.artifact(subject.workspace.folder.patch, "diff", "The change")],
+        )
+
+
+def measure(files: Sequence[FileChange]) -> dict[str, Any]:
+    total = sum(file.changes for file in files)
+    shares = [file.changes / total for file in files if file.changes]
+    return {
+        "files_changed": len(files),
+        "lines_added": sum(file.additions for file in files),
+        "lines_removed": sum(file.deletions for file in files),
+        "total_changes": total,
+        "change_entropy": math.fsum(share * math.log2(1 / share) for share in shares),
+        "changed_files": [file.path for file in files],
+        "file_changes": [
+            {
+                "path": file.path,
+                "additions": file.additions,
+                "deletions": file.deletions,
+                "changes": file.changes,
+                "status": file.status,
+                "binary": file.binary,
+                **({"old_path": file.old_path} if file.status == "renamed" else {}),
+            }
+            for file in files
+        ],
+    }
+
+
+def _violation(name: str, limit: float, metrics: dict[str, Any]) -> str | None:
+    bound, _, metric = name.partition("_")
+    value = metrics[metric]
+    if math.isclose(value, limit, rel_tol=1e-12) or (value < limit) == (bound == "max"):
+        return None
+    shown = str(value) if isinstance(value, int) else f"{value:.6g}"
+    return f"{metric} {shown} {'>' if bound == 'max' else '<'} {name} {limit:.10g}"
+
+
+def _files(count: int) -> str:
+    return f"{count} file{'' if count == 1 else 's'}"
+
+
+def _listing(counted: list[FileChange], ignored: list[str]) -> list[str]:
+    largest = sorted(counted, key=lambda file: -file.changes)[:_FILES_SHOWN]
+    lines = [
+        f"{'binary' if file.binary else f'+{file.additions} -{file.deletions}':>10}  "
+        + (f"{file.old_path} -> " if file.status == "renamed" else "")
+        + file.path
+        for file in largest
+    ]
+    if len(counted) > len(largest):
+        lines.append(f"and {_files(len(counted) - len(largest))} more")
+    if ignored:
+        lines.append(f"ignored: {', '.join(ignored[:_FILES_SHOWN])}")
+    return lines

@@ -1,0 +1,190 @@
+"""The keys of a youBencha suite."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SkipValidation,
+    WithJsonSchema,
+    model_validator,
+)
+
+from pytest_youbencha.sandbox.hosts import check_allowed_host
+from pytest_youbencha.settings import (
+    ExistingFile,
+    Fraction,
+    OneOrMany,
+    Settings,
+    Size,
+    StrictSettings,
+    Timeout,
+    key_error,
+)
+from pytest_youbencha.trial import Backend
+
+ACTIVE_MARKERS = frozenset(
+    "anyio asyncio benchmark dependency django_db filterwarnings flaky forked limit_memory no_cover "
+    "order parametrize repeat skip skipif timeout trio tryfirst trylast usefixtures xdist_group "
+    "xfail and or not youbencha".split()
+)
+
+
+def _tag(tag: str) -> str:
+    if tag in ACTIVE_MARKERS:
+        raise ValueError(f"'{tag}' means something to pytest or a plugin. Choose another tag")
+    if not re.fullmatch(r"[^\W_][\w.+-]*", tag):
+        raise ValueError(f"-m could not select '{tag}'. Use letters, digits, '-', '_' and '.'")
+    return tag
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError(f"'{name}' is not the name of a variable. Write it without '$'")
+    return name
+
+
+def checkout_path(text: str) -> str:
+    path = PurePosixPath(text.replace("\\", "/"))
+    if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
+        raise ValueError(f"'{text}' must be a path inside the project, such as AGENTS.md")
+    return str(path)
+
+
+def _shorthand(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+_Text = Annotated[str, Field(min_length=1)]
+_Config = Annotated[SkipValidation[Any], WithJsonSchema({"type": ["object", "null"]})]
+"""Validated later, against the model of the agent, evaluator or hook that it is for."""
+
+
+class Prompt(Settings):
+    """The keys under `agent.config` that every agent has."""
+
+    prompt: str | None = Field(None, description="The task.")
+    prompt_file: ExistingFile | None = Field(None, description="A file that holds the task.")
+
+    @model_validator(mode="after")
+    def _not_both(self) -> Self:
+        if self.prompt is not None and self.prompt_file:
+            raise key_error("prompt_file", "give either prompt or prompt_file, not both")
+        return self
+
+
+class AgentEntry(Settings):
+    type: _Text = Field(description="Such as copilot-cli, claude-code, codex or command.")
+    model: Annotated[OneOrMany[_Text], Field(min_length=1)] | None = None
+    effort: Annotated[OneOrMany[_Text], Field(min_length=1)] | None = None
+    agent_name: _Text | None = Field(None, description="An agent that the project defines.")
+    config: _Config = None
+
+
+class EvaluatorEntry(Settings):
+    name: _Text | None = None
+    file: ExistingFile | None = Field(None, description="A file that defines the evaluator.")
+    description: str | None = None
+    config: _Config = None
+
+    @model_validator(mode="after")
+    def _name_or_file(self) -> Self:
+        if self.name and self.file:
+            raise key_error("file", "give either name or file, not both")
+        if not self.name and not self.file:
+            raise key_error("name", "an evaluator needs a name, or the file that defines it")
+        if self.file and self.config is not None:
+            raise key_error("config", "this would be ignored. Put it in the evaluator's file")
+        return self
+
+
+class EvaluatorFile(Settings):
+    """An evaluator in a file of its own."""
+
+    name: _Text
+    description: str | None = None
+    config: _Config = None
+
+
+class HookEntry(Settings):
+    name: _Text
+    description: str | None = None
+    required: bool = Field(False, description="After evaluation: a failure is an error.")
+    config: _Config = None
+
+
+class SandboxEntry(StrictSettings):
+    type: Backend
+    dockerfile: ExistingFile | None = None
+    cpus: PositiveFloat | None = None
+    memory: Size | None = None
+    pids: PositiveInt | None = None
+
+
+class CopyEntry(StrictSettings):
+    source: _Text = Field(alias="from", description="Relative to the suite file.")
+    to: Annotated[str, AfterValidator(checkout_path)]
+
+
+Evaluators = Annotated[
+    list[Annotated[EvaluatorEntry, _shorthand("name")]], Field(min_length=1)
+]
+
+
+class SuiteFile(Settings):
+    """A youBencha suite: a repository, an agent, and the checks of its change."""
+
+    name: str | None = None
+    description: str = ""
+    tags: OneOrMany[Annotated[str, AfterValidator(_tag)]] = Field([], description="pytest markers.")
+
+    repo: _Text = Field(description="An HTTP(S) URL, or a repository, bundle or folder.")
+    branch: _Text | None = None
+    commit: _Text | None = None
+    history: NonNegativeInt = Field(0, description="How many ancestors the agent's git log shows.")
+    start_patch: ExistingFile | None = Field(None, description="Committed on top of the base.")
+    copy_in: OneOrMany[SkipValidation[str | CopyEntry]] = Field(
+        [], description="Today's files and folders that replace the checkout's."
+    )
+    expected_source: Literal["branch", "commit", "patch"] | None = None
+    expected: _Text | None = Field(None, description="The reference: a branch, commit or patch.")
+
+    agent: Annotated[OneOrMany[AgentEntry], Field(min_length=1)]
+    attempts: PositiveInt | None = None
+    timeout: Timeout | None = Field(None, description="For the whole trial, in milliseconds.")
+    sandbox: Annotated[SandboxEntry, _shorthand("type")] | None = None
+    allow_hosts: OneOrMany[Annotated[str, AfterValidator(check_allowed_host)]] = Field([])
+    pass_env: OneOrMany[Annotated[str, AfterValidator(_variable_name)]] = Field([])
+    workspace_dir: _Text | None = None
+    workspace_name: _Text | None = Field(None, description="Replaces 'run' in the folder's name.")
+
+    pre_execution: list[HookEntry] = Field([])
+    evaluators: Evaluators
+    min_pass_rate: Fraction | None = Field(None, description="A gate on the task's attempts.")
+    post_evaluation: list[HookEntry] = Field([])
+
+    @model_validator(mode="after")
+    def _reference_is_whole(self) -> Self:
+        if self.expected and not self.expected_source:
+            raise key_error("expected", "add 'expected_source: branch', 'commit' or 'patch'")
+        if self.expected_source and not self.expected:
+            raise key_error("expected_source", f"add 'expected' with the {self.expected_source}")
+        return self
+
+
+class EvalFile(Settings):
+    """For `yb eval -c`: a folder to score with no agent."""
+
+    name: str | None = None
+    description: str = ""
+    directory: _Text
+    expected_directory: _Text | None = None
+    evaluators: Evaluators
+    post_evaluation: list[HookEntry] = Field([])
+    output_dir: _Text | None = None

@@ -1,0 +1,58 @@
+"""What a hook is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.redaction import Redactor
+from pytest_youbencha.sandbox.base import Access, Sandbox, Sink
+from pytest_youbencha.settings import Settings
+from pytest_youbencha.variables import Variables
+
+
+class HookError(Exception):
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
+
+class HookConfig(Settings):
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Occasion:
+    sandbox: Sandbox
+    deadline: Deadline
+    redactor: Redactor
+    log: Path
+    """Where the hook's output goes."""
+    access: Access = field(default_factory=Access)
+    echo: Sink | None = None
+    results: dict[str, Any] | None = None
+    """Redacted. None before the agent has run."""
+    append_history: Callable[[str, str, bool], None] | None = None
+    """Has the controller write a line: (path, line, append)."""
+
+
+class Hook(ABC):
+    Config: ClassVar[type[HookConfig]]
+
+    def __init__(self, config: Any, variables: Variables, folder: Path) -> None:
+        """`folder` is that of the suite. An unset variable raises here."""
+        self.config: Any = self.Config.expanded(config, variables)
+        self.variables = variables
+        self.folder = folder
+
+    def secrets(self) -> list[str]:
+        return []
+
+    def identity_files(self) -> list[Path]:
+        return []
+
+    @abstractmethod
+    def run(self, occasion: Occasion) -> None:
+        """Raise HookError if it fails."""

@@ -1,0 +1,36 @@
+"""The `database` hook: one JSON line for each trial."""
+
+import json
+from typing import Literal
+
+from pydantic import Field
+
+from pytest_youbencha.errors import TrialError
+from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
+from pytest_youbencha.results.transcript import now
+
+_BRIEF_KEYS = ("version", "test_case", "execution", "summary", "trial", "metrics", "cost")
+
+
+class DatabaseConfig(HookConfig):
+    type: Literal["json-file"] = "json-file"
+    output_path: str = Field(min_length=1, description="Relative to where pytest was started.")
+    append: bool = True
+    include_full_bundle: bool = True
+
+
+class Database(Hook):
+    Config = DatabaseConfig
+    config: DatabaseConfig
+
+    def run(self, occasion: Occasion) -> None:
+        assert occasion.results
+        assert occasion.append_history
+        results = occasion.results
+        if not self.config.include_full_bundle:
+            results = {key: results[key] for key in _BRIEF_KEYS}
+        line = json.dumps({**results, "exported_at": now()})
+        try:
+            occasion.append_history(self.config.output_path, line, self.config.append)
+        except TrialError as error:
+            raise HookError(f"cannot write {self.config.output_path}: {error.message}") from None
