@@ -35,3 +35,18 @@ class TrialRecord:
 
     Each value is short: the thing itself or a digest of it.
     """
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedTrial:
+    """A collected trial, before anything has run."""
+
+    id: str
+    task: str
+    setup: str
+    attempt: int
+    min_pass_rate: float | None = None
+    selected: bool = True
+    """False when `-k`, `-m`, `--lf` or the like left it out. Another shard's trial is selected."""
+    in_shard: bool = True
+    """False when it is another shard's to run."""
