@@ -1,0 +1,42 @@
+"""Real sandboxes for tests.
+
+    @pytest.mark.parametrize("backend", BACKENDS)
+    def test_something(backend, monkeypatch, project):
+        require_backend(backend, monkeypatch)
+        project.write("Dockerfile", DOCKERFILE)  # beside the suite, for `sandbox: container`
+
+`.ci/sandboxes` installs the back ends and builds the base image, which has python3 (also as
+`python`), pytest, git and node. Containers live in a storage of their own, not the contributor's.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from pytest_youbencha.sandbox.backends import why_unavailable
+from pytest_youbencha.trial import SandboxSpec
+from tests.support.tools import missing
+
+BASE_IMAGE = "localhost/yb-test-base"
+BARE_IMAGE = "localhost/yb-test-bare"
+"""A shell, git and the C library: no Python and no node."""
+DOCKERFILE = f"FROM {BASE_IMAGE}\nCOPY . /workspace\n"
+
+ISOLATED = [
+    pytest.param(name, marks=pytest.mark.real_tools) for name in ("bubblewrap", "container")
+]
+BACKENDS = ["none", *ISOLATED]
+
+ENGINE_FOLDER = Path(os.environ.get("YB_TEST_ENGINE_DIR", "/tmp/yb-test-engine"))
+
+
+def require_backend(name, monkeypatch):
+    """Point the environment at the test engine, and skip if the back end cannot work here."""
+    if name == "container":
+        if not (ENGINE_FOLDER / "ready").exists():
+            missing("the base image is not built: run .ci/sandboxes")
+        for line in (ENGINE_FOLDER / "environment").read_text().splitlines():
+            monkeypatch.setenv(*line.split("=", 1))
+    if reason := why_unavailable(SandboxSpec(name)):
+        missing(reason)
