@@ -4,12 +4,14 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from pytest_youbencha.formats.berbench.reading import Document, read, user_folder
+from pytest_youbencha.formats.berbench.reading import Document, find, read, user_folder
 from pytest_youbencha.settings import StrictSettings
 from pytest_youbencha.trial import Rates
 
 
 class ModelRates(StrictSettings):
+    """USD per million tokens, and for Copilot per credit and per premium request."""
+
     input: NonNegativeFloat | None = None
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
@@ -19,14 +21,14 @@ class ModelRates(StrictSettings):
 
 
 class PricingFile(Document):
+    """Rates that replace the built-in ones, rate by rate."""
+
     kind: Literal["Pricing"]
-    models: dict[str, ModelRates] = Field(default_factory=dict)
+    models: dict[str, ModelRates] = Field({}, description="By the model's API id.")
 
 
 def user_rates() -> Rates:
     """Only the rates that the user gave, by the model's API id."""
-    path = user_folder() / "pricing.yaml"
-    if not path.is_file():
-        return {}
-    models = read(path, PricingFile).values.models
+    path = find(user_folder(), "pricing")
+    models = read(path, PricingFile).values.models if path else {}
     return {model: rates.model_dump(exclude_none=True) for model, rates in models.items()}

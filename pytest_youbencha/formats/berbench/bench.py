@@ -1,0 +1,160 @@
+"""A project's `.ber/bench` folder, with its settings laid over the user's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pytest_youbencha.errors import ConfigError, Place, shown
+from pytest_youbencha.formats.berbench import reading
+from pytest_youbencha.formats.berbench.documents import ProjectFile, UserConfigFile
+from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Read
+from pytest_youbencha.formats.entries import Spot
+from pytest_youbencha.formats.request import Request
+from pytest_youbencha.formats.suite import first
+from pytest_youbencha.sandbox.backends import why_unavailable
+from pytest_youbencha.sandbox.hosts import refuse_own_forge
+from pytest_youbencha.settings import resolve_path
+from pytest_youbencha.trial import Backend, SandboxSpec
+from pytest_youbencha.workspace.origin import is_remote
+
+BENCH_FOLDER = Path(".ber", "bench")
+USUAL_DOCKERFILE = "Dockerfile.berbench"
+
+
+def bench_folder_of(path: Path) -> Path | None:
+    """The `.ber/bench` that `path` is or lies in."""
+    return next((p for p in (path, *path.parents) if p.parts[-2:] == BENCH_FOLDER.parts), None)
+
+
+def repository_around(folder: Path) -> Path | None:
+    return next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    project: Read[ProjectFile]
+    user: Read[UserConfigFile]
+
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        _refuse_strays(folder)
+        user = _config_in(reading.user_folder(), UserConfigFile)
+        bench = cls(folder, _config_in(folder, ProjectFile), user)
+        bench.refuse_forge(bench.config.agent.allow_hosts, bench.spot["agent"]["allow_hosts"])
+        return bench
+
+    @classmethod
+    def around(cls, start: Path) -> Self:
+        """The nearest one, in `start` or above it."""
+        for parent in (start, *start.parents):
+            if (parent / BENCH_FOLDER).is_dir():
+                return cls.at(parent / BENCH_FOLDER)
+        raise ConfigError("there is no .ber/bench here or above. Make one with `yb init --bench`")
+
+    @property
+    def config(self) -> ProjectFile:
+        return self.project.values
+
+    @property
+    def spot(self) -> Spot:
+        return self.project.spot
+
+    @cached_property
+    def root(self) -> Path:
+        return self.folder.parent.parent
+
+    @cached_property
+    def clone(self) -> Path | None:
+        return repository_around(self.root)
+
+    @cached_property
+    def remote(self) -> str | None:
+        written = self.config.source.remote
+        return written if not written or is_remote(written) else str(self.path(written))
+
+    @property
+    def concurrency(self) -> int:
+        return self.config.defaults.concurrency or self.user.values.defaults.concurrency or 1
+
+    def path(self, text: str) -> Path:
+        return resolve_path(text, self.root)
+
+    def store(self) -> Path | None:
+        if (text := self.config.results) is None:
+            return None
+        if not text.startswith(("/", "~/", "~\\")):
+            raise self.spot["results"].error("write an absolute path, or one that begins with ~/")
+        repository = (self.clone or self.root).resolve()
+        if (path := self.path(text.replace("~\\", "~/"))).is_relative_to(repository):
+            raise self.spot["results"].error(
+                f"{path} is inside the repository, where results could be committed or read by "
+                f"an agent. Choose a folder outside {repository}"
+            )
+        return path
+
+    @cached_property
+    def dockerfile(self) -> Path | None:
+        """None if the project has none, even if it names one."""
+        path = self.path(self.config.dockerfile or USUAL_DOCKERFILE)
+        if self.config.dockerfile and not path.is_relative_to((self.clone or self.root).resolve()):
+            raise self.spot["dockerfile"].error("write a path inside the repository, from its root")
+        return path if path.is_file() else None
+
+    def refuse_forge(self, hosts: list[str], spot: Spot, remote: str | None = None) -> None:
+        """The project's own forge may have any name, so no list of forges knows it."""
+        host = self.config.source.host
+        site = host and (host if "://" in host else f"https://{host}")
+        with spot.blamed():
+            for url in filter(None, (site, self.remote, remote) if hosts else ()):
+                refuse_own_forge(hosts, url)
+
+    def sandbox(self, request: Request, dockerfile: Path | None) -> tuple[SandboxSpec, str]:
+        """The sandbox for a task with this Dockerfile, and words for the choice."""
+        backend, why = self._backend(request, dockerfile)
+        own, users = self.config.defaults.resources, self.user.values.defaults.resources
+        spec = SandboxSpec(
+            backend,
+            allow_hosts=tuple(self.config.agent.allow_hosts),
+            dockerfile=dockerfile if backend == "container" else None,
+            cpus=first(own.cpus, users.cpus),
+            memory_bytes=first(own.memory, users.memory),
+            pids=first(own.pids, users.pids),
+        )
+        return spec, f"sandbox: {backend} ({why})"
+
+    def _backend(self, request: Request, dockerfile: Path | None) -> tuple[Backend, str]:
+        asked = first(request.options.sandbox, request.defaults.sandbox)
+        lacking = f"the project has no {self.config.dockerfile or USUAL_DOCKERFILE}"
+        if asked == "container" and not dockerfile:
+            raise self.spot["dockerfile"].error(
+                f"a container was asked for, but {lacking}. Write it, or name another file here"
+            )
+        if asked == "none":
+            return asked, "as asked: agents can read the hidden tests and reach any host"
+        if asked:
+            return asked, "as asked"
+        if not dockerfile:
+            return "bubblewrap", lacking
+        if why_unavailable(SandboxSpec("container", dockerfile=dockerfile)):
+            return "bubblewrap", f"no container engine runs, so {shown(dockerfile)} is not used"
+        return "container", f"built from {shown(dockerfile)}"
+
+
+def _config_in(folder: Path, model: type[D]) -> Read[D]:
+    if path := reading.find(folder, "config"):
+        return reading.read(path, model)
+    empty = model.model_validate({"apiVersion": API_VERSION, "kind": model.kind_name()})
+    return Read(empty, Spot({}, Place(folder / "config.yaml")))
+
+
+def _refuse_strays(folder: Path) -> None:
+    """A file such as `.ber/bench/pricing.yaml` would otherwise be ignored without a word."""
+    for path in reading.yaml_files(folder):
+        if path.stem != "config":
+            try:
+                _, spot = reading.open_document(path)
+            except ConfigError:
+                continue
+            raise reading.misplaced(spot)

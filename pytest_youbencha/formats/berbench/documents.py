@@ -1,0 +1,271 @@
+"""The fields of every kind of document."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from pytest_youbencha.formats.berbench.fields import (
+    Argument,
+    Axis,
+    Commands,
+    Commit,
+    Duration,
+    Hosts,
+    Name,
+    Text,
+    Value,
+    VariableName,
+)
+from pytest_youbencha.formats.berbench.pricing import PricingFile
+from pytest_youbencha.formats.berbench.reading import Document
+from pytest_youbencha.settings import ExistingFile, OneOrMany, Size, StrictSettings, key_error
+
+PromptSource = Literal["issue", "pull_request", "auto"]
+Provider = Literal["github", "gitlab"]
+
+
+class Resources(StrictSettings):
+    cpus: PositiveFloat | None = None
+    memory: Size | None = None
+    pids: PositiveInt | None = None
+
+
+class Defaults(StrictSettings):
+    attempts: PositiveInt | None = Field(None, description="For an evaluation that gives none.")
+    concurrency: PositiveInt | None = Field(None, description="Workers, unless -n is given.")
+    cell_timeout: Duration | None = Field(None, description="For the agent's steps, such as 20m.")
+    resources: Resources = Field(default_factory=Resources)
+
+
+class ProjectSource(StrictSettings):
+    provider: Provider | None = None
+    host: Text | None = Field(None, description="Such as github.com, or the URL of your server.")
+    owner: Value | None = None
+    repo: Value | None = None
+    remote: Text | None = Field(None, description="Where commits that the clone lacks come from.")
+
+
+class Harvest(StrictSettings):
+    prompt_source: PromptSource = "auto"
+    test_patterns: Annotated[OneOrMany[Text], Field(min_length=1)] | None = None
+    noise_patterns: OneOrMany[Text] | None = None
+
+
+class AgentNetwork(StrictSettings):
+    allow_hosts: Hosts = Field([], description="Besides the agent's own API. Never a code forge.")
+
+
+class ProjectFile(Document):
+    """A repository's settings."""
+
+    kind: Literal["Project"]
+    defaults: Defaults = Field(default_factory=Defaults)
+    source: ProjectSource = Field(default_factory=ProjectSource)
+    dockerfile: Text | None = Field(None, description="Relative to the repository's root.")
+    results: Text | None = Field(None, description="The store: a folder outside the repository.")
+    harvest: Harvest = Field(default_factory=Harvest)
+    agent: AgentNetwork = Field(default_factory=AgentNetwork)
+
+
+class CredentialHint(StrictSettings):
+    env: VariableName | None = Field(None, description="One of the tool's credential variables.")
+    file: Text | None = Field(None, description="The tool's login file.")
+
+    @model_validator(mode="after")
+    def _one_route(self) -> Self:
+        if bool(self.env) == bool(self.file):
+            raise ValueError("give either 'env' with a variable's name, or 'file' with a path")
+        return self
+
+
+def _not_a_secret(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError("a hint never holds the secret. Write 'env: NAME' or 'file: PATH' here")
+    return value
+
+
+_Hints = dict[str, Annotated[CredentialHint, BeforeValidator(_not_a_secret)]]
+
+
+class CredentialsFile(Document):
+    """Which variable or file holds each tool's login."""
+
+    kind: Literal["Credentials"]
+    credentials: _Hints = Field({}, description="By tool.")
+
+
+class UserConfigFile(Document):
+    """A user's defaults for every repository."""
+
+    kind: Literal["UserConfig"]
+    defaults: Defaults = Field(default_factory=Defaults)
+    credentials: _Hints = Field({}, description="By tool.")
+
+
+class TaskSource(StrictSettings):
+    remote: Text | None = Field(None, description="A git URL, or a path from this file.")
+    pull_request: Value | None = None
+    base_commit: Commit | None = Field(
+        None, description="Required unless remote is a plain folder."
+    )
+    fix_commit: Commit | None = None
+
+
+class Verify(StrictSettings):
+    command: Text = Field(description="Shell code that runs the tests.")
+    setup: Commands = Field([], description="Shell commands to run before it.")
+    tests_patch: ExistingFile | None = Field(None, description="The hidden tests.")
+    protected_paths: OneOrMany[Text] = Field([], description="The agent's edits here are dropped.")
+    network: bool = False
+    allow_hosts: Hosts = Field([], description="Narrows 'network: true' to these hosts.")
+    timeout: Duration | None = None
+    junit: Text | None = Field(None, description="The report of a runner other than pytest.")
+
+    @model_validator(mode="after")
+    def _hosts_need_network(self) -> Self:
+        if self.allow_hosts and not self.network:
+            raise key_error("allow_hosts", "this needs 'network: true' beside it")
+        return self
+
+
+class Validation(StrictSettings):
+    """Written by `yb task validate`."""
+
+    at: Text
+    fingerprint: Value
+    base_failed: bool = False
+    reference_passed: bool = False
+
+
+class TaskFile(Document):
+    """One old change for an agent to make again."""
+
+    kind: Literal["Task"]
+    source: TaskSource
+    prompt: ExistingFile
+    verify: Verify
+    reference_patch: ExistingFile
+    dockerfile: ExistingFile | None = Field(None, description="In place of the project's.")
+    validation: Validation | None = None
+
+
+class Axes(StrictSettings):
+    tool_version: Axis | None = Field(None, description="A version of the CLI, or latest.")
+    model: Axis | None = None
+    effort: Axis | None = None
+    options: dict[str, Axis] = Field({})
+
+
+class Block(Axes):
+    tool: Text
+    pre: Commands = Field([], description="Shell commands that run before the agent.")
+    steps: dict[str, Axes] = Field({}, description="For a workflow: the axes of each step.")
+
+
+class EvaluationFile(Document):
+    """The setups to compare on every validated task."""
+
+    kind: Literal["Evaluation"]
+    attempts: PositiveInt | None = None
+    tools: Annotated[OneOrMany[Block], Field(min_length=1)]
+
+
+class ModelEntry(StrictSettings):
+    id: Value = Field(description="What the tool's CLI and API call the model.")
+    effort: OneOrMany[Value] = Field([], description="The efforts that it accepts.")
+
+
+class OptionNetwork(StrictSettings):
+    allow: Hosts = Field([])
+
+
+class Effect(StrictSettings):
+    """What one value of an option does."""
+
+    args: OneOrMany[Argument] = Field([])
+    pre: Commands = Field([])
+    post: Commands = Field([])
+    env: dict[VariableName, Argument] = Field({})
+    require_env: dict[VariableName, str | None] = Field({}, description="Each with a hint.")
+    network: OptionNetwork = Field(default_factory=OptionNetwork)
+
+
+class OptionEntry(StrictSettings):
+    default: Value | None = Field(None, description="For an evaluation that does not list it.")
+    values: Annotated[dict[str, Effect] | list[Value], Field(min_length=1)]
+    args: OneOrMany[Argument] = Field([], description="With a list of values: holds {value}.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if isinstance(self.values, dict) and self.args:
+            raise key_error("args", "with a mapping of values, put 'args' under each value")
+        if isinstance(self.values, list) and not any("{value}" in arg for arg in self.args):
+            raise key_error("values", "a list of values needs 'args' that hold {value} beside it")
+        if self.default is not None and self.default not in self.values:
+            choices = ", ".join(self.values)
+            raise key_error("default", f"'{self.default}' is not one of the values: {choices}")
+        return self
+
+
+_BUILT_IN_ONLY = {
+    "installation": ("install", "installation", "version", "package", "binary", "image"),
+    "invocation": ("invoke", "invocation", "command", "args", "env", "entrypoint"),
+    "authentication": ("auth", "authentication", "credentials"),
+    "network": ("network", "allow_hosts"),
+    "artifacts": ("artifacts", "telemetry"),
+}
+
+
+class ToolFile(Document):
+    """Adds models and options to a built-in tool."""
+
+    kind: Literal["Tool"]
+    tool: Name
+    extends: Literal["builtin"]
+    models: dict[str, ModelEntry] = Field({})
+    options: dict[Name, OptionEntry] = Field({})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stays_an_overlay(cls, data: Any) -> Any:
+        for boundary, keys in _BUILT_IN_ONLY.items():
+            if key := next((key for key in keys if key in data), None):
+                raise key_error(
+                    key,
+                    f"an overlay cannot replace the tool's {boundary}. It may only add 'models' "
+                    f"and 'options'",
+                )
+        return data
+
+
+class WorkflowStep(StrictSettings):
+    name: Name
+    tool: Text
+    model: Value | None = None
+    effort: Value | None = None
+    options: dict[str, Value] = Field({})
+    timeout: Duration | None = Field(None, description="Lies inside the cell's.")
+    prompt: Annotated[str, Field(min_length=1)] = Field(
+        "{prompt}", description="May hold {prompt}, {workdir} and {handover}."
+    )
+
+
+class WorkflowFile(Document):
+    """A tool made of steps that work on one tree in turn."""
+
+    kind: Literal["Workflow"]
+    tool: Name
+    type: Literal["workflow"] = "workflow"
+    steps: Annotated[list[WorkflowStep], Field(min_length=1)]
+
+
+KINDS: dict[str, type[BaseModel]] = {
+    "Project": ProjectFile,
+    "UserConfig": UserConfigFile,
+    "Credentials": CredentialsFile,
+    "Task": TaskFile,
+    "Evaluation": EvaluationFile,
+    "Pricing": PricingFile,
+    "Tool": ToolFile,
+    "Workflow": WorkflowFile,
+}

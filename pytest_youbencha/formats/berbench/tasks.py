@@ -1,0 +1,176 @@
+"""A task's folder: its document, whether it may run, and the `Task` that it becomes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pytest_youbencha.errors import ConfigError, Place, shown
+from pytest_youbencha.formats.berbench import fingerprint, reading
+from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.formats.berbench.documents import TaskFile
+from pytest_youbencha.formats.entries import Spot
+from pytest_youbencha.formats.request import Request
+from pytest_youbencha.formats.suite import config_hash, first
+from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.settings import Reading, resolve_path
+from pytest_youbencha.textfile import read_text
+from pytest_youbencha.trial import CheckSpec, Reference, Source, Task, slug
+from pytest_youbencha.workspace.origin import is_remote
+
+MUST_PASS = "must-pass.txt"
+
+
+@dataclass(frozen=True)
+class BenchTask:
+    bench: Bench
+    file: Path
+    values: TaskFile
+    spot: Spot
+
+    @classmethod
+    def at(cls, file: Path, bench: Bench) -> Self:
+        document = reading.read(file, TaskFile)
+        task = cls(bench, file, document.values, document.spot)
+        if not task.prompt.strip():
+            raise task.spot["prompt"].error(f"{shown(task.values.prompt)} is empty. Write the task")
+        remote = task.spot["source"]["remote"]
+        bench.refuse_forge(bench.config.agent.allow_hosts, remote, task.source.repo)
+        hosts = task.spot["verify"]["allow_hosts"]
+        bench.refuse_forge(task.values.verify.allow_hosts, hosts, task.source.repo)
+        return task
+
+    @property
+    def id(self) -> str:
+        return self.file.parent.name
+
+    @cached_property
+    def name(self) -> str:
+        return slug(self.id) or "task"
+
+    @cached_property
+    def prompt(self) -> str:
+        return read_text(self.values.prompt)
+
+    @property
+    def must_pass(self) -> Path:
+        return self.file.with_name(MUST_PASS)
+
+    @property
+    def dockerfile(self) -> Path | None:
+        return self.values.dockerfile or self.bench.dockerfile
+
+    @cached_property
+    def source(self) -> Source:
+        given, bench = self.values.source, self.bench
+        repo = given.remote or bench.remote or str(bench.clone or bench.root)
+        if not is_remote(repo):
+            repo = str(resolve_path(repo, self.file.parent))
+        if given.base_commit:
+            return Source(repo, commit=given.base_commit, local_clone=bench.clone, trusted=True)
+        folder = Path(repo)
+        is_repository = (folder / ".git").exists() or (folder / "HEAD").exists()
+        if not given.remote or is_remote(repo) or not folder.is_dir() or is_repository:
+            raise self.spot["source"]["base_commit"].error(
+                "this key is required, unless 'remote' is a plain folder. Add the id of the "
+                "commit that the agent starts from"
+            )
+        return Source(repo)
+
+    def inputs(self) -> dict[str, bytes]:
+        """What validation vouches for, by the name that a user knows it by."""
+        values, verify = self.values, self.values.verify
+        folder = None if self.source.commit else Path(self.source.repo)
+        return {
+            "its source": fingerprint.of_folder(folder)
+            if folder
+            else f"{self.source.commit}".encode(),
+            "its prompt": self.prompt.strip().encode(),
+            "'verify'": verify.model_dump_json(
+                exclude={"tests_patch"}, exclude_defaults=True
+            ).encode(),
+            "the hidden tests": fingerprint.of_file(verify.tests_patch),
+            "the reference patch": fingerprint.of_file(values.reference_patch),
+            "the Dockerfile": fingerprint.of_file(self.dockerfile),
+            MUST_PASS: fingerprint.of_file(self.must_pass),
+        }
+
+    @property
+    def validated_elsewhere(self) -> bool:
+        """By BERBench itself, whose fingerprint we cannot check."""
+        block = self.values.validation
+        passed = block is not None and block.base_failed and block.reference_passed
+        return passed and self.validated_in is None
+
+    @property
+    def validated_in(self) -> str | None:
+        block = self.values.validation
+        return fingerprint.backend_of(block.fingerprint) if block else None
+
+    def why_skipped(self) -> str | None:
+        block, command = self.values.validation, f"`yb task validate {self.id}`"
+        if block is None:
+            return f"not validated. Run {command}"
+        if self.validated_elsewhere:
+            return f"validated by another tool, and not yet by this one. Run {command}"
+        if changed := self.validated_in and fingerprint.changes(block.fingerprint, self.inputs()):
+            return f"changed since it was validated ({', '.join(changed)}). Run {command}"
+        if not block.reference_passed:
+            return f"failed validation: its tests do not pass with the reference. Run {command}"
+        if not block.base_failed:
+            return f"failed validation: its tests do not fail without the fix. Run {command}"
+        return None
+
+    def task(self, request: Request, *, with_must_pass: bool = True) -> Task:
+        options, defaults = request.options, request.defaults
+        written = self.spot.without("validation").value
+        return Task(
+            name=self.name,
+            title=self.id,
+            file=self.file,
+            project=self.bench.root,
+            config_hash=config_hash(written),
+            source=self.source,
+            prompt=self.prompt,
+            checks=(self._check(request, with_must_pass),),
+            reference=Reference("patch", str(self.values.reference_patch)),
+            copy_in=(*defaults.copy_in, *options.copy_in),
+            min_pass_rate=first(options.min_pass_rate, defaults.min_pass_rate),
+            private_files=(self.bench.folder,),
+        )
+
+    def _check(self, request: Request, with_must_pass: bool) -> CheckSpec:
+        verify, spot = self.values.verify, self.spot["verify"]
+        given: dict[str, Any] = verify.model_dump(exclude={"timeout"}, exclude_defaults=True)
+        if verify.timeout:
+            given["timeout_ms"] = verify.timeout * 1000
+        if with_must_pass and self.must_pass.is_file():
+            given["must_pass"] = self.must_pass
+        evaluator = request.registry.evaluator("tests")
+        config = validate(evaluator.Config, given, Reading(self.file.parent), spot.place, spot.key)
+        return CheckSpec("tests", evaluator.name, config.plain())
+
+
+def task_files(bench: Bench) -> dict[str, Path]:
+    """By id, with numbers in their natural order."""
+    folder = bench.folder / "tasks"
+    for path in reading.yaml_files(folder):
+        raise reading.misplaced(reading.open_document(path)[1])
+    folders = [p for p in folder.iterdir() if p.is_dir()] if folder.is_dir() else []
+    found: dict[str, Path] = {}
+    names: dict[str, str] = {}
+    for entry in sorted(folders, key=lambda p: (len(p.name) if p.name.isdigit() else 999, p.name)):
+        if entry.name.startswith("."):
+            continue
+        if file := reading.find(entry, "task"):
+            found[entry.name] = file
+        elif others := reading.yaml_files(entry):
+            raise ConfigError("a task's file is called task.yaml. Rename it", Place(others[0]))
+        if file and (other := names.setdefault(slug(entry.name), entry.name)) != entry.name:
+            cause = f"reports could not tell this task from '{other}'. Rename one of the folders"
+            raise ConfigError(cause, Place(file))
+    return found
+
+
+def load_tasks(bench: Bench) -> list[BenchTask]:
+    return [BenchTask.at(file, bench) for file in task_files(bench).values()]
