@@ -1,0 +1,52 @@
+"""The keys of the `tests` evaluator."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pytest_youbencha.sandbox.hosts import check_allowed_host
+from pytest_youbencha.settings import ExistingFile, Milliseconds, OneOrMany, Settings, key_error
+
+
+def _shell_code(text: str) -> str:
+    if not text.strip():
+        raise ValueError("an empty command always passes. Write the command that runs the tests")
+    return text
+
+
+def _in_checkout(text: str) -> str:
+    path = PurePosixPath(text.replace("\\", "/").removeprefix("/workspace/"))
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError(f"'{text}' must be a path inside the checkout, such as reports/junit.xml")
+    return str(path)
+
+
+_ShellCode = Annotated[str, AfterValidator(_shell_code)]
+
+
+class TestsConfig(Settings):
+    __test__ = False
+    unexpanded = frozenset({"command", "setup"})
+
+    command: _ShellCode = Field(description="Shell code that runs the tests.")
+    setup: OneOrMany[_ShellCode] = Field([], description="Shell code to run before it.")
+    tests_patch: ExistingFile | None = Field(None, description="Tests that the agent never sees.")
+    protected_paths: OneOrMany[str] | None = Field(
+        None, description="Edits here are not used. As in .gitignore. Default: existing tests."
+    )
+    network: bool = False
+    allow_hosts: OneOrMany[Annotated[str, AfterValidator(check_allowed_host)]] = Field(
+        [], description="With network, the only hosts that can be reached."
+    )
+    timeout_ms: Milliseconds = Field(600_000, description="For setup and command together.")
+    junit: OneOrMany[Annotated[str, AfterValidator(_in_checkout)]] = Field(
+        [], description="The junit files that the command writes. Not needed for pytest."
+    )
+    must_pass: ExistingFile | None = Field(None, description="A file with one test id a line.")
+
+    @model_validator(mode="after")
+    def _hosts_need_a_network(self) -> Self:
+        if self.allow_hosts and not self.network:
+            raise key_error("allow_hosts", "the tests have no network. Add 'network: true'")
+        return self

@@ -1,0 +1,69 @@
+"""Installed dependencies, as they were before the agent ran, in a tree at another path."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.folders import remove
+from pytest_youbencha.sandbox.base import Sandbox
+from pytest_youbencha.workspace.workspace import Workspace
+
+# Python would take a compiled file for a changed source of the same size and second.
+_STALE = ("__pycache__", ".pytest_cache")
+_NAMES_ITS_PLACE = re.compile(
+    r"/\.?bin/[^/]+$|\.(pth|egg-link)$|/pyvenv\.cfg$|/direct_url\.json$|editable[^/]*\.py$"
+)
+_LARGEST_SCRIPT = 1 << 20
+
+
+def install(
+    workspace: Workspace, sandbox: Sandbox, environments: Iterable[str], deadline: Deadline
+) -> None:
+    tree = sandbox.site.tree
+    workspace.restore_dependencies(tree, deadline)
+    restored = [path for path in workspace.dependencies if _lies_in(tree, path)]
+    for path in restored:
+        if os.path.basename(path) in _STALE:
+            remove(tree / path)
+    # In a sandbox every tree is seen at one path.
+    if not sandbox.isolated:
+        old = sorted({os.fsencode(p) for p in (workspace.path, workspace.path.resolve())}, key=len)
+        pattern = re.compile(b"|".join(map(re.escape, reversed(old))))
+        for path in (*restored, *(path for path in environments if _lies_in(tree, path))):
+            for file in _files(str(tree / path)):
+                _repoint(file, pattern, os.fsencode(tree))
+
+
+def _lies_in(tree: Path, path: str) -> bool:
+    return (tree / path).parent.resolve() == tree.resolve() / os.path.dirname(path)
+
+
+def _files(path: str) -> Iterator[str]:
+    """The links, and the files that may name the folder that they were installed in."""
+    if os.path.islink(path):
+        yield path
+    elif os.path.isdir(path):
+        with os.scandir(path) as listing:
+            entries = list(listing)
+        for entry in entries:
+            if entry.is_symlink() or entry.is_dir() or _NAMES_ITS_PLACE.search(entry.path):
+                yield from _files(entry.path)
+    elif os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT:
+        yield path
+
+
+def _repoint(path: str, old: re.Pattern[bytes], new: bytes) -> None:
+    is_link = os.path.islink(path)
+    before = os.fsencode(os.readlink(path)) if is_link else Path(path).read_bytes()
+    after = old.sub(lambda _: new, before)
+    if after == before or b"\0" in before:
+        return
+    mode = os.lstat(path).st_mode
+    os.unlink(path)
+    if is_link:
+        os.symlink(after, path)
+    else:
+        Path(path).write_bytes(after)
+        os.chmod(path, mode)

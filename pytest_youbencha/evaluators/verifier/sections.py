@@ -1,0 +1,114 @@
+"""Files that hold test settings among others, such as `pyproject.toml` and `package.json`."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+_INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox|tox:tox|testenv(:.*)?")
+_TOML_TABLES = (
+    ("tool", "pytest"),
+    ("tool", "tox"),
+    ("project", "entry-points", "pytest11"),
+    ("tool", "poetry", "plugins", "pytest11"),
+)
+_TOML_HEADER = re.compile(r"\s*\[\[?([\w\s.\"'-]+)\]\]?\s*(#.*)?\s*")
+_PACKAGE_KEYS = ("jest", "mocha", "ava", "vitest", "tap")
+_TEST_SCRIPT = re.compile(r"test|check|verif|spec|e2e|cover|^(pre|post)?(ci|unit)\b")
+
+
+@dataclass(frozen=True)
+class SharedFile:
+    _settings: Callable[[str], Any]
+    _graft: Callable[[str, str], str]
+
+    def agree(self, one: bytes | None, other: bytes | None) -> bool:
+        """Whether two versions are sure to have the same test settings."""
+        try:
+            return bool(self._settings(_text(one)) == self._settings(_text(other)))
+        except (ValueError, AttributeError, RecursionError):
+            return False
+
+    def with_settings_of(self, original: bytes | None, edited: bytes | None) -> bytes | None:
+        """`edited` with the test settings of `original`, or None if the two cannot be parted."""
+        try:
+            grafted = self._graft(_text(original), _text(edited)).encode()
+        except (ValueError, AttributeError, TypeError, RecursionError):
+            return None
+        return grafted if edited is not None and self.agree(original, grafted) else None
+
+
+def shared_file(path: str) -> SharedFile | None:
+    return _SHARED.get(path.rpartition("/")[2].lower())
+
+
+def _text(content: bytes | None) -> str:
+    return (content or b"").decode("utf-8-sig")
+
+
+def _part(text: str, is_test_header: Callable[[str], bool | None]) -> tuple[str, str]:
+    """The other sections, and the test sections. None marks a line that is no header."""
+    parts: tuple[list[str], list[str]] = ([], [])
+    inside = False
+    for line in text.splitlines(keepends=True):
+        if (header := is_test_header(line)) is not None:
+            inside = header
+        parts[inside].append(line)
+    return "".join(parts[0]), "".join(parts[1])
+
+
+def _grafter(is_test_header: Callable[[str], bool | None]) -> Callable[[str, str], str]:
+    return lambda old, new: f"{_part(new, is_test_header)[0]}\n{_part(old, is_test_header)[1]}"
+
+
+def _ini_header(line: str) -> bool | None:
+    # As pytest's reader has it: `[x] y` continues a value.
+    bare = re.split("[#;]", line)[0].rstrip()
+    if bare.startswith("[") and bare.endswith("]"):
+        return _INI_SECTIONS.fullmatch(bare[1:-1].strip()) is not None
+    return None
+
+
+def _ini_settings(text: str) -> list[str]:
+    return [line.rstrip() for line in _part(text, _ini_header)[1].splitlines() if line.strip()]
+
+
+def _toml_header(line: str) -> bool | None:
+    if not (found := _TOML_HEADER.fullmatch(line)):
+        return None
+    keys = tuple(key.strip().strip("\"'") for key in found[1].split("."))
+    return any(keys[: len(table)] == table for table in _TOML_TABLES)
+
+
+def _toml_settings(text: str) -> list[Any]:
+    document, found = tomllib.loads(text), []
+    for table in _TOML_TABLES:
+        value: Any = document
+        for key in table:
+            value = value.get(key) if value else None
+        found.append(value)
+    return found
+
+
+def _package_settings(text: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    package = json.loads(text or "{}")
+    scripts = {n: code for n, code in package.get("scripts", {}).items() if _TEST_SCRIPT.search(n)}
+    return {key: package[key] for key in _PACKAGE_KEYS if key in package}, scripts
+
+
+def _graft_package(old: str, new: str) -> str:
+    keys, scripts = _package_settings(old)
+    package = {key: value for key, value in json.loads(new).items() if key not in _PACKAGE_KEYS}
+    others = {n: c for n, c in package.get("scripts", {}).items() if not _TEST_SCRIPT.search(n)}
+    return json.dumps(package | keys | {"scripts": others | scripts}, indent=2) + "\n"
+
+
+_INI = SharedFile(_ini_settings, _grafter(_ini_header))
+_SHARED = {
+    "tox.ini": _INI,
+    "setup.cfg": _INI,
+    "pyproject.toml": SharedFile(_toml_settings, _grafter(_toml_header)),
+    "package.json": SharedFile(_package_settings, _graft_package),
+}
