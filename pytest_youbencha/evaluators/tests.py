@@ -13,6 +13,7 @@ from pytest_youbencha.evaluators.verifier.run import Run, Runner
 from pytest_youbencha.evaluators.verifier.tree import CleanTree, TreeBuilder, hidden_tests
 from pytest_youbencha.evaluators.verifier.verdict import Referee, Verdict
 from pytest_youbencha.results.check import Check
+from pytest_youbencha.sandbox.hosts import refuse_own_forge
 from pytest_youbencha.sandbox.program import Program, resolve_program
 from pytest_youbencha.textfile import read_text
 from pytest_youbencha.variables import as_shell_code
@@ -21,6 +22,7 @@ from pytest_youbencha.workspace.workspace import Workspace
 
 _IN_RESULTS = 50
 _SHOWN = 20
+_SECONDS_TO_LAY_A_TREE = 120
 _LISTS = {
     "passed_tests": ("passed",),
     "failed_tests": ("failed",),
@@ -45,6 +47,15 @@ class Tests(Evaluator):
             resolve_program(text, None, self._folder, plan.variables) for text in self._commands
         ]
         self._must_pass = _read_ids(self.config.must_pass) if self.config.must_pass else []
+        try:
+            refuse_own_forge(
+                self.config.allow_hosts, plan.variables.expand(plan.trial.task.source.repo)
+            )
+        except ValueError as error:
+            raise ConfigError(str(error), Place(plan.trial.task.file), "allow_hosts") from None
+
+    def overtime_s(self) -> float:
+        return 2 * (self.config.timeout_ms / 1000 + _SECONDS_TO_LAY_A_TREE)
 
     def identity_files(self) -> list[Path]:
         return [file for program in self._programs for file in program.files]

@@ -1,0 +1,157 @@
+"""`agentic-judge`: an agent with read-only tools scores the change against assertions."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.errors import TrialError
+from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
+from pytest_youbencha.evaluators.judging import prompt, tree
+from pytest_youbencha.evaluators.judging.config import BUILT_IN_AGENT, JudgeConfig, settled
+from pytest_youbencha.evaluators.judging.reply import Reply
+from pytest_youbencha.evaluators.judging.session import Session
+from pytest_youbencha.folders import replacing
+from pytest_youbencha.results.check import Check
+from pytest_youbencha.results.transcript import shorten
+from pytest_youbencha.textfile import read_text
+from pytest_youbencha.trial import AgentSpec, slug
+from pytest_youbencha.workspace.change import Change
+
+_LONGEST_REASON = 2000
+
+
+@dataclass(frozen=True)
+class _Score:
+    median: float
+    threshold: float
+    reason: str
+    samples: list[float]
+
+    @property
+    def passed(self) -> bool:
+        return self.median >= self.threshold
+
+    def __str__(self) -> str:
+        return f"{self.median:.12g} {'>=' if self.passed else '<'} threshold {self.threshold:.12g}"
+
+
+class AgenticJudge(Evaluator):
+    name = "agentic-judge"
+    Config = JudgeConfig
+    takes_suffix = True
+    runs_programs = True
+    config: JudgeConfig
+
+    @classmethod
+    def settle(
+        cls,
+        config: dict[str, Any],
+        agents: Sequence[AgentSpec],
+        agent_class: Callable[[str], type[Agent]],
+    ) -> dict[str, Any]:
+        return settled(config, agents, agent_class)
+
+    @classmethod
+    def agents_used(cls, config: Mapping[str, Any]) -> list[str]:
+        return [config["type"]]
+
+    def get_ready(self, plan: Plan) -> None:
+        config, task = self.config, plan.trial.task
+        assert config.type
+        spec = AgentSpec(config.type, config.model, config.effort, config=config.config)
+        self._judge, self._definitions = plan.make_agent(spec), {}
+        if name := config.agent_name:
+            found = tree.definitions_of(task, self._judge.definition_folders)
+            if name != BUILT_IN_AGENT or tree.defines(found, name):
+                self._judge = plan.make_agent(replace(spec, agent_name=name))
+                self._definitions = found
+        file = config.prompt_file
+        self._instructions = read_text(file) if file else config.prompt or ""
+        try:
+            self._judge.get_ready(task.file.parent, plan.deadline, plan.pin)
+        except TrialError as error:
+            raise TrialError(error.kind, f"for the judge: {error.message}") from None
+
+    def agents(self) -> list[Agent]:
+        return [self._judge]
+
+    def identity_files(self) -> list[Path]:
+        return [*self._definitions.values(), *self._judge.identity_files()]
+
+    def evaluate(self, subject: Subject) -> Check:
+        config, change = self.config, subject.change
+        review_tree, set_back = tree.review_tree(change, self._definitions)
+        patch = subject.workspace.folder.scratch / f"{slug(subject.name)}.patch"
+        _write_patch(change, patch)
+        question = prompt.ask(
+            task=subject.prompt,
+            assertions=config.to_score,
+            instructions=self._instructions,
+            change=change,
+            patch=patch,
+            message=subject.agent.final_message,
+            set_back=set_back,
+        )
+        session = Session(self._judge, subject, review_tree, patch, config.timeout / 1000)
+        try:
+            replies = [session.sample(question, config.to_score) for _ in range(config.samples)]
+            check = self._verdict(replies, subject.redactor.text)
+        except TrialError as error:
+            message, *details = error.message.splitlines()
+            check = Check("error", message, details=details, failure=error.kind)
+        check.spend, check.artifacts = session.spend, session.artifacts
+        check.metrics |= {"judge": self._about(session), "set_back": set_back[:50]}
+        return check
+
+    def _verdict(self, replies: list[Reply], redacted: Callable[[str], str]) -> Check:
+        scores = {key: self._score(key, replies, redacted) for key in self.config.to_score}
+        low = [f"{key} {score}" for key, score in scores.items() if not score.passed]
+        split = [k for k, s in scores.items() if min(s.samples) < s.threshold <= max(s.samples)]
+        return Check.of(
+            not low,
+            "; ".join(low or [f"{key} {score}" for key, score in scores.items()]),
+            assertions={key: score.median for key, score in scores.items()},
+            metrics={
+                "thresholds": {key: score.threshold for key, score in scores.items()},
+                "reasons": {key: score.reason for key, score in scores.items()},
+                "samples": {key: score.samples for key, score in scores.items()},
+                "spread": {
+                    k: round(max(s.samples) - min(s.samples), 12) for k, s in scores.items()
+                },
+            },
+            details=[_explained(key, score) for key, score in scores.items()],
+            warnings=[f"the samples fall on both sides of the threshold of {key}" for key in split],
+        )
+
+    def _score(self, key: str, replies: list[Reply], redacted: Callable[[str], str]) -> _Score:
+        samples = [reply.scores[key] for reply in replies]
+        # Rounded, since the mean of 0.6 and 0.8 must reach 0.7.
+        median = round(statistics.median(samples), 12)
+        typical = min(replies, key=lambda reply: abs(reply.scores[key] - median))
+        reason = shorten(redacted(typical.reasons[key] or typical.message), _LONGEST_REASON)
+        return _Score(median, self.config.threshold_of(key), reason, samples)
+
+    def _about(self, session: Session) -> dict[str, Any]:
+        last = session.results[-1] if session.results else None
+        return {
+            "type": self._judge.name,
+            "model": last.model if last else self._judge.spec.model,
+            "version": last.version if last else self._judge.version,
+            "calls": len(session.results),
+        }
+
+
+def _write_patch(change: Change, path: Path) -> None:
+    with replacing(path) as file:
+        change.trees.write_patch(
+            change.start, change.end, lambda b: file.writelines([b]), binary=False
+        )
+
+
+def _explained(key: str, score: _Score) -> str:
+    low, high, count = min(score.samples), max(score.samples), len(score.samples)
+    spread = f" (median of {count}, from {low:g} to {high:g})" if count > 1 else ""
+    return f"{key} {score.median:g}{spread}: {score.reason or 'no reason was given'}"
