@@ -1,6 +1,5 @@
 """Which values each step of a block runs over, and where each was written."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -30,9 +29,24 @@ class StepAxes:
     options: Mapping[str, Sequence[Given]] = field(default_factory=dict)
 
     @property
-    def size(self) -> int:
+    def lists(self) -> dict[str, Sequence[Given]]:
+        """The axes with several values, by where each was written. Steps may share one."""
         axes = (self.versions, self.models, self.efforts, *self.options.values())
-        return math.prod(len(axis) or 1 for axis in axes)
+        return {axis[0].spot.key: axis for axis in axes if len(axis) > 1}
+
+    def narrowed(self, chosen: Mapping[str, Given]) -> "StepAxes":
+        """With one value in place of each of the `lists` that `chosen` names."""
+
+        def narrow(axis: Sequence[Given]) -> Sequence[Given]:
+            return [chosen[axis[0].spot.key]] if axis and axis[0].spot.key in chosen else axis
+
+        return replace(
+            self,
+            versions=narrow(self.versions),
+            models=narrow(self.models),
+            efforts=narrow(self.efforts),
+            options={name: narrow(axis) for name, axis in self.options.items()},
+        )
 
     def overridden(self, axes: Axes | WorkflowStep, spot: Spot) -> "StepAxes":
         versions = axes.tool_version if isinstance(axes, Axes) else None

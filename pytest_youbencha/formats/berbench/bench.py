@@ -10,8 +10,7 @@ from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.documents import ProjectFile, UserConfigFile
 from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Read
 from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import Request
-from pytest_youbencha.formats.suite import first
+from pytest_youbencha.formats.request import Request, first
 from pytest_youbencha.sandbox.backends import why_unavailable
 from pytest_youbencha.sandbox.hosts import refuse_own_forge
 from pytest_youbencha.settings import resolve_path

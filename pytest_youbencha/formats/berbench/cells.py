@@ -7,8 +7,8 @@ from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.pricing import user_rates
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR, Request
-from pytest_youbencha.formats.suite import SuiteReader, first
+from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR, Request, first
+from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.trial import SandboxSpec, Setup, Task, Trial, trial_label
 
 DEFAULT_CELL_TIMEOUT_S = 20 * 60.0
@@ -16,7 +16,7 @@ DEFAULT_CELL_TIMEOUT_S = 20 * 60.0
 
 class Cells:
     def __init__(self, bench: Bench, request: Request) -> None:
-        self._bench, self._request = bench, request
+        self._bench, self.request = bench, request
         self._sandboxes: dict[Path | None, tuple[SandboxSpec, str]] = {}
         options, defaults = request.options, request.defaults
         suites = SuiteReader(request)
@@ -41,7 +41,7 @@ class Cells:
 
     def sandbox(self, task: BenchTask) -> SandboxSpec:
         if task.dockerfile not in self._sandboxes:
-            self._sandboxes[task.dockerfile] = self._bench.sandbox(self._request, task.dockerfile)
+            self._sandboxes[task.dockerfile] = self._bench.sandbox(self.request, task.dockerfile)
         return self._sandboxes[task.dockerfile][0]
 
     @property
@@ -60,7 +60,7 @@ class Cells:
             grade_after_timeout=True,
             sandbox=sandbox,
             delete_workspace=self._delete,
-            reuse=not self._request.fresh,
+            reuse=not self.request.fresh,
             store=self._store,
             rates=self._rates,
             variables=self._variables,

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 from pytest_youbencha.formats.berbench.fields import (
     Argument,
@@ -115,7 +124,9 @@ class Verify(StrictSettings):
     command: Text = Field(description="Shell code that runs the tests.")
     setup: Commands = Field([], description="Shell commands to run before it.")
     tests_patch: ExistingFile | None = Field(None, description="The hidden tests.")
-    protected_paths: OneOrMany[Text] = Field([], description="The agent's edits here are dropped.")
+    protected_paths: OneOrMany[Text] | None = Field(
+        None, description="The agent's edits here are dropped. Default: the existing tests."
+    )
     network: bool = False
     allow_hosts: Hosts = Field([], description="Narrows 'network: true' to these hosts.")
     timeout: Duration | None = None
@@ -190,9 +201,16 @@ class Effect(StrictSettings):
     network: OptionNetwork = Field(default_factory=OptionNetwork)
 
 
+_Values = Annotated[
+    Annotated[dict[str, Effect], Field(min_length=1), Tag("as mapping")]
+    | Annotated[list[Value], Field(min_length=1), Tag("as list")],
+    Discriminator(lambda values: "as list" if isinstance(values, list) else "as mapping"),
+]
+
+
 class OptionEntry(StrictSettings):
     default: Value | None = Field(None, description="For an evaluation that does not list it.")
-    values: Annotated[dict[str, Effect] | list[Value], Field(min_length=1)]
+    values: _Values
     args: OneOrMany[Argument] = Field([], description="With a list of values: holds {value}.")
 
     @model_validator(mode="after")

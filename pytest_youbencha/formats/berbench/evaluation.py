@@ -13,8 +13,7 @@ from pytest_youbencha.formats.berbench.matrix import Plan, expand
 from pytest_youbencha.formats.berbench.setups import plans_of
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
-from pytest_youbencha.formats.request import MAX_TRIALS, Loaded, Request
-from pytest_youbencha.formats.suite import first
+from pytest_youbencha.formats.request import MAX_TRIALS, Loaded, Request, first
 
 _TASKS_SHOWN = 10
 

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +28,8 @@ class Plan:
 
     @property
     def size(self) -> int:
-        return math.prod(step.size for step in self.steps)
+        lists = {key: axis for step in self.steps for key, axis in step.lists.items()}
+        return math.prod(map(len, lists.values()))
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,8 @@ def expand(plans: Sequence[Plan]) -> list[Setup]:
     ids: set[str] = set()
     for plan in plans:
         pre = plan.pre and "pre-" + hashlib.sha256(repr(plan.pre).encode()).hexdigest()[:6]
-        pres = [plan.pre, *[()] * (len(plan.steps) - 1)]
         name = plan.tool if plan.steps[0].in_workflow else plan.steps[0].tool.name
-        for variants in itertools.product(*map(_variants, plan.steps, pres)):
+        for variants in _combinations(plan):
             meaning = (name, plan.pre, *(variant.meaning for variant in variants))
             if meaning in setups:
                 continue
@@ -62,6 +63,16 @@ def expand(plans: Sequence[Plan]) -> list[Setup]:
             ids.add(setup.id)
             setups[meaning] = setup
     return list(setups.values())
+
+
+def _combinations(plan: Plan) -> Iterator[tuple[_Variant, ...]]:
+    """A list that a block gives to several steps is one axis: they all take the same value."""
+    uses = Counter(key for step in plan.steps for key in step.lists)
+    shared = {k: axis for step in plan.steps for k, axis in step.lists.items() if uses[k] > 1}
+    pres = [plan.pre, *[()] * (len(plan.steps) - 1)]
+    for values in itertools.product(*shared.values()):
+        steps = [step.narrowed(dict(zip(shared, values, strict=True))) for step in plan.steps]
+        yield from itertools.product(*map(_variants, steps, pres))
 
 
 def _variants(axes: StepAxes, pre: tuple[str, ...]) -> Iterator[_Variant]:

@@ -10,8 +10,8 @@ from pytest_youbencha.formats.berbench import fingerprint, reading
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import TaskFile
 from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import Request
-from pytest_youbencha.formats.suite import config_hash, first
+from pytest_youbencha.formats.request import Request, first
+from pytest_youbencha.formats.suite_task import config_hash
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.settings import Reading, resolve_path
 from pytest_youbencha.textfile import read_text

@@ -1,0 +1,1 @@
+"""Clients for the GitHub and GitLab APIs."""

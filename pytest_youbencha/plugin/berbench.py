@@ -1,0 +1,49 @@
+"""What a run does before it collects a BERBench evaluation."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of
+from pytest_youbencha.formats.berbench.cells import Cells
+from pytest_youbencha.formats.berbench.tasks import load_tasks
+from pytest_youbencha.harvest.validation import validate_task
+from pytest_youbencha.plugin.request import request_of
+
+
+def choose_workers(config: pytest.Config) -> None:
+    """Take the number of workers from `defaults.concurrency`, unless the user has chosen."""
+    option = config.option
+    chosen = getattr(option, "numprocesses", 0) is not None or option.tx
+    serial = option.collectonly or option.usepdb or getattr(option, "yb_dry_run", False)
+    if chosen or serial or hasattr(config, "workerinput"):
+        return
+    workers = min((bench.concurrency for bench in _benches(config)), default=1)
+    if workers > 1:
+        option.numprocesses = workers
+
+
+def before_run(config: pytest.Config) -> None:
+    """Validate again the tasks that only BERBench itself has validated."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    say = terminal.write_line if terminal else lambda line: None
+    for bench in _benches(config):
+        with suppress(ConfigError):
+            cells = Cells(bench, request_of(config))
+            for task in (task for task in load_tasks(bench) if task.validated_elsewhere):
+                say(f"task {task.id} was validated by another tool; validating it again")
+                # A failure may be this machine's alone, so it does not erase the older evidence.
+                for line in validate_task(task, cells, record_failure=False).lines(task.id):
+                    say(line)
+
+
+def _benches(config: pytest.Config) -> Iterator[Bench]:
+    started_in = config.invocation_params.dir
+    paths = (Path(started_in, str(arg).partition("::")[0]).resolve() for arg in config.args)
+    for folder in dict.fromkeys(filter(None, map(bench_folder_of, paths))):
+        # Collection reports a broken file, as an item of its own.
+        with suppress(ConfigError):
+            yield Bench.at(folder)

@@ -1,0 +1,139 @@
+"""A project with a `.ber/bench` folder."""
+
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from pytest_youbencha.cli.task import command
+from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.formats.berbench import fingerprint
+from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.formats.berbench.evaluation import check_document, load_evaluation
+from pytest_youbencha.formats.berbench.tasks import BenchTask
+from pytest_youbencha.formats.request import Choices, Request
+from pytest_youbencha.harvest.editing import write_validation
+from pytest_youbencha.registry import Registry
+from tests.support.repos import Repo, write_files
+
+HEADER = "apiVersion: bench.ber.run/v1alpha1\nkind: {}\n"
+SMOKE = ".ber/bench/evaluations/smoke.yaml"
+PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"
+
+BROKEN = "def add(a, b):\n    return a - b\n"
+FIXED = "def add(a, b):\n    return a + b\n"
+OLD_TEST = "from calc import add\n\n\ndef test_zero():\n    assert add(1, 0) == 1\n"
+NEW_TEST = OLD_TEST + "\n\ndef test_sum_of_two():\n    assert add(1, 2) == 3\n"
+START = {"calc.py": BROKEN, "tests/test_calc.py": OLD_TEST}
+FIX = {"calc.py": FIXED, "tests/test_calc.py": NEW_TEST}
+
+CLAUDE = {"tool": "claude-code", "model": "sonnet-5"}
+PLAN_BUILD = [
+    {"name": "plan", "tool": "claude-code", "model": "opus-5", "effort": "medium"},
+    {"name": "build", "tool": "codex", "model": "gpt-5.6-terra", "effort": "medium"},
+]
+
+
+def document(kind, body):
+    """`body` is YAML text or a mapping. Its first line is line 3 of the file."""
+    text = body if isinstance(body, str) else yaml.safe_dump(body, sort_keys=False) if body else ""
+    return HEADER.format(kind) + text
+
+
+class BenchProject:
+    def __init__(self, path):
+        self.path = path
+        self.folder = path / ".ber/bench"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.user = Path(os.environ["XDG_CONFIG_HOME"], "ber/bench")
+
+    @cached_property
+    def repo(self):
+        return Repo(self.path, START)
+
+    def write(self, name, kind, body, *, user=False):
+        folder = self.user if user else self.folder
+        write_files(folder, {name: document(kind, body)})
+        return folder / name
+
+    def config(self, **keys):
+        return self.write("config.yaml", "Project", keys)
+
+    def evaluation(self, *tools, **keys):
+        return self.write("evaluations/smoke.yaml", "Evaluation", {**keys, "tools": list(tools)})
+
+    def overlay(self, tool="claude-code", *, user=False, **keys):
+        body = {"tool": tool, "extends": "builtin", **keys}
+        return self.write(f"tools/{tool}.yaml", "Tool", body, user=user)
+
+    def workflow(self, steps, name="plan-build", *, user=False):
+        body = {"tool": name, "type": "workflow", "steps": steps}
+        return self.write(f"tools/{name}.yaml", "Workflow", body, user=user)
+
+    def task(self, name="one", *, files=(), verify=(), valid=True, **keys):
+        """A task that loads. It can run only if the caller gives real commits and patches."""
+        texts = {"prompt.md": "Fix it.\n", "tests.patch": "tests\n", "reference.patch": "fix\n"}
+        write_files(self.folder / "tasks" / name, texts | dict(files))
+        body = {
+            "source": {"remote": "git@example.org:acme/widgets.git", "base_commit": "a" * 40},
+            "prompt": "prompt.md",
+            "verify": {"tests_patch": "tests.patch", "command": "true", **dict(verify)},
+            "reference_patch": "reference.patch",
+        }
+        path = self.write(f"tasks/{name}/task.yaml", "Task", body | keys)
+        if valid:
+            self.vouch_for(path)
+        return path
+
+    def real_task(self, name="one", *, fix=None, tests=None, valid=False, **verify):
+        """A task on this project's own repository."""
+        files = {
+            "reference.patch": self.repo.patch(fix or {"calc.py": FIXED}),
+            "tests.patch": self.repo.patch(tests or {"tests/test_calc.py": NEW_TEST}),
+        }
+        source = {"base_commit": self.repo.git("rev-parse", "HEAD")}
+        verify = {"command": f"{PYTEST} tests", "protected_paths": ["tests/"], **verify}
+        return self.task(name, files=files, verify=verify, valid=valid, source=source)
+
+    def vouch_for(self, path, backend="none"):
+        """Write the block that a validation would, without running one."""
+        mark = fingerprint.make(backend, self.read_task(path).inputs())
+        block = {"at": "2026-01-01T00:00:00Z", "fingerprint": mark}
+        write_validation(path, block | {"base_failed": "true", "reference_passed": "true"})
+
+    def read_task(self, path):
+        return BenchTask.at(path, Bench.at(self.folder))
+
+    def request(self, *, defaults=None, fresh=False, preview=False, **options):
+        return Request(
+            Registry.builtin(),
+            self.path,
+            self.path,
+            Choices(**options),
+            defaults or Choices(),
+            fresh=fresh,
+            preview=preview,
+        )
+
+    def load(self, **request):
+        return load_evaluation(self.path / SMOKE, self.request(**request))
+
+    def setups(self, **request):
+        return {trial.setup.id: trial.setup for trial in self.load(**request).trials}
+
+    def check(self, path):
+        return check_document(path, self.request())
+
+    def error(self, path=None, **request):
+        """The message for the evaluation, or for one document."""
+        with pytest.raises(ConfigError) as raised:
+            self.check(path) if path else self.load(**request)
+        return raised.value.message
+
+    def yb(self, *args):
+        """Run `yb task ...` in this process."""
+        return CliRunner().invoke(command, [*map(str, args)], catch_exceptions=False)
