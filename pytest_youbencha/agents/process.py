@@ -4,6 +4,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.errors import Failure
@@ -23,6 +24,8 @@ class Launch:
     """What the program itself needs. The job's folders and `allow_hosts` are added to it."""
     stdin: str | None = None
     """Sent in place of the prompt."""
+    cwd: Path | None = None
+    """A folder in the job's scratch space, in place of the tree."""
 
 
 class OutputParser(ABC):
@@ -30,6 +33,9 @@ class OutputParser(ABC):
 
     @abstractmethod
     def feed(self, chunk: bytes) -> None: ...
+
+    def feed_stderr(self, chunk: bytes) -> None:  # noqa: B027
+        """For a program that tells of trouble only there."""
 
     @abstractmethod
     def finish(self, ended: Exit, stderr: str) -> AgentResult:
@@ -52,10 +58,11 @@ class ProcessAgent(Agent):
         ):
             command = Command(
                 launch.argv,
+                cwd=launch.cwd,
                 env={**job.env, **self.variables.expand_all(self.spec.env), **launch.env},
                 stdin=(launch.stdin or job.prompt).encode("utf-8", "replace"),
                 stdout=tee(stdout, parser.feed),
-                stderr=stderr,
+                stderr=tee(stderr, parser.feed_stderr),
                 access=self._access(launch.access, job),
             )
             try:

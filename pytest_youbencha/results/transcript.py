@@ -13,6 +13,7 @@ MAX_MESSAGE_CHARS = 64_000
 MAX_FINAL_MESSAGE_CHARS = 1_000_000
 MAX_TRANSCRIPT_CHARS = 4_000_000
 _OVERHEAD_CHARS = 200
+_NAME_CHARS = 200
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -44,15 +45,15 @@ class Transcript:
         self._add(role, content, timestamp)
 
     def call(self, call_id: str, name: str, arguments: Any, timestamp: str | None = None) -> None:
-        text = json.dumps(arguments, ensure_ascii=False)
+        text = json.dumps(arguments, ensure_ascii=False).encode(errors="replace").decode()
         if len(text) > MAX_MESSAGE_CHARS:
             text = json.dumps({"shortened": shorten(text, MAX_MESSAGE_CHARS)})
-        function = {"name": name, "arguments": text}
-        calls = [{"id": call_id, "type": "function", "function": function}]
+        function = {"name": name[:_NAME_CHARS], "arguments": text}
+        calls = [{"id": call_id[:_NAME_CHARS], "type": "function", "function": function}]
         self._add("assistant", "", timestamp, len(text), tool_calls=calls)
 
     def answer(self, call_id: str, content: str, timestamp: str | None = None) -> None:
-        self._add("tool", content, timestamp, tool_call_id=call_id)
+        self._add("tool", content, timestamp, tool_call_id=call_id[:_NAME_CHARS])
 
     def _add(
         self, role: Role, content: str, timestamp: str | None, extra: int = 0, **more: Any

@@ -48,7 +48,7 @@ class Say(Step):
 
 @dataclass
 class Call(Step):
-    """Any tool, by the CLI's own name for it."""
+    """Any tool, by the CLI's own name for it; `namespace.name` for Codex."""
 
     name: str
     arguments: dict | str
@@ -77,6 +77,8 @@ class Read(Step):
 
     def call(self, request):
         path = request.absolute(self.path)
+        if request.agent == "codex" and "project_files" in request.text:
+            return _read_as_codex_judge(request, {"path": path})
         return {
             "copilot-cli": ("view", {"path": path}),
             "claude-code": ("Read", {"file_path": path}),
@@ -131,6 +133,12 @@ class Fail(Step):
 @dataclass
 class Hang(Step):
     """No reply until the server closes."""
+
+
+def _read_as_codex_judge(request, arguments):
+    if request.takes_code:
+        return "exec", f"text(await tools.mcp__project_files__read_file({json.dumps(arguments)}))"
+    return "mcp__project_files.read_file", arguments
 
 
 def _marked(mark, text):

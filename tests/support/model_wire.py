@@ -117,7 +117,9 @@ def _chat(reply):
 def _responses(reply):
     tokens = reply.tokens
     item = {"id": f"item_{reply.id}", "status": "completed"}
-    call = {"call_id": f"call_{reply.turn}", "name": reply.tool}
+    namespace, _, name = (reply.tool or "").rpartition(".")
+    call = {"call_id": f"call_{reply.turn}", "name": name}
+    call |= {"namespace": namespace} if namespace else {}
     if not reply.tool:
         text = {"type": "output_text", "text": reply.text, "annotations": []}
         item |= {"type": "message", "role": "assistant", "content": [text]}

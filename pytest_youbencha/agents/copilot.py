@@ -1,0 +1,184 @@
+"""GitHub Copilot CLI."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_youbencha.agents.base import Job
+from pytest_youbencha.agents.cli import (
+    Call,
+    CliAgent,
+    CliConfig,
+    ProjectDoc,
+    folder_options,
+    option,
+)
+from pytest_youbencha.agents.credentials import host_of
+from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
+from pytest_youbencha.agents.faults import api_fault
+from pytest_youbencha.agents.jsonvalue import Json, read_document
+from pytest_youbencha.results.prices import unit_rate
+from pytest_youbencha.results.transcript import AgentResult
+from pytest_youbencha.results.usage import Tokens, Usage
+from pytest_youbencha.trial import Rates
+
+_USAGE_FILE = "usage.json"
+_FEWEST_CREDITS = 30
+_GITHUB_TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
+_PROVIDER_KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
+_AS_JUDGE = ("--available-tools=view,grep,glob,rg", "--allow-all-tools", "--disable-builtin-mcps")
+_UNTRUSTED = {
+    "COPILOT_ALLOW_ALL": "false",
+    "GITHUB_COPILOT_PROMPT_MODE_EXTENSIONS": "false",
+    "GITHUB_COPILOT_PROMPT_MODE_REPO_HOOKS": "false",
+    "GITHUB_COPILOT_PROMPT_MODE_WORKSPACE_MCP": "false",
+}
+
+
+class CopilotConfig(CliConfig):
+    project_doc: ProjectDoc = "default"
+
+
+class Copilot(CliAgent):
+    name = "copilot-cli"
+    Config = CopilotConfig
+    config: CopilotConfig
+    has_effort = True
+    definition_folders = (".github/agents",)
+
+    executable = "copilot"
+    npm_package = "@github/copilot"
+    credential_variables = (*_GITHUB_TOKENS, *_PROVIDER_KEYS)
+    setting_variables = (
+        "COPILOT_PROVIDER_*",
+        "COPILOT_MODEL",
+        "COPILOT_OFFLINE",
+        "COPILOT_GH_HOST",
+        "GH_HOST",
+    )
+    home_variable = "COPILOT_HOME"
+    home_name = ".copilot"
+    login_name = "config.json"
+    login_command = "copilot login"
+
+    @property
+    def provider_url(self) -> str | None:
+        """The user's own model provider. With one, GitHub is not needed."""
+        return self.environment.get("COPILOT_PROVIDER_BASE_URL")
+
+    def accepted_credentials(self) -> Sequence[str]:
+        return _PROVIDER_KEYS if self.provider_url else _GITHUB_TOKENS
+
+    def login_files(self) -> dict[str, Path]:
+        return {} if self.provider_url else super().login_files()
+
+    def can_be_priced(self, rates: Rates) -> bool:
+        units = (unit_rate(unit, self.model, rates) for unit in ("credit", "premium_request"))
+        by_unit = not self.provider_url and any(rate is not None for rate in units)
+        return by_unit or super().can_be_priced(rates)
+
+    def hosts(self) -> list[str]:
+        if self.provider_url:
+            return [host_of(self.provider_url)]
+        env = self.environment
+        github = env.get("COPILOT_GH_HOST") or env.get("GH_HOST", "github.com")
+        github = github.rpartition("://")[2].strip("/")
+        models = "*.githubcopilot.com" if github == "github.com" else f"copilot-api.{github}"
+        return [f"api.{github}:443", f"{models}:443"]
+
+    def call(self, job: Job) -> Call:
+        args = [
+            *("--output-format=json", "--no-ask-user", "--no-auto-update"),
+            f"--usage-output-file={job.sandbox.inside(job.scratch)}/{_USAGE_FILE}",
+            *option("--model", self.model),
+            *option("--reasoning-effort", self.effort),
+            *option("--agent", self.named_agent(job)),
+            *option("--max-ai-credits", self._credit_limit(job)),
+            *folder_options("--add-dir", job),
+        ]
+        if job.read_only or self.config.project_doc == "none":
+            args.append("--no-custom-instructions")
+        if job.read_only:
+            return Call([*args, *_AS_JUDGE], _UNTRUSTED)
+        # Exactly "true" also loads the checkout's skills, hooks and MCP servers.
+        env = {"COPILOT_ALLOW_ALL": "true"}
+        if job.sandbox.isolated:
+            # These run on GitHub's side, where the sandbox's proxy could not stop them.
+            args += ["--disable-builtin-mcps", "--excluded-tools=web_search"]
+            env |= {"COPILOT_OFFLINE": "true"} if self.provider_url else {}
+        return Call([*args, "--allow-all"], env)
+
+    def _credit_limit(self, job: Job) -> int | None:
+        rate = unit_rate("credit", self.model, job.rates)
+        if job.max_cost_usd is None or not rate or self.provider_url:
+            return None
+        return max(_FEWEST_CREDITS, math.floor(round(job.max_cost_usd / rate, 6)))
+
+    def parser(self, job: Job) -> EventParser:
+        return CopilotEvents(job.prompt, job.scratch, on_github=not self.provider_url)
+
+    def run(self, job: Job) -> AgentResult:
+        result = super().run(job)
+        result.can_reach_forge = not self.provider_url
+        return result
+
+
+class CopilotEvents(EventParser):
+    def __init__(self, prompt: str, scratch: Path, *, on_github: bool) -> None:
+        super().__init__(prompt)
+        self.provider = "github" if on_github else "custom"
+        self._scratch = scratch
+        self._on_github = on_github
+        self._premium_requests: float | None = None
+
+    def on_event(self, event: Json) -> None:
+        data, by_subagent = event["data"], bool(event["agentId"])
+        match event["type"].text:
+            case "assistant.message":
+                self.said(data["content"].text, by_subagent=by_subagent)
+                self.model = self.model if by_subagent else data["model"].text or self.model
+            case "tool.execution_start":
+                self.called(data["toolCallId"], data["toolName"].text, data["arguments"])
+            case "tool.execution_complete":
+                content = data["result"]["content"].text or data["error"]["message"].text
+                self.transcript.answer(data["toolCallId"].text, content)
+            case "model.call_failure":
+                self.retrying = api_fault(data["errorMessage"].text, data["statusCode"].count)
+            case "session_limits_exhausted.requested":
+                self.limit_reached = "cost"
+            case "session.error" if not by_subagent:
+                self._on_error(data)
+            case "result":
+                self.finished = True
+                self._premium_requests = event["usage"]["premiumRequests"].amount
+
+    def _on_error(self, error: Json) -> None:
+        category, message = error["errorType"].text, error["message"].text
+        if category == "session_limits" or message.startswith("Session limit"):
+            self.limit_reached = "cost"
+        else:
+            category = category.replace("authentication", "unauthorized")
+            self.fault = api_fault(message, error["statusCode"].count, category)
+
+    def usage(self) -> Usage:
+        """Only the usage file has tokens. With another provider, GitHub's units are all zero."""
+        report = read_document(self._scratch / _USAGE_FILE, self._scratch)
+        by_model = None
+        if isinstance(report["modelMetrics"].value, dict):
+            models = report["modelMetrics"].items()
+            by_model = Tally((model, _counts(used["usage"])) for model, used in models).by_model
+        if not self._on_github:
+            return Usage(by_model)
+        nano_credits = report["totalNanoAiu"].amount
+        counted = nano_credits and report["aiCreditsStatus"].text not in ("unavailable", "partial")
+        requests = report["totalPremiumRequestCost"].amount
+        return Usage(
+            by_model,
+            credits=nano_credits / 1e9 if nano_credits and counted else None,
+            premium_requests=self._premium_requests if requests is None else requests,
+        )
+
+
+def _counts(used: Json) -> Tokens | None:
+    cache = used["cacheReadTokens"], used["cacheWriteTokens"]
+    return tokens_from_prompt(used["inputTokens"], used["outputTokens"], *cache)

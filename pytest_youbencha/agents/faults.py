@@ -1,0 +1,49 @@
+"""Sorts a CLI's own error reports. Never give it what a tool or the model wrote."""
+
+import re
+
+from pytest_youbencha.errors import Failure
+from pytest_youbencha.results.transcript import Fault, shorten
+
+_MAX_CHARS = 2000
+_STATUS_IN_TEXT = re.compile(r"\b(?:status|HTTP|API Error)(?: code)?:? ([45]\d\d)\b", re.IGNORECASE)
+_BY_STATUS = {
+    401: Failure.LOGIN,
+    402: Failure.LIMIT,
+    403: Failure.LOGIN,
+    404: Failure.CONFIG,
+    408: Failure.SERVER,
+    429: Failure.RATE_LIMIT,
+}
+_BY_WORDS = {
+    Failure.LOGIN: (
+        r"not logged in|no authentication|authentication[ _]failed|unauthori[sz]ed|sign in again"
+        r"|log in again|api.key (is )?(not valid|missing|expired)|invalid api.key"
+        r"|missing environment variable"
+    ),
+    Failure.RATE_LIMIT: r"rate.?limit|too many requests|resource.exhausted|wait and try again",
+    Failure.LIMIT: r"usage limit|quota|credit balance|out of credits|billing.error",
+    Failure.SERVER: (
+        r"overloaded|high demand|at capacity|server.error|unavailable|timed out|fetch failed"
+        r"|stream disconnected|connection (error|failed|refused|reset)|(unable to|cannot) connect"
+        r"|could not connect|error sending request|ECONN|ENOTFOUND|EAI_AGAIN"
+    ),
+    Failure.CONFIG: r"model.{0,80}(not found|not available|not supported)",
+}
+
+
+def api_fault(message: str, status: int | None = None, category: str = "") -> Fault:
+    """By the HTTP status where that decides, else by the words of `category` and `message`."""
+    message = shorten(message.strip(), _MAX_CHARS) or category or "it reported an error"
+    if status is None and (found := _STATUS_IN_TEXT.search(message)):
+        status = int(found[1])
+    if status and str(status) not in message:
+        message = f"{message} (HTTP {status})"
+    if status in _BY_STATUS:
+        return Fault(_BY_STATUS[status], message)
+    if status and status >= 500:
+        return Fault(Failure.SERVER, message)
+    for kind, words in _BY_WORDS.items():
+        if re.search(words, f"{category} {message}", re.IGNORECASE):
+            return Fault(kind, message)
+    return Fault(Failure.CRASH, message)

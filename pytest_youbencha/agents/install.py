@@ -1,0 +1,148 @@
+"""Finds an agent CLI on PATH, or installs a version of it from npm into the cache."""
+
+import os
+import re
+import shutil
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pytest_youbencha.agents.jsonvalue import Json, read_settings
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.folders import cache_folder, remove
+from pytest_youbencha.sandbox.environment import user_environment
+from pytest_youbencha.sandbox.process import capture
+from pytest_youbencha.trial import Pin
+
+_VERSION = re.compile(r"\d+\.\d+\.\d+(?:-[0-9A-Za-z]+(?:[.-][0-9A-Za-z]+)*)?")
+_TAG_OR_PART = re.compile(r"[A-Za-z][A-Za-z0-9-]*|\d+(\.\d+)?")
+_ASK_SECONDS = 120
+_NO_UPDATES = {"COPILOT_AUTO_UPDATE": "false", "npm_config_update_notifier": "false"}
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    """On npm."""
+    executable: str
+
+    @property
+    def install_command(self) -> str:
+        return f"npm install -g {self.name}"
+
+    def on_path(self, deadline: Deadline, pin: Pin) -> tuple[Path, str]:
+        """The program that the user installed, and its version."""
+        found = shutil.which(self.executable)
+        if not found:
+            raise _missing(
+                f"'{self.executable}' is not on PATH. Install it: {self.install_command}"
+            )
+        program = Path(found).absolute()
+        key = f"version of {program} on {socket.gethostname()}"
+        return program, self._packaged_version(program) or pin(
+            key, lambda: self._ask_version(program, deadline)
+        )
+
+    def in_cache(self, wanted: str, deadline: Deadline, pin: Pin) -> tuple[Path, str]:
+        """`wanted` is a version, or a tag such as `latest`, which is looked up once a run."""
+        version = re.sub(r"^v(?=\d)", "", wanted.strip())
+        if _TAG_OR_PART.fullmatch(version):
+            tag = version
+            version = pin(f"npm {self.name}@{tag}", lambda: self._look_up(tag, deadline))
+        if not _VERSION.fullmatch(version):
+            raise ConfigError(f"'{wanted}' is not a version of {self.name}. Write 1.2.3 or latest")
+        folder = cache_folder() / "clis" / self.executable / version
+        if not self._program_in(folder).exists():
+            self._install_once(version, folder, deadline)
+        return self._program_in(folder), version
+
+    def _program_in(self, folder: Path) -> Path:
+        return folder / "node_modules" / ".bin" / self.executable
+
+    def _packaged_version(self, program: Path) -> str | None:
+        """Starting a CLI to ask can take seconds."""
+        for folder in program.resolve().parents[:3]:
+            manifest = read_settings(folder / "package.json")
+            if manifest["name"].text == self.name:
+                return manifest["version"].text or None
+        return None
+
+    def _ask_version(self, program: Path, deadline: Deadline) -> str:
+        env = user_environment() | _NO_UPDATES
+        ended, out, err = capture(
+            [str(program), "--version"], deadline.within(_ASK_SECONDS), env=env
+        )
+        deadline.require(f"asking {program} for its version")
+        if ended.ok and (found := _VERSION.search(out)):
+            return found[0]
+        raise _missing(
+            f"`{program} --version` gave no version. Install it again: {self.install_command}\n"
+            f"{_last_lines(err or out)}"
+        )
+
+    def _look_up(self, tag: str, deadline: Deadline) -> str:
+        doing = f"looking up {self.name}@{tag}"
+        answer = Json.parse(
+            _npm(["view", f"{self.name}@{tag}", "version", "--json"], doing, deadline)
+        )
+        versions = [v.text for v in (answer, *answer) if _VERSION.fullmatch(v.text)]
+        if not versions:
+            raise _missing(f"npm has no version '{tag}' of {self.name}")
+        return max(versions, key=lambda version: [int(n) for n in re.findall(r"\d+", version)[:3]])
+
+    def _install_once(self, version: str, folder: Path, deadline: Deadline) -> None:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        doing = f"installing {self.name}@{version}"
+        lock = FileLock(folder.with_name(f"{version}.lock"))
+        while not _acquired(lock):
+            deadline.require(doing)
+        # The folder appears whole or not at all, so a killed install is simply done again.
+        draft = folder.with_name(f"{version}.partial")
+        try:
+            if self._program_in(folder).exists():
+                return
+            remove(draft)
+            draft.mkdir()
+            options = ["--prefix", str(draft), "--no-global", "--no-audit", "--no-fund"]
+            _npm(
+                ["install", *options, "--include=optional", f"{self.name}@{version}"],
+                doing,
+                deadline,
+            )
+            self._ask_version(self._program_in(draft), deadline)
+            remove(folder)
+            os.rename(draft, folder)
+        finally:
+            remove(draft)
+            lock.release()
+
+
+def _acquired(lock: FileLock) -> bool:
+    try:
+        lock.acquire(timeout=0.2)
+    except Timeout:
+        return False
+    return True
+
+
+def _npm(args: list[str], doing: str, deadline: Deadline) -> str:
+    if not shutil.which("npm"):
+        raise _missing(f"{doing} needs npm, which is not on PATH. Install Node.js")
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    env = user_environment() | _NO_UPDATES
+    ended, out, err = capture(["npm", *args], deadline, cwd=cache_folder(), env=env)
+    deadline.require(doing)
+    if not ended.ok:
+        raise _missing(f"{doing} failed:\n{_last_lines(err)}")
+    return out
+
+
+def _last_lines(text: str) -> str:
+    return "\n".join(text.strip().splitlines()[-10:])
+
+
+def _missing(message: str) -> TrialError:
+    return TrialError(Failure.AGENT_MISSING, message.strip())
