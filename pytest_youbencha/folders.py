@@ -12,6 +12,7 @@ from typing import BinaryIO
 import platformdirs
 
 APP = "pytest-youbencha"
+STORE_MARKER = "yb-store.json"
 
 
 def cache_folder() -> Path:
@@ -56,3 +57,13 @@ def remove(path: Path) -> None:
                 if not folder.is_symlink():
                     folder.chmod(stat.S_IRWXU)
         shutil.rmtree(path)
+
+
+def empty(path: Path) -> None:
+    """Leave an empty folder. One that is there stays the same folder, as a mount of it needs."""
+    if path.is_symlink() or not path.is_dir():
+        remove(path)
+        path.mkdir(parents=True)
+    path.chmod(path.stat().st_mode | stat.S_IRWXU)
+    for entry in list(path.iterdir()):
+        remove(entry)

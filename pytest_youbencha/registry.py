@@ -2,50 +2,32 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any
 
 from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.agents.claude import ClaudeCode
+from pytest_youbencha.agents.codex import Codex
+from pytest_youbencha.agents.command import CommandAgent
+from pytest_youbencha.agents.copilot import Copilot
+from pytest_youbencha.agents.gemini import Gemini
+from pytest_youbencha.agents.opencode import Opencode
+from pytest_youbencha.agents.recorded import Noop, ReferenceAgent, Replay
 from pytest_youbencha.errors import ConfigError, unknown
 from pytest_youbencha.evaluators.base import Evaluator
-
-_AGENTS = {
-    "copilot": "Copilot",
-    "claude": "ClaudeCode",
-    "codex": "Codex",
-    "gemini": "Gemini",
-    "opencode": "Opencode",
-    "command": "CommandAgent",
-    "recorded": "Replay ReferenceAgent Noop",
-}
-_EVALUATORS = {
-    "git_diff": "GitDiff",
-    "expected_diff": "ExpectedDiff",
-    "judge": "AgenticJudge",
-    "response": "Response",
-    "tests": "Tests",
-}
+from pytest_youbencha.evaluators.expected_diff import ExpectedDiff
+from pytest_youbencha.evaluators.git_diff import GitDiff
+from pytest_youbencha.evaluators.judge import AgenticJudge
+from pytest_youbencha.evaluators.response import Response
+from pytest_youbencha.evaluators.tests import Tests
+from pytest_youbencha.trial import Trial
 
 
 def builtin_agents() -> list[type[Agent]]:
-    return _classes("agents", _AGENTS)
+    paid: list[type[Agent]] = [Copilot, ClaudeCode, Codex, Gemini, Opencode]
+    return [*paid, CommandAgent, Replay, ReferenceAgent, Noop]
 
 
 def builtin_evaluators() -> list[type[Evaluator]]:
-    return _classes("evaluators", _EVALUATORS)
-
-
-def _classes(package: str, table: dict[str, str]) -> list[Any]:
-    found = []
-    for module, names in table.items():
-        try:
-            found += [
-                getattr(import_module(f"pytest_youbencha.{package}.{module}"), n)
-                for n in names.split()
-            ]
-        except ModuleNotFoundError:
-            continue
-    return found
+    return [GitDiff, ExpectedDiff, AgenticJudge, Response, Tests]
 
 
 @dataclass(frozen=True)
@@ -75,3 +57,10 @@ class Registry:
             if evaluator.takes_suffix and name.startswith(f"{evaluator.name}-"):
                 return evaluator
         raise ConfigError(unknown("evaluator", name, self.evaluators))
+
+    def agents_of(self, trial: Trial) -> list[type[Agent]]:
+        """Every agent that the trial would call, judges included."""
+        names = [] if trial.rescore else [step.agent.type for step in trial.setup.steps]
+        for check in trial.task.checks:
+            names += self.evaluator(check.evaluator).agents_used(check.config)
+        return [self.agents[name] for name in names if name in self.agents]

@@ -150,6 +150,11 @@ class Task:
     variable_places: Mapping[str, Place] = field(default_factory=dict)
     """Where each `${NAME}` is first used, for the error when it is unset."""
 
+    def nearest(self, folder: str) -> Path | None:
+        """A folder such as `.github/agents`, from the task's file up to the project's root."""
+        above = (home for home in self.file.parent.parents if home.is_relative_to(self.project))
+        return next((h / folder for h in (self.file.parent, *above) if (h / folder).is_dir()), None)
+
 
 @dataclass(frozen=True)
 class Trial:

@@ -1,6 +1,7 @@
 import importlib
 import os
 import pkgutil
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
@@ -15,10 +16,11 @@ settings.load_profile("seeded")
 for name in ("git", "httpx", "genai_prices", "rapidfuzz.distance"):
     importlib.import_module(name)
 for module in pkgutil.walk_packages(pytest_youbencha.__path__, "pytest_youbencha."):
-    try:
-        importlib.import_module(module.name)
-    except Exception:
-        continue
+    # What runs inside a sandbox or the project's own pytest is not for importing here.
+    if ".guest" not in module.name:
+        # A module that cannot load fails the tests that use it, not all of them.
+        with suppress(Exception):
+            importlib.import_module(module.name)
 
 
 @pytest.fixture(autouse=True)

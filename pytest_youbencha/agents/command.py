@@ -32,7 +32,8 @@ class CommandConfig(AgentConfig):
     args: list[str] | None = None
     env: dict[str, str] = Field(default_factory=dict)
     reports_usage: bool = Field(
-        default=False, description="The program writes its cost to $YB_USAGE_FILE, so a budget can count it."
+        default=False,
+        description="The program writes its cost to $YB_USAGE_FILE, so a budget can count it.",
     )
 
 
@@ -55,7 +56,9 @@ class CommandAgent(ProcessAgent):
     config: CommandConfig
 
     def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:
-        self._program = resolve_program(self.config.command, self.config.args, folder, self.variables)
+        self._program = resolve_program(
+            self.config.command, self.config.args, folder, self.variables
+        )
 
     def identity_files(self) -> list[Path]:
         return list(self._program.files)
@@ -130,5 +133,7 @@ def _read_usage(path: Path, ended: Exit) -> Usage:
         ) from None
     by_model = None
     if given.input is not None and given.output is not None:
-        by_model = {given.model: Tokens(given.input, given.cache_read, given.cache_write, given.output)}
+        by_model = {
+            given.model: Tokens(given.input, given.cache_read, given.cache_write, given.output)
+        }
     return Usage(by_model, given.cost_usd, complete=not ended.timed_out)

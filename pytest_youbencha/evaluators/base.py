@@ -133,6 +133,10 @@ class Evaluator(ABC):
         """After `get_ready`: the agents that it will call, for the budget and its identity."""
         return []
 
+    def overtime_s(self) -> float:
+        """How long past the trial's deadline it may need, to find out whose fault a hang was."""
+        return 0.0
+
     def identity_files(self) -> list[Path]:
         """Files that decide the verdict, besides those that the config holds as `Path`."""
         return []

@@ -54,7 +54,9 @@ class ExpectedDiff(Evaluator):
         tree, untouched = _tree_similarity(subject, trios, ignore, contents)
         threshold, scope = self.config.threshold, self.config.scope
         metrics = {"change_similarity": score, **tree, "threshold": threshold, "scope": scope}
-        warnings = [] if exact else ["files too large to compare exactly: the score is a lower bound"]
+        warnings = (
+            [] if exact else ["files too large to compare exactly: the score is a lower bound"]
+        )
         if scope == "tree" and untouched >= threshold:
             warnings.append(
                 f"the untouched starting tree scores {untouched:.5f} and would pass too. "
@@ -62,9 +64,10 @@ class ExpectedDiff(Evaluator):
             )
         name = "aggregate_similarity" if scope == "tree" else "change_similarity"
         passed = metrics[name] >= threshold - 1e-12
+        sign = ">=" if passed else "<"
         return Check.of(
             passed,
-            f"{name} {_digits(metrics[name], threshold)} {'>=' if passed else '<'} threshold {threshold:g}",
+            f"{name} {_digits(metrics[name], threshold)} {sign} threshold {threshold:g}",
             metrics=metrics | {"exact": exact},
             details=_listing(files),
             artifacts=[_save(subject, {**metrics, "exact": exact, "files": files})],
@@ -132,7 +135,11 @@ def _listing(files: list[dict[str, Any]]) -> list[str]:
         return f"{file['agent_to_reference']} characters apart"
 
     differing = sorted(files, key=lambda file: -file["agent_to_reference"])[:_FILES_SHOWN]
-    return [f"{f['similarity']:.3f}  {f['path']} ({how(f)})" for f in differing if f["agent_to_reference"]]
+    return [
+        f"{f['similarity']:.3f}  {f['path']} ({how(f)})"
+        for f in differing
+        if f["agent_to_reference"]
+    ]
 
 
 def _save(subject: Subject, report: dict[str, Any]) -> Artifact:

@@ -66,8 +66,12 @@ class GitDiff(Evaluator):
                 counted.append(file)
         metrics = measure(counted)
         limits = self.config.assertions.model_dump(exclude_none=True)
-        violations = [v for name, limit in limits.items() if (v := _violation(name, limit, metrics))]
-        size = f"{_files(len(counted))} changed, +{metrics['lines_added']} -{metrics['lines_removed']}"
+        violations = [
+            v for name, limit in limits.items() if (v := _violation(name, limit, metrics))
+        ]
+        size = (
+            f"{_files(len(counted))} changed, +{metrics['lines_added']} -{metrics['lines_removed']}"
+        )
         return Check.of(
             not violations,
             "; ".join(violations) or size,

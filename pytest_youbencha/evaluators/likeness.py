@@ -98,7 +98,9 @@ def line_up(agent: Change, reference: Change, ignore: Globs) -> list[FileTrio]:
 
 
 def _versions(change: Change, renames: list[tuple[str, str]]) -> dict[str, Version]:
-    versions: dict[str, Version] = {f.old_path: f.new and (f.path, f.new) for f in change.files}
+    versions: dict[str, Version] = {
+        f.old_path: (f.path, f.new) if f.new else None for f in change.files
+    }
     # Git may call the same move a rename on one side, and a deletion and an addition on the other.
     for old, new in renames:
         if old in versions and versions[old] is None and versions.get(new):

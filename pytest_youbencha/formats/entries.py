@@ -82,7 +82,10 @@ def keys_elsewhere(registry: Registry) -> dict[str, str]:
         (schema.EvaluatorEntry, "in an entry of 'evaluators'"),
         *((e.Config, f"under the 'config' of {name}") for name, e in registry.evaluators.items()),
         *((a.Config, f"under 'agent.config' for {name}") for name, a in registry.agents.items()),
-        *((h.Config, f"under the 'config' of a {name} hook") for name, h in POST_EVALUATION.items()),
+        *(
+            (h.Config, f"under the 'config' of a {name} hook")
+            for name, h in POST_EVALUATION.items()
+        ),
     ]
     if git_diff := registry.evaluators.get("git-diff"):
         limits = getattr(git_diff.Config.model_fields.get("assertions"), "annotation", None)
@@ -106,7 +109,9 @@ def read_prompt(agents: Sequence[Spot], reading: Reading) -> tuple[str, bool]:
             continue
         text = read_text(given.prompt_file) if given.prompt_file else given.prompt or ""
         if not text.strip():
-            raise spot["prompt_file" if given.prompt_file else "prompt"].error("the prompt is empty")
+            raise spot["prompt_file" if given.prompt_file else "prompt"].error(
+                "the prompt is empty"
+            )
         if found and found[0] != text:
             raise spot.error(
                 "agents in one suite are compared on one task, so they need the same prompt. "
@@ -124,11 +129,11 @@ def read_agents(
         agent = registry.agent(reading.variables.expand(entry.type))
     _refuse_unsupported(agent, entry, spot)
     own = spot["config"].without(*_PROMPT_KEYS)
-    for_prompt = {key: "It belongs under 'agent.config'" for key in _PROMPT_KEYS}
+    for_prompt = dict.fromkeys(_PROMPT_KEYS, "It belongs under 'agent.config'")
     nearby = replace(reading, keys_elsewhere={**reading.keys_elsewhere, **for_prompt})
     config = validate(agent.Config, own.value, nearby, own.place, own.key).plain()
-    models: list[str | None] = [*(entry.model or [None])]
-    efforts: list[str | None] = [*(entry.effort or [None])]
+    models: list[str | None] = [*entry.model] if entry.model else [None]
+    efforts: list[str | None] = [*entry.effort] if entry.effort else [None]
     return [
         AgentSpec(agent.name, model, effort, entry.agent_name, config)
         for model, effort in itertools.product(models, efforts)
@@ -158,11 +163,16 @@ def read_checks(
         if entry.file:
             document = loader.load(entry.file)
             here = replace(reading, folder=entry.file.parent)
-            spot, name = Spot(document, document.place), validate(schema.EvaluatorFile, document, here).name
+            spot, name = (
+                Spot(document, document.place),
+                validate(schema.EvaluatorFile, document, here).name,
+            )
         with spot["name"].blamed():
             evaluator = registry.evaluator(name)
         if evaluator.needs_reference and not has_reference:
-            raise spot["name"].error(f"{name} needs a reference. Add 'expected_source' and 'expected'")
+            raise spot["name"].error(
+                f"{name} needs a reference. Add 'expected_source' and 'expected'"
+            )
         given = spot["config"]
         config = validate(evaluator.Config, given.value, here, given.place, given.key).plain()
         with given.blamed():

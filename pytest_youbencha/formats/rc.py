@@ -13,7 +13,10 @@ from pytest_youbencha.settings import Milliseconds, Reading, Settings
 from pytest_youbencha.textfile import read_text
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
-NAMES = (".youbencharc", *(stem + end for stem in (".youbencharc", ".youbencha") for end in _EXTENSIONS))
+NAMES = (
+    ".youbencharc",
+    *(stem + end for stem in (".youbencharc", ".youbencha") for end in _EXTENSIONS),
+)
 
 
 class RcAgent(Settings):
@@ -49,7 +52,9 @@ def load_rc(*project_folders: Path) -> Rc:
     reading = Reading(Path.home())
     merged: dict[str, Any] = {}
     for path in dict.fromkeys((_find(Path.home()), _find(*project_folders))):
-        if path is None or all(line.strip()[:1] in ("", "#") for line in read_text(path).split("\n")):
+        if path is None or all(
+            line.strip()[:1] in ("", "#") for line in read_text(path).split("\n")
+        ):
             continue
         for key, value in validate(RcFile, loader.load(path), reading).plain().items():
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value

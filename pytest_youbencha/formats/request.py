@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_youbencha.errors import Place
 from pytest_youbencha.registry import Registry
@@ -11,6 +12,13 @@ MAX_TRIALS = 100_000
 """In one file."""
 
 DEFAULT_WORKSPACE_DIR = ".youbencha-workspace"
+
+
+T = TypeVar("T")
+
+
+def first(*choices: T | None) -> T | None:
+    return next((choice for choice in choices if choice is not None), None)
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,8 @@ class Request:
     """From ini keys. The file wins over them."""
     resume: bool = False
     fresh: bool = False
+    preview: bool = False
+    """Nothing will run: a dry run, or collection alone."""
     allowed_repo_hosts: tuple[str, ...] = ()
 
 

@@ -13,23 +13,34 @@ from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.settings import Reading
 from pytest_youbencha.trial import AgentSpec, Setup, Step, setup_id
 
+_STAND_INS = ("command", "replay")
+"""What these run or replay belongs to the task, and shapes an id only to tell two of them apart."""
+
 
 def setups_of(
     written: Sequence[AgentSpec], request: Request, reading: Reading, default_model: str | None
 ) -> list[Setup]:
     if len({_described(spec, reading.folder) for spec in written}) < len(written):
-        raise ValueError("the same agent, model and options are listed twice. Use 'attempts' to repeat")
-    setups = {}
+        raise ValueError(
+            "the same agent, model and options are listed twice. Use 'attempts' to repeat"
+        )
+    specs = []
     for spec in written:
         spec = _overridden(spec, request, reading)
         takes_default = spec.model is None and request.registry.agent(spec.type).paid
         model = request.options.model or spec.model
         if model is None and takes_default:
             model = request.defaults.model or default_model
-        spec = replace(spec, model=_known(model, reading), effort=_known(spec.effort, reading))
-        name = setup_id(spec.type, spec.model, spec.effort, spec.agent_name, _options(spec, reading.folder))
-        setups[name] = Setup(name, (Step(spec),))
-    return list(setups.values())
+        specs.append(
+            replace(spec, model=_known(model, reading), effort=_known(spec.effort, reading))
+        )
+    # An option such as --yb-model can make several entries the same.
+    distinct = {_described(spec, reading.folder): spec for spec in specs}.values()
+    usual = [_id(spec, reading.folder, spec.type not in _STAND_INS) for spec in distinct]
+    return [
+        Setup(name if usual.count(name) == 1 else _id(spec, reading.folder, True), (Step(spec),))
+        for name, spec in zip(usual, distinct, strict=True)
+    ]
 
 
 def _overridden(spec: AgentSpec, request: Request, reading: Reading) -> AgentSpec:
@@ -39,7 +50,9 @@ def _overridden(spec: AgentSpec, request: Request, reading: Reading) -> AgentSpe
         return spec
     try:
         agent = request.registry.agent(wanted)
-        shared = {k: v for k, v in spec.config.items() if k in agent.Config.model_fields and k != "args"}
+        shared = {
+            k: v for k, v in spec.config.items() if k in agent.Config.model_fields and k != "args"
+        }
         config = validate(agent.Config, shared, reading, key="config").plain()
     except ConfigError as error:
         raise ValueError(f"with --yb-agent {wanted}: {error.message}") from None
@@ -59,11 +72,10 @@ def _known(text: str | None, reading: Reading) -> str | None:
     return text if "${" in expanded else expanded
 
 
-def _options(spec: AgentSpec, folder: Path) -> str | None:
-    """Options shape the id too. What a stand-in agent runs or replays belongs to the task."""
-    if not spec.config or spec.type in ("command", "replay"):
-        return None
-    return hashlib.sha256(_described(replace(spec, model=None, effort=None), folder).encode()).hexdigest()[:6]
+def _id(spec: AgentSpec, folder: Path, with_options: bool) -> str:
+    options = _described(replace(spec, model=None, effort=None), folder).encode()
+    digest = hashlib.sha256(options).hexdigest()[:6] if with_options and spec.config else None
+    return setup_id(spec.type, spec.model, spec.effort, spec.agent_name, digest)
 
 
 def _described(spec: AgentSpec, folder: Path) -> str:

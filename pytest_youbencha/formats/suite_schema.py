@@ -29,15 +29,15 @@ from pytest_youbencha.settings import (
 )
 from pytest_youbencha.trial import Backend
 
-ACTIVE_MARKERS = frozenset(
-    "anyio asyncio benchmark dependency django_db filterwarnings flaky forked limit_memory no_cover "
-    "order parametrize repeat skip skipif timeout trio tryfirst trylast usefixtures xdist_group "
-    "xfail and or not youbencha".split()
-)
+_ACTIVE_MARKERS = """
+    anyio asyncio benchmark dependency django_db filterwarnings flaky forked limit_memory no_cover
+    order parametrize repeat skip skipif timeout trio tryfirst trylast usefixtures xdist_group
+    xfail and or not youbencha
+"""
 
 
-def _tag(tag: str) -> str:
-    if tag in ACTIVE_MARKERS:
+def valid_tag(tag: str) -> str:
+    if tag in _ACTIVE_MARKERS.split():
         raise ValueError(f"'{tag}' means something to pytest or a plugin. Choose another tag")
     if not re.fullmatch(r"[^\W_][\w.+-]*", tag):
         raise ValueError(f"-m could not select '{tag}'. Use letters, digits, '-', '_' and '.'")
@@ -132,9 +132,7 @@ class CopyEntry(StrictSettings):
     to: Annotated[str, AfterValidator(checkout_path)]
 
 
-Evaluators = Annotated[
-    list[Annotated[EvaluatorEntry, _shorthand("name")]], Field(min_length=1)
-]
+Evaluators = Annotated[list[Annotated[EvaluatorEntry, _shorthand("name")]], Field(min_length=1)]
 
 
 class SuiteFile(Settings):
@@ -142,7 +140,9 @@ class SuiteFile(Settings):
 
     name: str | None = None
     description: str = ""
-    tags: OneOrMany[Annotated[str, AfterValidator(_tag)]] = Field([], description="pytest markers.")
+    tags: OneOrMany[Annotated[str, AfterValidator(valid_tag)]] = Field(
+        [], description="pytest markers."
+    )
 
     repo: _Text = Field(description="An HTTP(S) URL, or a repository, bundle or folder.")
     branch: _Text | None = None

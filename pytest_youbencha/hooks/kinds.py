@@ -6,4 +6,8 @@ from pytest_youbencha.hooks.script import Script
 from pytest_youbencha.hooks.webhook import Webhook
 
 PRE_EXECUTION: dict[str, type[Hook]] = {"script": Script}
-POST_EVALUATION: dict[str, type[Hook]] = {"script": Script, "database": Database, "webhook": Webhook}
+POST_EVALUATION: dict[str, type[Hook]] = {
+    "script": Script,
+    "database": Database,
+    "webhook": Webhook,
+}

@@ -35,7 +35,11 @@ class Script(Hook):
         return resolve_program(self.config.command, self.config.args, self.folder, self.variables)
 
     def secrets(self) -> list[str]:
-        return [v for name, v in self.config.env.items() if is_secret(name, v) or "WEBHOOK" in name.upper()]
+        return [
+            v
+            for name, v in self.config.env.items()
+            if is_secret(name, v) or "WEBHOOK" in name.upper()
+        ]
 
     def identity_files(self) -> list[Path]:
         return list(self._program.files)
@@ -43,7 +47,9 @@ class Script(Hook):
     def run(self, occasion: Occasion) -> None:
         sandbox, limit = occasion.sandbox, self.config.timeout_ms / 1000
         argv = self._program.argv(sandbox)
-        write_atomically(occasion.log.with_suffix(".command.txt"), occasion.redactor.text(shlex.join(argv)))
+        write_atomically(
+            occasion.log.with_suffix(".command.txt"), occasion.redactor.text(shlex.join(argv))
+        )
         with OutputFile(occasion.log, occasion.redactor, occasion.echo) as output:
             command = Command(
                 argv,
@@ -57,10 +63,20 @@ class Script(Hook):
             ended = sandbox.run(command, occasion.deadline.within(limit))
         name = self.config.command.strip().splitlines()[0][:80]
         if ended.timed_out:
-            limit_name = "the trial's timeout" if occasion.deadline.expired else f"its timeout_ms ({limit:g} s)"
-            raise HookError(f"`{name}` reached {limit_name}\n{output.tail()}".strip(), timed_out=True)
+            limit_name = (
+                "the trial's timeout"
+                if occasion.deadline.expired
+                else f"its timeout_ms ({limit:g} s)"
+            )
+            raise HookError(
+                f"`{name}` reached {limit_name}\n{output.tail()}".strip(), timed_out=True
+            )
         if not ended.ok:
-            how = "was killed at the memory limit" if ended.out_of_memory else f"exited with {ended.code}"
+            how = (
+                "was killed at the memory limit"
+                if ended.out_of_memory
+                else f"exited with {ended.code}"
+            )
             raise HookError(f"`{name}` {how}\n{output.tail()}".strip())
 
     def _working_dir(self, occasion: Occasion) -> Path | None:

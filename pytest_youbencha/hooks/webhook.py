@@ -47,7 +47,11 @@ class Webhook(Hook):
     def secrets(self) -> list[str]:
         headers = self.config.headers.items()
         credentials = [v for k, v in headers if is_secret(k, v) or k.lower() == "authorization"]
-        return [self.config.url, *credentials, *(value.split()[-1] for value in credentials if value.strip())]
+        return [
+            self.config.url,
+            *credentials,
+            *(value.split()[-1] for value in credentials if value.strip()),
+        ]
 
     def run(self, occasion: Occasion) -> None:
         import httpx
@@ -61,7 +65,12 @@ class Webhook(Hook):
             pause = FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
             try:
                 response = self._send(body)
-            except (httpx.InvalidURL, httpx.LocalProtocolError, httpx.UnsupportedProtocol, ValueError):
+            except (
+                httpx.InvalidURL,
+                httpx.LocalProtocolError,
+                httpx.UnsupportedProtocol,
+                ValueError,
+            ):
                 # The library's own words would repeat the URL or header, which are secret.
                 raise HookError("its url or one of its headers is not valid") from None
             except httpx.HTTPError as error:
@@ -78,7 +87,9 @@ class Webhook(Hook):
                 break
             if attempt < tries:
                 occasion.deadline.sleep(pause)
-        raise HookError(f"{urlsplit(self.config.url).hostname} {problem}, after {attempt} of {tries} tries")
+        raise HookError(
+            f"{urlsplit(self.config.url).hostname} {problem}, after {attempt} of {tries} tries"
+        )
 
     def _send(self, body: dict[str, Any]) -> "httpx.Response":
         import httpx

@@ -1,1 +1,80 @@
-"""The pytest entry point."""
+"""The `pytest11` entry point. It loads in every pytest run, so the rest loads on first use."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_youbencha.plugin import flags, hookspecs, patterns
+from pytest_youbencha.plugin.fixtures import agent_run, run_agent, workspace
+
+__all__ = ["agent_run", "run_agent", "workspace"]
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    flags.add(parser)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    if config.option.yb_dry_run and hasattr(config.option, "numprocesses"):
+        config.option.numprocesses = 0
+    elif patterns.names_a_bench(config):
+        from pytest_youbencha.plugin import berbench
+
+        berbench.choose_workers(config)
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "youbencha: a trial of a coding agent")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    flags.refuse_conflicts(config)
+    if patterns.names_a_bench(config) and not (flags.is_preview(config) or flags.is_worker(config)):
+        from pytest_youbencha.plugin import berbench
+
+        berbench.before_run(config)
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    return patterns.is_our_output(collection_path) or None
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+    kind = patterns.kind_of(file_path, parent.session)
+    if kind is None:
+        return None
+    from pytest_youbencha.plugin import collect
+
+    return collect.COLLECTORS[kind].from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """xdist's controller collects nothing, so a worker's first request is what wakes ours."""
+    from pytest_youbencha.plugin import switchboard
+
+    switchboard.connect(node)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_youbencha_agents() -> Any:
+    from pytest_youbencha.registry import builtin_agents
+
+    return builtin_agents()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_youbencha_evaluators() -> Any:
+    from pytest_youbencha.registry import builtin_evaluators
+
+    return builtin_evaluators()

@@ -31,6 +31,8 @@ class Check:
     failure: Failure = Failure.NO_VERDICT
     """With the status `error`, the cause."""
 
+    ran: bool = True
+    """False when the trial ended before the evaluator was started."""
     evaluator: str = ""
     duration_ms: int = 0
     timestamp: str = ""
@@ -46,3 +48,7 @@ class Check:
     def __bool__(self) -> bool:
         """So that `assert run.evaluate(...)` can fail."""
         return self.passed
+
+    def __repr__(self) -> str:
+        """What pytest shows for a failed `assert`."""
+        return f"<{self.evaluator or 'check'} {self.status}: {self.message}>"

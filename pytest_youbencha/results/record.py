@@ -35,6 +35,9 @@ class TrialRecord:
 
     Each value is short: the thing itself or a digest of it.
     """
+    run: str = ""
+    """The name of the run folder in which the agent really ran. Reuse keeps it."""
+    finished_at: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,7 +32,9 @@ def resolve_program(
     command: str, args: Sequence[str] | None, folder: Path, variables: Variables
 ) -> Program:
     """Without `args`, `command` is shell code. Scripts are looked for in `folder` first."""
-    named = [folder / name for text in (command, *(args or ())) for name in _IN_SUITE_DIR.findall(text)]
+    named = [
+        folder / name for text in (command, *(args or ())) for name in _IN_SUITE_DIR.findall(text)
+    ]
     if args is None:
         words = _shell_words(command, folder)
     else:
@@ -56,7 +58,9 @@ def _shell_words(code: str, folder: Path) -> list[Word]:
     return ["sh", "-c", as_shell_code(code)]
 
 
-def _plain_words(command: str, args: Sequence[str], folder: Path, variables: Variables) -> list[Word]:
+def _plain_words(
+    command: str, args: Sequence[str], folder: Path, variables: Variables
+) -> list[Word]:
     program = variables.expand(command)
     name = os.path.basename(program)
     words: list[Word] = [variables.expand(arg, keep_unset=True) for arg in args]

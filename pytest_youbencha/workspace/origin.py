@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,11 +18,10 @@ from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.mirror import REMOTE_HEAD, Mirror
 from pytest_youbencha.workspace.recorder import snapshot
-from pytest_youbencha.workspace.scan import LOCK_FILE
-from pytest_youbencha.workspace.trees import EMPTY_TREE, Trees
 
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,40}")
-_REMOTE = re.compile(r"[A-Za-z][\w+.-]*::?//|[A-Za-z][\w+.-]*::|[\w.-]+@[\w.-]+:")
+# As for git, a colon before any slash; but one letter before it is a Windows drive.
+_REMOTE = re.compile(r"[^/\\:]{2,}:")
 
 
 def is_remote(repo: str) -> bool:
@@ -41,6 +39,8 @@ class Origin:
     local: Path | None = None
     """The user's repository, bundle or folder, which a sandbox hides."""
     mirror: Mirror | None = field(default=None, compare=False)
+    is_folder: bool = False
+    """`base` is then a snapshot, which no repository of the user's has."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def _from_folder(path: Path, lookup: Lookup) -> Origin:
     with mirror.locked():
         record = partial(snapshot, path, mirror.path / "objects", private=private)
         base = lookup.pin(f"folder {mirror.id} {private}", record)
-    return Origin(mirror.path / "objects", base, local=path, mirror=mirror)
+    return Origin(mirror.path / "objects", base, local=path, mirror=mirror, is_folder=True)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ class RunFolder:
         return self.path / "work"
 
     @property
+    def handover(self) -> Path:
+        """What the steps of a workflow leave for each other."""
+        return self.work / "handover"
+
+    @property
     def artifacts(self) -> Path:
         return self.path / "artifacts"
 
@@ -67,6 +72,15 @@ class RunFolder:
             _fence(folder.path)
         return folder
 
+    @classmethod
+    def receive(cls, path: Path) -> "RunFolder":
+        """The controller's copy of a run folder that lies on a worker."""
+        folder = cls(path)
+        if not folder.lock.exists():
+            prepare_workspace_dir(path.parent)
+            write_atomically(folder.lock, "{}\n")
+        return folder
+
     def hold(self, name: str) -> int:
         """Write the lock file, and keep it locked until the returned descriptor is closed."""
         descriptor = os.open(self.lock, os.O_WRONLY | os.O_CREAT, 0o644)
@@ -97,6 +111,13 @@ class RunFolder:
     def remove_sources(self) -> None:
         remove(self.modified)
         remove(self.expected)
+
+
+def artifacts_in(path: Path) -> Path:
+    """From a run folder, its artifacts as CI hands them out, or their `results.json`."""
+    if path.is_file():
+        return path.parent
+    return path / "artifacts" if (path / "artifacts").is_dir() else path
 
 
 def prepare_workspace_dir(path: Path) -> bool:

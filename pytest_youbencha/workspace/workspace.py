@@ -2,13 +2,13 @@
 
 import glob
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import ConfigError, Failure, Place, TrialError, shown
-from pytest_youbencha.folders import remove
+from pytest_youbencha.folders import empty, remove
 from pytest_youbencha.sandbox.process import capture
 from pytest_youbencha.trial import CopyIn
 from pytest_youbencha.workspace.agent_repository import write_repository
@@ -113,9 +113,10 @@ class Workspace:
         free = [path for path in self.dependencies if _is_free(into, path)]
         _copy_paths(free, self._kept, into, deadline)
 
-    def start_over(self, deadline: Deadline) -> None:
-        """Lay the starting tree afresh."""
+    def start_over(self, deadline: Deadline, at_head: Callable[[], None]) -> None:
+        """Lay the starting tree afresh. `at_head` is called when it holds the first commit."""
         self._lay_head()
+        at_head()
         self.trees.update(self.path, self.trees.diff(self.head, self.start))
         self.restore_dependencies(self.path, deadline)
         self.record_start()
@@ -150,7 +151,7 @@ class Workspace:
         self._recorder = Recorder.of_export(self.trees, self.path, self.head)
 
     def _lay(self, commit: str, into: Path) -> None:
-        remove(into)
+        empty(into)
         write_repository(
             into / ".git",
             self.trees.git,

@@ -1,0 +1,82 @@
+"""Files become items: one for each trial, or one error for a file that cannot be read."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import pytest
+
+from pytest_youbencha.errors import ConfigError, Place, TrialError
+from pytest_youbencha.formats import loader
+from pytest_youbencha.formats.request import Loaded
+from pytest_youbencha.formats.suite import SuiteReader
+from pytest_youbencha.formats.suite_schema import valid_tag
+from pytest_youbencha.formats.suite_task import name_of
+from pytest_youbencha.plugin.items import Placeholder, TrialItem
+from pytest_youbencha.plugin.worker import Worker
+from pytest_youbencha.trial import slug
+
+
+class TrialFile(pytest.File):
+    @abstractmethod
+    def load(self, reader: SuiteReader) -> Loaded: ...
+
+    def name_and_tags(self) -> tuple[str, list[str] | None]:
+        """As far as they can be read from an invalid file."""
+        return slug(self.path.stem), []
+
+    def collect(self) -> Iterator[pytest.Item]:
+        worker = Worker.of(self.config)
+        try:
+            reader = worker.reader_for(self)
+            loaded = self.load(reader)
+            self._warn(loaded.warnings)
+        except TrialError as error:
+            yield self._broken(error.message, worker)
+            return
+        worker.notes += loaded.notes
+        for trial in loaded.trials:
+            yield TrialItem.of(self, trial, reader.request.registry, worker)
+        for name, reason in loaded.skipped:
+            item = Placeholder.of(self, name, reason, worker)
+            item.add_marker(pytest.mark.skip(reason=reason))
+            yield item
+
+    def _broken(self, message: str, worker: Worker) -> Placeholder:
+        name, tags = self.name_and_tags()
+        return Placeholder.of(self, name, message, worker, tags)
+
+    def _warn(self, found: Iterable[tuple[Place | None, str]]) -> None:
+        for place, message in found:
+            place = place or Place(self.path)
+            category = pytest.PytestCollectionWarning
+            try:
+                warnings.warn_explicit(message, category, str(place.file), place.line or 1)
+            except category:
+                raise ConfigError(f"{message}, and warnings are errors here", place) from None
+
+
+class SuiteFile(TrialFile):
+    def load(self, reader: SuiteReader) -> Loaded:
+        return reader.load(self.path)
+
+    def name_and_tags(self) -> tuple[str, list[str] | None]:
+        name = name_of(self.path)
+        with suppress(ConfigError, ValueError, TypeError):
+            document = loader.load(self.path)
+            name, tags = name_of(self.path, document.get("name")), document.get("tags")
+            # With no 'tags' key, the mistake may be in that very key.
+            if tags is not None:
+                return name, [valid_tag(tag) for tag in ([tags] if isinstance(tags, str) else tags)]
+        return name, None
+
+
+class BenchFile(TrialFile):
+    def load(self, reader: SuiteReader) -> Loaded:
+        from pytest_youbencha.formats.berbench.evaluation import load_evaluation
+
+        return load_evaluation(self.path, reader.request)
+
+
+COLLECTORS: dict[str, type[TrialFile]] = {"suite": SuiteFile, "bench": BenchFile}

@@ -1,0 +1,129 @@
+"""The command-line options and ini keys."""
+
+import math
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pytest
+
+
+def count(text: str, least: int = 0) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise ArgumentTypeError(f"'{text}' is not a whole number of {least} or more")
+    return int(text)
+
+
+def attempts(text: str) -> int:
+    return count(text, 1)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def seconds(text: str) -> float:
+    from pytest_youbencha.settings import parse_duration
+
+    try:
+        value = parse_duration(text) if text[-1:].isalpha() else _number(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    if not 0 < value < math.inf:
+        raise ArgumentTypeError(f"'{text}' is not a time. Write seconds, or a duration like 10m")
+    return value
+
+
+def dollars(text: str) -> float:
+    if not 0 <= (value := _number(text.removeprefix("$"))) < math.inf:
+        raise ArgumentTypeError(f"'{text}' is not an amount in US dollars, such as 12.50")
+    return value
+
+
+def rate(text: str) -> float:
+    value = _number(text[:-1]) / 100 if text.endswith("%") else _number(text)
+    if not 0 <= value <= 1:
+        raise ArgumentTypeError(f"'{text}' is not a rate between 0 and 1, such as 0.8 or 80%")
+    return value
+
+
+def shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ArgumentTypeError(f"'{text}' is not a shard. Write I/N, from 1/N to N/N")
+    return int(found[1]), int(found[2])
+
+
+def backend(text: str) -> str:
+    if text not in ("none", "bubblewrap", "container"):
+        raise ArgumentTypeError(f"'{text}' is not one of none, bubblewrap and container")
+    return text
+
+
+class Valued(NamedTuple):
+    """`--yb-NAME VALUE`, and the ini key `youbencha_NAME` where that makes sense."""
+
+    metavar: str
+    parse: Callable[[str], Any]
+    help: str
+    has_ini_key: bool = True
+
+
+VALUED = {
+    "workspace_dir": Valued("DIR", str, "where run folders are made (.youbencha-workspace)"),
+    "timeout": Valued("SECONDS", seconds, "time limit for each trial (300 for a suite)"),
+    "agent": Valued("TYPE", str, "run this agent in place of each suite's; not for judges", False),
+    "model": Valued("MODEL", str, "use this model; not for judges"),
+    "sandbox": Valued("NAME", backend, "none, bubblewrap or container"),
+    "attempts": Valued("N", attempts, "run each task and setup N times"),
+    "store": Valued("DIR", str, "where finished trials are kept for reuse"),
+    "summary": Valued("FILE", str, "write the run's trials and leaderboard as JSON"),
+    "baseline": Valued("FILE", str, "fail if a setup has regressed against this summary"),
+    "min_pass_rate": Valued("RATE", rate, "hold each task to this pass rate"),
+    "max_errors": Valued("N", count, "errors that a gate tolerates (0)"),
+    "max_cost": Valued("USD", dollars, "start no trial that would not fit in this budget"),
+    "shard": Valued("I/N", shard, "run part I of N, with 1/N of the budget", False),
+    "rescore": Valued("RUN_DIR", str, "score this run's change again, with no agent", False),
+}
+
+
+def add(parser: pytest.Parser) -> None:
+    group = parser.getgroup("youbencha", "trials of coding agents")
+    for name, (metavar, parse, words, has_ini_key) in VALUED.items():
+        group.addoption(f"--yb-{name.replace('_', '-')}", metavar=metavar, type=parse, help=words)
+        if has_ini_key:
+            parser.addini(f"youbencha_{name}", words)
+    copy_in = "a file or folder of the project that replaces the checkout's"
+    group.addoption("--yb-copy-in", metavar="PATH", action="append", default=[], help=copy_in)
+    parser.addini("youbencha_copy_in", copy_in, type="linelist")
+    for name, words in (
+        ("delete_workspace", "delete each trial's source trees, and keep its artifacts"),
+        ("resume", "reuse suites' finished trials from the store"),
+    ):
+        group.addoption(f"--yb-{name.replace('_', '-')}", action="store_true", help=words)
+        parser.addini(f"youbencha_{name}", words, type="bool", default=None)
+    group.addoption("--yb-fresh", action="store_true", help="reuse nothing from the store")
+    group.addoption(
+        "--yb-dry-run", action="store_true", help="show what would run, and run nothing"
+    )
+    parser.addini("youbencha_files", "patterns of suite files, replacing the usual", type="args")
+    parser.addini("youbencha_allow_repo_hosts", "private hosts that a 'repo' may name", type="args")
+
+
+def refuse_conflicts(config: pytest.Config) -> None:
+    if config.option.yb_resume and config.option.yb_fresh:
+        raise pytest.UsageError("--yb-resume and --yb-fresh contradict each other. Give one")
+
+
+def is_preview(config: pytest.Config) -> bool:
+    """No trial will run."""
+    names = ("yb_dry_run", "collectonly", "setuponly", "setupplan")
+    return any(config.getoption(name, False) for name in names)
+
+
+def is_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")

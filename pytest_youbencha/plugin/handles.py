@@ -1,0 +1,122 @@
+"""What the fixtures hand to a conftest or a test."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+
+import pytest
+
+from pytest_youbencha import pipeline
+from pytest_youbencha.errors import TrialError
+from pytest_youbencha.plugin.items import TrialEndedError, TrialItem
+from pytest_youbencha.results.bundle import read_json
+from pytest_youbencha.results.check import Check
+from pytest_youbencha.stages import checkout, on_request, reuse
+from pytest_youbencha.stages.run import TrialRun
+from pytest_youbencha.workspace.change import Change
+
+
+class Checkout:
+    """Made when it is first looked at, since a trial that comes from the store needs none."""
+
+    def __init__(self, run: TrialRun) -> None:
+        self._run = run
+
+    @property
+    def path(self) -> Path:
+        with self._run.recording_errors():
+            checkout.lay_out(self._run)
+        _stop_if_failed(self._run)
+        return self._run.folder.modified
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+
+class AgentRun:
+    def __init__(self, run: TrialRun) -> None:
+        self._run = run
+
+    @property
+    def path(self) -> Path:
+        """The checkout, as the agent left it."""
+        self._need_change()
+        return self._run.folder.modified
+
+    @property
+    def change(self) -> Change:
+        return self._need_change()
+
+    @property
+    def log(self) -> dict[str, Any]:
+        """`youbencha.log.json`: `messages`, `final_message`, `usage` and more."""
+        return read_json(self._run.folder.log)
+
+    def evaluate(self, name: str, **config: Any) -> Check:
+        """Run one evaluator. The check is true only if it passed, so it can be asserted."""
+        __tracebackhide__ = True
+        self._need_change()
+        try:
+            return on_request.evaluate(self._run, name, config)
+        except TrialError as error:
+            problem = error.message
+        pytest.fail(problem, pytrace=False)
+
+    def _need_change(self) -> Change:
+        run = self._run
+        if run.change is None:
+            with run.recording_errors():
+                reuse.replay(run)
+            _stop_if_failed(run)
+        assert run.change
+        return run.change
+
+
+def checkout_of(request: pytest.FixtureRequest) -> Checkout:
+    if run := _run_of(request):
+        pipeline.prepare(run)
+        _stop_if_failed(run)
+        return Checkout(run)
+    return cast(Checkout, _Idle(request))
+
+
+def agent_run_of(request: pytest.FixtureRequest) -> AgentRun:
+    if run := _run_of(request):
+        pipeline.prepare(run)
+        pipeline.act(run)
+        _stop_if_failed(run)
+        return AgentRun(run)
+    return cast(AgentRun, _Idle(request))
+
+
+def _run_of(request: pytest.FixtureRequest) -> TrialRun | None:
+    if not isinstance(request.node, TrialItem):
+        pytest.fail(
+            f"the fixture '{request.fixturename}' serves suites. In a Python test, use 'run_agent'",
+            pytrace=False,
+        )
+    return request.node.run
+
+
+def _stop_if_failed(run: TrialRun) -> None:
+    if run.error:
+        raise TrialEndedError(run.error.message)
+
+
+class _Idle:
+    """Under `--setup-only`: enough for a conftest's wrapper to run, in an empty folder."""
+
+    def __init__(self, request: pytest.FixtureRequest) -> None:
+        self.path: Path = request.getfixturevalue("tmp_path")
+        self.change = SimpleNamespace(files=(), paths=[], patch=b"", lines_changed=0)
+        self.log: dict[str, Any] = {"messages": [], "final_message": "", "usage": {}}
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name

@@ -1,0 +1,62 @@
+"""The options and ini keys of a run, parsed."""
+
+from argparse import ArgumentTypeError
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_youbencha.plugin.flags import VALUED
+
+_PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
+
+
+def from_command_line(config: pytest.Config, name: str) -> Any:
+    value = config.getoption(f"yb_{name}")
+    return _path(value, config.invocation_params.dir) if name in _PATHS else value
+
+
+def from_ini(config: pytest.Config, name: str) -> Any:
+    """Paths start at the folder of the ini file."""
+    if not VALUED[name].has_ini_key:
+        return None
+    try:
+        text = str(config.getini(f"youbencha_{name}")).strip()
+        value = VALUED[name].parse(text) if text else None
+    except (ArgumentTypeError, TypeError) as error:
+        raise pytest.UsageError(f"the ini key youbencha_{name}: {error}") from None
+    folder = config.inipath.parent if config.inipath else config.rootpath
+    return _path(value, folder) if name in _PATHS else value
+
+
+def _path(text: str | None, folder: Path) -> Path | None:
+    return None if text is None else (folder / Path(text).expanduser()).resolve()
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those that concern the whole run, and no single file."""
+
+    store: Path | None = None
+    summary: Path | None = None
+    baseline: Path | None = None
+    max_errors: int = 0
+    max_cost: float | None = None
+    shard: tuple[int, int] | None = None
+    rescore: Path | None = None
+    dry_run: bool = False
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Options":
+        given = {}
+        for name in ("store", "summary", "baseline", "max_errors", "max_cost", "shard", "rescore"):
+            for value in (from_ini(config, name), from_command_line(config, name)):
+                if value is not None:
+                    given[name] = value
+        return cls(**given, dry_run=config.option.yb_dry_run)
+
+    @property
+    def budget(self) -> float | None:
+        """This shard's part of `max_cost`."""
+        return self.max_cost and self.max_cost / (self.shard[1] if self.shard else 1)

@@ -1,0 +1,90 @@
+"""What a pytest run asks of the file formats."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.evaluators.base import Evaluator
+from pytest_youbencha.formats.copy_in import copy_in_of
+from pytest_youbencha.formats.request import Choices, Request
+from pytest_youbencha.plugin import flags
+from pytest_youbencha.plugin.options import from_command_line, from_ini
+from pytest_youbencha.registry import Registry
+
+
+def registry_of(config: pytest.Config, hook: Any = None) -> Registry:
+    """`hook` is a node's `ihook`, which leaves out the conftests of other folders."""
+    hook = hook or config.hook
+    return Registry.of(
+        _offered(hook.pytest_youbencha_agents(config=config), Agent),
+        _offered(hook.pytest_youbencha_evaluators(config=config), Evaluator),
+    )
+
+
+def _offered(answers: list[Any], base: type) -> list[Any]:
+    """Built-ins first, and the nearest conftest's last."""
+    offered = [k for a in reversed(answers) for k in ([a] if isinstance(a, type) else a)]
+    for kind in offered:
+        if not (isinstance(kind, type) and issubclass(kind, base) and hasattr(kind, "name")):
+            raise pytest.UsageError(
+                f"a pytest_youbencha hook returned {kind!r}. It must return subclasses of "
+                f"pytest_youbencha.{base.__name__} that have a 'name'"
+            )
+    return offered
+
+
+def request_of(config: pytest.Config, registry: Registry | None = None) -> Request:
+    option, started_in = config.option, config.invocation_params.dir
+    return Request(
+        registry or registry_of(config),
+        config.rootpath,
+        started_in,
+        options=_choices(
+            config,
+            partial(from_command_line, config),
+            option.yb_delete_workspace or None,
+            option.yb_copy_in,
+            started_in,
+        ),
+        defaults=_choices(
+            config,
+            partial(from_ini, config),
+            config.getini("youbencha_delete_workspace"),
+            config.getini("youbencha_copy_in"),
+            config.rootpath,
+        ),
+        resume=option.yb_resume or bool(config.getini("youbencha_resume")),
+        fresh=option.yb_fresh,
+        preview=flags.is_preview(config),
+        allowed_repo_hosts=allowed_repo_hosts(config),
+    )
+
+
+def allowed_repo_hosts(config: pytest.Config) -> tuple[str, ...]:
+    listed = config.getini("youbencha_allow_repo_hosts")
+    return tuple(host for item in listed for host in item.split(",") if host)
+
+
+def _choices(
+    config: pytest.Config,
+    value: Callable[[str], Any],
+    delete_workspace: bool | None,
+    copy_in: Iterable[str],
+    nearby: Path,
+) -> Choices:
+    try:
+        copied = tuple(copy_in_of(text, config.rootpath, nearby) for text in copy_in)
+    except ValueError as error:
+        raise ConfigError(str(error), key="--yb-copy-in") from None
+    same = ("agent", "model", "attempts", "sandbox", "workspace_dir", "min_pass_rate")
+    return Choices(
+        **{name: value(name) for name in same},
+        timeout_s=value("timeout"),
+        delete_workspace=delete_workspace,
+        copy_in=copied,
+    )

@@ -1,0 +1,100 @@
+"""Extra rows for junit and pytest-html.
+
+Real items would run the agent once for each evaluator under xdist, and `subtests` are counted but
+not listed. So these reports go to the two report writers alone: the terminal, `--lf` and `-x`
+count trials.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import pytest
+
+from pytest_youbencha.control.controller import Finished
+from pytest_youbencha.plugin import html as html_rows
+from pytest_youbencha.plugin import wording
+from pytest_youbencha.results.bundle import NOT_RUN
+
+RowOutcome = Literal["passed", "failed", "error", "skipped", "xfailed"]
+
+_WRITERS = ("_pytest.junitxml", "pytest_html")
+
+
+def emit_row(
+    config: pytest.Config,
+    nodeid: str,
+    outcome: RowOutcome,
+    message: str,
+    properties: Mapping[str, object] | None = None,
+    html: str = "",
+    seconds: float = 0.0,
+) -> None:
+    send = _to_writers(config)
+    if send is None:
+        return
+    path = nodeid.partition("::")[0]
+
+    def report(when: Any, result: Any = "passed", text: Any = None, **more: Any) -> None:
+        send(report=pytest.TestReport(nodeid, (path, 0, nodeid), {}, result, text, when, **more))
+
+    if outcome == "error":
+        report("setup", "failed", message, duration=seconds)
+    elif outcome == "skipped":
+        report("setup", "skipped", (path, 0, message))
+    else:
+        report("setup")
+        if outcome == "xfailed":
+            report(
+                "call", "skipped", message, duration=seconds, wasxfail=message.partition("\n")[0]
+            )
+        else:
+            report("call", outcome, message if outcome == "failed" else None, duration=seconds)
+    listed = list((properties or {}).items())
+    report("teardown", user_properties=listed, extras=html_rows.extras(config, html))
+
+
+def emit_check_rows(
+    config: pytest.Config, report: pytest.TestReport, finished: Finished, *, excused: bool
+) -> None:
+    """`excused`: under a gate, a failed attempt does not make the run red."""
+    if _to_writers(config) is None:
+        return
+    trial = finished.results["trial"]
+    file, _, name = report.nodeid.rpartition("::")
+    task, bracket, label = name.partition("[")
+    for check in finished.results["evaluators"]:
+        outcome: RowOutcome = check["status"]
+        if outcome == "skipped" and check["error"]["kind"] != NOT_RUN:
+            outcome = "error"
+        elif outcome == "failed" and excused and trial["outcome"] == "failed":
+            outcome = "xfailed"
+        row = re.sub(r"::+|[\[\]]", "-", check["evaluator"])
+        emit_row(
+            config,
+            f"{file}::{task}::{row}{bracket}{label}",
+            outcome,
+            check["message"] if outcome == "skipped" else wording.check_text(check),
+            wording.check_properties(check),
+            html_rows.of_check(config, check, finished),
+            check["duration_ms"] / 1000,
+        )
+
+
+def emit_teardown(config: pytest.Config, report: pytest.TestReport) -> None:
+    """The writers close a row at its teardown, which a dead worker never reports."""
+    if send := _to_writers(config):
+        node = getattr(report, "node", None)
+        send(
+            report=pytest.TestReport(
+                report.nodeid, report.location, {}, "passed", None, "teardown", node=node
+            )
+        )
+
+
+def _to_writers(config: pytest.Config) -> Any:
+    listeners = config.hook.pytest_runtest_logreport.get_hookimpls()
+    others = [i.plugin for i in listeners if not i.function.__module__.startswith(_WRITERS)]
+    if len(others) == len(listeners):
+        return None
+    return config.pluginmanager.subset_hook_caller("pytest_runtest_logreport", others)

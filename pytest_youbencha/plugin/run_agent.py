@@ -1,0 +1,83 @@
+"""The `run_agent` fixture: a suite's keys as arguments, and its checks as assertions."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from pytest_youbencha import pipeline
+from pytest_youbencha.errors import TrialError
+from pytest_youbencha.plugin import wording
+from pytest_youbencha.plugin.handles import AgentRun
+from pytest_youbencha.plugin.worker import Worker
+from pytest_youbencha.registry import Registry
+from pytest_youbencha.trial import Trial
+
+_AGENT_KEYS = ("model", "effort", "agent_name")
+_AGENT_CONFIG_KEYS = ("prompt", "prompt_file")
+
+
+class RunAgent(ExitStack):
+    def __init__(self, item: pytest.Item) -> None:
+        super().__init__()
+        self._item = item
+        self._worker = Worker.of(item.config)
+        self._calls = 0
+
+    def __call__(self, *, agent: str | Mapping[str, Any], **keys: Any) -> AgentRun:
+        """Relative paths start at the test's folder. If the agent cannot work, the test fails."""
+        __tracebackhide__ = True
+        self._calls += 1
+        trial, registry = self._plan(_document(agent, {"name": self._item.name, **keys}))
+        if reason := self._worker.why_skipped(trial, registry):
+            pytest.skip(reason)
+        run = self._worker.begin(
+            trial, registry, f"{self._item.nodeid}#{self._calls}", in_test=True
+        )
+        self.callback(self._worker.finish, run)
+        pipeline.prepare(run)
+        pipeline.act(run)
+        if run.error or run.timed_out:
+            where = f"\n\nartifacts: {run.folder.artifacts}" if "opened" in run.reached else ""
+            pytest.fail(
+                wording.printable(run.redactor.text(run.verdict().message + where)), pytrace=False
+            )
+        return AgentRun(run)
+
+    def _plan(self, document: dict[str, Any]) -> tuple[Trial, Registry]:
+        __tracebackhide__ = True
+        try:
+            reader = self._worker.reader_for(self._item)
+            loaded = reader.read(document, self._item.path, with_checks=False)
+            problems = [warning.replace(" is ignored", "") for _, warning in loaded.warnings]
+            if {"evaluators", "attempts"} & document.keys() or len(
+                {t.setup.id for t in loaded.trials}
+            ) > 1:
+                problems.append(
+                    "it runs one agent once. Use parametrize, and .evaluate() for checks"
+                )
+        except TrialError as error:
+            problems = [error.message]
+        if problems:
+            pytest.fail(f"run_agent: {problems[0]}", pytrace=False)
+        return replace(loaded.trials[0], label="", reuse=False), reader.request.registry
+
+
+def _document(agent: str | Mapping[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
+    entry: dict[str, Any] = {"type": agent} if isinstance(agent, str) else dict(agent)
+    entry |= {key: keys.pop(key) for key in _AGENT_KEYS if key in keys}
+    config = {**entry.get("config", {}), **keys.pop("config", {})}
+    entry["config"] = config | {key: keys.pop(key) for key in _AGENT_CONFIG_KEYS if key in keys}
+    plain: dict[str, Any] = _paths_as_text({**keys, "agent": entry})
+    return plain
+
+
+def _paths_as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _paths_as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_paths_as_text(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,149 @@
+"""The side that collects and runs trials: an xdist worker, or the one process of a serial run."""
+
+import sys
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from pytest_youbencha import pipeline
+from pytest_youbencha.control.link import Link
+from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.formats.suite import SuiteReader
+from pytest_youbencha.plugin import flags, selection, signals
+from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.request import allowed_repo_hosts, registry_of, request_of
+from pytest_youbencha.registry import Registry
+from pytest_youbencha.stages.run import Context, TrialRun
+from pytest_youbencha.trial import Trial
+
+STAGE_LISTENER = pytest.StashKey[Callable[[TrialRun, str], None]]()
+"""For `yb run`: see `Context.on_stage`."""
+
+_NAME = "youbencha-worker"
+_BARE = (
+    "a bare `pytest` spends no money, and {agent} is a paid agent. Name the file or its folder on "
+    "the command line or in testpaths"
+)
+
+
+class Worker:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.options = Options.of(config)
+        self.notes: list[str] = []
+        self.held_back: list[pytest.Item] = []
+        self.link = _link(config, self._stop)
+        self._readers: dict[tuple[type, ...], SuiteReader] = {}
+        self._markers: dict[str, pytest.MarkDecorator] = {}
+        self._running: list[TrialRun] = []
+        signals.stop_like_ctrl_c(config)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Worker":
+        worker: Worker | None = config.pluginmanager.get_plugin(_NAME)
+        if worker is None:
+            worker = cls(config)
+            config.pluginmanager.register(worker, _NAME)
+        return worker
+
+    def reader_for(self, node: pytest.Item | pytest.Collector) -> SuiteReader:
+        registry = registry_of(self.config, node.ihook)
+        key = (*registry.agents.values(), *registry.evaluators.values())
+        if key not in self._readers:
+            self._readers[key] = SuiteReader(request_of(self.config, registry))
+        return self._readers[key]
+
+    def marker(self, tag: str) -> pytest.MarkDecorator:
+        if tag not in self._markers:
+            if tag not in (
+                line.partition(":")[0].strip() for line in self.config.getini("markers")
+            ):
+                self.config.addinivalue_line("markers", f"{tag}: a tag of youBencha suites")
+            self._markers[tag] = getattr(pytest.mark, tag)
+        return self._markers[tag]
+
+    def why_skipped(self, trial: Trial, registry: Registry) -> str | None:
+        if self.options.dry_run:
+            return "dry run"
+        if self.config.args_source == pytest.Config.ArgsSource.INVOCATION_DIR:
+            for agent in registry.agents_of(trial):
+                if agent.paid:
+                    return _BARE.format(agent=agent.name)
+        return None
+
+    def is_gated(self, trial: Trial) -> bool:
+        return trial.task.min_pass_rate is not None or self.options.baseline is not None
+
+    def begin(
+        self, trial: Trial, registry: Registry, trial_id: str, *, in_test: bool = False
+    ) -> TrialRun:
+        """`in_test`: a Python test's own call, whose checks come later and are not stored."""
+        if why_not := self.link.ask("begin", trial=trial_id):
+            if why_not["again"]:
+                pytest.fail(why_not["words"], pytrace=False)
+            pytest.skip(why_not["words"])
+        config = self.config
+        context = Context(
+            registry,
+            self.link,
+            config.invocation_params.dir,
+            allowed_repo_hosts(config),
+            hidden=(self.options.store,) if self.options.store else (),
+            budgeted=self.options.budget is not None,
+            stored=not in_test,
+            open_ended=in_test,
+            echo=_echo if config.getoption("capture") in ("no", "tee-sys") else None,
+        )
+        if listener := config.stash.get(STAGE_LISTENER, None):
+            context = replace(context, on_stage=listener)
+        self._running.append(run := TrialRun(trial, context, trial_id))
+        return run
+
+    def finish(self, run: TrialRun) -> None:
+        self._running.remove(run)
+        pipeline.finish(run)
+
+    def _stop(self) -> None:
+        """The controller is ending, or gone. Called from another thread."""
+        for run in list(self._running):
+            run.deadline.cancel()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+        collected = selection.before_filters(items, self)
+        result = yield
+        selection.after_filters(items, collected, self)
+        return result
+
+
+def _link(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
+    if not flags.is_worker(config):
+        from pytest_youbencha.plugin.overseer import Overseer
+
+        overseer = Overseer.of(config)
+        overseer.activate()
+        return Link(overseer.controller.answer, config.rootpath, same_disk=True)
+    given = config.workerinput["youbencha"]  # type: ignore[attr-defined]
+    given["stop"].setcallback(lambda _: on_stop(), endmarker=None)
+    sent = 0
+
+    def exchange(request: str) -> str:
+        nonlocal sent
+        sent += 1
+        try:
+            given["requests"].send((sent, request))
+            # The answer to a request that an interrupt cut off may still be on its way.
+            while (answer := given["requests"].receive())[0] != sent:
+                continue
+        except (EOFError, OSError):
+            raise TrialError(Failure.INTERRUPTED, "the controller is gone") from None
+        return str(answer[1])
+
+    return Link(exchange, config.rootpath, same_disk=given["same_disk"])
+
+
+def _echo(chunk: bytes) -> None:
+    sys.stdout.write(chunk.decode(errors="replace"))
+    sys.stdout.flush()

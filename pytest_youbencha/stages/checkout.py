@@ -1,0 +1,144 @@
+"""From a task's words to the starting tree."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.sandbox.output import OutputFile
+from pytest_youbencha.stages import hooks
+from pytest_youbencha.stages.run import TrialRun
+from pytest_youbencha.trial import CopyIn, Pin, Task, Trial
+from pytest_youbencha.variables import Variables
+from pytest_youbencha.workspace.git import GitError
+from pytest_youbencha.workspace.origin import Lookup, Origin, find_origin
+from pytest_youbencha.workspace.workspace import Workspace
+
+
+def origin_of(
+    trial: Trial,
+    variables: Variables,
+    pin: Pin,
+    deadline: Deadline,
+    allowed_hosts: tuple[str, ...] = (),
+    *,
+    offline: bool = False,
+) -> Origin:
+    task = trial.task
+    source = replace(
+        task.source,
+        repo=variables.expand(task.source.repo),
+        branch=task.source.branch and variables.expand(task.source.branch),
+        commit=task.source.commit and variables.expand(task.source.commit),
+    )
+    reference = task.reference and replace(
+        task.reference, value=variables.expand(task.reference.value)
+    )
+    lookup = Lookup(task.file.parent, pin, deadline, allowed_hosts, offline, _private_files(trial))
+    try:
+        return find_origin(source, reference, lookup)
+    except ConfigError as error:
+        raise ConfigError(error.cause, error.place or Place(task.file), error.key) from None
+
+
+def find_commits(run: TrialRun) -> None:
+    run.announce("checkout")
+    context = run.context
+    origin = origin_of(
+        run.trial, run.variables, context.link.pin, run.deadline, context.allowed_repo_hosts
+    )
+    run.origin = origin
+    run.variables.own["BRANCH"] = origin.branch
+    # A linked work tree keeps its history in another folder.
+    site = run.sandbox.site
+    run.sandbox.site = replace(site, hidden=(*site.hidden, origin.objects.parent))
+
+
+def lay_out(run: TrialRun) -> None:
+    """Make the checkout and run the hooks. A trial that is reused from the store needs neither."""
+    if not run.first_time("checkout"):
+        return
+    try:
+        _check_out(run)
+    except GitError:
+        if not _cache_was_damaged(run):
+            raise
+        find_commits(run)
+        _check_out(run)
+    prepare_sandbox(run)
+    run.workspace.copy_in(copied_in(run.trial, [a.definition_folders for a in run.agents]))
+    hooks.run_pre_hooks(run)
+    run.workspace.record_start()
+    run.reached.add("laid out")
+
+
+def settle_start(run: TrialRun) -> None:
+    """The starting tree is final: find the reference, and keep what a retry or a test needs."""
+    lay_out(run)
+    run.workspace.find_reference(reference_path(run.trial.task))
+    for evaluator in run.evaluators.values():
+        evaluator.accept_start(run.workspace)
+    may_retry = any(agent.paid for agent in run.agents) and not run.earlier
+    wanted = any(evaluator.needs_dependencies for evaluator in run.evaluators.values())
+    if may_retry or wanted or run.context.open_ended:
+        run.workspace.keep_dependencies(run.deadline)
+
+
+def start_over(run: TrialRun) -> None:
+    run.workspace.start_over(run.deadline, partial(prepare_sandbox, run))
+
+
+def prepare_sandbox(run: TrialRun) -> None:
+    if not run.sandbox.isolated:
+        return
+    path = run.folder.artifacts / "sandbox.log"
+    with OutputFile(path, run.redactor, run.context.echo) as log:
+        run.sandbox.prepare(run.deadline, log)
+    if not path.stat().st_size:
+        path.unlink()
+
+
+def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[CopyIn]:
+    """`copy_in`, after the project's agent definitions for each step that names an agent."""
+    task = trial.task
+    definitions = {
+        folder: source
+        for step, folders in zip(trial.setup.steps, definition_folders, strict=True)
+        if step.agent.agent_name
+        for folder in folders
+        if (source := task.nearest(folder))
+    }
+    return [*(CopyIn(source, folder) for folder, source in definitions.items()), *task.copy_in]
+
+
+def reference_path(task: Task) -> Path | None:
+    if task.reference and task.reference.kind in ("patch", "folder"):
+        return task.file.parent / task.reference.value
+    return None
+
+
+def _check_out(run: TrialRun) -> None:
+    assert run.origin
+    run.workspace = Workspace(run.folder, run.origin, run.trial.task.source.history)
+    run.workspace.check_out(run.deadline, run.trial.task.start_patch)
+
+
+def _cache_was_damaged(run: TrialRun) -> bool:
+    mirror = run.origin and run.origin.mirror
+    if not mirror:
+        return False
+    with mirror.locked():
+        return mirror.discard_if_damaged()
+
+
+def _private_files(trial: Trial) -> tuple[Path, ...]:
+    """What a plain folder may hold that would give the answer away."""
+    task = trial.task
+    configs = [
+        *(check.config for check in task.checks),
+        *(s.agent.config for s in trial.setup.steps),
+    ]
+    named = [v for config in configs for v in config.values() if isinstance(v, Path)]
+    reference = reference_path(task)
+    return (task.file, trial.workspace_dir, *task.private_files, *named, *filter(None, [reference]))
