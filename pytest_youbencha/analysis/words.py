@@ -1,0 +1,72 @@
+"""Numbers and lists in words, the same in every report."""
+
+import re
+from collections.abc import Iterable
+
+UNKNOWN = "unknown"
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Without what could steer a terminal, reorder a line or fail to be encoded."""
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], limit: int = 8) -> str:
+    listed = list(names)
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def capped(lines: list[str], limit: int = 20) -> list[str]:
+    return lines if len(lines) <= limit else [*lines[:limit], f"and {len(lines) - limit:,} more"]
+
+
+def percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def points(drop: float) -> str:
+    return f"{drop * 100:.{0 if drop >= 0.1 else 1}f} points"
+
+
+def p_value(value: float) -> str:
+    return "p < 0.0001" if value < 0.0001 else f"p = {value:.3g}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def amount(number: float | None) -> str:
+    if number is None:
+        return UNKNOWN
+    if number >= 999_500:
+        return f"{number / 1e6:.1f}M"
+    if number >= 10_000:
+        return f"{number / 1e3:.0f}k"
+    return f"{number:,.0f}" if number >= 10 else f"{round(number, 1):g}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 59.5:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -1,0 +1,155 @@
+"""`yb report`: a leaderboard, gates or one trial's checks, from results that exist."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pytest_youbencha.analysis import summary, terminal
+from pytest_youbencha.analysis.markdown import markdown
+from pytest_youbencha.analysis.merge import load_baseline, merge, recorded_rules
+from pytest_youbencha.analysis.page import page
+from pytest_youbencha.analysis.report import Report
+from pytest_youbencha.analysis.sources import Source, read_results, read_sources
+from pytest_youbencha.analysis.spreadsheet import spreadsheet
+from pytest_youbencha.errors import ConfigError, Place, shown
+from pytest_youbencha.folders import write_atomically
+
+_FORMATS = ("markdown", "json", "csv", "html")
+_BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+def _share(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1:
+        raise click.BadParameter(f"'{text}' is not a rate from 0 to 1. Write 0.8 or 80%.")
+    return share
+
+
+@click.command("report")
+@click.option(
+    "--from",
+    "origins",
+    multiple=True,
+    metavar="PATH...",
+    help="Results: results.json, summary or history files, run folders, a store, or a glob.",
+)
+@click.argument("more", nargs=-1, metavar="")
+@click.option(
+    "-f",
+    "--format",
+    "form",
+    type=click.Choice(_FORMATS, case_sensitive=False),
+    help="By default the ending of --output decides, and else it is markdown.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="Write to this file and not to standard output.",
+)
+@click.option(
+    "--baseline",
+    type=click.Path(path_type=Path),
+    help="Fail if a setup regressed against this summary file.",
+)
+@click.option(
+    "--min-pass-rate", callback=_share, metavar="RATE", help="Fail if a task is below this rate."
+)
+@click.option(
+    "--max-errors",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Under a gate, allow this many trials with no verdict.",
+)
+def command(
+    origins: tuple[str, ...],
+    more: tuple[str, ...],
+    form: str | None,
+    output: Path | None,
+    baseline: Path | None,
+    min_pass_rate: float | None,
+    max_errors: int | None,
+) -> None:
+    """Report on finished trials, and merge and gate the shards of a run.
+
+    Exits 1 if a gate does not hold or the run is incomplete, and 2 if the input cannot be used.
+    """
+    if not (origins or more):
+        raise click.UsageError("Name the results, as in: yb report --from .youbencha-workspace")
+    output = None if output == Path("-") else output
+    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
+    try:
+        sources = read_sources([*origins, *more])
+        report = _report(sources, baseline, min_pass_rate, max_errors)
+        text = _rendered(report, _only_results(report, sources), form, output)
+        _deliver(text, output, sources)
+    except ConfigError as error:
+        raise _Refusal(error.message) from None
+    if faults := _faults(report):
+        click.echo("\n".join(faults), err=True)
+        raise SystemExit(1)
+
+
+def _report(
+    sources: Sequence[Source], baseline: Path | None, floor: float | None, max_errors: int | None
+) -> Report:
+    run = merge(sources)
+    if not run.records and not run.gaps:
+        raise ConfigError("there is no finished trial in what --from names")
+    if floor is not None:
+        run = replace(run, records=[replace(record, min_pass_rate=floor) for record in run.records])
+    rules = recorded_rules(sources, load_baseline(baseline) if baseline else None)
+    return Report.of(run, rules if max_errors is None else replace(rules, max_errors=max_errors))
+
+
+def _only_results(report: Report, sources: Sequence[Source]) -> Mapping[str, Any] | None:
+    if len(report.run.records) != 1:
+        return None
+    return sources[0].results or read_results(report.run.records[0])
+
+
+def _rendered(
+    report: Report, only: Mapping[str, Any] | None, form: str, output: Path | None
+) -> str:
+    if form == "json":
+        # The original tool prints a trial's results here, and users' scripts read their keys.
+        whole = summary.document(report, output.parent if output else Path())
+        return summary.as_json({**(only or {}), **whole})
+    if form == "csv":
+        return spreadsheet(report)
+    return page(report, only) if form == "html" else markdown(report, only)
+
+
+def _deliver(text: str, output: Path | None, sources: Sequence[Source]) -> None:
+    if output is None:
+        click.echo(text.encode("utf-8", "replace"), nl=False)
+        return
+    if output.exists() and any(output.samefile(source.path) for source in sources):
+        raise ConfigError("is one of the results that were read. Write elsewhere", Place(output))
+    try:
+        if output.exists() and not output.is_file():
+            output.write_text(text, "utf-8")
+        else:
+            write_atomically(output.resolve(), text)
+    except OSError as error:
+        raise ConfigError(f"cannot be written: {error.strerror}", Place(output)) from None
+    click.echo(f"Wrote {shown(output)}", err=True)
+
+
+def _faults(report: Report) -> list[str]:
+    if report.gate is None:
+        return [f"Incomplete: {gap}" for gap in report.run.gaps]
+    red = (row for row in report.gate.rows if row.status != "passed")
+    return [line for row in red for line in terminal.gate_lines(row)]

@@ -1,0 +1,157 @@
+"""On the controller: gathers the trials' results, and ends the run with leaderboard and gates."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from pytest_youbencha.analysis import gate_words, page, sensitivity, summary, terminal, words
+from pytest_youbencha.analysis.comparison import Baseline
+from pytest_youbencha.analysis.gate import Gate, Rules
+from pytest_youbencha.analysis.ledger import Ledger
+from pytest_youbencha.analysis.merge import load_baseline
+from pytest_youbencha.analysis.report import Report
+from pytest_youbencha.errors import ConfigError, Place, shown
+from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.rows import emit_row
+from pytest_youbencha.results.record import PlannedTrial, TrialRecord
+
+_LAST_FAILED = (
+    "--lf runs only what failed last time. Use --yb-resume to pay only for what is missing"
+)
+
+
+class Standings:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config = config
+        self._options = options
+        self._ledger = Ledger(options.shard)
+        self._baseline: Baseline | None = None
+        self._refused = False
+        self._failed_ids: list[str] = []
+        self._report: Report | None = None
+        self._unwritten: str | None = None
+
+    def accept_plan(self, planned: Sequence[PlannedTrial]) -> None:
+        """Raises ConfigError, before anything is paid for, if the run could not give its answer."""
+        self._refused = True
+        self._ledger.plan(planned, [_LAST_FAILED] if self._reruns_last_failed() else [])
+        if self._options.summary and not self._options.dry_run:
+            _refuse_unwritable(self._options.summary)
+        if self._options.baseline:
+            self._baseline = load_baseline(self._options.baseline)
+        if self._baseline or any(t.selected and t.min_pass_rate is not None for t in planned):
+            why = next(iter(self._ledger.gaps()), None)
+            if self._baseline and not why:
+                why = sensitivity.why_blind(self._baseline, sensitivity.planned_tallies(planned))
+            if why:
+                raise ConfigError(f"the gate cannot give a verdict: {why}")
+        self._refused = False
+
+    def dry_run_lines(self) -> list[str]:
+        planned = self._ledger.planned
+        lines = list(gate_words.floor_forecast(planned))
+        if self._baseline:
+            attempts = sensitivity.planned_tallies(planned)
+            lines += gate_words.baseline_forecast(self._baseline, attempts)
+        return lines
+
+    def pytest_youbencha_trial_finished(self, record: TrialRecord) -> None:
+        self._ledger.add(record)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._failed_ids.append(report.nodeid)
+        elif report.skipped and not hasattr(report, "wasxfail"):
+            self._ledger.skip(report.nodeid)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        idle = any(self._config.getoption(name, False) for name in ("collectonly", "setuponly"))
+        if idle or self._refused or self._options.dry_run:
+            return
+        rules = Rules(self._baseline, self._options.max_errors)
+        self._report = report = Report.of(self._ledger.run(), rules)
+        if report.gate:
+            self._enforce(report.gate, session)
+        if path := self._options.summary:
+            try:
+                write_atomically(path, summary.as_json(summary.document(report, path.parent)))
+            except OSError as error:
+                self._unwritten = f"{shown(path)} could not be written: {error.strerror}"
+                _fail(session, self._unwritten)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if (report := self._report) is None:
+            return
+        if report.has_leaderboard:
+            terminalreporter.section("leaderboard")
+            width = self._config.get_terminal_writer().fullwidth
+            for line in terminal.leaderboard_lines(report, width):
+                terminalreporter.line(line)
+        if report.gate:
+            terminalreporter.section("gate")
+            for row in report.gate.rows:
+                first, *details = terminal.gate_lines(row)
+                terminalreporter.line(
+                    first, green=row.status == "passed", red=row.status != "passed"
+                )
+                for line in details:
+                    terminalreporter.line(line)
+        if self._unwritten:
+            terminalreporter.line(self._unwritten, red=True)
+        elif self._options.summary:
+            terminalreporter.write_sep("-", f"summary file: {shown(self._options.summary)}")
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_summary(self, prefix: list[str]) -> None:
+        prefix.append(page.pytest_html_section(self._report))
+
+    def _enforce(self, gate: Gate, session: pytest.Session) -> None:
+        if not gate.held:
+            names = words.some(row.name for row in gate.rows if row.status != "passed")
+            _fail(session, f"the gate did not hold: {names}")
+        elif self._only_tolerated_errors(gate, session):
+            session.exitstatus = pytest.ExitCode.OK
+        by_setup = {f"baseline-{comparison.setup}": comparison for comparison in gate.comparisons}
+        for row in gate.rows:
+            properties: dict[str, object] = {"message": row.message}
+            if comparison := by_setup.get(row.name):
+                properties |= {"verdict": comparison.verdict, "p_value": comparison.p_value}
+            text = "\n".join(map(words.one_line, [row.message, *row.details]))
+            emit_row(self._config, f"youbencha::gate[{row.name}]", row.status, text, properties)
+
+    def _only_tolerated_errors(self, gate: Gate, session: pytest.Session) -> bool:
+        """Other plugins fail a session by counting up `testsfailed`, so the numbers must agree."""
+        failed = set(self._failed_ids)
+        return (
+            session.exitstatus == pytest.ExitCode.TESTS_FAILED
+            and not (session.shouldfail or session.shouldstop)
+            and 0 < session.testsfailed == len(self._failed_ids) == len(failed)
+            and failed <= gate.tolerated
+        )
+
+    def _reruns_last_failed(self) -> bool:
+        """`--lf` drops items during collection, where the plan cannot see it."""
+        return bool(
+            self._config.getoption("lf", False) and self._config.cache.get("cache/lastfailed", {})
+        )
+
+
+def _fail(session: pytest.Session, why: str) -> None:
+    """pytest's last line knows nothing of this, so the reason is printed just above it."""
+    session.shouldfail = session.shouldfail or why
+    if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _refuse_unwritable(path: Path) -> None:
+    if path.is_dir():
+        raise ConfigError("is a folder. Give --yb-summary the name of a file", Place(path))
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        cause = f"cannot be written in {shown(folder)}. Give --yb-summary another path"
+        raise ConfigError(cause, Place(path))
