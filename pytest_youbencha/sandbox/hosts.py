@@ -109,7 +109,7 @@ def check_allowed_host(text: str) -> str:
     url = re.match(r"(?:\w+://)?(?:[^/]*@)?([^/?#]*)", written)
     authority = url[1] if url else written
     rule = HostRule.parse(authority or written)
-    if _is_forge(rule):
+    if is_forge(rule):
         raise ValueError(_forge_refusal(rule))
     if authority != written:
         raise ValueError(f"write the host alone, not a URL: {rule}")
@@ -130,7 +130,7 @@ def refuse_own_forge(entries: Iterable[str], remote: str) -> None:
             raise ValueError(_forge_refusal(rule))
 
 
-def _is_forge(rule: HostRule) -> bool:
+def is_forge(rule: HostRule) -> bool:
     if address := address_of(rule.host):
         return any(address in network for network in _FORGE_NETWORKS)
     return bool(_FORGE_LABEL.match(rule.host)) or any(_touches(rule, d) for d in _FORGE_DOMAINS)

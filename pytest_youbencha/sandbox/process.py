@@ -13,9 +13,6 @@ from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.sandbox.base import Exit, Sink, discard
 
-GRACE_SECONDS = 2.0
-"""Between SIGTERM and SIGKILL: long enough for a CLI to write its usage."""
-
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.1
@@ -37,7 +34,7 @@ class Process:
     ) -> None:
         their_lifeline, self._lifeline = os.pipe()
         self._status, their_status = os.pipe()
-        supervisor = [_SUPERVISOR, str(their_lifeline), str(their_status), str(GRACE_SECONDS)]
+        supervisor = [_SUPERVISOR, str(their_lifeline), str(their_status)]
         try:
             self._popen = subprocess.Popen(
                 [sys.executable, "-I", "-S", *supervisor, *argv],

@@ -1,6 +1,6 @@
 """Runs one command and sees to it that nothing it started lives on.
 
-Usage: python -I -S supervisor.py LIFELINE_FD STATUS_FD GRACE_SECONDS PROGRAM [ARGUMENT...]
+Usage: python -I -S supervisor.py LIFELINE_FD STATUS_FD PROGRAM [ARGUMENT...]
 
 The command's exit code goes to STATUS_FD. When LIFELINE_FD closes, which it also does when the
 harness is killed, every descendant gets SIGTERM and, after the grace, SIGKILL. This starts once
@@ -13,15 +13,27 @@ import signal
 import sys
 import time
 
-PR_SET_CHILD_SUBREAPER = 36
+GRACE_SECONDS = 2.0
+"""Between SIGTERM and SIGKILL: long enough for a CLI to write its usage."""
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def prctl(option: int, value: int) -> None:
+    import ctypes
+
+    ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
 def adopt_orphans() -> None:
     """On Linux a daemon that leaves its session then still descends from this process."""
     if sys.platform == "linux":
-        import ctypes
+        prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+def shell_code(status: int) -> int:
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
 
 
 def parents() -> dict[int, int]:
@@ -38,11 +50,12 @@ def parents() -> dict[int, int]:
     return found
 
 
-def descendants() -> list[int]:
+def descendants(spared: tuple[int, ...] = ()) -> list[int]:
+    """Without the children in `spared`, and theirs."""
     children: dict[int, list[int]] = {}
     for pid, parent in parents().items():
         children.setdefault(parent, []).append(pid)
-    found = list(children.get(os.getpid(), ()))
+    found = [pid for pid in children.get(os.getpid(), ()) if pid not in spared]
     for pid in found:
         found.extend(children.get(pid, ()))
     return found
@@ -71,15 +84,14 @@ class Supervisor:
             if pid == 0:
                 return True
             if pid == self.command:
-                code = os.waitstatus_to_exitcode(status)
-                report(self.status_fd, code if code >= 0 else 128 - code)
+                report(self.status_fd, shell_code(status))
 
-    def end_everything(self, grace: float) -> None:
+    def end_everything(self) -> None:
         # Without a subreaper, orphans can only be found through the process group.
         group = [] if sys.platform == "linux" else [-self.command]
         if self.reap():
             send(descendants(), signal.SIGTERM)
-        patience = time.monotonic() + grace
+        patience = time.monotonic() + GRACE_SECONDS
         while self.reap() and time.monotonic() < patience:
             time.sleep(0.01)
         send(group, signal.SIGKILL)
@@ -95,7 +107,7 @@ def report(status_fd: int, code: int) -> None:
         return
 
 
-def main(lifeline: int, status_fd: int, grace: float, argv: list[str]) -> None:
+def main(lifeline: int, status_fd: int, argv: list[str]) -> None:
     os.set_inheritable(lifeline, False)
     os.set_inheritable(status_fd, False)
     woken, wake = os.pipe()
@@ -119,9 +131,9 @@ def main(lifeline: int, status_fd: int, grace: float, argv: list[str]) -> None:
             break
         if set(os.read(woken, 512)) - {signal.SIGCHLD}:
             break
-    supervisor.end_everything(grace)
+    supervisor.end_everything()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), sys.argv[4:])
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
     os._exit(0)

@@ -29,6 +29,7 @@ ISOLATED = [
 BACKENDS = ["none", *ISOLATED]
 
 ENGINE_FOLDER = Path(os.environ.get("YB_TEST_ENGINE_DIR", "/tmp/yb-test-engine"))
+ENGINE = ENGINE_FOLDER / "podman"
 
 
 def require_backend(name, monkeypatch):
@@ -36,7 +37,6 @@ def require_backend(name, monkeypatch):
     if name == "container":
         if not (ENGINE_FOLDER / "ready").exists():
             missing("the base image is not built: run .ci/sandboxes")
-        for line in (ENGINE_FOLDER / "environment").read_text().splitlines():
-            monkeypatch.setenv(*line.split("=", 1))
+        monkeypatch.setenv("YB_CONTAINER_ENGINE", str(ENGINE))
     if reason := why_unavailable(SandboxSpec(name)):
         missing(reason)

@@ -1,0 +1,198 @@
+"""Serves the harness until stdin closes, which it also does when the harness is killed.
+
+As process 1 the guest cannot be signalled from inside, and its end is the end of everything.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import signal
+import sys
+import time
+
+from ..supervisor import GRACE_SECONDS, descendants, prctl, send, shell_code
+from . import cgroup, files, launch
+from .ports import Ports
+from .wire import DIAL, EXITED, READY, RUN, STOP, Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PR_SET_DUMPABLE = 4
+_TICK_SECONDS = 0.005
+_GIVE_UP_SECONDS = 10
+
+
+class _Running:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.pid = 0
+        self.placed: dict[bytes, bytes] = {}
+        self.code: int | None = None
+        self.kill_at: float | None = None
+        self.memory_kills = cgroup.memory_kills(cgroup.OWN)
+
+
+class Guest:
+    """Runs one command at a time. `shared` are the folders to hand back to the host's user."""
+
+    def __init__(self, shared: list[str]) -> None:
+        self._wire = Wire(0, 1, self._obey)
+        self._ports = Ports(self._wire)
+        self._owners = {folder: os.stat(folder) for folder in shared}
+        self._running: _Running | None = None
+        self._keepers: dict[int, int] = {}
+        """The command of each process that holds what it left running."""
+
+    def serve(self) -> None:
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+        def wake_up() -> None:
+            os.read(woken, 4096)
+
+        self._wire.watched[woken] = wake_up
+        held = " ".join(f"{name}={value}" for name, value in cgroup.limits(cgroup.OWN).items())
+        self._wire.send(READY, 0, held.encode())
+        while self._wire.is_open:
+            ending = self._running and self._running.kill_at
+            self._wire.turn(_TICK_SECONDS if ending else None, ignored=self._ports.paused)
+            self._reap()
+            if self._running and self._running.kill_at:
+                self._go_on_ending(self._running, self._running.kill_at)
+
+    def shut_down(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            send(descendants(), number)
+            patience = time.monotonic() + GRACE_SECONDS
+            while self._reap() and time.monotonic() < patience:
+                time.sleep(_TICK_SECONDS)
+        self._hand_back()
+
+    def _obey(self, kind: int, number: int, payload: bytes) -> None:
+        if kind == RUN:
+            self._start(number, marshal.loads(payload))
+        elif kind == STOP and self._running and self._running.number == number:
+            self._begin_ending(self._running)
+        elif kind == DIAL:
+            self._ports.dial(number, *marshal.loads(payload))
+
+    def _start(self, number: int, request: dict[str, Any]) -> None:
+        running = self._running = _Running(number)
+        port = b"%d" % self._ports.open(number, request["forwards"])
+        proxy = {name: value.replace(b"{port}", port) for name, value in request["proxy"].items()}
+        env = {**request["defaults"], **_image_environment(), **request["env"], **proxy}
+        stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
+        self._wire.deliver_to(number, stdin[1])
+        self._wire.send_from(number, stdout[0])
+        self._wire.send_from(number + 1, stderr[0])
+        fds = [stdin[0], stdout[1], stderr[1]]
+        if request["linger"]:
+            fds.append(self._status_pipe(running))
+        home = env.get(b"HOME", b"/")
+        running.placed = {os.path.join(home, name): data for name, data in request["home"].items()}
+        try:
+            files.place(running.placed)
+            running.pid = launch.start(request["argv"], request["cwd"], env, fds)
+        except OSError as error:
+            os.write(
+                stderr[1], b"cannot start %s: %s\n" % (request["argv"][0], str(error).encode())
+            )
+            running.code = 127
+            self._begin_ending(running)
+        for fd in fds:
+            os.close(fd)
+
+    def _status_pipe(self, running: _Running) -> int:
+        reading, writing = os.pipe()
+
+        def read_status() -> None:
+            status = os.read(reading, 64)
+            del self._wire.watched[reading]
+            os.close(reading)
+            if status and running is self._running and not running.kill_at:
+                running.code = int(status)
+                self._keepers[running.pid] = running.number
+                self._report(running, lingers=True)
+
+        self._wire.watched[reading] = read_status
+        return writing
+
+    def _reap(self) -> bool:
+        """Collect ended children, and say whether any is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid in self._keepers:
+                self._ports.close(self._keepers.pop(pid))
+            elif self._running and pid == self._running.pid:
+                self._running.code = shell_code(status)
+                self._begin_ending(self._running)
+
+    def _begin_ending(self, running: _Running) -> None:
+        if not running.kill_at:
+            running.kill_at = time.monotonic() + GRACE_SECONDS
+            send(descendants(tuple(self._keepers)), signal.SIGTERM)
+
+    def _go_on_ending(self, running: _Running, kill_at: float) -> None:
+        left = descendants(tuple(self._keepers))
+        if not left:
+            self._ports.close(running.number)
+            self._report(running, lingers=False)
+        elif time.monotonic() > kill_at + _GIVE_UP_SECONDS:
+            sys.exit("processes keep appearing faster than they can be killed")
+        elif time.monotonic() > kill_at:
+            send(left, signal.SIGKILL)
+
+    def _report(self, running: _Running, *, lingers: bool) -> None:
+        self._running = None
+        for path in running.placed:
+            files.take_away(path)
+        self._hand_back()
+        self._wire.finish(running.number)
+        self._wire.finish(running.number + 1)
+        starved = cgroup.memory_kills(cgroup.OWN) > running.memory_kills
+        code = 137 if running.code is None else running.code
+        self._wire.send(EXITED, running.number, b"%d %d %d" % (code, starved, lingers))
+
+    def _hand_back(self) -> None:
+        for folder, owner in self._owners.items():
+            files.hand_back(folder, (owner.st_uid, owner.st_gid))
+
+
+def _image_environment() -> dict[bytes, bytes]:
+    # Engines copy in the host's proxy settings, credentials included.
+    return {k: v for k, v in os.environb.items() if not k.lower().endswith(b"_proxy")}
+
+
+def _adopt_home(user: str = "") -> None:
+    """What an image's `USER` installed lies in that user's home, not in root's."""
+    if user and os.environ.get("HOME") == "/root" and os.path.isfile("/etc/passwd"):
+        with open("/etc/passwd", errors="replace") as users:
+            for entry in (line.split(":") for line in users):
+                if len(entry) > 5 and user in (entry[0], entry[2]) and os.path.isdir(entry[5]):
+                    os.environ["HOME"] = entry[5]
+
+
+def main() -> None:
+    """The arguments: the image's user, then the folders to hand back."""
+    if os.getpid() != 1:
+        sys.exit("the sandbox must have a PID namespace of its own, and no init process")
+    # Commands run as the same user, and must not reach the pipes to the harness through /proc.
+    prctl(_PR_SET_DUMPABLE, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _adopt_home(*sys.argv[1:2])
+    if any(os.stat(folder).st_uid != os.getuid() for folder in sys.argv[2:]):
+        files.let_git_trust_everyone()
+    guest = Guest(sys.argv[2:])
+    guest.serve()
+    guest.shut_down()
+    os._exit(0)
