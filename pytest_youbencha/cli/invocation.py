@@ -1,0 +1,90 @@
+"""The pytest command line behind a `yb` command.
+
+A project's `addopts` are written for its unit tests (`--cov`, `-x`, `-n auto`, a folder of tests),
+so only those that bear on trials are kept.
+"""
+
+import shlex
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.plugin.flags import VALUED
+
+_LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")
+_SELECTING = ("-m", "-k", "--deselect", "--ignore", "--ignore-glob")
+_OURS = ("--yb-copy-in", *(f"--yb-{name.replace('_', '-')}" for name in VALUED))
+# pytest cannot rewrite the asserts of a plugin that is already imported, and would warn of that.
+_PLAIN = "--assert=plain"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What pytest knows before it loads a conftest."""
+
+    root: Path
+    addopts: list[str]
+    has_timeout_plugin: bool
+
+
+def arguments(paths: Sequence[str], *, selecting: bool = False) -> list[str]:
+    """`selecting`: let the project's `-m` and the like hold, as they should for a folder."""
+    paths = [_as_argument(path) for path in paths]
+    setting = setting_of(paths)
+    kept = _kept(setting.addopts, (*_LOADING, *_OURS, *(_SELECTING if selecting else ())))
+    return [
+        *paths,
+        _PLAIN,
+        *("-p", "pytest_youbencha.cli.named_files"),
+        *("-o", f"addopts={shlex.join(kept)}"),
+        # A limit meant for unit tests would cut a paid trial short.
+        *(["--timeout=0"] if setting.has_timeout_plugin else []),
+    ]
+
+
+def setting_of(paths: Sequence[str]) -> Setting:
+    try:
+        pytest.main([*paths, _PLAIN], plugins=[_Probe()])
+    except _ProbedError as probed:
+        return probed.setting
+    raise ConfigError("pytest cannot start with this project's configuration: see above")
+
+
+class _ProbedError(Exception):
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+
+class _Probe:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        has_timeout = early_config.pluginmanager.has_plugin("timeout")
+        raise _ProbedError(
+            Setting(early_config.rootpath, early_config.getini("addopts"), has_timeout)
+        )
+        yield
+
+
+def _as_argument(text: str) -> str:
+    path = Path(text.partition("::")[0]).expanduser()
+    if not path.exists():
+        raise ConfigError("there is no such file or folder", Place(path))
+    if path.suffix == ".py":
+        raise ConfigError("is Python, and not a suite. Run it with pytest", Place(path))
+    text = "".join((str(path), *text.partition("::")[1:]))
+    return f"./{text}" if text.startswith(("-", "@")) else text
+
+
+def _kept(addopts: Sequence[str], with_value: Sequence[str]) -> Iterator[str]:
+    words = iter(addopts)
+    for word in words:
+        name = word.partition("=")[0] if word.startswith("--") else word[:2]
+        if word in with_value:
+            yield from (word, next(words, ""))
+        elif name in with_value or name.startswith("--yb-"):
+            yield word
