@@ -16,7 +16,7 @@ from pytest_youbencha.results.record import TrialRecord
 
 Status = Literal["passed", "failed", "error"]
 
-_NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.INTERRUPTED, Failure.BUDGET)
+_NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.BUDGET)
 """Not bad luck with one attempt: a whole task is unread, or the user asked for the failure."""
 
 
@@ -152,10 +152,7 @@ def _unjudged(records: Sequence[TrialRecord], comparisons: Sequence[Comparison])
 
 
 def _completeness(run: Run) -> Iterator[Row]:
-    reasons = list(run.gaps)
-    if missing := [record for record in run.records if record.outcome == "not_run"]:
-        reasons.append(f"{words.count(len(missing), 'trial')} did not run ({causes(missing)})")
-    if reasons:
+    if reasons := run.shortfalls():
         yield Row("complete", "error", f"attempts were cut short: {'; '.join(reasons)}")
 
 

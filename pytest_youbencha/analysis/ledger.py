@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_youbencha.analysis import sensitivity
-from pytest_youbencha.analysis.run import Run, Shard, has_verdict
+from pytest_youbencha.analysis.run import Run, Shard
 from pytest_youbencha.errors import Failure
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 
@@ -27,24 +27,22 @@ class Ledger:
         self._skipped.add(trial_id)
 
     def add(self, record: TrialRecord) -> None:
-        """When a plugin reruns a trial, the first verdict stands: the last would flatter it."""
-        first = self._records.get(record.id)
-        if first is None or (record.run and record.run == first.run):
-            self._records[record.id] = record
-            return
-        self._records[record.id] = replace(
-            first if has_verdict(first) else record,
-            cost_usd=_both(first.cost_usd, record.cost_usd),
-            judge_cost_usd=_both(first.judge_cost_usd, record.judge_cost_usd),
-        )
+        self._records[record.id] = record
 
     def gaps(self) -> list[str]:
         skipped = self._skipped - self._records.keys()
         planned = [replace(t, selected=False) if t.id in skipped else t for t in self.planned]
-        found = (sensitivity.attempts_left_out(planned), sensitivity.name_clash(planned))
-        return [*self._gaps, *filter(None, found)]
+        left_out = sensitivity.attempts_left_out(planned)
+        return [*self._gaps, *([left_out] if left_out else ())]
 
-    def run(self) -> Run:
+    def run(self, *, stopped: bool) -> Run:
+        """`stopped`: by Ctrl-C, `-x` or the like."""
+        if stopped:
+            # Workers skip the trials that they already hold.
+            self._skipped.clear()
+        gaps = self.gaps()
+        if stopped and any(r.failure == Failure.INTERRUPTED for r in self._records.values()):
+            gaps.append("the run was interrupted")
         unfinished = [
             _not_run(trial)
             for trial in self.planned
@@ -57,7 +55,7 @@ class Ledger:
             shard = Shard(
                 *self._shard, hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:16]
             )
-        return Run([*self._records.values(), *unfinished], shard, self.gaps())
+        return Run([*self._records.values(), *unfinished], shard, gaps)
 
 
 def _not_run(trial: PlannedTrial) -> TrialRecord:
@@ -71,7 +69,3 @@ def _not_run(trial: PlannedTrial) -> TrialRecord:
         message="the run ended before this trial had finished",
         min_pass_rate=trial.min_pass_rate,
     )
-
-
-def _both(first: float | None, second: float | None) -> float | None:
-    return None if first is None or second is None else first + second

@@ -72,13 +72,11 @@ class Report:
         records = self.run.records
         if errors := [record for record in records if record.outcome == "error"]:
             yield f"Pass rates leave out {words.count(len(errors), 'error')} ({causes(errors)})."
-        if missing := [record for record in records if record.outcome == "not_run"]:
-            yield f"{words.count(len(missing), 'trial')} did not run ({causes(missing)})."
         if unpriced := sum(r.cost_usd is None and r.outcome != "not_run" for r in records):
             yield f"Costs are incomplete: that of {words.count(unpriced, 'trial')} is unknown."
         if self.run.shard:
             yield f"This is shard {self.run.shard} alone."
-        yield from (f"Incomplete: {gap}." for gap in self.run.gaps)
+        yield from (f"Incomplete: {reason}." for reason in self.run.shortfalls())
 
 
 def total_cost(totals: Totals) -> str:

@@ -38,6 +38,12 @@ class Run:
     """Why the records are not the whole run, where they cannot show that themselves."""
     notes: Sequence[str] = ()
 
+    def shortfalls(self) -> list[str]:
+        """Every way in which the run is not complete."""
+        missing = [record for record in self.records if record.outcome == "not_run"]
+        not_run = f"{words.count(len(missing), 'trial')} did not run ({causes(missing)})"
+        return [*self.gaps, not_run] if missing else list(self.gaps)
+
 
 def has_verdict(record: TrialRecord) -> bool:
     return record.outcome in ("passed", "failed")

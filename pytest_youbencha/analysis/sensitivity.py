@@ -24,27 +24,17 @@ def planned_tallies(planned: Sequence[PlannedTrial]) -> Tallies:
 
 def attempts_left_out(planned: Sequence[PlannedTrial]) -> str | None:
     """Leaving out whole tasks or setups is fair. Picking among a task's attempts is not."""
-    chosen = {(trial.setup, trial.task) for trial in planned if trial.selected}
-    dropped = [t for t in planned if not t.selected and (t.setup, t.task) in chosen]
-    if not dropped:
-        return None
-    tasks = words.some(sorted({trial.task for trial in dropped}))
-    return (
-        f"the selection leaves out {words.count(len(dropped), 'attempt')} of {tasks}. "
-        "Select whole tasks, or lower --yb-attempts"
-    )
-
-
-def name_clash(planned: Sequence[PlannedTrial]) -> str | None:
-    """Two tasks with one name would be pooled, and the good one could hide the other."""
-    seen: dict[tuple[str, str, int], str] = {}
-    for trial in (trial for trial in planned if trial.selected):
-        other = seen.setdefault((trial.task, trial.setup, trial.attempt), trial.id)
-        if other != trial.id:
-            return (
-                f"{other} and {trial.id} have the same task name and setup, so their attempts "
-                "are pooled. Give each a 'name' of its own, or run them apart"
-            )
+    chosen, last = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for trial in planned:
+        cell = trial.task, trial.setup
+        chosen[cell] += trial.selected
+        # An attempt that is named by its id is collected without the others.
+        last[cell] = max(last[cell], trial.attempt)
+    if tasks := sorted({cell[0] for cell in last if 0 < chosen[cell] < last[cell]}):
+        return (
+            f"the selection leaves out attempts of {words.some(tasks)}. "
+            "Select whole tasks, or lower --yb-attempts"
+        )
     return None
 
 

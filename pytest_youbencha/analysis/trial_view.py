@@ -82,9 +82,14 @@ def title_of(record: TrialRecord, results: Mapping[str, Any]) -> str:
 
 
 def _scores(entry: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
-    reasons = part(part(entry, "metrics"), "reasons")
+    metrics = part(entry, "metrics")
     for name, score in part(entry, "assertions").items():
-        yield str(name), _value(score), str(reasons.get(name) or "")
+        text, samples = _value(score), part(metrics, "samples").get(name)
+        if isinstance(samples, list) and len(samples) > 1:
+            text += f" (median of {', '.join(map(_value, samples))})"
+        if (threshold := part(metrics, "thresholds").get(name)) is not None:
+            text += f", needs {_value(threshold)}"
+        yield str(name), text, str(part(metrics, "reasons").get(name) or "")
 
 
 def _texts(lines: object) -> list[str]:

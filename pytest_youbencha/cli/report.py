@@ -21,10 +21,6 @@ _FORMATS = ("markdown", "json", "csv", "html")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
-class _Refusal(click.ClickException):
-    exit_code = 2
-
-
 def _share(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
@@ -90,13 +86,9 @@ def command(
         raise click.UsageError("Name the results, as in: yb report --from .youbencha-workspace")
     output = None if output == Path("-") else output
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
-    try:
-        sources = read_sources([*origins, *more])
-        report = _report(sources, baseline, min_pass_rate, max_errors)
-        text = _rendered(report, _only_results(report, sources), form, output)
-        _deliver(text, output, sources)
-    except ConfigError as error:
-        raise _Refusal(error.message) from None
+    sources = read_sources([*origins, *more])
+    report = _report(sources, baseline, min_pass_rate, max_errors)
+    _deliver(_rendered(report, _only_results(report, sources), form, output), output, sources)
     if faults := _faults(report):
         click.echo("\n".join(faults), err=True)
         raise SystemExit(1)
@@ -150,6 +142,6 @@ def _deliver(text: str, output: Path | None, sources: Sequence[Source]) -> None:
 
 def _faults(report: Report) -> list[str]:
     if report.gate is None:
-        return [f"Incomplete: {gap}" for gap in report.run.gaps]
+        return [f"Incomplete: {reason}" for reason in report.run.shortfalls()]
     red = (row for row in report.gate.rows if row.status != "passed")
     return [line for row in red for line in terminal.gate_lines(row)]

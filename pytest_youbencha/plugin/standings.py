@@ -12,9 +12,10 @@ from pytest_youbencha.analysis.gate import Gate, Rules
 from pytest_youbencha.analysis.ledger import Ledger
 from pytest_youbencha.analysis.merge import load_baseline
 from pytest_youbencha.analysis.report import Report
+from pytest_youbencha.analysis.run import Run
 from pytest_youbencha.errors import ConfigError, Place, shown
 from pytest_youbencha.folders import write_atomically
-from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.options import Options, from_command_line
 from pytest_youbencha.plugin.rows import emit_row
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 
@@ -72,8 +73,14 @@ class Standings:
         idle = any(self._config.getoption(name, False) for name in ("collectonly", "setuponly"))
         if idle or self._refused or self._options.dry_run:
             return
-        rules = Rules(self._baseline, self._options.max_errors)
-        self._report = report = Report.of(self._ledger.run(), rules)
+        interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
+        run = self._ledger.run(stopped=interrupted or _stopped_early(session))
+        if self._options.baseline and self._baseline is None and self._compares(run):
+            _fail(session, "--yb-baseline was given, and no suite or evaluation was selected")
+        if not self._ledger.planned and not any(record.setup for record in run.records):
+            return
+        rules = Rules(self._baseline if self._compares(run) else None, self._options.max_errors)
+        self._report = report = Report.of(run, rules)
         if report.gate:
             self._enforce(report.gate, session)
         if path := self._options.summary:
@@ -110,6 +117,10 @@ class Standings:
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
         prefix.append(page.pytest_html_section(self._report))
 
+    def _compares(self, run: Run) -> bool:
+        """An ini file's baseline must not fail a bare `pytest`, which skips the paid trials."""
+        return bool(run.records or from_command_line(self._config, "baseline"))
+
     def _enforce(self, gate: Gate, session: pytest.Session) -> None:
         if not gate.held:
             names = words.some(row.name for row in gate.rows if row.status != "passed")
@@ -129,7 +140,7 @@ class Standings:
         failed = set(self._failed_ids)
         return (
             session.exitstatus == pytest.ExitCode.TESTS_FAILED
-            and not (session.shouldfail or session.shouldstop)
+            and not _stopped_early(session)
             and 0 < session.testsfailed == len(self._failed_ids) == len(failed)
             and failed <= gate.tolerated
         )
@@ -139,6 +150,10 @@ class Standings:
         return bool(
             self._config.getoption("lf", False) and self._config.cache.get("cache/lastfailed", {})
         )
+
+
+def _stopped_early(session: pytest.Session) -> bool:
+    return bool(session.shouldfail or session.shouldstop)
 
 
 def _fail(session: pytest.Session, why: str) -> None:

@@ -10,7 +10,7 @@ from pytest_youbencha.analysis.comparison import Baseline
 from pytest_youbencha.analysis.gate import Rules
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import Run
-from pytest_youbencha.cli.report import command
+from pytest_youbencha.cli.main import yb
 from pytest_youbencha.results.record import TrialRecord
 
 OUTCOMES = {
@@ -47,7 +47,7 @@ def write_summary(path, records, **more):
 
 
 def yb_report(*args):
-    return CliRunner().invoke(command, list(map(str, args)), catch_exceptions=False)
+    return CliRunner().invoke(yb, ["report", *map(str, args)], catch_exceptions=False)
 
 
 def original_results(folder, status="passed", name="Add a greeting", **judge):

@@ -152,7 +152,7 @@ def test_a_new_setup_with_nothing_but_errors_is_not_green():
     assert not gate(ALL + trials("b", {"x": "EEE"}), ALL, max_errors=99).held
 
 
-@pytest.mark.parametrize("failure", ["config", "post_hook", "interrupted"])
+@pytest.mark.parametrize("failure", ["config", "post_hook"])
 def test_some_errors_are_never_allowed(failure):
     broken = TrialRecord("other.yaml::other", "other", "", 1, "error", failure=failure)
     found = gate([*ALL, broken], ALL, max_errors=99)
