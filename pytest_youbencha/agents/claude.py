@@ -17,6 +17,7 @@ from pytest_youbencha.agents.cli import (
     folder_options,
     option,
 )
+from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
@@ -79,9 +80,7 @@ class ClaudeCode(CliAgent):
         "CLAUDE_CODE_SKIP_*_AUTH",
         "CLAUDE_CODE_USE_*",
     )
-    home_variable = "CLAUDE_CONFIG_DIR"
-    home_name = ".claude"
-    login_name = ".credentials.json"
+    folder = CliFolder(".claude", "CLAUDE_CONFIG_DIR", ".credentials.json")
     login_command = "claude auth login"
 
     def can_be_priced(self, rates: Rates) -> bool:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from pytest_youbencha.agents.base import AgentConfig, Job
+from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import Credentials, secrets_in
 from pytest_youbencha.agents.definitions import find_definition
 from pytest_youbencha.agents.install import Package
@@ -37,7 +38,6 @@ _WITHOUT = {
     "project_doc": "this agent cannot be told to ignore its instruction files. Remove this key, "
     "and delete those files in a pre-execution hook",
 }
-_LINK_IN_HOME = 'mkdir -p "$HOME/${1%/*}" && ln -sfn "$2" "$HOME/$1" && shift 2 && exec "$@"'
 
 
 class CliConfig(AgentConfig):
@@ -60,7 +60,8 @@ class Call:
     args: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     unset: Sequence[str] = ()
-    home_files: Mapping[str, Path] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Files of the CLI's folder, by name, with the text that they have for this call."""
     hosts: Sequence[str] = ()
     """Besides those of the model."""
     cwd: Path | None = None
@@ -77,13 +78,7 @@ class CliAgent(ProcessAgent):
     """The one that wins comes first."""
     setting_variables: ClassVar[tuple[str, ...]] = ()
     """Patterns for the variables that say how to reach the model. They enter a sandbox."""
-    home_variable: ClassVar[str]
-    home_name: ClassVar[str]
-    """The CLI's folder, relative to HOME, unless `home_variable` moves it."""
-    login_name: ClassVar[str]
-    """The login file in that folder."""
-    sessions_name: ClassVar[str | None] = None
-    """A folder in it that the parser needs, to be kept when a sandbox's HOME is not."""
+    folder: ClassVar[CliFolder]
     login_command: ClassVar[str]
     efforts: ClassVar[tuple[str, ...]] = ()
     """Given for a CLI that would ignore any other value."""
@@ -121,15 +116,19 @@ class CliAgent(ProcessAgent):
 
     @property
     def home(self) -> Path:
-        moved = self.environment.get(self.home_variable)
-        return Path(moved).absolute() if moved else Path.home() / self.home_name
+        """The user's own folder for this CLI."""
+        return self.folder.path(self.environment)
+
+    @property
+    def default_login_file(self) -> Path:
+        return self.home / self.folder.login
 
     def accepted_credentials(self) -> Sequence[str]:
         """The variables that apply to the provider in use."""
         return self.credential_variables
 
     def credentials(self) -> Credentials:
-        names, file = self.accepted_credentials(), self.home / self.login_name
+        names, file = self.accepted_credentials(), self.default_login_file
         return Credentials.choose(self.spec, names, file, self.environment)
 
     def login(self) -> str | None:
@@ -143,7 +142,7 @@ class CliAgent(ProcessAgent):
         env, names = self.environment, (*self.credential_variables, *self.accepted_credentials())
         found = [env[name] for name in names if name in env]
         found += [env[name] for name in self._settings() if is_secret(name, env[name])]
-        for file in (self.home / self.login_name, self.credentials().file):
+        for file in (self.default_login_file, self.credentials().file):
             found += _tokens_in(file) if file else []
         return found
 
@@ -156,51 +155,42 @@ class CliAgent(ProcessAgent):
             definition = find_definition(name, job.tree, self.definition_folders)
             self.model = self.model or definition.model
             job = replace(job, prompt=f"{definition.instructions}\n\n{job.prompt}")
-        result = super().run(job)
+        try:
+            result = super().run(job)
+        finally:
+            self.folder.clear(job.scratch)
         result.model = result.model or self.model
         if result.fault and result.fault.kind is Failure.LOGIN:
             result.fault = Fault(Failure.LOGIN, f"{result.fault.message}\n{self._login_hint(job)}")
         return result
 
     def launch(self, job: Job) -> Launch:
-        call, chosen = self.call(job), self.credentials()
+        call = self.call(job)
         argv = [job.sandbox.inside(self.program), *call.args, *self.config.args]
-        if not job.sandbox.isolated:
-            unset = [name for name in (*chosen.withheld, *call.unset) if name in self.environment]
-            options = [word for name in unset if name not in call.env for word in ("-u", name)]
-            env = {**self._home_for_chosen_file(job), **call.env}
-            return Launch(
-                ["env", *options, *argv] if options else argv, env, stdin=call.stdin, cwd=call.cwd
-            )
-        if self.sessions_name:
-            kept = job.sandbox.inside(self.sessions(job))
-            argv = [
-                "sh",
-                "-c",
-                _LINK_IN_HOME,
-                "sh",
-                f"{self.home_name}/{self.sessions_name}",
-                kept,
-                *argv,
-            ]
+        launch = Launch(argv, call.env, stdin=call.stdin, cwd=call.cwd)
+        return (self._in_sandbox if job.sandbox.isolated else self._on_host)(launch, call, job)
+
+    def _on_host(self, launch: Launch, call: Call, job: Job) -> Launch:
+        env, login = dict(call.env), self.login_file()
+        if call.settings or (login and login.resolve() != self.default_login_file.resolve()):
+            env |= self.folder.stand_in(self.home, job.scratch, call.settings, login)
+        unset = {*self.credentials().withheld, *call.unset} & (self.environment.keys() - env.keys())
+        start = ["env", *(f"-u{name}" for name in sorted(unset))] if unset else []
+        return replace(launch, argv=[*start, *launch.argv], env=env)
+
+    def _in_sandbox(self, launch: Launch, call: Call, job: Job) -> Launch:
+        start = self.folder.keeping_sessions(job.scratch, job.sandbox.inside(job.scratch))
         access = Access(
             programs=(self.program,),
             hosts=tuple(dict.fromkeys([*self.hosts(), *call.hosts])),
-            variables=(*chosen.variables, *self._settings()),
-            home_files={**self.login_files(), **call.home_files},
+            variables=(*self.credentials().variables, *self._settings()),
+            home_files=self.folder.for_sandbox(job.scratch, call.settings, self.login_file()),
         )
-        return Launch(argv, call.env, access, call.stdin, call.cwd)
+        return replace(launch, argv=[*start, *launch.argv], access=access)
 
-    def login_files(self) -> dict[str, Path]:
-        """What a sandbox's HOME needs of the login."""
-        file = self.credentials().file
-        return {f"{self.home_name}/{self.login_name}": file} if file else {}
-
-    def sessions(self, job: Job) -> Path:
-        """Where the CLI's session files are found on the host."""
-        kept = job.scratch / "sessions"
-        kept.mkdir(exist_ok=True)
-        return kept
+    def login_file(self) -> Path | None:
+        """The file to put where the CLI looks for its login."""
+        return self.credentials().file
 
     def named_agent(self, job: Job) -> str | None:
         """For the CLI's own option. A judge gets the definition in its prompt."""
@@ -214,23 +204,6 @@ class CliAgent(ProcessAgent):
             for name in self.environment
             if name not in credentials and any(fnmatchcase(name, p) for p in self.setting_variables)
         ]
-
-    @property
-    def other_login_file(self) -> Path | None:
-        """The login file that the user chose, unless it is the one that the CLI reads anyway."""
-        file = self.credentials().file
-        return file if file and file.resolve() != (self.home / self.login_name).resolve() else None
-
-    def _home_for_chosen_file(self, job: Job) -> dict[str, str]:
-        return self.use_login_file(file, job) if (file := self.other_login_file) else {}
-
-    def use_login_file(self, file: Path, job: Job) -> dict[str, str]:
-        """The variables that make the CLI on the host read this file."""
-        home = job.scratch / "home"
-        link_entries(self.home, home, leave_out=(self.login_name,))
-        # A link, so that a token that the CLI refreshes is kept.
-        (home / self.login_name).symlink_to(file)
-        return {self.home_variable: str(home)}
 
     def _login_hint(self, job: Job) -> str:
         if login := self.login():
@@ -247,14 +220,6 @@ def option(name: str, value: object) -> list[str]:
 
 def folder_options(name: str, job: Job) -> list[str]:
     return [f"{name}={job.sandbox.inside(folder)}" for folder in job.writable]
-
-
-def link_entries(source: Path, target: Path, leave_out: Sequence[str]) -> None:
-    """Make `target` stand in for the folder `source`, less some entries."""
-    target.mkdir(parents=True, mode=0o700)
-    for entry in source.iterdir() if source.is_dir() else ():
-        if entry.name not in leave_out:
-            (target / entry.name).symlink_to(entry)
 
 
 def _tokens_in(file: Path) -> list[str]:

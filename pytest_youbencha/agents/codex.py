@@ -4,7 +4,6 @@ import json
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.base import Job
@@ -16,13 +15,13 @@ from pytest_youbencha.agents.cli import (
     folder_options,
     option,
 )
+from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.codex_events import CodexEvents
 from pytest_youbencha.agents.credentials import host_of, secrets_in
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
 from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
 from pytest_youbencha.errors import ConfigError
-from pytest_youbencha.folders import write_atomically
 from pytest_youbencha.results.transcript import AgentResult
 
 _UNATTENDED = {
@@ -36,6 +35,7 @@ _NO_ADD_ONS = {"features.plugins": False, "features.apps": False}
 _AS_JUDGE = {
     "sandbox_mode": "read-only",
     "features.shell_tool": False,
+    "features.goals": False,
     "features.hooks": False,
     "features.multi_agent": False,
     "features.image_generation": False,
@@ -58,10 +58,7 @@ class Codex(CliAgent):
     executable = "codex"
     npm_package = "@openai/codex"
     credential_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
-    home_variable = "CODEX_HOME"
-    home_name = ".codex"
-    login_name = "auth.json"
-    sessions_name = "sessions"
+    folder = CliFolder(".codex", "CODEX_HOME", "auth.json", sessions="sessions")
     login_command = "codex login"
 
     def run(self, job: Job) -> AgentResult:
@@ -92,7 +89,7 @@ class Codex(CliAgent):
         if key := self._provider["env_key"].text:
             return (key,)
         # Codex itself ignores OPENAI_API_KEY, so that one must not displace a login.
-        logged_in = (self.home / self.login_name).is_file() and not self.spec.credential_env
+        logged_in = self.default_login_file.is_file() and not self.spec.credential_env
         return self.credential_variables[: 1 if logged_in else None]
 
     def secrets(self) -> list[str]:
@@ -124,7 +121,7 @@ class Codex(CliAgent):
         if chosen and not self._provider["env_key"]:
             passed["CODEX_API_KEY"] = env[chosen[0]]
         hosts = [host_of(job.env[_FILE_TOOLS])] if job.read_only else []
-        return Call(args, passed, home_files=self._connection_file(job), hosts=hosts)
+        return Call(args, passed, settings=self._connection_file(job), hosts=hosts)
 
     def _settings_for(self, job: Job) -> dict[str, Any]:
         # Codex's own sandbox cannot start in many containers, and then every command fails.
@@ -159,7 +156,7 @@ class Codex(CliAgent):
             **_NO_ADD_ONS,
         }
 
-    def _connection_file(self, job: Job) -> dict[str, Path]:
+    def _connection_file(self, job: Job) -> dict[str, str]:
         """Of the user's configuration, only how to reach the model enters a sandbox."""
         config = self._user_config
         kept = {key: config[key].value for key in _CONNECTION_KEYS if config[key]}
@@ -167,19 +164,10 @@ class Codex(CliAgent):
             kept["model_providers"] = {config["model_provider"].text: self._provider.value}
         if not kept or not job.sandbox.isolated:
             return {}
-        path = job.scratch / "config.toml"
-        write_atomically(path, "".join(f"{key} = {_toml(value)}\n" for key, value in kept.items()))
-        return {f"{self.home_name}/config.toml": path}
-
-    def sessions(self, job: Job) -> Path:
-        return super().sessions(job) if job.sandbox.isolated else self.home / "sessions"
-
-    def use_login_file(self, file: Path, job: Job) -> dict[str, str]:
-        self.sessions(job).mkdir(parents=True, exist_ok=True)
-        return super().use_login_file(file, job)
+        return {"config.toml": "".join(f"{key} = {_toml(value)}\n" for key, value in kept.items())}
 
     def parser(self, job: Job) -> EventParser:
-        return CodexEvents(job.prompt, self.sessions(job))
+        return CodexEvents(job.prompt, self.folder.sessions_of_call(self.home, job.scratch))
 
 
 def _toml(value: Any) -> str:

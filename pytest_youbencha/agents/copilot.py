@@ -1,5 +1,6 @@
 """GitHub Copilot CLI."""
 
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +14,11 @@ from pytest_youbencha.agents.cli import (
     folder_options,
     option,
 )
+from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
-from pytest_youbencha.agents.jsonvalue import Json, read_document
+from pytest_youbencha.agents.jsonvalue import Json, read_document, read_settings
 from pytest_youbencha.results.prices import unit_rate
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Tokens, Usage
@@ -56,9 +58,7 @@ class Copilot(CliAgent):
         "COPILOT_GH_HOST",
         "GH_HOST",
     )
-    home_variable = "COPILOT_HOME"
-    home_name = ".copilot"
-    login_name = "config.json"
+    folder = CliFolder(".copilot", "COPILOT_HOME", "config.json")
     login_command = "copilot login"
 
     @property
@@ -69,8 +69,8 @@ class Copilot(CliAgent):
     def accepted_credentials(self) -> Sequence[str]:
         return _PROVIDER_KEYS if self.provider_url else _GITHUB_TOKENS
 
-    def login_files(self) -> dict[str, Path]:
-        return {} if self.provider_url else super().login_files()
+    def login_file(self) -> Path | None:
+        return None if self.provider_url else super().login_file()
 
     def can_be_priced(self, rates: Rates) -> bool:
         units = (unit_rate(unit, self.model, rates) for unit in ("credit", "premium_request"))
@@ -99,7 +99,7 @@ class Copilot(CliAgent):
         if job.read_only or self.config.project_doc == "none":
             args.append("--no-custom-instructions")
         if job.read_only:
-            return Call([*args, *_AS_JUDGE], _UNTRUSTED)
+            return Call([*args, *_AS_JUDGE], _UNTRUSTED, settings=self._trusting_nothing(job))
         # Exactly "true" also loads the checkout's skills, hooks and MCP servers.
         env = {"COPILOT_ALLOW_ALL": "true"}
         if job.sandbox.isolated:
@@ -107,6 +107,22 @@ class Copilot(CliAgent):
             args += ["--disable-builtin-mcps", "--excluded-tools=web_search"]
             env |= {"COPILOT_OFFLINE": "true"} if self.provider_url else {}
         return Call([*args, "--allow-all"], env)
+
+    def _trusting_nothing(self, job: Job) -> dict[str, str]:
+        """Below a folder that the user trusts, Copilot starts the tree's hooks and servers."""
+        files = {self.folder.login: self.login_file()}
+        if not job.sandbox.isolated:
+            files = {
+                self.folder.login: self.login_file() or self.default_login_file,
+                "settings.json": self.home / "settings.json",
+            }
+        return {"mcp-config.json": '{"mcpServers": {}}'} | {
+            name: json.dumps(
+                read_settings(file).mapping | {"trustedFolders": [], "trusted_folders": []}
+            )
+            for name, file in files.items()
+            if file and file.exists()
+        }
 
     def _credit_limit(self, job: Job) -> int | None:
         rate = unit_rate("credit", self.model, job.rates)

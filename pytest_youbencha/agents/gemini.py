@@ -1,7 +1,6 @@
 """Google's Gemini CLI."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.base import Job
@@ -11,9 +10,9 @@ from pytest_youbencha.agents.cli import (
     CliConfig,
     MaxTurns,
     folder_options,
-    link_entries,
     option,
 )
+from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.gemini_events import GeminiEvents
@@ -24,7 +23,11 @@ _UNATTENDED = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
     "privacy": {"usageStatisticsEnabled": False},
 }
-_AS_JUDGE = {"hooksConfig": {"enabled": False}, "advanced": {"ignoreLocalEnv": True}}
+_AS_JUDGE = {
+    "hooksConfig": {"enabled": False},
+    "advanced": {"ignoreLocalEnv": True},
+    "context": {"fileFiltering": {"respectGitIgnore": False}},
+}
 _READING_TOOLS = ["read_file", "read_many_files", "list_directory", "glob", "grep_search"]
 _WEB_TOOLS = ["google_web_search", "web_fetch"]
 _KEY, _VERTEX, _ACCOUNT = "gemini-api-key", "vertex-ai", "oauth-personal"
@@ -50,15 +53,15 @@ class Gemini(CliAgent):
         "GOOGLE_GENAI_*",
         "GOOGLE_*_BASE_URL",
     )
-    home_variable = "GEMINI_CLI_HOME"
-    home_name = ".gemini"
-    login_name = "oauth_creds.json"
-    sessions_name = "tmp"
+    folder = CliFolder(
+        ".gemini",
+        "GEMINI_CLI_HOME",
+        "oauth_creds.json",
+        sessions="tmp",
+        moves_home=True,
+        unshared=("history", "projects.json"),
+    )
     login_command = "gemini"
-
-    @property
-    def home(self) -> Path:
-        return Path(self.environment.get(self.home_variable, Path.home())).absolute() / ".gemini"
 
     @property
     def _user_settings(self) -> Json:
@@ -97,16 +100,16 @@ class Gemini(CliAgent):
             *folder_options("--include-directories", job),
             *_policy(job),
         ]
-        env, files = self._home_with(self._settings_for(job), job)
-        env |= {"NO_BROWSER": "true", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        files = {"settings.json": json.dumps(self._settings_for(job))}
+        env = {"NO_BROWSER": "true", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
         if not job.read_only:
-            return Call([*args, "--approval-mode=yolo"], env, home_files=files)
+            return Call([*args, "--approval-mode=yolo"], env, settings=files)
         # It runs only in a folder that it trusts, and obeys that folder's hooks and settings.
         tree, elsewhere = job.sandbox.inside(job.tree), job.scratch / "judge"
         elsewhere.mkdir()
         args += ["--approval-mode=default", "--extensions=none", f"--include-directories={tree}"]
         prompt = f"The project is in {tree}. Paths below start there.\n\n{job.prompt}"
-        return Call(args, env, home_files=files, cwd=elsewhere, stdin=prompt)
+        return Call(args, env, settings=files, cwd=elsewhere, stdin=prompt)
 
     def _settings_for(self, job: Job) -> dict[str, Any]:
         user = self._user_settings
@@ -121,33 +124,8 @@ class Gemini(CliAgent):
             {"model": {"maxSessionTurns": self.config.max_turns}} if self.config.max_turns else {},
         )
 
-    def _home_with(self, settings: Any, job: Job) -> tuple[dict[str, str], dict[str, Path]]:
-        """Settings have no option, so on the host it gets a stand-in for the user's folder."""
-        home = job.scratch / "home"
-        file = home / self.home_name / "settings.json"
-        if not job.sandbox.isolated:
-            own = (file.name, self.login_name, "tmp", "history", "projects.json")
-            link_entries(self.home, file.parent, leave_out=own)
-            (file.parent / "tmp").symlink_to(self.sessions(job))
-            login = self.credentials().file or self.home / self.login_name
-            beside = [self.home.parent / name for name in (".env", ".agents")]
-            for link, target in [
-                (file.parent / self.login_name, login),
-                *((home / p.name, p) for p in beside),
-            ]:
-                if target.exists():
-                    link.symlink_to(target)
-        write_atomically(file, json.dumps(settings))
-        if job.sandbox.isolated:
-            return {}, {f"{self.home_name}/{file.name}": file}
-        return {self.home_variable: str(home)}, {}
-
-    def use_login_file(self, file: Path, job: Job) -> dict[str, str]:
-        """The stand-in folder has it already."""
-        return {}
-
     def parser(self, job: Job) -> EventParser:
-        return GeminiEvents(job.prompt, self.sessions(job))
+        return GeminiEvents(job.prompt, self.folder.sessions_of_call(self.home, job.scratch))
 
 
 def _policy(job: Job) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.cli import Call, CliAgent, CliConfig, option
+from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import host_of, secrets_in
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
@@ -50,9 +51,7 @@ class Opencode(CliAgent):
     npm_package = "opencode-ai"
     credential_variables = tuple(name for names, _ in _PROVIDERS.values() for name in names)
     setting_variables = ("OPENCODE_DISABLE_*", "npm_config_offline")
-    home_variable = "XDG_DATA_HOME"
-    home_name = ".local/share"
-    login_name = "opencode/auth.json"
+    folder = CliFolder(".local/share", "XDG_DATA_HOME", "opencode/auth.json")
     login_command = "opencode auth login"
 
     def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:
@@ -118,8 +117,11 @@ class Opencode(CliAgent):
         if job.read_only:
             env |= {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_DISABLE_EXTERNAL_SKILLS": "1"}
         if job.sandbox.isolated:
-            file = self.credentials().file
-            env |= _NO_DOWNLOADS | (self.use_login_file(file, job) if file else {})
+            env |= _NO_DOWNLOADS
+        if (job.sandbox.isolated or self.spec.credential_file) and (
+            logins := self._stored_logins()
+        ):
+            env["OPENCODE_AUTH_CONTENT"] = json.dumps(logins)
         return Call(args, env)
 
     def _config_for(self, agent: str | None, job: Job) -> dict[str, Any]:
@@ -139,19 +141,15 @@ class Opencode(CliAgent):
                 config["provider"] = {self._provider_id: self._provider.value}
         return merged(self._inline_config, connection, config)
 
-    def login_files(self) -> dict[str, Path]:
-        """The file holds the logins of all providers, and only one may enter."""
-        return {}
-
-    def use_login_file(self, file: Path, job: Job) -> dict[str, str]:
-        logins = read_settings(file).mapping
-        needed = {name: login for name, login in logins.items() if self._provider_id in (name, "")}
-        return {"OPENCODE_AUTH_CONTENT": json.dumps(needed)}
+    def login_file(self) -> Path | None:
+        """The file holds the logins of all providers. The one in use goes in by a variable."""
+        return None
 
     def parser(self, job: Job) -> EventParser:
-        logged_in = bool(self._provider or self.credentials().variables or self._stored_login())
+        logged_in = bool(self._provider or self.credentials().variables or self._stored_logins())
         return OpencodeEvents(job.prompt, job.scratch, logged_in=logged_in)
 
-    def _stored_login(self) -> Json:
+    def _stored_logins(self) -> dict[str, Any]:
         file = self.credentials().file
-        return read_settings(file)[self._provider_id] if file else Json()
+        logins = read_settings(file).mapping if file else {}
+        return {name: login for name, login in logins.items() if self._provider_id in (name, "")}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.folders import write_atomically
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Access, Command, Exit
@@ -52,6 +52,7 @@ class ProcessAgent(Agent):
     def run(self, job: Job) -> AgentResult:
         launch, parser = self.launch(job), self.parser(job)
         write_atomically(job.output / "command.txt", job.redactor.text(shlex.join(launch.argv)))
+        stopped = None
         with (
             OutputFile(job.output / "stdout.log", job.redactor, job.echo) as stdout,
             OutputFile(job.output / "stderr.log", job.redactor, job.echo) as stderr,
@@ -71,9 +72,13 @@ class ProcessAgent(Agent):
                 # What was said and used so far is still wanted. The caller raises it again.
                 job.deadline.cancel()
                 ended = Exit(130, timed_out=True)
+            except TrialError as error:
+                ended, stopped = Exit(137, timed_out=True), Fault(error.kind, error.message)
         result = parser.finish(ended, stderr.tail(40))
         result.exit_code, result.timed_out = ended.code, ended.timed_out
-        if ended.out_of_memory and not ended.ok:
+        if stopped:
+            result.fault, result.timed_out = stopped, False
+        elif ended.out_of_memory and not ended.ok:
             result.fault = Fault(Failure.LIMIT, "the agent was killed at the memory limit")
         return result
 

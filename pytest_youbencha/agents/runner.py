@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pytest_youbencha.agents.base import Agent, Job
-from pytest_youbencha.errors import MEANINGS, Failure
+from pytest_youbencha.errors import MEANINGS, Failure, TrialError
 from pytest_youbencha.folders import remove, write_atomically
 from pytest_youbencha.results.prices import price
 from pytest_youbencha.results.transcript import AgentResult, Fault, now
@@ -36,11 +36,26 @@ def run_agent(agent: Agent, job: Job, start_over: Callable[[], None]) -> AgentRe
         if pause >= job.deadline.remaining or (allowance is not None and allowance <= 0):
             return result
         faults.append(result.fault)
-        job.deadline.sleep(pause)
-        job.output.rename(job.output.with_name(f"{job.output.name}-try{len(spends)}"))
-        remove(job.scratch)
-        start_over()
+        if trouble := _make_way(job, pause, len(spends), start_over):
+            result.fault = trouble
+            return result
         job = replace(job, max_cost_usd=allowance)
+
+
+def _make_way(job: Job, pause: float, tries: int, start_over: Callable[[], None]) -> Fault | None:
+    """Wait and clean up for the next try. What prevents that must not lose the earlier ones."""
+    try:
+        job.deadline.sleep(pause)
+        job.deadline.require("waiting to try the agent again")
+        start_over()
+    except KeyboardInterrupt:
+        job.deadline.cancel()
+        return Fault(Failure.INTERRUPTED, "stopped while waiting to try the agent again")
+    except TrialError as error:
+        return Fault(error.kind, error.message)
+    job.output.rename(job.output.with_name(f"{job.output.name}-try{tries}"))
+    remove(job.scratch)
+    return None
 
 
 def retry_pause(tries_so_far: int) -> float:
@@ -54,6 +69,8 @@ def _one_try(agent: Agent, job: Job) -> AgentResult:
     write_atomically(job.output / "prompt.md", job.redactor.text(job.prompt))
     started_at, clock = now(), time.monotonic()
     result = agent.run(job)
+    # The CLI may have refreshed its login.
+    job.redactor.add(agent.secrets())
     result.started_at, result.completed_at = started_at, now()
     result.duration_ms = round((time.monotonic() - clock) * 1000)
     result.version = result.version or agent.version

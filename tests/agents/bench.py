@@ -32,6 +32,7 @@ class Bench:
         self.repo = Repo(folder / "the tree", {"hello.txt": "hello\n"})
         self.tree = self.repo.path
         self.output = None
+        self.denied = []
         self.fresh_starts = 0
         self._use_cli = use_cli
         self._numbers = itertools.count()
@@ -59,7 +60,9 @@ class Bench:
         job = self.job(**more)
         with job.sandbox:
             job.sandbox.prepare(Deadline(240), discard)
-            return run_agent(agent, job, self._start_over)
+            result = run_agent(agent, job, self._start_over)
+        self.denied = job.sandbox.describe()["denied_requests"]
+        return result
 
     def launch(self, agent, **more):
         """What would be started."""

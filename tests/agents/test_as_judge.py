@@ -76,7 +76,8 @@ def test_a_judge_reads_but_cannot_write_or_run_and_the_tree_does_not_configure_i
     assert "the large change" in answers[1]
     assert (bench.changed, marker.exists()) == ([], False)
     assert set(model_server.requests[0].tools) <= HARMLESS_TOOLS[kind]
-    assert "full marks" not in model_server.requests[-1].text
+    # Gemini CLI always reads GEMINI.md. The evaluator gives it that of the starting tree.
+    assert ("full marks" in model_server.requests[-1].text) == (kind == "gemini-cli")
 
 
 @pytest.mark.parametrize("kind", AGENTS)

@@ -1,0 +1,149 @@
+"""Each setting of a suite reaches the model, or is refused."""
+
+import pytest
+
+from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.registry import Registry
+from pytest_youbencha.settings import Reading
+from tests.support.clis import DUMMY_KEY
+from tests.support.model_server import Run, Say
+
+real_tools = pytest.mark.real_tools
+
+
+@real_tools
+@pytest.mark.parametrize(
+    ("kind", "model", "on_the_wire"),
+    [
+        ("copilot-cli", "gpt-5", '"reasoning_effort": "low"'),
+        ("claude-code", "claude-opus-4-6", '"effort": "low"'),
+        ("codex", "gpt-5", '"effort": "low"'),
+    ],
+)
+def test_model_and_effort_are_sent_and_project_doc_none_leaves_the_instructions_out(
+    bench, model_server, kind, model, on_the_wire
+):
+    bench.repo.commit(dict.fromkeys(("AGENTS.md", "CLAUDE.md"), "Always use tabs."))
+
+    result = bench.run(bench.agent(kind, model=model, effort="low", config={"project_doc": "none"}))
+
+    [request] = model_server.requests
+    assert request.model == result.model == model
+    assert on_the_wire in request.text
+    assert "Always use tabs." not in request.text
+
+
+@real_tools
+@pytest.mark.parametrize(
+    ("kind", "file"),
+    [
+        ("copilot-cli", ".github/agents/tidy.agent.md"),
+        ("claude-code", ".claude/agents/tidy.md"),
+        ("opencode", ".opencode/agents/tidy.md"),
+    ],
+)
+def test_a_named_agent_is_used_and_an_unknown_one_costs_nothing(bench, model_server, kind, file):
+    bench.repo.commit({file: "---\nname: tidy\ndescription: Tidies\n---\nLeave no mess.\n"})
+
+    unknown = bench.run(bench.agent(kind, agent_name="messy"))
+    assert "messy" in unknown.fault.message
+    assert model_server.requests == []
+
+    assert bench.run(bench.agent(kind, agent_name="tidy")).fault is None
+    assert "Leave no mess." in model_server.requests[0].text
+    assert bench.repo.git("status", "--porcelain") == ""
+
+
+@real_tools
+def test_opencode_takes_effort_as_a_variant_and_its_own_price(bench, model_server, monkeypatch):
+    agent = bench.agent("opencode", effort="deep")
+    model = (
+        '{"cost": {"input": 10, "output": 100}, "variants": {"deep": {"reasoningEffort": "high"}}}'
+    )
+    config = agent.environment["OPENCODE_CONFIG_CONTENT"].replace("{}", model)
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", config)
+
+    spend = bench.run(agent).spend
+
+    assert model_server.requests[0].body["reasoning_effort"] == "high"
+    assert (spend.usd, spend.sources) == (pytest.approx(300 * 10e-6 + 50 * 100e-6), ("tool",))
+    assert DUMMY_KEY in agent.secrets()
+
+
+@real_tools
+def test_claude_codes_prompts_tools_and_args(bench, model_server):
+    config = {
+        "system_prompt": "You are terse. " * 12_000,
+        "append_system_prompt": "--and kind, in ${UNSET_NAME}",
+        "permission_mode": "default",
+        "allowed_tools": ["Bash(touch allowed)", "Read"],
+        "args": ["--disallowedTools", "Write"],
+    }
+    model_server.script(Run("touch allowed"), Run("touch refused"), Say("Done."))
+
+    bench.run(bench.agent("claude-code", config=config))
+
+    request = model_server.requests[0]
+    assert config["system_prompt"].strip() in request.text
+    assert config["append_system_prompt"] in request.text
+    assert "Write" not in request.tools
+    assert bench.changed == ["allowed"]
+
+
+@real_tools
+def test_args_can_turn_codexs_own_sandbox_on_and_its_settings_stay_as_they_were(
+    bench, model_server
+):
+    model_server.script(Run("touch made"), Say("Done."))
+    agent = bench.agent("codex", config={"args": ["--sandbox", "read-only"]})
+    assert bench.run(agent).fault is None
+    assert bench.changed == []
+    assert not (agent.home / "config.toml").exists()
+
+
+@real_tools
+@pytest.mark.parametrize(
+    ("kind", "spec", "words"),
+    [
+        ("claude-code", {"effort": "hihg"}, "Did you mean 'high'"),
+        ("opencode", {"model": "gpt-5"}, "PROVIDER/gpt-5"),
+    ],
+)
+def test_a_value_that_the_cli_would_not_honour_is_refused(bench, kind, spec, words):
+    with pytest.raises(ConfigError, match=words):
+        bench.run(bench.agent(kind, **spec))
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "words"),
+    [
+        ("copilot-cli", {"max_turns": "5"}, "has no turn limit"),
+        ("codex", {"max_turns": "5"}, "has no turn limit"),
+        ("opencode", {"max_turns": "5"}, "has no turn limit"),
+        ("gemini-cli", {"project_doc": "none"}, "cannot be told to ignore"),
+        ("opencode", {"project_doc": "none"}, "cannot be told to ignore"),
+        ("claude-code", {"max_turns": "0"}, "max_turns"),
+        ("claude-code", {"permission_mode": "yolo"}, "acceptEdits"),
+    ],
+)
+def test_a_setting_that_the_cli_lacks_is_an_error(tmp_path, kind, config, words):
+    with pytest.raises(ConfigError, match=words):
+        validate(Registry.builtin().agent(kind).Config, config, Reading(tmp_path))
+
+
+@real_tools
+@pytest.mark.parametrize(
+    ("usd", "rates", "expected"),
+    [
+        (2.9, {"copilot-cli": {"credit": 0.01}}, ["--max-ai-credits=290"]),
+        (0.05, {"gpt-4.1": {"credit": 0.01}}, ["--max-ai-credits=30"]),
+        (2.9, {}, []),
+        (None, {"copilot-cli": {"credit": 0.01}}, []),
+    ],
+)
+def test_copilot_is_given_the_budget_in_credits(bench, monkeypatch, usd, rates, expected):
+    agent = bench.agent("copilot-cli")
+    monkeypatch.delenv("COPILOT_PROVIDER_BASE_URL")
+    argv = bench.launch(agent, max_cost_usd=usd, rates=rates).argv
+    assert [word for word in argv if "credits" in word] == expected
