@@ -10,6 +10,7 @@ from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.harvest.editing import write_validation
+from pytest_youbencha.harvest.history import History
 from pytest_youbencha.harvest.leaks import lint
 from pytest_youbencha.harvest.verdict import Phase, Verdict, judge
 from pytest_youbencha.trial import AgentSpec, Setup, Step
@@ -36,6 +37,9 @@ def validate_task(
 
 
 def _run_phases(task: BenchTask, cells: Cells, repeat: int) -> Verdict:
+    if answer := _answer_in_base(task):
+        summary = f"the base commit holds {answer}, so an agent could read it"
+        return Verdict("invalid", summary, ["Start from a commit from before the task was added"])
     bases = [_phase(task, cells, "noop", n + 1) for n in range(repeat)]
     references = [_phase(task, cells, "reference", n + 1) for n in range(repeat)]
     base, reference = bases[0], references[0]
@@ -43,6 +47,16 @@ def _run_phases(task: BenchTask, cells: Cells, repeat: int) -> Verdict:
     if repeat == 1 and reference.check.passed and reference.passed - base.passed - base.failed:
         references.append(_phase(task, cells, "reference", 2))
     return judge(bases, references)
+
+
+def _answer_in_base(task: BenchTask) -> str | None:
+    clone, base = task.bench.clone, task.source.commit
+    if not clone or not base:
+        return None
+    root = clone.resolve()
+    patches = filter(None, (task.values.reference_patch, task.values.verify.tests_patch))
+    paths = (str(patch.relative_to(root)) for patch in patches if patch.is_relative_to(root))
+    return next((path for path in paths if History.at(clone).text(base, path)), None)
 
 
 def _phase(task: BenchTask, cells: Cells, agent: str, attempt: int) -> Phase:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -124,6 +125,9 @@ def _reference_fails(base: Phase, reference: Phase) -> Verdict:
             "These fail without the fix too, while it makes others pass, so they may need other "
             "versions of a dependency. Install those, or leave them out of verify.command"
         )
+        if "pytest" in reference.check.metrics["reports"] and len(reference.failed) <= _NAMES_SHOWN:
+            options = (f"--deselect {shlex.quote(test)}" for test in sorted(reference.failed))
+            details[-1] += f" by adding: {' '.join(options)}"
     return Verdict("invalid", "the tests fail with the reference", details, base_failed)
 
 

@@ -1,5 +1,6 @@
 """What a run does before it collects a BERBench evaluation."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.harvest.validation import validate_task
+from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.request import request_of
 
 
@@ -18,8 +20,7 @@ def choose_workers(config: pytest.Config) -> None:
     """Take the number of workers from `defaults.concurrency`, unless the user has chosen."""
     option = config.option
     chosen = getattr(option, "numprocesses", 0) is not None or option.tx
-    serial = option.collectonly or option.usepdb or getattr(option, "yb_dry_run", False)
-    if chosen or serial or hasattr(config, "workerinput"):
+    if chosen or option.usepdb or flags.is_preview(config) or flags.is_worker(config):
         return
     workers = min((bench.concurrency for bench in _benches(config)), default=1)
     if workers > 1:
@@ -41,8 +42,8 @@ def before_run(config: pytest.Config) -> None:
 
 
 def _benches(config: pytest.Config) -> Iterator[Bench]:
-    started_in = config.invocation_params.dir
-    paths = (Path(started_in, str(arg).partition("::")[0]).resolve() for arg in config.args)
+    named = (config.invocation_params.dir / str(arg).partition("::")[0] for arg in config.args)
+    paths = (Path(os.path.normpath(path)) for path in named)
     for folder in dict.fromkeys(filter(None, map(bench_folder_of, paths))):
         # Collection reports a broken file, as an item of its own.
         with suppress(ConfigError):

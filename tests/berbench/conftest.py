@@ -1,6 +1,7 @@
 import pytest
 
 from tests.berbench.support import CLAUDE, BenchProject
+from tests.support.clis import model_server, use_cli  # noqa: F401
 
 
 @pytest.fixture

@@ -31,6 +31,15 @@ NEW_TEST = OLD_TEST + "\n\ndef test_sum_of_two():\n    assert add(1, 2) == 3\n"
 START = {"calc.py": BROKEN, "tests/test_calc.py": OLD_TEST}
 FIX = {"calc.py": FIXED, "tests/test_calc.py": NEW_TEST}
 
+BY_GREP = "grep -q 'a + b' calc.py"
+THEIRS = {
+    "at": "2026-08-01T10:48:30Z",
+    "fingerprint": "sha256:0123",
+    "base_failed": True,
+    "reference_passed": True,
+}
+"""A block as BERBench itself writes it."""
+
 CLAUDE = {"tool": "claude-code", "model": "sonnet-5"}
 PLAN_BUILD = [
     {"name": "plan", "tool": "claude-code", "model": "opus-5", "effort": "medium"},
@@ -98,6 +107,13 @@ class BenchProject:
         source = {"base_commit": self.repo.git("rev-parse", "HEAD")}
         verify = {"command": f"{PYTEST} tests", "protected_paths": ["tests/"], **verify}
         return self.task(name, files=files, verify=verify, valid=valid, source=source)
+
+    def cheap_task(self, name="one", prompt=None, **verify):
+        """A valid task whose verifier starts no Python."""
+        path = self.real_task(name, **{"command": BY_GREP} | verify)
+        path.with_name("prompt.md").write_text(prompt or name)
+        self.vouch_for(path)
+        return path
 
     def vouch_for(self, path, backend="none"):
         """Write the block that a validation would, without running one."""

@@ -27,7 +27,7 @@ WHOLE = {
                 "remote": "git@code.example.org:acme/tools/widgets.git",
             },
             "dockerfile": "ci/Dockerfile",
-            "results": "~/results",
+            "results": "/srv/results",
             "harvest": {
                 "prompt_source": "pull_request",
                 "test_patterns": ["checks/**"],

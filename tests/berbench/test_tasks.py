@@ -6,15 +6,8 @@ import yaml
 
 from pytest_youbencha.formats import loader
 from pytest_youbencha.harvest.editing import write_validation
-from tests.berbench.support import CLAUDE, document
+from tests.berbench.support import CLAUDE, THEIRS, document
 from tests.support.repos import write_files
-
-THEIRS = {
-    "at": "2026-08-01T10:48:30Z",
-    "fingerprint": "sha256:0123",
-    "base_failed": True,
-    "reference_passed": True,
-}
 
 
 def test_a_task_becomes_a_source_a_prompt_a_reference_and_one_check(bench):
@@ -40,6 +33,7 @@ def test_a_task_becomes_a_source_a_prompt_a_reference_and_one_check(bench):
     [
         ({"source": {"base_commit": "main"}}, "'main' is not a commit id"),
         ({"source": {"remote": "https://example.org/a/b"}}, "base_commit: this key is required"),
+        ({"source": {"remote": "../../../.."}}, "holds the tasks too"),
         ({"prompt": "promt.md"}, "Did you mean 'prompt.md'?"),
         ({"files": {"prompt.md": " \n"}}, "prompt.md is empty"),
         ({"verify": {"command": ""}}, "verify.command: this cannot be empty"),

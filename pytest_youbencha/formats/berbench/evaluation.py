@@ -13,13 +13,19 @@ from pytest_youbencha.formats.berbench.matrix import Plan, expand
 from pytest_youbencha.formats.berbench.setups import plans_of
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
+from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.request import MAX_TRIALS, Loaded, Request, first
 
 _TASKS_SHOWN = 10
 
 
 def load_evaluation(path: Path, request: Request) -> Loaded:
-    loaded = _load(path, request, request.preview)
+    kind, spot = _open_in_place(path.absolute())
+    if kind != "Evaluation":
+        raise spot["kind"].error(
+            f"a {kind} cannot be run. Name a file in .ber/bench/evaluations, and pick tasks with -k"
+        )
+    loaded = _load(path.absolute(), request, request.preview)
     if not loaded.trials:
         reasons = [f"\n  {name}: {why}" for name, why in loaded.skipped[:_TASKS_SHOWN]]
         advice = "".join(reasons) or " Make one with `yb task scan` and `yb task create`"
@@ -30,16 +36,13 @@ def load_evaluation(path: Path, request: Request) -> Loaded:
 def check_document(path: Path, request: Request) -> Loaded:
     """Read a document of any kind as a run would. Only an evaluation gives trials."""
     path = path.absolute()
-    kind, spot = reading.open_document(path)
-    folder = bench_folder_of(path)
-    if kind not in (expected := _kinds_at(path, folder)):
-        raise reading.misplaced(spot, expected)
+    kind, spot = _open_in_place(path)
     if kind == "Evaluation":
         loaded = _load(path, request, preview=True)
         if not loaded.trials:
             loaded.warnings.append((Place(path), "there is no valid task to run yet"))
         return loaded
-    bench = Bench.at(folder or request.project / BENCH_FOLDER)
+    bench = Bench.at(bench_folder_of(path) or request.project / BENCH_FOLDER)
     cells, catalogue = Cells(bench, request), load_catalogue(bench, request.registry)
     loaded = Loaded(warnings=catalogue.warnings)
     if kind == "Task":
@@ -58,10 +61,7 @@ def check_document(path: Path, request: Request) -> Loaded:
 
 def _load(path: Path, request: Request, preview: bool) -> Loaded:
     evaluation = reading.read(path, EvaluationFile)
-    folder = bench_folder_of(path.absolute())
-    if not folder or "Evaluation" not in _kinds_at(path.absolute(), folder):
-        raise reading.misplaced(evaluation.spot)
-    bench = Bench.at(folder)
+    bench = Bench.at(path.parent.parent)
     cells, catalogue = Cells(bench, request), load_catalogue(bench, request.registry)
     plans = plans_of(evaluation, catalogue, request.options)
     loaded = Loaded(warnings=catalogue.warnings)
@@ -127,8 +127,15 @@ def _warn_of_missing_dockerfile(bench: Bench, loaded: Loaded) -> None:
         loaded.warnings.append((bench.spot["dockerfile"].place, cause))
 
 
-def _kinds_at(path: Path, bench_folder: Path | None) -> tuple[str, ...]:
-    """The kinds that may stand at `path`."""
+def _open_in_place(path: Path) -> tuple[str, Spot]:
+    kind, spot = reading.open_document(path)
+    if kind not in (expected := _kinds_at(path)):
+        raise reading.misplaced(spot, expected)
+    return kind, spot
+
+
+def _kinds_at(path: Path) -> tuple[str, ...]:
+    bench_folder = bench_folder_of(path)
     if path.suffix not in reading.EXTENSIONS:
         return ()
     if path.is_relative_to(users := reading.user_folder()):

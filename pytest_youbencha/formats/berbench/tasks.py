@@ -75,6 +75,11 @@ class BenchTask:
                 "this key is required, unless 'remote' is a plain folder. Add the id of the "
                 "commit that the agent starts from"
             )
+        if bench.folder.resolve().is_relative_to(folder):
+            raise self.spot["source"]["remote"].error(
+                "this folder holds the tasks too, and with them the answers. Name a folder beside "
+                ".ber, or commit the project and add 'base_commit'"
+            )
         return Source(repo)
 
     def inputs(self) -> dict[str, bytes]:
@@ -136,7 +141,6 @@ class BenchTask:
             reference=Reference("patch", str(self.values.reference_patch)),
             copy_in=(*defaults.copy_in, *options.copy_in),
             min_pass_rate=first(options.min_pass_rate, defaults.min_pass_rate),
-            private_files=(self.bench.folder,),
         )
 
     def _check(self, request: Request, with_must_pass: bool) -> CheckSpec:
