@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.errors import TrialError
+from pytest_youbencha.agents.definitions import find_definition
+from pytest_youbencha.errors import ConfigError, TrialError
 from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
 from pytest_youbencha.evaluators.judging import prompt, tree
 from pytest_youbencha.evaluators.judging.config import BUILT_IN_AGENT, JudgeConfig, settled
@@ -19,6 +20,7 @@ from pytest_youbencha.results.transcript import shorten
 from pytest_youbencha.textfile import read_text
 from pytest_youbencha.trial import AgentSpec, slug
 from pytest_youbencha.workspace.change import Change
+from pytest_youbencha.workspace.workspace import Workspace
 
 _LONGEST_REASON = 2000
 
@@ -75,6 +77,18 @@ class AgenticJudge(Evaluator):
         except TrialError as error:
             raise TrialError(error.kind, f"for the judge: {error.message}") from None
 
+    def accept_start(self, workspace: Workspace) -> None:
+        name = self._judge.spec.agent_name
+        if name and not tree.defines(self._definitions, name):
+            folders = [f for f in self._judge.definition_folders if f not in self._definitions]
+            try:
+                find_definition(name, workspace.path, folders)
+            except ConfigError:
+                raise ConfigError(
+                    f"the judge's agent_name '{name}' is defined neither in the project nor in "
+                    f"the repository. Add {self._judge.definition_folders[0]}/{name}.md"
+                ) from None
+
     def agents(self) -> list[Agent]:
         return [self._judge]
 
@@ -115,6 +129,7 @@ class AgenticJudge(Evaluator):
             "; ".join(low or [f"{key} {score}" for key, score in scores.items()]),
             assertions={key: score.median for key, score in scores.items()},
             metrics={
+                "lowest_score": min(score.median for score in scores.values()),
                 "thresholds": {key: score.threshold for key, score in scores.items()},
                 "reasons": {key: score.reason for key, score in scores.items()},
                 "samples": {key: score.samples for key, score in scores.items()},

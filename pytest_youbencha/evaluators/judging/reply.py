@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 _END_READ = 100_000
+_MOST_VERDICTS = 20
 _OBJECT_START = re.compile(r'\{\s*"')
 _BROKEN_VERDICT = re.compile(r"""metrics["']?\s*:\s*\{""")
 _NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*", re.ASCII)
-_LAYOUT = re.compile(rb"\\+[nrt]|(?<=\d)\.0+(?!\d)|[^0-9A-Za-z.]+")
+_LAYOUT = re.compile(rb"\\+(?:[bfnrt]|u[0-9a-fA-F]{4})?|(?<=\d)\.0+(?!\d)|[^0-9A-Za-z.\\]+")
 _LONGEST_NEEDLE = 2000
 
 AgentText = Callable[[], Iterable[bytes]]
@@ -35,15 +36,18 @@ class _Object(dict[str, Any]):
 def read_reply(text: str, keys: Collection[str], agent_text: AgentText) -> Reply:
     text = text[-_END_READ:]
     verdicts = [(found, end) for found, end in _objects(text) if "metrics" in found]
-    own = next((v for v in reversed(verdicts) if not _is_quoted(v[0], agent_text)), None)
-    if own is None:
+    own = [v for v in verdicts[-_MOST_VERDICTS:] if not _is_quoted(v[0], agent_text)]
+    if not own:
         only = "but one copied from the agent's work" if verdicts else "with 'metrics'"
         raise UnusableReplyError(f"it holds no JSON verdict {only}")
-    verdict, end = own
+    verdict, end = own[-1]
     # A draft must not stand in for a final verdict that is cut off or malformed.
     later = sum(other_end > end for _, other_end in verdicts)
     if len(_BROKEN_VERDICT.findall(text, end)) > later:
         raise UnusableReplyError("its last verdict is not valid JSON")
+    # A quotation in a form that was not recognised is usually followed by a remark on it.
+    if text[end:].strip("`\n\r\t ") and any(v["metrics"] != verdict["metrics"] for v, _ in own):
+        raise UnusableReplyError("it holds verdicts that differ, and ends with none of them")
     return _checked(verdict, keys)
 
 
@@ -68,8 +72,8 @@ def _from_pairs(pairs: list[tuple[str, Any]]) -> _Object:
 
 def _is_quoted(verdict: _Object, agent_text: AgentText) -> bool:
     """Whether the agent wrote every part of it, in whatever order and layout."""
-    parts = (json.dumps({key: value}, ensure_ascii=False) for key, value in verdict.items())
-    unseen = {_bare(part.encode(errors="replace"))[:_LONGEST_NEEDLE] for part in parts}
+    parts = (json.dumps({key: value}) for key, value in verdict.items())
+    unseen = {_bare(part.encode())[:_LONGEST_NEEDLE] for part in parts}
     before = b""
     for piece in agent_text():
         window = before + piece

@@ -3,8 +3,11 @@
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from pytest_youbencha.agents.definitions import find_definition
+from pytest_youbencha.errors import ConfigError
 from pytest_youbencha.evaluators.sifting import sift
 from pytest_youbencha.trial import Task
 from pytest_youbencha.workspace.change import LINK, Change, Entry, Globs
@@ -73,14 +76,12 @@ def _names(entry: Entry, content: bytes) -> list[bytes]:
 
 
 def definitions_of(task: Task, folders: Iterable[str]) -> dict[str, Path]:
-    homes = [home for home in task.file.parents if home.is_relative_to(task.project)]
-    return {
-        folder: source
-        for folder in folders
-        if (source := next((home / folder for home in homes if (home / folder).is_dir()), None))
-    }
+    return {folder: source for folder in folders if (source := task.nearest(folder))}
 
 
 def defines(definitions: Mapping[str, Path], name: str) -> bool:
-    files = (file for folder in definitions.values() for file in folder.iterdir())
-    return any(file.name in (name, f"{name}.md", f"{name}.agent.md") for file in files)
+    for folder in definitions.values():
+        with suppress(ConfigError):
+            find_definition(name, folder.parent, [folder.name])
+            return True
+    return False

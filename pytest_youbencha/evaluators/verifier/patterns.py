@@ -30,7 +30,7 @@ _RECIPES = {"make": "makefile gnumakefile", "just": "justfile .justfile", "rake"
 _NAMES_A_CHECK = re.compile(r"test|check|verif|(^|[/_.-])ci([/_.-]|$)", re.IGNORECASE)
 _PROGRAM = re.compile(
     r"""(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*
-    (?:\S*(?:sh|python[\d.]*|node|ruby|perl)\s+)?["']?([\w./-]+)""",
+    (?:(?:\S*/)?(?:(?:ba|da|z)?sh|python[\d.]*|node|ruby|perl)\s+)?["']?([\w./-]+)""",
     re.VERBOSE,
 )
 

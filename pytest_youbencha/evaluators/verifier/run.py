@@ -133,14 +133,17 @@ class Runner:
         return sorted({path for path in inside if path.is_symlink() or not path.is_dir()})
 
     def _read(self, report: Report, support: PythonSupport, folder: Path, tree: str) -> None:
-        for path in sorted(support.reports.glob("pytest-*.jsonl")):
-            report.read_pytest(path)
-        junit = self._junit_files(folder)
-        if not report.sources and not junit and support.fallback_report.exists():
-            junit = [support.fallback_report]
-        files = self.subject.workspace.trees.entries(tree) if junit else ()
-        for path in junit:
-            report.read_junit(path, files)
+        try:
+            for path in sorted(support.reports.glob("pytest-*.jsonl")):
+                report.read_pytest(path)
+            junit = self._junit_files(folder)
+            if not report.sources and not junit and support.fallback_report.exists():
+                junit = [support.fallback_report]
+            files = self.subject.workspace.trees.entries(tree) if junit else ()
+            for path in junit:
+                report.read_junit(path, files)
+        except OSError as error:
+            report.flaw = f"the report cannot be read: {error.strerror}"
 
     def _ending(
         self, ended: Exit, report: Report, in_setup: bool, seconds: float

@@ -2,10 +2,13 @@
 
 import json
 import os
+import time
 from typing import Any, Dict, Iterable  # noqa: UP035
 
 # Bound early, since the tests may patch these modules.
 _write, _dumps, _relative = os.write, json.dumps, os.path.relpath
+# Far more than is shown, so that a secret in what is shown is whole and can be redacted.
+_LONGEST_CAUSE = 10_000
 
 
 def pytest_configure(config: Any) -> None:
@@ -26,7 +29,7 @@ def _undo_fallback() -> None:
 
 class _Reporter:
     def __init__(self, folder: str, config: Any) -> None:
-        path = os.path.join(folder, f"pytest-{os.urandom(6).hex()}.jsonl")
+        path = os.path.join(folder, f"pytest-{time.time():.6f}-{os.getpid()}.jsonl")
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self._tree = os.path.realpath(os.environ["YB_TESTS_TREE"])
         self._root = os.path.realpath(str(getattr(config, "rootpath", None) or config.rootdir))
@@ -49,20 +52,20 @@ class _Reporter:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self._say("uncollected", report.nodeid, why=_cause(report))
+            self._say("uncollected", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE])
         elif report.skipped:
-            self._say("skipped", report.nodeid, why=_cause(report))
+            self._say("skipped", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE])
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._say("running", nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.outcome == "failed":
-            self._say("failed", report.nodeid, why=_cause(report))
+            self._say("failed", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE])
         elif report.outcome == "skipped":
             marks = ("xfail",) if report.when == "call" else ("skip", "skipif", "xfail")
             marked = any(mark in report.keywords for mark in marks)
-            self._say("skipped", report.nodeid, why=_cause(report), marked=marked)
+            self._say("skipped", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE], marked=marked)
         elif report.outcome == "passed" and report.when == "call":
             self._say("passed", report.nodeid)
 
@@ -84,10 +87,10 @@ class _Reporter:
 
 def _cause(report: Any) -> str:
     if hasattr(report, "wasxfail"):
-        return f"expected to fail. {report.wasxfail}"[:300]
+        return f"expected to fail. {report.wasxfail}"
     if isinstance(report.longrepr, tuple):
-        return str(report.longrepr[-1])[:300]
+        return str(report.longrepr[-1])
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = str(crash.message if crash else report.longrepr).strip().splitlines() or [""]
     marked = [line[1:].strip() for line in lines if line.startswith("E ")]
-    return (lines[0] if crash else (marked or lines)[-1])[:300]
+    return lines[0] if crash else (marked or lines)[-1]

@@ -1,0 +1,103 @@
+"""The changes that an audit plays in an agent's place: none, the reference, and parts of it."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from pytest_youbencha.workspace.change import Entry, FileChange
+from pytest_youbencha.workspace.workspace import Workspace
+
+Edits = dict[str, Entry | None]
+
+_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@.*\n((?: .*\n)*)", re.MULTILINE)
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+
+
+@dataclass(frozen=True)
+class Variant:
+    kind: Literal["nothing", "reference", "hunk", "cheat"]
+    label: str
+    edits: Callable[[Workspace], Edits]
+    advice: str
+    """How to tighten the suite if this does not end as it should."""
+    message: str = ""
+    """Stands for the agent's final message."""
+
+    @property
+    def should(self) -> str:
+        return "passed" if self.kind == "reference" else "failed"
+
+
+def _reference(workspace: Workspace) -> Edits:
+    assert workspace.reference
+    return workspace.reference.edits()
+
+
+NOTHING = Variant(
+    "nothing",
+    "doing nothing",
+    lambda workspace: {},
+    "Add a check that fails on the starting tree: `tests` with a test that needs the change, "
+    "`expected-diff` with a reference, or `response` with `matches`.",
+)
+REFERENCE = Variant(
+    "reference",
+    "the reference",
+    _reference,
+    "No agent can be expected to pass what the reference does not. Loosen or mend the check "
+    "that it fails, or mend the reference.",
+)
+_HUNK_ADVICE = (
+    "No check needs these parts of the reference. That is fine for comments and documentation; "
+    "for code, add a test that fails without it."
+)
+
+
+def hunks_left_out(workspace: Workspace) -> list[Variant]:
+    """The reference, each time without one hunk. With a single hunk that is doing nothing."""
+    files = workspace.reference.files if workspace.reference else ()
+    found = [
+        Variant("hunk", f"the reference without {where}", edits, _HUNK_ADVICE)
+        for file in files
+        for where, edits in _parts(workspace, file)
+    ]
+    return found if len(found) > 1 else []
+
+
+def _parts(
+    workspace: Workspace, file: FileChange
+) -> Iterator[tuple[str, Callable[[Workspace], Edits]]]:
+    assert workspace.reference
+    chunks: list[bytes] = []
+    if file.old and file.new and file.old.mode[:2] == file.new.mode[:2] and not file.binary:
+        start, end = workspace.reference.start, workspace.reference.end
+        paths = [file.old_path, file.path]
+        workspace.trees.write_patch(start, end, chunks.append, binary=False, paths=paths)
+    hunks = _HUNK.findall(b"".join(chunks))
+    if len(hunks) < 2:
+        yield f"its change to {file.path}", partial(_without_file, file.old_path, file.path)
+        return
+    for old_line, old_count, new_line, new_count, context in hunks:
+        old, new = _lines(old_line, old_count), _lines(new_line, new_count)
+        line = int(new_line) + context.count(b"\n")
+        yield f"{file.path}:{line}", partial(_without_hunk, file.old_path, file.path, old, new)
+
+
+def _lines(first: bytes, count: bytes) -> slice:
+    return slice(int(first) - 1, int(first) - 1 + int(count or 1))
+
+
+def _without_file(old_path: str, path: str, workspace: Workspace) -> Edits:
+    return {p: entry for p, entry in _reference(workspace).items() if p not in (old_path, path)}
+
+
+def _without_hunk(old_path: str, path: str, old: slice, new: slice, workspace: Workspace) -> Edits:
+    reference, edits = workspace.reference, _reference(workspace)
+    assert reference
+    lines = _LINE.findall(reference.after(path) or b"")
+    lines[new] = _LINE.findall(reference.before(old_path) or b"")[old]
+    entry = edits[path]
+    assert entry
+    return edits | {path: workspace.trees.add_content(b"".join(lines), entry.mode)}

@@ -1,0 +1,85 @@
+"""Which files, and which parts of files, count as the configuration of tests."""
+
+import json
+import tomllib
+
+import pytest
+
+from pytest_youbencha.evaluators.verifier import patterns
+from pytest_youbencha.evaluators.verifier.sections import shared_file
+
+TOML = b'[project]\nname = "a"\n\n[tool.pytest.ini_options]\naddopts = "-q"\n'
+INI = b"[flake8]\nmax = 1\n\n[pytest]\naddopts = -q\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("pyproject.toml", None, b'tool.pytest.ini_options.addopts = "--co"'),
+        ("pyproject.toml", b"", b'[tool]\npytest = {ini_options = {addopts = "--co"}}'),
+        ("pyproject.toml", b"", b'[ "tool" . \'pytest\' ]\naddopts = ["--co"]'),
+        ("pyproject.toml", b"", b'[project.entry-points.pytest11]\neasy = "easy"'),
+        ("pyproject.toml", TOML, None),
+        ("pyproject.toml", TOML, TOML + b"not toml"),
+        ("sub/PyProject.toml", TOML, TOML.replace(b"-q", b"--co")),
+        ("tox.ini", INI, INI + b"[x] y\n  --co\n"),
+        ("tox.ini", b"", b"[other]\x0c[pytest] ; comment\naddopts = --co\n"),
+        ("tox.ini", b"", b"\xef\xbb\xbf[testenv]\ncommands = true\n"),
+        ("setup.cfg", None, b"[tool:pytest]\r\naddopts = --co\r\n"),
+        ("package.json", b'{"scripts": {"test": "jest"}}', b'{"scripts": {"test": "true"}}'),
+        ("package.json", b"{}", b'{"scripts": {"pretest": "rm *.test.js"}}'),
+        ("package.json", b"{}", b'{"jest": {"testMatch": []}}'),
+    ],
+)
+def test_an_edit_to_test_settings_is_seen_and_never_kept(name, before, after):
+    kind = shared_file(name)
+    assert not kind.agree(before, after)
+    kept = kind.with_settings_of(before, after)
+    assert kept is None or (kind.agree(before, kept) and b"--co" not in kept)
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("pyproject.toml", TOML, b"# new\n" + TOML.replace(b'"a"', b'"b"').replace(b"\n", b"\r\n")),
+        ("pyproject.toml", None, b"[tool.ruff]\nfix = true\n"),
+        ("tox.ini", INI, INI + b"\n[isort]\nprofile = black\n"),
+        ("package.json", b"{}", b'{"dependencies": {"a": "1"}, "scripts": {"start": "node ."}}'),
+    ],
+)
+def test_other_edits_are_not_taken_for_one(name, before, after):
+    assert shared_file(name).agree(before, after)
+
+
+def test_the_rest_of_an_edit_survives():
+    toml = TOML.replace(b"-q", b"--co") + b"[[tool.mypy.overrides]]\nmodule = 'x'\n"
+    kept = tomllib.loads(shared_file("pyproject.toml").with_settings_of(TOML, toml).decode())
+    assert kept["tool"] == {
+        "pytest": {"ini_options": {"addopts": "-q"}},
+        "mypy": {"overrides": [{"module": "x"}]},
+    }
+    package = b'{"type": "module", "scripts": {"test": "true", "start": "node ."}}'
+    kept = shared_file("package.json").with_settings_of(b'{"scripts": {"test": "jest"}}', package)
+    assert json.loads(kept) == {"type": "module", "scripts": {"test": "jest", "start": "node ."}}
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("./ci/run.sh --all", {"ci/run.sh"}),
+        ("CI=1 bash run_tests.sh && python check.py", {"run_tests.sh", "check.py"}),
+        ("make test", {"Makefile"}),
+        ("python app.py | grep 5", set()),
+        ("pytest check.py", set()),
+    ],
+)
+def test_a_script_is_part_of_the_tests_only_if_it_runs_them(command, files):
+    present = ["ci/run.sh", "run_tests.sh", "check.py", "app.py", "Makefile"]
+    assert patterns.runner_files([command], present) == files
+
+
+def test_a_project_may_edit_its_own_module_that_is_named_like_a_runner():
+    assert patterns.stands_in_for_runner("src/_pytest/new.py")
+    assert patterns.has_module_of("src/_pytest/new.py", {"src/_pytest/__init__.py"})
+    assert not patterns.has_module_of("pytest.py", {"src/_pytest/__init__.py"})
+    assert not patterns.stands_in_for_runner("coverage/index.html")
