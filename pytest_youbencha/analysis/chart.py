@@ -9,7 +9,7 @@ from pytest_youbencha.analysis.leaderboard import Standing
 from pytest_youbencha.analysis.markup import Html, tag
 
 _WIDTH, _HEIGHT = 420, 290
-_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 394, 14, 244
+_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 394, 14, 244
 _RADIUS = 9
 _COLOURS = 8
 _LOGARITHMIC_FROM = 30

@@ -73,6 +73,7 @@ def apply_gate(run: Run, rules: Rules) -> Gate | None:
         *_unjudged(records, comparisons),
         *common,
     ]
+    rows.sort(key=lambda row: row.status == "passed")
     return Gate(rows, comparisons, frozenset(record.id for record in tolerable))
 
 

@@ -25,7 +25,7 @@ def verdict(comparison: Comparison) -> str:
     chance = words.p_value(comparison.p_value)
     adjusted = words.p_value(comparison.adjusted_p_value)
     if adjusted != chance:
-        chance += f"; {adjusted} allowing for the other setups"
+        chance += f", adjusted {adjusted}"
     return (
         f"{comparison.verdict}, from {words.percent(comparison.before)} to "
         f"{words.percent(comparison.after)} on {words.count(len(comparison.tasks), 'task')} "

@@ -15,19 +15,27 @@ MAX_CHARS = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
 _MESSAGE_CHARS = 300
 
-# An underscore inside a word is plain. A colon or dot could make a link or an emoji.
 _SPECIAL = re.compile(
-    r"[\\`*\[\]|~{}]|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)"
-    r"|:(?=//|[\w+-]+:)|(?<=www)\.|^[-+#=]|(?<=\d)[.)](?= |$)"
+    r"""
+      [\\`*\[\]|~{}]
+    | (?<![^\W_])_ | _(?![^\W_])  # inside a word it is plain
+    | \$(?!\d)                    # mathematics
+    | :(?=//) | (?<=www)\.        # links
+    | :(?=[\w+-]+:)               # emoji
+    | ^[-+\#=>]
+    """,
+    re.VERBOSE,
 )
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
+_TAG = re.compile("<(?! )")
 _REFERENCE = re.compile(r"(@|#(?=\d))")
 
 
 def text(value: str) -> str:
-    """One line that shows as typed, and neither links to anything nor notifies anyone."""
-    escaped = _SPECIAL.sub(r"\\\g<0>", words.one_line(value).translate(_ENTITIES))
-    return _REFERENCE.sub(r"\1&ZeroWidthSpace;", escaped)
+    """One line that shows as typed, and neither links to a URL nor notifies anyone."""
+    line = _TAG.sub("&lt;", words.one_line(value).replace("&", "&amp;"))
+    line = _NUMBERED.sub(r"\1\\\2", _SPECIAL.sub(r"\\\g<0>", line))
+    return _REFERENCE.sub(r"\1&ZeroWidthSpace;", line)
 
 
 def markdown(report: Report, only: Mapping[str, Any] | None = None) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_youbencha.analysis import chart, columns, words
 from pytest_youbencha.analysis.columns import Column
-from pytest_youbencha.analysis.gate import Gate
+from pytest_youbencha.analysis.gate import Gate, Row
 from pytest_youbencha.analysis.grid import grid
 from pytest_youbencha.analysis.leaderboard import Leaderboard, Standing
 from pytest_youbencha.analysis.markup import Content, Html, asset, join, tag
@@ -72,27 +72,18 @@ def _section(report: Report) -> Html:
 
 
 def _gate(gate: Gate) -> Html:
-    rows = (
-        tag(
-            "div",
-            row.status,
-            tag(
-                "p",
-                "",
-                tag("span", "badge", row.status),
-                " ",
-                tag("b", "", row.name),
-                " ",
-                row.message,
-            ),
-            tag("ul", "", (tag("li", "", line) for line in words.capped(list(row.details))))
-            if row.details
-            else None,
-        )
-        for row in gate.rows
-    )
     title = tag("h2", "", "The gate held" if gate.held else "The gate did not hold")
+    rows = (_gate_row(row, folded=row.status == "passed" and not gate.held) for row in gate.rows)
     return tag("div", f"gate {'passed' if gate.held else 'failed'}", title, rows)
+
+
+def _gate_row(row: Row, *, folded: bool) -> Html:
+    line = [tag("span", "badge", row.status), " ", tag("b", "", row.name), " ", row.message]
+    if not row.details:
+        return tag("p", row.status, line)
+    details = tag("ul", "", (tag("li", "", text) for text in words.capped(list(row.details))))
+    summary = tag("summary", "", line)
+    return tag("details", row.status, summary, details, open=None if folded else "")
 
 
 def _leaderboard(board: Leaderboard) -> Html:

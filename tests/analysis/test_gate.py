@@ -66,7 +66,7 @@ def test_a_drop_that_is_significant_alone_may_not_be_among_several_setups():
     assert gate(now, ALL).comparisons[0].verdict == "regressed"
     found = gate(now + other, ALL + other)
     assert found.comparisons[0].verdict == "inconclusive"
-    assert "p = 0.0433; p = 0.0867 allowing for the other setups" in text(found)
+    assert "p = 0.0433, adjusted p = 0.0867" in text(found)
 
 
 def test_what_differed_is_named_with_where_and_how():
