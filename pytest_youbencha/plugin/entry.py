@@ -59,6 +59,14 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 
 
 @pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
+    if any(not spec.popen or spec.chdir for spec in specs):
+        from pytest_youbencha.plugin import remote
+
+        remote.keep_paths_relative(config)
+
+
+@pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     """xdist's controller collects nothing, so a worker's first request is what wakes ours."""
     from pytest_youbencha.plugin import switchboard

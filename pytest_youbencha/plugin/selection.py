@@ -35,6 +35,8 @@ def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker
         _deselect(items, repeats)
         if options.rescore:
             _choose_for_rescore(items, options.rescore)
+        if options.max_cost is not None:
+            _interleave(items)
         selected = set(items)
         if options.shard:
             _deselect(items, _other_shards(items, *options.shard))
@@ -126,6 +128,13 @@ def _choose_for_rescore(items: list[pytest.Item], folder: Path) -> None:
         rescore=artifacts,
     )
     _deselect(items, set(items) - {item})
+
+
+def _interleave(items: list[pytest.Item]) -> None:
+    """Every file's first attempts before any second one, in case the budget ends the run early."""
+    trials = sorted((i for i in items if isinstance(i, TrialItem)), key=lambda i: i.trial.attempt)
+    in_order = iter(trials)
+    items[:] = [next(in_order) if isinstance(item, TrialItem) else item for item in items]
 
 
 def _other_shards(items: list[pytest.Item], index: int, count: int) -> set[pytest.Item]:

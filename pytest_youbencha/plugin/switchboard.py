@@ -2,9 +2,13 @@
 
 import json
 import threading
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
+from xdist.scheduler import LoadScheduling
+
+from pytest_youbencha.plugin.scheduler import Expectation, TrialScheduling, expectations
 
 if TYPE_CHECKING:
     from pytest_youbencha.plugin.overseer import Overseer
@@ -51,6 +55,19 @@ class Switchboard:
     def _stop_workers(self) -> None:
         for line in self._stop_lines:
             line.close()
+
+    @pytest.hookimpl(optionalhook=True, wrapper=True)
+    def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, Any, Any]:
+        """Only in place of xdist's default, and the same as it for a run with no trials."""
+        chosen = yield
+        if type(chosen) is not LoadScheduling:
+            return chosen
+        return TrialScheduling(self._config, log, self._expect)
+
+    def _expect(self, ids: Sequence[str]) -> list[Expectation] | None:
+        if not (self._overseer and self._overseer.planned):
+            return None
+        return expectations(ids, self._overseer.planned, self._overseer.controller)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:

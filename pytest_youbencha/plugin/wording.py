@@ -28,8 +28,8 @@ def failure(results: Results, folder: Path | None) -> str:
             lines.append(check_text(check))
     lines = lines or [trial["message"]]
     if denied := results["sandbox"].get("denied_requests"):
-        hosts = dict.fromkeys(str(d.get("host", d) if isinstance(d, dict) else d) for d in denied)
-        lines.append(f"the sandbox denied: {', '.join(list(hosts)[:10])}")
+        hosts = ", ".join(f"{request['host']}:{request['port']}" for request in denied[:10])
+        lines.append(f"the sandbox denied requests to {hosts}. See 'allow_hosts'")
     if folder and trial["outcome"] != "not_run":
         lines += ["", f"artifacts: {shown(folder / 'artifacts')}"]
         if _can_be_scored_again(results):
@@ -78,4 +78,6 @@ def check_properties(check: Mapping[str, Any]) -> dict[str, Any]:
 
 def warnings_of(results: Results) -> list[str]:
     of_checks = (f"{c['evaluator']}: {w}" for c in results["evaluators"] for w in c["warnings"])
-    return [printable(warning) for warning in (*results["warnings"], *of_checks)]
+    lax = results["sandbox"].get("limits_not_enforced")
+    of_sandbox = [f"the sandbox cannot hold these limits here: {', '.join(lax)}"] if lax else []
+    return [printable(warning) for warning in (*results["warnings"], *of_checks, *of_sandbox)]

@@ -1,0 +1,176 @@
+"""The fixtures and hooks, as a conftest and a Python test use them."""
+
+import json
+
+import pytest
+
+from tests.running.helpers import calls, counted
+from tests.support.project import shell
+
+WRAPPERS = """
+import os
+import pytest
+
+@pytest.fixture
+def workspace(workspace):
+    (workspace.path / "NOTES.md").write_text(os.environ.get("NOTE", "from the wrapper"))
+    return workspace
+
+@pytest.fixture
+def agent_run(agent_run):
+    print("SAW", agent_run.change.paths, agent_run.log["final_message"], agent_run.path.is_dir())
+    return agent_run
+"""
+
+
+def test_what_a_wrapper_adds_is_part_of_the_starting_tree(project):
+    project.write({"suites/conftest.py": WRAPPERS})
+    project.suite(agent=shell("cat NOTES.md; touch new.txt"))
+    result = project.run("-s")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*SAW ?'new.txt'? from the wrapper True"])
+    assert project.check("git-diff")["metrics"]["changed_files"] == ["new.txt"]
+
+
+def test_what_a_wrapper_adds_is_part_of_the_identity(project, monkeypatch):
+    project.write({"suites/conftest.py": WRAPPERS})
+    project.suite(agent=counted(project))
+    project.run().assert_outcomes(passed=1)
+    project.run("--yb-resume", "-s").stdout.fnmatch_lines(["*SAW ?'new.txt'?*"])
+    assert len(calls(project)) == 1
+    monkeypatch.setenv("NOTE", "another")
+    project.run("--yb-resume").assert_outcomes(passed=1)
+    assert len(calls(project)) == 2
+
+
+def test_wrappers_survive_setup_only(project):
+    project.write({"suites/conftest.py": WRAPPERS})
+    project.suite(agent=counted(project))
+    assert project.run("--setup-only").ret == 0
+    assert not calls(project)
+
+
+def test_a_wrapper_that_raises_is_an_error_and_the_work_is_kept(project):
+    project.write(
+        {"conftest.py": "import pytest\n@pytest.fixture\ndef agent_run(agent_run): 1 / 0"}
+    )
+    project.suite(agent=counted(project))
+    project.run().assert_outcomes(errors=1)
+    assert "ZeroDivisionError" in project.results()["trial"]["message"]
+    project.write({"conftest.py": None})
+    project.run("--yb-resume").assert_outcomes(passed=1)
+    assert len(calls(project)) == 1
+
+
+def test_a_projects_own_fixture_called_workspace_does_no_harm(project):
+    project.write({"conftest.py": "import pytest\n@pytest.fixture\ndef workspace(): return 'mine'"})
+    project.suite(agent=counted(project))
+    project.run().assert_outcomes(passed=1)
+
+
+def test_run_agent_serves_plain_tests(project):
+    project.repo.branch("fix", {"app.py": "x = 2\n"})
+    project.write(
+        {
+            "checks/test_mine.py": """
+import pytest
+
+@pytest.fixture
+def run(run_agent, request):
+    return run_agent(
+        repo=request.config.rootpath / ".source",
+        agent="command",
+        config={"command": "cat > prompt.txt; echo 'x = 2' > app.py; echo Done"},
+        prompt="Set x.",
+        expected_source="branch",
+        expected="fix",
+    )
+
+def test_good(run):
+    assert (run.path / "prompt.txt").read_text() == "Set x."
+    assert run.change.after("app.py") == b"x = 2\\n"
+    assert run.log["final_message"] == "Done"
+    assert run.evaluate("git-diff").metrics["files_changed"] == 2
+    assert run.evaluate("expected-diff", ignore="prompt.txt", threshold=1)
+
+def test_bad(run):
+    assert run.evaluate("git-diff", assertions={"max_files_changed": 1})
+
+def test_misspelt(run):
+    run.evaluate("git-diff", assertions={"max_file_changed": 1})
+
+def test_crash(run_agent):
+    run_agent(repo="../.source", agent={"type": "command", "config": {"command": "exit 5"}})
+
+def test_wrong_fixture(agent_run):
+    pass
+"""
+        }
+    )
+    result = project.run(path="checks")
+    result.assert_outcomes(passed=1, failed=3, errors=1)
+    for words in (
+        "*<git-diff failed: files_changed 2 > max_files_changed 1>*",
+        "*Did you mean 'max_files_changed'?*",
+        "agent crashed: the command exited with 5",
+        "*In a Python test, use 'run_agent'",
+    ):
+        result.stdout.fnmatch_lines([words])
+    statuses = [results["summary"]["overall_status"] for results in project.all_results()]
+    assert statuses == ["passed", "failed", "partial", "partial"]
+
+
+def test_a_bare_pytest_skips_a_python_test_of_a_paid_agent(project):
+    test = "def test_it(run_agent): run_agent(repo='.', agent='claude-code', prompt='Fix it.')"
+    project.write({"test_paid.py": test})
+    result = project.run("-rs", path=None)
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(["*spends no money*"])
+
+
+@pytest.mark.parametrize("workers", [(), ("-n1",)], ids=["serial", "xdist"])
+def test_a_conftest_adds_an_agent_and_an_evaluator_and_hears_of_each_trial(project, workers):
+    project.write(
+        {
+            "conftest.py": """
+import json, os
+from pytest_youbencha import Agent, AgentResult, Check, Evaluator, Settings
+
+class Shouter(Agent):
+    name = "shouter"
+    paid = False
+    def run(self, job):
+        (job.tree / "said.txt").write_text(job.prompt.upper())
+        return AgentResult("ok")
+
+class Contains(Evaluator):
+    name = "contains"
+    class Config(Settings):
+        text: str
+    def evaluate(self, subject):
+        return Check.of(self.config.text.encode() in subject.change.patch, "looked")
+
+def pytest_youbencha_agents():
+    return [Shouter]
+
+def pytest_youbencha_evaluators():
+    return [Contains]
+
+def pytest_youbencha_trial_finished(config, record, results, folder):
+    about = [record.task, record.outcome, bool(results), bool(folder), hasattr(config, "workerinput")]
+    with open(config.rootpath / "heard.jsonl", "a") as file:
+        print(json.dumps(about), file=file)
+"""
+        }
+    )
+    project.suite(
+        agent={"type": "shouter", "config": {"prompt": "hello"}},
+        evaluators=[{"name": "contains", "config": {"text": "HELLO"}}],
+    )
+    project.write({"suites/broken/suite.yaml": "repo: ["})
+    project.run(*workers).assert_outcomes(passed=1, errors=1)
+    heard = sorted(map(json.loads, (project.path / "heard.jsonl").read_text().splitlines()))
+    assert heard == [
+        ["broken", "error", False, False, False],
+        ["demo", "passed", True, True, False],
+    ]
