@@ -1,7 +1,7 @@
 """Run a coding agent on a repository and score the change, as pytest tests.
 
 The names below are the extension API. They load on first use, because pytest imports this
-package in every run.
+package in every run. PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

@@ -22,6 +22,7 @@ def prepare(run: TrialRun) -> None:
             reuse.pin_to_earlier_run(run)
             ready.get_ready(run)
             checkout.find_commits(run)
+            ready.name_the_branch(run)
 
 
 def act(run: TrialRun) -> None:

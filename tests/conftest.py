@@ -9,6 +9,9 @@ from hypothesis import settings
 import pytest_youbencha
 from tests.support.project import Project
 
+# Hundreds of tests start Python, and each would compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -8,11 +8,13 @@ import pytest
 
 from pytest_youbencha.plugin import flags, hookspecs, patterns
 from pytest_youbencha.plugin.fixtures import agent_run, run_agent, workspace
+from pytest_youbencha.plugin.plain_imports import import_plainly
 
 __all__ = ["agent_run", "run_agent", "workspace"]
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    import_plainly()
     pluginmanager.add_hookspecs(hookspecs)
 
 

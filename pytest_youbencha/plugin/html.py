@@ -10,6 +10,9 @@ import pytest
 from pytest_youbencha.analysis import trial_page
 from pytest_youbencha.control.controller import Finished
 
+TRIAL_COUNT = pytest.StashKey[int]()
+"""The more trials a page holds, the less of each diff and transcript it shows."""
+
 
 def extras(config: pytest.Config, html: str) -> list[Any]:
     if not html or not _wanted(config):
@@ -20,12 +23,15 @@ def extras(config: pytest.Config, html: str) -> list[Any]:
 
 
 def of_check(config: pytest.Config, check: Mapping[str, Any], finished: Finished) -> str:
-    return trial_page.check_html(dict(check), _artifacts(finished)) if _wanted(config) else ""
+    if not _wanted(config):
+        return ""
+    return trial_page.check_html(dict(check), _artifacts(finished), _room(config))
 
 
 def attach_trial(config: pytest.Config, report: pytest.TestReport, finished: Finished) -> None:
     if _wanted(config):
-        ours = extras(config, trial_page.trial_html(finished.results, _artifacts(finished)))
+        panel = trial_page.trial_html(finished.results, _artifacts(finished), _room(config))
+        ours = extras(config, panel)
         report.extras = [*getattr(report, "extras", ()), *ours]  # type: ignore[attr-defined]
 
 
@@ -33,6 +39,10 @@ def escape_id(report: pytest.TestReport, cells: list[str]) -> None:
     """pytest-html writes an id as it is, and ours hold the names of users' folders."""
     if escape(report.nodeid) != report.nodeid:
         cells[:] = [cell.replace(report.nodeid, escape(report.nodeid)) for cell in cells]
+
+
+def _room(config: pytest.Config) -> int:
+    return trial_page.room_for(config.stash.get(TRIAL_COUNT, 1))
 
 
 def _wanted(config: pytest.Config) -> bool:

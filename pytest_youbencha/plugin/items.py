@@ -64,8 +64,8 @@ class TrialItem(pytest.Function):
     def runtest(self) -> None:
         assert self._ending
         if self._ending.outcome != "passed":
-            if self.worker.is_gated(self.trial):
-                pytest.xfail(self._ending.text.partition("\n")[0])
+            if self.worker.is_gated(self.trial) and not self.config.getoption("runxfail"):
+                raise pytest.xfail.Exception(self._ending.text.partition("\n")[0], pytrace=False)
             pytest.fail(self._ending.text, pytrace=False)
 
     def _run_trial(self) -> None:

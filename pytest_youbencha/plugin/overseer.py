@@ -68,6 +68,7 @@ class Overseer:
         if not self.planned and not self._refusal:
             self.planned = {trial["id"]: PlannedTrial(**trial) for trial in planned}
             self._progress.total = sum(t.selected and t.in_shard for t in self.planned.values())
+            self.config.stash[html.TRIAL_COUNT] = self._progress.total
             try:
                 if self.config.getoption("dist", "no") == "each":
                     raise ConfigError(

@@ -1,6 +1,6 @@
 """Settles which trials this run holds, and has the controller accept the plan."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 
 def before_filters(items: list[pytest.Item], worker: "Worker") -> list[pytest.Item]:
-    """Returns everything collected. `-m` must not hide a file whose tags cannot be read."""
+    """Returns all items. `-m` must not hide an invalid file: the mistake may be in its tags."""
     collected, option = list(items), worker.config.option
-    if option.markexpr and not (option.keyword or option.deselect):
-        items[:] = [i for i in items if not (isinstance(i, Placeholder) and i.tags_unknown)]
-        worker.held_back = [i for i in collected if isinstance(i, Placeholder) and i.tags_unknown]
+    if option.markexpr:
+        unwanted = tuple(option.deselect or ())
+        invalid = (item for item in items if isinstance(item, Placeholder) and item.tags_unknown)
+        worker.held_back = [item for item in invalid if not item.nodeid.startswith(unwanted)]
+        items[:] = [item for item in items if item not in worker.held_back]
     return collected
 
 
@@ -68,7 +70,7 @@ def _send_plan(
     ]
     for store in {item.trial.store for item in trials if item in ours}:
         worker.link.ask("open_store", store=worker.link.portable(store))
-    listed = [asdict(trial) for trial in planned]
+    listed = [{name: getattr(trial, name) for name in trial.__slots__} for trial in planned]
     worker.link.ask("plan", planned=listed, invalid=_invalid(items), notes=worker.notes)
 
 

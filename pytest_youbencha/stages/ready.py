@@ -48,6 +48,18 @@ def get_ready(run: TrialRun) -> None:
     run.redactor.add_url_login(repo)
     _open_sandbox(run, repo)
     run.variables = run.variables.including(_own_variables(run, repo))
+    _make_parts(run)
+
+
+def name_the_branch(run: TrialRun) -> None:
+    """A default branch's name is known only after the fetch, and `${BRANCH}` was filled before."""
+    task = run.trial.task
+    if not task.source.branch and "BRANCH" in task.variable_places:
+        _make_parts(run)
+
+
+def _make_parts(run: TrialRun) -> None:
+    task = run.trial.task
     run.agents = [make_agent(run, step.agent) for step in run.trial.setup.steps]
     for agent in run.agents:
         # Scoring an earlier change needs neither the agent's CLI nor its login.

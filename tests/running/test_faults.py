@@ -135,8 +135,8 @@ def test_a_kill_during_a_fetch_does_not_block_the_next_run(project, tmp_path):
 @pytest.mark.parametrize("dist", ["load", "loadfile"])
 def test_a_worker_that_dies_costs_its_one_trial(project, dist):
     project.write({"conftest.py": "import os\nos.environ['PYTHON_PID'] = str(os.getpid())"})
-    dying = f"[ $YB_ATTEMPT != 2 ] || {{ echo $$ > {project.path}/.pid; kill -9 $PYTHON_PID; sleep 300; }}"
-    project.suite(agent=counted(project, dying), attempts=4)
+    dying = f"echo $$ > {project.path}/.pid; kill -9 $PYTHON_PID; sleep 300"
+    project.suite(agent=counted(project, f"if [ $YB_ATTEMPT = 2 ]; then {dying}; fi"), attempts=4)
 
     result = project.run("-n1", "--dist", dist, "--yb-summary=summary.json", "--html=report.html")
 

@@ -157,7 +157,8 @@ def pytest_youbencha_evaluators():
     return [Contains]
 
 def pytest_youbencha_trial_finished(config, record, results, folder):
-    about = [record.task, record.outcome, bool(results), bool(folder), hasattr(config, "workerinput")]
+    on_worker = hasattr(config, "workerinput")
+    about = [record.task, record.outcome, bool(results), bool(folder), on_worker]
     with open(config.rootpath / "heard.jsonl", "a") as file:
         print(json.dumps(about), file=file)
 """

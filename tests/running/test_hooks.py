@@ -56,10 +56,8 @@ def history(project):
 
 
 def test_a_pre_hook_sees_its_variables_and_is_not_charged_to_the_agent(project):
-    names = ["WORKSPACE_DIR", "REPO_DIR", "ARTIFACTS_DIR", "TEST_CASE_NAME", "REPO_URL", "BRANCH", "EXTRA", "PWD"]
-    code = (
-        "mkdir -p ${WORKSPACE_DIR}/conf; printenv " + " ".join(names) + " > conf/seen; echo noted"
-    )
+    names = "WORKSPACE_DIR REPO_DIR ARTIFACTS_DIR TEST_CASE_NAME REPO_URL BRANCH EXTRA PWD"
+    code = f"mkdir -p ${{WORKSPACE_DIR}}/conf; printenv {names} > conf/seen; echo noted"
     hook = script_hook("bash", args=["-c", code], env={"EXTRA": "on ${BRANCH}"})
     project.suite(name="My Case", pre_execution=[hook], agent=shell("touch new.txt"))
     project.run().assert_outcomes(passed=1)
@@ -131,7 +129,8 @@ def test_a_pre_hooks_server_lives_as_long_as_the_agent(project):
 
 
 def test_a_post_script_runs_where_pytest_started_and_reads_the_results(project):
-    report = '#!/bin/sh\ncp "$1" copy.json\nprintenv OVERALL_STATUS WORKSPACE_DIR ARTIFACTS_DIR TEST_CASE_NAME MODE > seen\n'
+    names = "OVERALL_STATUS WORKSPACE_DIR ARTIFACTS_DIR TEST_CASE_NAME MODE"
+    report = f'#!/bin/sh\ncp "$1" copy.json\nprintenv {names} > seen\n'
     project.write({"scripts/analyse.sh": report})
     hook = script_hook("./scripts/analyse.sh", args=["${RESULTS_PATH}"], env={"MODE": "detailed"})
     project.suite(agent=shell("touch a b"), evaluators=STRICT, post_evaluation=[hook])
@@ -278,7 +277,8 @@ def test_an_unreachable_webhook_is_retried_and_its_url_stays_secret(project, ser
 )
 def test_a_key_appears_in_no_artifact_report_or_webhook(project, server, monkeypatch, leak):
     monkeypatch.setenv("MY_API_KEY", key := "sk-test-0123456789abcdef")
-    spill = 'echo $MY_API_KEY; echo $MY_API_KEY > "$ARTIFACTS_DIR/$0.txt"; ln -sf /proc/self/environ "$ARTIFACTS_DIR/link"'
+    spill = 'echo $MY_API_KEY; echo $MY_API_KEY > "$ARTIFACTS_DIR/$0.txt"; '
+    spill += 'ln -sf /proc/self/environ "$ARTIFACTS_DIR/link"'
     project.suite(
         pre_execution=[script_hook("sh", args=["-c", spill, "pre"])],
         agent=shell(

@@ -18,8 +18,10 @@ from tests.support.tools import missing
 
 SERVE = """
 import socket, sys
+from execnet.gateway_base import get_execmodel
 from execnet.script import socketserver
-socketserver.startserver(socket.socket(fileno=int(sys.argv[1])), loop=True)
+socketserver.execmodel = get_execmodel("thread")
+socketserver.startserver(socket.socket(fileno=int(sys.argv[1])))
 """
 
 
@@ -33,9 +35,10 @@ def remote_workers(project, tmp_path):
 
     def start(count):
         options = ["--dist=load"]
-        for number in range(count):
+        for _ in range(count):
             home = tmp_path / f"machine{len(servers)}"
-            shutil.copytree(project.path, home / "checkout")
+            ours = shutil.ignore_patterns("store", "history.jsonl", ".youbencha-workspace")
+            shutil.copytree(project.path, home / "checkout", ignore=ours)
             hide = f'mount -t tmpfs tmpfs {project.path} && exec "$@"'
             own = {name: str(home / name) for name in ("HOME", "YB_CACHE_DIR", "YB_DATA_DIR")}
             with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -70,7 +73,6 @@ def test_everything_arrives_from_workers_that_share_no_disk(project, remote_work
     history = [{"name": "database", "config": {"output_path": "history.jsonl"}}]
     project.suite(repo="../../.source", agent=agent, attempts=4, post_evaluation=history)
     options = [
-        *remote_workers(2),
         "--yb-store",
         "store",
         "--yb-summary",
@@ -78,7 +80,9 @@ def test_everything_arrives_from_workers_that_share_no_disk(project, remote_work
         "--yb-resume",
     ]
 
-    project.run(*options, "--yb-max-cost", "3").assert_outcomes(passed=3, errors=1)
+    project.run(*remote_workers(2), *options, "--yb-max-cost", "3").assert_outcomes(
+        passed=3, errors=1
+    )
 
     assert len(project.run_folders()) == 4
     done = [trial for trial in summary(project)["trials"] if trial["outcome"] == "passed"]
@@ -91,7 +95,7 @@ def test_everything_arrives_from_workers_that_share_no_disk(project, remote_work
     assert not list(tmp_path.glob("machine*/checkout/history.jsonl"))
     assert sum(row.name.startswith("git-diff") for row in project.rows()) == 4
 
-    project.run(*options).assert_outcomes(passed=4)
+    project.run(*remote_workers(1), *options).assert_outcomes(passed=4)
     assert len((tmp_path / "calls").read_text().split()) == 4
 
 
@@ -109,7 +113,8 @@ def test_x_under_xdist_does_not_pay_for_trials_that_workers_already_hold(project
     first_has_failed = f"until [ -s {project.path}/.failed ]; do sleep 0.02; done"
     project.write(
         {
-            "conftest.py": "def pytest_youbencha_trial_finished(config): (config.rootpath / '.failed').write_text('1')"
+            "conftest.py": "def pytest_youbencha_trial_finished(config):\n"
+            "    (config.rootpath / '.failed').write_text('1')"
         }
     )
     project.suite(

@@ -101,7 +101,7 @@ def test_a_failed_check_outweighs_one_with_no_verdict(project):
 
 
 def test_evaluators_run_at_the_same_time(project):
-    meet = "import builtins, threading; vars(builtins).setdefault('_met', threading.Barrier(2)).wait(30)"
+    meet = "import threading; globals().setdefault('both', threading.Barrier(2)).wait(30)"
     project.write({"conftest.py": UNSURE.format(body=f"{meet}; return Check.of(True, 'met')")})
     project.suite(evaluators=["unsure:a", "unsure:b"])
     project.run().assert_outcomes(passed=1)

@@ -103,7 +103,8 @@ def test_youbenchas_jq_recipes_work(project):
 
 def test_the_run_folder_tells_a_working_agent_nothing_of_the_source(project):
     fix = project.repo.branch("the-fix", {"app.py": "x = 'answer'\n"})
-    look = f"grep -rlE 'the-fix|{fix}|answer|\\.source' .. --exclude=command.txt > {project.path}/.found; true"
+    clues = f"the-fix|{fix}|answer|\\.source"
+    look = f"grep -rlE '{clues}' .. --exclude=command.txt > {project.path}/.found; true"
     project.suite(agent=shell(look), expected_source="branch", expected="the-fix")
     project.run().assert_outcomes(passed=1)
     assert (project.path / ".found").read_text() == ""
