@@ -41,6 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     flags.refuse_conflicts(config)
+    patterns.leave_out_our_output(config)
     if patterns.names_a_bench(config) and not (flags.is_preview(config) or flags.is_worker(config)):
         from pytest_youbencha.plugin import berbench
 
