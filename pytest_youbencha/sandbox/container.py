@@ -27,6 +27,8 @@ _OPTIONS = (
     *("--security-opt=no-new-privileges", "--security-opt=label=disable", "--cap-drop=ALL"),
     *(f"--cap-add={name}" for name in _CAPABILITIES),
     "--userns=host",
+    # Podman looks for these in stdin even without a terminal.
+    "--detach-keys=",
 )
 _TREE_ASIDE = OWN / "tree"
 _COPY_WHAT_WAS_BUILT = f"""

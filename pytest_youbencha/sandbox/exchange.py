@@ -21,6 +21,8 @@ from pytest_youbencha.sandbox.layers import launcher, link_or_copy
 SHARED = OWN / "shared"
 
 _States = dict[Path, tuple[int, ...]]
+_OUT_OF_REACH = (FileNotFoundError, PermissionError)
+"""What a command can bring about, and must not turn its trial into an error with."""
 
 
 def place_of(path: Path) -> Path:
@@ -103,7 +105,8 @@ def _bring_up_to_date(source: Path, target: Path, before: _States) -> _States:
         if stat.S_ISDIR(found.st_mode):
             _make_folder(target / path)
         elif now[path] != before.get(path):
-            _copy_entry(path.name, folder_fd, found, target / path)
+            with suppress(*_OUT_OF_REACH):
+                _copy_entry(path.name, folder_fd, found, target / path)
     for path in before.keys() - now.keys():
         if not any((target / folder).is_symlink() for folder in path.parents[:-1]):
             remove(target / path)
@@ -111,10 +114,12 @@ def _bring_up_to_date(source: Path, target: Path, before: _States) -> _States:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, os.stat_result, int]]:
-    with suppress(FileNotFoundError, NotADirectoryError):
+    if root.is_symlink() or not root.is_dir():
+        return
+    with suppress(*_OUT_OF_REACH):
         for parent, folders, files, folder_fd in os.fwalk(root):
             for name in folders + files:
-                with suppress(FileNotFoundError):
+                with suppress(*_OUT_OF_REACH):
                     found = os.lstat(name, dir_fd=folder_fd)
                     yield Path(parent, name).relative_to(root), found, folder_fd
 

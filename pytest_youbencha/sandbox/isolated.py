@@ -53,7 +53,8 @@ class IsolatedSandbox(Sandbox):
     def run(self, command: Command, deadline: Deadline) -> Exit:
         access = command.access
         policy = Policy(access.hosts, access.any_host)
-        self._egress.can_reach_forge |= policy.admits_a_forge
+        if policy.admits_a_forge:
+            self._egress.can_reach_forge = True
         names = (*self.spec.pass_env, *access.variables)
         env = {name: os.environ[name] for name in names if name in os.environ}
         order = Order(command, self.inside(command.cwd or self.site.tree), policy, env)

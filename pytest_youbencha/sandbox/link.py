@@ -100,7 +100,7 @@ class Link:
 
     def close(self, patience: float) -> bool:
         """Tell the guest to end, and say whether it did so by itself and cleanly."""
-        self._later(partial(setattr, self._wire, "is_open", False))
+        self._later(self._hang_up)
         self._thread.join()
         self.process.stdin = None
         try:
@@ -111,6 +111,11 @@ class Link:
                 return False
         self.complaints += complaints.decode(errors="replace")
         return self.process.returncode == 0
+
+    def _hang_up(self) -> None:
+        # An engine in a virtual machine may not pass on the end of stdin.
+        self._wire.send(wire.QUIT, 0)
+        self._wire.is_open = False
 
     def _ask(self, number: int, errand: Callable[[], object]) -> Future[bytes | None]:
         answer = self._awaited[number] = Future()

@@ -65,8 +65,7 @@ class Proxy:
         """The connection, and the upstream proxy if it is that which will read the request."""
         host, port = request.host, request.port
         tunnel = request.is_tunnel or request.tls
-        inside = (self._dial_inside(address, port) for address in loopback_addresses(host))
-        server, upstream = next(filter(None, inside), None), None
+        server, upstream = self._server_inside(host, port), None
         if server is None:
             self._policy.require(host, port)
             upstream = upstream_for(host, port, tunnel=tunnel)
@@ -86,6 +85,13 @@ class Proxy:
         except BaseException:
             server.close()
             raise
+
+    def _server_inside(self, host: str, port: int) -> socket.socket | None:
+        # On a forwarded port it is the guest that listens, and it would only lead back here.
+        if any(port == forwarded for _, forwarded in self._policy.loopback_ports):
+            return None
+        dialled = (self._dial_inside(address, port) for address in loopback_addresses(host))
+        return next(filter(None, dialled), None)
 
 
 def _connect(addresses: list[str], port: int) -> socket.socket:

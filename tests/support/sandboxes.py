@@ -3,13 +3,15 @@
     @pytest.mark.parametrize("backend", BACKENDS)
     def test_something(backend, monkeypatch, project):
         require_backend(backend, monkeypatch)
-        project.write("Dockerfile", DOCKERFILE)  # beside the suite, for `sandbox: container`
+        project.write({"Dockerfile": DOCKERFILE})  # for `sandbox: container`
 
 `.ci/sandboxes` installs the back ends and builds the base image, which has python3 (also as
-`python`), pytest, git and node. Containers live in a storage of their own, not the contributor's.
+`python`), pytest, git, curl, node and npm.
+Containers live in a storage of their own, not the contributor's.
 """
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,13 @@ def require_backend(name, monkeypatch):
         monkeypatch.setenv("YB_CONTAINER_ENGINE", str(ENGINE))
     if reason := why_unavailable(SandboxSpec(name)):
         missing(reason)
+
+
+def containers(folder):
+    """The ids of the test engine's containers, running or not, with a mount from `folder`."""
+
+    def ask(*arguments):
+        return subprocess.run([ENGINE, *arguments], capture_output=True, text=True).stdout
+
+    listed = ask("ps", "--all", "--quiet").split()
+    return [one for one in listed if f'"{folder}' in ask("container", "inspect", one)]

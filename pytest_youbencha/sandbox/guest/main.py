@@ -5,6 +5,7 @@ As process 1 the guest cannot be signalled from inside, and its end is the end o
 
 from __future__ import annotations
 
+import fcntl
 import marshal
 import os
 import signal
@@ -14,13 +15,14 @@ import time
 from ..supervisor import GRACE_SECONDS, descendants, prctl, send, shell_code
 from . import cgroup, files, launch
 from .ports import Ports
-from .wire import DIAL, EXITED, READY, RUN, STOP, Wire
+from .wire import DIAL, EXITED, LARGEST_PIPE, QUIT, READY, RUN, STOP, Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _PR_SET_DUMPABLE = 4
+_F_SETPIPE_SZ = 1031
 _TICK_SECONDS = 0.005
 _GIVE_UP_SECONDS = 10
 
@@ -80,6 +82,8 @@ class Guest:
             self._begin_ending(self._running)
         elif kind == DIAL:
             self._ports.dial(number, *marshal.loads(payload))
+        elif kind == QUIT:
+            self._wire.is_open = False
 
     def _start(self, number: int, request: dict[str, Any]) -> None:
         running = self._running = _Running(number)
@@ -182,6 +186,14 @@ def _adopt_home(user: str = "") -> None:
                     os.environ["HOME"] = entry[5]
 
 
+def _widen_stdin() -> None:
+    """Podman's monitor writes a line to the system's log each time that it finds this full."""
+    try:
+        fcntl.fcntl(0, _F_SETPIPE_SZ, LARGEST_PIPE)
+    except OSError:
+        return
+
+
 def main() -> None:
     """The arguments: the image's user, then the folders to hand back."""
     if os.getpid() != 1:
@@ -189,6 +201,7 @@ def main() -> None:
     # Commands run as the same user, and must not reach the pipes to the harness through /proc.
     prctl(_PR_SET_DUMPABLE, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _widen_stdin()
     _adopt_home(*sys.argv[1:2])
     if any(os.stat(folder).st_uid != os.getuid() for folder in sys.argv[2:]):
         files.let_git_trust_everyone()

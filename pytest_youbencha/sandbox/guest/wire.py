@@ -13,16 +13,16 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _DATA, _END, _TAKEN, _UNWANTED = range(4)
-RUN, STOP, DIAL = range(4, 7)
+RUN, STOP, DIAL, QUIT = range(4, 8)
 """To the guest."""
-READY, EXITED, ACCEPTED, DIALLED = range(7, 11)
+READY, EXITED, ACCEPTED, DIALLED = range(8, 12)
 """From the guest."""
 
 _HEADER = struct.Struct("!BII")
 _CHUNK = 1 << 16
 _WINDOW = 1 << 19
 """How far a stream may run ahead of its reader, so that a stalled one never holds up the rest."""
-_LARGEST_PIPE = 1 << 20
+LARGEST_PIPE = 1 << 20
 _LARGEST_MESSAGE = 1 << 27
 
 
@@ -81,7 +81,7 @@ class Wire:
         source = self._sources.pop(number, None)
         if source is None:
             return
-        if rest := _read(source.fd, _LARGEST_PIPE):
+        if rest := _read(source.fd, LARGEST_PIPE):
             self.send(_DATA, number, rest)
         self.send(_END, number)
 

@@ -1,0 +1,78 @@
+"""Lets a test run by root try a back end as an ordinary user, with the system's Python."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import platformdirs
+import pytest
+
+import pytest_youbencha
+from tests.support.sandboxes import BASE_IMAGE
+
+USER = 65534
+EXPECTED = ["served", "from the host", "git works", "noted", f"fix.invalid {USER}"]
+
+_TRIAL = """
+import sys
+from pathlib import Path
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.sandbox.backends import backend_class
+from pytest_youbencha.sandbox.base import Access, Command, Site
+from pytest_youbencha.trial import SandboxSpec
+
+root, (backend, host) = Path.cwd(), sys.argv[1:]
+tree, output = root / "tree", root / "output"
+tree.mkdir()
+output.mkdir()
+spec = SandboxSpec(backend, dockerfile=root / "Dockerfile")
+with backend_class(backend)(spec, Site(tree, root / "own", (root,))) as box:
+    box.prepare(Deadline(120), lambda chunk: None)
+    for script in [
+        "umask 77; echo served > made; python3 -m http.server 8123 -b 127.0.0.1 >/dev/null 2>&1 &",
+        "id -u; until curl -fs localhost:8123/made; do sleep 0.1; done",
+        f"curl -s {host}; echo; curl -s fix.invalid >/dev/null; cat {root}/Dockerfile",
+        f"git init -q; umask 77; echo noted > {box.inside(output)}/note",
+        "git status >/dev/null && echo git works",
+    ]:
+        access = Access(hosts=(host,) if host in script else (), writable=(output,))
+        say = lambda chunk: print(chunk.decode(), end="")
+        command = Command(["sh", "-c", script], stdout=say, access=access, linger=script[-1] == "&")
+        box.run(command, Deadline(60))
+    print((output / "note").read_text(), end="")
+    print(box.describe()["denied_requests"][0]["host"], (tree / "made").stat().st_uid)
+"""
+
+
+@contextmanager
+def users_folder():
+    if os.getuid() != 0:
+        pytest.skip("every other test already runs as an ordinary user")
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder = Path(name)
+        for package in (pytest_youbencha, platformdirs, filelock):
+            shutil.copytree(Path(package.__file__).parent, folder / package.__name__)
+        (folder / "Dockerfile").write_text(f"FROM {BASE_IMAGE}\n")
+        yield folder
+
+
+def run_as_a_user(folder, backend, origin, **env):
+    """The lines that it prints: the uid inside, and then `EXPECTED`."""
+    for path in (folder, *folder.rglob("*")):
+        os.lchown(path, USER, USER)
+    ran = subprocess.run(
+        ["/usr/bin/python3", "-c", _TRIAL, backend, origin.host],
+        cwd=folder,
+        env={"PATH": "/usr/bin:/bin", "HOME": str(folder), **env},
+        user=USER,
+        group=USER,
+        extra_groups=[],
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout.splitlines()

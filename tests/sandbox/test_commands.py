@@ -1,0 +1,110 @@
+"""How commands start and end, in both back ends."""
+
+import hashlib
+import os
+import uuid
+
+import pytest
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.errors import Failure, TrialError
+from tests.sandbox.bench import running
+from tests.support.tools import missing
+
+SERVE = "python3 -m http.server 8123 -b 127.0.0.1"
+FETCH = (
+    "python3 -c \"import urllib.request as u; print(u.urlopen('http://localhost:8123').status)\""
+)
+
+
+def test_exit_codes_and_streams_pass_through(bench):
+    ran = bench.run("pwd; cat; echo oops > /dev/stderr; exit 7", stdin=b"in")
+    assert (ran.exit.code, ran.out, ran.err) == (7, "/workspace\nin", "oops\n")
+    assert bench.run("exit 7", linger=True).exit.code == 7
+    killed = bench.run("kill -9 $$").exit
+    assert (killed.code, killed.out_of_memory, killed.timed_out) == (137, False, False)
+    absent = bench.run(["no-such-program"])
+    assert (absent.exit.code, absent.err) == (
+        127,
+        "cannot start no-such-program: No such file or directory\n",
+    )
+    assert bench.output(["printenv", "GIVEN"], env={"GIVEN": "a\n$b é"}) == "a\n$b é"
+    assert bench.output("true", stdin=b"unread" * 1_000_000) == ""
+
+
+def test_large_input_and_output_arrive_whole(bench):
+    data, received = os.urandom(20_000_000), hashlib.sha256()
+    assert bench.run(["cat"], stdin=data, stdout=received.update).exit.ok
+    assert received.digest() == hashlib.sha256(data).digest()
+
+
+def test_at_the_deadline_a_command_is_asked_to_end_and_then_made_to(bench):
+    marker, deadline, said = uuid.uuid4().hex, Deadline(120), bytearray()
+
+    def cancel_once_it_runs(chunk):
+        said.extend(chunk)
+        deadline.cancel()
+
+    script = f"trap 'echo usage' TERM; echo started; while :; do sleep 0.1; done # {marker}"
+    assert bench.run(script, deadline, stdout=cancel_once_it_runs).exit.timed_out
+    assert said == b"started\nusage\n"
+    assert not running(marker)
+    assert bench.output("echo next") == "next"
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), TrialError(Failure.LIMIT, "too much")])
+def test_an_interrupt_or_a_failing_sink_ends_the_command(bench, error):
+    marker, errors = uuid.uuid4().hex, [error]
+
+    def fail_once(chunk):
+        if errors:
+            raise errors.pop()
+
+    with pytest.raises(type(error)):
+        bench.run(["yes", marker], stdout=fail_once)
+    assert not running(marker)
+
+
+def test_a_daemon_ends_with_its_command(bench):
+    marker = uuid.uuid4().hex
+    daemon = f"import os, time; os.fork() and os._exit(0); os.setsid(); time.sleep(600) # {marker}"
+    assert bench.run(["python3", "-c", daemon]).exit.ok
+    assert not running(marker)
+
+
+def test_a_hooks_server_serves_later_commands_until_the_sandbox_closes(bench):
+    marker = uuid.uuid4().hex
+    start = (
+        f"{SERVE} -d {marker}/.. & mkdir {marker}; until {FETCH} 2>/dev/null; do sleep 0.1; done"
+    )
+    assert bench.output(start, linger=True) == "200"
+    assert bench.output(FETCH) == "200"
+    assert bench.output(FETCH) == "200"
+    assert "refused" in bench.run(FETCH, sandbox=bench.beside()).err
+    bench.sandbox.close()
+    assert not running(marker)
+
+
+def test_a_command_cannot_end_or_impersonate_the_guest(bench):
+    script = """
+        for signal in INT TERM KILL STOP; do kill -$signal 1; done
+        if ls /proc/1/fd/1/ 2>&1 | grep -q denied && ! cat /proc/1/environ; then echo closed; fi
+    """
+    assert bench.output(script) == "closed"
+
+
+def test_limits_hold_and_a_memory_kill_is_reported(bench):
+    bench.open(cpus=0.5, memory_bytes=100 << 20, pids=20)
+    forks = "for i in $(seq 40); do sleep 5 & done; echo all"
+    bench.output("true")
+    if bench.sandbox.describe()["limits_not_enforced"]:
+        missing("this user has no control groups")
+    assert bench.sandbox.describe()["limits"] == {
+        "cpus": 0.5,
+        "memory_bytes": 100 << 20,
+        "pids": 20,
+    }
+    assert "fork" in bench.run(forks).err
+    starved = bench.run(["python3", "-c", "b'x' * 300_000_000"]).exit
+    assert (starved.code, starved.out_of_memory) == (137, True)
+    assert not bench.run("kill -9 $$").exit.out_of_memory
