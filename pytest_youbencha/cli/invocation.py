@@ -29,28 +29,35 @@ class Setting:
     addopts: list[str]
     has_timeout_plugin: bool
 
+    @classmethod
+    def of(cls, arguments: Sequence[str]) -> "Setting":
+        try:
+            pytest.main([*arguments, _PLAIN], plugins=[_Probe()])
+        except _ProbedError as probed:
+            return probed.setting
+        raise ConfigError("pytest cannot start with this project's configuration: see above")
 
-def arguments(paths: Sequence[str], *, selecting: bool = False) -> list[str]:
-    """`selecting`: let the project's `-m` and the like hold, as they should for a folder."""
-    paths = [_as_argument(path) for path in paths]
-    setting = setting_of(paths)
-    kept = _kept(setting.addopts, (*_LOADING, *_OURS, *(_SELECTING if selecting else ())))
-    return [
-        *paths,
-        _PLAIN,
-        *("-p", "pytest_youbencha.cli.named_files"),
-        *("-o", f"addopts={shlex.join(kept)}"),
-        # A limit meant for unit tests would cut a paid trial short.
-        *(["--timeout=0"] if setting.has_timeout_plugin else []),
-    ]
+    def options(self, *, selecting: bool = False) -> list[str]:
+        """`selecting`: let the project's `-m` and the like hold, as they should for a folder."""
+        kept = _kept(self.addopts, (*_LOADING, *_OURS, *(_SELECTING if selecting else ())))
+        return [
+            _PLAIN,
+            *("-p", "pytest_youbencha.cli.named_files"),
+            f"--override-ini=addopts={shlex.join(kept)}",
+            # A limit meant for unit tests would cut a paid trial short.
+            *(["--timeout=0"] if self.has_timeout_plugin else []),
+        ]
 
 
-def setting_of(paths: Sequence[str]) -> Setting:
-    try:
-        pytest.main([*paths, _PLAIN], plugins=[_Probe()])
-    except _ProbedError as probed:
-        return probed.setting
-    raise ConfigError("pytest cannot start with this project's configuration: see above")
+def as_argument(text: str) -> str:
+    """A file, folder or item id that the user named, as pytest must be given it."""
+    name, separator, item = text.partition("::")
+    path = Path(name).expanduser()
+    if not name or not path.exists():
+        raise ConfigError(f"there is no file or folder '{name}'")
+    if path.suffix == ".py":
+        raise ConfigError("is Python, and not a suite. Run it with pytest", Place(path))
+    return f"{'./' if name.startswith(('-', '@')) else ''}{path}{separator}{item}"
 
 
 class _ProbedError(Exception):
@@ -68,16 +75,6 @@ class _Probe:
             Setting(early_config.rootpath, early_config.getini("addopts"), has_timeout)
         )
         yield
-
-
-def _as_argument(text: str) -> str:
-    path = Path(text.partition("::")[0]).expanduser()
-    if not path.exists():
-        raise ConfigError("there is no such file or folder", Place(path))
-    if path.suffix == ".py":
-        raise ConfigError("is Python, and not a suite. Run it with pytest", Place(path))
-    text = "".join((str(path), *text.partition("::")[1:]))
-    return f"./{text}" if text.startswith(("-", "@")) else text
 
 
 def _kept(addopts: Sequence[str], with_value: Sequence[str]) -> Iterator[str]:

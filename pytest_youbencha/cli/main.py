@@ -1,5 +1,7 @@
 """The `yb` command. Each subcommand is a module here, loaded only when it is asked for."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -61,6 +63,9 @@ def yb() -> None:
 
 
 def main() -> None:
+    # A name that the terminal's encoding lacks must not end a paid run.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     yb(prog_name="yb")
 
 

@@ -2,26 +2,25 @@
 
 import io
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import click
 import pytest
 
-from pytest_youbencha.cli import invocation
+from pytest_youbencha.cli.invocation import Setting, as_argument
 from pytest_youbencha.errors import ConfigError, Place
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.options import Options
 from pytest_youbencha.plugin.request import request_of
-from pytest_youbencha.registry import Registry
 from pytest_youbencha.trial import Trial
 
-UNREADABLE = (
-    "pytest could not read the project: see above. If a conftest.py is the cause, install what it "
-    "imports beside pytest-youbencha, or set PYTEST_ADDOPTS=--noconftest"
+CONFTEST_HINT = (
+    "yb loads the project's conftest.py for its agents and evaluators. If that is the cause, "
+    "install what it imports beside pytest-youbencha, or set PYTEST_ADDOPTS=--noconftest"
 )
 
 
@@ -47,18 +46,15 @@ class Project:
 def read_project(paths: Sequence[str] = (), *options: str) -> Project:
     """Collect `paths`. With none, load only the configuration that holds in the current folder."""
     reader = _Reader(collecting=bool(paths))
-    named = invocation.arguments(paths) if paths else _arguments_for_here()
+    named = [as_argument(path) for path in paths]
+    setting = Setting.of(named or ["."])
+    arguments = [*(named or _only_conftests(setting.root)), *setting.options(), *options]
     with redirect_stdout(io.StringIO()) as output:
-        status = pytest.main([*named, "--collect-only", "-qq", *options], plugins=[reader])
+        status = pytest.main([*arguments, "--collect-only", "-qq"], plugins=[reader])
     if reader.project is None or status not in (0, pytest.ExitCode.NO_TESTS_COLLECTED):
-        raise reader.error or ConfigError(f"{output.getvalue().strip()}\n{UNREADABLE}".strip())
+        click.echo(output.getvalue(), err=True, nl=False)
+        raise reader.error or ConfigError(f"pytest could not read the project.\n{CONFTEST_HINT}")
     return reader.project
-
-
-def collect_trials(paths: Sequence[str]) -> tuple[list[Trial], Registry]:
-    """Raises ConfigError if a file is invalid."""
-    project = read_project(paths)
-    return trials_of(project), project.request.registry
 
 
 def trials_of(project: Project) -> list[Trial]:
@@ -68,14 +64,19 @@ def trials_of(project: Project) -> list[Trial]:
     return [trial for file in project.files.values() for trial in file.trials]
 
 
-def _arguments_for_here() -> list[str]:
+def warning_text(warning: warnings.WarningMessage) -> str | None:
+    """For a warning about a user's file. Python's own are of no use to the user of `yb`."""
+    if issubclass(warning.category, pytest.PytestCollectionWarning):
+        return f"{Place(Path(warning.filename), warning.lineno)}: {warning.message}"
+    return None
+
+
+def _only_conftests(root: Path) -> list[str]:
     """Naming a folder would load the conftests of its unit tests too."""
-    here, named = Path.cwd(), invocation.arguments(["."])
-    root = invocation.setting_of(["."]).root
+    here = Path.cwd()
     conftests = (f / "conftest.py" for f in (here, *here.parents) if f.is_relative_to(root))
-    if nearest := next((path for path in conftests if path.is_file()), None):
-        return [str(nearest), *named[1:], f"--rootdir={root}"]
-    return [*named, "--noconftest"]
+    nearest = next((path for path in conftests if path.is_file()), None)
+    return [str(nearest), f"--rootdir={root}"] if nearest else [".", "--noconftest"]
 
 
 class _Reader:
@@ -99,12 +100,6 @@ class _Reader:
             self.project = Project(request, Options.of(config), self._files, self._warnings)
         return True
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        if isinstance(collector, pytest.File) and collector.session.isinitpath(collector.path):
-            self._files.setdefault(collector.path, Collected())
-        return (yield)
-
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         """Before any filter: a suite that a conftest deselects is still a suite."""
         file = self._files.setdefault(item.path, Collected())
@@ -116,6 +111,5 @@ class _Reader:
             file.errors.append(item.message)
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        if issubclass(warning_message.category, pytest.PytestCollectionWarning):
-            place = Place(Path(warning_message.filename), warning_message.lineno)
-            self._warnings.append(f"{place}: {warning_message.message}")
+        if text := warning_text(warning_message):
+            self._warnings.append(text)

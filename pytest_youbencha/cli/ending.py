@@ -1,0 +1,86 @@
+"""The exit code and last line of `yb run`, from the trials' records and pytest's status."""
+
+from collections import Counter
+from collections.abc import Generator
+
+import pytest
+
+from pytest_youbencha.errors import MEANINGS, Failure
+from pytest_youbencha.plugin import flags
+from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.results.record import TrialRecord
+
+_CHECK_FAILED = 1
+_BY_STATUS: dict[int, Failure] = {
+    pytest.ExitCode.INTERRUPTED: Failure.INTERRUPTED,
+    pytest.ExitCode.INTERNAL_ERROR: Failure.INTERNAL,
+    pytest.ExitCode.USAGE_ERROR: Failure.CONFIG,
+    pytest.ExitCode.NO_TESTS_COLLECTED: Failure.CONFIG,
+}
+
+
+class Ending:
+    def __init__(self) -> None:
+        self.conftest_failed = False
+        self._started = False
+        self._records: list[TrialRecord] = []
+        self._has_baseline = False
+        self._preview = False
+        self._sharded = False
+        self._unreadable = False
+        self._skipped = 0
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, None, None]:
+        self.conftest_failed = True
+        yield
+        self.conftest_failed = False
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        options = Options.of(session.config)
+        self._started = True
+        self._has_baseline = options.baseline is not None
+        self._preview = flags.is_preview(session.config)
+        self._sharded = options.shard is not None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._unreadable |= report.failed
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._skipped += report.skipped and not hasattr(report, "wasxfail")
+
+    def pytest_youbencha_trial_finished(self, record: TrialRecord) -> None:
+        self._records.append(record)
+
+    def exit_code(self, status: int) -> int:
+        """With several trials, the highest of their codes."""
+        if status == pytest.ExitCode.OK:
+            if not self._records:
+                # A shard may be dealt nothing. `yb report` sees whether the whole run is there.
+                return 0 if self._preview or (self._sharded and not self._skipped) else 1
+            return max(0 if self._is_gated(r) else self._code_of(r) for r in self._records)
+        failure = Failure.CONFIG if self._unreadable else _BY_STATUS.get(status)
+        own = MEANINGS[failure].exit_code if failure else _CHECK_FAILED
+        return max([own, *map(self._code_of, self._records)])
+
+    def last_line(self, status: int) -> str:
+        if not self._records:
+            if status == pytest.ExitCode.NO_TESTS_COLLECTED:
+                return "No trial ran: what was named holds no suite, or all were deselected."
+            return "No trial ran." if self._started and not self._preview else ""
+        counts = Counter(record.outcome.replace("_", " ") for record in self._records)
+        parts = [f"{n} {'with no verdict' if o == 'error' else o}" for o, n in counts.items()]
+        parts += [f"{self._skipped} skipped"] if self._skipped and not self._preview else []
+        total = counts.total() + (0 if self._preview else self._skipped)
+        return f"{total} trial{'' if total == 1 else 's'}: {', '.join(parts)}"
+
+    def _is_gated(self, record: TrialRecord) -> bool:
+        return self._has_baseline or record.min_pass_rate is not None
+
+    def _code_of(self, record: TrialRecord) -> int:
+        if record.outcome == "passed":
+            return 0
+        # Under a gate, an attempt that ran out of time is one failed attempt like any other.
+        if record.failure is None or (record.outcome == "failed" and self._is_gated(record)):
+            return _CHECK_FAILED
+        return MEANINGS[Failure(record.failure)].exit_code

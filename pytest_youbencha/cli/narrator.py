@@ -1,0 +1,130 @@
+"""What `yb run` prints in place of pytest's dots and tracebacks."""
+
+import sys
+import textwrap
+import warnings
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import click
+import pytest
+
+from pytest_youbencha.cli.session import warning_text
+from pytest_youbencha.errors import Failure, shown
+from pytest_youbencha.plugin import wording
+from pytest_youbencha.plugin.worker import STAGE_LISTENER
+from pytest_youbencha.redaction import without_login
+from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.stages.run import TrialRun
+
+QUIET_PYTEST = ("-qq", "--tb=no", "-rN", "--disable-warnings")
+_COLOURS = {"passed": "green", "failed": "red", "error": "red", "not_run": "yellow"}
+_LABEL_WIDTH = 11
+
+
+class Narrator:
+    """Stages are told only in a serial run: xdist's workers have no terminal."""
+
+    def __init__(self, level: str) -> None:
+        self._tells_stages = level in ("debug", "info")
+        self._tells_warnings = level != "error"
+        self._verbose = level == "debug"
+        # Taken before pytest captures it.
+        self._terminal = sys.stdout
+        self._dry_run = False
+        self._begun: str | None = None
+        self._warned: set[str] = set()
+        self._untold: dict[str, str] = {}
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._dry_run = config.option.yb_dry_run
+        if self._tells_stages:
+            config.stash[STAGE_LISTENER] = self._stage
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_report_teststatus(self) -> Generator[None, Any, tuple[str, str, str]]:
+        category, _, _ = yield
+        return category, "", ""
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        text = warning_text(warning_message)
+        if text and self._tells_warnings and text not in self._warned:
+            self._warned.add(text)
+            self._say(f"warning: {text}", fg="yellow")
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._untold[report.nodeid] = report.longreprtext
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            key = f"{report.nodeid} (teardown)" if report.when == "teardown" else report.nodeid
+            self._untold[key] = report.longreprtext
+        elif report.skipped and isinstance(report.longrepr, tuple) and not self._dry_run:
+            self._say(f"{report.nodeid} {report.longrepr[2]}", fg="yellow")
+
+    def pytest_youbencha_trial_finished(
+        self, record: TrialRecord, results: dict[str, Any] | None, folder: Path | None
+    ) -> None:
+        # Only pytest has the traceback of a conftest's fixture.
+        if record.failure != Failure.INTERNAL or "fixture or plugin" not in record.message:
+            self._untold.pop(record.id, None)
+        if record.outcome == "passed" and not self._tells_stages:
+            return
+        self._begin(record.id)
+        for check in results["evaluators"] if results else ():
+            if check["status"] == "passed":
+                self._line("ok", wording.check_text(check if self._verbose else _brief(check)))
+        if record.outcome != "passed":
+            text = wording.failure(results, folder) if results else record.message
+        else:
+            text = f"results: {record.results}" if record.results else ""
+            text += " (reused, with no agent call)" if record.reused else ""
+        self._line(record.outcome.replace("_", " "), text, _COLOURS[record.outcome])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self) -> None:
+        for name, text in self._untold.items():
+            self._say(f"{name}\n{textwrap.indent(text, '  ')}")
+
+    def _stage(self, run: TrialRun, stage: str) -> None:
+        if text := _stage_words(run, stage):
+            self._begin(run.id)
+            self._line("workspace" if stage == "opened" else stage.replace("_", " "), text)
+
+    def _begin(self, trial_id: str) -> None:
+        if trial_id != self._begun:
+            self._begun = trial_id
+            self._say(trial_id, bold=True)
+
+    def _line(self, label: str, text: str, colour: str | None = None) -> None:
+        body = textwrap.indent(wording.printable(text), " " * (_LABEL_WIDTH + 2)).lstrip()
+        mark = click.style(label.ljust(_LABEL_WIDTH), fg=colour, bold=colour is not None)
+        click.echo(f"  {mark}{body}", self._terminal)
+
+    def _say(self, text: str, **style: Any) -> None:
+        click.secho(wording.printable(text), self._terminal, **style)
+
+
+def _brief(check: dict[str, Any]) -> dict[str, Any]:
+    return check | {"details": []}
+
+
+def _stage_words(run: TrialRun, stage: str) -> str:
+    trial, source = run.trial, run.trial.task.source
+    match stage:
+        case "opened":
+            return shown(run.folder.path)
+        case "checkout":
+            at = source.commit or source.branch
+            return without_login(source.repo) + (f" at {at}" if at else "")
+        case "pre_hooks":
+            return ", ".join(hook.name for hook in trial.task.pre_hooks)
+        case "agent":
+            return trial.setup.id
+        case "checks":
+            return ", ".join(check.name for check in trial.task.checks)
+        case "post_hooks":
+            return ", ".join(hook.name for hook in trial.task.post_hooks)
+    return ""

@@ -1,0 +1,86 @@
+import os
+
+import pytest
+
+from pytest_youbencha.folders import cache_folder
+from pytest_youbencha.results.store import default_store
+from pytest_youbencha.workspace.run_folder import RunFolder
+from tests.support.project import shell
+
+
+@pytest.fixture
+def run(project, yb):
+    project.suite(agent=shell("echo y = 2 >> app.py"))
+    assert yb("run", "suites").code == 0
+    return RunFolder(project.last)
+
+
+@pytest.fixture
+def trials(project):
+    return default_store(project.path) / "trials"
+
+
+def test_source_trees_go_and_all_that_was_paid_for_stays(yb, run, trials):
+    assert "would remove" in yb("clean", "--dry-run").text
+    assert run.modified.exists()
+    assert yb("clean").code == 0
+    assert [path.exists() for path in (run.modified, run.patch, trials)] == [False, True, True]
+    assert yb("eval", "--from", run.path).code == 0
+
+
+def test_artifacts_go_when_asked_and_nothing_else_in_the_workspace(project, yb, run, trials):
+    project.write({".youbencha-workspace/notes/src-modified/mine.txt": "mine"})
+    yb("clean", "--artifacts")
+    assert not run.path.exists()
+    assert (run.path.parent / "notes/src-modified/mine.txt").exists()
+    assert trials.exists()
+
+
+def test_nothing_that_a_running_trial_uses_is_removed(yb, run, trials):
+    held = run.hold("demo")
+    try:
+        assert "it is running" in yb("clean", "--artifacts").text
+        assert yb("clean", "--store", "--cache", "--yes").code == 2
+    finally:
+        os.close(held)
+    assert (run.modified.exists(), trials.exists()) == (True, True)
+
+
+def test_the_cache_stays_while_another_project_runs_and_then_only_ours_goes(yb):
+    for name in ("scratch/run-elsewhere", "repos/one.git", "not-ours"):
+        (cache_folder() / name).mkdir(parents=True)
+    assert yb("clean", "--cache").code == 2
+    (cache_folder() / "scratch/run-elsewhere").rmdir()
+    assert yb("clean", "--cache").code == 0
+    assert os.listdir(cache_folder()) == ["not-ours"]
+
+
+def test_the_store_goes_only_after_a_yes(yb, run, trials):
+    assert yb("clean", "--store", stdin="n\n").code != 0
+    assert yb("clean", "--store", stdin="").code != 0
+    assert (trials.exists(), run.modified.exists()) == (True, True)
+    assert yb("clean", "--store", stdin="y\n").code == 0
+    assert not trials.exists()
+
+
+def test_a_tree_that_is_the_only_copy_of_an_agents_work_stays(yb, run):
+    run.patch.unlink()
+    assert "no patch has all of the agent's work" in yb("clean").text
+    assert run.modified.exists()
+
+
+def test_older_than_spares_newer_runs(yb, run):
+    yb("clean", "--older-than", "7d")
+    assert run.modified.exists()
+    os.utime(run.lock, (0, run.lock.stat().st_mtime - 8 * 86_400))
+    yb("clean", "--older-than", "7d")
+    assert not run.modified.exists()
+
+
+def test_a_workspace_that_a_suite_or_the_project_names_is_found(project, yb):
+    project.suite("a", workspace_dir="of-suite")
+    project.suite("b")
+    project.write({".youbencharc": "workspace_dir: of-rc\n"})
+    yb("run", "suites")
+    assert "removed of-rc/" in yb("clean").text
+    assert "removed of-suite/" in yb("clean", "-c", "suites").text
