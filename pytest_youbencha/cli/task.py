@@ -3,25 +3,23 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
+from pytest_youbencha.cli.session import read_project
 from pytest_youbencha.errors import MEANINGS, ConfigError, Place, TrialError, shown, unknown
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.documents import PromptSource
 from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
-from pytest_youbencha.formats.request import Choices, Request
 from pytest_youbencha.harvest import fixes, leaks
 from pytest_youbencha.harvest.create import Created, Wishes, create_task, folder_for
 from pytest_youbencha.harvest.editing import edit_text
 from pytest_youbencha.harvest.scan import Finding, Limits, scan
 from pytest_youbencha.harvest.validation import validate_task
-from pytest_youbencha.registry import Registry
 from pytest_youbencha.trial import Backend
 
 _POSITIVE = click.IntRange(min=1)
@@ -44,8 +42,7 @@ def scan_command(
     revision: str, limit: int, max_files: int, max_lines: int, verbose: bool, as_json: bool
 ) -> None:
     """List the changes in local history that could become tasks. Needs no network."""
-    with _errors_told():
-        findings = scan(Bench.around(Path.cwd()), revision, Limits(limit, max_files, max_lines))
+    findings = scan(Bench.around(Path.cwd()), revision, Limits(limit, max_files, max_lines))
     if as_json:
         click.echo(json.dumps([_as_data(finding) for finding in findings], indent=2))
         return
@@ -114,8 +111,7 @@ def create_command(
         raise click.UsageError("--base, --id and --issue are for one task at a time.")
     if (base and not commits) or ((issue or prompt_source) and not numbers):
         raise click.UsageError("--base needs --commit; --issue and --prompt-source a pull request.")
-    with _errors_told():
-        bench = Bench.around(Path.cwd())
+    bench = Bench.around(Path.cwd())
     source = prompt_source or bench.config.harvest.prompt_source
     wishes, codes = Wishes(task_id, test_command, setup), [0]
     named: list[int | str] = [*numbers, *commits]
@@ -128,7 +124,8 @@ def create_command(
                 fix = fixes.fix_of_commit(bench, wanted, base)
             _describe(create_task(bench, fix, wishes))
         except TrialError as error:
-            codes.append(_tell(error))
+            _note(f"error: {error.message}")
+            codes.append(MEANINGS[error.kind].exit_code)
     raise SystemExit(max(codes))
 
 
@@ -140,17 +137,16 @@ def create_command(
 def lint_command(ids: Sequence[str], fix: bool) -> None:
     """Find what in a prompt gives the answer away. Checks every task if none is named."""
     found = 0
-    with _errors_told():
-        tasks = _chosen(Bench.around(Path.cwd()), ids)
-        for task in tasks:
-            if fix and (removable := sum(leak.removable for leak in leaks.lint(task))):
-                edit_text(task.values.prompt, leaks.Pointers.of(task).removed_from)
-                click.echo(f"{shown(task.values.prompt)}: {removable} removed")
-                task = BenchTask.at(task.file, task.bench)
-            for leak in leaks.lint(task):
-                found += 1
-                advice = " (--fix removes it)" if leak.removable else ""
-                _say(f"{Place(task.values.prompt, leak.line)}: {leak.cause}{advice}")
+    tasks = _chosen(Bench.around(Path.cwd()), ids)
+    for task in tasks:
+        if fix and (removable := sum(leak.removable for leak in leaks.lint(task))):
+            edit_text(task.values.prompt, leaks.Pointers.of(task).removed_from)
+            click.echo(f"{shown(task.values.prompt)}: {removable} removed")
+            task = BenchTask.at(task.file, task.bench)
+        for leak in leaks.lint(task):
+            found += 1
+            advice = " (--fix removes it)" if leak.removable else ""
+            _say(f"{Place(task.values.prompt, leak.line)}: {leak.cause}{advice}")
     click.echo(f"{_count(found, 'leak')} in {_count(len(tasks), 'prompt')}")
     raise SystemExit(1 if found else 0)
 
@@ -171,22 +167,20 @@ def validate_command(
 
     With no ID, checks the tasks that are not valid now.
     """
-    with _errors_told():
-        bench = Bench.around(Path.cwd())
-        tasks = [t for t in _chosen(bench, ids) if ids or everything or t.why_skipped()]
-        cells = Cells(
-            bench, Request(Registry.builtin(), bench.root, bench.root, Choices(sandbox=sandbox))
-        )
-        for task in tasks:
-            cells.sandbox(task)
-        for note in cells.notes:
-            click.echo(note)
-        findings = []
-        for task in tasks:
-            verdict = validate_task(task, cells, repeat)
-            findings.append(verdict.finding)
-            for line in verdict.lines(task.id):
-                _say(line)
+    bench = Bench.around(Path.cwd())
+    tasks = [t for t in _chosen(bench, ids) if ids or everything or t.why_skipped()]
+    request = read_project((), *(["--yb-sandbox", sandbox] if sandbox else [])).request
+    cells = Cells(bench, request)
+    for task in tasks:
+        cells.sandbox(task)
+    for note in cells.notes:
+        click.echo(note)
+    findings = []
+    for task in tasks:
+        verdict = validate_task(task, cells, repeat)
+        findings.append(verdict.finding)
+        for line in verdict.lines(task.id):
+            _say(line)
     if len(tasks) != 1:
         counts = (f"{count} {finding}" for finding, count in Counter(findings).items())
         click.echo(", ".join(counts) or "every task is valid. --all checks them again")
@@ -197,12 +191,11 @@ def validate_command(
 @command.command("list")
 def list_command() -> None:
     """List the tasks, and whether each would run."""
-    with _errors_told():
-        tasks = _chosen(Bench.around(Path.cwd()), ())
-        width = max(len(task.id) for task in tasks)
-        for task in tasks:
-            title = task.prompt.strip().partition("\n")[0].lstrip("# ")
-            _say(f"{task.id:{width}}  {title[:50]:50}  {task.why_skipped() or 'valid'}")
+    tasks = _chosen(Bench.around(Path.cwd()), ())
+    width = max(len(task.id) for task in tasks)
+    for task in tasks:
+        title = task.prompt.strip().partition("\n")[0].lstrip("# ")
+        _say(f"{task.id:{width}}  {title[:50]:50}  {task.why_skipped() or 'valid'}")
 
 
 def _chosen(bench: Bench, ids: Sequence[str]) -> list[BenchTask]:
@@ -263,16 +256,3 @@ def _say(line: str) -> None:
 
 def _note(text: str) -> None:
     click.echo(text, err=True)
-
-
-def _tell(error: TrialError) -> int:
-    _note(f"error: {error.message}")
-    return MEANINGS[error.kind].exit_code
-
-
-@contextmanager
-def _errors_told() -> Iterator[None]:
-    try:
-        yield
-    except TrialError as error:
-        raise SystemExit(_tell(error)) from None

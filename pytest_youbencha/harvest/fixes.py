@@ -19,7 +19,7 @@ from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.mirror import Mirror
 
 _FORGE_LINES = re.compile(
-    r"^(?:Merge (?:pull request|(?:remote-tracking )?branch) .*|See merge request .*|"
+    r"^(?:Merge (?:pull request|commit|(?:remote-tracking )?branch) .*|See merge request .*|"
     r"[\w-]+-by: .*|Change-Id: .*|\(cherry picked from .*)$\n?",
     re.MULTILINE | re.IGNORECASE,
 )

@@ -9,6 +9,8 @@ from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.harvest.history import Commit, History
 from pytest_youbencha.harvest.split import Split, Splitter
 
+_SECURITY_MERGES = ("Merge commit from fork", "Merge pull request from GHSA")
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -100,5 +102,9 @@ def _rejection(commit: Commit, split: Split, limits: Limits) -> str | None:
 def _title(commit: Commit) -> str:
     """A forge puts a pull request's title below its own subject."""
     lines = [line for line in commit.message.splitlines() if line.strip()]
-    below = commit.pull_request and commit.subject.startswith("Merge ") and len(lines) > 1
-    return lines[1] if below else commit.subject
+    by_forge = commit.pull_request or commit.subject.startswith(_SECURITY_MERGES)
+    return (
+        lines[1]
+        if by_forge and commit.subject.startswith("Merge ") and lines[1:]
+        else commit.subject
+    )

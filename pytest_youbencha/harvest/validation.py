@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from pytest_youbencha import pipeline
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.errors import Failure, TrialError, shown
 from pytest_youbencha.folders import write_atomically
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.cells import Cells
@@ -31,7 +31,12 @@ def validate_task(
     if BenchTask.at(task.file, task.bench).inputs() != inputs:
         return Verdict("not checked", "it was edited meanwhile. Validate it again")
     if verdict.finding == "valid" or record_failure:
-        _record(task, cells.sandbox(task).backend, verdict)
+        try:
+            _record(task, cells.sandbox(task).backend, verdict)
+        except OSError as error:
+            return Verdict(
+                "not checked", f"cannot write in {shown(task.file.parent)}: {error.strerror}"
+            )
     verdict.warnings.extend(f"the prompt's line {leak.line} {leak.cause}" for leak in lint(task))
     return verdict
 

@@ -125,7 +125,7 @@ def _reference_fails(base: Phase, reference: Phase) -> Verdict:
             "These fail without the fix too, while it makes others pass, so they may need other "
             "versions of a dependency. Install those, or leave them out of verify.command"
         )
-        if "pytest" in reference.check.metrics["reports"] and len(reference.failed) <= _NAMES_SHOWN:
+        if len(reference.failed) <= _NAMES_SHOWN and all(".py::" in t for t in reference.failed):
             options = (f"--deselect {shlex.quote(test)}" for test in sorted(reference.failed))
             details[-1] += f" by adding: {' '.join(options)}"
     return Verdict("invalid", "the tests fail with the reference", details, base_failed)

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from pytest_youbencha.cli.task import command
+from pytest_youbencha.cli.main import yb
 from pytest_youbencha.errors import ConfigError
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.bench import Bench
@@ -152,4 +152,4 @@ class BenchProject:
 
     def yb(self, *args):
         """Run `yb task ...` in this process."""
-        return CliRunner().invoke(command, [*map(str, args)], catch_exceptions=False)
+        return CliRunner().invoke(yb, ["task", *map(str, args)], catch_exceptions=False)

@@ -164,7 +164,7 @@ def test_a_cell_is_reused_and_is_verified_after_its_twenty_minutes(bench):
 
 @pytest.mark.parametrize(
     ("written", "expected"),
-    [("300", "Write 300s for seconds"), ("5 min", "not a duration"), ("0s", "greater than 0")],
+    [("300", "Write 300s for seconds"), ("soon", "not a duration"), ("0s", "greater than 0")],
 )
 def test_a_duration_without_a_clear_meaning_is_refused(bench, written, expected):
     bench.write("config.yaml", "Project", f"defaults:\n  cell_timeout: {written}\n")

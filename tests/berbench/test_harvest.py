@@ -80,8 +80,10 @@ class TestScan:
         merge(repo, "b", [(change(3), "Work")], gitlab)
         merge(repo, "stable", [(change(4), "Backport (#14)")], "Merge branch 'stable'")
         repo.commit(change(5), "Pushed, see #99")
+        merge(repo, "c", [(change(6), "Work")], "Merge commit from fork\n\nAn advisory")
         found = scanned(empty)
         assert {t: f["pull_request"] for t, f in found.items() if not f["rejected"]} == {
+            "An advisory": None,
             "Pushed, see #99": None,
             "Backport (#14)": 14,
             "On GitLab": 13,
@@ -90,7 +92,7 @@ class TestScan:
         }
         assert (found["Merged"]["tests"], found["Merged"]["lines"]) == (["tests/test_m2.py"], 1)
         assert "other pull requests" in found["Merge branch 'stable'"]["rejected"]
-        assert len(found) == 7
+        assert len(found) == 8
 
     def test_gives_a_reason_for_each_rejection(self, empty):
         reasons = {
