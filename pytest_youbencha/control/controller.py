@@ -139,9 +139,11 @@ class Controller:
         self.estimates.add(task, setup, seconds, usd)
         self.store(store).note_history(task, setup, seconds, usd)
 
-    def _on_end(self, trial: str, results: Results) -> None:
-        if trial in self.running:
-            self.finished[trial] = Finished(results, self.running.pop(trial))
+    def _on_end(self, trial: str, results: Results | None) -> None:
+        """A Python test reports its own verdict, and sends no results."""
+        if results and trial in self.running:
+            self.finished[trial] = Finished(results, self.running[trial])
+        self.running.pop(trial, None)
 
     def _on_find(self, store: str | None, cell: str, fingerprint: str) -> dict[str, Any] | None:
         entry = self.store(store).find(cell, fingerprint)

@@ -1,7 +1,10 @@
 """The `webhook` hook."""
 
 import json
+import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -96,14 +99,28 @@ class Webhook(Hook):
 
         headers = httpx.Headers({"Content-Type": "application/json"})
         headers.update({name: value.strip() for name, value in self.config.headers.items()})
-        with httpx.stream(
-            self.config.method,
-            self.config.url,
-            content=json.dumps(body),
-            headers=headers,
-            timeout=self.config.timeout_ms / 1000,
-        ) as response:
+        with (
+            _unlogged(),
+            httpx.stream(
+                self.config.method,
+                self.config.url,
+                content=json.dumps(body),
+                headers=headers,
+                timeout=self.config.timeout_ms / 1000,
+            ) as response,
+        ):
             return response
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """httpx logs each URL, and pytest puts captured logs in its reports."""
+    logger = logging.getLogger("httpx")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def headline(results: dict[str, Any]) -> str:

@@ -48,6 +48,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         berbench.before_run(config)
 
 
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    option = collector.config.option
+    if option.yb_baseline or option.yb_min_pass_rate is not None:
+        from pytest_youbencha.plugin.worker import Worker
+
+        Worker.of(collector.config).gate_asked = True
+
+
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     return patterns.is_our_output(collection_path) or None
 

@@ -33,7 +33,7 @@ def pytest_youbencha_trial_finished(
     results: dict[str, Any] | None,
     folder: Path | None,
 ) -> None:
-    """Called once for each trial, on the controller, whatever became of it.
+    """Called once for each trial of a suite or evaluation, on the controller, however it ended.
 
     `results` is its `results.json` and `folder` its run folder; either is None when there is none,
     as for an invalid file. Under xdist, only the conftests that pytest loads at start-up count.

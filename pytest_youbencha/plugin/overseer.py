@@ -13,7 +13,7 @@ from pytest_youbencha.plugin import dry_run, html, rows, signals, wording
 from pytest_youbencha.plugin.options import Options
 from pytest_youbencha.plugin.progress import Progress
 from pytest_youbencha.plugin.standings import Standings
-from pytest_youbencha.results.bundle import record_of
+from pytest_youbencha.results.bundle import lost_record, record_of
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 
 _KEY = pytest.StashKey["Overseer"]()
@@ -53,9 +53,11 @@ class Overseer:
         """In the main thread."""
         manager = self.config.pluginmanager
         if not manager.is_registered(self):
-            for plugin in (self._standings, self):
-                manager.register(plugin)
+            manager.register(self)
             signals.stop_like_ctrl_c(self.config)
+        # A run that holds no trials must not replace an earlier summary with an empty one.
+        if (self.planned or self._invalid) and not manager.is_registered(self._standings):
+            manager.register(self._standings)
 
     def _accept_plan(
         self, planned: list[dict[str, Any]] | None, invalid: dict[str, list[str]], notes: list[str]
@@ -158,9 +160,10 @@ class Overseer:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._items = session.items
+        self.activate()
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.options.dry_run and not self._refusal:
+        if self.options.dry_run and self.planned and not self._refusal:
             terminalreporter.section("dry run")
             for line in (
                 *dry_run.lines(self._items, self.controller),
@@ -186,20 +189,7 @@ class Overseer:
 
     def _publish_lost(self, trial: PlannedTrial, why: str) -> None:
         folder = self.controller.lose(trial.id)
-        results = folder and folder / "artifacts/results.json"
-        record = TrialRecord(
-            trial.id,
-            trial.task,
-            trial.setup,
-            trial.attempt,
-            "error",
-            judge_cost_usd=None,
-            results=shown(results) if results and results.exists() else None,
-            failure=Failure.INTERRUPTED,
-            message=f"interrupted: {why}",
-            min_pass_rate=trial.min_pass_rate,
-        )
-        self._publish(record, None, folder)
+        self._publish(lost_record(trial, folder, why), None, folder)
 
     def _publish(
         self, record: TrialRecord, results: dict[str, Any] | None = None, folder: Path | None = None

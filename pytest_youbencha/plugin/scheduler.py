@@ -101,7 +101,7 @@ class TrialScheduling(LoadScheduling):  # type: ignore[misc]
         return None
 
     def _free_in(self, node: Any, now: float) -> float:
-        held = [self._seconds[index] for index in self.node2pending[node]]
+        held: list[float] = [self._seconds[index] for index in self.node2pending[node]]
         if not held:
             return 0.0
         # One that has overrun is taken to need a little longer still.

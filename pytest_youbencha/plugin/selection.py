@@ -29,10 +29,13 @@ def before_filters(items: list[pytest.Item], worker: "Worker") -> list[pytest.It
 
 def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker: "Worker") -> None:
     items += worker.held_back
-    if not any(isinstance(item, TrialItem | Placeholder) for item in items):
+    has_trials = any(isinstance(item, TrialItem | Placeholder) for item in items)
+    if not items or not (has_trials or worker.gate_asked):
         return
     session, options = items[0].session, worker.options
     try:
+        if not has_trials:
+            raise ConfigError("the gate cannot give a verdict: this run holds no trial")
         repeats = _repeated_cells(items, worker)
         _deselect(items, repeats)
         if options.rescore:

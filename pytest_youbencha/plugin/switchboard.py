@@ -74,3 +74,6 @@ class Switchboard:
         """Plugins are registered here, in the main thread."""
         if self._overseer:
             self._overseer.activate()
+
+    # A Python test's `run_agent` wakes the overseer only after collection.
+    pytest_runtest_logfinish = pytest_xdist_node_collection_finished

@@ -32,6 +32,8 @@ class Worker:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.options = Options.of(config)
+        self.gate_asked = False
+        """On the command line: an ini key must not fail a run of other tests."""
         self.notes: list[str] = []
         self.held_back: list[pytest.Item] = []
         self.link = _link(config, self._stop)

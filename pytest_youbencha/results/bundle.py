@@ -4,13 +4,14 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, is_dataclass
+from contextlib import suppress
+from dataclasses import asdict, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import ConfigError, Failure, Place
+from pytest_youbencha.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.results.check import Artifact, Check
-from pytest_youbencha.results.record import Outcome, TrialRecord
+from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import FREE, Spend, Tokens
 from pytest_youbencha.trial import setup_id, slug
@@ -193,6 +194,23 @@ def record_of(results: Mapping[str, Any], where: str | None = None) -> TrialReco
         identity=trial["identity"],
         run=trial["run"],
         finished_at=results["execution"]["completed_at"],
+    )
+
+
+def lost_record(trial: PlannedTrial, folder: Path | None, why: str) -> TrialRecord:
+    """For a trial that never reported back: an error, with any cost that it had written down."""
+    record = TrialRecord(trial.id, trial.task, trial.setup, trial.attempt, "error", None, None)
+    if folder:
+        path = folder / "artifacts/results.json"
+        with suppress(ConfigError):
+            record = record_of(read_json(path), shown(path))
+    return replace(
+        record,
+        outcome="error",
+        judge_cost_usd=None,
+        failure=Failure.INTERRUPTED,
+        message=f"interrupted: {why}",
+        min_pass_rate=trial.min_pass_rate,
     )
 
 

@@ -100,6 +100,8 @@ class Store:
 
     def create(self) -> None:
         if not is_store(self.root):
+            if not self.root.exists():
+                write_atomically(self.root / ".gitignore", "*\n")
             write_atomically(self.root / STORE_MARKER, json.dumps({"version": VERSION}))
 
     def entries(self, cell: str) -> list[Entry]:

@@ -33,6 +33,8 @@ def run_checks(run: TrialRun) -> None:
         evaluate(run, evaluators, deadline, given)
     finally:
         run.checks = [given.get(name, not_run(name, "time ran out")) for name in run.evaluators]
+    if run.deadline.cancelled:
+        raise TrialError(Failure.INTERRUPTED, "the run was stopped")
 
 
 def evaluate(
@@ -58,7 +60,7 @@ def evaluate(
         _join(threads, deadline)
         if not deadline.cancelled:
             _join(threads, Deadline(max((e.overtime_s() for e in evaluators.values()), default=0)))
-    except KeyboardInterrupt:
+    except BaseException:
         deadline.cancel()
         raise
     finally:

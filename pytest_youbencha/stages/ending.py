@@ -44,7 +44,8 @@ def close(run: TrialRun) -> None:
         if "opened" in run.reached:
             run.context.link.deliver(run.folder, run.delivered)
         spending.settle(run)
-        run.context.link.ask("end", trial=run.id, results=run.results)
+        reported = None if run.context.open_ended else run.results
+        run.context.link.ask("end", trial=run.id, results=reported)
     run.announce("finished")
 
 

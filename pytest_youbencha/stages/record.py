@@ -241,8 +241,9 @@ def _metrics(run: TrialRun, checks: list[Check], usd: float | None) -> dict[str,
 
 
 def _sandbox(run: TrialRun) -> dict[str, Any]:
-    if run.earlier:
-        return dict(run.earlier["sandbox"])
+    if run.earlier and "sandbox" in run.reached:
+        again = {} if "reused checks" in run.reached else {"rescored_in": run.sandbox.describe()}
+        return {**run.earlier["sandbox"], **again}
     if "sandbox" in run.reached:
         return run.sandbox.describe()
     return {"backend": run.trial.sandbox.backend, "limits": {}, "denied_requests": []}

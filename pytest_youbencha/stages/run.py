@@ -117,7 +117,7 @@ class TrialRun:
 
     @contextmanager
     def recording_errors(self) -> Iterator[None]:
-        """Keep the first failure as the trial's error. Only an interrupt goes further."""
+        """Keep the first failure as the trial's error. Only interrupts go further."""
         try:
             yield
         except KeyboardInterrupt:
@@ -130,6 +130,10 @@ class TrialRun:
             self.fail(TrialError(Failure.INTERNAL, str(error)))
         except Exception:
             self.fail(TrialError(Failure.INTERNAL, traceback.format_exc().strip()))
+        except BaseException as error:
+            # Such as pytest-timeout's: the stage was cut off, so its work must not count.
+            self.fail(TrialError(Failure.INTERRUPTED, str(error) or type(error).__name__))
+            raise
 
     def fail(self, error: TrialError) -> None:
         self.error = self.error or error

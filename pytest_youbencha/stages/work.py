@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pytest_youbencha.agents.base import Agent, Job
+from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.agents.runner import run_agent
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
@@ -49,7 +50,7 @@ def take_change(run: TrialRun) -> None:
 def _run_step(run: TrialRun, step: Step, agent: Agent, deadline: Deadline) -> AgentResult:
     alone = len(run.trial.setup.steps) == 1
     output = run.folder.artifacts / ("agent" if alone else f"steps/{slug(step.name)}")
-    if arguments := getattr(agent.config, "args", None):
+    if isinstance(agent, CliAgent) and (arguments := agent.config.args):
         filled = [placeholders.in_argument(run, text) for text in arguments]
         agent.config = agent.config.model_copy(update={"args": filled})
     job = Job(

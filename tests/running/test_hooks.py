@@ -316,3 +316,12 @@ def test_a_secret_in_a_binary_file_alone_marks_the_patch(project, monkeypatch):
     project.run().assert_outcomes(passed=1)
     assert project.results()["change"]["redacted"]
     assert "GIT binary patch" not in project.artifact("git-diff.patch")
+
+
+def test_a_webhooks_url_stays_out_of_captured_logs(project, server):
+    hook = webhook(f"{server.url}/secret-path")
+    project.suite(agent=shell("touch a b"), evaluators=STRICT, post_evaluation=[hook])
+    result = project.run("--log-level=DEBUG")
+    result.assert_outcomes(failed=1)
+    assert len(server.received) == 1
+    assert "secret-path" not in result.stdout.str()

@@ -214,3 +214,34 @@ def test_deleting_the_workspace_keeps_the_artifacts(project):
     project.run("--yb-delete-workspace").assert_outcomes(passed=1)
     assert sorted(path.name for path in project.last.iterdir()) == [".youbencha.lock", "artifacts"]
     assert "+x = 2" in project.artifact("git-diff.patch")
+
+
+@pytest.mark.parametrize("workers", [(), ("-n1",)], ids=["serial", "xdist"])
+def test_a_gate_over_no_trial_is_not_green(project, workers):
+    project.write({"unit/test_it.py": "def test_it(): pass"})
+    result = project.run("--yb-min-pass-rate=0.5", *workers, path="unit")
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["*this run holds no trial"])
+
+
+def test_a_run_of_other_tests_leaves_the_summary_alone(project):
+    project.suite()
+    project.write({"suites/test_it.py": "def test_it(): pass", "summary.json": "earlier"})
+    ini = ("-o", "youbencha_summary=summary.json", "-o", "youbencha_min_pass_rate=1")
+    project.run("-m", "not youbencha", *ini).assert_outcomes(passed=1, deselected=1)
+    assert (project.path / "summary.json").read_text() == "earlier"
+
+
+def test_work_that_another_plugins_timeout_cut_off_is_never_reused(project):
+    alarm = (
+        "import os, signal, pytest\n"
+        "os.environ['PYTHON_PID'] = str(os.getpid())\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: pytest.fail('Timeout'))\n"
+    )
+    project.write({"conftest.py": alarm})
+    once = f"test -e {project.path}/.again || {{ kill -USR1 $PYTHON_PID; sleep 60; }}"
+    project.suite(agent=counted(project, f"touch a; {once}"))
+    project.pytester.runpytest_subprocess("suites").assert_outcomes(errors=1)
+    project.write({".again": "", "conftest.py": None})
+    project.run("--yb-resume").assert_outcomes(passed=1)
+    assert len(calls(project)) == 2
