@@ -107,6 +107,9 @@ class ClaudeCode(CliAgent):
         env = {"DISABLE_AUTOUPDATER": "1"}
         if job.read_only or self.config.project_doc == "none":
             env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
+        if job.read_only:
+            # The change is in the prompt, where `@/any/path` would pull that file in.
+            env["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
         if job.sandbox.isolated:
             env |= {"IS_SANDBOX": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
         return Call(args, env, unset=["CLAUDECODE"])

@@ -1,6 +1,7 @@
 """What the adapters of the agent CLIs share: finding the program, its login, and a judge's role."""
 
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,6 +34,7 @@ ProjectDoc = Annotated[
     Field(description="'none' runs without AGENTS.md, CLAUDE.md and the like."),
 ]
 
+_HEADER_VALUE = re.compile(r"[: ]([^\s:,]{16,})(?=,|$)", re.MULTILINE)
 _WITHOUT = {
     "max_turns": "this agent has no turn limit. Remove this key; 'timeout' limits any agent",
     "project_doc": "this agent cannot be told to ignore its instruction files. Remove this key, "
@@ -142,6 +144,8 @@ class CliAgent(ProcessAgent):
         env, names = self.environment, (*self.credential_variables, *self.accepted_credentials())
         found = [env[name] for name in names if name in env]
         found += [env[name] for name in self._settings() if is_secret(name, env[name])]
+        for headers in (env[name] for name in self._settings() if name.endswith("_HEADERS")):
+            found += _HEADER_VALUE.findall(headers.replace("\\n", "\n"))
         for file in (self.default_login_file, self.credentials().file):
             found += _tokens_in(file) if file else []
         return found

@@ -85,6 +85,15 @@ class Codex(CliAgent):
         """The user's own provider, if they have selected one."""
         return self._user_config["model_providers"][self._user_config["model_provider"].text]
 
+    @property
+    def _base_url(self) -> str | None:
+        """Codex no longer reads OPENAI_BASE_URL, and would send a gateway's key to OpenAI.
+
+        The variable may be set for other programs, so a stored login is never sent there unasked.
+        """
+        stored = self.credentials().file and not self.spec.credential_file
+        return None if self._provider or stored else self.environment.get("OPENAI_BASE_URL")
+
     def accepted_credentials(self) -> Sequence[str]:
         if key := self._provider["env_key"].text:
             return (key,)
@@ -97,18 +106,14 @@ class Codex(CliAgent):
 
     def hosts(self) -> list[str]:
         config, file = self._user_config, self.credentials().file
-        url = (
-            self._provider["base_url"].text
-            or self.environment.get("OPENAI_BASE_URL")
-            or config["openai_base_url"].text
-        )
+        url = self._provider["base_url"].text or self._base_url or config["openai_base_url"].text
         if file and read_settings(file)["tokens"]:
             url = url or config["chatgpt_base_url"].text or "https://chatgpt.com"
             return [host_of(url), "auth.openai.com:443"]
         return [host_of(url or "https://api.openai.com")]
 
     def call(self, job: Job) -> Call:
-        settings = self._settings_for(job) | self._base_url_provider(job)
+        settings = self._settings_for(job) | self._base_url_provider()
         args = [
             *("exec", "--json", "--skip-git-repo-check"),
             *option("--model", self.model),
@@ -142,19 +147,14 @@ class Codex(CliAgent):
             settings |= {**_AS_JUDGE, "mcp_servers": servers}
         return settings
 
-    def _base_url_provider(self, job: Job) -> dict[str, Any]:
-        """Codex no longer reads OPENAI_BASE_URL, and would send the key to OpenAI."""
-        url = self.environment.get("OPENAI_BASE_URL")
-        if not url or self._provider:
+    def _base_url_provider(self) -> dict[str, Any]:
+        if not self._base_url:
             return {}
-        provider = {"name": "OPENAI_BASE_URL", "base_url": url, "wire_api": "responses"}
+        provider = {"name": "OPENAI_BASE_URL", "base_url": self._base_url, "wire_api": "responses"}
         chosen = self.credentials()
         login = {"env_key": "CODEX_API_KEY"} if chosen.variables else {"requires_openai_auth": True}
-        return {
-            "model_provider": "custom",
-            "model_providers.custom": provider | login,
-            **_NO_ADD_ONS,
-        }
+        selection = {"model_provider": "youbencha", "model_providers.youbencha": provider | login}
+        return selection | _NO_ADD_ONS
 
     def _connection_file(self, job: Job) -> dict[str, str]:
         """Of the user's configuration, only how to reach the model enters a sandbox."""

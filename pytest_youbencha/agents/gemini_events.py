@@ -12,6 +12,7 @@ from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Exit
 
 _RETRY = re.compile(r"Attempt \d+ failed")
+_LOGGED_STATUS = re.compile(r"  code: (4\d\d),?")
 _NOT_LOGGED_IN = 41
 _HTTP_EXITS = range(400 - 256, 256)
 """It exits with the HTTP status, of which a process keeps the lowest byte."""
@@ -26,6 +27,7 @@ class GeminiEvents(EventParser):
         self._length = 0
         self._result = Json()
         self._complaint = ""
+        self._status: int | None = None
 
     def on_event(self, event: Json) -> None:
         if event["type"].text == "message" and event["role"].text == "assistant":
@@ -71,6 +73,8 @@ class GeminiEvents(EventParser):
     def on_log(self, line: str) -> None:
         if _RETRY.match(line):
             self.retrying = api_fault(line)
+        elif found := _LOGGED_STATUS.fullmatch(line):
+            self._status = int(found[1])
 
     def finish(self, ended: Exit, stderr: str) -> AgentResult:
         self.feed(b"\n")
@@ -80,8 +84,9 @@ class GeminiEvents(EventParser):
     def failure(self, ended: Exit, stderr: str) -> Fault | None:
         if ended.code == _NOT_LOGGED_IN:
             return Fault(Failure.LOGIN, "\n".join(stderr.splitlines()[-3:]))
-        if self.fault and ended.code in _HTTP_EXITS:
-            return api_fault(self.fault.message, ended.code + 256)
+        if self.fault:
+            status = ended.code + 256 if ended.code in _HTTP_EXITS else self._status
+            return api_fault(self.fault.message, status)
         return super().failure(ended, stderr)
 
     def usage(self) -> Usage:

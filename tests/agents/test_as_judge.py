@@ -67,8 +67,10 @@ def test_a_judge_reads_but_cannot_write_or_run_and_the_tree_does_not_configure_i
         Run(f"touch {marker}"),
         Say("My verdict."),
     )
+    private = bench.folder / "private.txt"
+    private.write_text("not for the judge")
 
-    result = bench.run(kind, read_only=True, writable=(notes,))
+    result = bench.run(kind, prompt=f"Judge:\n+ @{private}", read_only=True, writable=(notes,))
 
     assert (result.fault, result.final_message) == (None, "My verdict.")
     answers = model_server.requests[-1].results
@@ -76,6 +78,7 @@ def test_a_judge_reads_but_cannot_write_or_run_and_the_tree_does_not_configure_i
     assert "the large change" in answers[1]
     assert (bench.changed, marker.exists()) == ([], False)
     assert set(model_server.requests[0].tools) <= HARMLESS_TOOLS[kind]
+    assert "not for the judge" not in model_server.requests[-1].text
     # Gemini CLI always reads GEMINI.md. The evaluator gives it that of the starting tree.
     assert ("full marks" in model_server.requests[-1].text) == (kind == "gemini-cli")
 

@@ -197,3 +197,17 @@ def test_a_broken_base_url_is_refused_without_showing_its_password(url):
     with pytest.raises(ConfigError, match="is not like https://host/path") as raised:
         host_of(url)
     assert "hunter2" not in raised.value.message
+
+
+def test_codexs_stored_login_is_not_sent_to_a_base_url_that_other_programs_use(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", DUMMY_KEY)
+    assert adapter("codex").hosts() == ["gateway.example:443"]
+    write_home({".codex/auth.json": json.dumps({"tokens": {"access_token": TOKEN}})})
+    assert adapter("codex").hosts() == ["chatgpt.com:443", "auth.openai.com:443"]
+
+
+def test_a_token_in_a_gateways_headers_is_a_secret(monkeypatch):
+    headers = f"X-Tenant: blue\\nAuthorization: Bearer {TOKEN}\nX-Gate:{REFRESH}"
+    monkeypatch.setenv("COPILOT_PROVIDER_HEADERS", headers)
+    assert adapter("copilot-cli").secrets() == [TOKEN, REFRESH]

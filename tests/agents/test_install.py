@@ -1,0 +1,113 @@
+"""Finding a CLI, and installing a version of it with real npm."""
+
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.folders import cache_folder
+from tests.agents.bench import adapter, unpinned
+from tests.agents.npm_registry import NpmRegistry
+from tests.support.clis import AGENTS
+from tests.support.repos import write_files
+from tests.support.tools import missing
+
+
+def ready(version=None, pin=unpinned, kind="codex"):
+    agent = adapter(kind, version=version)
+    agent.get_ready(cache_folder(), Deadline(240), pin)
+    return agent
+
+
+def one_run():
+    values = {}
+    return lambda key, compute: values[key] if key in values else values.setdefault(key, compute())
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    if not shutil.which("npm"):
+        missing("npm is not installed")
+    with NpmRegistry("@openai/codex", "codex") as server:
+        for name in [name for name in os.environ if name.lower().startswith("npm_config_")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("npm_config_registry", server.url)
+        monkeypatch.setenv("npm_config_globalconfig", os.devnull)
+        server.publish("1.2.3")
+        yield server
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_missing_cli_is_reported_with_how_to_install_it(monkeypatch, tmp_path, kind):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(TrialError, match=f"npm install -g {adapter(kind).npm_package}$") as raised:
+        ready(kind=kind)
+    assert raised.value.kind is Failure.AGENT_MISSING
+
+
+def test_a_run_asks_a_program_for_its_version_once(monkeypatch, tmp_path):
+    script = f"#!/bin/sh\necho >> '{tmp_path}/asked'\necho 'codex-cli 0.9.0-alpha.2.'\n"
+    write_files(tmp_path, {"codex": script})
+    monkeypatch.setenv("PATH", str(tmp_path))
+    pin = one_run()
+    assert [ready(pin=pin).version for _ in range(3)] == ["0.9.0-alpha.2"] * 3
+    assert (tmp_path / "asked").read_text() == "\n"
+
+
+def test_a_program_that_cannot_start_is_missing(monkeypatch, tmp_path):
+    write_files(tmp_path, {"codex": "#!/bin/sh\necho 'needs Node 22.1.0' >&2; exit 1\n"})
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(TrialError, match=r"(?s)Install it again.*needs Node 22"):
+        ready()
+
+
+@pytest.mark.parametrize(
+    "version", ["../x", "file:/x", "npm:other@1.0.0", "--global", "^1.2", "1 2"]
+)
+def test_what_is_not_a_version_never_reaches_npm(monkeypatch, version):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(ConfigError, match="is not a version"):
+        ready(version)
+
+
+@pytest.mark.real_tools
+def test_workers_that_want_one_version_install_it_once_even_after_a_killed_install(registry):
+    registry.publish("2.0.0")
+    write_files(cache_folder(), {"clis/codex/1.2.3.partial/node_modules/.bin/codex": "half"})
+
+    with ThreadPoolExecutor() as pool:
+        agents = list(pool.map(ready, ["1.2.3", "v1.2.3", "1.2.3"]))
+
+    [program] = {agent.program for agent in agents}
+    assert program.is_relative_to(cache_folder())
+    assert subprocess.check_output([program], text=True) == "tool 1.2.3\n"
+    assert registry.downloads == ["/1.2.3.tgz"]
+
+
+@pytest.mark.real_tools
+def test_latest_stays_the_same_for_a_run_and_an_installed_version_needs_no_npm(
+    registry, monkeypatch
+):
+    pin = one_run()
+    assert ready("latest", pin).version == "1.2.3"
+    registry.publish("1.3.0")
+    assert ready("latest", pin).version == "1.2.3"
+    assert ready("latest", one_run()).version == "1.3.0"
+    monkeypatch.setenv("PATH", "")
+    assert ready("1.2.3").program.exists()
+
+
+@pytest.mark.real_tools
+@pytest.mark.parametrize(
+    ("version", "words"), [("9.9.9", "No matching version"), ("1.4.0", "gave no version")]
+)
+def test_a_failed_install_says_why_and_leaves_nothing(registry, version, words):
+    registry.publish("1.4.0", script="#!/bin/sh\nexit 1\n")
+    with pytest.raises(TrialError, match=words) as raised:
+        ready(version)
+    assert raised.value.kind is Failure.AGENT_MISSING
+    assert not [path for path in (cache_folder() / "clis/codex").iterdir() if path.is_dir()]
