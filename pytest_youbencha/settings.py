@@ -4,10 +4,12 @@ The loader hands over each scalar as the text that was typed, so a `str` field k
 `0123456`, and a number field converts.
 """
 
-import math
+import os
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -23,10 +25,17 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from pytest_youbencha.durations import parse_duration as parse_duration
 from pytest_youbencha.errors import Place, closest, shown, unknown
-from pytest_youbencha.variables import Variables
+from pytest_youbencha.variables import UnsetVariableError, Variables
 
 T = TypeVar("T")
+
+MAX_UNKNOWN_KEYS = 100
+"""In one file."""
+
+_FOR_OTHERS = re.compile(r"x-.*|//.*|[_$]?comments?", re.IGNORECASE)
+"""Keys that by convention are for other tools, or for people."""
 
 
 class Unquoted(str):
@@ -40,6 +49,8 @@ class LocatedDict(dict[str, Any]):
 
     place: Place
     lines: dict[str, int]
+    anchor_holders: frozenset[str] = frozenset()
+    """Top-level keys with an anchor that another key uses."""
 
     def place_of(self, key: str) -> Place:
         return Place(self.place.file, self.lines.get(key, self.place.line))
@@ -60,6 +71,10 @@ class Reading:
     keys_elsewhere: Mapping[str, str] = field(default_factory=dict)
     """Keys that mean something in another part of the file, and where that is."""
     warnings: list[tuple[Place | None, str]] = field(default_factory=list)
+    other_folder: Path | None = None
+    """Where a file may lie instead: the suite's folder, while an evaluator's file is read."""
+    taken_out: tuple[str, ...] = ()
+    """Keys that are valid in the mapping being read, and that another model has read."""
 
 
 def key_error(key: str, message: str) -> PydanticCustomError:
@@ -95,25 +110,26 @@ class Settings(BaseModel):
             return {}
         if not isinstance(data, Mapping):
             return data
-        known = {model_field.alias or name for name, model_field in cls.model_fields.items()}
+        known = _keys_of(cls)
         if cls.model_config.get("extra") == "allow":
-            known |= data.keys()
+            known |= set(data)
         for key in data:
-            if key not in known:
+            if key not in known and key != "$schema":
                 cls._refuse_or_warn(key, known, data, info.context)
         return {key: value for key, value in data.items() if key in known and value is not None}
 
     @classmethod
-    def _refuse_or_warn(cls, key: str, known: set[str], data: Any, reading: Any) -> None:
+    def _refuse_or_warn(cls, key: str, known: frozenset[str], data: Any, reading: Any) -> None:
         if cls.refuse_unknown or not isinstance(reading, Reading):
             raise key_error(key, unknown(cls.refuse_unknown or "key", key, known))
-        if key in reading.keys_elsewhere:
-            raise key_error(key, f"this key does nothing here. {reading.keys_elsewhere[key]}")
-        if guess := closest(key, known):
-            raise key_error(key, f"unknown key. Did you mean '{guess}'?")
-        if guess := closest(key, reading.keys_elsewhere, cutoff=0.85):
-            where = reading.keys_elsewhere[guess]
-            raise key_error(key, f"unknown key. Did you mean '{guess}'? {where}")
+        if _FOR_OTHERS.fullmatch(key) or _only_holds_anchors(key, known, data):
+            return
+        if mistake := _mistake(key, data[key], known.union(reading.taken_out), reading):
+            raise key_error(key, mistake)
+        if len(reading.warnings) >= MAX_UNKNOWN_KEYS:
+            raise key_error(
+                key, f"over {MAX_UNKNOWN_KEYS} keys of this file are unknown. Remove them"
+            )
         place = data.place_of(key) if isinstance(data, LocatedDict) else None
         reading.warnings.append((place, f"unknown key '{key}' is ignored"))
 
@@ -139,6 +155,44 @@ class StrictSettings(Settings):
     refuse_unknown = "field"
 
 
+@cache
+def _keys_of(model: type[BaseModel]) -> frozenset[str]:
+    return frozenset(about.alias or name for name, about in model.model_fields.items())
+
+
+def _only_holds_anchors(key: str, known: frozenset[str], data: Any) -> bool:
+    if key not in getattr(data, "anchor_holders", ()):
+        return False
+    return key[:1] in "._" or not closest(key, known, cutoff=0.85)
+
+
+def _mistake(key: str, value: Any, known: frozenset[str], reading: Reading) -> str | None:
+    """Why ignoring an unknown key would switch off something that the user meant."""
+    elsewhere = reading.keys_elsewhere
+    guess = closest(key, known, cutoff=0.75 if len(key) > 3 else 0.65)
+    if key in elsewhere:
+        hint = f"Did you mean '{guess}'? If not, it" if guess else "It"
+        return f"this key does nothing here. {hint} belongs {elsewhere[key]}"
+    if guess:
+        return f"unknown key. Did you mean '{guess}'?"
+    if guess := closest(key, elsewhere, cutoff=0.85):
+        return f"unknown key. Did you mean '{guess}'? That belongs {elsewhere[guess]}"
+    for inner in _keys_in(value):
+        # A common word such as `name` or `type` proves nothing.
+        telling = "_" in inner or inner in ("assertions", "threshold", "evaluators", "matches")
+        if telling and inner in elsewhere:
+            return f"unknown key, so '{inner}' in it does nothing. That belongs {elsewhere[inner]}"
+    return None
+
+
+def _keys_in(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from map(str, value)
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _keys_in(item)
+
+
 def _typed(value: Any) -> Any:
     if isinstance(value, Unquoted):
         if re.fullmatch(r"-?(0|[1-9]\d{0,30})", value):
@@ -151,18 +205,6 @@ def _typed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_typed(item) for item in value]
     return value
-
-
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(r"(\d+\.?\d*|\.\d+) ?(ns|us|µs|ms|s|m|h) ?")
-
-
-def parse_duration(text: str) -> float:
-    """Seconds in a Go duration such as `90s` or `1h30m`."""
-    parts = _DURATION_PART.findall(text)
-    if not parts or _DURATION_PART.sub("", text).strip():
-        raise ValueError(f"'{text}' is not a duration. Write it like 90s, 20m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
 
 def _milliseconds(value: Any) -> Any:
@@ -189,7 +231,7 @@ def _unambiguous_milliseconds(value: Any, info: ValidationInfo) -> Any:
 def _bytes(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?b|i)?|b)?", value.strip().lower())
+    found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?(?:([kmgt])(i?b|i)?|b)?", value.strip().lower())
     if not found:
         raise ValueError(f"'{value}' is not a size. Write it like 512MiB or 4GiB")
     # As with docker, a bare `g` is binary.
@@ -198,36 +240,52 @@ def _bytes(value: Any) -> Any:
 
 
 def _fraction(value: Any) -> Any:
-    if isinstance(value, str) and value.strip().endswith("%"):
-        return float(value.strip()[:-1]) / 100
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d++(?:\.\d+)?)\s?%", value.strip())):
+        return float(f"{found[1]}e-2")
     return value
 
 
 def _within_one(value: float) -> float:
-    if not 0 <= value <= 1 or math.isnan(value):
+    if not 0 <= value <= 1:
         hint = f" For {value:g}%, write {value / 100:g}." if 1 < value <= 100 else ""
         raise ValueError(f"{value:g} is not between 0 and 1.{hint}")
     return value
 
 
 def resolve_path(text: str, folder: Path) -> Path:
-    """A path as written in a file in `folder`; Windows separators and `~` work."""
-    literal = folder / Path(text).expanduser()
-    path = literal if literal.exists() else folder / Path(text.replace("\\", "/")).expanduser()
-    return path.resolve()
+    """A path as written in a file in `folder`. Windows separators, `~` and macOS's accents work."""
+    # os.path has an answer for every name. pathlib raises for one that is too long, or loops.
+    plain = text.replace("\\", "/")
+    spellings = (text, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")))
+    paths = [os.path.join(folder, os.path.expanduser(spelling)) for spelling in spellings]
+    return Path(os.path.realpath(next(filter(os.path.exists, paths), paths[1]).replace("\0", "?")))
+
+
+def existing_file(text: str, reading: Reading) -> Path:
+    try:
+        text = reading.variables.expand(text)
+    except UnsetVariableError as unset:
+        raise ValueError(unset.cause) from None
+    paths = [
+        resolve_path(text, folder) for folder in (reading.folder, reading.other_folder) if folder
+    ]
+    found = list(dict.fromkeys(filter(os.path.isfile, paths)))
+    if len(found) > 1:
+        raise ValueError(f"this could be {shown(found[0])} or {shown(found[1])}. Rename one")
+    if found:
+        return found[0]
+    path = paths[0]
+    if os.path.isdir(path):
+        raise ValueError(f"{shown(path)} is a folder. Name a file in it")
+    guess = closest(path.name, next(os.walk(path.parent), ("", [], []))[2])
+    hint = f"Did you mean '{guess}'?" if guess else "Paths start at the folder of this file."
+    raise ValueError(f"there is no file {shown(path)[:300]}. {hint}")
 
 
 def _existing_file(value: Any, info: ValidationInfo) -> Any:
-    reading = info.context
-    if not isinstance(reading, Reading) or not isinstance(value, str | Path):
-        return value
-    path = resolve_path(reading.variables.expand(str(value)), reading.folder)
-    if not path.is_file():
-        beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-        guess = closest(path.name, beside)
-        hint = f"Did you mean '{guess}'?" if guess else "Paths start at the folder of this file."
-        raise ValueError(f"there is no file {shown(path)}. {hint}")
-    return path
+    if isinstance(info.context, Reading) and isinstance(value, str | Path):
+        return existing_file(str(value), info.context)
+    return value
 
 
 def _as_list(value: Any) -> Any:

@@ -23,16 +23,24 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
     if len(raw) > MAX_FILE_BYTES:
-        raise ConfigError(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", Place(path))
+        cause = f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split or shorten it"
+        raise ConfigError(cause, Place(path))
     encoding = encoding_of(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        raise ConfigError(
-            f"is not valid {encoding.removesuffix('-sig').upper()} (byte "
-            f"0x{error.object[error.start]:02x}). Save it as UTF-8",
-            Place(path, error.object.count(b"\n", 0, error.start) + 1),
-        ) from None
+        before = _tidied(raw[: error.start].decode(encoding, "replace"))
+        cause = f"is not valid {encoding.upper()} (byte 0x{raw[error.start]:02x}). Save it as UTF-8"
+        raise ConfigError(cause, Place(path, before.count("\n") + 1)) from None
+    # Some Windows tools end a file with Ctrl-Z, or pad it.
+    text = _tidied(text).rstrip("\x1a\0")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError("holds a zero byte, as no text does. Save it as UTF-8", Place(path, line))
+    return text
+
+
+def _tidied(text: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -42,4 +50,4 @@ def encoding_of(raw: bytes) -> str:
             return encoding
     if raw[1:2] == b"\0":
         return "utf-16-le"
-    return "utf-16-be" if raw[:1] == b"\0" else "utf-8-sig"
+    return "utf-16-be" if raw[:1] == b"\0" else "utf-8"

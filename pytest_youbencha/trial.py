@@ -4,7 +4,6 @@ Text still holds its `${NAME}` references: they are expanded when the trial runs
 """
 
 import hashlib
-import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -191,22 +190,33 @@ class Trial:
 
 def slug(text: str) -> str:
     """Text as a name that is safe in an item id, a junit name and a folder name."""
-    composed = unicodedata.normalize("NFC", text).lower()
-    kept = (c if c in "._" or unicodedata.category(c)[0] in "LMN" else "-" for c in composed)
-    return re.sub(r"-+", "-", "".join(kept)).strip("-.")
+    kept = "-"
+    for character in unicodedata.normalize("NFC", text.lower()):
+        kind = unicodedata.category(character)[0]
+        # An accent stays with its letter. The marks that style an emoji go with the emoji.
+        if kind in "LN" or character in "._" or (kind == "M" and kept[-1] != "-"):
+            kept += character
+        elif kept[-1] != "-":
+            kept += "-"
+    return kept.strip("-.")
+
+
+def short_slug(text: str, size: int = 100) -> str:
+    """Cut by bytes, which is how a file system measures a name."""
+    return slug(text[: 4 * size]).encode()[:size].decode(errors="ignore").rstrip("-.")
 
 
 def setup_id(*values: str | None) -> str:
     """The id of a setup from every value given for it, and from nothing else."""
     text = "-".join(value for value in values if value)
-    name = slug(text)
-    if name == text and len(name) <= 80:
-        return name
-    # The slug dropped something, and two setups must never share an id.
-    if name == text.replace("/", "-") and len(name) <= 80:
-        return text.replace("/", "_")
-    digest = hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()
-    return f"{name[:72].rstrip('-')}-{digest[:6]}"
+    # No slug has two dashes in a row, so `a/b` cannot meet another value.
+    parts = text.split("/")
+    if len(text.encode("utf-8", "replace")) <= 80 and all(p and slug(p) == p for p in parts):
+        return "--".join(parts)
+    # The slug drops something, and two setups must never share an id.
+    name = short_slug(text, 68)
+    digest = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()
+    return f"{name}-{digest[: 6 if name == slug(text) else 12]}"
 
 
 def trial_label(setup: Setup, attempt: int) -> str:

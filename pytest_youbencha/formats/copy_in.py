@@ -1,5 +1,6 @@
 """`copy_in`: today's files and folders that replace the checkout's."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,9 +23,10 @@ def read_copy_in(
                 continue
             given = validate(CopyEntry, entry, reading, spot.place, spot.key)
             source = resolve_path(reading.variables.expand(given.source), reading.folder)
-            if not source.exists():
+            if not os.path.exists(source):
                 raise ValueError(f"there is no {shown(source)} to copy in")
-            yield CopyIn(source, given.to)
+        with spot["to"].blamed():
+            yield CopyIn(source, checkout_path(reading.variables.expand(given.to)))
 
 
 def copy_in_of(text: str, project: Path, nearby: Path) -> CopyIn:
@@ -34,8 +36,8 @@ def copy_in_of(text: str, project: Path, nearby: Path) -> CopyIn:
     if leaves and beside.is_relative_to(project.resolve()):
         text = str(beside.relative_to(project.resolve()))
     target = checkout_path(text)
-    for source in (beside, project / target):
-        if source.exists():
+    for source in (beside, resolve_path(target, project)):
+        if os.path.exists(source):
             return CopyIn(source, target)
     raise ValueError(
         f"there is no {target} to copy in, in {shown(nearby)} or in the project's root"

@@ -21,6 +21,9 @@ from pytest_youbencha.settings import LocatedDict, LocatedList, Reading
 from pytest_youbencha.textfile import read_text
 from pytest_youbencha.trial import AgentSpec, CheckSpec, HookSpec, slug
 
+MAX_NAME_BYTES = 150
+"""Of an evaluator, since folders are named after it."""
+
 _PROMPT_KEYS = ("prompt", "prompt_file")
 
 
@@ -96,7 +99,7 @@ def keys_elsewhere(registry: Registry) -> dict[str, str]:
             places.setdefault(field.alias or name, []).append(where)
     # These two are prose or labels wherever they stand, and switch nothing off.
     harmless = ("description", "message")
-    return {k: f"It belongs {', or '.join(w[:3])}" for k, w in places.items() if k not in harmless}
+    return {key: ", or ".join(where[:3]) for key, where in places.items() if key not in harmless}
 
 
 def read_prompt(agents: Sequence[Spot], reading: Reading) -> tuple[str, bool]:
@@ -129,8 +132,7 @@ def read_agents(
         agent = registry.agent(reading.variables.expand(entry.type))
     _refuse_unsupported(agent, entry, spot)
     own = spot["config"].without(*_PROMPT_KEYS)
-    for_prompt = dict.fromkeys(_PROMPT_KEYS, "It belongs under 'agent.config'")
-    nearby = replace(reading, keys_elsewhere={**reading.keys_elsewhere, **for_prompt})
+    nearby = replace(reading, taken_out=_PROMPT_KEYS)
     config = validate(agent.Config, own.value, nearby, own.place, own.key).plain()
     models: list[str | None] = [*entry.model] if entry.model else [None]
     efforts: list[str | None] = [*entry.effort] if entry.effort else [None]
@@ -155,20 +157,25 @@ def read_checks(
     agents: Sequence[AgentSpec],
     *,
     has_reference: bool,
+    files_read: list[Spot] | None = None,
 ) -> tuple[CheckSpec, ...]:
+    """Evaluators' own files are added to `files_read`."""
     checks = []
     seen: Counter[str] = Counter()
     for index, entry in enumerate(entries):
         spot, name, here = spots[index], entry.name or "", reading
         if entry.file:
             document = loader.load(entry.file)
-            here = replace(reading, folder=entry.file.parent)
-            spot, name = (
-                Spot(document, document.place),
-                validate(schema.EvaluatorFile, document, here).name,
-            )
+            spot = Spot(document, document.place)
+            # The original tool reads such a file's paths from the suite's folder.
+            here = replace(reading, folder=entry.file.parent, other_folder=reading.folder)
+            name = validate(schema.EvaluatorFile, document, here).name
+            if files_read is not None:
+                files_read.append(spot)
         with spot["name"].blamed():
-            evaluator = registry.evaluator(name)
+            evaluator = registry.evaluator(name := reading.variables.expand(name))
+            if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
+                raise ValueError(f"this is longer than {MAX_NAME_BYTES} bytes. Shorten it")
         if evaluator.needs_reference and not has_reference:
             raise spot["name"].error(
                 f"{name} needs a reference. Add 'expected_source' and 'expected'"
@@ -196,7 +203,9 @@ def read_hooks(
     hooks = []
     for index, entry in enumerate(entries):
         if entry.name not in kinds:
-            raise spots[index]["name"].error(unknown(f"{spots.key} hook", entry.name, kinds))
+            later = f"a {entry.name} hook reports results. Move it to 'post_evaluation'"
+            cause = later if entry.name in POST_EVALUATION else unknown("hook", entry.name, kinds)
+            raise spots[index]["name"].error(cause)
         given = spots[index]["config"]
         config = validate(kinds[entry.name].Config, given.value, reading, given.place, given.key)
         hooks.append(HookSpec(entry.name, config.plain(), entry.required or config.required))

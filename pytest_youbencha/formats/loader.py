@@ -1,12 +1,14 @@
 """The one reader of users' YAML and JSON. Scalars stay text, and everything knows its line."""
 
 import re
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.formats import syntax
 from pytest_youbencha.settings import LocatedDict, LocatedList, Unquoted
 from pytest_youbencha.textfile import read_text
 
@@ -16,14 +18,11 @@ MAX_EXPANDED_CHARS = 32 << 20
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
-_ADVICE = {
-    "mapping values are not allowed": "Put quotes around a value that holds ': ', and check the "
-    "indentation",
-    "cannot start any token": "Put quotes around a value that starts with '@', '%' or '`'",
-    "unknown escape character": "Inside double quotes a backslash escapes; use single quotes",
-    "hexdecimal": "Inside double quotes a backslash escapes; use single quotes",
-    "alphabetic or numeric character": "Put quotes around a value that starts with '*' or '&'",
-}
+
+
+class EmptyFileError(ConfigError):
+    def __init__(self, path: Path) -> None:
+        super().__init__("the file is empty", Place(path, 1))
 
 
 def load(path: Path) -> LocatedDict:
@@ -32,18 +31,9 @@ def load(path: Path) -> LocatedDict:
 
 
 def parse(text: str, path: Path) -> LocatedDict:
-    if path.suffix.lower() == ".json":
-        text = _json_as_yaml(text)
-    try:
-        documents = _Builder(path).documents(text.rstrip("\x1a\0"))
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, path) from None
-    except yaml.reader.ReaderError as error:
-        found = re.search("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]", text)
-        line = text.count("\n", 0, found.start()) + 1 if found else None
-        raise ConfigError(f"{error.reason}. Remove the character", Place(path, line)) from None
+    documents = _documents(syntax.json_as_yaml(text) if syntax.is_json(text, path) else text, path)
     if not documents:
-        raise ConfigError("the file is empty", Place(path, 1))
+        raise EmptyFileError(path)
     if len(documents) > 1:
         cause = "a second document starts here. Give each a file of its own"
         raise ConfigError(cause, Place(path, documents[1][1]))
@@ -53,143 +43,164 @@ def parse(text: str, path: Path) -> LocatedDict:
     return document
 
 
-def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, but for tabs, a line break before a colon, and escaped surrogate pairs."""
-
-    def join(pair: re.Match[str]) -> str:
-        if not pair[1]:
-            return pair[0]
-        return f"\\U{0x10000 + ((int(pair[1], 16) & 0x3FF) << 10 | int(pair[2], 16) & 0x3FF):08x}"
-
-    text = re.sub(r"(?i)\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", join, text)
-    text = re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
-    return re.sub(r'"( *\n\s*):', r'":\1', text.replace("\t", " "))
+def _documents(text: str, path: Path) -> list[tuple[Any, int]]:
+    try:
+        return _Builder(text, path).documents()
+    except yaml.YAMLError as error:
+        if (tidied := syntax.without_stray_tabs(text)) != text:
+            return _documents(tidied, path)
+        raise syntax.syntax_error(error, text, path) from None
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> ConfigError:
-    lines = text.split("\n")
-    mark = error.problem_mark
-    if (
-        error.context_mark
-        and "scanning" in (error.context or "")
-        and "tab" not in str(error.problem)
-    ):
-        mark = error.context_mark
-    number = min(mark.line, len(lines) - 1) if mark else 0
-    problem = error.problem or "invalid syntax"
-    advice = next((advice for sign, advice in _ADVICE.items() if sign in problem), None)
-    if re.match(r" *\t", lines[number]):
-        problem, advice = "a tab indents this line", "YAML allows only spaces there"
-    advice = advice or "Check the indentation, quotes and brackets here and just above"
-    kind = "JSON" if path.suffix.lower() == ".json" else "YAML"
-    return ConfigError(f"invalid {kind}: {problem}. {advice}", Place(path, number + 1))
+class _Anchored(NamedTuple):
+    value: Any
+    values: int
+    chars: int
+    levels: int
+    top_key: str
+    """The top-level key that it stands under."""
 
 
 class _Builder:
     """Builds values from parser events, which keeps depth and alias expansion in check."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._values = self._chars = 0
+    def __init__(self, text: str, path: Path) -> None:
+        self._text, self._path = text, path
+        self._next: Any = _Parser(text).get_event
+        self._anchors: dict[str, _Anchored] = {}
+        self._values = self._chars = self._deepest = 0
+        self._top_key = ""
+        self._holders: set[str] = set()
+        self._may_be_cut = " #" in text and re.search(r"\S #\d", text) is not None
 
-    def documents(self, text: str) -> list[tuple[Any, int]]:
-        self._events = yaml.parse(text, Loader=_Parser)
+    def documents(self) -> list[tuple[Any, int]]:
         found = []
-        for event in self._events:
+        while not isinstance(event := self._next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.DocumentStartEvent):
-                value = self._value(next(self._events), 0)
+                self._count(1, 0, 0, event)
+                value = self._value(self._next(), 0)
+                if isinstance(value, LocatedDict):
+                    value.anchor_holders = frozenset(self._holders)
                 if value is not None:
                     found.append((value, _line(event)))
         return found
 
-    def _place(self, event: Any) -> Place:
-        return Place(self._path, _line(event))
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self._text.splitlines()
 
-    def _count(self, values: int, chars: int, event: Any) -> None:
+    def _error(self, cause: str, event: Any, key: str = "") -> ConfigError:
+        return ConfigError(cause, Place(self._path, _line(event)), key)
+
+    def _count(self, values: int, chars: int, depth: int, event: Any) -> None:
         self._values += values
         self._chars += chars
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > MAX_DEPTH:
+                raise self._error(f"nested more than {MAX_DEPTH} levels deep. Flatten it", event)
         if self._values > MAX_VALUES or self._chars > MAX_EXPANDED_CHARS:
-            raise ConfigError(
+            raise self._error(
                 f"with aliases expanded the file holds more than {MAX_VALUES:,} values or "
                 f"{MAX_EXPANDED_CHARS >> 20} MiB of text. Split it",
-                self._place(event),
+                event,
             )
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event)
-        if depth > MAX_DEPTH:
-            raise ConfigError(f"nested more than {MAX_DEPTH} levels deep", self._place(event))
-        if event.tag and (
-            event.tag != "!" and not re.fullmatch(r"tag:yaml.org,2002:\w+", event.tag)
-        ):
-            cause = f"the YAML tag {event.tag} is not supported. If it is text, put it in quotes"
-            raise ConfigError(cause, self._place(event))
-        values, chars = self._values, self._chars
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            self._count(1, len(event.value), event)
-            plain = not event.style and not event.tag
-            value = (
-                event.value
-                if not plain
-                else None
-                if event.value in _NULLS
-                else Unquoted(event.value)
-            )
-        else:
-            self._count(1, 0, event)
-            is_list = isinstance(event, yaml.SequenceStartEvent)
-            value = self._list(event, depth) if is_list else self._mapping(event, depth)
-        if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - values, self._chars - chars)
+            return self._alias(event, depth)
+        if not event.anchor:
+            return self._new_value(event, depth)
+        values, chars, deepest = self._values, self._chars, self._deepest
+        self._deepest = 0
+        value = self._new_value(event, depth)
+        self._anchors[event.anchor] = _Anchored(
+            value, self._values - values, self._chars - chars, self._deepest - depth, self._top_key
+        )
+        self._deepest = max(self._deepest, deepest)
         return value
 
-    def _alias(self, event: Any) -> Any:
-        if event.anchor not in self._anchors:
-            raise ConfigError(
+    def _alias(self, event: Any, depth: int) -> Any:
+        if not (found := self._anchors.get(event.anchor)):
+            raise self._error(
                 f"*{event.anchor} refers to no finished anchor above. If it is text, put it in "
                 f"quotes",
-                self._place(event),
+                event,
             )
-        value, values, chars = self._anchors[event.anchor]
-        self._count(values, chars, event)
-        return value
+        self._count(found.values, found.chars, depth + found.levels, event)
+        if found.top_key != self._top_key:
+            self._holders.add(found.top_key)
+        return found.value
+
+    def _new_value(self, event: Any, depth: int) -> Any:
+        if event.tag and not re.fullmatch(r"!|tag:yaml.org,2002:\w+", event.tag):
+            cause = f"the YAML tag {event.tag} is not supported. If it is text, put it in quotes"
+            raise self._error(cause, event)
+        if not isinstance(event, yaml.ScalarEvent):
+            self._count(1, 0, depth, event)
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            return self._list(event, depth) if is_list else self._mapping(event, depth)
+        text = event.value
+        self._count(1, len(text), depth, event)
+        if event.style or event.tag:
+            return text
+        if self._may_be_cut and " " in text:
+            self._refuse_cut_sentence(event)
+        return None if text in _NULLS else Unquoted(text)
+
+    def _refuse_cut_sentence(self, event: Any) -> None:
+        """`prompt: Fix issue #12` is valid YAML, and would pay for the task "Fix issue"."""
+        end = event.end_mark
+        if end.line < len(self._lines) and re.match(
+            r" #\d", self._lines[end.line][end.column : end.column + 3]
+        ):
+            raise ConfigError(
+                f"' #' starts a comment, so the text ends at '{event.value[-30:]}'. Put quotes "
+                f"around it, or a space after the '#' of a real comment",
+                Place(self._path, end.line + 1),
+            )
 
     def _list(self, start: Any, depth: int) -> LocatedList:
         items = LocatedList()
-        items.place, items.lines = self._place(start), []
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+        items.place, items.lines = Place(self._path, _line(start)), []
+        while not isinstance(event := self._next(), yaml.SequenceEndEvent):
             items.append(self._value(event, depth + 1))
             items.lines.append(_line(event))
         return items
 
     def _mapping(self, start: Any, depth: int) -> LocatedDict:
         mapping = LocatedDict()
-        mapping.place, mapping.lines = self._place(start), {}
+        mapping.place, mapping.lines = Place(self._path, _line(start)), {}
         merged: list[Any] = []
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key = self._value(event, depth + 1)
-            value = self._value(next(self._events), depth + 1)
-            if isinstance(key, Unquoted) and key == "<<":
+        while not isinstance(event := self._next(), yaml.MappingEndEvent):
+            key = self._key(event, depth + 1)
+            if not depth:
+                self._top_key = key
+            value = self._value(self._next(), depth + 1)
+            if key == "<<" and not getattr(event, "style", None):
                 merged.extend(value if isinstance(value, list) else [value])
                 continue
-            if isinstance(key, dict | list):
-                cause = "a key must be text. Put quotes around a value that starts with '{'"
-                raise ConfigError(cause, self._place(event))
-            key = str(event.value if key is None and hasattr(event, "value") else key)
             if key in mapping:
                 cause = f"this key is also on line {mapping.lines[key]}. Keep one, or merge them"
-                raise ConfigError(cause, self._place(event), key)
+                raise self._error(cause, event, key)
             mapping[key], mapping.lines[key] = value, _line(event)
         for other in merged:
             if not isinstance(other, LocatedDict):
-                raise ConfigError("'<<' can only merge mappings", mapping.place)
+                raise self._error("'<<' can only merge mappings. Write '<<: *name'", start)
             for key in (key for key in other if key not in mapping):
                 mapping[key], mapping.lines[key] = other[key], other.lines[key]
         return mapping
 
+    def _key(self, event: Any, depth: int) -> str:
+        key = self._value(event, depth)
+        if isinstance(key, dict | list):
+            cause = "a key must be text. Put quotes around a value that starts with '{'"
+            raise self._error(cause, event)
+        if isinstance(key, Unquoted) and not key.isascii() and (odd := syntax.fault_of_line(key)):
+            raise self._error(odd, event)
+        return str(getattr(event, "value", key))
+
 
 def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+    line: int = event.start_mark.line + 1
+    return line

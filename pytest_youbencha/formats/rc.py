@@ -1,5 +1,7 @@
 """`.youbencharc`: a project's and a user's defaults."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +12,6 @@ from pytest_youbencha.errors import Place
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.settings import Milliseconds, Reading, Settings
-from pytest_youbencha.textfile import read_text
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 NAMES = (
@@ -25,18 +26,18 @@ class RcAgent(Settings):
 
 
 class RcEvaluators(Settings):
-    max_concurrent: PositiveInt | None = None
+    max_concurrent: PositiveInt | None = Field(None, description="At once, in one trial.")
 
 
 class RcFile(Settings):
     """Defaults for every suite of a project, or of a user."""
 
-    workspace_dir: str | None = None
+    workspace_dir: str | None = Field(None, description="Where run folders are made.")
     output_dir: str | None = Field(None, description="Where `yb eval -c` writes.")
-    timeout_ms: Milliseconds | None = None
+    timeout_ms: Milliseconds | None = Field(None, description="For a whole trial.")
     log_level: Literal["debug", "info", "warn", "error"] | None = None
-    keep_workspace: bool | None = None
-    variables: dict[str, str] = Field(default_factory=dict)
+    keep_workspace: bool | None = Field(None, description="False deletes the source trees.")
+    variables: dict[str, str] = Field(default_factory=dict, description="Values for ${NAME}.")
     agent: RcAgent = Field(default_factory=RcAgent)
     evaluators: RcEvaluators = Field(default_factory=RcEvaluators)
 
@@ -49,17 +50,15 @@ class Rc:
 
 def load_rc(*project_folders: Path) -> Rc:
     """The first file in one of `project_folders`, key by key over the user's."""
-    reading = Reading(Path.home())
+    home = Path(os.path.expanduser("~"))
+    reading = Reading(home)
     merged: dict[str, Any] = {}
-    for path in dict.fromkeys((_find(Path.home()), _find(*project_folders))):
-        if path is None or all(
-            line.strip()[:1] in ("", "#") for line in read_text(path).split("\n")
-        ):
-            continue
-        for key, value in validate(RcFile, loader.load(path), reading).plain().items():
-            merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+    for path in filter(None, dict.fromkeys((_find(home), _find(*project_folders)))):
+        with suppress(loader.EmptyFileError):
+            for key, value in validate(RcFile, loader.load(path), reading).plain().items():
+                merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
     return Rc(RcFile.model_validate(merged), reading.warnings)
 
 
 def _find(*folders: Path) -> Path | None:
-    return next((f / name for f in folders for name in NAMES if (f / name).is_file()), None)
+    return next(filter(os.path.isfile, (f / name for f in folders for name in NAMES)), None)

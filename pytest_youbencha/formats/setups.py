@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,38 +10,43 @@ from typing import Any
 
 from pytest_youbencha.errors import ConfigError
 from pytest_youbencha.formats.request import Request
-from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.formats.validation import uses_a_secret, validate
 from pytest_youbencha.settings import Reading
 from pytest_youbencha.trial import AgentSpec, Setup, Step, setup_id
 
 _STAND_INS = ("command", "replay")
-"""What these run or replay belongs to the task, and shapes an id only to tell two of them apart."""
+"""What one of these runs or replays, as a suite's only agent, differs from task to task."""
+
+_EFFORTS = frozenset({"none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"})
 
 
 def setups_of(
-    written: Sequence[AgentSpec], request: Request, reading: Reading, default_model: str | None
+    written: Sequence[AgentSpec],
+    request: Request,
+    reading: Reading,
+    default_model: str | None,
+    *,
+    listed: bool,
 ) -> list[Setup]:
-    if len({_described(spec, reading.folder) for spec in written}) < len(written):
+    """`listed`: the suite's `agent` is a list."""
+    if len(written) > 1 and len({_described(s, reading.folder) for s in written}) < len(written):
         raise ValueError(
             "the same agent, model and options are listed twice. Use 'attempts' to repeat"
         )
-    specs = []
-    for spec in written:
+    setups: dict[str, Setup] = {}
+    for spec in [spec for spec in written if spec.type == request.options.agent] or written:
         spec = _overridden(spec, request, reading)
-        takes_default = spec.model is None and request.registry.agent(spec.type).paid
-        model = request.options.model or spec.model
-        if model is None and takes_default:
-            model = request.defaults.model or default_model
-        specs.append(
-            replace(spec, model=_known(model, reading), effort=_known(spec.effort, reading))
-        )
-    # An option such as --yb-model can make several entries the same.
-    distinct = {_described(spec, reading.folder): spec for spec in specs}.values()
-    usual = [_id(spec, reading.folder, spec.type not in _STAND_INS) for spec in distinct]
-    return [
-        Setup(name if usual.count(name) == 1 else _id(spec, reading.folder, True), (Step(spec),))
-        for name, spec in zip(usual, distinct, strict=True)
-    ]
+        model = request.options.model or _known(spec.model, reading)
+        if model is None and request.registry.agent(spec.type).paid:
+            model = _known(request.defaults.model or default_model, reading)
+        effort, agent_name = _known(spec.effort, reading), _known(spec.agent_name, reading)
+        spec = AgentSpec(spec.type, model, effort, agent_name, spec.config)
+        name = _id(spec, reading, with_options=listed or spec.type not in _STAND_INS)
+        setup = Setup(name, (Step(spec),))
+        # An option such as --yb-model can make several entries the same.
+        if setups.setdefault(name, setup) != setup:
+            raise ValueError(f"two different agents would both be called {name}. Rename one")
+    return list(setups.values())
 
 
 def _overridden(spec: AgentSpec, request: Request, reading: Reading) -> AgentSpec:
@@ -66,16 +72,35 @@ def _overridden(spec: AgentSpec, request: Request, reading: Reading) -> AgentSpe
 
 def _known(text: str | None, reading: Reading) -> str | None:
     """Expanded now if it can be, since a setup's id should name the real model."""
-    if text is None:
-        return None
+    if text is None or "${" not in text or uses_a_secret(text, reading.variables):
+        return text
     expanded = reading.variables.expand(text, keep_unset=True)
-    return text if "${" in expanded else expanded
+    return text if "${" in expanded else expanded or None
 
 
-def _id(spec: AgentSpec, folder: Path, with_options: bool) -> str:
-    options = _described(replace(spec, model=None, effort=None), folder).encode()
-    digest = hashlib.sha256(options).hexdigest()[:6] if with_options and spec.config else None
-    return setup_id(spec.type, spec.model, spec.effort, spec.agent_name, digest)
+def _id(spec: AgentSpec, reading: Reading, *, with_options: bool) -> str:
+    """Words where they can be read back in one way only, and a digest of all values otherwise."""
+    options = spec.config if with_options else {}
+    spelt = [
+        f"{key}-{str(value).lower()}"
+        for key, value in sorted(options.items())
+        if "_" in key and re.fullmatch(r"True|False|(?!true$|false$)[a-z0-9.]{1,20}", str(value))
+    ]
+    named = ["agent", spec.agent_name] if spec.agent_name else []
+    words = [spec.type, spec.model, spec.effort, *named, *spelt]
+    if len(spelt) < len(options) or _could_be_misread(spec):
+        values = [reading.variables.expand(word or "", keep_unset=True) for word in words]
+        described = _described(replace(spec, config=options), reading.folder) + json.dumps(values)
+        words.append(hashlib.sha256(described.encode()).hexdigest()[:8])
+    return setup_id(*words)
+
+
+def _could_be_misread(spec: AgentSpec) -> bool:
+    """The model `codex-max`, say, is not the model `codex` with the effort `max`."""
+    model_words = (spec.model or "").split("-")
+    if spec.effort not in _EFFORTS if spec.effort else model_words[-1] in _EFFORTS:
+        return True
+    return "agent" in model_words or bool(re.search(r"_|\$\{", f"{spec.model} {spec.agent_name}"))
 
 
 def _described(spec: AgentSpec, folder: Path) -> str:

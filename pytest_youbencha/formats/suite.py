@@ -12,20 +12,19 @@ from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.rc import RcFile, load_rc
 from pytest_youbencha.formats.request import (
     DEFAULT_WORKSPACE_DIR,
-    MAX_TRIALS,
     Loaded,
     Request,
     first,
 )
 from pytest_youbencha.formats.suite_schema import SuiteFile
-from pytest_youbencha.formats.suite_task import SuiteParts
+from pytest_youbencha.formats.suite_task import SuiteParts, refuse_too_many
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.settings import Reading, resolve_path
 from pytest_youbencha.trial import (
     Setup,
     Task,
     Trial,
-    slug,
+    short_slug,
     trial_label,
 )
 from pytest_youbencha.variables import Variables
@@ -46,7 +45,8 @@ class SuiteReader:
 
     def reading(self, path: Path) -> Reading:
         warnings, self._pending_warnings = self._pending_warnings, []
-        return Reading(path.parent, Variables(self.rc.variables), self._keys, warnings)
+        variables = Variables({**self.rc.variables, "SUITE_DIR": str(path.parent)})
+        return Reading(path.parent, variables, self._keys, warnings)
 
     def load(self, path: Path) -> Loaded:
         return self.read(loader.load(path), path)
@@ -63,10 +63,8 @@ class SuiteReader:
             first(self.request.options.attempts, suite.attempts, self.request.defaults.attempts)
             or 1
         )
-        if attempts * len(setups) > MAX_TRIALS:
-            raise root["attempts"].error(
-                f"{attempts * len(setups):,} trials are over the limit of {MAX_TRIALS:,} a file"
-            )
+        refuse_too_many(attempts * len(setups), root["attempts"])
+        self._warn_of_short_timeout(parts, setups)
         template = self._trial(parts, task, setups[0])
         single = attempts == 1 and len(setups) == 1
         trials = [
@@ -76,10 +74,20 @@ class SuiteReader:
         ]
         return Loaded(trials, warnings=reading.warnings)
 
+    def _warn_of_short_timeout(self, parts: SuiteParts, setups: list[Setup]) -> None:
+        """`timeout: 1800` would pay for an agent and stop it after 1.8 s."""
+        given, registry = parts.root["timeout"], self.request.registry
+        bare = str(given.value).isdecimal() and (parts.suite.timeout or 0) < 10_000
+        if bare and any(registry.agent(setup.steps[0].agent.type).paid for setup in setups):
+            cause = f"timeout is in milliseconds. Write {given.value}s if you meant seconds"
+            parts.reading.warnings.append((given.place, cause))
+
     def _trial(self, parts: SuiteParts, task: Task, setup: Setup) -> Trial:
         suite, rc, request = parts.suite, self.rc, self.request
         options, defaults = request.options, request.defaults
         keep = rc.keep_workspace is not False
+        limit = first(options.timeout_s, _seconds(suite.timeout), defaults.timeout_s)
+        for_agent = None if limit else _seconds(rc.agent.timeout_ms)
         return Trial(
             task,
             setup,
@@ -88,18 +96,10 @@ class SuiteReader:
             or defaults.workspace_dir
             or self.folder(rc.workspace_dir, parts.root)
             or request.started_in / DEFAULT_WORKSPACE_DIR,
-            timeout_s=first(
-                options.timeout_s,
-                _seconds(suite.timeout),
-                defaults.timeout_s,
-                _seconds(rc.timeout_ms),
-            )
-            or DEFAULT_TIMEOUT_S,
-            agent_timeout_s=None
-            if options.timeout_s or suite.timeout
-            else _seconds(rc.agent.timeout_ms),
+            timeout_s=limit or _seconds(rc.timeout_ms) or DEFAULT_TIMEOUT_S + (for_agent or 0),
+            agent_timeout_s=for_agent,
             sandbox=parts.sandbox(),
-            workspace_name=slug(parts.expanded("workspace_name") or "")[:100] or "run",
+            workspace_name=short_slug(parts.expanded("workspace_name") or "") or "run",
             delete_workspace=bool(
                 first(options.delete_workspace, defaults.delete_workspace, not keep)
             ),

@@ -30,15 +30,18 @@ from pytest_youbencha.settings import (
 from pytest_youbencha.trial import Backend
 
 _ACTIVE_MARKERS = """
-    anyio asyncio benchmark dependency django_db filterwarnings flaky forked limit_memory no_cover
-    order parametrize repeat skip skipif timeout trio tryfirst trylast usefixtures xdist_group
-    xfail and or not youbencha
+    allow_hosts anyio asyncio benchmark block_network dependency depends disable_socket django_db
+    enable_socket filterwarnings flaky forked freeze_time limit_leaks limit_memory no_cover order
+    parametrize random_order repeat run skip skipif timeout trio tryfirst trylast usefixtures vcr
+    xdist_group xfail and or not youbencha
 """
 
 
 def valid_tag(tag: str) -> str:
     if tag in _ACTIVE_MARKERS.split():
         raise ValueError(f"'{tag}' means something to pytest or a plugin. Choose another tag")
+    if "," in tag:
+        raise ValueError(f"several tags are a list. Write tags: [{tag}]")
     if not re.fullmatch(r"[^\W_][\w.+-]*", tag):
         raise ValueError(f"-m could not select '{tag}'. Use letters, digits, '-', '_' and '.'")
     return tag
@@ -62,6 +65,7 @@ def _shorthand(key: str) -> BeforeValidator:
 
 
 _Text = Annotated[str, Field(min_length=1)]
+_Axis = Annotated[OneOrMany[_Text], Field(min_length=1)]
 _Config = Annotated[SkipValidation[Any], WithJsonSchema({"type": ["object", "null"]})]
 """Validated later, against the model of the agent, evaluator or hook that it is for."""
 
@@ -81,17 +85,17 @@ class Prompt(Settings):
 
 class AgentEntry(Settings):
     type: _Text = Field(description="Such as copilot-cli, claude-code, codex or command.")
-    model: Annotated[OneOrMany[_Text], Field(min_length=1)] | None = None
-    effort: Annotated[OneOrMany[_Text], Field(min_length=1)] | None = None
+    model: _Axis | None = Field(None, description="As the agent's CLI names it. A list: a matrix.")
+    effort: _Axis | None = Field(None, description="Such as low or high. A list: a matrix.")
     agent_name: _Text | None = Field(None, description="An agent that the project defines.")
-    config: _Config = None
+    config: _Config = Field(None, description="The prompt, and the options of this type.")
 
 
 class EvaluatorEntry(Settings):
-    name: _Text | None = None
+    name: _Text | None = Field(None, description="Such as git-diff, tests or agentic-judge.")
     file: ExistingFile | None = Field(None, description="A file that defines the evaluator.")
     description: str | None = None
-    config: _Config = None
+    config: _Config = Field(None, description="The options of this evaluator.")
 
     @model_validator(mode="after")
     def _name_or_file(self) -> Self:
@@ -113,7 +117,7 @@ class EvaluatorFile(Settings):
 
 
 class HookEntry(Settings):
-    name: _Text
+    name: _Text = Field(description="script; after evaluation also database or webhook.")
     description: str | None = None
     required: bool = Field(False, description="After evaluation: a failure is an error.")
     config: _Config = None
@@ -121,15 +125,15 @@ class HookEntry(Settings):
 
 class SandboxEntry(StrictSettings):
     type: Backend
-    dockerfile: ExistingFile | None = None
-    cpus: PositiveFloat | None = None
-    memory: Size | None = None
-    pids: PositiveInt | None = None
+    dockerfile: ExistingFile | None = Field(None, description="The image of a container.")
+    cpus: PositiveFloat | None = Field(None, description="How many cores it may use.")
+    memory: Size | None = Field(None, description="Such as 4GiB.")
+    pids: PositiveInt | None = Field(None, description="How many processes it may have.")
 
 
 class CopyEntry(StrictSettings):
     source: _Text = Field(alias="from", description="Relative to the suite file.")
-    to: Annotated[str, AfterValidator(checkout_path)]
+    to: _Text = Field(description="Relative to the checkout.")
 
 
 Evaluators = Annotated[list[Annotated[EvaluatorEntry, _shorthand("name")]], Field(min_length=1)]
@@ -138,36 +142,46 @@ Evaluators = Annotated[list[Annotated[EvaluatorEntry, _shorthand("name")]], Fiel
 class SuiteFile(Settings):
     """A youBencha suite: a repository, an agent, and the checks of its change."""
 
-    name: str | None = None
+    name: str | None = Field(None, description="Default: the name of the folder or file.")
     description: str = ""
     tags: OneOrMany[Annotated[str, AfterValidator(valid_tag)]] = Field(
         [], description="pytest markers."
     )
 
     repo: _Text = Field(description="An HTTP(S) URL, or a repository, bundle or folder.")
-    branch: _Text | None = None
-    commit: _Text | None = None
+    branch: _Text | None = Field(None, description="Default: the repository's own.")
+    commit: _Text | None = Field(None, description="Wins over the branch.")
     history: NonNegativeInt = Field(0, description="How many ancestors the agent's git log shows.")
     start_patch: ExistingFile | None = Field(None, description="Committed on top of the base.")
     copy_in: OneOrMany[SkipValidation[str | CopyEntry]] = Field(
         [], description="Today's files and folders that replace the checkout's."
     )
-    expected_source: Literal["branch", "commit", "patch"] | None = None
+    expected_source: Literal["branch", "commit", "patch"] | None = Field(
+        None, description="What 'expected' names."
+    )
     expected: _Text | None = Field(None, description="The reference: a branch, commit or patch.")
 
-    agent: Annotated[OneOrMany[AgentEntry], Field(min_length=1)]
-    attempts: PositiveInt | None = None
+    agent: Annotated[OneOrMany[AgentEntry], Field(min_length=1)] = Field(
+        description="The agent under test. A list: a matrix."
+    )
+    attempts: PositiveInt | None = Field(None, description="How often each setup runs.")
     timeout: Timeout | None = Field(None, description="For the whole trial, in milliseconds.")
-    sandbox: Annotated[SandboxEntry, _shorthand("type")] | None = None
-    allow_hosts: OneOrMany[Annotated[str, AfterValidator(check_allowed_host)]] = Field([])
-    pass_env: OneOrMany[Annotated[str, AfterValidator(_variable_name)]] = Field([])
-    workspace_dir: _Text | None = None
+    sandbox: Annotated[SandboxEntry, _shorthand("type")] | None = Field(
+        None, description="none, bubblewrap or container."
+    )
+    allow_hosts: OneOrMany[Annotated[str, AfterValidator(check_allowed_host)]] = Field(
+        [], description="Further hosts that a sandbox may reach."
+    )
+    pass_env: OneOrMany[Annotated[str, AfterValidator(_variable_name)]] = Field(
+        [], description="Variables that enter a sandbox."
+    )
+    workspace_dir: _Text | None = Field(None, description="Where run folders are made.")
     workspace_name: _Text | None = Field(None, description="Replaces 'run' in the folder's name.")
 
-    pre_execution: list[HookEntry] = Field([])
-    evaluators: Evaluators
+    pre_execution: list[HookEntry] = Field([], description="Scripts to run before the agent.")
+    evaluators: Evaluators = Field(description="The checks of the agent's change.")
     min_pass_rate: Fraction | None = Field(None, description="A gate on the task's attempts.")
-    post_evaluation: list[HookEntry] = Field([])
+    post_evaluation: list[HookEntry] = Field([], description="Hooks that get the results.")
 
     @model_validator(mode="after")
     def _reference_is_whole(self) -> Self:
@@ -183,8 +197,9 @@ class EvalFile(Settings):
 
     name: str | None = None
     description: str = ""
-    directory: _Text
-    expected_directory: _Text | None = None
+    directory: _Text = Field(description="The folder to score.")
+    base: _Text | None = Field(None, description="A git revision or a folder. Default: HEAD.")
+    expected_directory: _Text | None = Field(None, description="The reference.")
     evaluators: Evaluators
     post_evaluation: list[HookEntry] = Field([])
     output_dir: _Text | None = None

@@ -7,36 +7,36 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import Place, shown
+from pytest_youbencha.errors import Place
 from pytest_youbencha.formats import entries
 from pytest_youbencha.formats.copy_in import read_copy_in
 from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import (
-    Request,
-    first,
-)
+from pytest_youbencha.formats.request import MAX_TRIALS, Request, first
 from pytest_youbencha.formats.setups import setups_of
 from pytest_youbencha.formats.suite_schema import SuiteFile
 from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
-from pytest_youbencha.settings import LocatedDict, LocatedList, Reading, resolve_path
+from pytest_youbencha.settings import LocatedDict, LocatedList, Reading, existing_file
 from pytest_youbencha.trial import (
+    AgentSpec,
     Reference,
     SandboxSpec,
     Setup,
     Source,
     Task,
-    slug,
+    short_slug,
 )
 from pytest_youbencha.variables import names_in
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.origin import is_remote
+
+_PROSE = frozenset({"description", "prompt"})
 
 
 def name_of(path: Path, given: object = None) -> str:
     """The suite's `name` as a slug, else its folder or file name."""
     stem = path.stem.removesuffix(".suite")
     from_path = path.parent.name if stem == "suite" else stem
-    return (slug(given) if isinstance(given, str) else "")[:100] or slug(from_path) or "suite"
+    return short_slug(given if isinstance(given, str) else "") or short_slug(from_path) or "suite"
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,14 @@ class SuiteParts:
         self, path: Path, default_model: str | None, with_checks: bool
     ) -> tuple[Task, list[Setup]]:
         suite, root, reading, request = self.suite, self.root, self.reading, self.request
-        spots = [root["agent"][index] for index in range(len(suite.agent))]
-        prompt, inline = entries.read_prompt(spots, reading)
-        written = [
-            spec
-            for entry, spot in zip(suite.agent, spots, strict=True)
-            for spec in entries.read_agents(entry, spot, request.registry, reading)
-        ]
+        prompt, inline = entries.read_prompt(self._agent_spots(), reading)
+        written = self._agents()
         reference = self._reference()
         with root["agent"].blamed():
-            setups = setups_of(written, request, reading, default_model)
+            listed = isinstance(root["agent"].value, list)
+            setups = setups_of(written, request, reading, default_model, listed=listed)
             self._refuse_unfit(setups, prompt, reference)
+        files = [root]
         checks = entries.read_checks(
             suite.evaluators if with_checks else [],
             root["evaluators"],
@@ -68,6 +65,7 @@ class SuiteParts:
             reading,
             written,
             has_reference=reference is not None,
+            files_read=files,
         )
         options, defaults = request.options, request.defaults
         return Task(
@@ -94,15 +92,28 @@ class SuiteParts:
             post_hooks=entries.read_hooks(
                 suite.post_evaluation, root["post_evaluation"], POST_EVALUATION, reading
             ),
-            tags=tuple(suite.tags),
+            tags=tuple(dict.fromkeys(suite.tags)),
             min_pass_rate=first(options.min_pass_rate, suite.min_pass_rate, defaults.min_pass_rate),
-            variable_places=dict(reversed(list(variable_places(root)))),
+            variable_places=variable_places(*files),
         ), setups
 
+    def _agent_spots(self) -> list[Spot]:
+        return [self.root["agent"][index] for index in range(len(self.suite.agent))]
+
+    def _agents(self) -> list[AgentSpec]:
+        size = sum(len(e.model or [None]) * len(e.effort or [None]) for e in self.suite.agent)
+        refuse_too_many(size, self.root["agent"])
+        return [
+            spec
+            for entry, spot in zip(self.suite.agent, self._agent_spots(), strict=True)
+            for spec in entries.read_agents(entry, spot, self.request.registry, self.reading)
+        ]
+
     def expanded(self, key: str) -> str | None:
-        text = getattr(self.suite, key)
+        if (text := getattr(self.suite, key)) is None:
+            return None
         with self.root[key].blamed():
-            return None if text is None else self.reading.variables.expand(text)
+            return self.reading.variables.expand(text)
 
     def sandbox(self) -> SandboxSpec:
         given, request = self.suite.sandbox, self.request
@@ -156,26 +167,42 @@ class SuiteParts:
         if kind is None or value is None:
             return None
         if kind == "patch":
-            path = resolve_path(self.expanded("expected") or "", self.reading.folder)
-            if not path.is_file():
-                raise self.root["expected"].error(
-                    f"there is no file {shown(path)}. Paths start at the folder of this file"
-                )
-            value = str(path)
+            with self.root["expected"].blamed():
+                value = str(existing_file(value, self.reading))
         return Reference(kind, value)
+
+
+def refuse_too_many(trials: int, spot: Spot) -> None:
+    if trials > MAX_TRIALS:
+        raise spot.error(
+            f"{trials:,} trials are over the limit of {MAX_TRIALS:,} a file. Split the suite, or "
+            f"shorten a list"
+        )
 
 
 def config_hash(document: Mapping[str, Any]) -> str:
     """Of the values, so the same file saved another way has the same hash."""
-    return hashlib.sha256(json.dumps(document, sort_keys=True, default=str).encode()).hexdigest()[
-        :16
-    ]
+    values = json.dumps(document, sort_keys=True, default=str)
+    return hashlib.sha256(values.encode()).hexdigest()[:16]
 
 
-def variable_places(spot: Spot) -> Iterator[tuple[str, Place]]:
-    value = spot.value
+def variable_places(*files: Spot) -> dict[str, Place]:
+    """Where each variable is first used, but in prose, which an unset one does not stop."""
+    places: dict[str, Place] = {}
+    for spot in files:
+        for name, place in _uses(spot.value, spot.place.file, spot.place.line):
+            places.setdefault(name, place)
+    return places
+
+
+def _uses(value: Any, file: Path, line: int | None) -> Iterator[tuple[str, Place]]:
     if isinstance(value, str):
-        yield from ((name, spot.place) for name in names_in(value))
-    elif isinstance(value, LocatedDict | LocatedList):
-        for step in value if isinstance(value, dict) else range(len(value)):
-            yield from variable_places(spot[step])
+        if "${" in value:
+            yield from ((name, Place(file, line)) for name in names_in(value))
+    elif isinstance(value, LocatedDict):
+        for key, item in value.items():
+            if key not in _PROSE:
+                yield from _uses(item, file, value.lines[key])
+    elif isinstance(value, LocatedList):
+        for item, item_line in zip(value, value.lines, strict=True):
+            yield from _uses(item, file, item_line)

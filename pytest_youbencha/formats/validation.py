@@ -1,14 +1,16 @@
 """Validates loaded data against a model, and words the first mistake with its file and line."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from pytest_youbencha.errors import ConfigError, Place, closest
+from pytest_youbencha.redaction import is_secret
 from pytest_youbencha.settings import LocatedDict, LocatedList, Reading
-from pytest_youbencha.variables import UnsetVariableError
+from pytest_youbencha.variables import UnsetVariableError, Variables, names_in
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -33,38 +35,57 @@ def validate(
 ) -> Model:
     """`at` and `key` say where `data` stands, for when it is empty or part of a larger file."""
     warnings_before = len(reading.warnings)
-    expanded: set[tuple[int | str, ...]] = set()
-    while True:
-        try:
-            return model.model_validate(data, context=reading)
-        except ValidationError as invalid:
-            problem = invalid.errors(include_url=False)[0]
-        del reading.warnings[warnings_before:]
-        location = list(problem["loc"])
-        if problem["type"] == "key":
-            location.append(problem["ctx"]["key"])
-        place, path, parent, last = _follow(data, location, at)
-        full_key = ".".join(filter(None, (key, path))).replace(".[", "[")
+    try:
+        return model.model_validate(data, context=reading)
+    except ValidationError as invalid:
+        problems = invalid.errors(include_url=False)
+    # Only text can wait for the run to be expanded, so a number or a choice is expanded now.
+    expanded = {}
+    for problem in problems:
         given = problem["input"]
-        if not isinstance(given, str) or "${" not in given or problem["loc"] in expanded:
-            raise ConfigError(_words(problem), place, full_key)
-        # Only text can wait for the run to be expanded.
-        expanded.add(problem["loc"])
+        if isinstance(given, str) and "${" in given and not uses_a_secret(given, reading.variables):
+            try:
+                expanded[given] = reading.variables.expand(given)
+            except UnsetVariableError as unset:
+                raise _error(unset.cause, problem, data, at, key) from None
+    if expanded:
+        del reading.warnings[warnings_before:]
         try:
-            parent[last] = reading.variables.expand(given)
-        except UnsetVariableError as unset:
-            raise ConfigError(unset.cause, place, full_key) from None
-        except TypeError:
-            raise ConfigError(_words(problem), place, full_key) from None
+            return model.model_validate(_replaced(data, expanded), context=reading)
+        except ValidationError as invalid:
+            problems = invalid.errors(include_url=False)
+    raise _error(_words(problems[0]), problems[0], data, at, key)
 
 
-def _follow(
-    data: Any, location: Sequence[int | str], at: Place | None
-) -> tuple[Place | None, str, Any, Any]:
-    """The place and dotted name of an error, and the container and key of its value."""
-    place = at or getattr(data, "place", None)
-    path, parent, last = "", None, None
+def uses_a_secret(text: str, variables: Variables) -> bool:
+    """Then its expansion may not stand in an item's id or in a message."""
+    return any(is_secret(name, variables.get(name) or "") for name in names_in(text))
+
+
+def _replaced(value: Any, texts: Mapping[str, str]) -> Any:
+    if isinstance(value, str):
+        return texts.get(value, value)
+    if not isinstance(value, dict | list):
+        return value
+    same: Any = copy.copy(value)
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+        same[step] = _replaced(item, texts)
+    return same
+
+
+def _error(cause: str, problem: ErrorDetails, data: Any, at: Place | None, key: str) -> ConfigError:
+    location = [*problem["loc"], *([problem["ctx"]["key"]] if problem["type"] == "key" else [])]
+    place, path = _follow(data, location, at)
+    return ConfigError(cause, place, (key + path).lstrip("."))
+
+
+def _follow(data: Any, location: Sequence[int | str], at: Place | None) -> tuple[Place | None, str]:
+    """The place and dotted name of an error."""
+    place, path = at or getattr(data, "place", None), ""
     for step in location:
+        if isinstance(data, list) and isinstance(step, str):
+            # A list of `- name: value` that the model has read as a mapping.
+            data = next((item for item in data if isinstance(item, dict) and step in item), None)
         if isinstance(data, dict) and step in data:
             if isinstance(data, LocatedDict):
                 place = data.place_of(str(step))
@@ -75,11 +96,11 @@ def _follow(
             path += f"[{step}]"
         else:
             # A missing key; or pydantic's own label for a branch of a union or a wrapped item.
-            if isinstance(data, dict) and step == location[-1] and isinstance(step, str):
+            if isinstance(data, dict | None) and step == location[-1] and isinstance(step, str):
                 path += f".{step}"
             continue
-        parent, last, data = data, step, data[step]
-    return place, path.lstrip("."), parent, last
+        data = data[step]
+    return place, path
 
 
 def _words(problem: ErrorDetails) -> str:
@@ -91,6 +112,8 @@ def _words(problem: ErrorDetails) -> str:
     if kind in ("too_short", "string_too_short"):
         return "this cannot be empty"
     found = _describe(given)
+    if kind == "string_pattern_mismatch" and not str(given).strip():
+        return "this cannot be empty"
     if kind in _EXPECTED:
         quote = kind == "string_type" and isinstance(given, dict | list)
         advice = ". If it is text, put it in quotes" if quote else ""

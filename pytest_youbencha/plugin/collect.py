@@ -22,7 +22,7 @@ class TrialFile(pytest.File):
     @abstractmethod
     def load(self, reader: SuiteReader) -> Loaded: ...
 
-    def name_and_tags(self) -> tuple[str, list[str] | None]:
+    def name_and_tags(self) -> tuple[str, list[str]]:
         """As far as they can be read from an invalid file."""
         return slug(self.path.stem), []
 
@@ -45,7 +45,10 @@ class TrialFile(pytest.File):
 
     def _broken(self, message: str, worker: Worker) -> Placeholder:
         name, tags = self.name_and_tags()
-        return Placeholder.of(self, name, message, worker, tags)
+        # No `-m` hides the item, and with `--strict-markers` one may still name the file's tags.
+        for tag in tags:
+            worker.marker(tag)
+        return Placeholder.of(self, name, message, worker, None)
 
     def _warn(self, found: Iterable[tuple[Place | None, str]]) -> None:
         for place, message in found:
@@ -61,15 +64,16 @@ class SuiteFile(TrialFile):
     def load(self, reader: SuiteReader) -> Loaded:
         return reader.load(self.path)
 
-    def name_and_tags(self) -> tuple[str, list[str] | None]:
-        name = name_of(self.path)
-        with suppress(ConfigError, ValueError, TypeError):
+    def name_and_tags(self) -> tuple[str, list[str]]:
+        try:
             document = loader.load(self.path)
-            name, tags = name_of(self.path, document.get("name")), document.get("tags")
-            # With no 'tags' key, the mistake may be in that very key.
-            if tags is not None:
-                return name, [valid_tag(tag) for tag in ([tags] if isinstance(tags, str) else tags)]
-        return name, None
+        except ConfigError:
+            return name_of(self.path), []
+        given, tags = document.get("tags"), []
+        for tag in given if isinstance(given, list) else [given]:
+            with suppress(ValueError):
+                tags += [valid_tag(tag)] if isinstance(tag, str) else []
+        return name_of(self.path, document.get("name")), tags
 
 
 class BenchFile(TrialFile):

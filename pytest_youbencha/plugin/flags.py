@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from pytest_youbencha.durations import parse_duration
+
 
 def count(text: str, least: int = 0) -> int:
     if not text.strip().isdecimal() or int(text) < least:
@@ -27,8 +29,6 @@ def _number(text: str) -> float:
 
 
 def seconds(text: str) -> float:
-    from pytest_youbencha.settings import parse_duration
-
     try:
         value = parse_duration(text) if text[-1:].isalpha() else _number(text)
     except ValueError as error:
@@ -58,6 +58,13 @@ def shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
+def word(text: str) -> str:
+    """An empty value is most often a shell variable that was not set."""
+    if not text.strip():
+        raise ArgumentTypeError("the value is empty. Give one, or leave the option out")
+    return text
+
+
 def backend(text: str) -> str:
     if text not in ("none", "bubblewrap", "container"):
         raise ArgumentTypeError(f"'{text}' is not one of none, bubblewrap and container")
@@ -74,20 +81,28 @@ class Valued(NamedTuple):
 
 
 VALUED = {
-    "workspace_dir": Valued("DIR", str, "where run folders are made (.youbencha-workspace)"),
+    "workspace_dir": Valued("DIR", word, "where run folders are made (.youbencha-workspace)"),
     "timeout": Valued("SECONDS", seconds, "time limit for each trial (300 for a suite)"),
-    "agent": Valued("TYPE", str, "run this agent in place of each suite's; not for judges", False),
-    "model": Valued("MODEL", str, "use this model; not for judges"),
+    "agent": Valued("TYPE", word, "run this agent in place of each suite's; not for judges", False),
+    "model": Valued("MODEL", word, "use this model; not for judges"),
     "sandbox": Valued("NAME", backend, "none, bubblewrap or container"),
     "attempts": Valued("N", attempts, "run each task and setup N times"),
-    "store": Valued("DIR", str, "where finished trials are kept for reuse"),
-    "summary": Valued("FILE", str, "write the run's trials and leaderboard as JSON"),
-    "baseline": Valued("FILE", str, "fail if a setup has regressed against this summary"),
+    "store": Valued("DIR", word, "where finished trials are kept for reuse"),
+    "summary": Valued("FILE", word, "write the run's trials and leaderboard as JSON"),
+    "baseline": Valued("FILE", word, "fail if a setup has regressed against this summary"),
     "min_pass_rate": Valued("RATE", rate, "hold each task to this pass rate"),
     "max_errors": Valued("N", count, "errors that a gate tolerates (0)"),
     "max_cost": Valued("USD", dollars, "start no trial that would not fit in this budget"),
     "shard": Valued("I/N", shard, "run part I of N, with 1/N of the budget", False),
-    "rescore": Valued("RUN_DIR", str, "score this run's change again, with no agent", False),
+    "rescore": Valued("RUN_DIR", word, "score this run's change again, with no agent", False),
+}
+
+
+# pytest's own TOML table has real numbers, which pytest 9.2 first accepts beside text.
+_TEXT_OR_NUMBER: Any = str | int | float if pytest.version_tuple >= (9, 2) else None
+_SWITCHES = {
+    "delete_workspace": "delete each trial's source trees, and keep its artifacts",
+    "resume": "reuse suites' finished trials from the store",
 }
 
 
@@ -96,14 +111,11 @@ def add(parser: pytest.Parser) -> None:
     for name, (metavar, parse, words, has_ini_key) in VALUED.items():
         group.addoption(f"--yb-{name.replace('_', '-')}", metavar=metavar, type=parse, help=words)
         if has_ini_key:
-            parser.addini(f"youbencha_{name}", words)
+            parser.addini(f"youbencha_{name}", words, type=_TEXT_OR_NUMBER, default="")
     copy_in = "a file or folder of the project that replaces the checkout's"
     group.addoption("--yb-copy-in", metavar="PATH", action="append", default=[], help=copy_in)
     parser.addini("youbencha_copy_in", copy_in, type="linelist")
-    for name, words in (
-        ("delete_workspace", "delete each trial's source trees, and keep its artifacts"),
-        ("resume", "reuse suites' finished trials from the store"),
-    ):
+    for name, words in _SWITCHES.items():
         group.addoption(f"--yb-{name.replace('_', '-')}", action="store_true", help=words)
         parser.addini(f"youbencha_{name}", words, type="bool", default=None)
     group.addoption("--yb-fresh", action="store_true", help="reuse nothing from the store")
@@ -114,9 +126,23 @@ def add(parser: pytest.Parser) -> None:
     parser.addini("youbencha_allow_repo_hosts", "private hosts that a 'repo' may name", type="args")
 
 
+def ini_value(config: pytest.Config, name: str) -> Any:
+    try:
+        value = config.getini(f"youbencha_{name}")
+        if name not in VALUED:
+            return value
+        return VALUED[name].parse(text) if (text := str(value).strip()) else None
+    except (ArgumentTypeError, TypeError, ValueError) as error:
+        raise pytest.UsageError(f"the ini key youbencha_{name}: {error}") from None
+
+
 def refuse_conflicts(config: pytest.Config) -> None:
+    """And bad ini values, which would be a traceback if they were first read in collection."""
     if config.option.yb_resume and config.option.yb_fresh:
         raise pytest.UsageError("--yb-resume and --yb-fresh contradict each other. Give one")
+    valued = (name for name, about in VALUED.items() if about.has_ini_key)
+    for name in (*valued, *_SWITCHES, "copy_in", "files", "allow_repo_hosts"):
+        ini_value(config, name)
 
 
 def is_preview(config: pytest.Config) -> bool:

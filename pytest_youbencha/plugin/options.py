@@ -1,13 +1,13 @@
 """The options and ini keys of a run, parsed."""
 
-from argparse import ArgumentTypeError
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_youbencha.plugin.flags import VALUED
+from pytest_youbencha.plugin.flags import VALUED, ini_value
 
 _PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
 
@@ -21,17 +21,13 @@ def from_ini(config: pytest.Config, name: str) -> Any:
     """Paths start at the folder of the ini file."""
     if not VALUED[name].has_ini_key:
         return None
-    try:
-        text = str(config.getini(f"youbencha_{name}")).strip()
-        value = VALUED[name].parse(text) if text else None
-    except (ArgumentTypeError, TypeError) as error:
-        raise pytest.UsageError(f"the ini key youbencha_{name}: {error}") from None
+    value = ini_value(config, name)
     folder = config.inipath.parent if config.inipath else config.rootpath
     return _path(value, folder) if name in _PATHS else value
 
 
 def _path(text: str | None, folder: Path) -> Path | None:
-    return None if text is None else (folder / Path(text).expanduser()).resolve()
+    return None if text is None else Path(os.path.realpath(folder / os.path.expanduser(text)))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""Which files are suites or BERBench evaluations."""
+"""Which files are suites or BERBench evaluations. Every pytest run asks this of every path."""
 
 import os
-import re
-from fnmatch import fnmatch
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
@@ -10,17 +10,38 @@ import pytest
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _OUR_MARKERS = (".youbencha.lock", "yb-store.json")
-_SUITE_KEYS = ("repo", "agent", "evaluators")
-_YAML_KEY = re.compile(r"""(?P<indent>[ \t]*)["']?(?P<key>\w+)["']?[ \t]*:""")
-_JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"\s*:?|\w+\s*:|[{}\[\]]')
-_SNIFFED_BYTES = 4 << 20
+_OUR_FOLDERS = ("/.youbencha-workspace", "/.youbencha-eval", "/.ber/bench/tasks")
+_NEVER_SUITES = ("._", ".#", ".youbencharc.", ".youbencha.")
+"""What macOS and editors leave beside a file, and a project's defaults."""
 
 
 def is_our_output(path: Path) -> bool:
-    """A run folder or a store: what lies there is an agent's work, and no test of the user's."""
-    if path.suffix == ".py":
-        return False
-    return any(os.path.exists(f"{path}/{marker}") for marker in _OUR_MARKERS)
+    """A run folder, a store, or BERBench tasks: what lies there is no test of the user's."""
+    name = str(path)
+    return not name.endswith((".py", ".pyc")) and (name.endswith(_OUR_FOLDERS) or _is_marked(name))
+
+
+def _is_marked(folder: str | Path) -> bool:
+    return any(os.access(f"{folder}/{marker}", os.F_OK) for marker in _OUR_MARKERS)
+
+
+def leave_out_our_output(config: pytest.Config) -> None:
+    """pytest ignores no path that is named, and a shell's `**/suite.yaml` names copies too."""
+    started_in = config.invocation_params.dir
+
+    def is_output(path: Path) -> bool:
+        # Started inside a run folder, pytest is the agent's own or that of someone looking around.
+        around = (folder for folder in (path, *path.parents) if _is_marked(folder))
+        return any(not started_in.is_relative_to(folder) for folder in around)
+
+    named = zip(config.args, _named_paths(config), strict=True)
+    kept = [arg for arg, path in named if not is_output(path)]
+    if config.args and not kept:
+        raise pytest.UsageError(
+            f"{config.args[0]} is in a run folder or a store, where nothing is collected. To run "
+            f"the tests of a checkout, start pytest inside it"
+        )
+    config.args[:] = kept
 
 
 def names_a_bench(config: pytest.Config) -> bool:
@@ -28,20 +49,27 @@ def names_a_bench(config: pytest.Config) -> bool:
 
 
 def kind_of(path: Path, session: pytest.Session) -> Literal["suite", "bench"] | None:
-    if path.suffix.lower() not in _EXTENSIONS:
+    name = path.name
+    if not name.lower().endswith(_EXTENSIONS) or name.startswith(_NEVER_SUITES):
         return None
     config, named = session.config, session.isinitpath(path)
     if _in_bench(path):
-        is_evaluation = path.parent.name == "evaluations"
-        return "bench" if named or (is_evaluation and names_a_bench(config)) else None
+        return "bench" if named or _is_named_evaluation(path, config) else None
     if patterns := config.getini("youbencha_files"):
-        if any(_matches(path, pattern) for pattern in patterns):
+        if any(_matches(path.parts, _parts_of(pattern)) for pattern in patterns):
             return "suite"
-        return "suite" if named and _shows_a_suite_key(path) else None
-    if path.stem == "suite" or path.stem.endswith(".suite"):
+        likely = named
+    elif f".{name}".rpartition(".")[0].endswith(".suite"):
         return "suite"
-    likely = named or path.name.startswith(("suite-", "suite_", "testcase"))
-    return "suite" if (likely or _under_suites(path, config)) and _shows_a_suite_key(path) else None
+    else:
+        likely = (
+            named or name.startswith(("suite-", "suite_", "testcase")) or _in_suites(path, config)
+        )
+    if not likely:
+        return None
+    from pytest_youbencha.plugin.sniffing import shows_a_suite
+
+    return "suite" if shows_a_suite(path, named=named) else None
 
 
 def _named_paths(config: pytest.Config) -> list[Path]:
@@ -53,51 +81,28 @@ def _in_bench(path: Path) -> bool:
     return "/.ber/bench/" in f"{path}/"
 
 
-def _under_suites(path: Path, config: pytest.Config) -> bool:
-    """Folders above the project do not count: it may itself lie under one called `suites`."""
-    root = config.rootpath
-    folders = (
-        path.parent.relative_to(root.parent).parts if path.is_relative_to(root) else path.parts
-    )
+def _is_named_evaluation(path: Path, config: pytest.Config) -> bool:
+    if not str(path.parent).endswith("/.ber/bench/evaluations") or path.name.startswith("."):
+        return False
+    return any(_in_bench(named) and path.is_relative_to(named) for named in _named_paths(config))
+
+
+def _in_suites(path: Path, config: pytest.Config) -> bool:
+    """Folders above a project do not count: it may itself lie under one called `suites`."""
+    folders, root = path.parts[:-1], config.rootpath.parts
+    if config.inipath and folders[: len(root)] == root:
+        folders = folders[len(root) - 1 :]
     return any(name == "suites" or name.endswith("_suites") for name in folders)
 
 
-def _matches(path: Path, pattern: str) -> bool:
-    pattern = pattern.replace("\\", "/").removeprefix("./")
-    if "/" not in pattern:
-        return fnmatch(path.name, pattern)
-    return any(fnmatch(str(path), f"*/{p}") for p in (pattern, pattern.replace("**/", "")))
+def _parts_of(pattern: str) -> list[str]:
+    return [part for part in pattern.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
-def _shows_a_suite_key(path: Path) -> bool:
-    """By its text and not by parsing it, so that a broken suite is reported and does not vanish."""
-    from pytest_youbencha.textfile import encoding_of
-
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_SNIFFED_BYTES)
-    except OSError:
+def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
+    """From the right. `*` stays within a name, and `**` stands for any number of folders."""
+    if not pattern:
         return True
-    text = raw.decode(encoding_of(raw), "replace").lstrip("\ufeff")
-    lines = [line for line in text.splitlines() if line.strip()[:1] not in ("", "#", "%")]
-    lines = [line for line in lines if line.strip() != "---"]
-    if not lines or lines[0].lstrip()[:1] in "-[":
-        return False
-    keys = _flow_keys("\n".join(lines)) if lines[0].lstrip()[0] == "{" else _block_keys(lines)
-    # `results.json`, ours and the original tool's, has two of the keys too.
-    return not keys.isdisjoint(_SUITE_KEYS) and not {"test_case", "summary"} <= keys
-
-
-def _block_keys(lines: list[str]) -> set[str]:
-    top = len(lines[0]) - len(lines[0].lstrip())
-    found = (_YAML_KEY.match(line) for line in lines)
-    return {match["key"] for match in found if match and len(match["indent"]) <= top}
-
-
-def _flow_keys(text: str) -> set[str]:
-    keys, depth = set(), 0
-    for token in _JSON_TOKEN.findall(text):
-        depth += (token in "{[") - (token in "}]")
-        if depth == 1 and token.endswith(":"):
-            keys.add(token[:-1].strip().strip('"'))
-    return keys
+    if pattern[-1] == "**":
+        return any(_matches(path[:end], pattern[:-1]) for end in range(len(path) + 1))
+    return bool(path) and fnmatchcase(path[-1], pattern[-1]) and _matches(path[:-1], pattern[:-1])

@@ -15,6 +15,7 @@ from pytest_youbencha.formats.request import Choices, Request
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import from_command_line, from_ini
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.trial import CopyIn
 
 
 def registry_of(config: pytest.Config, hook: Any = None) -> Registry:
@@ -40,23 +41,20 @@ def _offered(answers: list[Any], base: type) -> list[Any]:
 
 def request_of(config: pytest.Config, registry: Registry | None = None) -> Request:
     option, started_in = config.option, config.invocation_params.dir
+    in_ini = config.getini("youbencha_copy_in")
     return Request(
         registry or registry_of(config),
         config.rootpath,
         started_in,
         options=_choices(
-            config,
             partial(from_command_line, config),
             option.yb_delete_workspace or None,
-            option.yb_copy_in,
-            started_in,
+            _copied(option.yb_copy_in, "--yb-copy-in", config.rootpath, started_in),
         ),
         defaults=_choices(
-            config,
             partial(from_ini, config),
             config.getini("youbencha_delete_workspace"),
-            config.getini("youbencha_copy_in"),
-            config.rootpath,
+            _copied(in_ini, "youbencha_copy_in", config.rootpath, config.rootpath),
         ),
         resume=option.yb_resume or bool(config.getini("youbencha_resume")),
         fresh=option.yb_fresh,
@@ -70,17 +68,16 @@ def allowed_repo_hosts(config: pytest.Config) -> tuple[str, ...]:
     return tuple(host for item in listed for host in item.split(",") if host)
 
 
-def _choices(
-    config: pytest.Config,
-    value: Callable[[str], Any],
-    delete_workspace: bool | None,
-    copy_in: Iterable[str],
-    nearby: Path,
-) -> Choices:
+def _copied(paths: Iterable[str], key: str, project: Path, nearby: Path) -> tuple[CopyIn, ...]:
     try:
-        copied = tuple(copy_in_of(text, config.rootpath, nearby) for text in copy_in)
+        return tuple(copy_in_of(text, project, nearby) for text in paths)
     except ValueError as error:
-        raise ConfigError(str(error), key="--yb-copy-in") from None
+        raise ConfigError(str(error), key=key) from None
+
+
+def _choices(
+    value: Callable[[str], Any], delete_workspace: bool | None, copied: tuple[CopyIn, ...]
+) -> Choices:
     same = ("agent", "model", "attempts", "sandbox", "workspace_dir", "min_pass_rate")
     return Choices(
         **{name: value(name) for name in same},
