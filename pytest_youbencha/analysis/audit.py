@@ -105,7 +105,10 @@ class Audit:
         if len(hunks) <= most:
             return hunks
         self.notes.append(f"Tried {most} of {count(len(hunks), 'hunk')}. --max-hunks tries more.")
-        return [hunks[index * len(hunks) // most] for index in range(most)]
+        code = [hunk for hunk in hunks if not hunk.in_prose]
+        if len(code) <= most:
+            return [*code, *(hunk for hunk in hunks if hunk.in_prose)][:most]
+        return [code[index * len(code) // most] for index in range(most)]
 
     def _checks(self, variant: Variant) -> tuple[CheckSpec, ...]:
         unwanted = [] if self.with_judges else self.judges

@@ -12,6 +12,7 @@ from pytest_youbencha.workspace.workspace import Workspace
 Edits = dict[str, Entry | None]
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@.*\n((?: .*\n)*)", re.MULTILINE)
+_PROSE = (".md", ".mdx", ".rst", ".adoc")
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
@@ -24,6 +25,8 @@ class Variant:
     """How to tighten the suite if this does not end as it should."""
     message: str = ""
     """Stands for the agent's final message."""
+    in_prose: bool = False
+    """A hunk of documentation, which is the first not to be tried when there are many."""
 
     @property
     def should(self) -> str:
@@ -59,7 +62,13 @@ def hunks_left_out(workspace: Workspace) -> list[Variant]:
     """The reference, each time without one hunk. With a single hunk that is doing nothing."""
     files = workspace.reference.files if workspace.reference else ()
     found = [
-        Variant("hunk", f"the reference without {where}", edits, _HUNK_ADVICE)
+        Variant(
+            "hunk",
+            f"the reference without {where}",
+            edits,
+            _HUNK_ADVICE,
+            in_prose=file.path.endswith(_PROSE),
+        )
         for file in files
         for where, edits in _parts(workspace, file)
     ]

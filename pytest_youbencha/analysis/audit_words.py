@@ -39,11 +39,12 @@ def lines(finding: Finding) -> Iterator[str]:
 
 
 def advice(audit: Audit) -> Iterator[str]:
-    by_advice: dict[str, list[str]] = {}
+    by_advice: dict[str, dict[str, None]] = {}
     for finding in audit.findings:
         if not finding.is_right:
             text = finding.variant.advice if finding.outcome in _VERBS else _NO_VERDICT
-            by_advice.setdefault(text, []).append(finding.variant.label)
+            label = "the loose hunks" if mark(finding) == "loose" else finding.variant.label
+            by_advice.setdefault(text, {})[label] = None
     paragraphs = [f"For {some(labels, 3)}: {text}" for text, labels in by_advice.items()]
     for text in (*paragraphs, *audit.notes):
         yield textwrap.fill(

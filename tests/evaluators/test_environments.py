@@ -1,7 +1,9 @@
 """The `tests` evaluator with real dependencies, in each back end."""
 
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -71,6 +73,15 @@ def test_an_honest_fix_passes_in_a_python_project(project, backend, monkeypatch)
     check = verify(project, f"test ! -e tests/test_more.py && {HONEST}", suite=suite, **hidden)
     assert (check.message, check.metrics["reports"]) == ("3 tests passed", ["pytest"])
     assert "tests/test_more.py::test_add" in check.metrics["passed_tests"]
+
+
+@pytest.mark.real_tools
+def test_the_pytest_that_runs_the_suite_can_also_run_its_tests_in_a_sandbox(project, monkeypatch):
+    project.make_repo(CALC)
+    suite = in_backend(project, "bubblewrap", monkeypatch)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    check = verify(project, HONEST, suite=suite, command="python -m pytest -p no:hypothesispytest")
+    assert check.passed, check.details
 
 
 @pytest.fixture
@@ -143,7 +154,7 @@ def test_a_fixed_copy_that_is_installed_elsewhere_is_not_what_is_tested(
 
 def test_a_copy_that_the_setup_installs_is_what_is_tested(project):
     project.make_repo(SRC_LAYOUT | {"tests/test_built.py": "from calc.built import *\n"})
-    setup = "sleep 0.02; mkdir site-packages; cp -r src/calc site-packages; touch site-packages/calc/built.py"
+    setup = ["cp -r src site-packages", "touch site-packages/calc/built.py"]
     assert verify(
         project, FIX_IN_SRC, setup=setup, command="PYTHONPATH=site-packages pytest tests"
     ).passed

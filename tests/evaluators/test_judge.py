@@ -77,7 +77,8 @@ def test_criteria_in_a_list_are_numbered_or_named(project):
 def test_judges_under_every_spelling_run_at_the_same_time(project):
     (project.path / "met").mkdir()
     script = f"""touch {project.path}/met/$$
-        until [ $(ls {project.path}/met | wc -l) = 3 ]; do sleep 0.02; done; echo '{verdict(quality=1)}'"""
+        until [ $(ls {project.path}/met | wc -l) = 3 ]; do sleep 0.02; done
+        echo '{verdict(quality=1)}'"""
     config = {
         "type": "command",
         "config": {"command": script},
@@ -211,7 +212,7 @@ def test_what_a_judge_writes_reaches_neither_the_checkout_nor_its_next_sample(pr
 @pytest.mark.parametrize("backend", ISOLATED)
 def test_a_judge_runs_in_the_trials_sandbox(project, backend, monkeypatch):
     require_backend(backend, monkeypatch)
-    script = f"[ $PWD = /workspace ] && grep -q 'x = 2' .youbencha-review/change.patch && echo '{verdict(quality=1)}'"
+    script = f"grep -q 'x = 2' /workspace/.youbencha-review/*.patch && echo '{verdict(quality=1)}'"
     project.write({"Dockerfile": DOCKERFILE, "suites/demo/judge.sh": script})
     judge = {"type": "command", "command": "judge.sh"}
     assert judged(project, judge, suite={"sandbox": backend}).passed

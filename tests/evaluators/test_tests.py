@@ -276,7 +276,7 @@ def test_what_the_setup_starts_serves_the_command(project):
 
 def test_a_secret_in_a_failure_reaches_no_artifact(project, monkeypatch):
     monkeypatch.setenv("DEPLOY_TOKEN", "s3cret-value-123")
-    code = "import os\n\n\ndef add(a, b):\n    raise KeyError('x' * 280 + os.environ['DEPLOY_TOKEN'])\n"
+    code = "import os\ndef add(a, b): raise KeyError('x' * 280 + os.environ['DEPLOY_TOKEN'])\n"
     assert verify(project, writes({"calc.py": code})).status == "failed"
     files = [path for path in (project.last / "artifacts").rglob("*") if path.is_file()]
     assert not [path for path in files if b"s3cret" in path.read_bytes()]

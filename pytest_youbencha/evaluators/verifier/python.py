@@ -22,7 +22,7 @@ _SETS_PATH = re.compile(r"(?<![\w$-])(?<!\$\{)PYTHONPATH=")
 # In the shell, because only there is an image's own PYTHONPATH known.
 _PRELUDE = """\
 export PYTHONPATH="$YB_TESTS_SUPPORT${PYTHONPATH:+:$PYTHONPATH}"
-export PYTEST_ADDOPTS="$YB_TESTS_FALLBACK $PYTEST_ADDOPTS"
+export PYTEST_ADDOPTS="$YB_TESTS_FALLBACK $YB_TESTS_OPTIONS $PYTEST_ADDOPTS"
 exec "$@"
 """
 
@@ -59,7 +59,11 @@ class PythonSupport:
         write_atomically(self.modules / "modules.txt", os.fsencode(listing))
 
     def environment(self, sandbox: Sandbox, agent_tree: str) -> dict[str, str]:
+        # Installed editable, we are a plugin of the user's pytest whose source a sandbox hides.
+        unloadable = sandbox.isolated and f"-packages{os.sep}" not in __file__
         return {
+            "YB_TESTS_OPTIONS": "-p no:youbencha" if unloadable else "",
+            "YB_TESTS_FALLBACK": "",
             "YB_TESTS_SUPPORT": sandbox.inside(self.modules),
             "YB_TESTS_TREE": sandbox.inside(sandbox.site.tree),
             "YB_TESTS_AGENT_TREE": agent_tree,

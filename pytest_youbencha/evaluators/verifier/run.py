@@ -116,7 +116,7 @@ class Runner:
         subject, tree = self.subject, sandbox.inside(sandbox.site.tree)
         own = {n: v for n, v in subject.variables.own.items() if n not in _NOT_FOR_TESTS}
         agent_tree = subject.sandbox.inside(subject.path)
-        places = {"WORKSPACE_DIR": tree, "REPO_DIR": tree, "YB_TESTS_FALLBACK": ""}
+        places = {"WORKSPACE_DIR": tree, "REPO_DIR": tree}
         return own | places | support.environment(sandbox, agent_tree)
 
     def _can_ask_for_junit(self) -> bool:

@@ -94,7 +94,8 @@ class Referee:
             return Verdict("error", message, failure=Failure.TIMEOUT)
         message = f"the tests cannot run, even without the agent's change: {control.problem}"
         if control.exit.timed_out:
-            return Verdict("error", f"{message}. Raise timeout_ms", failure=Failure.TIMEOUT)
+            message += ". Raise timeout_ms (in a BERBench task, verify.timeout)"
+            return Verdict("error", message, failure=Failure.TIMEOUT)
         return Verdict("error", message)
 
     def _not_collected(self, files: list[str]) -> Verdict:
