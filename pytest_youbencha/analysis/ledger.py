@@ -35,13 +35,18 @@ class Ledger:
         left_out = sensitivity.attempts_left_out(planned)
         return [*self._gaps, *([left_out] if left_out else ())]
 
-    def run(self, *, stopped: bool) -> Run:
+    def run(self, *, stopped: bool, gated: bool) -> Run:
         """`stopped`: by Ctrl-C, `-x` or the like."""
+        records = list(self._records.values())
+        if gated:
+            # A Python test's own assertions judge its calls of `run_agent`, which no plan holds.
+            known = {trial.id for trial in self.planned}
+            records = [record for record in records if record.id in known or not record.setup]
         if stopped:
             # Workers skip the trials that they already hold.
             self._skipped.clear()
         gaps = self.gaps()
-        if stopped and any(r.failure == Failure.INTERRUPTED for r in self._records.values()):
+        if stopped and any(r.failure == Failure.INTERRUPTED for r in records):
             gaps.append("the run was interrupted")
         unfinished = [
             _not_run(trial)
@@ -55,7 +60,7 @@ class Ledger:
             shard = Shard(
                 *self._shard, hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:16]
             )
-        return Run([*self._records.values(), *unfinished], shard, gaps)
+        return Run([*records, *unfinished], shard, gaps)
 
 
 def _not_run(trial: PlannedTrial) -> TrialRecord:

@@ -46,7 +46,8 @@ def part(whole: Any, key: str) -> Mapping[str, Any]:
 
 
 def checks_of(results: Mapping[str, Any]) -> list[CheckView]:
-    return [CheckView.of(entry) for entry in results.get("evaluators") or ()]
+    entries = results.get("evaluators") or ()
+    return [CheckView.of(entry) for entry in entries if isinstance(entry, Mapping)]
 
 
 def outcome_of(record: TrialRecord) -> str:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 
 UNKNOWN = "unknown"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Without what could steer a terminal, reorder a line or fail to be encoded."""
-    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+    return _UNPRINTABLE.sub("\ufffd", _COLOUR.sub("", text.replace("\r\n", "\n")))
 
 
 def one_line(text: str) -> str:

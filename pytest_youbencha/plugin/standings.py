@@ -15,6 +15,7 @@ from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import Run
 from pytest_youbencha.errors import ConfigError, Place, shown
 from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import Options, from_command_line
 from pytest_youbencha.plugin.rows import emit_row
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
@@ -30,6 +31,7 @@ class Standings:
         self._options = options
         self._ledger = Ledger(options.shard)
         self._baseline: Baseline | None = None
+        self._gated = options.baseline is not None
         self._refused = False
         self._failed_ids: list[str] = []
         self._report: Report | None = None
@@ -43,7 +45,8 @@ class Standings:
             _refuse_unwritable(self._options.summary)
         if self._options.baseline:
             self._baseline = load_baseline(self._options.baseline)
-        if self._baseline or any(t.selected and t.min_pass_rate is not None for t in planned):
+        self._gated |= any(t.selected and t.min_pass_rate is not None for t in planned)
+        if self._gated:
             why = next(iter(self._ledger.gaps()), None)
             if self._baseline and not why:
                 why = sensitivity.why_blind(self._baseline, sensitivity.planned_tallies(planned))
@@ -70,11 +73,10 @@ class Standings:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        idle = any(self._config.getoption(name, False) for name in ("collectonly", "setuponly"))
-        if idle or self._refused or self._options.dry_run:
+        if self._refused or flags.is_preview(self._config):
             return
         interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
-        run = self._ledger.run(stopped=interrupted or _stopped_early(session))
+        run = self._ledger.run(stopped=interrupted or _stopped_early(session), gated=self._gated)
         if self._options.baseline and self._baseline is None and self._compares(run):
             _fail(session, "--yb-baseline was given, and no suite or evaluation was selected")
         if not self._ledger.planned and not any(record.setup for record in run.records):

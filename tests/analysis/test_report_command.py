@@ -173,6 +173,15 @@ def test_shards_of_different_runs_are_refused():
     assert "parts of different runs" in yb_report("--from", first, second).stderr
 
 
+@pytest.mark.parametrize(("passes", "exit_code"), [(0, 1), (8, 0)])
+def test_an_average_of_98_percent_does_not_hide_a_dead_task(passes, exit_code):
+    tasks = {f"healthy-{n}": of(10, 10) for n in range(49)} | {"weak": of(passes, 10)}
+    done = yb_report("--from", write_summary("s.json", trials("a", tasks)), "--min-pass-rate", 0.8)
+    assert done.exit_code == exit_code
+    assert ("weak [a]: 0/10 passed" in done.stderr) is bool(exit_code)
+    assert "healthy" not in done.stderr
+
+
 def test_the_gates_apply_to_the_merged_shards():
     write_shards(trials("a", {"x": of(4, 10) + "E"}))
     main = write_summary("main.json", trials("a", {"x": of(10, 10)}))

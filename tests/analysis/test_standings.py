@@ -76,28 +76,13 @@ def test_two_models_and_three_attempts_give_the_same_serially_and_with_workers(p
     assert totals["cost_usd"] == 1.5
 
 
-DEAD_TASK = """
-from pytest_youbencha.results.record import TrialRecord
-from tests.analysis.samples import trials
-
-def pytest_runtestloop(session):
-    healthy = {f"healthy-{n}": "P" * 10 for n in range(49)}
-    for record in trials("command", healthy, min_pass_rate=0.8):
-        session.config.hook.pytest_youbencha_trial_finished(
-            config=session.config, record=record, results=None, folder=None
-        )
-"""
-
-
 @pytest.mark.parametrize(("passes", "exit_code"), [(0, 1), (8, 0)])
-def test_an_average_of_98_percent_does_not_hide_a_dead_task(project, passes, exit_code):
-    """The 490 healthy trials are announced and not run, to save time."""
-    project.write({"conftest.py": DEAD_TASK})
+def test_a_task_below_the_floor_fails_the_run_by_name(project, passes, exit_code):
+    task(project, "healthy", "PP")
     task(project, "weak", of(passes, 10))
     done = project.run("--yb-min-pass-rate", "0.8")
     assert done.ret == exit_code
     assert done.parseoutcomes()["xfailed"] == 10 - passes
-    done.stdout.fnmatch_lines([f"500 trials: {490 + passes} passed*"])
     [row] = gates(project).values()
     assert (row.name, row.outcome) == ("gate[min-pass-rate]", "failure" if exit_code else "passed")
     if exit_code:
@@ -270,6 +255,20 @@ def test_a_new_task_that_fails_is_not_excused_by_a_baseline_that_lacks_it(projec
     done = project.run("--yb-baseline", baseline(project, x="PPP"))
     assert done.ret == 1
     assert outcomes(project) == {"gate[baseline-command]": "passed", "gate[ungated]": "failure"}
+
+
+PYTHON_TEST = """
+def test_it(run_agent):
+    assert run_agent(repo=".source", agent="noop").path.is_dir()
+"""
+
+
+def test_a_python_test_is_judged_by_its_own_assertions_and_not_by_the_gate(project):
+    task(project, "x", "PF", min_pass_rate=0.5)
+    project.write({"test_own.py": PYTHON_TEST})
+    done = project.run("test_own.py")
+    done.assert_outcomes(passed=2, xfailed=1)
+    assert done.ret == 0
 
 
 SKIP_TRIALS = """
