@@ -26,16 +26,22 @@ _POSITIVE = click.IntRange(min=1)
 _FEW = 20
 
 
-@click.group("task")
+@click.group("task", context_settings={"show_default": True})
 def command() -> None:
     """Turn the project's history into BERBench tasks, and check them."""
 
 
 @command.command("scan")
 @click.argument("revision", default="HEAD")
-@click.option("--limit", type=_POSITIVE, default=Limits.commits, help="Commits to read.")
-@click.option("--max-files", type=_POSITIVE, default=Limits.files, help="Code files in a fix.")
-@click.option("--max-lines", type=_POSITIVE, default=Limits.lines, help="Changed lines of code.")
+@click.option(
+    "--limit", type=_POSITIVE, metavar="N", default=Limits.commits, help="Commits to read."
+)
+@click.option(
+    "--max-files", type=_POSITIVE, metavar="N", default=Limits.files, help="Code files in a fix."
+)
+@click.option(
+    "--max-lines", type=_POSITIVE, metavar="N", default=Limits.lines, help="Changed lines of code."
+)
 @click.option("-v", "--verbose", is_flag=True, help="List every rejected change with its reason.")
 @click.option("--json", "as_json", is_flag=True, help="Print every change as JSON.")
 def scan_command(
@@ -74,7 +80,7 @@ def _list_rejected(rejected: Sequence[Finding], verbose: bool) -> None:
             _say(f"{found.commit.id[:8]}  {found.title[:50]:50}  {found.rejection}")
 
 
-@command.command("create")
+@command.command("create", short_help="Make a task of a merged pull request or a commit.")
 @click.argument("pull_requests", nargs=-1, metavar="[PULL_REQUEST]...")
 @click.option(
     "--commit",
@@ -85,7 +91,7 @@ def _list_rejected(rejected: Sequence[Finding], verbose: bool) -> None:
 )
 @click.option("--base", metavar="SHA", help="With --commit: the start, if not its first parent.")
 @click.option("--id", "task_id", help="The task's name. Default: its number, or its commit.")
-@click.option("--issue", type=_POSITIVE, help="The issue that is the prompt.")
+@click.option("--issue", type=_POSITIVE, metavar="N", help="The issue that is the prompt.")
 @click.option(
     "--prompt-source",
     type=click.Choice(get_args(PromptSource)),
@@ -151,11 +157,17 @@ def lint_command(ids: Sequence[str], fix: bool) -> None:
     raise SystemExit(1 if found else 0)
 
 
-@command.command("validate")
+@command.command(
+    "validate", short_help="Check that the tests fail without the fix and pass with it."
+)
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "everything", is_flag=True, help="Every task, the valid ones too.")
 @click.option(
-    "--repeat", type=_POSITIVE, default=1, help="Runs of each phase, to find flaky tests."
+    "--repeat",
+    type=_POSITIVE,
+    metavar="N",
+    default=1,
+    help="Runs of each phase, to find flaky tests.",
 )
 @click.option(
     "--sandbox", "--yb-sandbox", type=click.Choice(get_args(Backend)), help="Default: as for a run."

@@ -240,6 +240,7 @@ class TestTheSandbox:
 
     def test_says_so_when_no_engine_runs(self, with_dockerfile, monkeypatch):
         monkeypatch.setenv("PATH", "")
+        monkeypatch.delenv("YB_CONTAINER_ENGINE", raising=False)
         loaded = with_dockerfile.load()
         assert loaded.trials[0].sandbox.backend == "bubblewrap"
         assert "no container engine runs" in loaded.notes[0]

@@ -158,11 +158,13 @@ def test_what_an_agent_left_when_its_time_ran_out_is_verified(empty, project):
     assert project.results()["agent"]["status"] == "timeout"
 
 
+@pytest.mark.real_tools
 def test_the_example_runs_with_no_account(project, monkeypatch):
+    require_backend("bubblewrap", monkeypatch)
     shutil.copytree(EXAMPLE, project.path / "example", ignore=shutil.ignore_patterns(".youb*"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for tool, expected in (((), "passed"), (("--yb-agent", "noop"), "failure")):
-        project.run(*NO_SANDBOX, "--yb-attempts", 1, *tool, path="example/.ber/bench")
+        project.run("--yb-attempts", 1, *tool, path="example/.ber/bench")
         assert list(outcomes(project).values()) == [expected] * 2
 
 

@@ -11,12 +11,13 @@ verify:
   network: false
   protected_paths: [tests/]
   tests_patch: tests.patch
-  command: python3 -m pytest -q tests
+  # An editable install of the plugin is not visible in a sandbox, and these tests do not use it.
+  command: python3 -m pytest -q -p no:youbencha tests
 
 reference_patch: reference.patch
 
 validation:
-  at: 2026-12-25T07:35:24Z
-  fingerprint: yb1:none:7f92e39b8d59888796288f6370099f9c07e2961ee3b0c442f7d07ea3
+  at: 2026-12-25T07:55:36Z
+  fingerprint: yb1:bubblewrap:7f92e39b8d598887d6455b7770099f9c07e2961ee3b0c442f7d07ea3
   base_failed: true
   reference_passed: true

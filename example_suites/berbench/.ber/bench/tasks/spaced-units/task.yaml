@@ -11,12 +11,13 @@ verify:
   network: false
   protected_paths: [tests/]
   tests_patch: tests.patch
-  command: python3 -m pytest -q tests
+  # An editable install of the plugin is not visible in a sandbox, and these tests do not use it.
+  command: python3 -m pytest -q -p no:youbencha tests
 
 reference_patch: reference.patch
 
 validation:
-  at: 2026-12-25T07:35:26Z
-  fingerprint: yb1:none:7f92e39b5547429496288f632f6975a8c11c943ee3b0c442fc7ec973
+  at: 2026-12-25T07:55:37Z
+  fingerprint: yb1:bubblewrap:7f92e39b55474294d6455b772f6975a8c11c943ee3b0c442fc7ec973
   base_failed: true
   reference_passed: true
