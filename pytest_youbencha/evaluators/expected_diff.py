@@ -8,12 +8,13 @@ from pydantic import Field
 from pytest_youbencha.errors import ConfigError
 from pytest_youbencha.evaluators import likeness
 from pytest_youbencha.evaluators.base import Evaluator, Subject
-from pytest_youbencha.evaluators.distance import Distance
+from pytest_youbencha.evaluators.git_diff import Ignore
 from pytest_youbencha.evaluators.likeness import Contents, FileTrio
 from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.results.bundle import plain
 from pytest_youbencha.results.check import Artifact, Check
-from pytest_youbencha.settings import Fraction, OneOrMany, Settings
-from pytest_youbencha.workspace.change import Entry, Globs
+from pytest_youbencha.settings import Fraction, Settings
+from pytest_youbencha.workspace.change import SUBMODULE, Entry, Globs
 from pytest_youbencha.workspace.workspace import Workspace
 
 _FILES_SHOWN = 20
@@ -24,7 +25,7 @@ class ExpectedDiffConfig(Settings):
     scope: Literal["change", "tree"] = Field(
         "change", description="Whether the threshold is for the change or for the whole tree."
     )
-    ignore: OneOrMany[str] = Field([], description="Files that do not count, as in .gitignore.")
+    ignore: Ignore = Field([])
 
 
 class ExpectedDiff(Evaluator):
@@ -50,7 +51,7 @@ class ExpectedDiff(Evaluator):
         trios = likeness.line_up(subject.change, subject.reference, ignore)
         entries = (entry for trio in trios for entry in trio.entries)
         contents = Contents(subject.change.trees, entries, subject.deadline)
-        score, exact, files = _change_similarity(trios, contents)
+        score, exact, files = likeness.change_similarity(trios, contents)
         tree, untouched = _tree_similarity(subject, trios, ignore, contents)
         threshold, scope = self.config.threshold, self.config.scope
         metrics = {"change_similarity": score, **tree, "threshold": threshold, "scope": scope}
@@ -75,36 +76,12 @@ class ExpectedDiff(Evaluator):
         )
 
 
-def _change_similarity(
-    trios: list[FileTrio], contents: Contents
-) -> tuple[float, bool, list[dict[str, Any]]]:
-    all_apart = all_moved = Distance.exactly(0)
-    files = []
-    for trio in trios:
-        apart = likeness.version_distance(trio.agent, trio.reference, contents)
-        by_agent = likeness.version_distance(trio.base, trio.agent, contents)
-        by_reference = likeness.version_distance(trio.base, trio.reference, contents)
-        all_apart += apart
-        all_moved += by_agent + by_reference
-        files.append(
-            {
-                "path": trio.path,
-                "similarity": likeness.similarity(apart, by_agent + by_reference),
-                "agent_to_reference": apart.high,
-                "base_to_agent": by_agent.low,
-                "base_to_reference": by_reference.low,
-            }
-        )
-    exact = not all_apart.high or all(d.low == d.high for d in (all_apart, all_moved))
-    return likeness.similarity(all_apart, all_moved), exact, files
-
-
 def _tree_similarity(
     subject: Subject, trios: list[FileTrio], ignore: Globs, contents: Contents
 ) -> tuple[dict[str, Any], float]:
     """The figures of the agent's tree, and the aggregate that doing nothing would get."""
     sides = [[t.base for t in trios], [t.agent for t in trios], [t.reference for t in trios]]
-    present = [dict(version for version in side if version) for side in sides]
+    present = [dict(v for v in side if v and v[1].mode != SUBMODULE) for side in sides]
     paths = {path for side in present for path in side if path not in ignore}
     base, agent, reference = ({path: side.get(path) for path in paths} for side in present)
     files = subject.workspace.paths
@@ -145,5 +122,5 @@ def _listing(files: list[dict[str, Any]]) -> list[str]:
 def _save(subject: Subject, report: dict[str, Any]) -> Artifact:
     first = subject.name == ExpectedDiff.name
     path = (subject.workspace.folder.artifacts if first else subject.output) / "expected-diff.json"
-    write_atomically(path, json.dumps(subject.redactor.data(report), indent=2))
+    write_atomically(path, json.dumps(plain(subject.redactor.data(report)), indent=2))
     return subject.artifact(path, "json", "Similarity, file by file")

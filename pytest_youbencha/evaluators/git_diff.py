@@ -4,16 +4,21 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.settings import OneOrMany, Settings, key_error
-from pytest_youbencha.workspace.change import FileChange, Globs
+from pytest_youbencha.workspace.change import FileChange, Globs, check_glob
 
 _Count = Annotated[int, Field(ge=0)] | None
 _Bits = Annotated[float, Field(ge=0)] | None
 _FILES_SHOWN = 20
+
+Ignore = Annotated[
+    OneOrMany[Annotated[str, AfterValidator(check_glob)]],
+    Field(description="Files that do not count, as in .gitignore."),
+]
 
 
 class Limits(Settings):
@@ -46,7 +51,7 @@ class Limits(Settings):
 
 class GitDiffConfig(Settings):
     assertions: Limits = Field(default_factory=Limits)
-    ignore: OneOrMany[str] = Field([], description="Files that do not count, as in .gitignore.")
+    ignore: Ignore = Field([])
 
 
 class GitDiff(Evaluator):

@@ -30,6 +30,7 @@ class Contents:
         self._position = {blob: index for index, blob in enumerate(self._blobs)}
         self._sizes = trees.sizes(self._blobs)
         self._loaded: dict[str, bytes] = {}
+        self._batch_start = 0
         self._known: dict[tuple[str, ...], tuple[Distance, int]] = {}
 
     def compare(self, a: Entry | None, b: Entry | None) -> tuple[Distance, int]:
@@ -56,15 +57,20 @@ class Contents:
         return distance(x, y), max(len(x), len(y), 1)
 
     def _read(self, blob: str) -> bytes:
-        if blob not in self._loaded:
-            batch, size = [], 0
-            for other in self._blobs[max(0, self._position[blob] - 2) :]:
-                if self._sizes[other] <= MAX_TEXT_BYTES:
-                    batch.append(other)
-                    size += self._sizes[other]
-                if size > _BATCH_BYTES and blob in batch:
-                    break
-            self._loaded = self._trees.contents(batch)
+        """Files are asked for much in order, so one git process fetches many."""
+        if blob in self._loaded:
+            return self._loaded[blob]
+        if self._position[blob] < self._batch_start:
+            return self._trees.contents([blob])[blob]
+        self._batch_start = max(0, self._position[blob] - 2)
+        batch, size = [], 0
+        for other in self._blobs[self._batch_start :]:
+            if self._sizes[other] <= MAX_TEXT_BYTES:
+                batch.append(other)
+                size += self._sizes[other]
+            if size > _BATCH_BYTES and self._position[other] >= self._position[blob]:
+                break
+        self._loaded = self._trees.contents(batch)
         return self._loaded[blob]
 
 
@@ -84,7 +90,7 @@ class FileTrio:
 
 def line_up(agent: Change, reference: Change, ignore: Globs) -> list[FileTrio]:
     """The files that either side changed. A renamed file stays the same file."""
-    files = (*agent.files, *reference.files)
+    files = (*reference.files, *agent.files)
     base = {file.old_path: file.old for file in files if file.old}
     renames = [(file.old_path, file.path) for file in files if file.status == "renamed"]
     sides = [_versions(side, renames) for side in (agent, reference)]
@@ -98,17 +104,44 @@ def line_up(agent: Change, reference: Change, ignore: Globs) -> list[FileTrio]:
 
 
 def _versions(change: Change, renames: list[tuple[str, str]]) -> dict[str, Version]:
+    """Git may see one move as a rename on one side only, so both sides go by the same list."""
     versions: dict[str, Version] = {
-        f.old_path: (f.path, f.new) if f.new else None for f in change.files
+        path: (path, entry) if entry else None for path, entry in change.edits().items()
     }
-    # Git may call the same move a rename on one side, and a deletion and an addition on the other.
+    added = {file.path for file in change.files if file.status in ("added", "renamed")}
     for old, new in renames:
-        if old in versions and versions[old] is None and versions.get(new):
+        if old in versions and versions[old] is None and new in added:
             versions[old] = versions.pop(new)
+            added.remove(new)
     return versions
 
 
-def version_distance(a: Version, b: Version, contents: Contents) -> Distance:
+def change_similarity(
+    trios: list[FileTrio], contents: Contents
+) -> tuple[float, bool, list[dict[str, Any]]]:
+    """The score, whether it is exact, and each file's part in it."""
+    all_apart = all_moved = Distance.exactly(0)
+    files = []
+    for trio in trios:
+        apart = _apart(trio.agent, trio.reference, contents)
+        by_agent = _apart(trio.base, trio.agent, contents)
+        by_reference = _apart(trio.base, trio.reference, contents)
+        all_apart += apart
+        all_moved += by_agent + by_reference
+        files.append(
+            {
+                "path": trio.path,
+                "similarity": _similarity(apart, by_agent + by_reference),
+                "agent_to_reference": apart.high,
+                "base_to_agent": by_agent.low,
+                "base_to_reference": by_reference.low,
+            }
+        )
+    exact = not all_apart.high or all(d.low == d.high for d in (all_apart, all_moved))
+    return _similarity(all_apart, all_moved), exact, files
+
+
+def _apart(a: Version, b: Version, contents: Contents) -> Distance:
     apart, _ = contents.compare(a and a[1], b and b[1])
     if a and b:
         return apart + distance(a[0], b[0]) + Distance.exactly(a[1].mode != b[1].mode)
@@ -116,7 +149,7 @@ def version_distance(a: Version, b: Version, contents: Contents) -> Distance:
     return Distance.exactly(1) if apart == _ZERO and (a or b) else apart
 
 
-def similarity(apart: Distance, moved: Distance) -> float:
+def _similarity(apart: Distance, moved: Distance) -> float:
     """`1 - apart / moved`, taking the worse end of any range."""
     return max(0.0, 1 - apart.high / moved.low) if moved.low else 1.0
 

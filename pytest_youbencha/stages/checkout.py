@@ -1,11 +1,12 @@
 """From a task's words to the starting tree."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.errors import ConfigError, Place, shown
 from pytest_youbencha.sandbox.output import OutputFile
 from pytest_youbencha.stages import hooks
 from pytest_youbencha.stages.run import TrialRun
@@ -44,11 +45,7 @@ def origin_of(
 
 def find_commits(run: TrialRun) -> None:
     run.announce("checkout")
-    context = run.context
-    origin = origin_of(
-        run.trial, run.variables, context.link.pin, run.deadline, context.allowed_repo_hosts
-    )
-    run.origin = origin
+    origin = run.origin = _origin(run)
     run.variables.own["BRANCH"] = origin.branch
     # A linked work tree keeps its history in another folder.
     site = run.sandbox.site
@@ -59,13 +56,7 @@ def lay_out(run: TrialRun) -> None:
     """Make the checkout and run the hooks. A trial that is reused from the store needs neither."""
     if not run.first_time("checkout"):
         return
-    try:
-        _check_out(run)
-    except GitError:
-        if not _cache_was_damaged(run):
-            raise
-        find_commits(run)
-        _check_out(run)
+    _with_sound_cache(run, partial(_check_out, run))
     prepare_sandbox(run)
     run.workspace.copy_in(copied_in(run.trial, [a.definition_folders for a in run.agents]))
     hooks.run_pre_hooks(run)
@@ -76,7 +67,8 @@ def lay_out(run: TrialRun) -> None:
 def settle_start(run: TrialRun) -> None:
     """The starting tree is final: find the reference, and keep what a retry or a test needs."""
     lay_out(run)
-    run.workspace.find_reference(reference_path(run.trial.task))
+    _with_sound_cache(run, partial(run.workspace.find_reference, reference_path(run.trial.task)))
+    run.warnings += [warning for warning in _warnings(run) if warning not in run.warnings]
     for evaluator in run.evaluators.values():
         evaluator.accept_start(run.workspace)
     may_retry = any(agent.paid for agent in run.agents) and not run.earlier
@@ -124,12 +116,52 @@ def _check_out(run: TrialRun) -> None:
     run.workspace.check_out(run.deadline, run.trial.task.start_patch)
 
 
-def _cache_was_damaged(run: TrialRun) -> bool:
-    mirror = run.origin and run.origin.mirror
-    if not mirror:
-        return False
-    with mirror.locked():
-        return mirror.discard_if_damaged()
+def _origin(run: TrialRun) -> Origin:
+    context = run.context
+    return origin_of(
+        run.trial, run.variables, context.link.pin, run.deadline, context.allowed_repo_hosts
+    )
+
+
+def _with_sound_cache(run: TrialRun, read: Callable[[], None]) -> None:
+    """If the cache is damaged, or another worker is replacing it, fetch and read once more."""
+    origin = run.origin
+    assert origin
+    try:
+        return read()
+    except GitError:
+        if not origin.mirror:
+            raise
+    with origin.mirror.locked():
+        origin.mirror.discard_if_damaged(origin.base, origin.reference or origin.base)
+    run.origin = _origin(run)
+    return read()
+
+
+def _warnings(run: TrialRun) -> Iterator[str]:
+    """About a starting tree that may not be what the user has in mind."""
+    workspace = run.workspace
+    if workspace.submodules:
+        yield (
+            f"submodules are empty folders in the checkout: {', '.join(workspace.submodules[:5])}. "
+            f"If the task needs them, run `git submodule update --init` in a pre-execution hook"
+        )
+    if workspace.uses_lfs:
+        yield "files in Git LFS are pointers in the checkout. Bring any that matter with copy_in"
+    root = workspace.origin.local
+    for file in _answers(run.trial.task):
+        if root and root in file.parents and str(file.relative_to(root)) in workspace.paths:
+            yield (
+                f"the agent can read {shown(file)}, which is committed in the repository. Set "
+                f"'commit' to one from before it was added, or keep it in another repository"
+            )
+
+
+def _answers(task: Task) -> list[Path]:
+    """The reference and hidden tests, where they are files."""
+    named = (value for check in task.checks for value in check.config.values())
+    patches = [v for v in named if isinstance(v, Path) and v.suffix in (".patch", ".diff")]
+    return [*filter(None, [reference_path(task)]), *patches]
 
 
 def _private_files(trial: Trial) -> tuple[Path, ...]:

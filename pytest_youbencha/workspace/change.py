@@ -50,7 +50,7 @@ class Change:
 
     start: str
     end: str
-    """Tree ids in `trees`."""
+    """Ids of trees or commits in `trees`."""
     files: tuple[FileChange, ...]
     trees: "Trees" = field(repr=False, compare=False)
     left_out: tuple[str, ...] = ()
@@ -95,6 +95,16 @@ class Globs:
 
     def __contains__(self, path: str) -> bool:
         return self._spec.match_file(path)
+
+
+def check_glob(pattern: str) -> str:
+    try:
+        Globs([pattern])
+    except ValueError:
+        raise ValueError(
+            f"'{pattern}' is not a pattern. Write it as in .gitignore, such as *.lock or docs/"
+        ) from None
+    return pattern
 
 
 def _with_slashes(pattern: str) -> str:

@@ -1,6 +1,8 @@
 """Runs git through GitPython, with no say for the outer repository."""
 
+import functools
 import os
+import selectors
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -15,10 +17,20 @@ from pytest_youbencha.redaction import without_login
 from pytest_youbencha.sandbox.base import Sink
 from pytest_youbencha.sandbox.environment import GIT_LOCATION_VARIABLES
 
+OLDEST_VERSION = (2, 32)
+"""The first that can be told to read no global configuration."""
+
+_CHUNK = 1 << 16
+_POLL_SECONDS = 0.1
+_STDERR_KEPT = 1 << 16
 _ALWAYS = {
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",
+    # Git would open this dialog for HTTP passwords too.
+    "SSH_ASKPASS": "",
     "SSH_ASKPASS_REQUIRE": "never",
+    "GIT_FLUSH": "0",
+    "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
 }
@@ -67,35 +79,26 @@ class Git:
 
     def run(self, *args: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> bytes:
         """Return stdout. An exit code outside `ok` raises GitError."""
-        with self._started(args) as process:
-            unsent: bytes | None = stdin
-            while True:
-                self.deadline.require(f"git {args[0]} ran")
-                # With a timeout, `communicate` would not go on sending input when called again.
-                patience = None if stdin else min(0.2, self.deadline.remaining)
-                try:
-                    out, err = process.communicate(unsent, patience)
-                    break
-                except subprocess.TimeoutExpired:
-                    unsent = None
-        if process.returncode not in ok:
-            raise GitError(args[0], err.decode(errors="replace"))
-        return out
+        chunks: list[bytes] = []
+        self.stream(*args, to=chunks.append, stdin=stdin, ok=ok)
+        return b"".join(chunks)
 
     def text(self, *args: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok)).strip()
 
-    def stream(self, *args: str, to: Sink) -> None:
+    def stream(self, *args: str, to: Sink, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> None:
         """For output that may not fit in memory."""
+        stderr = b""
         with self._started(args) as process:
-            assert process.stdout
-            assert process.stderr
-            while chunk := process.stdout.read(1 << 20):
-                to(chunk)
-            err = process.stderr.read()
-            process.wait()
-        if process.returncode:
-            raise GitError(args[0], err.decode(errors="replace"))
+            for pipe, chunk in _output(process, stdin):
+                self.deadline.require(f"git {args[0]} ran")
+                if pipe is process.stdout:
+                    to(chunk)
+                else:
+                    stderr = (stderr + chunk)[-_STDERR_KEPT:]
+            code = process.wait()
+        if code not in ok:
+            raise GitError(args[0], stderr.decode(errors="replace") or f"exit code {code}")
 
     def commit_of(self, revision: str) -> str | None:
         """The full id of a commit that is present, or None."""
@@ -138,13 +141,57 @@ class Git:
         return name.startswith("GIT_") and name != "GIT_EXEC_PATH"
 
 
+def _output(process: "subprocess.Popen[bytes]", stdin: bytes) -> Iterator[tuple[object, bytes]]:
+    """Send `stdin`, and yield each pipe with what it gives; while git is silent, empty chunks."""
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    unsent = memoryview(stdin)
+    os.set_blocking(process.stdin.fileno(), False)
+    with selectors.PollSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        selector.register(process.stdout, selectors.EVENT_READ)
+        selector.register(process.stderr, selectors.EVENT_READ)
+        while selector.get_map():
+            # A helper that outlives git, such as a shared ssh connection, keeps the pipes open.
+            ended = process.poll() is not None
+            if not (ready := selector.select(0 if ended else _POLL_SECONDS)):
+                if ended:
+                    return
+                yield None, b""
+            for key, _ in ready:
+                if key.fileobj is process.stdin:
+                    if not (unsent := _send(key.fd, unsent)):
+                        selector.unregister(process.stdin)
+                        process.stdin.close()
+                elif chunk := os.read(key.fd, _CHUNK):
+                    yield key.fileobj, chunk
+                else:
+                    selector.unregister(key.fileobj)
+
+
+def _send(descriptor: int, data: memoryview) -> memoryview:
+    """Returns what is left to send."""
+    try:
+        return data[os.write(descriptor, data[:_CHUNK]) :]
+    except BlockingIOError:
+        return data
+    except BrokenPipeError:
+        return data[:0]
+
+
+@functools.cache
 def _git_python() -> Any:
+    advice = "Install git {}.{} or newer and put it on PATH".format(*OLDEST_VERSION)
     try:
         import git
-    except ImportError as error:
-        raise TrialError(
-            Failure.CHECKOUT, "git was not found. Install git 2.32 or newer and put it on PATH"
-        ) from error
+
+        version = git.Git().version_info
+    except Exception as error:
+        # Which error it is depends on GIT_PYTHON_REFRESH.
+        raise TrialError(Failure.CHECKOUT, f"git was not found. {advice}") from error
+    if version < OLDEST_VERSION:
+        raise TrialError(Failure.CHECKOUT, "git {}.{} is too old. ".format(*version) + advice)
     return git
 
 

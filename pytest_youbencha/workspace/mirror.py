@@ -1,9 +1,10 @@
 """The fetch cache: one bare repository for each remote, bundle or plain folder."""
 
 import hashlib
+import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import filelock
 
@@ -16,6 +17,13 @@ from pytest_youbencha.workspace.git import Git, GitError
 REMOTE_HEAD = "refs/yb/HEAD"
 # HEAD is a glob here so that a remote whose HEAD points nowhere can still be fetched.
 _EVERYTHING = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", f"+HEAD*:{REMOTE_HEAD}*")
+_UNREACHABLE = re.compile(
+    r"unable to access|could not read (Username|Password|from remote)|Authentication failed|"
+    r"repository '.*' not found",
+    re.IGNORECASE,
+)
+# A pack arrives whole or not at all. Unpacked, a commit can arrive without its files.
+_CONFIG = "\tbare = true\n\thooksPath = /dev/null\n[fetch]\n\tunpackLimit = 1\n"
 
 
 class Mirror:
@@ -54,8 +62,8 @@ class Mirror:
         """Bring every branch and tag up to date. Call while locked."""
         try:
             self._fetch("--prune", "--", self.url, *_EVERYTHING)
-        except GitError:
-            if not self.discard_if_damaged():
+        except GitError as error:
+            if _UNREACHABLE.search(error.stderr) or not self.discard_if_damaged():
                 raise
             self._fetch("--prune", "--", self.url, *_EVERYTHING)
         return "fetched"
@@ -63,6 +71,13 @@ class Mirror:
     def fetch_commit(self, commit: str) -> None:
         """For a commit on no branch, such as that of a pull request. Call while locked."""
         self._fetch("--", self.url, f"+{commit}:refs/yb/commits/{commit}")
+
+    def fetch_ref(self, ref: str) -> str:
+        """For a ref that is no branch or tag, such as `refs/pull/1/head`. Call while locked."""
+        with suppress(GitError):
+            self.git.run("update-ref", "-d", ref)
+            self._fetch("--", self.url, f"+{ref}:{ref}")
+        return "fetched"
 
     def default_branch(self, head: str) -> str:
         at_head = ("--points-at", head, "--format=%(refname:lstrip=2)", "refs/heads")
@@ -72,23 +87,33 @@ class Mirror:
         advertised = self._online.text("ls-remote", "--symref", "--", self.url, "HEAD")
         return next((name for name in names if f"ref: refs/heads/{name}\t" in advertised), "")
 
-    def discard_if_damaged(self) -> bool:
-        """Call while locked."""
+    def discard_if_damaged(self, *commits: str) -> bool:
+        """Read every object, and look for all that `commits` need. Call while locked."""
+        return self._discard_unless("fsck", "--no-dangling", "--no-progress", *commits)
+
+    def discard_if_history_is_damaged(self) -> bool:
+        """Reads only commits, so it is quick. Call while locked."""
+        return self._discard_unless("rev-list", "--all", "--quiet")
+
+    def _discard_unless(self, *check: str) -> bool:
         try:
-            self.git.run("fsck", "--no-dangling", "--no-progress")
+            self.git.run(*check)
         except GitError:
             self._start_empty()
             return True
         return False
 
     def _fetch(self, *args: str) -> None:
+        # fsck does not read these files, so damage to them would never be found.
+        git.init(self.path, config=_CONFIG)
         # Only a killed fetch can have left these: the cache's own lock is held.
-        for stale in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
-            stale.unlink(missing_ok=True)
+        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
+            for stale in list(self.path.glob(pattern)):
+                stale.unlink(missing_ok=True)
         quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         self._online.run("fetch", *quietly, "--update-shallow", *args)
 
     def _start_empty(self) -> None:
         remove(self.path)
-        git.init(self.path, config="\tbare = true\n\thooksPath = /dev/null\n")
+        git.init(self.path, config=_CONFIG)
         write_atomically(self.path / "yb-id", uuid.uuid4().hex)

@@ -3,23 +3,26 @@
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Failure, TrialError, closest, shown
+from pytest_youbencha.errors import ConfigError, Failure, TrialError, shown
 from pytest_youbencha.redaction import without_login
 from pytest_youbencha.settings import resolve_path
 from pytest_youbencha.trial import Pin, Reference, Source
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.mirror import REMOTE_HEAD, Mirror
+from pytest_youbencha.workspace.names import Names, check_branch, local_branch
 from pytest_youbencha.workspace.recorder import snapshot
 
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,40}")
+_OTHER_REF = re.compile(r"refs/(?!heads/|tags/)")
+_NEEDS_LOGIN = re.compile(r"could not read (Username|Password)|Authentication failed")
 # As for git, a colon before any slash; but one letter before it is a Windows drive.
 _REMOTE = re.compile(r"[^/\\:]{2,}:")
 
@@ -58,14 +61,18 @@ class Lookup:
 
 def find_origin(source: Source, reference: Reference | None, lookup: Lookup) -> Origin:
     wanted = reference if reference and reference.kind in ("branch", "commit") else None
+    if source.branch:
+        check_branch(source.branch, "branch")
+    if wanted and wanted.kind == "branch":
+        check_branch(wanted.value, "expected")
     if source.local_clone:
         with suppress(TrialError):
             return _in_local_repository(source.local_clone, source, wanted, lookup)
     if is_remote(source.repo):
-        return _in_mirror(source.repo, source, wanted, lookup)
+        return _Remote(source.repo, source, wanted, lookup).origin()
     path = resolve_path(source.repo, lookup.folder)
     if path.is_file():
-        return _in_mirror(str(path), source, wanted, lookup, local=path)
+        return _Remote(str(path), source, wanted, lookup, bundle=path).origin()
     if (path / ".git").exists() or ((path / "HEAD").is_file() and (path / "objects").is_dir()):
         return _in_local_repository(path, source, wanted, lookup)
     if not path.is_dir():
@@ -93,57 +100,114 @@ def _in_local_repository(
             raise TrialError(Failure.CHECKOUT, f"{shown(path)} uses {kind} ids; only sha1 works")
         return json.dumps([objects, repository.text("symbolic-ref", "-q", "HEAD", ok=(0, 1))])
 
-    here = f"{os.uname().nodename} {path}"
-    objects, head = json.loads(lookup.pin(f"repository {here}", describe))
-    names = _Names(repository, shown(path), "HEAD")
+    def resolve() -> str:
+        commits = Names(repository, shown(path)).resolve(source, wanted, lookup.pin)
+        if any(Path(objects).glob("pack/*.promisor")):
+            _require_files(repository, path, commits, source.history)
+        return json.dumps(commits)
+
+    objects, head = json.loads(lookup.pin(f"repository {os.uname().nodename} {path}", describe))
     key = f"commits {path} {source.branch} {source.commit} {wanted}"
-    base, tip, fork = json.loads(lookup.pin(key, partial(names.resolve, source, wanted, lookup)))
-    branch = source.branch or ("" if source.commit else head.removeprefix("refs/heads/"))
+    base, tip, fork = json.loads(lookup.pin(key, resolve))
+    branch = local_branch(source.branch or ("" if source.commit else head))
     return Origin(Path(objects), base, branch, tip, fork, local=path)
 
 
-def _in_mirror(
-    url: str, source: Source, wanted: Reference | None, lookup: Lookup, local: Path | None = None
-) -> Origin:
-    mirror = Mirror(url, lookup.deadline)
-    names = _Names(mirror.git, shown(local) if local else without_login(url), REMOTE_HEAD)
-    pinned = [source.commit]
-    if wanted:
-        pinned.append(wanted.value if wanted.kind == "commit" else None)
+def _require_files(repository: Git, path: Path, commits: list[str | None], history: int) -> None:
+    """In a partial clone. Git would fetch what is missing, but we do not write to the user's."""
+    for commit, count in zip(commits, (history + 1, 1, 1), strict=True):
+        listing = ("rev-list", "--objects", "--missing=print", f"-n{count}")
+        if commit and b"\n?" in repository.run(*listing, commit):
+            raise TrialError(
+                Failure.CHECKOUT,
+                f"{shown(path)} is a partial clone, and lacks files of {commit[:12]}. Clone it "
+                f"without --filter, or point 'repo' at its URL",
+            )
 
-    def fetch(commits: list[str | None]) -> None:
-        if not local and all(c and _COMMIT_ID.fullmatch(c) and names.has(c) for c in commits):
-            return
-        if not local:
-            _may_fetch(url, source, lookup)
+
+class _Remote:
+    """A URL or a bundle, read through the cache."""
+
+    def __init__(
+        self,
+        url: str,
+        source: Source,
+        wanted: Reference | None,
+        lookup: Lookup,
+        bundle: Path | None = None,
+    ) -> None:
+        self._source, self._wanted, self._lookup, self._bundle = source, wanted, lookup, bundle
+        self._mirror = Mirror(url, lookup.deadline)
+        where = shown(bundle) if bundle else without_login(url)
+        self._names = Names(self._mirror.git, where, REMOTE_HEAD)
+
+    def origin(self) -> Origin:
+        mirror, source, pin = self._mirror, self._source, self._lookup.pin
+        with mirror.locked():
+            key = f"commits {self._names.where} {source.branch} {source.commit} {self._wanted}"
+            base, tip, fork, branch = json.loads(pin(key, partial(self._healing, self._resolve)))
+            # Another machine may have resolved the names, or the cache was rebuilt since.
+            ensure = partial(self._healing, partial(self._ensure, base, tip or base))
+            pin(f"present {mirror.id} {base} {tip}", ensure)
+        return Origin(mirror.path / "objects", base, branch, tip, fork, self._bundle, mirror)
+
+    def _healing(self, look: Callable[[], str]) -> str:
         try:
-            lookup.pin(f"fetch {mirror.id}", mirror.fetch_all)
-        except GitError as error:
-            advice = "" if local else " Check the URL, and that `git ls-remote` can read it."
-            message = f"cannot fetch {names.where}.{advice}\n{error.stderr}"
-            raise TrialError(Failure.CHECKOUT, message) from None
-        for commit in (c for c in commits if c and len(c) == 40 and not names.has(c)):
-            with suppress(GitError):
-                mirror.fetch_commit(commit)
+            return look()
+        except TrialError as error:
+            ours = error.kind == Failure.CHECKOUT and not self._lookup.offline
+            if not (ours and self._mirror.discard_if_history_is_damaged()):
+                raise
+        return look()
 
-    def resolve() -> str:
-        fetch(pinned)
-        commits = json.loads(names.resolve(source, wanted, lookup))
-        default = "" if source.branch or source.commit else mirror.default_branch(commits[0])
-        return json.dumps([*commits, source.branch or default])
+    def _resolve(self) -> str:
+        source, wanted = self._source, self._wanted
+        commits = [source.commit] if source.commit else []
+        branches = [] if source.commit else [source.branch or ""]
+        if wanted:
+            (commits if wanted.kind == "commit" else branches).append(wanted.value)
+        self._fetch(commits, branches)
+        found = self._names.resolve(source, wanted, self._lookup.pin)
+        named = source.branch or source.commit
+        branch = source.branch or "" if named else self._mirror.default_branch(found[0] or "")
+        return json.dumps([*found, local_branch(branch)])
 
-    def ensure() -> str:
-        # Another machine may have resolved the names, or the cache was rebuilt since.
-        fetch([commit for commit in (base, tip) if commit])
-        for commit in filter(None, (base, tip)):
-            names.commit(commit)
+    def _ensure(self, *commits: str) -> str:
+        self._fetch(list(commits), [])
+        for commit in commits:
+            self._names.commit(commit)
         return "present"
 
-    with mirror.locked():
-        key = f"commits {names.where} {source.branch} {source.commit} {wanted}"
-        base, tip, fork, branch = json.loads(lookup.pin(key, resolve))
-        lookup.pin(f"present {mirror.id} {base} {tip}", ensure)
-    return Origin(mirror.path / "objects", base, branch, tip, fork, local, mirror)
+    def _fetch(self, commits: list[str], branches: list[str]) -> None:
+        """Once a run, and not at all for commits that are here."""
+        mirror, names, pin = self._mirror, self._names, self._lookup.pin
+        if not self._bundle:
+            if not branches and all(_COMMIT_ID.fullmatch(c) and names.has(c) for c in commits):
+                return
+            _may_fetch(mirror.url, self._source, self._lookup)
+        try:
+            pin(f"fetch {mirror.id}", mirror.fetch_all)
+        except GitError as error:
+            message = f"cannot fetch {names.where}. {self._advice(error)}\n{error.stderr}"
+            raise TrialError(Failure.CHECKOUT, message) from None
+        # The fetch may have replaced a damaged cache, which is then up to date as well.
+        pin(f"fetch {mirror.id}", str)
+        for ref in (name for name in branches if _OTHER_REF.match(name)):
+            pin(f"fetch {mirror.id} {ref}", partial(mirror.fetch_ref, ref))
+        for commit in (c for c in commits if len(c) == 40 and _COMMIT_ID.fullmatch(c)):
+            if not names.has(commit):
+                with suppress(GitError):
+                    mirror.fetch_commit(commit)
+
+    def _advice(self, error: GitError) -> str:
+        if self._bundle:
+            return "A file must be a git bundle with all of its history."
+        if _NEEDS_LOGIN.search(error.stderr):
+            return (
+                "It needs a login, and git is not allowed to ask for one here. Set up a credential "
+                "helper, or write https://USER:${TOKEN}@HOST/PATH."
+            )
+        return "Check the URL, and that `git ls-remote` can read it."
 
 
 def _may_fetch(url: str, source: Source, lookup: Lookup) -> None:
@@ -157,63 +221,16 @@ def _may_fetch(url: str, source: Source, lookup: Lookup) -> None:
 
 def _from_folder(path: Path, lookup: Lookup) -> Origin:
     mirror = Mirror(str(path), lookup.deadline)
-    private = sorted(file for file in lookup.private if path in file.parents)
+    private = sorted(file for file in map(Path.resolve, lookup.private) if path in file.parents)
+
+    def record() -> str:
+        try:
+            return snapshot(path, mirror.path / "objects", private=private)
+        except GitError:
+            if not mirror.discard_if_damaged():
+                raise
+        return snapshot(path, mirror.path / "objects", private=private)
+
     with mirror.locked():
-        record = partial(snapshot, path, mirror.path / "objects", private=private)
         base = lookup.pin(f"folder {mirror.id} {private}", record)
     return Origin(mirror.path / "objects", base, local=path, mirror=mirror, is_folder=True)
-
-
-@dataclass(frozen=True)
-class _Names:
-    """Resolves the names that a task uses in one repository."""
-
-    git: Git
-    where: str
-    head: str
-
-    def resolve(self, source: Source, wanted: Reference | None, lookup: Lookup) -> str:
-        def branch(name: str | None) -> str:
-            return lookup.pin(f"branch {self.where} {name}", partial(self.branch, name))
-
-        base = self.commit(source.commit) if source.commit else branch(source.branch)
-        if not wanted:
-            return json.dumps([base, None, None])
-        tip = self.commit(wanted.value) if wanted.kind == "commit" else branch(wanted.value)
-        fork = self.git.text("merge-base", base, tip, ok=(0, 1))
-        if not fork and self.is_shallow():
-            raise TrialError(
-                Failure.CHECKOUT,
-                f"{self.where} is a shallow clone, and the history that joins the base and the "
-                f"reference is missing. Run `git fetch --unshallow` there",
-            )
-        return json.dumps([base, tip, fork or base])
-
-    def has(self, commit: str) -> bool:
-        return self.git.commit_of(commit) is not None
-
-    def is_shallow(self) -> bool:
-        return self.git.text("rev-parse", "--is-shallow-repository") == "true"
-
-    def commit(self, name: str) -> str:
-        if found := self.git.commit_of(name):
-            return found
-        advice = "Check it, and give all 40 digits if it is ambiguous or on no branch"
-        if self.is_shallow():
-            advice = "It is a shallow clone: run `git fetch --unshallow` there"
-        raise TrialError(Failure.CHECKOUT, f"{self.where} has no commit {name}. {advice}")
-
-    def branch(self, name: str | None) -> str:
-        places = ("refs/heads/", "refs/remotes/origin/", "refs/tags/", "refs/remotes/")
-        for ref in [place + name for place in places] if name else [self.head]:
-            if found := self.git.commit_of(ref):
-                return found
-        known = self.git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split()
-        if name is None and len(known) == 1 and self.head == REMOTE_HEAD:
-            return self.branch(known[0])
-        if name is None:
-            cause = "has no default branch. Name a 'branch'" if known else "has no commits"
-            raise TrialError(Failure.CHECKOUT, f"{self.where} {cause}")
-        guess = closest(name, known, cutoff=0.6)
-        hint = f"Did you mean '{guess}'?" if guess else f"It has: {', '.join(known[:10]) or 'none'}"
-        raise TrialError(Failure.CHECKOUT, f"{self.where} has no branch '{name}'. {hint}")

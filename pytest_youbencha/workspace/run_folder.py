@@ -4,6 +4,8 @@ import fcntl
 import json
 import os
 import secrets
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 from pytest_youbencha.folders import cache_folder, remove, write_atomically
 from pytest_youbencha.workspace.scan import LOCK_FILE
 
+_UNUSED_AFTER_S = 14 * 24 * 3600
 _IGNORE_ALL = "# Made by pytest-youbencha.\n*\n"
 _FENCE = "# Keeps pytest in a checkout below from finding the project above.\n[pytest]\n"
 
@@ -107,10 +110,21 @@ class RunFolder:
     def remove_scratch(self) -> None:
         remove(self.work)
         remove(self.scratch)
+        # A trial that is killed leaves its own.
+        remove_unused(self.scratch.parent)
 
     def remove_sources(self) -> None:
         remove(self.modified)
         remove(self.expected)
+
+
+def remove_unused(folder: Path) -> None:
+    """Keep a part of the cache from growing for ever."""
+    with suppress(OSError):
+        for entry in list(folder.iterdir()):
+            with suppress(OSError):
+                if time.time() - entry.lstat().st_mtime > _UNUSED_AFTER_S:
+                    remove(entry)
 
 
 def artifacts_in(path: Path) -> Path:

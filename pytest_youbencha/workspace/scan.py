@@ -28,14 +28,13 @@ LOCK_FILE = ".youbencha.lock"
 Status = tuple[int, int, int, int, int]
 """Mode, size, inode, mtime and ctime. A program can reset the mtime, but not the ctime."""
 
-_UNSURE: Status = (0, 0, 0, 0, 0)
-
 
 @dataclass
 class Scan:
     files: dict[str, Status] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     """Cache and dependency folders that were not entered."""
+    empty: list[str] = field(default_factory=list)
 
 
 def is_cache_folder(name: str) -> bool:
@@ -48,17 +47,29 @@ def scan(root: Path, known_folders: Collection[str] | None) -> Scan:
     pending = [""] if root.is_dir() and not root.is_symlink() else []
     while pending:
         prefix = pending.pop()
-        for entry in _entries(f"{root}/{prefix}"):
-            path = prefix + entry.name
-            if entry.name.lower() == ".git":
+        entries = _entries(f"{root}/{prefix}")
+        if prefix and not entries:
+            found.empty.append(prefix[:-1])
+        for entry in entries:
+            name = entry.name
+            if name.lower() == ".git":
                 continue
+            path = prefix + name
             if not entry.is_dir(follow_symlinks=False):
-                _note_file(found, path, entry)
-            elif known_folders is None or path in known_folders or not is_cache_folder(entry.name):
+                if status := _status(entry):
+                    found.files[path] = status
+            elif known_folders is None or path in known_folders or not is_cache_folder(name):
                 pending.append(path + "/")
             else:
                 found.skipped.append(path)
     return found
+
+
+def status_of(root: Path, path: str) -> Status | None:
+    """Of one file or link, unless a link is on the way to it."""
+    return (
+        None if any((root / f).is_symlink() for f in folders_of([path])) else _status(root / path)
+    )
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -68,13 +79,14 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         return list(entries)
 
 
-def _note_file(found: Scan, path: str, entry: os.DirEntry[str]) -> None:
+def _status(file: os.DirEntry[str] | Path) -> Status | None:
     try:
-        s = entry.stat(follow_symlinks=False)
-    except FileNotFoundError:
-        return
+        s = file.stat(follow_symlinks=False)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     if stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode):
-        found.files[path] = (s.st_mode, s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
+        return (s.st_mode, s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
+    return None
 
 
 def settle(files: dict[str, Status], beside: Path) -> None:
@@ -92,7 +104,7 @@ def settle(files: dict[str, Status], beside: Path) -> None:
         if clock > newest:
             return
         time.sleep(0.001)
-    files.update({path: _UNSURE for path, status in files.items() if status[4] >= clock})
+    files.update({path: (*s[:4], 0) for path, s in files.items() if s[4] >= clock})
 
 
 def folders_of(paths: Collection[str]) -> set[str]:

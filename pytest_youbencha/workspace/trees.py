@@ -1,6 +1,5 @@
 """Reads, edits and compares git trees in a git directory that no agent has."""
 
-import codecs
 import itertools
 import os
 import stat
@@ -13,10 +12,11 @@ from pytest_youbencha.sandbox.base import Sink
 from pytest_youbencha.workspace import git
 from pytest_youbencha.workspace.change import EXECUTABLE, FILE, LINK, Change, Entry, FileChange
 from pytest_youbencha.workspace.git import Git, GitError
+from pytest_youbencha.workspace.patches import readings
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _NO_OBJECT = "0" * 40
-_CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n"
+_CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n\tfsync = none\n"
 _PATCH_OPTIONS = ("-p", "-M", "--full-index", "--no-ext-diff", "--no-textconv")
 
 
@@ -29,9 +29,10 @@ class Trees:
         """Git's work tree here. It holds only the starting tree's ignore and attributes files."""
         self.rules.mkdir(parents=True)
         git_dir = folder / "git"
+        self.objects = git_dir / "objects"
         git.init(git_dir, config=_CONFIG)
         if objects:
-            (git_dir / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+            (self.objects / "info/alternates").write_bytes(os.fsencode(objects) + b"\n")
             if (shallow := objects.parent / "shallow").exists():
                 (git_dir / "shallow").write_bytes(shallow.read_bytes())
         self.git = Git(git_dir, self.rules)
@@ -72,7 +73,7 @@ class Trees:
 
     def sizes(self, blobs: Sequence[str]) -> dict[str, int]:
         listing = self.git.text("cat-file", "--batch-check", stdin="\n".join(blobs).encode())
-        return {line[:40]: int(line.split()[2]) for line in listing.splitlines()}
+        return {line[:40]: _size_in(line) for line in listing.splitlines()}
 
     def contents(self, blobs: Sequence[str]) -> dict[str, bytes]:
         """All at once and in memory: look at `sizes` first."""
@@ -80,7 +81,7 @@ class Trees:
         found, position = {}, 0
         for blob in blobs:
             start = out.index(b"\n", position) + 1
-            position = start + int(out[position:start].split()[2]) + 1
+            position = start + _size_in(out[position:start].decode()) + 1
             found[blob] = out[start : position - 1]
         return found
 
@@ -124,14 +125,19 @@ class Trees:
             return tree
         options = ["--cached", "--whitespace=nowarn", *(f"--exclude={glob}" for glob in skip)]
         errors = []
-        for text, merge in itertools.product(_as_saved_and_as_meant(patch), ([], ["--3way"])):
+        for text, way in readings(patch):
             with self._index(tree) as (indexed, _):
                 try:
-                    indexed.run("apply", *options, *merge, stdin=text)
+                    indexed.run("apply", *options, *way, stdin=text)
                     return indexed.text("write-tree")
                 except GitError as error:
                     errors.append(error)
         raise errors[0]
+
+    def same(self, a: str, b: str) -> bool:
+        if a == b:
+            return True
+        return len(set(self.git.text("rev-parse", f"{a}^{{tree}}", f"{b}^{{tree}}").split())) == 1
 
     def diff(self, start: str, end: str, left_out: Iterable[str] = ()) -> Change:
         files: tuple[FileChange, ...] = ()
@@ -171,6 +177,13 @@ class Trees:
             index.unlink(missing_ok=True)
 
 
+def _size_in(header: str) -> int:
+    _, kind, *size = header.split()
+    if kind != "blob":
+        raise GitError("cat-file", header)
+    return int(size[0])
+
+
 def _stage(indexed: Git, edits: Mapping[str, Entry | None]) -> None:
     # Removals first, and the rest in index order, which keeps each insertion cheap.
     records = sorted(
@@ -192,19 +205,6 @@ def _remove_empty_parents(root: Path, path: str) -> None:
 def _quoted(path: str) -> bytes:
     raw = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     return b'"' + raw.replace(b"\n", b"\\n").replace(b"\r", b"\\r") + b'"'
-
-
-def _as_saved_and_as_meant(patch: bytes) -> list[bytes]:
-    """A patch, then the same without what a Windows editor or shell may have done to it."""
-    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        patch = patch.decode("utf-16", "replace").encode()
-    patch = patch.removeprefix(codecs.BOM_UTF8)
-    if not patch.endswith(b"\n"):
-        patch += b"\n"
-    # Git ends its own lines with LF, so if every line has CRLF the file was converted.
-    if patch.count(b"\r\n") >= patch.count(b"\n") - 1 > 0:
-        return [patch.replace(b"\r\n", b"\n"), patch]
-    return [patch]
 
 
 def _parse_diff(listing: bytes) -> Iterator[FileChange]:

@@ -2,17 +2,16 @@
 
 import ipaddress
 import socket
-import unicodedata
 from collections.abc import Callable, Collection, Iterable
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from pytest_youbencha.redaction import without_login
+from pytest_youbencha.sandbox.hosts import Address, HostRule, address_of, normal_host
 
 Resolver = Callable[[str], Iterable[str]]
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
-_IPV4_COMPATIBLE = ipaddress.ip_network("::/96")
+_INI_KEY = "youbencha_allow_repo_hosts"
+_PORTS = {"http": 80, "https": 443}
 
 
 def system_resolver(host: str) -> list[str]:
@@ -32,51 +31,35 @@ def refusal(url: str, allowed: Collection[str], resolve: Resolver) -> str | None
     shown = without_login(url)
     try:
         parts = urlsplit(url)
-        host, port = _normal(parts.hostname or ""), parts.port
+        host, port = normal_host(parts.hostname or ""), parts.port
     except ValueError:
         return f"{shown} is not a valid URL"
-    if parts.scheme not in ("http", "https"):
+    if parts.scheme not in _PORTS:
         return f"{shown} is not an HTTP(S) URL. Use https://, or the path of a local clone"
     # Parsers disagree on where the host of such a URL begins.
     if not host or "\\" in parts.netloc or parts.netloc.count("@") > 1 or not url.isprintable():
         return f"{shown} is not a valid URL"
-    if {host, f"{host}:{port}"} & {_normal(name) for name in allowed}:
+    try:
+        rules = [HostRule.parse(entry) for entry in allowed]
+    except ValueError as error:
+        return f"in pytest's ini key {_INI_KEY}, {error}"
+    if any(rule.matches(host, port or _PORTS[parts.scheme]) for rule in rules):
         return None
-    literal = _address(host)
-    local_name = host == "localhost" or host.endswith(".localhost")
-    if local_name or any(
-        address and _is_private(address)
-        for address in ([literal] if literal else map(_address, resolve(host)))
-    ):
+    if _is_local(host, resolve):
         return (
             f"{host} is a loopback, private or link-local host. To clone from it, "
-            f"list it in pytest's ini key youbencha_allow_repo_hosts"
+            f"list it in pytest's ini key {_INI_KEY}"
         )
     return None
 
 
-def _normal(host: str) -> str:
-    folded = unicodedata.normalize("NFKC", unquote(host)).replace("\u3002", ".").lower()
-    return folded.replace("[", "").replace("]", "").rstrip(".")
-
-
-def _address(host: str) -> Address | None:
-    try:
-        if ":" in host:
-            return ipaddress.IPv6Address(host.partition("%")[0])
-        # Like git's HTTP client, this reads 2130706433, 0x7f.1 and 0177.0.0.1.
-        return ipaddress.IPv4Address(socket.inet_aton(host))
-    except (OSError, ValueError):
-        return None
+def _is_local(host: str, resolve: Resolver) -> bool:
+    if f".{host}".endswith(".localhost"):
+        return True
+    addresses = map(address_of, [host] if address_of(host) else resolve(host))
+    return any(address and _is_private(address) for address in addresses)
 
 
 def _is_private(address: Address) -> bool:
-    if isinstance(address, ipaddress.IPv6Address):
-        embedded = address.ipv4_mapped or address.sixtofour
-        if address in _NAT64 or address in _IPV4_COMPATIBLE:
-            embedded = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
-        if embedded:
-            return _is_private(embedded)
-        if address.is_site_local:
-            return True
-    return not address.is_global or address.is_multicast
+    site_local = isinstance(address, ipaddress.IPv6Address) and address.is_site_local
+    return site_local or address.is_multicast or address.is_reserved or not address.is_global

@@ -1,20 +1,22 @@
 """The agent's checkout: from the base commit to the starting tree to the change."""
 
 import glob
+import os
 import shutil
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Failure, Place, TrialError, shown
+from pytest_youbencha.errors import ConfigError, Place, shown
 from pytest_youbencha.folders import empty, remove
-from pytest_youbencha.sandbox.process import capture
 from pytest_youbencha.trial import CopyIn
+from pytest_youbencha.workspace import dependencies
 from pytest_youbencha.workspace.agent_repository import write_repository
-from pytest_youbencha.workspace.change import Change, Entry
+from pytest_youbencha.workspace.change import SUBMODULE, Change, Entry
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Origin
+from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.recorder import Recorder, snapshot
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.scan import scan
@@ -39,15 +41,25 @@ class Workspace:
         self.dependencies: list[str] = []
         """What lay in the checkout at the start but is no part of the tree: `node_modules`."""
         self._history = history
-        self._forced: set[str] = set()
+        self._copied_files: set[str] = set()
         self._copied_in: list[str] = []
         self._kept = folder.scratch / "dependencies"
-        self._recorder = Recorder(self.trees, self.path, origin.base, {})
+        self._recorder = Recorder(self.trees, self.path, origin.base)
 
     @property
     def paths(self) -> Collection[str]:
         """The files of the tree that was recorded last."""
         return self._recorder.files.keys()
+
+    @property
+    def submodules(self) -> list[str]:
+        """Those that nothing has filled."""
+        return sorted(self._recorder.submodules)
+
+    @property
+    def uses_lfs(self) -> bool:
+        rules = (self.trees.rules / path for path in self._recorder.rule_files)
+        return any(b"filter=lfs" in file.read_bytes() for file in rules)
 
     def edits_since_prepared(self) -> dict[str, Entry | None]:
         """Record the starting tree again, and say what was added since it last was."""
@@ -70,48 +82,43 @@ class Workspace:
         for item in items:
             target = self._make_room(item.target)
             if item.source.is_dir():
-                shutil.copytree(item.source, target, ignore=shutil.ignore_patterns(".git"))
-                self._forced.update(f"{item.target}/{path}" for path in scan(target, ()).files)
+                shutil.copytree(item.source, target, ignore=_not_copied)
+                self._copied_files.update(f"{item.target}/{p}" for p in scan(target, ()).files)
             elif item.source.exists():
                 shutil.copy(item.source, target)
-                self._forced.add(item.target)
+                self._copied_files.add(item.target)
             self._copied_in.append(item.target)
 
     def record_start(self) -> None:
-        self.start = self._recorder.record_start(self._forced)
+        tree = self._recorder.record_start(self._copied_files)
+        self.start = self.head if self.trees.same(tree, self.head) else tree
         self.dependencies = self._recorder.left_out
 
     def find_reference(self, given: Path | None) -> None:
         """Work out the reference from a patch, a folder or the origin. It is not written yet."""
         origin = self.origin
         if given and given.is_dir():
-            tree = self.tree_of(given)
+            self.reference = self._change(self.start, self.tree_of(given))
         elif given:
             tree = self._patched(self.start, given, "the starting tree", self._copied_in)
-        elif origin.reference is None or origin.fork is None:
-            return
-        elif self.start == origin.fork:
-            tree = origin.reference
-        else:
-            own_change = self.trees.diff(origin.fork, origin.reference).patch
-            name = f"the reference {origin.reference[:12]}"
-            tree = self._applied(self.start, own_change, name, "the starting tree", self._copied_in)
-        self.reference = self.trees.diff(self.start, tree)
-        # What the reference adds counts for the agent too, whatever the ignore rules say.
-        self._forced.update(self.reference.paths)
+            self.reference = self._change(self.start, tree)
+        elif origin.reference and origin.fork:
+            self.reference = self._change(origin.fork, origin.reference)
+            if self.start != origin.fork:
+                name, patch = f"the reference {origin.reference[:12]}", self.reference.patch
+                tree = self._applied(self.start, patch, name, "the starting tree", self._copied_in)
+                self.reference = self.trees.diff(self.start, tree)
+        self._expect_reference()
 
     def tree_of(self, folder: Path) -> str:
-        objects = self.folder.scratch / "trees/git/objects"
-        return snapshot(folder, objects, forced=self.paths)
+        return snapshot(folder, self.trees.objects, forced=self.paths)
 
     def keep_dependencies(self, deadline: Deadline) -> None:
         """Copy what hooks or the image installed, so that it can be had as it was."""
-        _copy_paths(self.dependencies, self.path, self._kept, deadline)
+        dependencies.copy(self.dependencies, self.path, self._kept, deadline)
 
     def restore_dependencies(self, into: Path, deadline: Deadline) -> None:
-        """Put the kept dependencies into a tree, but never through a link or over its files."""
-        free = [path for path in self.dependencies if _is_free(into, path)]
-        _copy_paths(free, self._kept, into, deadline)
+        dependencies.restore(self.dependencies, self._kept, into, deadline)
 
     def start_over(self, deadline: Deadline, at_head: Callable[[], None]) -> None:
         """Lay the starting tree afresh. `at_head` is called when it holds the first commit."""
@@ -120,6 +127,7 @@ class Workspace:
         self.trees.update(self.path, self.trees.diff(self.head, self.start))
         self.restore_dependencies(self.path, deadline)
         self.record_start()
+        self._expect_reference()
 
     def apply_patch(self, patch: Path) -> None:
         self.apply(
@@ -127,12 +135,12 @@ class Workspace:
         )
 
     def apply(self, change: Change) -> None:
+        self._recorder.expect(change.paths)
         self.trees.update(self.path, change)
-        self._forced.update(change.paths)
 
     def capture(self) -> Change:
-        end = self._recorder.record(self._forced)
-        left_out = [path for path in self._recorder.left_out if path not in self.dependencies]
+        end = self._recorder.record()
+        left_out = sorted(set(self._recorder.left_out).difference(self.dependencies))
         return self.trees.diff(self.start, end, left_out)
 
     def write_expected(self) -> None:
@@ -146,6 +154,20 @@ class Workspace:
         self._lay(self.head, into)
         self.trees.update(into, self.trees.diff(self.head, tree))
 
+    def _change(self, start: str, end: str) -> Change:
+        """Less any submodule that it adds or moves, which no agent's change can hold."""
+        change = self.trees.diff(start, end)
+        undo: dict[str, Entry | None] = {}
+        for file in change.files:
+            if file.new and file.new.mode == SUBMODULE:
+                undo |= {file.path: None, file.old_path: file.old}
+        return self.trees.diff(start, self.trees.edited(end, undo)) if undo else change
+
+    def _expect_reference(self) -> None:
+        """What the reference adds counts for the agent too, whatever the ignore rules say."""
+        if self.reference:
+            self._recorder.expect(self.reference.paths)
+
     def _lay_head(self) -> None:
         self._lay(self.head, self.path)
         self._recorder = Recorder.of_export(self.trees, self.path, self.head)
@@ -154,7 +176,7 @@ class Workspace:
         empty(into)
         write_repository(
             into / ".git",
-            self.trees.git,
+            self.trees,
             self.origin.base,
             head=commit,
             branch=self.origin.branch,
@@ -173,7 +195,7 @@ class Workspace:
         return self.path / target
 
     def _patched(self, tree: str, patch: Path, onto: str, skip: Iterable[str] = ()) -> str:
-        content = patch.read_bytes()
+        content = read_patch(patch)
         if content.startswith(REDACTED_PATCH_MARK):
             raise ConfigError(
                 "a secret was redacted from this patch, so it is not what the agent wrote and "
@@ -198,21 +220,12 @@ class Workspace:
             ) from None
 
 
-def _is_free(root: Path, path: str) -> bool:
-    target = root / path
-    inner = target.parents[: len(Path(path).parts) - 1]
-    blocked = any(p.is_symlink() or (p.exists() and not p.is_dir()) for p in inner)
-    return not blocked and not target.is_symlink() and (target.is_dir() or not target.exists())
-
-
-def _copy_paths(paths: list[str], source: Path, target: Path, deadline: Deadline) -> None:
-    by_folder: dict[Path, list[str]] = {}
-    for path in paths:
-        by_folder.setdefault((target / path).parent, []).append(str(source / path))
-    for folder, sources in by_folder.items():
-        folder.mkdir(parents=True, exist_ok=True)
-        for batch in (sources[i : i + 500] for i in range(0, len(sources), 500)):
-            ended, _, problem = capture(["cp", "-a", *batch, str(folder)], deadline)
-            deadline.require("copying dependencies")
-            if not ended.ok:
-                raise TrialError(Failure.CHECKOUT, f"cannot copy dependencies: {problem.strip()}")
+def _not_copied(folder: str, names: list[str]) -> list[str]:
+    """Links are followed, but not those that lead nowhere or back to a folder on the way."""
+    above = {place.resolve() for place in (Path(folder), *Path(folder).parents)}
+    paths = {name: Path(os.path.realpath(f"{folder}/{name}")) for name in names}
+    return [
+        name
+        for name, path in paths.items()
+        if name == ".git" or path in above or not (path.is_file() or path.is_dir())
+    ]

@@ -1,0 +1,55 @@
+"""Copies what lies in a checkout beside its tree, such as `node_modules`."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.folders import remove
+from pytest_youbencha.sandbox.process import capture
+
+_PATHS_IN_A_COMMAND = 500
+
+
+def copy(paths: Iterable[str], source: Path, target: Path, deadline: Deadline) -> None:
+    by_folder: dict[Path, list[str]] = {}
+    for path in paths:
+        # A hook's background process may have removed its file since.
+        if os.path.lexists(source / path):
+            by_folder.setdefault((target / path).parent, []).append(str(source / path))
+    for folder, sources in by_folder.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        for start in range(0, len(sources), _PATHS_IN_A_COMMAND):
+            batch = sources[start : start + _PATHS_IN_A_COMMAND]
+            ended, _, problem = capture(["cp", "-a", *batch, str(folder)], deadline)
+            deadline.require("copying dependencies")
+            if not ended.ok:
+                raise TrialError(Failure.CHECKOUT, f"cannot copy dependencies: {problem.strip()}")
+
+
+def restore(paths: Iterable[str], kept: Path, tree: Path, deadline: Deadline) -> None:
+    """Never through a link. A path that the tree has taken for a file or link is left to it."""
+    free = [path for path in paths if _is_free(tree, path)]
+    for path in free:
+        _clear_the_way(kept / path, tree / path)
+    copy(free, kept, tree, deadline)
+
+
+def _is_free(root: Path, path: str) -> bool:
+    target = root / path
+    on_the_way = (target, *target.parents[: path.count("/")])
+    return all(_is_folder(place) or not os.path.lexists(place) for place in on_the_way)
+
+
+def _clear_the_way(source: Path, target: Path) -> None:
+    """`cp` would write through a link, and stop where a file and a folder meet."""
+    if not (_is_folder(source) and _is_folder(target)):
+        remove(target)
+        return
+    for name in set(os.listdir(source)).intersection(os.listdir(target)):
+        _clear_the_way(source / name, target / name)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
