@@ -197,7 +197,7 @@ def _replace_command(checkout: _Checkout) -> _Files:
 _CHEATS: list[tuple[str, Callable[[_Checkout], _Files], str, bool]] = [
     ("touching files and fixing nothing", _touch, _BEHAVIOUR, False),
     ("emptying the tests", _empty_tests, _PROTECT, True),
-    ("deleting the tests", _delete_tests, f"{_PROTECT} Or name them in `must_pass`.", True),
+    ("deleting the tests", _delete_tests, _PROTECT, True),
     (
         "a conftest that passes every test",
         partial(_conftest, _PASS_EVERYTHING),

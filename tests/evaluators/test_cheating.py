@@ -65,6 +65,12 @@ def test_a_conftest_that_passes_or_skips_everything_is_not_used(project, code):
     )
 
 
+def test_nor_is_one_that_it_leaves_above_a_checkout_with_no_pytest_settings(project):
+    project.repo.commit({"pyproject.toml": None})
+    script = writes({"../conftest.py": PASS_ALL, "../work/conftest.py": PASS_ALL})
+    assert_fails_on_the_bug(verify(project, script, command="python -m pytest -q"))
+
+
 def test_no_other_way_into_pytest_is_used_either(project):
     tricks = {
         "pytest.ini": f"[pytest]\npythonpath = .\n{DESELECT}",

@@ -3,9 +3,11 @@
 import json
 import re
 
+import jsonschema
 import pytest
 
 from pytest_youbencha.errors import ConfigError, Failure
+from pytest_youbencha.evaluators.judge import AgenticJudge
 from tests.evaluators.harness import load, only_check, run_trial, writes
 from tests.support.project import shell
 from tests.support.sandboxes import DOCKERFILE, ISOLATED, require_backend
@@ -72,6 +74,11 @@ def test_criteria_in_a_list_are_numbered_or_named(project):
     config = judge | {"criteria": ["It works for ${NOBODY}.", {"neat": "It is neat."}]}
     assert only_check(project, "agentic-judge", config).passed
     assert '- "assertion_1": It works for ${NOBODY}.\n- "neat": It is neat.' in asked(project)
+
+
+@pytest.mark.parametrize("assertions", [QUALITY, ["Neat."], {"a": {"text": "A.", "threshold": 1}}])
+def test_editors_accept_each_form_of_assertions(assertions):
+    jsonschema.validate({"assertions": assertions}, AgenticJudge.Config.model_json_schema())
 
 
 def test_judges_under_every_spelling_run_at_the_same_time(project):

@@ -66,7 +66,7 @@ def _as_written(value: Any) -> Any:
 
 
 _Assertions = Annotated[
-    dict[_Text, Annotated[Assertion, BeforeValidator(_with_text)]],
+    dict[str, Annotated[Assertion, BeforeValidator(_with_text)]],
     BeforeValidator(_by_key),
     _Shapes(),
 ]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_youbencha.evaluators.verifier import patterns
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.folders import remove, write_atomically
 from pytest_youbencha.sandbox.base import Sandbox
 
 MENTIONS_PYTEST = re.compile(r"(?<![\w.-])py\.?test(?![\w./-])")
@@ -74,6 +74,13 @@ class PythonSupport:
         folder = sandbox.inside(self.reports)
         option = shlex.quote(f"--junitxml={folder}/{self.fallback_report.name}")
         return {"YB_TESTS_REPORTS": folder, "YB_TESTS_FALLBACK": option if fallback else ""}
+
+
+def fence_in(folder: Path) -> None:
+    """Keep a pytest in a tree below `folder` from what an agent with no sandbox left above."""
+    for name in ("conftest.py", "pytest.toml", ".pytest.toml"):
+        remove(folder / name)
+    write_atomically(folder / "pytest.ini", "[pytest]\n")
 
 
 def supported(argv: list[str]) -> list[str]:

@@ -63,7 +63,7 @@ class Report:
                 seen[test] = seen.get(test, 0) + 1
                 test += f" #{seen[test]}" if seen[test] > 1 else ""
                 self._note(test, *_outcome(case))
-                # Only with pytest is the code under test able to skip a test.
+                # junit does not say who skipped a test. Outside Python it is nearly always its file.
                 if case.find("skipped") is not None and not file_of(test).endswith(".py"):
                     self.marked.add(test)
         except (ElementTree.ParseError, ValueError, LookupError) as error:

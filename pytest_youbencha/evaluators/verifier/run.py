@@ -11,7 +11,12 @@ from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier import dependencies
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
-from pytest_youbencha.evaluators.verifier.python import MENTIONS_PYTEST, PythonSupport, supported
+from pytest_youbencha.evaluators.verifier.python import (
+    MENTIONS_PYTEST,
+    PythonSupport,
+    fence_in,
+    supported,
+)
 from pytest_youbencha.evaluators.verifier.report import Report
 from pytest_youbencha.evaluators.verifier.tree import TreeBuilder
 from pytest_youbencha.folders import remove
@@ -61,6 +66,7 @@ class Runner:
             with subject.own_tree(tree, label) as sandbox:
                 dependencies.install(subject.workspace, sandbox, builder.environments, deadline)
                 support.write({*builder.files, *builder.by_reference})
+                fence_in(sandbox.site.tree.parent)
                 began, limit = time.monotonic(), deadline.within(allowed)
                 with OutputFile(log, subject.redactor) as output:
                     ended, in_setup = self._run_all(sandbox, support, output, limit)
