@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import Field
-
 from pytest_youbencha.errors import ConfigError, shown
 from pytest_youbencha.folders import cache_folder
 from pytest_youbencha.formats import entries, loader
@@ -31,12 +29,6 @@ _NO_START = (
 )
 
 
-class BasedEvalFile(EvalFile):
-    """For `yb eval -c`: a folder to score with no agent."""
-
-    base: str | None = Field(None, description="A git revision or a folder. Default: HEAD.")
-
-
 def is_eval_file(path: Path) -> bool:
     try:
         keys = loader.load(path).keys()
@@ -48,7 +40,7 @@ def is_eval_file(path: Path) -> bool:
 def load_eval_file(path: Path, reader: SuiteReader) -> Loaded:
     document, request = loader.load(path), reader.request
     root, reading = Spot(document, document.place), reader.reading(path)
-    given = validate(BasedEvalFile, document, reading)
+    given = validate(EvalFile, document, reading)
     directory = _folder(root["directory"], reading)
     expected = _folder(root["expected_directory"], reading) if given.expected_directory else None
     task = Task(
@@ -67,7 +59,7 @@ def load_eval_file(path: Path, reader: SuiteReader) -> Loaded:
         post_hooks=entries.read_hooks(
             given.post_evaluation, root["post_evaluation"], POST_EVALUATION, reading
         ),
-        variable_places=variable_places([root]),
+        variable_places=variable_places(root),
     )
     for check in task.checks:
         if request.registry.evaluator(check.evaluator).needs_reference and not expected:

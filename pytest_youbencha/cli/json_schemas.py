@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from pytest_youbencha.cli.eval_file import BasedEvalFile
 from pytest_youbencha.formats import suite_schema
 from pytest_youbencha.formats.berbench.documents import KINDS
 from pytest_youbencha.formats.rc import RcFile
@@ -20,7 +19,7 @@ Schema = dict[str, Any]
 MODELS: dict[str, type[BaseModel]] = {
     "suite": suite_schema.SuiteFile,
     "evaluator": suite_schema.EvaluatorFile,
-    "eval": BasedEvalFile,
+    "eval": suite_schema.EvalFile,
     "youbencharc": RcFile,
     **{f"berbench-{kind.lower()}": model for kind, model in KINDS.items()},
 }

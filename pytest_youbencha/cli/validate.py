@@ -1,6 +1,7 @@
 """`yb validate`: read files as a run would, with no agent, secret or network."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -89,7 +90,8 @@ def _read(path: Path, request: Request, warnings: list[str]) -> Collected:
 
 def _read_rc(path: Path) -> Loaded:
     read = Reading(path.parent)
-    validate(rc.RcFile, loader.load(path), read)
+    with suppress(loader.EmptyFileError):
+        validate(rc.RcFile, loader.load(path), read)
     return Loaded(warnings=read.warnings)
 
 

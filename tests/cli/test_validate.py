@@ -61,6 +61,7 @@ def test_every_berbench_document_of_a_project_is_checked(project, yb, evaluation
         ("eval.yaml", "directory: .\nevaluators: [git-diff]\n", 0, "valid    eval.yaml"),
         (".youbencharc", "timeout_ms: 5m\n", 0, "valid    .youbencharc"),
         (".youbencharc", "log_level: loud\n", 2, ".youbencharc:1: log_level"),
+        (".youbencharc", "# Nothing yet.\n", 0, "valid    .youbencharc"),
         ("stray.yaml", "apiVersion: bench.ber.run/v1alpha1\nkind: Task\n", 2, "belongs in"),
     ],
 )
