@@ -16,6 +16,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 200_000
 MAX_EXPANDED_CHARS = 32 << 20
 
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep. Flatten it"
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
@@ -47,6 +48,10 @@ def _documents(text: str, path: Path) -> list[tuple[Any, int]]:
     try:
         return _Builder(text, path).documents()
     except yaml.YAMLError as error:
+        # libyaml scans ahead, and may meet a limit of its own first.
+        if isinstance(error, yaml.MarkedYAMLError) and "nesting depth" in str(error.problem):
+            mark = error.problem_mark
+            raise ConfigError(_TOO_DEEP, Place(path, mark.line + 1 if mark else None)) from None
         if (tidied := syntax.without_stray_tabs(text)) != text:
             return _documents(tidied, path)
         raise syntax.syntax_error(error, text, path) from None
@@ -98,7 +103,7 @@ class _Builder:
         if depth > self._deepest:
             self._deepest = depth
             if depth > MAX_DEPTH:
-                raise self._error(f"nested more than {MAX_DEPTH} levels deep. Flatten it", event)
+                raise self._error(_TOO_DEEP, event)
         if self._values > MAX_VALUES or self._chars > MAX_EXPANDED_CHARS:
             raise self._error(
                 f"with aliases expanded the file holds more than {MAX_VALUES:,} values or "
@@ -143,7 +148,7 @@ class _Builder:
         text = event.value
         self._count(1, len(text), depth, event)
         if event.style or event.tag:
-            return text
+            return None if event.tag == "tag:yaml.org,2002:null" else text
         if self._may_be_cut and " " in text:
             self._refuse_cut_sentence(event)
         return None if text in _NULLS else Unquoted(text)

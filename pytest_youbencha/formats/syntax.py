@@ -34,7 +34,9 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uff
 
 def is_json(text: str, path: Path) -> bool:
     suffix = path.suffix.lower()
-    return suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip()[:1] == "{")
+    if suffix in (".json", ".yaml", ".yml"):
+        return suffix == ".json"
+    return text.lstrip().startswith(("{", "//", "/*"))
 
 
 def json_as_yaml(text: str) -> str:

@@ -132,7 +132,7 @@ def ini_value(config: pytest.Config, name: str) -> Any:
         if name not in VALUED:
             return value
         return VALUED[name].parse(text) if (text := str(value).strip()) else None
-    except (ArgumentTypeError, TypeError, ValueError) as error:
+    except (ArgumentTypeError, TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"the ini key youbencha_{name}: {error}") from None
 
 

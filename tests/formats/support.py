@@ -1,0 +1,66 @@
+"""Suites written as text and read without pytest."""
+
+import textwrap
+
+import pytest
+
+from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.formats.request import Choices, Request
+from pytest_youbencha.formats.suite import SuiteReader
+from pytest_youbencha.registry import Registry
+from tests.support.repos import write_files
+
+REPO = "repo: https://example.org/shop.git\n"
+AGENT = "agent: {type: copilot-cli, config: {prompt: Do it.}}\n"
+CHECKS = "evaluators: [git-diff]\n"
+
+
+def whole(fragment=""):
+    """A fragment, on its own lines, and after it the required keys that it lacks."""
+    text = textwrap.dedent(fragment).strip("\n") + "\n"
+    lacking = (line for line in (REPO, AGENT, CHECKS) if f"\n{line.split()[0]}" not in f"\n{text}")
+    return text + "".join(lacking)
+
+
+class Folder:
+    def __init__(self, path):
+        self.path = path
+        self.file = path / "auth" / "suite.yaml"
+
+    def write(self, files):
+        write_files(self.path, files)
+
+    def read(self, path=None, *, defaults=None, **options):
+        request = Request(
+            Registry.builtin(), self.path, self.path, Choices(**options), defaults or Choices()
+        )
+        return SuiteReader(request).load(path or self.file)
+
+    def load(self, fragment="", **request):
+        self.write({self.file: whole(fragment)})
+        return self.read(**request)
+
+    def trial(self, fragment="", **request):
+        """The only trial of a suite that draws no warning."""
+        loaded = self.load(fragment, **request)
+        assert loaded.warnings == []
+        [trial] = loaded.trials
+        return trial
+
+    def task(self, fragment="", **request):
+        return self.trial(fragment, **request).task
+
+    def ids(self, fragment, **request):
+        return [trial.setup.id for trial in self.load(fragment, **request).trials]
+
+    def error(self, fragment=None, **request):
+        """For a fragment, or for the file as it is."""
+        with pytest.raises(ConfigError) as raised:
+            self.read(**request) if fragment is None else self.load(fragment, **request)
+        return raised.value.message
+
+
+def collected(project, *args):
+    """The ids that pytest lists."""
+    done = project.run("--collect-only", "-q", *args, path=None)
+    return [line for line in done.outlines if "::" in line and " " not in line.partition("::")[2]]

@@ -1,0 +1,25 @@
+"""Having the plugin installed costs a project with no suite next to nothing."""
+
+import pytest
+
+WATCHER = """
+import os, pathlib, sys
+
+def pytest_unconfigure():
+    heavy = {"pydantic", "yaml", "git", "rapidfuzz"} & sys.modules.keys()
+    assert "pytest_youbencha.plugin.entry" in sys.modules
+    pathlib.Path(f"imported-{os.getpid()}").write_text(" ".join(sorted(heavy)))
+"""
+
+
+@pytest.mark.parametrize(("workers", "processes"), [([], 1), (["-n", "2"], 3)])
+def test_a_run_with_no_suite_imports_no_heavy_library(pytester, workers, processes):
+    pytester.makeini("[pytest]\nyoubencha_timeout = 10m\naddopts = --yb-timeout=5m\n")
+    pytester.makeconftest(WATCHER)
+    pytester.makepyfile(test_plain="def test_plain(): pass")
+    pytester.mkdir("suites")
+    for name in ("compose.yaml", "package.json", "suites/data.yaml", "testcases.json"):
+        (pytester.path / name).write_text('{"services": {"agent": {"repo": "a"}}}')
+    others = ("-p", "no:hypothesispytest", "-p", "no:anyio")
+    pytester.runpytest_subprocess(*others, *workers).assert_outcomes(passed=1)
+    assert [path.read_text() for path in pytester.path.glob("imported-*")] == [""] * processes
