@@ -30,6 +30,7 @@ _UNATTENDED = {
     "analytics.enabled": False,
     "features.daemon_auto_start": False,
     "features.daemon_updates": False,
+    "features.unbounded_connection_retries": False,
 }
 _NO_ADD_ONS = {"features.plugins": False, "features.apps": False}
 _AS_JUDGE = {

@@ -28,7 +28,7 @@ _BY_WORDS = {
         r"|stream disconnected|connection (error|failed|refused|reset)|(unable to|cannot) connect"
         r"|could not connect|error sending request|ECONN|ENOTFOUND|EAI_AGAIN"
     ),
-    Failure.CONFIG: r"model.{0,80}(not found|not available|not supported)",
+    Failure.CONFIG: r"(model|agent).{0,80}(not found|not available|not supported)|no such agent",
 }
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.errors import ConfigError, Failure
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.settings import Reading
@@ -47,7 +47,7 @@ def test_a_named_agent_is_used_and_an_unknown_one_costs_nothing(bench, model_ser
     bench.repo.commit({file: "---\nname: tidy\ndescription: Tidies\n---\nLeave no mess.\n"})
 
     unknown = bench.run(bench.agent(kind, agent_name="messy"))
-    assert "messy" in unknown.fault.message
+    assert (unknown.fault.kind, "messy" in unknown.fault.message) == (Failure.CONFIG, True)
     assert model_server.requests == []
 
     assert bench.run(bench.agent(kind, agent_name="tidy")).fault is None

@@ -1,0 +1,58 @@
+"""Whatever ends a call, what it used is kept."""
+
+import pytest
+
+from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.agents.runner import run_agent
+from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.results.transcript import AgentResult, Fault
+from pytest_youbencha.results.usage import Usage
+from pytest_youbencha.trial import AgentSpec
+from tests.agents.bench import adapter
+
+
+class RateLimited(Agent):
+    name = "limited"
+
+    def __init__(self):
+        super().__init__(AgentSpec(self.name))
+        self.allowances = []
+
+    def run(self, job):
+        self.allowances.append(job.max_cost_usd)
+        return AgentResult(usage=Usage(reported_usd=2.0), fault=Fault(Failure.RATE_LIMIT, "429"))
+
+
+@pytest.mark.parametrize(
+    ("trouble", "failure"),
+    [
+        (KeyboardInterrupt(), Failure.INTERRUPTED),
+        (TrialError(Failure.PRE_HOOK, "it failed this time"), Failure.PRE_HOOK),
+    ],
+)
+def test_trouble_between_two_tries_does_not_lose_the_first(bench, trouble, failure):
+    def start_over():
+        raise trouble
+
+    result = run_agent(RateLimited(), bench.job(), start_over)
+
+    assert (result.fault.kind, result.spend.usd) == (failure, 2)
+    assert (bench.output / "prompt.md").exists()
+
+
+def test_a_retry_gets_only_what_is_left_of_the_budget(bench):
+    agent = RateLimited()
+    result = run_agent(agent, bench.job(max_cost_usd=3.0), lambda: None)
+    assert (agent.allowances, result.spend.usd) == ([3, 1], 4)
+
+
+def test_an_agent_that_prints_too_much_is_stopped_and_its_usage_is_a_lower_bound(
+    bench, monkeypatch
+):
+    monkeypatch.setattr("pytest_youbencha.sandbox.output.MAX_OUTPUT_BYTES", 1 << 20)
+    script = """echo '{"cost_usd": 2}' > "$YB_USAGE_FILE"; yes"""
+
+    result = bench.run(adapter("command", config={"command": script}))
+
+    assert (result.fault.kind, result.timed_out) == (Failure.LIMIT, False)
+    assert (result.spend.usd, result.spend.known_usd) == (None, 2)
