@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pytest_youbencha.evaluators.base import Evaluator, Subject
     from pytest_youbencha.results.check import Check
     from pytest_youbencha.results.transcript import AgentResult
-    from pytest_youbencha.results.usage import Tokens
+    from pytest_youbencha.results.usage import Tokens, Usage
     from pytest_youbencha.settings import Settings
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "Settings",
     "Subject",
     "Tokens",
+    "Usage",
 ]
 
 _HOMES = {
@@ -39,7 +40,7 @@ _HOMES = {
     "evaluators.base": ("Evaluator", "Subject"),
     "results.check": ("Check",),
     "results.transcript": ("AgentResult",),
-    "results.usage": ("Tokens",),
+    "results.usage": ("Tokens", "Usage"),
     "settings": ("Settings",),
 }
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from pytest_youbencha.analysis.words import count
 from pytest_youbencha.control.controller import Controller
 from pytest_youbencha.errors import TrialError
 from pytest_youbencha.plugin.items import TrialItem
@@ -34,7 +35,7 @@ def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]
     new = [item for item in trials if item not in reused]
     paid = sum(any(not a.costless for a in item.registry.agents_of(item.trial)) for item in new)
     yield ""
-    yield f"{_trials(len(trials))}: {len(reused)} reused, {len(new)} to run, {paid} paid for"
+    yield f"{count(len(trials), 'trial')}: {len(reused)} reused, {len(new)} to run, {paid} paid for"
     if reused:
         yield "Reuse also needs each CLI's version, and each remote branch, to be as it was."
     if new:
@@ -78,15 +79,11 @@ def _forecast(trials: list[Trial], controller: Controller) -> Iterator[str]:
         if not known:
             yield f"Expected {name}: unknown, with no earlier results to go by."
             continue
-        rest = f" for {_trials(len(known))}; unknown for {len(values) - len(known)}"
+        rest = f" for {count(len(known), 'trial')}; unknown for {len(values) - len(known)}"
         amount = shown(sum(known)) + (rest if None in values else "")
         yield f"Expected {name}, from earlier results: {amount}."
     if controller.budget and sum(cost or 0 for cost in costs) > controller.budget.limit:
         yield f"The budget of {_dollars(controller.budget.limit)} would stop the run early."
-
-
-def _trials(count: int) -> str:
-    return f"{count:,} trial{'' if count == 1 else 's'}"
 
 
 def _dollars(amount: float) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.control.controller import Controller, Finished
 from pytest_youbencha.errors import ConfigError, Failure, shown
 from pytest_youbencha.plugin import dry_run, html, rows, signals, wording
@@ -169,7 +170,7 @@ class Overseer:
                 *dry_run.lines(self._items, self.controller),
                 *self._standings.dry_run_lines(),
             ):
-                terminalreporter.line(wording.printable(line))
+                terminalreporter.line(printable(line))
         for warning in self.controller.warnings:
             self._warnings.setdefault(warning, [])
         if self._warnings:

@@ -9,8 +9,8 @@ from typing import Any
 import pytest
 
 from pytest_youbencha import pipeline
+from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.errors import TrialError
-from pytest_youbencha.plugin import wording
 from pytest_youbencha.plugin.handles import AgentRun
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
@@ -42,9 +42,7 @@ class RunAgent(ExitStack):
         pipeline.act(run)
         if run.error or run.timed_out:
             where = f"\n\nartifacts: {run.folder.artifacts}" if "opened" in run.reached else ""
-            pytest.fail(
-                wording.printable(run.redactor.text(run.verdict().message + where)), pytrace=False
-            )
+            pytest.fail(printable(run.redactor.text(run.verdict().message + where)), pytrace=False)
         return AgentRun(run)
 
     def _plan(self, document: dict[str, Any]) -> tuple[Trial, Registry]:

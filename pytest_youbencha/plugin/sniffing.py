@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pytest_youbencha.textfile import MAX_FILE_BYTES, encoding_of
+from pytest_youbencha.textfile import encoding_of, first_bytes
 
 _SUITE_KEYS = ("repo", "agent", "evaluators")
 _OTHER_FILES = ({"test_case", "summary"}, {"messages", "execution"})
@@ -16,8 +16,7 @@ _FLOW_TOKEN = re.compile(r""""((?:[^"\\\n]|\\.)*+)"?\s*+(:)?|'?(\w++)'?\s*+(:)?|
 
 def shows_a_suite(path: Path, *, named: bool) -> bool:
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES)
+        raw = first_bytes(path)
     except OSError:
         return True
     text = raw.decode(encoding_of(raw), "replace").lstrip("\ufeff").replace("\r", "\n")

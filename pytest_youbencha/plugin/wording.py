@@ -1,21 +1,15 @@
 """A trial's results as the terminal and junit show them."""
 
-import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.errors import shown
 from pytest_youbencha.results.bundle import NOT_RUN, Results
 
 _DETAIL_LINES = 40
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """An agent's words must not drive the terminal."""
-    return _CONTROL.sub("", text)
 
 
 def failure(results: Results, folder: Path | None) -> str:
