@@ -146,15 +146,15 @@ def _unjudged(records: Sequence[TrialRecord], comparisons: Sequence[Comparison])
     ]
     if lines:
         message = (
-            "attempts failed that no gate covers: they are in no baseline and have no "
-            "min_pass_rate. Give them a min_pass_rate"
+            "attempts failed that no gate covers, in tasks or setups that no baseline has. "
+            "Give these tasks a min_pass_rate"
         )
         yield Row("ungated", "failed", message, lines)
 
 
 def _completeness(run: Run) -> Iterator[Row]:
     if reasons := run.shortfalls():
-        yield Row("complete", "error", f"attempts were cut short: {'; '.join(reasons)}")
+        yield Row("complete", "error", f"the run is not whole: {'; '.join(reasons)}")
 
 
 def _errors(
@@ -164,18 +164,18 @@ def _errors(
         return
     found = f"{words.count(len(errors), 'error')} ({causes(errors)})"
     if len(errors) > limit:
-        yield Row("errors", "error", f"{found}, more than the {limit:,} allowed")
+        yield Row("errors", "error", f"{found}, more than the {limit:,} that max-errors allows")
     elif len(tolerable) < len(errors):
         allowed = {record.id for record in tolerable}
         message = f"{found}. Only an error of a gated attempt can be allowed, and these cannot"
         yield Row("errors", "error", message, [r.id for r in errors if r.id not in allowed])
     else:
-        yield Row("errors", "passed", f"{found}, within the {limit:,} allowed")
+        yield Row("errors", "passed", f"{found}, within the {limit:,} that max-errors allows")
 
 
 def _shard(run: Run) -> Row:
-    failed = sum(record.outcome == "failed" for record in run.records)
-    found = f"{words.count(failed, 'attempt')} failed" if failed else "no attempt failed"
+    failed = sum(record.outcome != "passed" for record in run.records)
+    found = f"{words.count(failed, 'trial')} did not pass" if failed else "every trial passed"
     message = (
         f"{found} in shard {run.shard}, and only the whole run can be gated. "
         "Run 'yb report --from' on the summaries of all the shards"

@@ -21,13 +21,14 @@ def grid(report: Report) -> Html:
     numbers = {id(record): number for number, record in enumerate(records)}
     earlier = report.rules.baseline.tallies if report.rules.baseline else {}
     head = (
-        tag("th", "", chart.key(place, s), s.id, scope="col") for place, s in enumerate(standings)
+        tag("th", "", tag("span", "name", chart.key(place, s), s.id), scope="col")
+        for place, s in enumerate(standings)
     )
     rows = (
         tag(
             "tr",
             "",
-            tag("th", "", task, scope="row"),
+            tag("th", "", tag("span", "task", task), scope="row"),
             (
                 _cell(cells[s.id].get(task, ()), earlier.get(s.id, {}).get(task), numbers)
                 for s in standings

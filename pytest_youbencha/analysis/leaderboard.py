@@ -103,12 +103,10 @@ class Leaderboard:
 def leaderboard(records: Sequence[TrialRecord]) -> Leaderboard:
     cells, counted = by_cell(records), tallies(records)
     measured = [set(tasks) for tasks in counted.values() if tasks]
-    shared = sorted(set.intersection(*measured)) if measured else []
+    shared = set.intersection(*measured) if measured else set()
     standings = []
     for setup, tasks in cells.items():
-        scored = {
-            task: counted[setup][task] for task in counted[setup] and (shared or counted[setup])
-        }
+        scored = {task: t for task, t in counted[setup].items() if not shared or task in shared}
         totals = Totals.of([record for cell in tasks.values() for record in cell])
         standings.append(Standing(setup, totals, _score(scored, tasks)))
     standings.sort(key=lambda standing: standing.id)
@@ -125,7 +123,7 @@ def leaderboard(records: Sequence[TrialRecord]) -> Leaderboard:
         chance = exact.p_values(pairs).two_sided
         top_two = TopTwo(best[0], best[1], chance, exact.significant(chance))
     others = {task for tasks in cells.values() for task in tasks}.difference(shared)
-    return Leaderboard(standings, shared, sorted(others), top_two)
+    return Leaderboard(standings, sorted(shared), sorted(others), top_two)
 
 
 def _score(scored: Mapping[str, Tally], cells: Cells) -> Score:

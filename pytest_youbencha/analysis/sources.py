@@ -47,7 +47,7 @@ def read_sources(patterns: Sequence[str]) -> list[Source]:
 
 def read_results(record: TrialRecord) -> dict[str, Any] | None:
     """A trial's `results.json`, if it is still there and is that trial's."""
-    if record.results is None:
+    if record.results is None or not os.path.isfile(record.results):
         return None
     path = Path(record.results)
     try:
@@ -151,11 +151,12 @@ def _record(results: Any, place: Place, where: str | None) -> TrialRecord:
 
 def _text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ConfigError(f"is larger than the limit of {MAX_BYTES >> 20} MiB", Place(path))
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
+    if len(raw) > MAX_BYTES:
+        raise ConfigError(f"is larger than the limit of {MAX_BYTES >> 20} MiB", Place(path))
     text = raw.decode(encoding_of(raw), "replace").lstrip("\ufeff")
     if not text or text.isspace():
         raise ConfigError(f"is empty. {_EXPECTED}", Place(path))

@@ -19,6 +19,7 @@ from pytest_youbencha.results.record import Outcome, TrialRecord
 
 VERSION = "1.0.0"
 
+_MAX_SHARDS = 1_000_000
 _FIELDS = [field.name for field in fields(TrialRecord)]
 _OUTCOMES = get_args(Outcome)
 _TEXT, _NUMBER = (str,), (int, float, NoneType)
@@ -88,7 +89,7 @@ def read(whole: Mapping[str, Any], path: Path) -> tuple[Run, Rules]:
         shard, baseline = whole.get("shard"), whole.get("baseline")
         run = Run(
             records,
-            Shard(int(shard["number"]), int(shard["of"]), str(shard["plan"])) if shard else None,
+            _shard(shard) if shard else None,
             gaps=[str(gap) for gap in whole.get("gaps", ())],
             notes=[str(note) for note in whole.get("notes", ())],
         )
@@ -126,6 +127,13 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "baseline_only": comparison.baseline_only,
         "run_only": comparison.run_only,
     }
+
+
+def _shard(given: Mapping[str, Any]) -> Shard:
+    shard = Shard(int(given["number"]), int(given["of"]), str(given["plan"]))
+    if not 1 <= shard.number <= shard.of <= _MAX_SHARDS:
+        raise ValueError
+    return shard
 
 
 def _baseline(given: Mapping[str, Any]) -> Baseline:

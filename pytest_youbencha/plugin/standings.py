@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -32,14 +33,15 @@ class Standings:
         self._ledger = Ledger(options.shard)
         self._baseline: Baseline | None = None
         self._gated = options.baseline is not None
-        self._refused = False
+        self._accepted: bool | None = None
+        """None with no plan, as when only Python tests call agents."""
         self._failed_ids: list[str] = []
         self._report: Report | None = None
         self._unwritten: str | None = None
 
     def accept_plan(self, planned: Sequence[PlannedTrial]) -> None:
         """Raises ConfigError, before anything is paid for, if the run could not give its answer."""
-        self._refused = True
+        self._accepted = False
         self._ledger.plan(planned, [_LAST_FAILED] if self._reruns_last_failed() else [])
         if self._options.summary and not self._options.dry_run:
             _refuse_unwritable(self._options.summary)
@@ -52,7 +54,7 @@ class Standings:
                 why = sensitivity.why_blind(self._baseline, sensitivity.planned_tallies(planned))
             if why:
                 raise ConfigError(f"the gate cannot give a verdict: {why}")
-        self._refused = False
+        self._accepted = True
 
     def dry_run_lines(self) -> list[str]:
         planned = self._ledger.planned
@@ -73,14 +75,18 @@ class Standings:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._refused or flags.is_preview(self._config):
+        if self._accepted is False or flags.is_preview(self._config):
             return
         interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         run = self._ledger.run(stopped=interrupted or _stopped_early(session), gated=self._gated)
         if self._options.baseline and self._baseline is None and self._compares(run):
             _fail(session, "--yb-baseline was given, and no suite or evaluation was selected")
-        if not self._ledger.planned and not any(record.setup for record in run.records):
+        if not self._accepted and not any(record.setup for record in run.records):
             return
+        if run.shard and self._other_failures(run, session):
+            # A shard's job is allowed to fail, so its summary must bring this to the last job.
+            gap = f"something other than a trial failed in shard {run.shard}"
+            run = replace(run, gaps=[*run.gaps, gap])
         rules = Rules(self._baseline if self._compares(run) else None, self._options.max_errors)
         self._report = report = Report.of(run, rules)
         if report.gate:
@@ -146,6 +152,10 @@ class Standings:
             and 0 < session.testsfailed == len(self._failed_ids) == len(failed)
             and failed <= gate.tolerated
         )
+
+    def _other_failures(self, run: Run, session: pytest.Session) -> bool:
+        explained = {record.id for record in run.records if record.outcome != "passed"}
+        return session.testsfailed > len(explained.intersection(self._failed_ids))
 
     def _reruns_last_failed(self) -> bool:
         """`--lf` drops items during collection, where the plan cannot see it."""

@@ -225,6 +225,7 @@ def _trial(**changes):
         ('{"version": "1.0.0", "trials": []}', "no finished trial"),
         ('{"version": "1.0.0", "trials": [{}]}', "trials[0].id: is missing"),
         ('{"version": "1.0.0", "trials": [], "shard": 3}', "damaged"),
+        ('{"version": "1", "trials": [], "shard": {"number": 3, "of": 2, "plan": ""}}', "damaged"),
         (_trial(outcome="great"), "trials[0].outcome: is not valid"),
         (_trial(cost_usd="3"), "trials[0].cost_usd: is not valid"),
         (_trial(seconds=float("nan")), "trials[0].seconds: is not valid"),

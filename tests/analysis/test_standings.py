@@ -53,6 +53,14 @@ def test_a_single_trial_has_a_summary_and_no_leaderboard(project):
     assert not gates(project)
 
 
+def test_a_run_of_nothing_but_an_invalid_file_does_not_leave_an_old_summary_standing(project):
+    write_summary("summary.json", trials(SETUP, {"x": "PP"}))
+    project.write({"suites/x/suite.yaml": "repo: [\n"})
+    project.run("--yb-summary", "summary.json")
+    assert [trial["failure"] for trial in summary(project)["trials"]] == ["config"]
+    assert "invalid configuration" in yb_report("--from", "summary.json").stdout
+
+
 def test_two_models_and_three_attempts_give_the_same_serially_and_with_workers(project):
     script = BY_LETTER.format(letters='"$YB_MODEL"').replace(
         'echo "$YB_MODEL"', 'echo "$YB_MODEL" | tr pf PF'
@@ -313,6 +321,16 @@ def test_shards_leave_the_gate_to_the_merged_report(project):
     assert yb_report("--from", "out").exit_code == 0
     assert yb_report("--from", "out", "--min-pass-rate", "0.6").exit_code == 1
     assert "shard 2/3 is missing" in yb_report("--from", "out/[13].json").stderr
+
+
+def test_a_unit_test_that_fails_in_a_shard_fails_the_merged_report(project):
+    task(project, "x", "PP", min_pass_rate=0.5)
+    project.write({"suites/test_unit.py": "def test_it():\n    assert False\n"})
+    for n in (1, 2):
+        project.run("--yb-shard", f"{n}/2", "--yb-summary", f"out/{n}.json")
+    done = yb_report("--from", "out")
+    assert done.exit_code == 1
+    assert "something other than a trial failed in shard 1/2" in done.stderr
 
 
 def test_the_dry_run_says_what_the_gates_could_find_and_writes_nothing(project):
