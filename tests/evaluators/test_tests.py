@@ -241,6 +241,16 @@ def test_tests_that_not_even_the_reference_can_import_are_an_error(project):
     assert "even with the reference: tests/test_new.py" in check.message
 
 
+def test_with_no_reference_only_a_broken_file_beside_the_hidden_tests_is_an_error(project):
+    project.repo.commit({"tests/test_old.py": "import not_installed\n"})
+    check = verify(project, HONEST, **hide(project, {"tests/test_new.py": TEST_BUG}))
+    assert check.status == "error"
+    assert "even without the agent's change: tests/test_old.py" in check.message
+    check = verify(project, HONEST)
+    assert check.status == "failed"
+    assert "without the agent's change either" in check.warnings[0]
+
+
 def test_another_runner_is_judged_by_its_exit_code_with_a_warning(project):
     command = "grep -q + calc.py"
     assert verify(project, command=command).message == "the command exited with 1"

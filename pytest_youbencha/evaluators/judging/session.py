@@ -74,6 +74,8 @@ class Session:
         with subject.own_tree(self.tree, label) as sandbox:
             write_atomically(sandbox.site.tree / prompt.MESSAGE_FILE, subject.agent.final_message)
             shutil.copyfile(self.patch, sandbox.site.tree / prompt.PATCH_FILE)
+            places = dict.fromkeys(("WORKSPACE_DIR", "REPO_DIR"), sandbox.inside(sandbox.site.tree))
+            self.judge.variables = self.judge.variables.including(places)
             job = Job(
                 question,
                 sandbox,
@@ -83,7 +85,6 @@ class Session:
                 subject.redactor,
                 attempt=subject.trial.attempt,
                 read_only=True,
-                env=dict.fromkeys(("WORKSPACE_DIR", "REPO_DIR"), sandbox.inside(sandbox.site.tree)),
                 max_cost_usd=allowance,
                 rates=subject.trial.rates,
             )

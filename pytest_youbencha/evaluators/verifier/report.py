@@ -63,7 +63,7 @@ class Report:
                 seen[test] = seen.get(test, 0) + 1
                 test += f" #{seen[test]}" if seen[test] > 1 else ""
                 self._note(test, *_outcome(case))
-                # junit does not say who skipped a test. Outside Python it is nearly always its file.
+                # junit does not say who skipped a test. Outside Python, mostly its own file did.
                 if case.find("skipped") is not None and not file_of(test).endswith(".py"):
                     self.marked.add(test)
         except (ElementTree.ParseError, ValueError, LookupError) as error:

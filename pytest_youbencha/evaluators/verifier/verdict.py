@@ -1,7 +1,7 @@
 """From a run to a verdict. Where the agent may not be to blame, a run without it decides."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pytest_youbencha.deadline import Deadline
@@ -99,13 +99,21 @@ class Referee:
         return Verdict("error", message)
 
     def _not_collected(self, files: list[str]) -> Verdict:
-        # Without a reference this is what tests of code that is yet to be written look like.
-        if self._subject.reference:
-            control = self._control("reference")
-            if both := [file for file in files if file in control.report.having("uncollected")]:
-                message = f"the tests cannot be collected, even with the reference: {_named(both)}"
-                return Verdict("error", message, both)
-        return _failure("the tests cannot be collected", files)
+        failure = _failure("the tests cannot be collected", files)
+        usual = self._control(self._best).report.having("uncollected")
+        if not (both := [file for file in files if file in usual]):
+            return failure
+        hidden = self._runner.builder.hidden
+        beside_the_task = hidden and both == files and hidden.keys().isdisjoint(files)
+        if self._subject.reference or beside_the_task:
+            message = f"the tests cannot be collected, even {_WITH[self._best]}: {_named(both)}"
+            return Verdict("error", message, both)
+        # This is also what tests of code that is yet to be written look like.
+        warning = (
+            "they cannot be collected without the agent's change either. With a reference in the "
+            "suite, a broken environment would be told from work that is not done"
+        )
+        return replace(failure, warnings=[warning])
 
     def _by_exit_code(self) -> Verdict:
         scripts = map(self._subject.change.before, self._runner.builder.runner_files)
