@@ -88,7 +88,7 @@ def model_server():
 def use_cli(model_server, monkeypatch, tmp_path_factory):
     def use(kind, prompt="Do the task.", **config):
         if not (BIN / EXECUTABLES[kind]).exists():
-            missing(f"{kind} is not installed: run `npm ci` in tests/clis")
+            missing(f"{kind} is not installed: run `npm install` in tests/clis")
         monkeypatch.setenv("PATH", str(BIN), prepend=os.pathsep)
         # Copilot unpacks 235 MB into every cache folder that is new to it.
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cli-cache"))
