@@ -70,7 +70,6 @@ class CommandAgent(ProcessAgent):
         job.redactor.add_variables(self.config.env)
         env = {
             **self.variables.own,
-            **job.env,
             "YB_ATTEMPT": str(job.attempt),
             "YB_MODEL": self.spec.model or "",
             "YB_EFFORT": self.spec.effort or "",
