@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_youbencha.analysis.words import count
+from pytest_youbencha.analysis.words import count, dollars, duration
 from pytest_youbencha.control.controller import Controller
 from pytest_youbencha.errors import TrialError
 from pytest_youbencha.plugin.items import TrialItem
@@ -74,7 +74,7 @@ def _forecast(trials: list[Trial], controller: Controller) -> Iterator[str]:
     estimates = controller.estimates
     costs = [estimates.usd(trial.task.name, trial.setup.id) for trial in trials]
     times = [estimates.seconds(trial.task.name, trial.setup.id) for trial in trials]
-    for name, values, shown in (("cost", costs, _dollars), ("time", times, _duration)):
+    for name, values, shown in (("cost", costs, dollars), ("time", times, _duration)):
         known = [value for value in values if value is not None]
         if not known:
             yield f"Expected {name}: unknown, with no earlier results to go by."
@@ -83,13 +83,8 @@ def _forecast(trials: list[Trial], controller: Controller) -> Iterator[str]:
         amount = shown(sum(known)) + (rest if None in values else "")
         yield f"Expected {name}, from earlier results: {amount}."
     if controller.budget and sum(cost or 0 for cost in costs) > controller.budget.limit:
-        yield f"The budget of {_dollars(controller.budget.limit)} would stop the run early."
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+        yield f"The budget of {dollars(controller.budget.limit)} would stop the run early."
 
 
 def _duration(seconds: float) -> str:
-    amount = f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
-    return f"{amount} on one worker"
+    return f"{duration(seconds)} on one worker"

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from pytest_youbencha.analysis.words import dollars
 from pytest_youbencha.control.controller import Controller
 from pytest_youbencha.results.record import TrialRecord
 
@@ -53,8 +54,8 @@ class Progress:
 
     def _spent(self) -> str:
         controller = self._controller
-        amount = f"${controller.spent_usd:.{2 if controller.spent_usd >= 0.1 else 4}f}"
-        budget = f" of ${controller.budget.limit:.2f}" if controller.budget else ""
+        amount = dollars(controller.spent_usd)
+        budget = f" of {dollars(controller.budget.limit)}" if controller.budget else ""
         if controller.all_spending_known:
             return f"spent {amount}{budget}"
         return f"spent at least {amount}{budget}" if controller.spent_usd else "cost unknown"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.analysis.words import printable
+from pytest_youbencha.analysis.words import capped, printable
 from pytest_youbencha.errors import shown
 from pytest_youbencha.results.bundle import NOT_RUN, Results
 
@@ -39,9 +39,8 @@ def _can_be_scored_again(results: Results) -> bool:
 
 
 def check_text(check: Mapping[str, Any]) -> str:
-    details = [line for detail in check["details"] for line in detail.splitlines()]
-    if len(details) > _DETAIL_LINES:
-        details[_DETAIL_LINES:] = [f"and {len(details) - _DETAIL_LINES} more lines in results.json"]
+    lines = [line for detail in check["details"] for line in detail.splitlines()]
+    details = capped(lines, _DETAIL_LINES)
     verdict = "no verdict: " if check["status"] == "skipped" else ""
     first = f"{check['evaluator']}: {verdict}{check['message']}"
     return printable("\n".join([first, *(f"    {line}" for line in details)]))
