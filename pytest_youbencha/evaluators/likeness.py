@@ -46,10 +46,8 @@ class Contents:
     def _compare(self, *blobs: str) -> tuple[Distance, int]:
         if any(blob and blob not in self._sizes for blob in blobs):
             return Distance.exactly(BINARY_WEIGHT), BINARY_WEIGHT
-        smaller, larger = sorted(self._sizes.get(blob, 0) for blob in blobs)
-        if larger > MAX_TEXT_BYTES:
-            # A character takes up to four bytes.
-            return Distance(max(1, larger // 4 - smaller), larger), larger
+        if (larger := max(self._sizes.get(blob, 0) for blob in blobs)) > MAX_TEXT_BYTES:
+            return Distance(1, larger), larger
         a, b = (self._read(blob) if blob else b"" for blob in blobs)
         if b"\0" in a[:8000] or b"\0" in b[:8000]:
             return Distance.exactly(BINARY_WEIGHT), BINARY_WEIGHT

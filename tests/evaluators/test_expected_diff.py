@@ -174,6 +174,12 @@ def test_a_file_too_large_to_read_is_the_same_or_gives_a_lower_bound(project, mo
     assert "the score is a lower bound" in check["warnings"][0]
 
 
+def test_a_matching_file_too_large_to_read_cannot_outweigh_a_wrong_edit(monkeypatch):
+    monkeypatch.setattr(likeness, "MAX_TEXT_BYTES", 100)
+    generated = {"data.bin": "\0" * 100_000}
+    assert score({}, generated, generated | {"app.py": "x" * 50}) <= 1 - 50 / 250
+
+
 MOVE = {"old.py": None, "new.py": LONG}
 TWINS = {"a/x": LONG, "b/x": LONG}
 
