@@ -12,16 +12,18 @@ from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.sandbox import supervisor
 from pytest_youbencha.sandbox.base import Command, Exit, Sink, discard
 from pytest_youbencha.sandbox.egress import EgressRecord, Policy, loopback_addresses
+from pytest_youbencha.sandbox.guest import main as guest
 from pytest_youbencha.sandbox.link import Handler, Link
 from pytest_youbencha.sandbox.proxy import Proxy
 
 WORKSPACE = Path("/workspace")
 OWN = Path("/run/youbencha")
 """Inside, all that the harness puts there lies below this."""
-GUEST_FILES = (Path(__file__).with_name("guest"), Path(__file__).with_name("supervisor.py"))
-"""To be put into one folder called `sandbox`."""
+GUEST_FILES = (Path(guest.__file__).parent, Path(supervisor.__file__))
+"""To be put into one folder called `sandbox`. Importing them here leaves them compiled."""
 
 _POLL_SECONDS = 0.05
 _PATIENCE_SECONDS = 60.0

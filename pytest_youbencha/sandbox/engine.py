@@ -50,7 +50,7 @@ def _first_that_answers() -> Engine:
             continue
         engine = Engine((os.path.abspath(path), *options))
         # Unlike `version`, this needs the daemon or the storage, and unlike `info` it is quick.
-        ended, _, said = engine.call("ps", "--quiet", deadline=Deadline(30))
+        ended, _, said = engine.call("ps", f"--filter=label={LABEL}=none", deadline=Deadline(30))
         if ended.ok:
             return engine
         problems.append(f"{program}: {said.strip()[-400:] or 'no answer'}")

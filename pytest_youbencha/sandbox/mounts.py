@@ -14,7 +14,11 @@ _MOST_LINKS = 40
 
 def place_of(path: Path) -> Path:
     """A host path keeps its name inside, unless the checkout has taken that."""
-    return HOST / path.relative_to("/") if path.is_relative_to(WORKSPACE) else path
+    return HOST / path.relative_to("/") if path.parts[:2] == WORKSPACE.parts else path
+
+
+def _is_below(path: Path, folder: Path) -> bool:
+    return str(path).startswith(f"{folder}/")
 
 
 class Mounts:
@@ -43,15 +47,17 @@ class Mounts:
     def folders_in_tmp(self) -> set[Path]:
         """Those that lead to a mount. They must not be a command's own, which could be links."""
         shown = (path for path, rule in self._rules.items() if rule != _HIDDEN)
-        paths = (path for path in (*shown, *self._links) if TMP in path.parents)
+        paths = (path for path in (*shown, *self._links) if _is_below(path, TMP))
         return {Path(*path.parts[:3]) for path in paths}
 
     def arguments(self) -> Iterator[str]:
         for folder in self.folders_in_tmp() - self._rules.keys() - self._links.keys():
             yield from ("--tmpfs", str(folder))
-        covers = []
+        covers, by_parts = [], {path.parts: rule for path, rule in self._rules.items()}
         for path in sorted({*self._rules, *self._links}, key=lambda path: path.parts):
-            place, rule, around = str(place_of(path)), self._rules.get(path), self._around(path)
+            place, rule = str(place_of(path)), self._rules.get(path)
+            above = (by_parts.get(path.parts[:depth]) for depth in range(len(path.parts))[::-1])
+            around = next(filter(None, above), _HIDDEN)
             if rule is None and around == _HIDDEN:
                 yield from ("--symlink", str(place_of(Path(self._links[path]))), place)
             elif rule == _HIDDEN and not path.is_dir():
@@ -64,13 +70,10 @@ class Mounts:
         for place in covers:
             yield from ("--remount-ro", place)
 
-    def _around(self, path: Path) -> str:
-        return next(
-            (self._rules[parent] for parent in path.parents if parent in self._rules), _HIDDEN
-        )
-
     def _leads_to_something(self, folder: Path) -> bool:
-        return any(rule != _HIDDEN and folder in path.parents for path, rule in self._rules.items())
+        return any(
+            rule != _HIDDEN and _is_below(path, folder) for path, rule in self._rules.items()
+        )
 
     def _follow(self, path: Path) -> Path:
         """The real path. The links on the way to it are made again inside."""

@@ -69,22 +69,29 @@ def send(targets: list[int], number: int) -> None:
             continue
 
 
+def collect_children() -> tuple[dict[int, int], bool]:
+    """The exit codes of those that have ended, and whether any is left."""
+    codes: dict[int, int] = {}
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return codes, False
+        if pid == 0:
+            return codes, True
+        codes[pid] = shell_code(status)
+
+
 class Supervisor:
     def __init__(self, command: int, status_fd: int) -> None:
         self.command = command
         self.status_fd = status_fd
 
     def reap(self) -> bool:
-        """Collect ended children, and say whether any is left."""
-        while True:
-            try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-            except ChildProcessError:
-                return False
-            if pid == 0:
-                return True
-            if pid == self.command:
-                report(self.status_fd, shell_code(status))
+        codes, any_left = collect_children()
+        if self.command in codes:
+            report(self.status_fd, codes[self.command])
+        return any_left
 
     def end_everything(self) -> None:
         # Without a subreaper, orphans can only be found through the process group.

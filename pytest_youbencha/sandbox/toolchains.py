@@ -62,7 +62,8 @@ class Toolchains:
     """Paths come as they are named, links included. None of them is a `private` folder."""
 
     def __init__(self, private: Iterable[Path]) -> None:
-        self._private = {*private, *homes()}
+        self._homes = homes()
+        self._private = {*private, *self._homes}
 
     def of_folders(self, on_path: Iterable[Path]) -> Iterator[Path]:
         """With the Python that runs the harness, and what variables such as JAVA_HOME name."""
@@ -114,7 +115,7 @@ class Toolchains:
 
     def _may_show(self, folder: Path) -> bool:
         real = folder.resolve()
-        above_a_home = any(home.is_relative_to(real) for home in homes())
+        above_a_home = any(home.is_relative_to(real) for home in self._homes)
         return not above_a_home and real not in _NEVER and real not in self._private
 
     def _holds_more_than_tools(self, prefix: Path) -> bool:

@@ -151,7 +151,10 @@ def test_an_ordinary_user_of_the_docker_command_owns_what_root_made_inside(origi
         socket = folder / "engine.sock"
         client = f"""#!/bin/sh
             command=$1; shift
-            case $command in build|run) set -- --cgroup-parent yb-tests "$@" ;; esac
+            case $command in
+                build) set -- --cgroup-parent yb-tests/build-$$ "$@" ;;
+                run) set -- --cgroup-parent yb-tests "$@" ;;
+            esac
             DOCKER_BUILDKIT=0 exec {docker} --host unix://{socket} "$command" "$@"
         """
         engine = executable(folder / "docker", client)

@@ -11,6 +11,7 @@ from tests.sandbox.bench import eventually, running
 from tests.support.model_server import Run, Say
 from tests.support.project import shell
 from tests.support.sandboxes import BARE_IMAGE, DOCKERFILE, ISOLATED, containers, require_backend
+from tests.support.tools import missing
 
 
 @pytest.fixture(params=ISOLATED)
@@ -102,6 +103,19 @@ def test_the_image_has_neither_later_history_nor_a_part_in_the_change(project, m
     seen = (project.last / "src-modified/seen").read_text().split()
     assert seen == ["app.py", "hello.txt", base, "built"]
     assert not containers(project.path)
+
+
+@pytest.mark.real_tools
+def test_an_agent_that_is_killed_at_the_memory_limit_is_reported_as_that(project, monkeypatch):
+    require_backend("container", monkeypatch)
+    project.write({"Dockerfile": DOCKERFILE})
+    greedy = shell("python3 -c 'b\"x\" * 300_000_000'")
+    project.suite(sandbox={"type": "container", "memory": "100MiB"}, agent=greedy)
+    project.run()
+    if project.results()["sandbox"]["limits_not_enforced"]:
+        missing("this user has no control groups")
+    assert project.results()["sandbox"]["limits"] == {"memory_bytes": 100 << 20}
+    assert "killed at the memory limit" in project.rows()[0].message
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

@@ -6,7 +6,7 @@ import os
 import signal
 import warnings  # noqa: F401 - os.execvpe imports it late, and a container gets what is loaded
 
-from ..supervisor import adopt_orphans, shell_code
+from ..supervisor import adopt_orphans, collect_children, shell_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,16 +64,10 @@ def _keep(command: int) -> NoReturn:
     pid = status = 0
     while pid != command:
         pid, status = os.wait()
-    if _has_children(os.WNOHANG):
+    if collect_children()[1]:
         os.write(_STATUS_FD, b"%d" % shell_code(status))
-        _has_children(0)
-    os._exit(shell_code(status))
-
-
-def _has_children(options: int) -> bool:
     try:
-        while os.waitpid(-1, options)[0]:
-            continue
-    except ChildProcessError:
-        return False
-    return True
+        while True:
+            os.wait()
+    finally:
+        os._exit(shell_code(status))

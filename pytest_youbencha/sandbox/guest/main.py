@@ -12,7 +12,7 @@ import signal
 import sys
 import time
 
-from ..supervisor import GRACE_SECONDS, descendants, prctl, send, shell_code
+from ..supervisor import GRACE_SECONDS, collect_children, descendants, prctl, send
 from . import cgroup, files, launch
 from .ports import Ports
 from .wire import DIAL, EXITED, LARGEST_PIPE, QUIT, READY, RUN, STOP, Wire
@@ -127,19 +127,13 @@ class Guest:
         return writing
 
     def _reap(self) -> bool:
-        """Collect ended children, and say whether any is left."""
-        while True:
-            try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-            except ChildProcessError:
-                return False
-            if pid == 0:
-                return True
-            if pid in self._keepers:
-                self._ports.close(self._keepers.pop(pid))
-            elif self._running and pid == self._running.pid:
-                self._running.code = shell_code(status)
-                self._begin_ending(self._running)
+        codes, any_left = collect_children()
+        for pid in codes.keys() & self._keepers.keys():
+            self._ports.close(self._keepers.pop(pid))
+        if self._running and self._running.pid in codes:
+            self._running.code = codes[self._running.pid]
+            self._begin_ending(self._running)
+        return any_left
 
     def _begin_ending(self, running: _Running) -> None:
         if not running.kill_at:

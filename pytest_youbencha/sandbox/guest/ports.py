@@ -40,13 +40,15 @@ class Ports:
 
     def dial(self, number: int, address: str, port: int) -> None:
         """Connect the harness to a server that runs in here."""
-        connection = _socket_for(address)
-        connection.settimeout(1)
-        connected = connection.connect_ex((address, port)) == 0
-        if connected:
-            self._wire.join(number, connection)
-        connection.close()
-        self._wire.send(DIALLED, number, b"%d" % connected)
+        try:
+            with _socket_for(address) as connection:
+                connection.settimeout(1)
+                connection.connect((address, port))
+                self._wire.join(number, connection)
+        except OSError:
+            self._wire.send(DIALLED, number, b"0")
+        else:
+            self._wire.send(DIALLED, number, b"1")
 
     def _listen(self, command: int, position: int, address: str, port: int) -> int:
         listener = _socket_for(address)
