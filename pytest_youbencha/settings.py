@@ -25,7 +25,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from pytest_youbencha.durations import parse_duration as parse_duration
+from pytest_youbencha.durations import parse_duration
 from pytest_youbencha.errors import Place, closest, shown, unknown
 from pytest_youbencha.variables import UnsetVariableError, Variables
 
@@ -200,7 +200,7 @@ def _typed(value: Any) -> Any:
         if re.fullmatch(r"-?\d+\.\d+([eE][-+]?\d+)?", value):
             return float(value)
         return {"true": True, "false": False}.get(value.lower(), str(value))
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_typed(item) for item in value]
@@ -257,8 +257,11 @@ def resolve_path(text: str, folder: Path) -> Path:
     # os.path has an answer for every name. pathlib raises for one that is too long, or loops.
     plain = text.replace("\\", "/")
     spellings = (text, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")))
-    paths = [os.path.join(folder, os.path.expanduser(spelling)) for spelling in spellings]
-    return Path(os.path.realpath(next(filter(os.path.exists, paths), paths[1]).replace("\0", "?")))
+    paths = {
+        each: os.path.join(folder, os.path.expanduser(each)) for each in dict.fromkeys(spellings)
+    }
+    there = [path for path in paths.values() if len(paths) == 1 or os.path.exists(path)]
+    return Path(os.path.realpath(there[0] if there else paths[plain]))
 
 
 def existing_file(text: str, reading: Reading) -> Path:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pytest_youbencha.errors import ConfigError, Place
 
 MAX_FILE_BYTES = 4 << 20
+_USUAL_BYTES = 32 << 10
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -18,8 +19,7 @@ _BYTE_ORDER_MARKS = (
 def read_text(path: Path) -> str:
     """A text file as editors save it: with any byte-order mark, as UTF-16, with CRLF."""
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
+        raw = first_bytes(path)
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
     if len(raw) > MAX_FILE_BYTES:
@@ -38,6 +38,13 @@ def read_text(path: Path) -> str:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ConfigError("holds a zero byte, as no text does. Save it as UTF-8", Place(path, line))
     return text
+
+
+def first_bytes(path: Path) -> bytes:
+    """Up to one byte past the limit. Asking for all that at once is slow for a small file."""
+    with open(path, "rb") as file:
+        raw = file.read(_USUAL_BYTES)
+        return raw if len(raw) < _USUAL_BYTES else raw + file.read(MAX_FILE_BYTES + 1 - len(raw))
 
 
 def _tidied(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -43,9 +43,11 @@ class Spot:
             if isinstance(value, LocatedList):
                 place = Place(place.file, value.lines[step])
             return Spot(value[step], place, f"{self.key}[{step}]")
-        if isinstance(value, LocatedDict) and step in value:
-            place = value.place_of(step)
-        inner = value.get(step) if isinstance(value, Mapping) else None
+        if isinstance(value, LocatedDict):
+            inner = value.get(step)
+            place = value.place_of(step) if step in value else place
+        else:
+            inner = value.get(step) if isinstance(value, Mapping) else None
         return Spot(inner, place, f"{self.key}.{step}".lstrip("."))
 
     def error(self, cause: str) -> ConfigError:
@@ -67,13 +69,13 @@ class Spot:
     def only(self, *keys: str) -> "Spot":
         return self._keeping(lambda key: key in keys)
 
-    def _keeping(self, wanted: Any) -> "Spot":
+    def _keeping(self, wanted: Callable[[str], bool]) -> "Spot":
         if not isinstance(self.value, Mapping):
             return self
         kept = LocatedDict({key: value for key, value in self.value.items() if wanted(key)})
         kept.place = getattr(self.value, "place", self.place)
         kept.lines = getattr(self.value, "lines", {})
-        return replace(self, value=kept)
+        return Spot(kept, self.place, self.key)
 
 
 def keys_elsewhere(registry: Registry) -> dict[str, str]:

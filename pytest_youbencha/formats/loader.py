@@ -148,6 +148,10 @@ class _Builder:
         text = event.value
         self._count(1, len(text), depth, event)
         if event.style or event.tag:
+            if "\0" in text:
+                raise self._error(
+                    "no program can be given a text with \\0 in it. Remove that", event
+                )
             return None if event.tag == "tag:yaml.org,2002:null" else text
         if self._may_be_cut and " " in text:
             self._refuse_cut_sentence(event)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import Place
+from pytest_youbencha.errors import ConfigError, Place
 from pytest_youbencha.formats import entries, loader
 from pytest_youbencha.formats.berbench.pricing import user_rates
 from pytest_youbencha.formats.entries import Spot
@@ -49,7 +49,11 @@ class SuiteReader:
         return Reading(path.parent, variables, self._keys, warnings)
 
     def load(self, path: Path) -> Loaded:
-        return self.read(loader.load(path), path)
+        document = loader.load(path)
+        if "directory" in document and document.keys().isdisjoint(("repo", "agent")):
+            cause = "this file scores a folder and is not a suite. Run it with `yb eval -c`"
+            raise ConfigError(cause, document.place_of("directory"), "directory")
+        return self.read(document, path)
 
     def read(self, document: Mapping[str, Any], path: Path, *, with_checks: bool = True) -> Loaded:
         """Without checks, for a Python test that will call its evaluators itself."""

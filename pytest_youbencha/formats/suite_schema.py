@@ -12,6 +12,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SkipValidation,
+    StringConstraints,
     WithJsonSchema,
     model_validator,
 )
@@ -64,7 +65,7 @@ def _shorthand(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
-_Text = Annotated[str, Field(min_length=1)]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Axis = Annotated[OneOrMany[_Text], Field(min_length=1)]
 _Config = Annotated[SkipValidation[Any], WithJsonSchema({"type": ["object", "null"]})]
 """Validated later, against the model of the agent, evaluator or hook that it is for."""

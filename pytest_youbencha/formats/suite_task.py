@@ -154,7 +154,7 @@ class SuiteParts:
 
     def _source(self) -> Source:
         suite = self.suite
-        repo = suite.repo.strip()
+        repo = suite.repo
         # A variable may hold a token or the whole URL. The guard runs again before any fetch.
         if is_remote(repo) and "${" not in repo.rpartition("@")[2]:
             allowed = self.request.allowed_repo_hosts

@@ -25,6 +25,7 @@ _LINE_FAULTS = (
         "this line has a character that only looks like a space. Type the spaces again",
     ),
     (r"(<{7}|={7}|>{7})( |$)", "this is a marker of a merge conflict. Resolve it"),
+    (r" *```", "this line is a fence from a Markdown page. Remove it"),
 )
 _STRING_OR_COMMENT = re.compile(
     r'("(?:[^"\\\n]|\\.)*+"?)|(?<![\w:/])(?://.*|/\*(?s:.*?)(?:\*/|\Z))'

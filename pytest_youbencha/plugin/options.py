@@ -46,10 +46,14 @@ class Options:
     @classmethod
     def of(cls, config: pytest.Config) -> "Options":
         given = {}
+        # Scoring one old trial again is not the run that the project gates and keeps a summary of.
+        not_from_ini = ("summary", "baseline") if config.option.yb_rescore else ()
         for name in ("store", "summary", "baseline", "max_errors", "max_cost", "shard", "rescore"):
-            for value in (from_ini(config, name), from_command_line(config, name)):
-                if value is not None:
-                    given[name] = value
+            value = from_command_line(config, name)
+            if value is None and name not in not_from_ini:
+                value = from_ini(config, name)
+            if value is not None:
+                given[name] = value
         return cls(**given, dry_run=config.option.yb_dry_run)
 
     @property

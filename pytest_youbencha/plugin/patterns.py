@@ -9,6 +9,8 @@ from typing import Literal
 import pytest
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
+_USUAL_FILES = (*_EXTENSIONS, ".py", ".pyc", ".md", ".txt", ".patch")
+"""Taken not to be folders, which saves asking the disk."""
 _OUR_MARKERS = (".youbencha.lock", "yb-store.json")
 _OUR_FOLDERS = ("/.youbencha-workspace", "/.youbencha-eval", "/.ber/bench/tasks")
 _NEVER_SUITES = ("._", ".#", ".youbencharc.", ".youbencha.")
@@ -18,7 +20,7 @@ _NEVER_SUITES = ("._", ".#", ".youbencharc.", ".youbencha.")
 def is_our_output(path: Path) -> bool:
     """A run folder, a store, or BERBench tasks: what lies there is no test of the user's."""
     name = str(path)
-    return not name.endswith((".py", ".pyc")) and (name.endswith(_OUR_FOLDERS) or _is_marked(name))
+    return not name.endswith(_USUAL_FILES) and (name.endswith(_OUR_FOLDERS) or _is_marked(name))
 
 
 def _is_marked(folder: str | Path) -> bool:

@@ -192,6 +192,11 @@ def test_a_switch_in_any_form(folder, written, value):
     assert folder.task(hook).post_hooks[0].config["append"] is value
 
 
+def test_blanks_around_a_name_are_not_part_of_it(folder):
+    trial = folder.trial("branch: ' main '\nagent:\n  type: noop\n  model: >\n    big\n")
+    assert (trial.task.source.branch, trial.setup.id) == ("main", "noop-big")
+
+
 def test_a_key_with_no_value_is_left_out(folder):
     blank = "name:\nbranch: ~\ntags:\ntimeout: null\npre_execution:\n"
     task = folder.task(blank + "evaluators:\n  - name: git-diff\n    config:\n")
@@ -233,6 +238,8 @@ def test_anchors_and_merge_keys_with_a_key_that_only_holds_them(folder, holder):
         ('name: a\nrepo: "C:\\Users\\me"\n', 2, "use single quotes"),
         ("name: a\ntags: [${A}, b]\n", 2, "put quotes around a value that holds ${...}"),
         ("name: a\ncopy_in: *.md\n", 2, "starts with '*'"),
+        ("```yaml\nname: a\n```\n", 1, "a fence from a Markdown page"),
+        ('name: a\nbranch: "b\\0"\n', 2, "with \\0 in it"),
         ("name: a\nbranch: *main\n", 2, "no finished anchor"),
         ("name: a\nbranch: {{ branch }}\n", 2, "starts with '{'"),
         ("name: a\nbranch: `main`\n", 2, "starts with '@', '%' or '`'"),

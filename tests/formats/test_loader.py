@@ -14,7 +14,10 @@ from pytest_youbencha.errors import ConfigError
 from pytest_youbencha.formats import loader
 from tests.formats.test_keys import COMPLETE
 
-TEXT = st.text(st.characters(codec="utf-8") | st.sampled_from("\"'\\/*#:-{}[]\n\t "), max_size=12)
+TEXT = st.text(
+    st.characters(codec="utf-8", min_codepoint=1) | st.sampled_from("\"'\\/*#:-{}[]\n\t "),
+    max_size=12,
+)
 VALUES = st.recursive(
     TEXT | st.none(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),

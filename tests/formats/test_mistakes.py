@@ -72,7 +72,6 @@ WRONG = [
     (COMMAND + "    prompt_file: .", "5: agent.config.prompt_file", "is a folder"),
     (COMMAND + "    prompt_file: " + "Do it. " * 900, "5: agent.config.prompt_file", "no file"),
     ("start_patch: ~nobody-at-all/a.patch", "1: start_patch", "there is no file"),
-    ('start_patch: "a\\0b"', "1: start_patch", "there is no file"),
     ("evaluators: []", "1: evaluators", "cannot be empty"),
     ("evaluators: {name: git-diff}", "1: evaluators", "a list, with '- ' before each item"),
     ("evaluators:\n  - config: {}", "2: evaluators[0].name", "needs a name"),
@@ -120,6 +119,11 @@ def test_each_required_key_is_asked_for(folder, missing):
     folder.write({folder.file: (REPO + AGENT + CHECKS).replace(missing, "")})
     key = missing.partition(":")[0]
     assert folder.error().startswith(f"auth/suite.yaml:1: {key}: this key is required")
+
+
+def test_a_file_for_yb_eval_is_told_apart(folder):
+    folder.write({folder.file: CHECKS + "directory: out\n"})
+    assert folder.error().endswith("is not a suite. Run it with `yb eval -c`")
 
 
 def slips(key):

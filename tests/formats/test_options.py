@@ -87,6 +87,12 @@ def test_what_is_copied_in_adds_up_and_the_option_comes_last(project):
     done.stdout.fnmatch_lines(["youbencha_copy_in: there is no gone.md to copy in*"])
 
 
+def test_the_agent_can_be_replaced_and_a_private_host_allowed(project):
+    project.write({"suite.yaml": whole("repo: http://127.0.0.1:9/a.git")})
+    hosts = "youbencha_allow_repo_hosts=git.example,127.0.0.1:9"
+    assert trials_of(project, "--yb-agent=noop", "-o", hosts)[0].setup.id == "noop"
+
+
 def test_paths_start_at_the_ini_file_or_where_pytest_was_started(project, monkeypatch):
     project.write({"sub/a": ""})
     keys = ("store = kept", "summary = a.json", "max_cost = $12.50", "max_errors = 2")
@@ -97,6 +103,16 @@ def test_paths_start_at_the_ini_file_or_where_pytest_was_started(project, monkey
     assert (options.store, options.summary) == (project.path / "kept", project.path / "sub/b.json")
     assert options.baseline == Path.home().resolve() / "c.json"
     assert (options.max_errors, options.shard, options.budget) == (0, (2, 5), 2.5)
+
+
+def test_scoring_again_leaves_the_projects_gate_and_summary_alone(project):
+    project.suite()
+    project.run("--yb-summary=main.json").assert_outcomes(passed=1)
+    before = (project.path / "main.json").read_text()
+    project.pytester.makeini("[pytest]\nyoubencha_summary=main.json\nyoubencha_baseline=main.json")
+    done = project.run(f"--yb-rescore={project.last}")
+    assert (done.ret, done.parseoutcomes()) == (0, {"passed": 1})
+    assert (project.path / "main.json").read_text() == before
 
 
 @pytest.mark.skipif(pytest.version_tuple < (9, 2), reason="older ones take only text there")
