@@ -25,10 +25,10 @@ agent:
   # 'command' below and set the type to claude-code, codex, copilot-cli, gemini-cli or opencode.
   type: command
   config:
-    command: echo 'A script wrote this tour.' > TOUR.md && echo 'I wrote TOUR.md.'
+    command: echo 'A script wrote this tour.' > TOUR.md && echo 'Wrote 1 line.'
     prompt: |
       Write TOUR.md, which tells a newcomer in at most 40 lines what this repository holds.
-      Change no other file, and end by saying which file you wrote.
+      Change no other file, and end your reply with "Wrote N lines.".
 
 # A trial passes when every check does. `yb list` shows the other evaluators.
 evaluators:
@@ -39,7 +39,7 @@ evaluators:
         max_lines_added: 40
   - name: response
     config:
-      matches: TOUR\\.md
+      matches: Wrote [0-9]+ line
   # To ask whether a change works, run the project's tests on it:
   # - name: tests
   #   config:

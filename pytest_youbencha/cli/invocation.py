@@ -27,7 +27,7 @@ class Setting:
 
     root: Path
     addopts: list[str]
-    has_timeout_plugin: bool
+    plugins: frozenset[str]
 
     @classmethod
     def of(cls, arguments: Sequence[str]) -> "Setting":
@@ -42,10 +42,12 @@ class Setting:
         kept = _kept(self.addopts, (*_LOADING, *_OURS, *(_SELECTING if selecting else ())))
         return [
             _PLAIN,
+            # A project may keep the plugin out of its unit tests.
+            *([] if "youbencha" in self.plugins else ["-p", "youbencha"]),
             *("-p", "pytest_youbencha.cli.named_files"),
             f"--override-ini=addopts={shlex.join(kept)}",
             # A limit meant for unit tests would cut a paid trial short.
-            *(["--timeout=0"] if self.has_timeout_plugin else []),
+            *(["--timeout=0"] if "timeout" in self.plugins else []),
         ]
 
 
@@ -70,10 +72,9 @@ class _Probe:
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config
     ) -> Generator[None, None, None]:
-        has_timeout = early_config.pluginmanager.has_plugin("timeout")
-        raise _ProbedError(
-            Setting(early_config.rootpath, early_config.getini("addopts"), has_timeout)
-        )
+        listed = early_config.pluginmanager.list_name_plugin()
+        plugins = frozenset(name for name, plugin in listed if plugin is not None)
+        raise _ProbedError(Setting(early_config.rootpath, early_config.getini("addopts"), plugins))
         yield
 
 

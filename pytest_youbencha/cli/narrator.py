@@ -4,6 +4,7 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,10 +102,15 @@ class Narrator:
     def _line(self, label: str, text: str, colour: str | None = None) -> None:
         body = textwrap.indent(wording.printable(text), " " * (_LABEL_WIDTH + 2)).lstrip()
         mark = click.style(label.ljust(_LABEL_WIDTH), fg=colour, bold=colour is not None)
-        click.echo(f"  {mark}{body}", self._terminal)
+        self._write(f"  {mark}{body}")
 
     def _say(self, text: str, **style: Any) -> None:
-        click.secho(wording.printable(text), self._terminal, **style)
+        self._write(click.style(wording.printable(text), **style))
+
+    def _write(self, line: str) -> None:
+        """A closed pipe or terminal must not end a trial that is being paid for."""
+        with suppress(OSError):
+            click.echo(line, self._terminal)
 
 
 def _brief(check: dict[str, Any]) -> dict[str, Any]:

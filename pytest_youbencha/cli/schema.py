@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from pytest_youbencha.cli.json_schemas import MODELS, file_name, schema_text
+from pytest_youbencha.cli.passing_on import config_option
 from pytest_youbencha.cli.session import read_project
 from pytest_youbencha.errors import shown
 from pytest_youbencha.folders import write_atomically
@@ -20,10 +21,11 @@ from pytest_youbencha.registry import Registry
     metavar="DIR",
     help="Write KIND.schema.json in this folder. With no KIND, write them all.",
 )
+@config_option("Include the agents and evaluators of the conftests on the way to this path.")
 @click.option("--builtin", is_flag=True, help="Leave out the project's agents and evaluators.")
-def command(kind: str | None, output: Path | None, builtin: bool) -> None:
+def command(kind: str | None, output: Path | None, configs: tuple[str, ...], builtin: bool) -> None:
     """Print the JSON Schema of a kind of file, by default a suite."""
-    registry = Registry.builtin() if builtin else read_project().request.registry
+    registry = Registry.builtin() if builtin else read_project(configs).request.registry
     if output is None:
         click.echo(schema_text(kind or "suite", registry), nl=False)
         return

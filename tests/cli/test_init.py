@@ -15,6 +15,11 @@ def test_the_first_suite_passes_as_written_and_fails_for_doing_nothing(project, 
     assert yb(*next_step, "--yb-agent", "noop").code == 1
 
 
+def test_the_first_suite_passes_the_audit(yb):
+    yb("init")
+    assert yb("audit", "suite.yaml").code == 0
+
+
 def test_a_file_is_replaced_only_with_force(project, yb):
     project.write({"suite.yaml": "mine"})
     assert yb("init").code == 2

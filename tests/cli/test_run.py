@@ -194,6 +194,7 @@ def test_settings_meant_for_unit_tests_do_not_derail_a_run(project, yb):
     project.write(
         {
             "tox.ini": "[pytest]\naddopts = --cov=app -x tests --yb-workspace-dir kept\n"
+            "  -p no:youbencha\n"
             "testpaths = tests\nfilterwarnings = error\n",
             "tests/conftest.py": "import not_installed_here\n",
             "suites/test_python.py": "import not_installed_here\n",
@@ -249,3 +250,11 @@ def test_sigterm_ends_a_run_with_3_and_its_results(project):
         output, _ = process.communicate(timeout=50)
     assert (process.returncode, "Traceback" in output) == (3, False)
     assert json.loads(project.artifact("results.json"))["trial"]["failure"] == "interrupted"
+
+
+def test_a_trial_is_finished_though_nobody_reads_the_output_any_more(project):
+    project.suite(agent=EDIT)
+    command = [sys.executable, "-m", "pytest_youbencha.cli.main", "run", "-c", SUITE]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        process.stdout.close()
+    assert project.results()["trial"]["outcome"] == "passed"

@@ -60,7 +60,7 @@ def test_mistakes_are_underlined_down_to_each_config(keys):
 
 
 def test_the_projects_own_evaluator_is_in_its_schema(project, yb):
-    project.write({"conftest.py": EXTENSIONS})
+    project.write({"suites/conftest.py": EXTENSIONS})
     suite = VALID | {"evaluators": ["shouting"]}
-    assert schema_errors(suite, json.loads(yb("schema", "suite").text)) == []
+    assert schema_errors(suite, json.loads(yb("schema", "suite", "-c", "suites").text)) == []
     assert schema_errors(suite, "suite")

@@ -21,7 +21,8 @@ def follow(project, yb, programs):
     def follow(page, commit="3f2a9c1"):
         for block in blocks(page):
             if block.file:
-                project.write({block.file: block.text.replace("3f2a9c1", commit)})
+                text = block.text.replace("3f2a9c1", commit).replace("8be41d7", "${FIX}")
+                project.write({block.file: text})
             elif block.language == "sh":
                 for line in block.text.splitlines():
                     assert run(line) == 0, f"{block}: {line}"
