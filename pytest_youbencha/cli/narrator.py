@@ -11,6 +11,7 @@ from typing import Any
 import click
 import pytest
 
+from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.cli.session import warning_text
 from pytest_youbencha.errors import Failure, shown
 from pytest_youbencha.plugin import wording
@@ -100,12 +101,12 @@ class Narrator:
             self._say(trial_id, bold=True)
 
     def _line(self, label: str, text: str, colour: str | None = None) -> None:
-        body = textwrap.indent(wording.printable(text), " " * (_LABEL_WIDTH + 2)).lstrip()
+        body = textwrap.indent(printable(text), " " * (_LABEL_WIDTH + 2)).lstrip()
         mark = click.style(label.ljust(_LABEL_WIDTH), fg=colour, bold=colour is not None)
         self._write(f"  {mark}{body}")
 
     def _say(self, text: str, **style: Any) -> None:
-        self._write(click.style(wording.printable(text), **style))
+        self._write(click.style(printable(text), **style))
 
     def _write(self, line: str) -> None:
         """A closed pipe or terminal must not end a trial that is being paid for."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.cli.invocation import as_argument
 from pytest_youbencha.cli.passing_on import (
     PassingOn,
@@ -21,7 +22,6 @@ from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, bench_folder_o
 from pytest_youbencha.formats.berbench.evaluation import check_document
 from pytest_youbencha.formats.request import Loaded, Request
 from pytest_youbencha.formats.validation import validate
-from pytest_youbencha.plugin.wording import printable
 from pytest_youbencha.redaction import without_login
 from pytest_youbencha.settings import Reading
 from pytest_youbencha.trial import Trial
