@@ -18,7 +18,7 @@ def parse_duration(text: str) -> float:
     """Seconds in a Go duration such as `90s` or `1h30m`, or in one such as `5 minutes`."""
     seconds_in = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
     tidy = text.strip().lower()
-    parts = re.findall(_PART, tidy) if re.fullmatch(f"(?:{_PART})++", tidy) else []
+    parts = re.findall(_PART, tidy) if re.fullmatch(f"(?:{_PART})+", tidy) else []
     if not parts or any(unit not in seconds_in for _, unit in parts):
         raise ValueError(f"'{text[:60]}' is not a duration. Write it like 90s, 20m or 1h30m")
     return sum(float(number) * seconds_in[unit] for number, unit in parts)

@@ -28,7 +28,7 @@ _LINE_FAULTS = (
     (r" *```", "this line is a fence from a Markdown page. Remove it"),
 )
 _STRING_OR_COMMENT = re.compile(
-    r'("(?:[^"\\\n]|\\.)*+"?)|(?<![\w:/])(?://.*|/\*(?s:.*?)(?:\*/|\Z))'
+    r'("(?:[^"\\\n]++|\\.)*"?)|(?<![\w:/])(?://.*|/\*(?s:.*?)(?:\*/|\Z))'
 )
 _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 

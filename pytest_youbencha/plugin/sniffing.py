@@ -9,9 +9,10 @@ _SUITE_KEYS = ("repo", "agent", "evaluators")
 _OTHER_FILES = ({"test_case", "summary"}, {"messages", "execution"})
 """Keys of `results.json` and `youbencha.log.json`, which have some of a suite's keys too."""
 
-_PREAMBLE = re.compile(r"(?:\s++|(?:#|%|//).*+|/\*(?s:.*?)(?:\*/|\Z)|---(?=\s)|[!&]\S*+)*+")
+# No possessive quantifier on a group: Python before 3.11.5 matches those wrongly.
+_PREAMBLE = re.compile(r"(?:\s++|(?:#|%|//).*+|/\*(?s:.*?)(?:\*/|\Z)|---(?=\s)|[!&]\S*+)*")
 _BLOCK_KEY = r"""(?m)^[ \t]{0,%d}["']?(\w++)["']?[ \t]*+:"""
-_FLOW_TOKEN = re.compile(r""""((?:[^"\\\n]|\\.)*+)"?\s*+(:)?|'?(\w++)'?\s*+(:)?|([{\[])|[}\]]""")
+_FLOW_TOKEN = re.compile(r""""((?:[^"\\\n]++|\\.)*)"?\s*+(:)?|'?(\w++)'?\s*+(:)?|([{\[])|[}\]]""")
 
 
 def shows_a_suite(path: Path, *, named: bool) -> bool:
