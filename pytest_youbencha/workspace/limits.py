@@ -2,7 +2,7 @@
 
 import stat
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from pytest_youbencha.errors import Failure, TrialError
@@ -11,6 +11,8 @@ from pytest_youbencha.workspace.scan import Status
 MAX_FILES = 50_000
 MAX_BYTES = 256 << 20
 MAX_LINES = 10_000_000
+MAX_LISTED = 500_000
+"""New files that are looked at, ignored ones too, before the listing is given up."""
 
 
 def refuse_if_huge(folder: Path, files: Mapping[str, Status]) -> None:
@@ -23,17 +25,24 @@ def refuse_if_huge(folder: Path, files: Mapping[str, Status]) -> None:
         _require({path: _lines(folder / path) for path in regular}, MAX_LINES, "lines")
 
 
+def too_many_to_list(paths: Iterable[str]) -> TrialError:
+    return _refusal(f"over {MAX_LISTED:,} files", dict.fromkeys(paths, 1), MAX_FILES)
+
+
 def _require(amounts: Mapping[str, int], limit: int, unit: str, scale: int = 1) -> None:
-    if (total := sum(amounts.values())) <= limit:
-        return
+    if (total := sum(amounts.values())) > limit:
+        raise _refusal(f"{-(-total // scale):,} {unit}", amounts, limit // scale)
+
+
+def _refusal(size: str, amounts: Mapping[str, int], limit: int) -> TrialError:
     by_top: Counter[str] = Counter()
     for path, amount in amounts.items():
         by_top[path.partition("/")[0]] += amount
-    raise TrialError(
+    return TrialError(
         Failure.LIMIT,
-        f"the agent's change has {-(-total // scale):,} {unit}, mostly in "
-        f"'{by_top.most_common(1)[0][0]}', and a change may have {limit // scale:,}. Add generated "
-        f"files to the repository's .gitignore, if need be from a pre-execution hook",
+        f"the agent's change has {size}, mostly in '{by_top.most_common(1)[0][0]}', and a change "
+        f"may have {limit:,}. Add generated files to the repository's .gitignore, if need be from "
+        f"a pre-execution hook",
     )
 
 

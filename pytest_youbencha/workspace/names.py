@@ -31,13 +31,15 @@ class Names:
     git: Git
     where: str
     """The repository, in words for the user."""
+    key: str
+    """The same, in words that are equal on every worker."""
     head: str = "HEAD"
 
     def resolve(self, source: Source, wanted: Reference | None, pin: Pin) -> list[str | None]:
         """The base, the reference, and where the reference's own change begins."""
 
         def branch(name: str | None) -> str:
-            return pin(f"branch {self.where} {name}", partial(self.branch, name))
+            return pin(f"branch {self.key} {name}", partial(self.branch, name))
 
         base = self.commit(source.commit) if source.commit else branch(source.branch)
         if not wanted:

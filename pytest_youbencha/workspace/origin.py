@@ -80,11 +80,23 @@ def find_origin(source: Source, reference: Reference | None, lookup: Lookup) -> 
             Failure.CHECKOUT, f"there is no repository, bundle or folder at {shown(path)}"
         )
     if source.branch or source.commit or wanted:
-        raise ConfigError(
-            f"{shown(path)} is a plain folder, so it has no branch or commit. Point 'repo' at the "
-            f"root of a repository, or drop those keys and use 'expected_source: patch'"
-        )
+        raise _no_commits_in(path, lookup.folder)
     return _from_folder(path, lookup)
+
+
+def _no_commits_in(path: Path, written_in: Path) -> ConfigError:
+    advice = "Point 'repo' at the root of a repository"
+    if root := next((folder for folder in path.parents if (folder / ".git").exists()), None):
+        advice = f"For the repository around it, write 'repo: {os.path.relpath(root, written_in)}'"
+    return ConfigError(
+        f"{_named(path)} is a plain folder, so it has no branch or commit. {advice}. "
+        f"Or drop those keys, and give a reference with 'expected_source: patch'",
+        key="repo",
+    )
+
+
+def _named(path: Path) -> str:
+    return str(path) if shown(path) == "." else shown(path)
 
 
 def _in_local_repository(
@@ -97,11 +109,11 @@ def _in_local_repository(
         ask = ("--show-object-format", "--path-format=absolute", "--git-path", "objects")
         kind, objects = repository.text("rev-parse", *ask).split("\n", 1)
         if kind != "sha1":
-            raise TrialError(Failure.CHECKOUT, f"{shown(path)} uses {kind} ids; only sha1 works")
+            raise TrialError(Failure.CHECKOUT, f"{_named(path)} uses {kind} ids; only sha1 works")
         return json.dumps([objects, repository.text("symbolic-ref", "-q", "HEAD", ok=(0, 1))])
 
     def resolve() -> str:
-        commits = Names(repository, shown(path)).resolve(source, wanted, lookup.pin)
+        commits = Names(repository, _named(path), shown(path)).resolve(source, wanted, lookup.pin)
         if any(Path(objects).glob("pack/*.promisor")):
             _require_files(repository, path, commits, source.history)
         return json.dumps(commits)
@@ -120,7 +132,7 @@ def _require_files(repository: Git, path: Path, commits: list[str | None], histo
         if commit and b"\n?" in repository.run(*listing, commit):
             raise TrialError(
                 Failure.CHECKOUT,
-                f"{shown(path)} is a partial clone, and lacks files of {commit[:12]}. Clone it "
+                f"{_named(path)} is a partial clone, and lacks files of {commit[:12]}. Clone it "
                 f"without --filter, or point 'repo' at its URL",
             )
 
@@ -139,7 +151,7 @@ class _Remote:
         self._source, self._wanted, self._lookup, self._bundle = source, wanted, lookup, bundle
         self._mirror = Mirror(url, lookup.deadline)
         where = shown(bundle) if bundle else without_login(url)
-        self._names = Names(self._mirror.git, where, REMOTE_HEAD)
+        self._names = Names(self._mirror.git, where, where, REMOTE_HEAD)
 
     def origin(self) -> Origin:
         mirror, source, pin = self._mirror, self._source, self._lookup.pin

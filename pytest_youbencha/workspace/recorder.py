@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from pytest_youbencha.folders import empty
+from pytest_youbencha.workspace import limits
 from pytest_youbencha.workspace.change import Entry
-from pytest_youbencha.workspace.limits import refuse_if_huge
 from pytest_youbencha.workspace.scan import (
     LOCK_FILE,
     Scan,
@@ -67,7 +67,10 @@ class Recorder:
 
     def record(self) -> str:
         """Record the folder under the rules of the start."""
-        found = scan(self._folder, folders_of(self._at_start))
+        at_most = len(self._at_start) + limits.MAX_LISTED + 1
+        found = scan(self._folder, folders_of(self._at_start), self._ignored_folders, at_most)
+        if len(found.files) >= at_most:
+            raise limits.too_many_to_list(found.files.keys() - self._at_start)
         written = {
             path: status
             for path, before in self._expected.items()
@@ -78,9 +81,16 @@ class Recorder:
         # A file whose size stayed costs no more than the repository does.
         before = self.files
         grown = {p: s for p, s in files.items() if p not in before or s[1] != before[p][1]}
-        refuse_if_huge(self._folder, grown)
+        limits.refuse_if_huge(self._folder, grown)
         self._record(files)
         return self.tree
+
+    @property
+    def _has_ignore_rules(self) -> bool:
+        return any(path.endswith(".gitignore") for path in self.rule_files)
+
+    def _ignored_folders(self, paths: list[str]) -> set[str]:
+        return self._trees.ignored_folders(paths) if self._has_ignore_rules else set()
 
     def _adopt_rules(self, found: Scan) -> None:
         rules = self._trees.rules
@@ -104,7 +114,7 @@ class Recorder:
         new = sorted(path for path in unknown if path not in self._at_start and path not in forced)
         places = tuple(f"{place}/" for place in leave)
         ignored = {path for path in new if f"{path}/".startswith(places)}
-        if new and any(path.endswith(".gitignore") for path in self.rule_files):
+        if new and self._has_ignore_rules:
             ignored |= self._trees.ignored(new)
         files = {path: status for path, status in found.files.items() if path not in ignored}
         self.left_out = _outermost([*found.skipped, *ignored], files)

@@ -2,8 +2,9 @@
 
 import os
 import stat
+import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,7 +34,7 @@ Status = tuple[int, int, int, int, int]
 class Scan:
     files: dict[str, Status] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
-    """Cache and dependency folders that were not entered."""
+    """Folders that were not entered."""
     empty: list[str] = field(default_factory=list)
 
 
@@ -41,27 +42,34 @@ def is_cache_folder(name: str) -> bool:
     return name in CACHE_FOLDERS or name.endswith(".egg-info")
 
 
-def scan(root: Path, known_folders: Collection[str] | None) -> Scan:
-    """List files and links. Cache folders are entered only if known; with None, all are."""
+def scan(
+    root: Path,
+    known_folders: Collection[str] | None,
+    ignored: Callable[[list[str]], Collection[str]] = lambda folders: (),
+    at_most: int = sys.maxsize,
+) -> Scan:
+    """List files and links, and stop at `at_most`.
+
+    Cache folders are entered only if known; with None, all are. `ignored` is asked once, about
+    the outermost folders that are not known, and says which of them need not be entered.
+    """
     found = Scan()
-    pending = [""] if root.is_dir() and not root.is_symlink() else []
-    while pending:
-        prefix = pending.pop()
-        entries = _entries(f"{root}/{prefix}")
-        if prefix and not entries:
-            found.empty.append(prefix[:-1])
-        for entry in entries:
-            name = entry.name
-            if name.lower() == ".git":
-                continue
-            path = prefix + name
-            if not entry.is_dir(follow_symlinks=False):
-                if status := _status(entry):
-                    found.files[path] = status
-            elif known_folders is None or path in known_folders or not is_cache_folder(name):
-                pending.append(path + "/")
-            else:
-                found.skipped.append(path)
+
+    def walk(pending: list[str], unknown: list[str] | None) -> None:
+        while pending and len(found.files) < at_most:
+            for path in _note_files(root, pending.pop(), found, at_most):
+                if known_folders is None or path in known_folders:
+                    pending.append(path)
+                elif is_cache_folder(os.path.basename(path)) or not _may_be_opened(root / path):
+                    found.skipped.append(path)
+                else:
+                    (pending if unknown is None else unknown).append(path)
+
+    outermost: list[str] = []
+    walk([""] if root.is_dir() and not root.is_symlink() else [], outermost)
+    closed = ignored(outermost) if outermost else ()
+    found.skipped += closed
+    walk([path for path in outermost if path not in closed], None)
     return found
 
 
@@ -72,11 +80,29 @@ def status_of(root: Path, path: str) -> Status | None:
     )
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    if not os.access(folder, os.R_OK | os.X_OK):
-        os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
-    with os.scandir(folder) as entries:
-        return list(entries)
+def _note_files(root: Path, folder: str, found: Scan, at_most: int) -> Iterator[str]:
+    """Yields the folders in `folder`."""
+    place, prefix, is_empty = f"{root}/{folder}", folder and f"{folder}/", bool(folder)
+    if not os.access(place, os.R_OK | os.X_OK):
+        os.chmod(place, os.stat(place).st_mode | stat.S_IRWXU)
+    with os.scandir(place) as entries:
+        for entry in entries:
+            is_empty = False
+            if len(found.files) >= at_most:
+                return
+            if entry.name.lower() == ".git":
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                yield prefix + entry.name
+            elif status := _status(entry):
+                found.files[prefix + entry.name] = status
+    if is_empty:
+        found.empty.append(folder)
+
+
+def _may_be_opened(folder: Path) -> bool:
+    """Not so the data folder of a database in a container, which git passes over too."""
+    return os.access(folder, os.R_OK | os.X_OK) or folder.stat().st_uid == os.geteuid()
 
 
 def _status(file: os.DirEntry[str] | Path) -> Status | None:

@@ -4,13 +4,21 @@ import itertools
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_youbencha.folders import remove
-from pytest_youbencha.sandbox.base import Sink
+from pytest_youbencha.sandbox.base import Sink, discard
 from pytest_youbencha.workspace import git
-from pytest_youbencha.workspace.change import EXECUTABLE, FILE, LINK, Change, Entry, FileChange
+from pytest_youbencha.workspace.change import (
+    EXECUTABLE,
+    FILE,
+    LINK,
+    SUBMODULE,
+    Change,
+    Entry,
+    FileChange,
+)
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.patches import readings
 
@@ -84,6 +92,12 @@ class Trees:
             position = start + _size_in(out[position:start].decode()) + 1
             found[blob] = out[start : position - 1]
         return found
+
+    def require_readable(self, change: Change) -> None:
+        """Some versions of git count the lines of a damaged file as if it were empty."""
+        entries = (entry for file in change.files for entry in (file.old, file.new) if entry)
+        if blobs := {entry.blob for entry in entries if entry.mode != SUBMODULE}:
+            self.git.stream("cat-file", "--batch", stdin="\n".join(blobs).encode(), to=discard)
 
     def add_content(self, content: bytes, mode: str = FILE) -> Entry:
         return Entry(mode, self.git.text("hash-object", "-w", "--stdin", stdin=content))
@@ -159,6 +173,19 @@ class Trees:
         names = b"\0".join(b"./" + os.fsencode(path) for path in paths)
         found = self.git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=names, ok=(0, 1))
         return {os.fsdecode(name[2:]) for name in found.split(b"\0") if name}
+
+    def ignored_folders(self, paths: Sequence[str]) -> set[str]:
+        # Git looks on disk to tell a folder. Asked about `a/`, it would let `a/*` match.
+        made = []
+        for folder in (self.rules / path for path in paths):
+            with suppress(OSError):
+                folder.mkdir(parents=True)
+                made.append(folder)
+        try:
+            return self.ignored(paths)
+        finally:
+            for folder in made:
+                folder.rmdir()
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
         parents = ["-p", parent] if parent else []

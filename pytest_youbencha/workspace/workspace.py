@@ -104,6 +104,7 @@ class Workspace:
             self.reference = self._change(self.start, tree)
         elif origin.reference and origin.fork:
             self.reference = self._change(origin.fork, origin.reference)
+            self.trees.require_readable(self.reference)
             if self.start != origin.fork:
                 name, patch = f"the reference {origin.reference[:12]}", self.reference.patch
                 tree = self._applied(self.start, patch, name, "the starting tree", self._copied_in)

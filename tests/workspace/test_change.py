@@ -145,6 +145,16 @@ def test_the_starting_trees_rules_apply_as_in_git(run, repo):
     assert change.left_out == ("*.log", ":(x).log", "build", "coverage", "sub/local", "x.log")
 
 
+def test_a_new_folder_is_passed_over_only_if_nothing_in_it_can_count(run, repo):
+    repo.commit({".gitignore": "out/\n!out/keep\nlogs/*\n!logs/keep\n"})
+    workspace = run.workspace(repo.path)
+    write_files(workspace.path, dict.fromkeys(["out/keep", "logs/keep", "logs/a", "new/out/a"], ""))
+    change = workspace.capture()
+    assert (change.paths, change.left_out) == (["logs/keep"], ("logs/a", "new", "out"))
+    sh(workspace.path, "rm -r out; echo a file > out")
+    assert workspace.capture().paths == ["logs/keep", "out"]
+
+
 def test_new_cache_and_dependency_folders_are_left_out(run, repo):
     repo.commit({"lib/a.py": ""})
     workspace = run.workspace(repo.path)

@@ -42,6 +42,18 @@ def test_100_000_untracked_files_are_refused_unless_ignored_or_dependencies(run,
         remove(root)
 
 
+def test_the_listing_of_endless_files_is_given_up_but_not_for_an_ignored_folder(
+    run, repo, monkeypatch
+):
+    monkeypatch.setattr(limits, "MAX_LISTED", 5)
+    repo.commit({".gitignore": "build/\n"})
+    workspace = run.workspace(repo.path)
+    sh(workspace.path, "mkdir out; cd out; touch 1 2 3 4 5 6")
+    assert "has over 5 files, mostly in 'out'" in refusal(workspace)
+    sh(workspace.path, "mv out build")
+    assert workspace.capture().left_out == ("build",)
+
+
 def test_a_change_of_too_many_bytes_is_an_error_that_keeps_the_checkout(project):
     project.suite(agent=shell("dd if=/dev/null of=disk.img bs=1048576 seek=300"))
     project.run()

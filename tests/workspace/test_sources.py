@@ -151,6 +151,13 @@ def test_what_is_no_usable_source_is_refused_with_the_cause(run, repo, tmp_path,
         run.origin("it")
 
 
+def test_the_current_folder_is_named_in_full(run, repo, monkeypatch):
+    monkeypatch.chdir(repo.path)
+    with pytest.raises(TrialError) as raised:
+        run.origin(repo.path, commit="1234567")
+    assert raised.value.message.startswith(f"{repo.path} has no commit 1234567.")
+
+
 def test_a_failed_checkout_is_an_error_with_results_and_no_traceback(project):
     project.suite(branch="mian")
     result = project.run()
@@ -188,7 +195,7 @@ def test_a_plain_folder_has_the_same_commit_until_it_is_edited(tmp_path):
 
 def test_a_folder_inside_a_repository_has_no_branch(run, repo):
     repo.commit({"lib/a.py": ""})
-    with pytest.raises(ConfigError, match="is a plain folder, so it has no branch or commit"):
+    with pytest.raises(ConfigError, match=r"has no branch or commit\..*write 'repo: source'"):
         run.origin("source/lib", branch="main")
 
 
