@@ -15,7 +15,7 @@ from pytest_youbencha.settings import Reading
 from pytest_youbencha.trial import AgentSpec, Setup, Step, setup_id
 
 _STAND_INS = ("command", "replay")
-"""What one of these runs or replays, as a suite's only agent, differs from task to task."""
+"""What these run or replay may differ from task to task, so their `model` is their label."""
 
 _EFFORTS = frozenset({"none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"})
 
@@ -33,7 +33,7 @@ def setups_of(
         raise ValueError(
             "the same agent, model and options are listed twice. Use 'attempts' to repeat"
         )
-    setups: dict[str, Setup] = {}
+    by_id: dict[str, list[AgentSpec]] = {}
     for spec in [spec for spec in written if spec.type == request.options.agent] or written:
         spec = _overridden(spec, request, reading)
         model = request.options.model or _known(spec.model, reading)
@@ -41,11 +41,21 @@ def setups_of(
             model = _known(request.defaults.model or default_model, reading)
         effort, agent_name = _known(spec.effort, reading), _known(spec.agent_name, reading)
         spec = AgentSpec(spec.type, model, effort, agent_name, spec.config)
-        name = _id(spec, reading, with_options=listed or spec.type not in _STAND_INS)
-        setup = Setup(name, (Step(spec),))
+        with_options = spec.type not in _STAND_INS or (listed and model is None)
+        by_id.setdefault(_id(spec, reading, with_options=with_options), []).append(spec)
+    return _told_apart(by_id, reading)
+
+
+def _told_apart(by_id: dict[str, list[AgentSpec]], reading: Reading) -> list[Setup]:
+    setups: dict[str, Setup] = {}
+    for usual, specs in by_id.items():
         # An option such as --yb-model can make several entries the same.
-        if setups.setdefault(name, setup) != setup:
-            raise ValueError(f"two different agents would both be called {name}. Rename one")
+        alike = all(spec == specs[0] for spec in specs)
+        for spec in specs:
+            name = usual if alike else _id(spec, reading, with_options=True)
+            setup = Setup(name, (Step(spec),))
+            if setups.setdefault(name, setup) != setup:
+                raise ValueError(f"two different agents would both be called {name}. Rename one")
     return list(setups.values())
 
 
@@ -87,7 +97,8 @@ def _id(spec: AgentSpec, reading: Reading, *, with_options: bool) -> str:
         if "_" in key and re.fullmatch(r"True|False|(?!true$|false$)[a-z0-9.]{1,20}", str(value))
     ]
     named = ["agent", spec.agent_name] if spec.agent_name else []
-    words = [spec.type, spec.model, spec.effort, *named, *spelt]
+    effort = spec.effort if spec.model else spec.effort and f"effort-{spec.effort}"
+    words = [spec.type, spec.model, effort, *named, *spelt]
     if len(spelt) < len(options) or _could_be_misread(spec):
         values = [reading.variables.expand(word or "", keep_unset=True) for word in words]
         described = _described(replace(spec, config=options), reading.folder) + json.dumps(values)
@@ -98,9 +109,12 @@ def _id(spec: AgentSpec, reading: Reading, *, with_options: bool) -> str:
 def _could_be_misread(spec: AgentSpec) -> bool:
     """The model `codex-max`, say, is not the model `codex` with the effort `max`."""
     model_words = (spec.model or "").split("-")
-    if spec.effort not in _EFFORTS if spec.effort else model_words[-1] in _EFFORTS:
+    ends_like_an_effort = len(model_words) > 1 and model_words[-1] in _EFFORTS
+    if spec.effort not in _EFFORTS if spec.effort else ends_like_an_effort:
         return True
-    return "agent" in model_words or bool(re.search(r"_|\$\{", f"{spec.model} {spec.agent_name}"))
+    if not {"agent", "effort"}.isdisjoint(model_words):
+        return True
+    return bool(re.search(r"_|\$\{", f"{spec.model} {spec.agent_name}"))
 
 
 def _described(spec: AgentSpec, folder: Path) -> str:

@@ -45,11 +45,19 @@ def test_a_tasks_only_trial_has_no_label(folder):
         (agent(model="opus[1m]"), "claude-code-opus-1m-[0-9a-f]{6}"),
         (agent(config={"args": ["--bare"]}), "claude-code-[0-9a-f]{8}"),
         (agent("command", model="mine", config={"command": "x"}), "command-mine"),
-        ([agent("command", model="mine", config={"command": "x"})], "command-mine-[0-9a-f]{8}"),
+        ([agent("command", model="medium", config={"command": "x"})], "command-medium"),
+        ([agent("command", config={"command": "x"})], "command-[0-9a-f]{8}"),
+        (agent(effort="medium"), "claude-code-effort-medium"),
     ],
 )
 def test_an_id_is_words_where_it_can_be(folder, entry, pattern):
     assert re.fullmatch(pattern, folder.trial(suite(entry)).setup.id)
+
+
+def test_two_programs_with_one_label_are_told_apart(folder):
+    ids = folder.ids(suite([agent("command", model="m", config={"command": c}) for c in "ab"]))
+    assert len(set(ids)) == 2
+    assert all(re.fullmatch("command-m-[0-9a-f]{8}", name) for name in ids)
 
 
 def test_ids_with_a_digest_stay_as_they_are_in_baselines(folder):
@@ -64,7 +72,7 @@ def test_an_id_does_not_depend_on_where_the_project_lies(folder):
     assert folder.ids("agent: [{type: replay, config: {patch: ./a.patch}}]") == here
 
 
-WORDS = st.sampled_from(["a", "A", "high", "agent", "max_turns", "5", "é"])
+WORDS = st.sampled_from(["a", "A", "high", "agent", "effort", "max_turns", "5", "é"])
 NAMES = st.builds(str.join, st.sampled_from("-/_ ") | st.just("--"), st.lists(WORDS, min_size=1))
 OPTIONS = {"max_turns": st.integers(4, 5), "system_prompt": NAMES, "args": st.lists(NAMES)}
 ENTRIES = st.fixed_dictionaries(
@@ -76,7 +84,7 @@ ENTRIES = st.fixed_dictionaries(
 @ONE_FOLDER
 @given(st.lists(ENTRIES, min_size=2, max_size=6, unique_by=lambda e: json.dumps(e, sort_keys=True)))
 @example([agent(model="a-high"), agent(model="a", effort="high"), agent(effort="a-high")])
-@example([agent(model="high"), agent(effort="high"), agent(agent_name="high")])
+@example([agent(model="high"), agent(effort="high"), agent(model="effort", effort="high")])
 @example([agent(model="agent-a"), agent(agent_name="a"), agent(effort="agent-a")])
 @example([agent(model=name) for name in ("a/a", "a_a", "a--a", "a-a", "a a", "A-a")])
 @example([agent(model="max_turns-5"), agent(config={"max_turns": 5})])
