@@ -12,6 +12,20 @@ from pytest_youbencha.plugin.flags import VALUED, ini_value
 _PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
 
 
+def project_of(config: pytest.Config) -> Path:
+    """pytest's root folder, but for one quirk of how it is found where no file marks it.
+
+    pytest takes `--yb-summary /tmp/s.json` for a test path once that file exists, and the root moves
+    up to cover it. The default store would move too, and finished trials be paid for again.
+    """
+    root, started_in = config.rootpath, config.invocation_params.dir
+    if config.inipath or config.getoption("rootdir") or (root / "setup.py").is_file():
+        return root
+    named = (os.path.normpath(started_in / arg.partition("::")[0]) for arg in config.args)
+    shared = Path(os.path.commonpath([started_in, *named]))
+    return shared if shared.is_relative_to(root) else root
+
+
 def from_command_line(config: pytest.Config, name: str) -> Any:
     value = config.getoption(f"yb_{name}")
     return _path(value, config.invocation_params.dir) if name in _PATHS else value

@@ -13,7 +13,7 @@ from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats.copy_in import copy_in_of
 from pytest_youbencha.formats.request import Choices, Request
 from pytest_youbencha.plugin import flags
-from pytest_youbencha.plugin.options import from_command_line, from_ini
+from pytest_youbencha.plugin.options import from_command_line, from_ini, project_of
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.trial import CopyIn
 
@@ -40,21 +40,21 @@ def _offered(answers: list[Any], base: type) -> list[Any]:
 
 
 def request_of(config: pytest.Config, registry: Registry | None = None) -> Request:
-    option, started_in = config.option, config.invocation_params.dir
+    option, project, started_in = config.option, project_of(config), config.invocation_params.dir
     in_ini = config.getini("youbencha_copy_in")
     return Request(
         registry or registry_of(config),
-        config.rootpath,
+        project,
         started_in,
         options=_choices(
             partial(from_command_line, config),
             option.yb_delete_workspace or None,
-            _copied(option.yb_copy_in, "--yb-copy-in", config.rootpath, started_in),
+            _copied(option.yb_copy_in, "--yb-copy-in", project, started_in),
         ),
         defaults=_choices(
             partial(from_ini, config),
             config.getini("youbencha_delete_workspace"),
-            _copied(in_ini, "youbencha_copy_in", config.rootpath, config.rootpath),
+            _copied(in_ini, "youbencha_copy_in", project, project),
         ),
         resume=option.yb_resume or bool(config.getini("youbencha_resume")),
         fresh=option.yb_fresh,
