@@ -15,7 +15,7 @@ _PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
 def project_of(config: pytest.Config) -> Path:
     """pytest's root folder, but for one quirk of how it is found where no file marks it.
 
-    pytest takes `--yb-summary /tmp/s.json` for a test path once that file exists, and the root moves
+    pytest takes `--yb-summary ../s.json` for a test path once that file exists, and the root moves
     up to cover it. The default store would move too, and finished trials be paid for again.
     """
     root, started_in = config.rootpath, config.invocation_params.dir
