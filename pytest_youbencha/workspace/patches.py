@@ -10,6 +10,7 @@ from pytest_youbencha.errors import ConfigError, Place
 MAX_PATCH_BYTES = 512 << 20
 
 _WITHOUT_PREFIXES = re.compile(rb"^diff --git (.+) \1\r?$", re.MULTILINE)
+_FOLDER_ENDS_IN_A_SPACE = re.compile(rb"^diff --git a/(.* /.*) b/\1$", re.MULTILINE)
 
 
 def read_patch(path: Path) -> bytes:
@@ -24,7 +25,9 @@ def read_patch(path: Path) -> bytes:
 
 def readings(patch: bytes) -> Iterator[tuple[bytes, list[str]]]:
     """Each text that the patch may stand for, with options for `git apply`, likeliest first."""
-    for text in _as_meant_and_as_saved(patch):
+    for saved in _as_meant_and_as_saved(patch):
+        # Some versions of git cannot read such a header of their own unless it is quoted.
+        text = _FOLDER_ENDS_IN_A_SPACE.sub(rb'diff --git "a/\1" "b/\1"', saved)
         # With diff.noprefix set, git writes paths that `git apply` would cut a folder from.
         first = text.find(b"diff --git ")
         prefix = ["-p0"] if first >= 0 and _WITHOUT_PREFIXES.match(text, first) else []

@@ -21,11 +21,12 @@ from pytest_youbencha.workspace.change import (
 )
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.patches import readings
+from pytest_youbencha.workspace.scan import folders_of
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _NO_OBJECT = "0" * 40
 _CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n\tfsync = none\n"
-_PATCH_OPTIONS = ("-p", "-M", "--full-index", "--no-ext-diff", "--no-textconv")
+_PATCH_OPTIONS = ("-p", "--full-index", "--no-ext-diff", "--no-textconv")
 
 
 class Trees:
@@ -45,6 +46,7 @@ class Trees:
                 (git_dir / "shallow").write_bytes(shallow.read_bytes())
         self.git = Git(git_dir, self.rules)
         self._serial = itertools.count()
+        self._diffs: dict[tuple[str, str], tuple[FileChange, ...]] = {}
 
     def export(self, tree: str, into: Path, keep_index: Path | None = None) -> None:
         """Write a tree's files, byte for byte, into a new or empty folder."""
@@ -96,8 +98,12 @@ class Trees:
     def require_readable(self, change: Change) -> None:
         """Some versions of git count the lines of a damaged file as if it were empty."""
         entries = (entry for file in change.files for entry in (file.old, file.new) if entry)
-        if blobs := {entry.blob for entry in entries if entry.mode != SUBMODULE}:
+        blobs = {entry.blob for entry in entries if entry.mode != SUBMODULE}
+        try:
             self.git.stream("cat-file", "--batch", stdin="\n".join(blobs).encode(), to=discard)
+        except GitError:
+            self._diffs.clear()
+            raise
 
     def add_content(self, content: bytes, mode: str = FILE) -> Entry:
         return Entry(mode, self.git.text("hash-object", "-w", "--stdin", stdin=content))
@@ -154,17 +160,17 @@ class Trees:
         return len(set(self.git.text("rev-parse", f"{a}^{{tree}}", f"{b}^{{tree}}").split())) == 1
 
     def diff(self, start: str, end: str, left_out: Iterable[str] = ()) -> Change:
-        files: tuple[FileChange, ...] = ()
-        if start != end:
+        if start != end and (start, end) not in self._diffs:
             listing = self.git.run("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", start, end)
-            files = tuple(_parse_diff(listing))
-        return Change(start, end, files, self, tuple(left_out))
+            self._diffs[start, end] = tuple(_parse_diff(listing))
+        return Change(start, end, self._diffs.get((start, end), ()), self, tuple(left_out))
 
     def write_patch(
         self, start: str, end: str, to: Sink, *, binary: bool = True, paths: Sequence[str] = ()
     ) -> None:
         if start != end:
-            options = (*_PATCH_OPTIONS, *(["--binary"] if binary else []))
+            renames = "-M" if _applies_with_renames(self.diff(start, end)) else "--no-renames"
+            options = (*_PATCH_OPTIONS, renames, *(["--binary"] if binary else []))
             literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
             literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
 
@@ -202,6 +208,12 @@ class Trees:
             yield indexed, index
         finally:
             index.unlink(missing_ok=True)
+
+
+def _applies_with_renames(change: Change) -> bool:
+    """`git apply` refuses to make a folder where a link was, if the patch renames that link."""
+    links = {file.old_path for file in change.files if file.old and file.old.mode == LINK}
+    return not links or links.isdisjoint(folders_of(change.paths))
 
 
 def _size_in(header: str) -> int:

@@ -69,6 +69,8 @@ def make(root, edit):
 @example({"a": (False, LONG)}, [("move", 0, "a/b")])
 @example({"a/b": (False, LONG)}, [("move", 0, "a")])
 @example({"a": ("link", "b")}, [("put", "a/b", (False, b"a\n"))])
+@example({"a": ("link", "a")}, [("move", 0, "b"), ("put", "a/b", (False, b"a\n"))])
+@example({}, [("put", " e /a", (False, b""))])
 @example({"a": (False, b"b\r\n" * 9)}, [("append", 0, b"b\r\n")])
 def test_any_edit_replays_to_the_same_bytes(tree, edits):
     with tempfile.TemporaryDirectory() as scratch:
