@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pytest_youbencha.errors import ConfigError, Place
 from pytest_youbencha.folders import cache_folder, remove, write_atomically
 from pytest_youbencha.workspace.scan import LOCK_FILE
 
@@ -67,6 +68,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, workspace_dir: Path, prefix: str = "run") -> "RunFolder":
+        _require_cache()
         is_ours = prepare_workspace_dir(workspace_dir)
         stamp = datetime.now(UTC).strftime("%Y-%m-%d-%H%M%S")
         folder = cls(workspace_dir / f"{prefix}-{stamp}-{secrets.token_hex(4)}")
@@ -146,6 +148,15 @@ def prepare_workspace_dir(path: Path) -> bool:
     if ours and not (ignore.exists() and (path / ".pytest.ini").exists()):
         _fence(path)
     return ours
+
+
+def _require_cache() -> None:
+    cache = cache_folder()
+    with suppress(OSError):
+        cache.mkdir(parents=True, exist_ok=True)
+    if not (cache.is_dir() and os.access(cache, os.W_OK)):
+        advice = "Set YB_CACHE_DIR to a folder that you can write to"
+        raise ConfigError(f"the cache cannot be kept here. {advice}", Place(cache))
 
 
 def _fence(folder: Path) -> None:

@@ -143,6 +143,13 @@ def test_moving_a_file_to_an_ignored_place_still_counts(project):
     assert project.check("git-diff")["status"] == "failed"
 
 
+def test_limits_can_come_from_a_shared_file(project):
+    shared = "name: git-diff\nconfig:\n  assertions:\n    max_files_changed: 2\n"
+    project.write({"suites/small.yml": shared})
+    measure(project, *THREE_FILES, {"file": "../small.yml"})
+    assert project.check("git-diff")["message"] == "files_changed 3 > max_files_changed 2"
+
+
 @pytest.mark.parametrize(
     ("config", "words"),
     [

@@ -121,6 +121,15 @@ def test_waiting_for_another_runs_fetch_ends_with_the_time_limit(run, server):
     assert "waiting for another worker's fetch" in raised.value.message
 
 
+def test_a_cache_that_cannot_be_written_is_refused_with_advice(project, monkeypatch):
+    project.write({"file": ""})
+    monkeypatch.setenv("YB_CACHE_DIR", str(project.path / "file/cache"))
+    project.suite()
+    result = project.run()
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["*file/cache: the cache cannot be kept here. Set YB_CACHE_DIR*"])
+
+
 def test_packs_and_scratch_folders_that_were_not_used_for_weeks_are_removed(run, repo):
     killed, running = (run.workspace(repo.path).folder.scratch for _ in range(2))
     [old_pack] = (cache() / "packs").iterdir()
