@@ -16,7 +16,7 @@ from pytest_youbencha.plugin.flags import VALUED
 
 _LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")
 _SELECTING = ("-m", "-k", "--deselect", "--ignore", "--ignore-glob")
-_OURS = ("--yb-copy-in", *(f"--yb-{name.replace('_', '-')}" for name in VALUED))
+OURS_WITH_A_VALUE = ("--yb-copy-in", *(f"--yb-{name.replace('_', '-')}" for name in VALUED))
 # pytest cannot rewrite the asserts of a plugin that is already imported, and would warn of that.
 _PLAIN = "--assert=plain"
 
@@ -39,7 +39,9 @@ class Setting:
 
     def options(self, *, selecting: bool = False) -> list[str]:
         """`selecting`: let the project's `-m` and the like hold, as they should for a folder."""
-        kept = _kept(self.addopts, (*_LOADING, *_OURS, *(_SELECTING if selecting else ())))
+        kept = _kept(
+            self.addopts, (*_LOADING, *OURS_WITH_A_VALUE, *(_SELECTING if selecting else ()))
+        )
         return [
             _PLAIN,
             # A project may keep the plugin out of its unit tests.

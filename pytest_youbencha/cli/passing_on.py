@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from pytest_youbencha.cli.invocation import OURS_WITH_A_VALUE
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _JOINED_TO_ITS_VALUE = re.compile(r"(-[nkmoprW])=?(.+)", re.DOTALL)
@@ -16,11 +18,16 @@ class PassingOn(click.Command):
     ignore_unknown_options = True
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click would read pytest's `-nauto` letter by letter, and find our `-t` in it."""
         words: list[str] = []
         for word in args:
-            joined = _JOINED_TO_ITS_VALUE.fullmatch(word)
-            words += joined.groups() if joined else [word]
+            if words and words[-1] in (*OURS_WITH_A_VALUE, "--html"):
+                # After a space, pytest takes a path for a test's, and may choose another root.
+                words[-1] += f"={word}"
+            elif joined := _JOINED_TO_ITS_VALUE.fullmatch(word):
+                # click would read `-nauto` letter by letter, and find our `-t` in it.
+                words += joined.groups()
+            else:
+                words.append(word)
         return super().parse_args(ctx, words)
 
 

@@ -258,3 +258,10 @@ def test_a_trial_is_finished_though_nobody_reads_the_output_any_more(project):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         process.stdout.close()
     assert project.results()["trial"]["outcome"] == "passed"
+
+
+def test_a_store_outside_the_project_does_not_move_its_root(project, yb, tmp_path):
+    project.suite()
+    (project.path / "tox.ini").unlink()
+    assert yb("run", "-c", SUITE, "--yb-store", tmp_path).code == 0
+    assert project.results()["trial"]["id"] == f"{SUITE}::demo"
