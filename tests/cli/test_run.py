@@ -40,7 +40,7 @@ def test_a_passing_suite_exits_0_and_tells_each_stage_in_order(project, yb):
         ({"pre_execution": script("false")}, 3, "pre-execution hook failed"),
         ({"agent": shell("sleep 60"), "timeout": "1500ms"}, 4, "time ran out"),
         ({"repo": "nowhere"}, 5, "clone failed"),
-        ({"post_evaluation": [script("false")[0] | {"required": True}]}, 1, "hook failed"),
+        ({"post_evaluation": [script("false")[0] | {"required": True}]}, 1, "`false` exited"),
     ],
 )
 def test_each_kind_of_ending_has_its_exit_code(project, yb, keys, code, words):
