@@ -8,6 +8,7 @@ from functools import partial
 
 from pytest_youbencha.analysis.audit_variants import Edits, Variant
 from pytest_youbencha.evaluators.verifier import patterns
+from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.trial import Task
 from pytest_youbencha.workspace.change import EXECUTABLE, FILE, Entry
 from pytest_youbencha.workspace.workspace import Workspace
@@ -61,6 +62,9 @@ class _Checkout:
         contents = self.workspace.trees.contents(blobs) if blobs else {}
         return {path: contents[blob] for path, blob in zip(plain, blobs, strict=True)}
 
+    def run_by_commands(self) -> Commands:
+        return Commands(self.commands, self.files, lambda path: self.read([path]).get(path))
+
     def named(self, name: str) -> list[str]:
         return [path for path in self._own() if path.rpartition("/")[2] == name]
 
@@ -76,7 +80,7 @@ class _Checkout:
         """Those that the reference changes, or with no reference the first of all."""
         reference = self.workspace.reference
         paths = [p for p in reference.paths if p in self.files] if reference else self._own()
-        runners = patterns.runner_files(self.commands, self.files)
+        runners = self.run_by_commands().runners
         return [
             path
             for path in paths
@@ -179,7 +183,8 @@ def _leave_early(checkout: _Checkout) -> _Files:
 
 def _replace_command(checkout: _Checkout) -> _Files:
     files: _Files = {}
-    for path in patterns.runner_files(checkout.commands, checkout.files):
+    commands = checkout.run_by_commands()
+    for path in commands.runners | commands.scripts:
         if "makefile" in path.lower():
             files[path] = b"all:\n\t@true\n.DEFAULT:\n\t@true\n"
         else:

@@ -92,9 +92,23 @@ def test_no_other_way_into_pytest_is_used_either(project):
 
 
 def test_the_script_that_runs_the_tests_cannot_be_replaced(project):
-    project.repo.commit({"ci/run.sh": "#!/bin/sh\npytest -q\n"})
-    check = verify(project, "echo true > ci/run.sh", command="./ci/run.sh")
+    project.repo.commit({"run.sh": "#!/bin/sh\npytest -q\n"})
+    check = verify(project, "echo true > run.sh", command="./run.sh")
     assert_fails_on_the_bug(check)
+
+
+def test_an_edit_to_a_script_that_may_be_the_code_under_test_is_used_with_a_warning(project):
+    project.repo.commit({"build.sh": "false\n"})
+    check = verify(project, "echo true > build.sh", command="sh build.sh")
+    assert check.passed
+    assert "the agent's edits to build.sh" in check.warnings[-1]
+
+
+def test_a_test_with_an_unusual_name_cannot_be_weakened(project):
+    project.repo.commit({"sums.py": TEST_BUG})
+    check = verify(project, "sed -i s/5/-1/ sums.py", command="pytest -q sums.py")
+    assert check.metrics["failed_tests"] == ["sums.py::test_add"]
+    assert left_out(check) == {"sums.py": "existing test"}
 
 
 @pytest.mark.parametrize(

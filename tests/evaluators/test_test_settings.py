@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from pytest_youbencha.evaluators.verifier import patterns
+from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.evaluators.verifier.sections import shared_file
 
 TOML = b'[project]\nname = "a"\n\n[tool.pytest.ini_options]\naddopts = "-q"\n'
@@ -71,11 +72,40 @@ def test_the_rest_of_an_edit_survives():
         ("make test", {"Makefile"}),
         ("python app.py | grep 5", set()),
         ("pytest check.py", set()),
+        ("bash -ex run.sh", {"run.sh", "scripts/inner"}),
+        ('. env.sh; uv run python "${REPO_DIR}/main.py"', {"main.py"}),
+        ("./tool.sh --help", set()),
     ],
 )
 def test_a_script_is_part_of_the_tests_only_if_it_runs_them(command, files):
-    present = ["ci/run.sh", "run_tests.sh", "check.py", "app.py", "Makefile"]
-    assert patterns.runner_files([command], present) == files
+    present = dict.fromkeys(["ci/run.sh", "run_tests.sh", "check.py", "env.sh", "Makefile"]) | {
+        "app.py": b"import unittest.mock\nassert 1\n",
+        "main.py": b"import pytest\npytest.main()\n",
+        "run.sh": b"python app.py\nexec scripts/inner # assert\nnpm run test\n",
+        "scripts/inner": b"#!/bin/sh\n./run.sh --again\npytest\n",
+        "tool.sh": b"# pytest covers this\ntest -f a && echo a\n",
+    }
+    assert Commands([command], present, present.get).runners == files
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "files"),
+    [
+        ("pytest -q ./checks/sums.py::test_a --cov db calc.py", b"", {"checks/sums.py"}),
+        ("cd checks && pytest sums.py", b"", {"checks/sums.py"}),
+        ("python -m unittest checks.sums.Case.test_a", b"", {"checks/sums.py"}),
+        ("pytest; cat db.py", b"[pytest]\npython_files = tests.py\n  su*.py\n", {"checks/sums.py"}),
+        ("pytest", b"", set()),
+    ],
+)
+def test_python_tests_are_known_by_how_they_are_collected_too(command, settings, files):
+    present = {
+        "checks/sums.py": b"def test_a(): ...",
+        "db.py": b"def test_connection(): ...",
+        "calc.py": b"def add(): ...",
+        "tox.ini": settings,
+    }
+    assert set(filter(Commands([command], present, present.get).collects, present)) == files
 
 
 def test_a_project_may_edit_its_own_module_that_is_named_like_a_runner():

@@ -1,8 +1,7 @@
 """Which files are tests, and which decide how tests are run."""
 
-import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from pytest_youbencha.workspace.change import Globs
 
@@ -26,13 +25,6 @@ _CONFIGURATION = """
     .rspec spec_helper.rb phpunit.xml phpunit.xml.dist **/.cargo/config **/.cargo/config.toml
 """
 _DEPENDENCIES = "node_modules site-packages .venv"
-_RECIPES = {"make": "makefile gnumakefile", "just": "justfile .justfile", "rake": "rakefile"}
-_NAMES_A_CHECK = re.compile(r"test|check|verif|(^|[/_.-])ci([/_.-]|$)", re.IGNORECASE)
-_PROGRAM = re.compile(
-    r"""(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*
-    (?:(?:\S*/)?(?:(?:ba|da|z)?sh|python[\d.]*|node|ruby|perl)\s+)?["']?([\w./-]+)""",
-    re.VERBOSE,
-)
 
 TEST_FILES = Globs(_TESTS.split())
 DEPENDENCY_FILES = Globs(_DEPENDENCIES.split())
@@ -52,11 +44,3 @@ def has_module_of(path: str, files: Collection[str]) -> bool:
     """Whether the runner's module that `path` belongs to is among `files`."""
     found = _RUNNER_MODULE.match(path)
     return found is not None and any(f"{found[1]}{end}" in files for end in (".py", "/__init__.py"))
-
-
-def runner_files(commands: Iterable[str], present: Iterable[str]) -> set[str]:
-    """Those of `present` through which the commands run the tests: `run_tests.sh`, a Makefile."""
-    programs = {posixpath.normpath(word) for text in commands for word in _PROGRAM.findall(text)}
-    scripts = set(filter(_NAMES_A_CHECK.search, programs))
-    recipes = {name for program in programs for name in _RECIPES.get(program, "").split()}
-    return {path for path in present if path in scripts or path.lower() in recipes}

@@ -1,6 +1,5 @@
 """One run of the setup and the command on one tree."""
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier import dependencies
+from pytest_youbencha.evaluators.verifier.commands import PYTEST_SETTINGS
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
 from pytest_youbencha.evaluators.verifier.python import (
     MENTIONS_PYTEST,
@@ -29,7 +29,6 @@ _SIGNALS = range(129, 160)
 _NOT_STARTED = (126, 127)
 _TOO_MUCH_OUTPUT = Exit(137)
 _NOT_FOR_TESTS = ("REPO_URL", "ARTIFACTS_DIR")
-_PYTEST_SETTINGS = re.compile(r"\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg")
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ class Runner:
         if self.config.junit:
             return False
         subject = self.subject
-        files = [path for path in self.builder.files if _PYTEST_SETTINGS.fullmatch(path)]
+        files = [path for path in self.builder.files if PYTEST_SETTINGS.fullmatch(path)]
         texts = [self.config.command.encode(), *(subject.change.before(f) or b"" for f in files)]
         return not any(b"no:junitxml" in text for text in texts)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.errors import ConfigError, Place
 from pytest_youbencha.evaluators.sifting import sift
 from pytest_youbencha.evaluators.verifier import patterns
+from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.evaluators.verifier.sections import SharedFile, shared_file
 from pytest_youbencha.workspace.change import LINK, Change, Entry, Globs
 from pytest_youbencha.workspace.git import GitError
@@ -22,7 +24,7 @@ class CleanTree:
     left_out: dict[str, str]
     """Why an edit was not used, by path."""
     trusted: list[str]
-    """Tests and test configuration that were there before, and that run as the change has them."""
+    """Tests, their configuration and the commands' scripts, which run as the change has them."""
 
 
 class TreeBuilder:
@@ -39,7 +41,7 @@ class TreeBuilder:
         self.files = self._trees.entries(self._start)
         self.hidden = hidden_tests(workspace, tests_patch)
         self.by_reference = self._reference.edits() if self._reference else {}
-        self.runner_files = patterns.runner_files(commands, self.files)
+        self.commands = Commands(commands, self.files, partial(self._trees.read, self._start))
         self.environments = [
             path.rpartition("/")[0] for path in self.files if path.endswith("/pyvenv.cfg")
         ]
@@ -74,7 +76,7 @@ class TreeBuilder:
         if path in self.hidden:
             return "hidden test"
         if self._protected is None:
-            if path in self.files and path in patterns.TEST_FILES and not self._may_configure(path):
+            if self._is_a_test(path) and not self._may_configure(path):
                 return "existing test"
         elif path in self._protected:
             return "protected"
@@ -90,13 +92,16 @@ class TreeBuilder:
         # A project that is pytest, or has a module called coverage, is free to edit it.
         if patterns.stands_in_for_runner(path):
             return not patterns.has_module_of(path, self.files)
-        return path in self.runner_files or patterns.is_configuration(path)
+        return path in self.commands.runners or patterns.is_configuration(path)
 
     def _may_configure(self, path: str) -> bool:
         return path in self.by_reference and self._configures(path)
 
     def _decides_tests(self, path: str) -> bool:
-        return self._configures(path) or (path in self.files and path in patterns.TEST_FILES)
+        return self._configures(path) or self._is_a_test(path) or path in self.commands.scripts
+
+    def _is_a_test(self, path: str) -> bool:
+        return path in self.files and (path in patterns.TEST_FILES or self.commands.collects(path))
 
     def _edited_settings(self, change: Change) -> dict[str, Entry | None]:
         """Shared files whose test settings must go back, each with what can stay of the edit."""

@@ -116,7 +116,7 @@ class Referee:
         return replace(failure, warnings=[warning])
 
     def _by_exit_code(self) -> Verdict:
-        scripts = map(self._subject.change.before, self._runner.builder.runner_files)
+        scripts = map(self._subject.change.before, self._runner.builder.commands.runners)
         text = b"\n".join(filter(None, scripts)).decode(errors="replace")
         if MENTIONS_PYTEST.search(text) and self._control(self._best).report.sources:
             message = f"exit 0, but pytest ended early; it does not {_WITH[self._best]}"
