@@ -15,7 +15,7 @@ from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.folders import remove
 from pytest_youbencha.sandbox import fresh_home, limits
-from pytest_youbencha.sandbox.base import Command, Exit, Sink
+from pytest_youbencha.sandbox.base import Exit, Sink
 from pytest_youbencha.sandbox.box import GUEST_FILES, OWN, WORKSPACE, Box, Order, guest_arguments
 from pytest_youbencha.sandbox.certificates import named_bundles
 from pytest_youbencha.sandbox.guest import cgroup
@@ -63,7 +63,7 @@ class BubblewrapSandbox(IsolatedSandbox):
         certificates = self._certificate_variables() if named_bundles() else {}
         order = replace(order, env={**defaults, **order.env, **certificates})
         with ExitStack() as ending:
-            box, info = self._open_box(order.command, ending)
+            box, info = self._open_box(order, ending)
             if box.wait_until_ready(deadline) is None:
                 return NOT_STARTED
             pid = json.loads(os.read(info, 4096))["child-pid"]
@@ -84,7 +84,7 @@ class BubblewrapSandbox(IsolatedSandbox):
             self._groups.remove()
             self._groups = None
 
-    def _open_box(self, command: Command, ending: ExitStack) -> tuple[Box, int]:
+    def _open_box(self, order: Order, ending: ExitStack) -> tuple[Box, int]:
         info, their_info = os.pipe()
         ending.callback(os.close, info)
         with ExitStack() as passed:
@@ -95,7 +95,7 @@ class BubblewrapSandbox(IsolatedSandbox):
                 *start,
                 *("--info-fd", str(their_info)),
                 *(word for name in limits.SYSTEMD_VARIABLES for word in ("--unsetenv", name)),
-                *self._file_system(command),
+                *self._file_system(order),
                 str(place_of(Path(sys.executable).resolve())),
                 *guest_arguments(OWN / "code"),
             ]
@@ -139,8 +139,8 @@ class BubblewrapSandbox(IsolatedSandbox):
         self._note_limits(cgroup.limits(groups))
         return groups
 
-    def _file_system(self, command: Command) -> Iterator[str]:
-        mounts, tmp = self._view.mounts_for(command, self._is_in_the_tree), self._folder("tmp")
+    def _file_system(self, order: Order) -> Iterator[str]:
+        mounts, tmp = self._view.mounts_for(order, self._is_in_the_tree), self._folder("tmp")
         for name in (folder.name for folder in mounts.folders_in_tmp()):
             if (tmp / name).is_symlink() or (tmp / name).is_dir() != (TMP / name).is_dir():
                 remove(tmp / name)

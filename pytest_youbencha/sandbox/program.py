@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.variables import Variables, as_shell_code
 
-_SHELL = re.compile(r"(ba|da|z|k)?sh")
+SHELL = re.compile(r"(ba|da|z|k)?sh")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|ruby|perl|pwsh")
 _IN_SUITE_DIR = re.compile(r"\$\{?SUITE_DIR\}?\"?/([^\s\"';&|<>)]+)")
 
@@ -64,7 +64,7 @@ def _plain_words(
     program = variables.expand(command)
     name = os.path.basename(program)
     words: list[Word] = [variables.expand(arg, keep_unset=True) for arg in args]
-    if _SHELL.fullmatch(name):
+    if SHELL.fullmatch(name):
         for position, arg in enumerate(args[:-1]):
             if re.fullmatch(r"-[a-z]*c[a-z]*", arg):
                 words[position + 1] = as_shell_code(args[position + 1])

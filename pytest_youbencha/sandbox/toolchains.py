@@ -3,11 +3,13 @@
 import os
 import pwd
 import re
+import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from string import Template
 
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /nix/store /gnu/store
@@ -58,6 +60,21 @@ def toolchain_variables() -> dict[str, str]:
     return variables
 
 
+def named_in(code: str, env: Mapping[str, str]) -> Iterator[Path]:
+    """The programs, and folders of programs, that shell code names by their whole path."""
+    lexer = shlex.shlex(code, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    words = [code]
+    with suppress(ValueError):
+        words += lexer
+    for word in words:
+        for part in re.split("[=:]", Template(word).safe_substitute(env)):
+            if part.startswith("/") and os.path.exists(part):
+                path = Path(os.path.normpath(part))
+                if (path if path.is_dir() else path.parent).name in _PROGRAM_FOLDERS:
+                    yield path
+
+
 class Toolchains:
     """Paths come as they are named, links included. None of them is a `private` folder."""
 
@@ -82,9 +99,12 @@ class Toolchains:
     def of_program(self, program: Path) -> Iterator[Path]:
         yield program
         for folder in dict.fromkeys((program.parent, program.resolve().parent)):
-            is_installed = "node_modules" in folder.parts or folder.name in _PROGRAM_FOLDERS
-            if is_installed and not self._is_a_projects_own(folder):
-                yield from self._of_folder(folder)
+            yield from self.of_installation(folder)
+
+    def of_installation(self, folder: Path) -> Iterator[Path]:
+        is_installed = "node_modules" in folder.parts or folder.name in _PROGRAM_FOLDERS
+        if is_installed and not self._is_a_projects_own(folder):
+            yield from self._of_folder(folder)
 
     def of_script(self, script: Path) -> Iterator[Path]:
         with suppress(OSError), script.open("rb") as file:

@@ -62,6 +62,18 @@ def test_toolchains_in_the_home_folder_work_and_the_rest_of_it_is_hidden(bubblew
     assert bubblewrap.run(["cat", *(str(home / name) for name in private)]).out == ""
 
 
+def test_a_toolchain_that_shell_code_names_works_though_it_is_not_on_path(bubblewrap):
+    tools, shared = Path.home() / "my tools", bubblewrap.folder("shared")
+    executable(tools / "bin/tool", f"#!/bin/sh\ncat '{tools}/lib/word'\n")
+    write_files(Path.home(), {"my tools/lib/word": "works", "private/bin/key": "secret"})
+    for script in (f"('{tools}/bin/tool')", 'PATH="${TOOLS}/bin:$PATH" tool'):
+        assert bubblewrap.output(script, env={"TOOLS": str(tools)}) == "works"
+    (shared / "bin").symlink_to(Path.home() / "private/bin")
+    own = executable(bubblewrap.project / "scripts/bin/fixed", "today's code")
+    planted = bubblewrap.run(f"cat {shared}/bin/key {own}", access=Access(writable=(shared,)))
+    assert (planted.exit.code, planted.out) == (1, "")
+
+
 def test_a_projects_venv_works_but_does_not_lead_to_its_fixed_code(bubblewrap, monkeypatch):
     project = bubblewrap.project
     venv.create(project / ".venv", symlinks=True)
