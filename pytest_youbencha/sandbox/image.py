@@ -97,7 +97,8 @@ def _build(
 
     output = tee(log, keep_tail)
     env = _BUILD_DEFAULTS | dict(os.environ)
-    ended = Process(argv, cwd=tree, env=env, stdout=output, stderr=output).wait(deadline)
+    build = Process(argv, cwd=tree, env=env, stdout=output, stderr=output, kind="build")
+    ended = build.wait(deadline)
     deadline.require("building the image")
     if not ended.ok:
         last = "\n".join(tail.decode(errors="replace").strip().splitlines()[-15:])

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
@@ -31,10 +32,11 @@ class Process:
         stdout: Sink = discard,
         stderr: Sink = discard,
         pass_fds: Sequence[int] = (),
+        kind: Literal["command", "build"] = "command",
     ) -> None:
         their_lifeline, self._lifeline = os.pipe()
         self._status, their_status = os.pipe()
-        supervisor = [_SUPERVISOR, str(their_lifeline), str(their_status)]
+        supervisor = [_SUPERVISOR, str(their_lifeline), str(their_status), kind]
         try:
             self._popen = subprocess.Popen(
                 [sys.executable, "-I", "-S", *supervisor, *argv],

@@ -1,10 +1,10 @@
 """Runs one command and sees to it that nothing it started lives on.
 
-Usage: python -I -S supervisor.py LIFELINE_FD STATUS_FD PROGRAM [ARGUMENT...]
+Usage: python -I -S supervisor.py LIFELINE_FD STATUS_FD KIND PROGRAM [ARGUMENT...]
 
 The command's exit code goes to STATUS_FD. When LIFELINE_FD closes, which it also does when the
 harness is killed, every descendant gets SIGTERM and, after the grace, SIGKILL. This starts once
-for each command, so it imports little.
+for each command, so it imports little. KIND is `command`, or `build` for an image's.
 """
 
 import os
@@ -16,6 +16,7 @@ import time
 GRACE_SECONDS = 2.0
 """Between SIGTERM and SIGKILL: long enough for a CLI to write its usage."""
 
+_BUILDER_TIDIES_SECONDS = 10.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -61,6 +62,15 @@ def descendants(spared: tuple[int, ...] = ()) -> list[int]:
     return found
 
 
+def pid_namespaces(pid: int) -> int:
+    """How deep a process lies in them, or 0 if that is unknown."""
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            return sum(len(line.split()) - 1 for line in file if line.startswith(b"NSpid:"))
+    except OSError:
+        return 0
+
+
 def send(targets: list[int], number: int) -> None:
     for target in targets:
         try:
@@ -93,6 +103,15 @@ class Supervisor:
             report(self.status_fd, codes[self.command])
         return any_left
 
+    def fail_the_build(self) -> None:
+        """Podman removes its working container when a step fails, but not on a signal."""
+        own, began, patience = pid_namespaces(os.getpid()), time.monotonic(), GRACE_SECONDS
+        while self.reap() and time.monotonic() < began + patience:
+            if step := [pid for pid in descendants() if pid_namespaces(pid) > own]:
+                send(step, signal.SIGKILL)
+                patience = _BUILDER_TIDIES_SECONDS
+            time.sleep(0.02)
+
     def end_everything(self) -> None:
         # Without a subreaper, orphans can only be found through the process group.
         group = [] if sys.platform == "linux" else [-self.command]
@@ -114,7 +133,7 @@ def report(status_fd: int, code: int) -> None:
         return
 
 
-def main(lifeline: int, status_fd: int, argv: list[str]) -> None:
+def main(lifeline: int, status_fd: int, kind: str, argv: list[str]) -> None:
     os.set_inheritable(lifeline, False)
     os.set_inheritable(status_fd, False)
     woken, wake = os.pipe()
@@ -138,9 +157,11 @@ def main(lifeline: int, status_fd: int, argv: list[str]) -> None:
             break
         if set(os.read(woken, 512)) - {signal.SIGCHLD}:
             break
+    if kind == "build":
+        supervisor.fail_the_build()
     supervisor.end_everything()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])
     os._exit(0)

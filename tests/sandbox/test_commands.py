@@ -108,3 +108,20 @@ def test_limits_hold_and_a_memory_kill_is_reported(bench):
     starved = bench.run(["python3", "-c", "b'x' * 300_000_000"]).exit
     assert (starved.code, starved.out_of_memory) == (137, True)
     assert not bench.run("kill -9 $$").exit.out_of_memory
+
+
+def test_busy_processes_together_get_no_more_than_the_cpu_limit(bench):
+    bench.open(cpus=0.2)
+    load = (
+        "import os, time\n"
+        "began, before = time.monotonic(), sum(os.times()[:4])\n"
+        "child = os.fork()\n"
+        "while time.monotonic() < began + 1.5: pass\n"
+        "if not child: os._exit(0)\n"
+        "os.wait()\n"
+        "print((sum(os.times()[:4]) - before) / (time.monotonic() - began))"
+    )
+    cores = float(bench.output(["python3", "-S", "-c", load]))
+    if bench.sandbox.describe()["limits_not_enforced"]:
+        missing("this user has no control groups")
+    assert 0 < cores < 0.27

@@ -22,6 +22,10 @@ from tests.support.sandboxes import BARE_IMAGE, ENGINE, containers
 pytestmark = pytest.mark.real_tools
 
 
+def engine(*arguments):
+    return subprocess.run([ENGINE, *arguments], check=True, capture_output=True, text=True).stdout
+
+
 def test_what_the_image_built_under_workspace_is_in_the_tree(container):
     write_files(container.tree, {"kept": "", "edited": "a", ".git/HEAD": "base"})
     container.dockerfile.write_text(
@@ -81,9 +85,7 @@ def test_a_container_that_cannot_start_is_an_error_and_is_removed(container):
 
 def test_a_container_that_is_killed_is_a_fault_of_the_sandbox(container):
     def kill(chunk):
-        subprocess.run(
-            [ENGINE, "kill", *containers(container.tree)], check=True, capture_output=True
-        )
+        engine("kill", *containers(container.tree))
 
     with pytest.raises(TrialError, match="the sandbox ended while a command ran"):
         container.run("echo; sleep 600", stdout=kill)
@@ -167,3 +169,23 @@ def test_an_ordinary_user_of_the_docker_command_owns_what_root_made_inside(origi
             finally:
                 daemon.terminate()
     assert said == ["0", *EXPECTED]
+
+
+def test_an_interrupted_build_leaves_no_container(container):
+    marker = uuid.uuid4().hex
+    # A base of its own gives the working container a name that no other test's has.
+    base = f"localhost/{marker}"
+    engine("tag", BARE_IMAGE, base)
+    container.dockerfile.write_text(f"FROM {base}\nRUN echo started-$((1+1)); sleep 600\n")
+
+    def interrupt(chunk):
+        if b"started-2" in chunk:
+            assert f"{marker}-working" in engine("ps", "--all", "--external")
+            raise KeyboardInterrupt
+
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            image_for(find_engine(), container.dockerfile, container.tree, Deadline(120), interrupt)
+        assert f"{marker}-working" not in engine("ps", "--all", "--external")
+    finally:
+        engine("untag", BARE_IMAGE, base)
