@@ -86,9 +86,8 @@ def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
 def _sound(base: Phase, references: Sequence[Phase]) -> Verdict:
     must_pass = frozenset.intersection(*(phase.passed for phase in references))
     summary = "the tests fail without the fix and pass with it"
-    if must_pass:
-        fixed = len(must_pass - base.passed)
-        summary = f"the fix makes {fixed} of {len(must_pass)} tests pass" if fixed else summary
+    if (before := len(must_pass & base.passed)) < len(must_pass):
+        summary = f"tests that pass: {before} without the fix, {len(must_pass)} with it"
     warnings = []
     if base.uncollected:
         warnings.append(

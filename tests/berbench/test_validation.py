@@ -22,7 +22,10 @@ def test_a_sound_task_gets_its_evidence_and_every_test_that_must_pass(empty):
     path = empty.real_task(tests={TESTS: NEW_TEST + many + moving})
     path.write_text(before := f"# Mine.\n{path.read_text()}")
     result = validate(empty, "one")
-    assert (result.exit_code, "valid: the fix makes 1 of 62 tests pass" in result.output) == (
+    assert (
+        result.exit_code,
+        "valid: tests that pass: 61 without the fix, 62 with it" in result.output,
+    ) == (
         0,
         True,
     )
