@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -98,6 +99,18 @@ def test_an_unknown_value_is_an_error_that_says_how_to_add_it(bench, block, expe
     bench.evaluation(block)
     message = bench.error()
     assert all(part in message for part in ["smoke.yaml:", *expected]), message
+
+
+@pytest.mark.parametrize("argument", ["{home}/plug", "--plugin-dir=~/plug", "{project}/.ber"])
+def test_a_setup_is_not_ranked_on_a_plugin_that_the_sandbox_hides(bench, argument):
+    (Path.home() / "plug").mkdir()
+    args = ["/usr", argument.format(home=Path.home(), project=bench.path)]
+    bench.overlay(options={"plugin": {"values": {"on": {"args": args}, "off": {"args": "/usr"}}}})
+    bench.evaluation(CLAUDE | {"options": {"plugin": "off"}})
+    assert len(bench.setups()) == 1
+    bench.evaluation(CLAUDE | {"options": {"plugin": ["on", "off"]}})
+    assert "claude-code-sonnet-5-plugin-on the path" in bench.error()
+    assert len(bench.setups(sandbox="none")) == 2
 
 
 def test_a_matrix_past_the_limit_is_refused_without_being_expanded(bench):

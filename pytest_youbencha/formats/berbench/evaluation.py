@@ -13,6 +13,7 @@ from pytest_youbencha.formats.berbench.matrix import Plan, expand
 from pytest_youbencha.formats.berbench.setups import plans_of
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
+from pytest_youbencha.formats.berbench.unseen import refuse_hidden_arguments
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.request import MAX_TRIALS, Loaded, Request, first
 
@@ -76,6 +77,8 @@ def _load(path: Path, request: Request, preview: bool) -> Loaded:
         )
     expanded = expand(plans)
     planned = [(task.task(request), cells.sandbox(task)) for task in tasks]
+    if any(sandbox.backend != "none" for _, sandbox in planned):
+        refuse_hidden_arguments(expanded, bench.root, evaluation.spot["tools"])
     loaded.trials = [
         cells.trial(task, sandbox, setup, attempt)
         for attempt in range(1, attempts + 1)

@@ -18,7 +18,13 @@ from pytest_youbencha.formats.berbench.documents import (
     WorkflowFile,
 )
 from pytest_youbencha.formats.berbench.models import MODELS, Model
-from pytest_youbencha.formats.berbench.options import Option, Setting, builtin_options, option_of
+from pytest_youbencha.formats.berbench.options import (
+    Listed,
+    Option,
+    Setting,
+    builtin_options,
+    option_of,
+)
 from pytest_youbencha.formats.berbench.reading import Read
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.registry import Registry
@@ -73,7 +79,8 @@ class Tool:
         add = self._add(f"options: {{{name}: {{values: {{{value}: {{args: [...]}}}}}}}}")
         if not option:
             raise ValueError(f"{unknown(f'{self.name} option', name, self.options)} {add}")
-        raise ValueError(f"unknown {name} value '{value}'. Choose from: {option.choices}. {add}")
+        choose = f"unknown {name} value '{value}'. Choose from: {option.choices}"
+        raise ValueError(f"{choose}. {add}" if isinstance(option, Listed) else choose)
 
     def _add(self, entry: str) -> str:
         return (
