@@ -46,8 +46,7 @@ class Redactor:
         forms = set(self._forms)
         for secret in secrets:
             # A diff or a log puts its own prefix before each line of a multi-line key.
-            lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= 20]
-            for text in (secret.strip(), *lines):
+            for text in map(str.strip, (secret, *secret.splitlines())):
                 if len(text) >= SHORTEST_SECRET:
                     forms.update(_spellings(text))
         self._forms = sorted(forms, key=len, reverse=True)

@@ -19,6 +19,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
@@ -26,8 +27,8 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from pytest_youbencha.durations import parse_duration
-from pytest_youbencha.errors import Place, closest, shown, unknown
-from pytest_youbencha.variables import UnsetVariableError, Variables
+from pytest_youbencha.errors import ConfigError, Place, closest, shown, unknown
+from pytest_youbencha.variables import UnsetVariableError, Variables, names_in
 
 T = TypeVar("T")
 
@@ -136,14 +137,16 @@ class Settings(BaseModel):
     @classmethod
     def expanded(cls, values: Mapping[str, Any], variables: Variables) -> Self:
         """The model from values that were validated earlier, with variables filled in."""
-        return cls.model_validate(
-            {
-                key: value
-                if key in cls.unexpanded
-                else variables.expand_all(value, keep_unset=key in cls.lenient_variables)
-                for key, value in values.items()
-            }
-        )
+        filled = {
+            key: value
+            if key in cls.unexpanded
+            else variables.expand_all(value, keep_unset=key in cls.lenient_variables)
+            for key, value in values.items()
+        }
+        try:
+            return cls.model_validate(filled)
+        except ValidationError as invalid:
+            raise _unfit(invalid, values, variables) from None
 
     def plain(self) -> dict[str, Any]:
         """The values that were given, as plain data that validates to this model again."""
@@ -153,6 +156,23 @@ class Settings(BaseModel):
 
 class StrictSettings(Settings):
     refuse_unknown = "field"
+
+
+def _unfit(
+    invalid: ValidationError, values: Mapping[str, Any], variables: Variables
+) -> ConfigError:
+    """Names the variable and not its value, which may be a secret."""
+    problem = invalid.errors()[0]
+    key = str(problem.get("ctx", {}).get("key") or next(iter(problem["loc"]), ""))
+    cause = problem["msg"].removeprefix("Value error, ")
+    names = names_in(repr(values.get(key)))
+    if not names:
+        return ConfigError(cause, key=key)
+    if empty := [name for name in names if variables.get(name) == ""]:
+        names, cause = empty, f"the variable {empty[0]} is empty. Give it a value"
+    else:
+        cause = f"{cause}. Check the value of {' and '.join(names)}"
+    return ConfigError(cause, variables.place_of(names[0]), key)
 
 
 @cache

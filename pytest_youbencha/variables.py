@@ -38,6 +38,10 @@ class Variables:
     def get(self, name: str) -> str | None:
         return self._all.get(name)
 
+    def place_of(self, name: str) -> Place | None:
+        """Where the user's file uses it."""
+        return self._places.get(name)
+
     def expand(self, text: str, *, keep_unset: bool = False) -> str:
         """Expand once: a value that itself holds `${...}` stays text."""
 
@@ -52,7 +56,7 @@ class Variables:
                 return value
             if keep_unset:
                 return match[0]
-            raise UnsetVariableError(name, self._places.get(name))
+            raise UnsetVariableError(name, self.place_of(name))
 
         return REFERENCE.sub(value_of, text) if "${" in text else text
 

@@ -1,6 +1,7 @@
 """What the fixtures hand to a conftest or a test."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -38,8 +39,9 @@ class Checkout:
 
 
 class AgentRun:
-    def __init__(self, run: TrialRun) -> None:
+    def __init__(self, run: TrialRun, watch: Callable[[Check], Check] = lambda c: c) -> None:
         self._run = run
+        self._watch = watch
 
     @property
     def path(self) -> Path:
@@ -61,7 +63,7 @@ class AgentRun:
         __tracebackhide__ = True
         self._need_change()
         try:
-            return on_request.evaluate(self._run, name, config)
+            return self._watch(on_request.evaluate(self._run, name, config))
         except TrialError as error:
             problem = error.message
         pytest.fail(problem, pytrace=False)

@@ -10,10 +10,12 @@ import pytest
 
 from pytest_youbencha import pipeline
 from pytest_youbencha.analysis.words import printable
-from pytest_youbencha.errors import TrialError
+from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.plugin.handles import AgentRun
+from pytest_youbencha.plugin.unasserted import Unasserted
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.stages.run import TrialRun
 from pytest_youbencha.trial import Trial
 
 _AGENT_KEYS = ("model", "effort", "agent_name")
@@ -26,6 +28,9 @@ class RunAgent(ExitStack):
         self._item = item
         self._worker = Worker.of(item.config)
         self._calls = 0
+        self._unasserted = Unasserted()
+        item.config.pluginmanager.register(self._unasserted)
+        self.callback(item.config.pluginmanager.unregister, self._unasserted)
 
     def __call__(self, *, agent: str | Mapping[str, Any], **keys: Any) -> AgentRun:
         """Relative paths start at the test's folder. If the agent cannot work, the test fails."""
@@ -37,13 +42,19 @@ class RunAgent(ExitStack):
         run = self._worker.begin(
             trial, registry, f"{self._item.nodeid}#{self._calls}", in_test=True
         )
-        self.callback(self._worker.finish, run)
+        self.callback(self._finish, run)
         pipeline.prepare(run)
         pipeline.act(run)
         if run.error or run.timed_out:
-            where = f"\n\nartifacts: {run.folder.artifacts}" if "opened" in run.reached else ""
-            pytest.fail(printable(run.redactor.text(run.verdict().message + where)), pytrace=False)
-        return AgentRun(run)
+            _fail(run)
+        return AgentRun(run, self._unasserted.watch)
+
+    def _finish(self, run: TrialRun) -> None:
+        """A required hook can still fail, after the test's own code has passed."""
+        told = run.error
+        self._worker.finish(run)
+        if run.error and not told and run.error.kind != Failure.INTERRUPTED:
+            _fail(run)
 
     def _plan(self, document: dict[str, Any]) -> tuple[Trial, Registry]:
         __tracebackhide__ = True
@@ -62,6 +73,12 @@ class RunAgent(ExitStack):
         if problems:
             pytest.fail(f"run_agent: {problems[0]}", pytrace=False)
         return replace(loaded.trials[0], label="", reuse=False), reader.request.registry
+
+
+def _fail(run: TrialRun) -> None:
+    __tracebackhide__ = True
+    where = f"\n\nartifacts: {run.folder.artifacts}" if "opened" in run.reached else ""
+    pytest.fail(printable(run.redactor.text(run.verdict().message + where)), pytrace=False)
 
 
 def _document(agent: str | Mapping[str, Any], keys: dict[str, Any]) -> dict[str, Any]:

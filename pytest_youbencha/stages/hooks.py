@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.hooks.base import Hook, HookError, Occasion
 from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
 from pytest_youbencha.hooks.script import Script
@@ -13,7 +13,7 @@ from pytest_youbencha.sandbox.host import HostSandbox
 from pytest_youbencha.stages import artifacts, placeholders
 from pytest_youbencha.stages.run import TrialRun
 from pytest_youbencha.trial import HookSpec, SandboxSpec, Step, slug
-from pytest_youbencha.variables import UnsetVariableError, Variables
+from pytest_youbencha.variables import Variables
 
 _SETUP_COMMAND_MS = 20 * 60_000
 
@@ -24,7 +24,7 @@ def output_folder(run: TrialRun) -> Path:
 
 
 def get_ready(run: TrialRun) -> None:
-    """Learn every hook's secrets, and find unset variables while that still costs nothing."""
+    """Learn every hook's secrets, and find unusable values while that still costs nothing."""
     task = run.trial.task
     run.pre_hooks = [
         PRE_EXECUTION[spec.name](spec.config, run.variables, task.file.parent)
@@ -35,7 +35,7 @@ def get_ready(run: TrialRun) -> None:
     for spec in task.post_hooks:
         try:
             _post_hook(run, spec, "")
-        except UnsetVariableError:
+        except ConfigError:
             if spec.required:
                 raise
 
@@ -94,10 +94,11 @@ def run_post_hooks(run: TrialRun) -> None:
             )
             if not (problem := _run_post_hook(run, spec, occasion)):
                 continue
+            words = f"the {spec.name} hook {problem}"
             if spec.required:
-                run.fail(TrialError(Failure.POST_HOOK, f"{spec.name}: {problem}"))
+                run.fail(TrialError(Failure.POST_HOOK, words))
             else:
-                run.warnings.append(f"the {spec.name} hook {problem}")
+                run.warnings.append(words)
 
 
 def _run_post_hook(run: TrialRun, spec: HookSpec, occasion: Occasion) -> str | None:

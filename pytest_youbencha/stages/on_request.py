@@ -1,5 +1,6 @@
 """A check that Python code asks for after the agent has run."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from pytest_youbencha.stages.run import TrialRun
 def evaluate(run: TrialRun, name: str, config: Mapping[str, Any]) -> Check:
     """It counts in a Python test's run. A suite's checks stay those of its file."""
     task, registry = run.trial.task, run.context.registry
+    run.redactor.add_variables(os.environ)
     reading = Reading(task.file.parent, run.variables, keys_elsewhere(registry))
     [spec] = read_checks(
         [EvaluatorEntry(name=name)],

@@ -113,6 +113,8 @@ class TrialRun:
         return new
 
     def announce(self, stage: str) -> None:
+        # A fixture may have set a key since the last stage.
+        self.redactor.add_variables(os.environ)
         self.context.on_stage(self, stage)
 
     @contextmanager

@@ -120,6 +120,44 @@ def test_wrong_fixture(agent_run):
     assert statuses == ["passed", "failed", "partial", "partial"]
 
 
+def test_a_python_test_is_not_green_over_a_forgotten_assert_or_a_failed_required_hook(project):
+    test = f"""
+REPO, NEVER = {str(project.repo.path)!r}, dict(assertions=dict(min_change_entropy=1))
+
+def test_forgotten(run_agent):
+    run_agent(repo=REPO, agent="noop").evaluate("git-diff", **NEVER)
+
+def test_expected_to_fail(run_agent):
+    assert not run_agent(repo=REPO, agent="noop").evaluate("git-diff", **NEVER)
+
+def test_hook(run_agent):
+    hook = dict(name="script", required=True, config=dict(command="exit 4"))
+    assert run_agent(repo=REPO, agent="noop", post_evaluation=[hook]).evaluate("git-diff")
+"""
+    project.write({"checks/test_mine.py": test})
+    project.run(path="checks")
+    forgotten, expected, hook = project.rows()
+    assert (forgotten.outcome, expected.outcome, hook.outcome) == ("failure", "passed", "error")
+    assert "min_change_entropy 1>\nThe test never looked at it" in forgotten.message
+    assert "the script hook failed: `exit 4` exited with 4" in hook.message
+
+
+def test_a_key_that_a_fixture_sets_is_redacted(project):
+    conftest = """
+import pytest
+
+@pytest.fixture
+def workspace(workspace, monkeypatch):
+    monkeypatch.setenv("VAULT_TOKEN", "fetched-just-in-time")
+    return workspace
+"""
+    project.write({"conftest.py": conftest})
+    project.suite(agent=shell("echo $VAULT_TOKEN | tee token.txt"))
+    project.run().assert_outcomes(passed=1)
+    assert project.artifact("agent/stdout.log") == "[REDACTED]\n"
+    assert project.artifact("git-diff.patch").endswith("+[REDACTED]\n")
+
+
 def test_a_bare_pytest_skips_a_python_test_of_a_paid_agent(project):
     test = "def test_it(run_agent): run_agent(repo='.', agent='claude-code', prompt='Fix it.')"
     project.write({"test_paid.py": test})

@@ -170,6 +170,23 @@ def test_an_unset_variable_skips_a_post_hook_unless_it_is_required(project):
     assert calls(project) == ["optional 1"]
 
 
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [("", "the variable HOOK_URL is empty*"), ("chat.invalid/T0P", "*Check the value of HOOK_URL")],
+)
+def test_an_unusable_variable_is_treated_like_an_unset_one(project, monkeypatch, url, words):
+    """CI services give a fork's pull request its secrets as empty variables."""
+    monkeypatch.setenv("HOOK_URL", url)
+    for name, required in (("optional", False), ("required", True)):
+        hooks = [webhook("${HOOK_URL}", required=required)]
+        project.suite(name, agent=counted(project), post_evaluation=hooks)
+    result = project.run()
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines([f"*webhook hook was skipped: *suite.yaml:*: url: {words}"])
+    assert calls(project) == ["optional 1"]
+    assert not [word for word in ("T0P", "Traceback") if word in result.stdout.str()]
+
+
 def test_errors_reach_the_history_too(project):
     project.suite(agent=shell("exit 1"), post_evaluation=[database()])
     project.run().assert_outcomes(errors=1)

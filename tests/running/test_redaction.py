@@ -29,7 +29,7 @@ def test_a_secret_is_found_where_json_or_a_url_has_escaped_it():
 
 
 def test_each_line_of_a_key_is_found_behind_a_diffs_prefix():
-    lines = ["MIIEvQIBADANBgkqhkiG9w0BAQEF", "AASCBKcwggSjAgEAAoIBAQC7VJTU"]
+    lines = ["MIIEvQIBADANBgkqhkiG9w0BAQEF", "AASCBKcwggS="]
     redactor = Redactor({"PRIVATE_KEY": "\n".join(lines)})
     assert redactor.text("".join(f"+{line}\n" for line in lines)) == "+[REDACTED]\n" * 2
 
