@@ -29,10 +29,10 @@ from pytest_youbencha.trial import Rates
 
 _WORKING_TOOLS = "Bash,Read,Edit,Write,NotebookEdit,Skill,WebFetch,WebSearch"
 _AS_JUDGE = (
-    "--tools=Read,Grep,Glob",
-    "--permission-mode=dontAsk",
-    "--setting-sources=user",
-    '--settings={"disableAllHooks":true}',
+    *("--tools", "Read,Grep,Glob"),
+    *("--permission-mode", "dontAsk"),
+    *("--setting-sources", "user"),
+    *("--settings", '{"disableAllHooks":true}'),
     "--strict-mcp-config",
     "--disable-slash-commands",
 )
@@ -93,7 +93,7 @@ class ClaudeCode(CliAgent):
     def call(self, job: Job) -> Call:
         limit = None if job.max_cost_usd is None else f"{max(job.max_cost_usd, 1e-6):.6f}"
         args = [
-            *("--print", "--output-format=stream-json", "--verbose", "--no-session-persistence"),
+            *("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
             *option("--model", self.model),
             *option("--effort", self.effort),
             *option("--agent", self.named_agent(job)),
@@ -124,10 +124,10 @@ class ClaudeCode(CliAgent):
         if tools is None and mode in (None, "acceptEdits"):
             tools = [_WORKING_TOOLS]
         return [
-            f"--permission-mode={mode or 'acceptEdits'}",
+            *option("--permission-mode", mode or "acceptEdits"),
             *option("--allowedTools", ",".join(tools or ())),
             # The API runs the search, so the sandbox's proxy could not stop it.
-            *(["--disallowedTools=WebSearch"] if job.sandbox.isolated else []),
+            *(["--disallowedTools", "WebSearch"] if job.sandbox.isolated else []),
         ]
 
     def parser(self, job: Job) -> EventParser:
@@ -140,7 +140,7 @@ def _text_option(name: str, text: str | None, job: Job) -> list[str]:
         return []
     path: Path = job.scratch / f"{name}.md"
     write_atomically(path, text)
-    return [f"--{name}-file={job.sandbox.inside(path)}"]
+    return option(f"--{name}-file", job.sandbox.inside(path))
 
 
 class ClaudeEvents(EventParser):
@@ -195,8 +195,11 @@ class ClaudeEvents(EventParser):
         elif event["is_error"] or subtype != "success":
             text = text or "\n".join(error.text for error in event["errors"]) or subtype
             self.fault = api_fault(text, event["api_error_status"].count, self._category)
-        else:
-            self.conclude(text or self.final_message)
+        elif text and not self.replied and event["usage"]["output_tokens"].count != 0:
+            # With `--output-format json` the result is all there is. A command's answer counts 0.
+            self.said(text)
+        elif text:
+            self.conclude(text)
 
     def usage(self) -> Usage:
         result = self._result

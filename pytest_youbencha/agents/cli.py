@@ -85,6 +85,8 @@ class CliAgent(ProcessAgent):
     efforts: ClassVar[tuple[str, ...]] = ()
     """Given for a CLI that would ignore any other value."""
 
+    _unversioned: Sequence[Path] = ()
+
     @abstractmethod
     def call(self, job: Job) -> Call: ...
 
@@ -101,6 +103,11 @@ class CliAgent(ProcessAgent):
             self.program, self.version = package.in_cache(self.spec.version, deadline, pin)
         else:
             self.program, self.version = package.on_path(deadline, pin)
+            self._unversioned = [] if self.version else [self.program]
+
+    def identity_files(self) -> list[Path]:
+        """A program that tells no version is known by its content."""
+        return list(self._unversioned)
 
     @cached_property
     def model(self) -> str | None:
@@ -218,12 +225,15 @@ class CliAgent(ProcessAgent):
 
 
 def option(name: str, value: object) -> list[str]:
-    """Joined with `=`, so that a value that starts with a dash stays a value."""
-    return [] if value is None or value == "" else [f"{name}={value}"]
+    """Two words, as the CLIs' manuals write it and as users' wrapper scripts look for it."""
+    text = "" if value is None else str(value)
+    if text.startswith("-"):
+        return [f"{name}={text}"]
+    return [name, text] if text else []
 
 
 def folder_options(name: str, job: Job) -> list[str]:
-    return [f"{name}={job.sandbox.inside(folder)}" for folder in job.writable]
+    return [word for folder in job.writable for word in option(name, job.sandbox.inside(folder))]
 
 
 def _tokens_in(file: Path) -> list[str]:

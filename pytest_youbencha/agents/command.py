@@ -108,7 +108,7 @@ class _Stdout(OutputParser):
             # From the next line on, so that no half of a secret is left.
             message = "[earlier output left out]\n" + (message.partition("\n")[2] or message[4096:])
         self._transcript.say("assistant", message)
-        result = AgentResult(message, self._transcript.messages)
+        result = AgentResult(message, self._transcript.messages, message_is_whole=not self._cut)
         try:
             result.usage = _read_usage(self._job.scratch / _USAGE_FILE, ended)
         except TrialError as error:

@@ -88,8 +88,8 @@ class Copilot(CliAgent):
 
     def call(self, job: Job) -> Call:
         args = [
-            *("--output-format=json", "--no-ask-user", "--no-auto-update"),
-            f"--usage-output-file={job.sandbox.inside(job.scratch)}/{_USAGE_FILE}",
+            *("--output-format", "json", "--no-ask-user", "--no-auto-update"),
+            *("--usage-output-file", f"{job.sandbox.inside(job.scratch)}/{_USAGE_FILE}"),
             *option("--model", self.model),
             *option("--reasoning-effort", self.effort),
             *option("--agent", self.named_agent(job)),

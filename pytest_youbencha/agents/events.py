@@ -30,6 +30,7 @@ class EventParser(OutputParser):
         self.transcript = Transcript()
         self.transcript.say("user", prompt)
         self.final_message = ""
+        self.message_is_whole = True
         self.model: str | None = None
         self.provider: str | None = None
         self.replied = False
@@ -59,10 +60,11 @@ class EventParser(OutputParser):
         if ended.code == 127:
             return Fault(Failure.AGENT_MISSING, f"it could not be started\n{stderr}".strip())
         if ended.code or not self.finished:
-            how = f"it exited with {ended.code}" + ("" if self.finished else " before it finished")
-            message = f"{how}\n{stderr}".strip()
             # Once tools have run, stderr may quote them.
-            return Fault(Failure.CRASH, message) if self.replied else api_fault(message)
+            if not self.replied and (told := api_fault(stderr)).kind is not Failure.CRASH:
+                return told
+            early = "" if self.finished else " before its output had a closing JSON event"
+            return Fault(Failure.CRASH, f"it exited with {ended.code}{early}\n{stderr}".strip())
         if not self.replied:
             return Fault(Failure.CRASH, f"the model never replied\n{self.final_message}".strip())
         return None
@@ -80,6 +82,7 @@ class EventParser(OutputParser):
 
     def conclude(self, text: str) -> None:
         self.final_message = shorten(text, MAX_FINAL_MESSAGE_CHARS)
+        self.message_is_whole = self.final_message == text
 
     def called(self, call_id: Json, name: str, arguments: Json) -> None:
         self.heard()
@@ -106,6 +109,8 @@ class EventParser(OutputParser):
         if self.replied and usage.tokens == Tokens():
             # Some providers count nothing, and the CLI passes that on as zero.
             usage = replace(usage, by_model=None, reported_usd=None)
+        # What is billed has replied, whatever the events show of it.
+        self.replied |= bool(usage.premium_requests or (usage.tokens or Tokens()).output)
         if ended.timed_out:
             usage, fault = replace(usage, complete=False), self.retrying
         else:
@@ -118,6 +123,7 @@ class EventParser(OutputParser):
             self.provider,
             limit_reached=self.limit_reached,
             fault=fault,
+            message_is_whole=self.message_is_whole,
         )
 
 

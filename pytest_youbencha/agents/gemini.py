@@ -95,7 +95,7 @@ class Gemini(CliAgent):
 
     def call(self, job: Job) -> Call:
         args = [
-            *("--output-format=stream-json", "--skip-trust"),
+            *("--output-format", "stream-json", "--skip-trust"),
             *option("--model", self.model),
             *folder_options("--include-directories", job),
             *_policy(job),
@@ -103,11 +103,18 @@ class Gemini(CliAgent):
         files = {"settings.json": json.dumps(self._settings_for(job))}
         env = {"NO_BROWSER": "true", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
         if not job.read_only:
-            return Call([*args, "--approval-mode=yolo"], env, settings=files)
+            return Call([*args, "--approval-mode", "yolo"], env, settings=files)
         # It runs only in a folder that it trusts, and obeys that folder's hooks and settings.
         tree, elsewhere = job.sandbox.inside(job.tree), job.scratch / "judge"
         elsewhere.mkdir()
-        args += ["--approval-mode=default", "--extensions=none", f"--include-directories={tree}"]
+        args += [
+            "--approval-mode",
+            "default",
+            "--extensions",
+            "none",
+            "--include-directories",
+            tree,
+        ]
         prompt = f"The project is in {tree}. Paths below start there.\n\n{job.prompt}"
         return Call(args, env, settings=files, cwd=elsewhere, stdin=prompt)
 
@@ -140,4 +147,4 @@ def _policy(job: Job) -> list[str]:
     path = job.scratch / "policy.toml"
     rule = '[[rule]]\ntoolName = {}\ndecision = "{}"\npriority = {}\n'
     write_atomically(path, "".join(rule.format(json.dumps(n), *rest) for n, *rest in rules))
-    return [f"--policy={job.sandbox.inside(path)}"]
+    return option("--policy", job.sandbox.inside(path))

@@ -83,7 +83,8 @@ class GeminiEvents(EventParser):
 
     def failure(self, ended: Exit, stderr: str) -> Fault | None:
         if ended.code == _NOT_LOGGED_IN:
-            return Fault(Failure.LOGIN, "\n".join(stderr.splitlines()[-3:]))
+            lines = [line for line in stderr.splitlines() if not line.startswith("YOLO mode")]
+            return Fault(Failure.LOGIN, "\n".join(lines[-3:]))
         if self.fault:
             status = ended.code + 256 if ended.code in _HTTP_EXITS else self._status
             return api_fault(self.fault.message, status)

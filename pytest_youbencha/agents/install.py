@@ -6,6 +6,7 @@ import shutil
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock, Timeout
 
@@ -13,6 +14,7 @@ from pytest_youbencha.agents.jsonvalue import Json, read_settings
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.folders import cache_folder, remove
+from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.environment import user_environment
 from pytest_youbencha.sandbox.process import capture
 from pytest_youbencha.trial import Pin
@@ -20,6 +22,7 @@ from pytest_youbencha.trial import Pin
 _VERSION = re.compile(r"\d+\.\d+\.\d+(?:-[0-9A-Za-z]+(?:[.-][0-9A-Za-z]+)*)?")
 _TAG_OR_PART = re.compile(r"[A-Za-z][A-Za-z0-9-]*|\d+(\.\d+)?")
 _ASK_SECONDS = 120
+_CANNOT_START = (126, 127)
 _NO_UPDATES = {"COPILOT_AUTO_UPDATE": "false", "npm_config_update_notifier": "false"}
 
 
@@ -33,8 +36,8 @@ class Package:
     def install_command(self) -> str:
         return f"npm install -g {self.name}"
 
-    def on_path(self, deadline: Deadline, pin: Pin) -> tuple[Path, str]:
-        """The program that the user installed, and its version."""
+    def on_path(self, deadline: Deadline, pin: Pin) -> tuple[Path, str | None]:
+        """The program that the user installed, and its version. A wrapper may tell none."""
         found = shutil.which(self.executable)
         if not found:
             raise _missing(
@@ -42,9 +45,10 @@ class Package:
             )
         program = Path(found).absolute()
         key = f"version of {program} on {socket.gethostname()}"
-        return program, self._packaged_version(program) or pin(
-            key, lambda: self._ask_version(program, deadline)
+        version = self._packaged_version(program) or pin(
+            key, lambda: self._told_version(program, deadline)
         )
+        return program, version or None
 
     def in_cache(self, wanted: str, deadline: Deadline, pin: Pin) -> tuple[Path, str]:
         """`wanted` is a version, or a tag such as `latest`, which is looked up once a run."""
@@ -70,17 +74,18 @@ class Package:
                 return manifest["version"].text or None
         return None
 
-    def _ask_version(self, program: Path, deadline: Deadline) -> str:
-        env = user_environment() | _NO_UPDATES
-        ended, out, err = capture(
-            [str(program), "--version"], deadline.within(_ASK_SECONDS), env=env
-        )
-        deadline.require(f"asking {program} for its version")
-        if ended.ok and (found := _VERSION.search(out)):
-            return found[0]
-        raise _missing(
+    def _told_version(self, program: Path, deadline: Deadline) -> str:
+        ended, said = _ask_version(program, deadline)
+        if ended.code in _CANNOT_START:
+            raise self._broken(program, said)
+        # A stand-in may print its events whatever it is asked.
+        lines = [line for line in said.splitlines() if not line.startswith("{")]
+        return found[0] if ended.ok and (found := _VERSION.search("\n".join(lines))) else ""
+
+    def _broken(self, program: Path, said: str) -> TrialError:
+        return _missing(
             f"`{program} --version` gave no version. Install it again: {self.install_command}\n"
-            f"{_last_lines(err or out)}"
+            f"{_last_lines(said)}"
         )
 
     def _look_up(self, tag: str, deadline: Deadline) -> str:
@@ -112,12 +117,27 @@ class Package:
                 doing,
                 deadline,
             )
-            self._ask_version(self._program_in(draft), deadline)
+            ended, said = _ask_version(self._program_in(draft), deadline)
+            if not ended.ok:
+                raise self._broken(self._program_in(draft), said)
             remove(folder)
             os.rename(draft, folder)
         finally:
             remove(draft)
             lock.release()
+
+
+def _ask_version(program: Path, deadline: Deadline) -> tuple[Exit, str]:
+    """In an empty folder, since a wrapper may ignore the option and set to work."""
+    with TemporaryDirectory() as empty:
+        ended, out, err = capture(
+            [str(program), "--version"],
+            deadline.within(_ASK_SECONDS),
+            cwd=Path(empty),
+            env=user_environment() | _NO_UPDATES | {"PWD": empty},
+        )
+    deadline.require(f"asking {program} for its version")
+    return ended, (out or err) if ended.ok else (err or out)
 
 
 def _acquired(lock: FileLock) -> bool:

@@ -102,7 +102,8 @@ class Opencode(CliAgent):
         agent = _JUDGE if job.read_only else self.named_agent(job)
         args = [
             # Without a title it asks a model for one.
-            *("run", "--format=json", "--title=youbencha", "--print-logs", "--log-level=ERROR"),
+            *("run", "--format", "json", "--title", "youbencha"),
+            *("--print-logs", "--log-level", "ERROR"),
             "--pure" if job.read_only else "--auto",
             *option("--model", self.model),
             *option("--variant", self.effort),

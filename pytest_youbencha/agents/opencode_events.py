@@ -72,7 +72,9 @@ class OpencodeEvents(EventParser):
                 self._printed.add("", part)
             case "error":
                 name, data = event["error"]["name"].text, event["error"]["data"]
-                category = name.replace("ProviderAuthError", "unauthorized")
+                # Without its log, a missing key shows only as an "unexpected server error".
+                keyless = name == "UnknownError" and not (self._logged_in or self.replied)
+                category = "unauthorized" if keyless or name == "ProviderAuthError" else name
                 self.fault = api_fault(data["message"].text, data["statusCode"].count, category)
 
     def on_log(self, line: str) -> None:

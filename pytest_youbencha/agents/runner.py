@@ -25,8 +25,13 @@ def run_agent(agent: Agent, job: Job, start_over: Callable[[], None]) -> AgentRe
     job.redactor.add(agent.secrets())
     faults: list[Fault] = []
     spends: list[Spend] = []
+    started = time.monotonic()
     while True:
+        lost_ms = (time.monotonic() - started) * 1000
         result = _one_try(agent, job)
+        if result.timed_out and faults and not result.fault and lost_ms > result.duration_ms:
+            # Failed tries and pauses took most of the time, so it was not the agent that was slow.
+            result.fault = _timeout_after(faults[-1])
         spends.append(result.spend)
         result.spend, result.earlier_faults = total(spends), list(faults)
         if not result.fault or not MEANINGS[result.fault.kind].retry or len(spends) == MAX_TRIES:
@@ -79,6 +84,9 @@ def _one_try(agent: Agent, job: Job) -> AgentResult:
     if job.deadline.cancelled:
         result.fault = Fault(Failure.INTERRUPTED, "stopped while the agent worked")
     elif result.timed_out and result.fault:
-        cause = f"while the agent's API was failing: {result.fault.message}"
-        result.fault = Fault(Failure.TIMEOUT, cause)
+        result.fault = _timeout_after(result.fault)
     return result
+
+
+def _timeout_after(fault: Fault) -> Fault:
+    return Fault(Failure.TIMEOUT, f"while the agent's API was failing: {fault.message}")

@@ -124,7 +124,7 @@ def _program_of(agent: CliAgent) -> str:
     if not agent.spec.version:
         package = Package(agent.npm_package, agent.executable)
         program, version = package.on_path(Deadline(_SECONDS_TO_ANSWER), lambda _, ask: ask())
-        return f"{version} at {program}"
+        return f"{version or 'unknown version'} at {program}"
     if not shutil.which("npm"):
         cause = f"version {agent.spec.version} is installed with npm, which is not on PATH"
         raise TrialError(Failure.AGENT_MISSING, cause)

@@ -11,6 +11,10 @@ from pytest_youbencha.results.transcript import shorten
 from pytest_youbencha.settings import OneOrMany, Settings, key_error
 
 _SHOWN_CHARS = 1500
+_PART_IS_GONE = (
+    "the verdict depends on a part of the message that was not kept: a secret that was redacted "
+    "from an earlier run (use --yb-fresh), or text beyond a million characters"
+)
 
 
 def _pattern(text: str) -> str:
@@ -49,6 +53,8 @@ class Response(Evaluator):
         message, config = subject.agent.final_message.replace("\r\n", "\n"), self.config
         missing = [p for p in config.matches if not re.search(p, message, re.MULTILINE)]
         found = [p for p in config.not_matches if re.search(p, message, re.MULTILINE)]
+        if not subject.agent.message_is_whole and not found and (missing or config.not_matches):
+            return Check("error", _PART_IS_GONE)
         violations = [
             *(f"does not match /{pattern}/" for pattern in missing),
             *(f"matches /{pattern}/, and must not" for pattern in found),

@@ -158,6 +158,7 @@ def step_entry(name: str, agent: str, result: AgentResult) -> dict[str, Any]:
         "model": result.model,
         "provider": result.provider,
         "status": agent_status(result),
+        "failure": result.fault and result.fault.kind,
         "exit_code": result.exit_code,
         "limit_reached": result.limit_reached,
         "can_reach_forge": result.can_reach_forge,

@@ -14,7 +14,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -66,10 +66,11 @@ class Entry:
         return self.path / "artifacts"
 
     def record(self) -> TrialRecord:
-        with open(f"{self.path}/entry.json", "rb") as file:
+        with open(f"{self.path}/entry.json", "rb", buffering=0) as file:
             given = json.loads(file.read())["record"]
         known = {key: value for key, value in given.items() if key in _RECORD_FIELDS}
         known["results"] = f"{self.path}/artifacts/results.json"
+        known["reused"] = False
         return TrialRecord(**known)
 
     def is_sound(self) -> bool:
@@ -106,13 +107,12 @@ class Store:
 
     def entries(self, cell: str) -> list[Entry]:
         """Newest first."""
-        folder = self.root / "trials" / cell
         try:
-            names = os.listdir(folder)
+            names = os.listdir(f"{self.root}/trials/{cell}")
         except (FileNotFoundError, NotADirectoryError):
             return []
         ours = (name for name in names if name[0].isdigit() and name.count("-") == 2)
-        return [Entry(folder / name) for name in sorted(ours, reverse=True)]
+        return [Entry(self.root / f"trials/{cell}/{name}") for name in sorted(ours, reverse=True)]
 
     def find(self, cell: str, fingerprint: str) -> Entry | None:
         """The newest entry with this fingerprint that is whole and no error."""
@@ -161,7 +161,7 @@ class Store:
             entries = done + entries
         for entry in entries:
             try:
-                return replace(entry.record(), reused=False)
+                return entry.record()
             except (OSError, ValueError, KeyError, TypeError, AttributeError):
                 self._warn_of(entry)
         return None

@@ -101,6 +101,8 @@ class AgentResult:
     timed_out: bool = False
     limit_reached: Literal["turns", "cost"] | None = None
     fault: Fault | None = None
+    message_is_whole: bool = True
+    """False when `final_message` was cut for its length, or was read back redacted."""
 
     version: str | None = None
     started_at: str = ""

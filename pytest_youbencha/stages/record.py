@@ -68,6 +68,8 @@ def write_log(run: TrialRun) -> None:
         },
         "messages": result.messages,
         "final_message": result.final_message,
+        "final_message_complete": result.message_is_whole
+        and run.redactor.text(result.final_message) == result.final_message,
         "usage": bundle.token_usage(result.spend) | {"estimated_cost_usd": result.spend.usd},
         "errors": [{"message": f.message, "timestamp": result.completed_at} for f in faults],
         "environment": _environment()

@@ -34,7 +34,7 @@ def pin_to_earlier_run(run: TrialRun) -> None:
     path = run.trial.rescore / "results.json"
     earlier = bundle.read_json(path)
     steps = earlier.get("steps")
-    if not steps or not earlier["change"] or any(step["status"] == "failed" for step in steps):
+    if not steps or not earlier["change"] or any(step.get("failure") for step in steps):
         raise ConfigError("its agent did not finish, so there is nothing to score", Place(path))
     run.earlier = earlier
     if commit := earlier["test_case"]["commit"]:
@@ -135,6 +135,7 @@ def _adopt(run: TrialRun, earlier: Results, artifacts: Path, *, with_checks: boo
     run.steps = [StepRun(step["name"], step["type"], _result_of(step)) for step in earlier["steps"]]
     last = run.steps[-1].result
     last.final_message, last.messages = log["final_message"], log["messages"]
+    last.message_is_whole = log.get("final_message_complete", True)
     run.patch_redacted = earlier["change"]["redacted"]
     if with_checks:
         run.checks = [bundle.check_of(entry) for entry in earlier["evaluators"]]

@@ -79,7 +79,7 @@ def _run_step(run: TrialRun, step: Step, agent: Agent, deadline: Deadline) -> Ag
     artifacts.keep_handover(run, output / "handover")
     ours = job.max_cost_usd is not None and result.spend.known_usd >= _NEARLY_ALL * job.max_cost_usd
     if result.limit_reached == "cost" and ours:
-        raise TrialError(Failure.BUDGET, "the budget ran out while the agent worked")
+        raise TrialError(Failure.BUDGET, "the agent reached its share of the budget")
     return result
 
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 from dataclasses import asdict
 
 import pytest
@@ -11,6 +13,7 @@ from pytest_youbencha.results.usage import Tokens
 from tests.support.clis import AGENTS, BIN, DUMMY_KEY, EXECUTABLES, MODELS
 from tests.support.git_server import GitServer
 from tests.support.model_server import Edit, Fail, Read, Run, Say, Write
+from tests.support.tools import missing
 
 pytestmark = pytest.mark.real_tools
 
@@ -130,3 +133,24 @@ def test_a_missing_cli_is_reported_before_anything_is_cloned(project, monkeypatc
 
     assert (run.ret, remote.requests) == (1, [])
     run.stdout.fnmatch_lines(["*agent missing*npm install -g @google/gemini-cli*"])
+
+
+def test_each_cli_edits_and_runs_commands_as_an_ordinary_user(project, model_server, use_cli):
+    """In a user namespace the run has another id than 0, and none of root's powers."""
+    if os.geteuid() != 0:
+        pytest.skip("every other test already runs as an ordinary user")
+    as_a_user = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+    if not shutil.which("unshare") or subprocess.run([*as_a_user, "true"]).returncode:
+        missing("user namespaces are not available")
+    model_server.script(Run("id -u > uid.txt"), Say("Done."))
+    for kind in AGENTS:
+        # Claude Code refuses this mode to root, so only here is it passed on.
+        config = {"permission_mode": "bypassPermissions"} if kind == "claude-code" else {}
+        project.suite(kind, agent=use_cli(kind, **config))
+
+    run = project.pytester.run(*as_a_user, sys.executable, "-m", "pytest", "suites")
+
+    run.assert_outcomes(passed=len(AGENTS))
+    folders = project.run_folders()
+    assert [(f / "src-modified/uid.txt").read_text() for f in folders] == ["1000\n"] * len(AGENTS)
+    assert "bypassPermissions" in (folders[0] / "artifacts/agent/command.txt").read_text()

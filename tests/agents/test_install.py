@@ -59,10 +59,31 @@ def test_a_run_asks_a_program_for_its_version_once(monkeypatch, tmp_path):
 
 
 def test_a_program_that_cannot_start_is_missing(monkeypatch, tmp_path):
-    write_files(tmp_path, {"codex": "#!/bin/sh\necho 'needs Node 22.1.0' >&2; exit 1\n"})
+    write_files(tmp_path, {"codex": "#!/bin/sh\nexec node codex.js\n"})
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(TrialError, match=r"(?s)Install it again.*needs Node 22"):
+    with pytest.raises(TrialError, match=r"(?s)Install it again.*node.*not found"):
         ready()
+
+
+@pytest.mark.parametrize(
+    ("answer", "version"),
+    [
+        ("echo codex 1.2.3 >&2", "1.2.3"),
+        ("echo nightly", None),
+        ("echo 'needs Node 22.1.0' >&2; exit 2", None),
+        ("""echo edited > hello.txt; echo '{"url": "http://127.0.0.1"}'""", None),
+    ],
+)
+def test_a_wrapper_that_tells_no_version_is_known_by_its_content(
+    monkeypatch, tmp_path, answer, version
+):
+    write_files(tmp_path, {"codex": f"#!/bin/sh\n{answer}\n"})
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    agent = ready()
+    assert agent.version == version
+    assert agent.identity_files() == ([] if version else [tmp_path / "codex"])
+    assert not (tmp_path / "hello.txt").exists()
 
 
 @pytest.mark.parametrize(

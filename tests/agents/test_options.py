@@ -1,7 +1,10 @@
 """Each setting of a suite reaches the model, or is refused."""
 
+from itertools import pairwise
+
 import pytest
 
+from pytest_youbencha.agents.cli import option
 from pytest_youbencha.errors import ConfigError, Failure
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
@@ -136,8 +139,8 @@ def test_a_setting_that_the_cli_lacks_is_an_error(tmp_path, kind, config, words)
 @pytest.mark.parametrize(
     ("usd", "rates", "expected"),
     [
-        (2.9, {"copilot-cli": {"credit": 0.01}}, ["--max-ai-credits=290"]),
-        (0.05, {"gpt-4.1": {"credit": 0.01}}, ["--max-ai-credits=30"]),
+        (2.9, {"copilot-cli": {"credit": 0.01}}, ["290"]),
+        (0.05, {"gpt-4.1": {"credit": 0.01}}, ["30"]),
         (2.9, {}, []),
         (None, {"copilot-cli": {"credit": 0.01}}, []),
     ],
@@ -146,4 +149,9 @@ def test_copilot_is_given_the_budget_in_credits(bench, monkeypatch, usd, rates, 
     agent = bench.agent("copilot-cli")
     monkeypatch.delenv("COPILOT_PROVIDER_BASE_URL")
     argv = bench.launch(agent, max_cost_usd=usd, rates=rates).argv
-    assert [word for word in argv if "credits" in word] == expected
+    assert [value for flag, value in pairwise(argv) if flag == "--max-ai-credits"] == expected
+
+
+def test_an_option_is_two_words_unless_its_value_looks_like_an_option():
+    assert option("--agent", "mine") == ["--agent", "mine"]
+    assert option("--agent", "--help") == ["--agent=--help"]

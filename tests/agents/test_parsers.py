@@ -189,3 +189,27 @@ def test_memory_does_not_grow_with_the_output(kind):
     assert peak < 45 << 20
     assert result.final_message.endswith("The end.")
     assert any("too long to read" in message["content"] for message in result.messages)
+
+
+def test_a_closing_event_alone_counts_if_it_shows_that_the_model_worked():
+    answer = ending("claude-code") | {"result": "Done."}
+    result = parse("claude-code", [answer])
+    assert (result.fault, result.messages[-1]["content"]) == (None, "Done.")
+    assert parse("claude-code", [answer | {"usage": {"output_tokens": 0}}]).fault
+
+    end = ending("copilot-cli")
+    assert parse("copilot-cli", [end | {"usage": {"premiumRequests": 1}}]).fault is None
+    assert parse("copilot-cli", [end | {"usage": {"premiumRequests": 0}}]).fault
+
+
+@pytest.mark.parametrize(("logged_in", "failure"), [(False, Failure.LOGIN), (True, Failure.SERVER)])
+def test_opencode_without_a_key_is_not_retried_as_a_server_fault(logged_in, failure):
+    events = recorded("opencode", "no-login")["stdout"]
+    assert parse("opencode", events, 1, logged_in=logged_in).fault.kind is failure
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("copilot-cli", "No authentication"), ("gemini-cli", "Invalid auth")]
+)
+def test_the_first_line_of_a_missing_login_is_its_cause(kind, words):
+    assert words in replay(kind, "no-login").fault.message.splitlines()[0]

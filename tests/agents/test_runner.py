@@ -1,5 +1,7 @@
 """Whatever ends a call, what it used is kept."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from pytest_youbencha.agents.base import Agent
@@ -56,3 +58,24 @@ def test_an_agent_that_prints_too_much_is_stopped_and_its_usage_is_a_lower_bound
 
     assert (result.fault.kind, result.timed_out) == (Failure.LIMIT, False)
     assert (result.spend.usd, result.spend.known_usd) == (None, 2)
+
+
+@pytest.mark.parametrize(("seconds", "failure"), [((90, 10), Failure.TIMEOUT), ((10, 90), None)])
+def test_a_timeout_is_the_agents_only_if_failed_tries_left_it_most_of_the_time(
+    bench, monkeypatch, seconds, failure
+):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("pytest_youbencha.agents.runner.time", clock)
+    tries = iter(
+        zip(seconds, [{"fault": Fault(Failure.SERVER, "503")}, {"timed_out": True}], strict=True)
+    )
+
+    class SlowToRecover(RateLimited):
+        def run(self, job):
+            took, ending = next(tries)
+            clock.now += took
+            return AgentResult(**ending)
+
+    result = run_agent(SlowToRecover(), bench.job(), lambda: None)
+
+    assert (result.timed_out, result.fault and result.fault.kind) == (True, failure)

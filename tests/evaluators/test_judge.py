@@ -256,6 +256,8 @@ def test_a_missing_judge_is_reported_before_the_agent_runs(project, monkeypatch)
         ({"type": "codex", "timeout": 300}, None, "Write 300s"),
         ({"type": "codex", "agent_name": "mine"}, None, "codex has no named agents"),
         ({"type": "codex", "config": {"argz": []}}, None, "Did you mean 'args'"),
+        ({"agent": {"type": "codex"}}, None, "beside 'assertions', with no 'agent'"),
+        ({"type": "codex", "threshold": {"a": 1}}, None, "KEY: {text: ..., threshold: 0.9}"),
         ({"type": "claud-code"}, None, "Did you mean 'claude-code'"),
         ({"type": "command"}, None, "option 'command'"),
         ({}, {"type": "noop"}, "noop cannot judge"),

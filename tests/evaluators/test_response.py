@@ -28,6 +28,14 @@ def test_the_prompt_and_stderr_are_no_part_of_the_message(project):
 
 
 @pytest.mark.parametrize(
+    ("config", "status"), [({"not_matches": "LGTM"}, "error"), ({"matches": "^9$"}, "passed")]
+)
+def test_text_that_was_too_long_to_keep_is_not_taken_as_absent(project, config, status):
+    talk = "echo LGTM; yes 9 | head -c 3000000"
+    assert only_check(project, "response", config, talk).status == status
+
+
+@pytest.mark.parametrize(
     ("config", "words"),
     [
         ({}, "nothing to check"),

@@ -133,6 +133,14 @@ def test_suites_reuse_only_on_request_and_fresh_overrides_the_ini_key(project, w
     assert len(calls(project)) == len(entries(project)) == 3
 
 
+def test_with_no_ini_file_a_summary_elsewhere_does_not_move_the_store(project, tmp_path):
+    (project.path / "tox.ini").unlink()
+    project.suite(agent=counted(project))
+    for _ in range(2):
+        project.run("--yb-resume", "--yb-summary", tmp_path / "s.json").assert_outcomes(passed=1)
+    assert len(calls(project)) == 1
+
+
 def test_more_attempts_pay_only_for_the_new_ones(project, write_suite):
     project.run(*RESUME, "--yb-attempts", "3").assert_outcomes(passed=3)
     assert calls(project) == ["demo 1", "demo 2", "demo 3"]
@@ -240,6 +248,35 @@ def test_an_earlier_run_is_scored_again_on_its_own_commit(project, tmp_path):
     results = project.results()
     assert (results["test_case"]["commit"], results["trial"]["setup"]) == (base, "command")
     assert len(calls(project)) == 1
+
+
+def test_a_secret_in_the_message_cannot_be_scored_away_once_it_is_redacted(project, monkeypatch):
+    monkeypatch.setenv("API_KEY", "sk-0123456789")
+    evaluators = [{"name": "response", "config": {"not_matches": r"sk-\d+"}}]
+    project.suite(agent=counted(project, "echo $API_KEY"), evaluators=evaluators)
+    project.run().assert_outcomes(failed=1)
+    result = project.run("--yb-rescore", project.last)
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["*a part of the message that was not kept*"])
+
+
+def test_a_timeout_that_was_the_apis_fault_cannot_be_scored_as_the_agents(project):
+    conftest = """
+from pytest_youbencha import Agent, AgentResult
+from pytest_youbencha.agents.faults import api_fault
+
+class Starved(Agent):
+    name = "starved"
+    def run(self, job):
+        return AgentResult(timed_out=True, fault=api_fault("overloaded"))
+
+def pytest_youbencha_agents():
+    return [Starved]
+"""
+    project.write({"conftest.py": conftest})
+    project.suite(agent={"type": "starved", "config": {"prompt": "Go."}})
+    project.run().assert_outcomes(errors=1)
+    project.run("--yb-rescore", project.last).stdout.fnmatch_lines(["*its agent did not finish*"])
 
 
 def test_a_crashed_run_cannot_be_scored_into_a_pass(project):

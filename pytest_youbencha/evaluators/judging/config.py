@@ -13,6 +13,8 @@ from pytest_youbencha.variables import Variables
 BUILT_IN_AGENT = "agentic-judge"
 MAX_SAMPLES = 25
 _OF_A_COMMAND = ("command", "args", "env")
+_AGENT_GOES = "write the judge's 'type', 'model' and 'config' beside 'assertions', with no 'agent'"
+_THRESHOLD_GOES = "give an assertion its own under 'assertions': KEY: {text: ..., threshold: 0.9}"
 
 _Text = Annotated[str, Field(min_length=1, pattern=r"\S")]
 
@@ -94,6 +96,17 @@ class JudgeConfig(Settings):
     threshold: Fraction = Field(0.7, description="The score that every assertion must reach.")
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = 1
     timeout: Timeout = Field(300_000, description="For each call, in milliseconds.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_guesses(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            if "agent" in data:
+                raise key_error("agent", _AGENT_GOES)
+            for key in ("threshold", "thresholds"):
+                if isinstance(data.get(key), Mapping):
+                    raise key_error(key, _THRESHOLD_GOES)
+        return data
 
     @model_validator(mode="after")
     def _has_one_job(self) -> Self:
