@@ -54,6 +54,8 @@ class Controller:
         self._stores: dict[Path, Store] = {}
         self._pins: dict[str, str] = {}
         self._crashed: set[str] = set()
+        self._budgeted: dict[str, tuple[str, str]] = {}
+        """The task and setup of each trial that has asked the budget."""
         self._lock = threading.RLock()
 
     def answer(self, request: str) -> str:
@@ -125,12 +127,21 @@ class Controller:
         assert self.budget
         if self.stopping:
             raise TrialError(Failure.BUDGET, "the run is stopping")
-        return self.budget.admit(trial, setup, self.estimates.highest_usd(task, setup))
+        self._budgeted[trial] = task, setup
+        return self.budget.admit(
+            trial,
+            setup,
+            self.estimates.highest_usd(task, setup),
+            self.estimates.most_spent(task, setup),
+            sharers=max(1, len(self.running)),
+        )
 
     def _on_settle(self, trial: str, usd: float | None, at_least: float, whole: bool) -> None:
         self.spent_usd += at_least if usd is None else usd
         self.all_spending_known &= usd is not None
-        if self.budget:
+        if self.budget and (cell := self._budgeted.pop(trial, None)):
+            if spent := usd or at_least:
+                self.estimates.add_spent(*cell, spent)
             self.budget.settle(trial, usd, at_least, whole=whole)
 
     def _on_learn(

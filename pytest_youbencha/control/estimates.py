@@ -16,6 +16,7 @@ class Estimates:
         recent = partial(deque[float], maxlen=_REMEMBERED)
         self._seconds: dict[_Key, deque[float]] = defaultdict(recent)
         self._usd: dict[_Key, deque[float]] = defaultdict(recent)
+        self._spent: dict[_Key, float] = {}
 
     def add(self, task: str, setup: str, seconds: float | None, usd: float | None) -> None:
         for key in ((task, setup), (None, setup)):
@@ -23,6 +24,16 @@ class Estimates:
                 self._seconds[key].append(seconds)
             if usd is not None:
                 self._usd[key].append(usd)
+
+    def add_spent(self, task: str, setup: str, usd: float) -> None:
+        """Of any trial of this run. One that ended in an error may have cost more if whole."""
+        for key in ((task, setup), (None, setup)):
+            self._spent[key] = max(usd, self._spent.get(key, 0))
+
+    def most_spent(self, task: str, setup: str) -> float:
+        has_own_history = bool(self._usd.get((task, setup)))
+        stand_in = 0 if has_own_history else self._spent.get((None, setup), 0)
+        return self._spent.get((task, setup), stand_in)
 
     def seconds(self, task: str, setup: str) -> float | None:
         seen = _seen(self._seconds, task, setup)

@@ -93,6 +93,12 @@ def test_earlier_costs_decide_and_reused_trials_are_free(project):
     assert len(calls(project)) == 1
 
 
+def test_trials_that_end_in_an_error_still_show_what_the_next_would_cost(project):
+    project.suite(agent=counted(project, "exit 1", usd=1), attempts=4)
+    project.run("--yb-max-cost", "2.5").stdout.fnmatch_lines(["*spent $2.00 of $2.50; 2 not run*"])
+    assert len(calls(project)) == 2
+
+
 def test_with_no_earlier_results_the_dry_run_guesses_nothing(project):
     project.suite(agent=counted(project, usd=3))
     project.run("--yb-dry-run").stdout.fnmatch_lines(
@@ -120,6 +126,30 @@ def test_a_trial_whose_cost_is_lost_is_charged_what_was_expected():
     budget.admit("a1", "a", 4)
     budget.settle("a1", None, 1, whole=False)
     assert budget.charged == 4
+
+
+def test_a_cost_that_was_lost_with_none_expected_is_charged_once_one_is():
+    budget = Budget(10)
+    budget.admit("a1", "a", None)
+    budget.settle("a1", None, 1, whole=False)
+    budget.admit("a2", "a", None)
+    budget.settle("a2", 3, 3, whole=True)
+    assert budget.admit("a3", "a", 3) == 4
+
+
+def test_a_setup_whose_cost_is_always_lost_does_not_run_for_ever():
+    budget = Budget(10)
+    for trial in "123":
+        assert budget.admit(trial, "a", None) == 10
+        budget.settle(trial, None, 0, whole=False)
+    with pytest.raises(TrialError, match="a reported no cost"):
+        budget.admit("4", "a", None)
+
+
+@pytest.mark.parametrize(("expected", "limits"), [(1, [25, 25, 25, 25]), (20, [60, 60, 60, 40])])
+def test_agents_that_run_together_are_not_each_given_the_whole_budget(expected, limits):
+    budget = Budget(100)
+    assert [budget.admit(trial, "a", expected, sharers=4) for trial in "1234"] == limits
 
 
 @given(st.floats(0, 50), st.lists(st.tuples(st.floats(0.01, 9), st.booleans()), max_size=40))
