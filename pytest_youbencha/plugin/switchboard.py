@@ -70,6 +70,13 @@ class Switchboard:
         return expectations(ids, self._overseer.planned, self._overseer.controller)
 
     @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        if error and self._overseer:
+            from pytest_youbencha.plugin import remote
+
+            remote.carry_on_if_unreachable(self._config)
+
+    @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         """Plugins are registered here, in the main thread."""
         if self._overseer:

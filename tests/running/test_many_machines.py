@@ -99,6 +99,39 @@ def test_everything_arrives_from_workers_that_share_no_disk(project, remote_work
     assert len((tmp_path / "calls").read_text().split()) == 4
 
 
+DYING = """
+import os, pathlib, time, pytest
+
+@pytest.fixture
+def agent_run(agent_run, request):
+    gone = pathlib.Path({flag!r})
+    if "attempt1" in request.node.name:
+        os._exit(1)
+    while not gone.exists():
+        time.sleep(0.02)
+    return agent_run
+
+def pytest_testnodedown():
+    pathlib.Path({flag!r}).touch()
+"""
+
+
+@pytest.mark.real_tools
+@pytest.mark.parametrize(("machines", "others"), [(2, "passed"), (1, "not_run")])
+def test_a_machine_that_is_gone_for_good_does_not_end_the_others_trials(
+    project, remote_workers, tmp_path, machines, others
+):
+    project.write({"conftest.py": DYING.format(flag=str(tmp_path / "gone"))})
+    project.suite(repo=f"../../{project.repo.path.name}", attempts=5)
+
+    result = project.run(*remote_workers(machines), "--yb-summary=summary.json")
+
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["gw? cannot be replaced, and is left out: *"])
+    result.stdout.no_fnmatch_line("*INTERNALERROR*")
+    assert [trial["outcome"] for trial in summary(project)["trials"]] == ["error", *[others] * 4]
+
+
 def test_shards_split_a_run_and_report_joins_them(project):
     for name in "abc":
         project.suite(name, agent=counted(project), attempts=2)
