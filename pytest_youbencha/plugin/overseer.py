@@ -11,7 +11,7 @@ from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.control.controller import Controller, Finished
 from pytest_youbencha.errors import ConfigError, Failure, shown
 from pytest_youbencha.plugin import dry_run, html, rows, signals, wording
-from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.options import Options, project_of
 from pytest_youbencha.plugin.progress import Progress
 from pytest_youbencha.plugin.standings import Standings
 from pytest_youbencha.results.bundle import lost_record, record_of
@@ -26,7 +26,7 @@ class Overseer:
         self.config = config
         self.options = options = Options.of(config)
         self.controller = Controller(
-            config.rootpath, config.invocation_params.dir, options.store, options.budget
+            project_of(config), config.invocation_params.dir, options.store, options.budget
         )
         self.controller.on_plan = self._accept_plan
         self.planned: dict[str, PlannedTrial] = {}

@@ -12,7 +12,7 @@ from pytest_youbencha.control.link import Link
 from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.plugin import flags, selection, signals
-from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.options import Options, project_of
 from pytest_youbencha.plugin.request import allowed_repo_hosts, registry_of, request_of
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.stages.run import Context, TrialRun
@@ -126,7 +126,7 @@ def _link(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
 
         overseer = Overseer.of(config)
         overseer.activate()
-        return Link(overseer.controller.answer, config.rootpath, same_disk=True)
+        return Link(overseer.controller.answer, project_of(config), same_disk=True)
     given = config.workerinput["youbencha"]  # type: ignore[attr-defined]
     given["stop"].setcallback(lambda _: on_stop(), endmarker=None)
     sent = 0
@@ -143,7 +143,7 @@ def _link(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
             raise TrialError(Failure.INTERRUPTED, "the controller is gone") from None
         return str(answer[1])
 
-    return Link(exchange, config.rootpath, same_disk=given["same_disk"])
+    return Link(exchange, project_of(config), same_disk=given["same_disk"])
 
 
 def _echo(chunk: bytes) -> None:
