@@ -58,6 +58,8 @@ class Comparison:
     tasks: Mapping[str, Pair]
     detectable_drop: float | None
     differences: Sequence[Difference]
+    inputs_known: bool
+    """Whether both runs recorded their inputs, so that `differences` can tell anything."""
     baseline_only: Sequence[str]
     run_only: Sequence[str]
 
@@ -103,6 +105,7 @@ def compare(records: Sequence[TrialRecord], baseline: Baseline) -> list[Comparis
                 tasks=tasks,
                 detectable_drop=exact.detectable_drop(list(tasks.values()), level_for(len(paired))),
                 differences=_differences(tasks, earlier, now_facets[setup]),
+                inputs_known=any(earlier.get(t) and now_facets[setup][t] for t in tasks),
                 baseline_only=sorted(baseline.tallies[setup].keys() - tasks.keys()),
                 run_only=sorted(now[setup].keys() - tasks.keys()),
             )

@@ -85,6 +85,8 @@ def _reach(drop: float | None) -> str:
 
 
 def _differences(comparison: Comparison) -> list[str]:
+    if not comparison.inputs_known:
+        return ["what differs is unknown: one of the runs does not record its inputs"]
     lines = []
     for what, group in groupby(comparison.differences, key=lambda difference: difference.what):
         changes = list(group)

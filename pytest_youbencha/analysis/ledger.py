@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_youbencha.analysis import sensitivity
+from pytest_youbencha.analysis import sensitivity, words
 from pytest_youbencha.analysis.run import Run, Shard
 from pytest_youbencha.errors import Failure
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
@@ -60,7 +60,12 @@ class Ledger:
             shard = Shard(
                 *self._shard, hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:16]
             )
-        return Run([*records, *unfinished], shard, gaps)
+        return Run([*records, *unfinished], shard, gaps, self._skipped_tasks() if gated else ())
+
+    def _skipped_tasks(self) -> list[str]:
+        skipped = self._skipped - self._records.keys()
+        tasks = sorted({trial.task for trial in self.planned if trial.id in skipped})
+        return [f"Skipped, and so under no gate: {words.some(tasks)}."] if tasks else []
 
 
 def _not_run(trial: PlannedTrial) -> TrialRecord:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_youbencha.analysis import words
-from pytest_youbencha.analysis.comparison import Baseline, facet_values
+from pytest_youbencha.analysis.comparison import Baseline
 from pytest_youbencha.analysis.gate import Rules
-from pytest_youbencha.analysis.run import Run, by_cell, has_verdict
+from pytest_youbencha.analysis.run import Run, has_verdict
 from pytest_youbencha.analysis.sources import Source, read_sources
 from pytest_youbencha.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.results.record import TrialRecord
@@ -30,7 +30,6 @@ def merge(sources: Sequence[Source]) -> Run:
     notes = [note for source in sources for note in source.run.notes]
     if copies := len(found) - len(records):
         notes.append(f"Left out {words.count(copies, 'repeated record')}: each trial counts once.")
-    notes += _mixed_inputs(records)
     return Run(records, gaps=list(dict.fromkeys(gaps)), notes=list(dict.fromkeys(notes)))
 
 
@@ -81,19 +80,3 @@ def _missing_shards(sources: Sequence[Source]) -> Iterator[str]:
             )
     if missing := [f"{n}/{first.of}" for n in range(1, first.of + 1) if n not in seen]:
         yield f"the summary of shard {words.some(missing)} is missing"
-
-
-def _mixed_inputs(records: Sequence[TrialRecord]) -> Iterator[str]:
-    names: set[str] = set()
-    tasks: set[str] = set()
-    for cells in by_cell(filter(has_verdict, records)).values():
-        for task, cell in cells.items():
-            if any(record.identity != cell[0].identity for record in cell):
-                mixed = [name for name, values in facet_values(cell).items() if len(values) > 1]
-                names.update(mixed)
-                tasks.update([task] if mixed else ())
-    if names:
-        yield (
-            f"Attempts that differ in {words.some(sorted(names))} are counted together in "
-            f"{words.some(sorted(tasks))}."
-        )

@@ -1,12 +1,14 @@
 """Everything that the reports of a run show, worked out once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_youbencha.analysis import words
+from pytest_youbencha.analysis.comparison import facet_values
 from pytest_youbencha.analysis.gate import Gate, Rules, apply_gate
 from pytest_youbencha.analysis.leaderboard import Leaderboard, Totals, leaderboard
-from pytest_youbencha.analysis.run import Run, causes, in_order
+from pytest_youbencha.analysis.run import Run, by_cell, causes, has_verdict, in_order
+from pytest_youbencha.results.record import TrialRecord
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,9 @@ class Report:
 
     @classmethod
     def of(cls, run: Run, rules: Rules) -> "Report":
-        run = replace(run, records=in_order(run.records))
-        records = run.records
+        records = in_order(run.records)
+        notes = list(dict.fromkeys([*run.notes, *_mixed_inputs(records)]))
+        run = replace(run, records=records, notes=notes)
         return cls(run, rules, Totals.of(records), leaderboard(records), apply_gate(run, rules))
 
     @property
@@ -77,6 +80,23 @@ class Report:
         if self.run.shard:
             yield f"This is shard {self.run.shard} alone."
         yield from (f"Incomplete: {reason}." for reason in self.run.shortfalls())
+
+
+def _mixed_inputs(records: Sequence[TrialRecord]) -> Iterator[str]:
+    """As from pooled runs, or from machines whose checkouts or CLIs are not the same."""
+    names: set[str] = set()
+    tasks: set[str] = set()
+    for cells in by_cell(filter(has_verdict, records)).values():
+        for task, cell in cells.items():
+            if any(record.identity != cell[0].identity for record in cell):
+                mixed = [name for name, values in facet_values(cell).items() if len(values) > 1]
+                names.update(mixed)
+                tasks.update([task] if mixed else ())
+    if names:
+        yield (
+            f"Attempts that differ in {words.some(sorted(names))} are counted together in "
+            f"{words.some(sorted(tasks))}."
+        )
 
 
 def total_cost(totals: Totals) -> str:

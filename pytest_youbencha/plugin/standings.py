@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +39,8 @@ class Standings:
         self._failed_ids: list[str] = []
         self._report: Report | None = None
         self._unwritten: str | None = None
+        if options.shard and options.summary and not flags.is_preview(config):
+            _remove_earlier_summary(options.summary, options.baseline)
 
     def accept_plan(self, planned: Sequence[PlannedTrial]) -> None:
         """Raises ConfigError, before anything is paid for, if the run could not give its answer."""
@@ -81,6 +84,9 @@ class Standings:
         run = self._ledger.run(stopped=interrupted or _stopped_early(session), gated=self._gated)
         if self._options.baseline and self._baseline is None and self._compares(run):
             _fail(session, "--yb-baseline was given, and no suite or evaluation was selected")
+        floor_asked = from_command_line(self._config, "min_pass_rate") is not None
+        if floor_asked and not run.records and not run.shard:
+            _fail(session, "the gate cannot give a verdict: every trial was skipped (-rs says why)")
         if not self._accepted and not any(record.setup for record in run.records):
             return
         if run.shard and self._other_failures(run, session):
@@ -173,6 +179,13 @@ def _fail(session: pytest.Session, why: str) -> None:
     session.shouldfail = session.shouldfail or why
     if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _remove_earlier_summary(path: Path, baseline: Path | None) -> None:
+    """A shard's job may fail. If it writes nothing, yesterday's summary must not stand in."""
+    if path != baseline and path.is_file():
+        with suppress(OSError):
+            path.unlink()
 
 
 def _refuse_unwritable(path: Path) -> None:

@@ -82,6 +82,19 @@ def test_what_differed_is_named_with_where_and_how():
     assert "commit" not in lines
 
 
+def test_a_baseline_that_records_no_inputs_is_not_said_to_have_the_same():
+    now = trials("a", {"x": "PPP"}, identity={"prompt": "p"})
+    assert "what differs is unknown" in text(gate(now, ALL))
+    assert "no recorded input differs" in text(gate(now, now))
+
+
+def test_attempts_on_machines_with_different_inputs_are_pointed_out():
+    one, two = (trials("a", {"x": "P"}, identity={"version of cli": v}) for v in "12")
+    assert "Attempts that differ in version of cli are counted together in x." in (
+        report_of(one + two).findings()
+    )
+
+
 @pytest.mark.parametrize(
     ("now", "baseline", "says"),
     [

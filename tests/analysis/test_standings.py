@@ -98,6 +98,15 @@ def test_a_task_below_the_floor_fails_the_run_by_name(project, passes, exit_code
         done.stdout.fnmatch_lines(["FAILED min-pass-rate: weak *", "*the gate did not hold*"])
 
 
+def test_one_dead_task_among_49_healthy_ones_fails_the_run(project):
+    for number in range(49):
+        task(project, f"healthy-{number}", "P")
+    task(project, "dead", of(0, 10))
+    done = project.run("--yb-min-pass-rate", "0.8", "--yb-summary", "summary.json")
+    assert (done.ret, summary(project)["setups"][0]["pass_rate"]) == (1, 0.98)
+    done.stdout.fnmatch_lines(["FAILED min-pass-rate: dead *"])
+
+
 def test_a_pull_request_that_only_edits_agents_md_is_red_and_the_file_is_named(project):
     repo = project.make_repo({"app.py": "x = 1\n", "AGENTS.md": "An old text.\n"})
     commits = [repo.commit({"app.py": f"x = {n}\n"}) for n in (2, 3, 4)]
@@ -296,6 +305,17 @@ def test_with_no_trial_run_a_baseline_fails_only_if_it_was_asked_for_now(project
     assert project.run(*args, "--yb-baseline", main).ret == 1
 
 
+def test_a_floor_that_was_asked_for_does_not_hold_over_skipped_trials_in_silence(project):
+    project.suite("paid", agent={"type": "claude-code", "config": {"prompt": "Do it."}})
+    done = project.run("--yb-min-pass-rate", "0.8", path=None)
+    assert done.ret == 1
+    done.stdout.fnmatch_lines(["*cannot give a verdict: every trial was skipped*"])
+    project.suite("free", attempts=2)
+    done = project.run("--yb-min-pass-rate", "0.8", path=None)
+    assert done.ret == 0
+    done.stdout.fnmatch_lines(["Skipped, and so under no gate: paid."])
+
+
 def test_an_interrupted_run_leaves_a_summary_that_says_so(project):
     started = project.path / "started"
     script = f'if [ "$YB_ATTEMPT" = 2 ]; then touch {started}; sleep 60; fi'
@@ -321,6 +341,14 @@ def test_shards_leave_the_gate_to_the_merged_report(project):
     assert yb_report("--from", "out").exit_code == 0
     assert yb_report("--from", "out", "--min-pass-rate", "0.6").exit_code == 1
     assert "shard 2/3 is missing" in yb_report("--from", "out/[13].json").stderr
+
+
+def test_a_refused_shard_does_not_leave_an_earlier_summary_to_stand_in(project):
+    task(project, "x", "PP", min_pass_rate=0.5)
+    for n in (1, 2):
+        project.run("--yb-shard", f"{n}/2", "--yb-summary", f"out/{n}.json")
+    project.run("--yb-shard=2/2", "--yb-summary=out/2.json", "--yb-baseline=missing.json")
+    assert "shard 2/2 is missing" in yb_report("--from", "out").stderr
 
 
 def test_a_unit_test_that_fails_in_a_shard_fails_the_merged_report(project):
