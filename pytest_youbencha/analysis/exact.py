@@ -129,12 +129,10 @@ def _log_ways(size: int, chosen: int) -> float:
 
 def _add(first: _Distribution, second: _Distribution) -> _Distribution:
     short, long = sorted((first.chances, second.chances), key=len)
-    margin = [0.0] * (len(short) - 1)
-    padded, backwards = [*margin, *long, *margin], short[::-1]
-    chances = [
-        sum(map(mul, backwards, padded[start : start + len(short)]))
-        for start in range(len(long) + len(margin))
-    ]
+    backwards, width = short[::-1], len(short)
+    # `backwards` slides along `long`, overhanging first its start and then its end.
+    chances = [sum(map(mul, backwards[cut:], long)) for cut in range(width - 1, 0, -1)]
+    chances += [sum(map(mul, backwards, long[at : at + width])) for at in range(len(long))]
     return _trimmed(first.lowest + second.lowest, chances)
 
 
