@@ -41,6 +41,8 @@ _NO_USER_SETTINGS = {
     # The default ignore and attributes files live here.
     "XDG_CONFIG_HOME": os.devnull,
 }
+# Often set, and taking a variable away costs one more program for each git.
+_HARMLESS = ("GIT_ASKPASS", "GIT_EDITOR", "GIT_EXEC_PATH", "GIT_PAGER", "GIT_SSH", "GIT_SSL_")
 NEUTRAL_AUTHOR = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -138,7 +140,7 @@ class Git:
     def _leaks(self, name: str) -> bool:
         if self.user_settings:
             return name in GIT_LOCATION_VARIABLES
-        return name.startswith("GIT_") and name != "GIT_EXEC_PATH"
+        return name.startswith("GIT_") and not name.startswith(_HARMLESS)
 
 
 def _output(process: "subprocess.Popen[bytes]", stdin: bytes) -> Iterator[tuple[object, bytes]]:

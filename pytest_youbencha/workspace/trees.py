@@ -46,6 +46,7 @@ class Trees:
                 (git_dir / "shallow").write_bytes(shallow.read_bytes())
         self.git = Git(git_dir, self.rules)
         self._serial = itertools.count()
+        self._indexes: dict[str, bytes] = {}
         self._diffs: dict[tuple[str, str], tuple[FileChange, ...]] = {}
 
     def export(self, tree: str, into: Path, keep_index: Path | None = None) -> None:
@@ -54,7 +55,8 @@ class Trees:
         with self._index() as (indexed, index):
             indexed.at(into).run("read-tree", "--reset", "-u", tree)
             if keep_index:
-                keep_index.write_bytes(index.read_bytes())
+                self._indexes[tree] = index.read_bytes()
+                keep_index.write_bytes(self._indexes[tree])
 
     def update(self, folder: Path, change: Change) -> None:
         """Make `change` in a folder that holds its starting tree."""
@@ -203,7 +205,9 @@ class Trees:
         index = self._folder / f"index-{next(self._serial)}"
         indexed = self.git.with_env(GIT_INDEX_FILE=str(index))
         try:
-            if tree:
+            if tree in self._indexes:
+                index.write_bytes(self._indexes[tree])
+            elif tree:
                 indexed.run("read-tree", tree)
             yield indexed, index
         finally:
