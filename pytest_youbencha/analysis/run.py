@@ -1,8 +1,10 @@
 """A run as the analysis sees it: its trials, and what is known to be missing from it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 from pytest_youbencha.analysis import words
@@ -86,9 +88,11 @@ def causes(records: Iterable[TrialRecord]) -> str:
 
 
 def hardest_first(records: Iterable[TrialRecord]) -> list[str]:
-    """Task names, by the share of their trials that passed."""
-    passes = defaultdict(list)
+    """Task names, by the share of their trials that passed. Those never run come last."""
+    passes: dict[str, list[bool]] = {}
     for record in records:
         if record.setup:
-            passes[record.task].append(record.outcome == "passed")
-    return sorted(passes, key=lambda task: (sum(passes[task]) / len(passes[task]), task))
+            of_task = passes.setdefault(record.task, [])
+            if record.outcome != "not_run":
+                of_task.append(record.outcome == "passed")
+    return sorted(passes, key=lambda t: (fmean(passes[t]) if passes[t] else math.inf, t))

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from pytest_youbencha.analysis import terminal, words
+from pytest_youbencha.analysis.run import hardest_first
 from tests.analysis.samples import of, report_of, trials
 
 
@@ -12,6 +13,11 @@ def scores(records):
 
 def text(records, width=200):
     return "\n".join(terminal.leaderboard_lines(report_of(records), width))
+
+
+def test_a_task_is_not_called_hard_for_trials_that_never_ran():
+    records = trials("a", {"unrun": "NN", "cut": "PN", "weak": "PPF"})
+    assert hardest_first(records) == ["weak", "cut", "unrun"]
 
 
 def test_each_task_weighs_the_same_however_many_attempts_it_has():
