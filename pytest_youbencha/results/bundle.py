@@ -82,6 +82,7 @@ def spend_entry(spend: Spend) -> dict[str, Any]:
         "credits": spend.credits,
         "premium_requests": spend.premium_requests,
         "token_usage": token_usage(spend),
+        "by_model": {name: asdict(tokens) for name, tokens in spend.by_model.items()},
     }
 
 
@@ -98,6 +99,7 @@ def spend_of(entry: Mapping[str, Any] | None) -> Spend:
         known_usd=entry["at_least_usd"],
         credits=entry["credits"],
         premium_requests=entry["premium_requests"],
+        by_model={name: Tokens(**used) for name, used in entry.get("by_model", {}).items()},
     )
 
 

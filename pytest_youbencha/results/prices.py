@@ -26,7 +26,16 @@ def price(usage: Usage, model: str | None, rates: Rates) -> Spend:
         known_usd=cost[0] if cost else _priceable_part(usage, model, rates),
         credits=usage.credits,
         premium_requests=usage.premium_requests,
+        by_model=usage.by_model or {},
     )
+
+
+def at_todays_rates(spend: Spend, model: str | None, rates: Rates) -> Spend:
+    """Adding or correcting a rate must not take another paid run."""
+    if not (spend.by_model and spend.tokens_complete) or "tool" in spend.sources:
+        return spend
+    today = price(Usage(spend.by_model, None, spend.credits, spend.premium_requests), model, rates)
+    return spend if today.usd is None else today
 
 
 def has_rates(model: str | None, rates: Rates) -> bool:

@@ -63,6 +63,8 @@ class Spend:
     """The part that is known, for the budget. Never shown as the cost."""
     credits: float | None = None
     premium_requests: float | None = None
+    by_model: Mapping[str, Tokens] = field(default_factory=dict, compare=False)
+    """So that a stored trial can be priced at later rates."""
 
     @property
     def free(self) -> bool:
@@ -88,6 +90,10 @@ def total(spends: Iterable[Spend]) -> Spend:
         known_usd=sum(spend.known_usd for spend in paid),
         credits=_sum_of_known(spend.credits for spend in paid),
         premium_requests=_sum_of_known(spend.premium_requests for spend in paid),
+        by_model={
+            name: sum((spend.by_model.get(name, Tokens()) for spend in paid), Tokens())
+            for name in dict.fromkeys(name for spend in paid for name in spend.by_model)
+        },
     )
 
 

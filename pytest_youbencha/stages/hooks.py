@@ -74,7 +74,10 @@ def _run_in_sandbox(
     )
     if error := _attempt(run, hook, occasion, when, "script"):
         run.deadline.require(f"a hook ran: {error}")
-        raise TrialError(Failure.TIMEOUT if error.timed_out else Failure.PRE_HOOK, str(error))
+        which = "after the agent, an option's post command " if when == "step_post" else ""
+        raise TrialError(
+            Failure.TIMEOUT if error.timed_out else Failure.PRE_HOOK, f"{which}{error}"
+        )
 
 
 def run_post_hooks(run: TrialRun) -> None:

@@ -7,11 +7,13 @@ from pathlib import Path
 from pytest_youbencha.errors import ConfigError, Place, TrialError
 from pytest_youbencha.results import bundle
 from pytest_youbencha.results.bundle import Results
+from pytest_youbencha.results.prices import at_todays_rates
 from pytest_youbencha.results.store import Stage, artifact_files, cell_of
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.stages import checkout, identity
 from pytest_youbencha.stages.identity import Describer
 from pytest_youbencha.stages.run import StepRun, TrialRun
+from pytest_youbencha.trial import Rates
 
 _AGENT_S_FILES = ("agent", "steps", "youbencha.log.json", "git-diff.patch")
 
@@ -132,7 +134,10 @@ def _adopt(run: TrialRun, earlier: Results, artifacts: Path, *, with_checks: boo
             "git-diff.patch is missing here. Get all of the artifacts", Place(artifacts)
         )
     log = bundle.read_json(artifacts / "youbencha.log.json")
-    run.steps = [StepRun(step["name"], step["type"], _result_of(step)) for step in earlier["steps"]]
+    run.steps = [
+        StepRun(step["name"], step["type"], _result_of(step, run.trial.rates))
+        for step in earlier["steps"]
+    ]
     last = run.steps[-1].result
     last.final_message, last.messages = log["final_message"], log["messages"]
     last.message_is_whole = log.get("final_message_complete", True)
@@ -144,11 +149,11 @@ def _adopt(run: TrialRun, earlier: Results, artifacts: Path, *, with_checks: boo
         replay(run)
 
 
-def _result_of(step: Results) -> AgentResult:
+def _result_of(step: Results, rates: Rates) -> AgentResult:
     same = ("model", "provider", "exit_code", "limit_reached", "version", "can_reach_forge")
     return AgentResult(
         **{name: step[name] for name in (*same, "started_at", "completed_at", "duration_ms")},
         timed_out=step["status"] == "timeout",
-        spend=bundle.spend_of(step["cost"]),
+        spend=at_todays_rates(bundle.spend_of(step["cost"]), step["model"], rates),
         earlier_faults=[Fault(retry["kind"], retry["message"]) for retry in step["retries"]],
     )

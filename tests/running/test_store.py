@@ -1,7 +1,9 @@
 """A finished trial is reused while nothing that could affect it has changed."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -138,6 +140,20 @@ def test_with_no_ini_file_a_summary_elsewhere_does_not_move_the_store(project, t
     project.suite(agent=counted(project))
     for _ in range(2):
         project.run("--yb-resume", "--yb-summary", tmp_path / "s.json").assert_outcomes(passed=1)
+    assert len(calls(project)) == 1
+
+
+def test_a_rate_that_is_added_later_prices_the_stored_trial(project):
+    usage = json.dumps({"input": 2_000_000, "output": 0, "model": "in-house"})
+    project.suite(agent=counted(project, f"echo '{usage}' > \"$YB_USAGE_FILE\""))
+    project.run(*STORE)
+    assert project.results()["cost"]["usd"] is None
+    pricing = Path(os.environ["XDG_CONFIG_HOME"], "ber/bench/pricing.yaml")
+    pricing.parent.mkdir(parents=True)
+    header = "apiVersion: bench.ber.run/v1alpha1\nkind: Pricing\n"
+    pricing.write_text(header + "models: {in-house: {input: 3}}")
+    project.run(*RESUME, "--yb-summary", "summary.json")
+    assert (project.results()["cost"]["usd"], summary(project)["setups"][0]["cost_usd"]) == (6, 6)
     assert len(calls(project)) == 1
 
 

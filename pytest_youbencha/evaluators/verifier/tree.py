@@ -12,6 +12,7 @@ from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.evaluators.verifier.sections import SharedFile, shared_file
 from pytest_youbencha.workspace.change import LINK, Change, Entry, Globs
 from pytest_youbencha.workspace.git import GitError
+from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.scan import folders_of
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -130,7 +131,7 @@ def hidden_tests(workspace: Workspace, patch: Path | None) -> dict[str, Entry | 
         return {}
     trees, start = workspace.trees, workspace.start
     try:
-        edits = trees.diff(start, trees.patched(start, patch.read_bytes())).edits()
+        edits = trees.diff(start, trees.patched(start, read_patch(patch))).edits()
     except GitError as error:
         raise ConfigError(
             "the hidden tests do not apply to the starting tree. Make the patch again from that "
