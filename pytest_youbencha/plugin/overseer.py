@@ -198,4 +198,4 @@ class Overseer:
         hook = self.config.hook.pytest_youbencha_trial_finished
         hook(config=self.config, record=record, results=results, folder=folder)
         if record.id in self.planned:
-            self._progress.note(record)
+            self._progress.note(record, rescored=bool(results and results["trial"]["rescored"]))

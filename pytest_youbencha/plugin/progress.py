@@ -18,12 +18,13 @@ class Progress:
         self._config = config
         self._controller = controller
         self._done: Counter[str] = Counter()
-        self._reused = 0
+        self._reused = self._rescored = 0
         self._last_line = time.monotonic()
 
-    def note(self, record: TrialRecord) -> None:
+    def note(self, record: TrialRecord, *, rescored: bool) -> None:
         self._done[record.outcome] += 1
         self._reused += record.reused
+        self._rescored += record.reused and rescored
         due = time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES
         if due and self._done.total() < self.total:
             self._last_line = time.monotonic()
@@ -45,9 +46,9 @@ class Progress:
         controller = self._controller
         parts = [self._spent()] if controller.spent_usd or controller.budget else []
         if self._reused:
-            parts.append(
-                f"{self._reused} of {self._done.total()} trials reused, with no agent call"
-            )
+            again = f", {self._rescored} of them scored again" if self._rescored else ""
+            reused = f"{self._reused} of {self._done.total()} trials reused"
+            parts.append(f"{reused}, with no agent call{again}")
         if self._done["not_run"]:
             parts.append(f"{self._done['not_run']} not run")
         return "; ".join(parts) if self._done else ""

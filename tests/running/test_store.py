@@ -114,6 +114,12 @@ def test_a_changed_check_scores_the_stored_change_with_no_agent_call(project, wr
     assert record.outcome == "failed"
 
 
+def test_the_closing_line_tells_what_was_scored_again(project, write_suite):
+    project.run(*RESUME).stdout.no_fnmatch_line("*scored again*")
+    write_suite(evaluators=limit(3))
+    project.run(*RESUME).stdout.fnmatch_lines(["*1 of 1 trials reused, *, 1 of them scored again*"])
+
+
 def test_what_cannot_affect_the_trial_costs_nothing(project, write_suite, monkeypatch):
     monkeypatch.setenv("API_KEY", "first-secret-value")
     project.run(*RESUME)
