@@ -99,7 +99,9 @@ class Overseer:
             report.user_properties += wording.trial_properties(
                 finished.results, finished.folder
             ).items()
-            html.attach_trial(self.config, report, finished)
+        ended = finished or self.controller.finished.get(trial_id)
+        if ended and (report.when == "call" or (report.when == "setup" and not report.passed)):
+            html.attach_trial(self.config, report, ended)
         yield
         if finished:
             rows.emit_check_rows(self.config, report, finished, excused=trial_id in self._excused)

@@ -38,20 +38,18 @@ def emit_row(
     def report(when: Any, result: Any = "passed", text: Any = None, **more: Any) -> None:
         send(report=pytest.TestReport(nodeid, (path, 0, nodeid), {}, result, text, when, **more))
 
+    shown: dict[str, Any] = {"duration": seconds, "extras": html_rows.extras(config, html)}
     if outcome == "error":
-        report("setup", "failed", message, duration=seconds)
+        report("setup", "failed", message, **shown)
     elif outcome == "skipped":
-        report("setup", "skipped", (path, 0, message))
+        report("setup", "skipped", (path, 0, message), **shown)
+    elif outcome == "xfailed":
+        report("setup")
+        report("call", "skipped", message, wasxfail=message.partition("\n")[0], **shown)
     else:
         report("setup")
-        if outcome == "xfailed":
-            report(
-                "call", "skipped", message, duration=seconds, wasxfail=message.partition("\n")[0]
-            )
-        else:
-            report("call", outcome, message if outcome == "failed" else None, duration=seconds)
-    listed = list((properties or {}).items())
-    report("teardown", user_properties=listed, extras=html_rows.extras(config, html))
+        report("call", outcome, message if outcome == "failed" else None, **shown)
+    report("teardown", user_properties=list((properties or {}).items()))
 
 
 def emit_check_rows(
