@@ -4,7 +4,7 @@
     history.jsonl                    what each trial took and cost
     trials/CELL/STAMP-FINGERPRINT-STAGE/{entry.json, artifacts/}
 
-A cell is one task, setup and attempt. No file holds an absolute path, so a store can be moved.
+A cell is one task, setup and attempt. Entries are found by relative paths, so a store can be moved.
 """
 
 import hashlib

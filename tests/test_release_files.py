@@ -1,0 +1,110 @@
+"""What users stored with an earlier release still opens, and is not paid for again.
+
+The folders under `fixtures/` were written by those releases. Never regenerate them.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+RELEASES = sorted((Path(__file__).parent / "fixtures").glob("release-*"))
+STORED = ("--yb-store", "store")
+
+
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+def released(request, project):
+    shutil.copytree(request.param, project.path, dirs_exist_ok=True)
+    return project
+
+
+def agent_calls(project):
+    calls = project.path / "suites/greet/calls"
+    return calls.read_text().split() if calls.exists() else []
+
+
+def report(project, source):
+    done = project.yb("report", "--from", source, "--format", "json")
+    assert done.ret == 0, done.stderr.str()
+    return json.loads(done.stdout.str())
+
+
+def test_the_first_release_is_among_them():
+    assert "release-1.0" in [release.name for release in RELEASES]
+
+
+def test_stored_trials_are_reused_with_no_agent_call(released):
+    released.run("--yb-resume", *STORED).assert_outcomes(passed=3)
+
+    assert agent_calls(released) == []
+    trials = [results["trial"] for results in released.all_results()]
+    assert [(trial["reused"], trial["rescored"]) for trial in trials] == [(True, False)] * 3
+
+
+def test_only_an_added_attempt_is_paid_for(released):
+    released.run("--yb-resume", "--yb-attempts", 4, *STORED).assert_outcomes(passed=4)
+
+    assert agent_calls(released) == ["4"]
+
+
+def test_stored_work_is_scored_by_new_checks(released):
+    suite = released.path / "suites/greet/suite.yaml"
+    suite.write_text(suite.read_text().replace("max_files_changed: 1", "max_total_changes: 1"))
+
+    released.run("--yb-resume", *STORED).assert_outcomes(failed=3)
+
+    assert agent_calls(released) == []
+
+
+def test_the_stored_history_prices_a_dry_run(released):
+    released.run("--yb-dry-run", *STORED).stdout.fnmatch_lines(["*$0.75*"])
+
+
+def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released):
+    task = released.path / ".ber/bench/tasks/greet/task.yaml"
+    validated = task.read_bytes()
+
+    result = released.run("--yb-sandbox", "none", *STORED, path=".ber/bench")
+
+    result.assert_outcomes(passed=1, failed=1)
+    assert task.read_bytes() == validated
+    trials = [results["trial"] for results in released.all_results()]
+    assert {t["setup"]: (t["outcome"], t["reused"], t["rescored"]) for t in trials} == {
+        "reference": ("passed", True, False),
+        "noop": ("failed", True, False),
+    }
+
+
+@pytest.mark.parametrize("source", ["runs", "store", "summary.json"])
+def test_a_report_has_the_figures_of_the_run(released, source):
+    setups = {setup["id"]: setup for setup in report(released, source)["setups"]}
+
+    figures = {key: setups["command-scripted"][key] for key in ("passed", "cost_usd", "tokens")}
+    assert figures == {"passed": 3, "cost_usd": 0.75, "tokens": 3600}
+
+
+def test_a_results_file_opens_whole(released):
+    path = min(released.path.glob("runs/*/artifacts/results.json"))
+    stored, opened = json.loads(path.read_text()), report(released, path)
+
+    assert {key: opened[key] for key in stored} == stored
+
+
+def test_a_run_folder_is_scored_again(released):
+    done = released.yb("eval", "--from", min(released.path.glob("runs/run-*")))
+
+    assert done.ret == 0, done.stdout.str()
+    assert agent_calls(released) == []
+    assert released.check("expected-diff")["status"] == "passed"
+
+
+def test_a_summary_is_a_baseline_that_names_only_what_changed(released):
+    released.write({"suites/greet/AGENTS.md": "Greet: nobody\n"})
+
+    result = released.run("--yb-baseline", "summary.json", "--yb-summary", "today.json")
+
+    assert result.ret == 1
+    [comparison] = json.loads((released.path / "today.json").read_text())["comparisons"]
+    assert comparison["verdict"] == "regressed"
+    assert [change["what"] for change in comparison["differences"]] == ["file AGENTS.md"]
