@@ -3,12 +3,15 @@
     python -m benchmarks.collection [--runs N]
 
 Each figure is a whole pytest process, with compiled modules cached as in an installed package.
-The cases take turns, and the best time of each counts. Exits 1 if a target is missed.
+The cases take turns. For collecting, the best time of each counts. What the plugin adds is less
+than the noise of one run, so it is the median difference of many pairs. Exits 1 if a target is
+missed.
 """
 
 import argparse
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -96,9 +99,13 @@ def _cpu_of_children() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def best(cases: Sequence[Case], runs: int, scratch: Path) -> list[Cost]:
+def in_turns(cases: Sequence[Case], runs: int, scratch: Path) -> list[list[Cost]]:
     """The first round fills the caches."""
-    rounds = [[measure(case, scratch) for case in cases] for _ in range(runs + 1)][1:]
+    return [[measure(case, scratch) for case in cases] for _ in range(runs + 1)][1:]
+
+
+def best(cases: Sequence[Case], runs: int, scratch: Path) -> list[Cost]:
+    rounds = in_turns(cases, runs, scratch)
     return [Cost(*map(min, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
 
 
@@ -142,16 +149,16 @@ def python_tests(scratch: Path, files: int, each: int) -> Case:
 def with_no_suite(scratch: Path, runs: int) -> bool:
     data = {f"data/{n}/settings.{end}": "{}" for n in range(50) for end in ("yaml", "json")}
     met = True
-    print(f"{'a run with no suite':36}{'without':>9}{'with':>9}{'more':>9}{'more CPU':>10}")
+    print(f"{'a run with no suite':36}{'without':>9}{'more':>9}{'more CPU':>10}")
     for number, (name, files) in enumerate({"one test": {}, "and 100 data files": data}.items()):
         folder = project(scratch / f"plain-{number}", {"test_a.py": "def test_a(): pass", **files})
         cases = [Case(folder, args, "1 passed") for args in (WITHOUT, ())]
-        without, with_ours = best(cases, 4 * runs, scratch)
-        extra = with_ours.seconds - without.seconds
+        pairs = in_turns(cases, 20 * runs, scratch)
+        without = statistics.median(bare.seconds for bare, _ in pairs)
+        extra = statistics.median(ours.seconds - bare.seconds for bare, ours in pairs)
+        cpu = statistics.median(ours.cpu_seconds - bare.cpu_seconds for bare, ours in pairs)
         met &= extra <= MAX_EXTRA_S
-        shown = (without.seconds, with_ours.seconds, extra)
-        cpu = 1000 * (with_ours.cpu_seconds - without.cpu_seconds)
-        print(f"{name:36}{''.join(f'{1000 * s:6.0f} ms' for s in shown)}{cpu:7.0f} ms")
+        print(f"{name:36}{1000 * without:6.0f} ms{1000 * extra:6.0f} ms{1000 * cpu:7.0f} ms")
     return met
 
 
@@ -177,7 +184,7 @@ def with_many_trials(scratch: Path, runs: int) -> bool:
 
 def main(argv: Sequence[str] = ()) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.collection", description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     runs = parser.parse_args(argv).runs
     with tempfile.TemporaryDirectory() as name:
         os.environ["XDG_CONFIG_HOME"] = name

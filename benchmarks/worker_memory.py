@@ -19,6 +19,7 @@ import pytest
 
 from benchmarks import project, repositories
 from benchmarks.repositories import Repository
+from tests.support.repos import write_files
 
 MAX_PEAK_MB = 150
 MAX_GROWTH_MB = 10
@@ -52,6 +53,17 @@ def measure(folder: Path, repository: Repository, trials: int) -> list[dict[str,
         evaluators=["git-diff", "expected-diff"],
     )
     (folder / "fix.patch").write_bytes(repository.patch())
+    return samples_of(folder)
+
+
+def empty_tests(folder: Path, count: int) -> list[dict[str, float]]:
+    """For scale: pytest itself keeps the reports of every test."""
+    test = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_n(n): pass\n"
+    write_files(folder, {"pytest.ini": "[pytest]\n", "suites/test_empty.py": test})
+    return samples_of(folder)
+
+
+def samples_of(folder: Path) -> list[dict[str, float]]:
     reports = ("--junitxml=junit.xml", "--html=report.html", "--yb-delete-workspace")
     project.run_pytest(folder, "-n1", "-p", "benchmarks.worker_memory", *reports)
     return [json.loads(line) for line in (folder / "samples.jsonl").read_text().splitlines()]
@@ -72,6 +84,7 @@ def main(argv: Sequence[str] = ()) -> int:
         peak = measure(Path(scratch, "peak"), large, 3)[-1]["peak"]
         small = repositories.generated(Path(scratch, "small"), 20)
         samples = measure(Path(scratch, "many"), small, options.trials)
+        empty = empty_tests(Path(scratch, "empty"), options.trials)
     print(f"Peak memory of a worker ({name}): {peak:.0f} MB\n")
     print("| After trial | Memory | Open files | Child processes | Threads |\n" + "|---" * 5 + "|")
     marks = (options.trials // 10, options.trials // 2, options.trials)
@@ -81,8 +94,10 @@ def main(argv: Sequence[str] = ()) -> int:
             f"| {number:,} | {s['mb']:.0f} MB | {s['files']} | {s['children']} | {s['threads']} |"
         )
     early, last = samples[marks[0] - 1], samples[-1]
+    growth, floor = (run[-1]["mb"] - run[marks[0] - 1]["mb"] for run in (samples, empty))
+    print(f"\nGrowth: {growth:.1f} MB; over as many empty Python tests: {floor:.1f} MB")
     flat = all(last[key] <= early[key] for key in ("files", "children", "threads"))
-    met = flat and peak < MAX_PEAK_MB and last["mb"] - early["mb"] < MAX_GROWTH_MB
+    met = flat and peak < MAX_PEAK_MB and growth < MAX_GROWTH_MB
     print(f"\nUnder {MAX_PEAK_MB} MB and flat: targets {'met' if met else 'MISSED'}")
     return 0 if met else 1
 

@@ -27,7 +27,7 @@ MAX_NAME_BYTES = 150
 _PROMPT_KEYS = ("prompt", "prompt_file")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Spot:
     """A value in a loaded file, with the place and dotted name that an error about it needs."""
 

@@ -1,9 +1,10 @@
 """Files become items: one for each trial, or one error for a file that cannot be read."""
 
+import gc
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -18,6 +19,18 @@ from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.trial import slug
 
 
+@contextmanager
+def _garbage_collector_paused() -> Iterator[None]:
+    """Items all stay alive, and the collector would walk a large matrix again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class TrialFile(pytest.File):
     @abstractmethod
     def load(self, reader: SuiteReader) -> Loaded: ...
@@ -26,7 +39,11 @@ class TrialFile(pytest.File):
         """As far as they can be read from an invalid file."""
         return slug(self.path.stem), []
 
-    def collect(self) -> Iterator[pytest.Item]:
+    def collect(self) -> list[pytest.Item]:
+        with _garbage_collector_paused():
+            return list(self._items())
+
+    def _items(self) -> Iterator[pytest.Item]:
         worker = Worker.of(self.config)
         try:
             reader = worker.reader_for(self)

@@ -1,5 +1,6 @@
 """One trial is one item."""
 
+import inspect
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 def _trial(agent_run: object) -> None:
     """Names the fixture that every trial needs. `TrialItem.runtest` gives the verdict."""
+
+
+# pytest asks for this once an item, and working it out is a tenth of collecting a large matrix.
+_trial.__signature__ = inspect.signature(_trial)  # type: ignore[attr-defined]
 
 
 class _Ending(NamedTuple):
@@ -82,9 +87,8 @@ class TrialItem(pytest.Function):
             # Items last as long as the session, so this one keeps only what it must say.
             self.run = None
             self.worker.finish(run)
-            text = wording.failure(
-                run.results, run.folder.path if "opened" in run.reached else None
-            )
+            folder = run.folder.path if "opened" in run.reached else None
+            text = "" if run.outcome == "passed" else wording.failure(run.results, folder)
             self._ending = _Ending(run.outcome, text, "agent" in run.reached or bool(run.steps))
 
 

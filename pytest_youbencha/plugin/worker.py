@@ -1,5 +1,7 @@
 """The side that collects and runs trials: an xdist worker, or the one process of a serial run."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Generator
 from dataclasses import replace
@@ -41,6 +43,9 @@ class Worker:
         self._markers: dict[str, pytest.MarkDecorator] = {}
         self._running: list[TrialRun] = []
         signals.stop_like_ctrl_c(config)
+        if config.option.collectonly:
+            # No test runs, so nothing needs finalizing. Taking many items apart at exit is slow.
+            atexit.register(gc.freeze)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Worker":

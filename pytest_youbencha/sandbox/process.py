@@ -100,6 +100,7 @@ class Process:
                 self._end()
         finally:
             self._cut_lifeline()
+            self._selector.close()
             for pipe in self._pipes:
                 pipe.close()
             os.close(self._status)

@@ -9,9 +9,15 @@ for each command, so it imports little. KIND is `command`, or `build` for an ima
 
 import os
 import select
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    # `signal` only wraps this in enums, whose import is a quarter of this program's start.
+    import _signal as signal
 
 GRACE_SECONDS = 2.0
 """Between SIGTERM and SIGKILL: long enough for a CLI to write its usage."""
