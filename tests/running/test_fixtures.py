@@ -136,7 +136,8 @@ def test_hook(run_agent):
 """
     project.write({"checks/test_mine.py": test})
     project.run(path="checks")
-    forgotten, expected, hook = project.rows()
+    # Before 9.1, pytest counts any test that passes and then fails in teardown as two.
+    forgotten, expected, hook = project.rows(counted_twice=int(pytest.version_tuple < (9, 1)))
     assert (forgotten.outcome, expected.outcome, hook.outcome) == ("failure", "passed", "error")
     assert "min_change_entropy 1>\nThe test never looked at it" in forgotten.message
     assert "the script hook failed: `exit 4` exited with 4" in hook.message

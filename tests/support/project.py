@@ -105,12 +105,13 @@ class Project:
         """One evaluator's entry in the last `results.json`."""
         return next(c for c in self.results()["evaluators"] if c["evaluator"] == name)
 
-    def rows(self):
+    def rows(self, counted_twice=0):
         """The junit rows, after making sure that the totals equal them."""
         [suite] = junitparser.JUnitXml.fromfile(str(self.path / "junit.xml"))
         rows = [_row(case) for case in suite]
         counted = [sum(row.outcome == o for row in rows) for o in ("failure", "error", "skipped")]
-        assert [suite.tests, suite.failures, suite.errors, suite.skipped] == [len(rows), *counted]
+        assert suite.tests == len(rows) + counted_twice
+        assert [suite.failures, suite.errors, suite.skipped] == counted
         return rows
 
 
