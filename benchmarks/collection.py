@@ -20,6 +20,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.project import PLAIN_TESTS
 from tests.berbench.support import CLAUDE, BenchProject
 from tests.support.repos import write_files
 
@@ -66,7 +67,6 @@ agent:
   config: {{prompt: Do the task.}}
 evaluators: [git-diff]
 """
-PLAIN_TESTS = "import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_n(n): pass\n"
 
 
 class Case(NamedTuple):

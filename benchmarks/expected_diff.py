@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import repositories
+from benchmarks import project, repositories
 from benchmarks.repositories import Repository, edited, source_text
 from tests.support.project import shell
 
@@ -66,7 +66,7 @@ def measure(
     """Seconds, and whether the score was exact."""
     evaluators = [{"name": "expected-diff", "config": {"threshold": 0}}]
     keys = {"agent": {"type": "reference"}, "evaluators": evaluators} | keys
-    repositories.run_suite(
+    project.run_suite(
         folder, repository.suite_keys | keys | {"attempts": trials}, "--yb-delete-workspace"
     )
     results = folder.glob(".youbencha-workspace/*/artifacts/results.json")

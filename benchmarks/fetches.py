@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import repositories
+from benchmarks import project, repositories
 from tests.support.git_server import GitServer
 
 
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] = ()) -> int:
             flags = [f"-n{options.workers}", "-o", f"youbencha_allow_repo_hosts={server.host}"]
             for name, keys, target in runs:
                 server.requests, server.fetches, started = [], 0, time.perf_counter()
-                repositories.run_suite(Path(scratch, "project"), suite | keys, *flags)
+                project.run_suite(Path(scratch, "project"), suite | keys, *flags)
                 seconds = time.perf_counter() - started
                 # Whatever git asks a server, it begins with this request.
                 asked = sum("/info/refs" in path for path in server.requests)

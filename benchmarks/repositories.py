@@ -1,16 +1,13 @@
-"""Repositories for benchmarks: generated from a seed, or a real one by path; and runs on them."""
+"""Repositories for benchmarks: generated from a seed, or a real one by path."""
 
-import json
 import os
 import random
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.repos import git
 
-_ROOT = Path(__file__).parent.parent
 _FILES_IN_A_FOLDER = 20
 _FOLDERS_IN_A_FOLDER = 10
 _WORDS = """
@@ -96,22 +93,6 @@ def read_tree(repository: Repository, commit: str, into: Path) -> None:
         "GIT_INDEX_FILE": f"{into}.index",
     }
     subprocess.run(["git", "read-tree", "--reset", "-u", commit], cwd=into, env=env, check=True)
-
-
-def run_suite(project: Path, suite: dict[str, object], *options: str) -> None:
-    """In a pytest of its own, with a cache and a store inside `project`. The suite must pass."""
-    project.mkdir(exist_ok=True)
-    (project / "pytest.ini").write_text("[pytest]\n")
-    (project / "suite.json").write_text(json.dumps(suite))
-    env = {"YB_CACHE_DIR": project / "cache", "YB_DATA_DIR": project / "data", "PYTHONPATH": _ROOT}
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "suite.json", *options],
-        cwd=project,
-        env=os.environ | env,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def _name(number: int) -> str:

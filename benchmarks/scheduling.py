@@ -13,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 
 from benchmarks import project, repositories
+from tests.support.project import shell
 
 TARGET = 1.15
 UNEVEN = (4, 4, 3, 3, 2, 2, 1, 1)
@@ -32,7 +33,7 @@ def span(folder: Path, workers: int, label: str) -> float:
 def write_sleepers(folder: Path, seconds: list[int]) -> None:
     repository = repositories.generated(folder / "repository", 20)
     for number, sleep in enumerate(seconds):
-        agent = project.shell_agent(f"sleep {sleep}")
+        agent = shell(f"sleep {sleep}")
         keys = {"repo": str(repository.path), "agent": agent, "evaluators": ["git-diff"]}
         project.write_suite(folder, f"sleeper{number:02}", **keys)
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import repositories
+from benchmarks import project, repositories
 from benchmarks.repositories import Repository
 from tests.support.project import shell
 
@@ -67,7 +67,7 @@ def measure(folder: Path, repository: Repository, trials: int) -> list[float]:
         "agent": shell("git apply ../../../fix.patch"),
         "evaluators": [{"name": "git-diff"}, {"name": "expected-diff"}],
     }
-    repositories.run_suite(folder, suite, "-p", "benchmarks.trial_overhead")
+    project.run_suite(folder, suite, "-p", "benchmarks.trial_overhead")
     rounds = json.loads((folder / "rounds.json").read_text())[1:]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 

@@ -18,7 +18,9 @@ import psutil
 import pytest
 
 from benchmarks import project, repositories
+from benchmarks.project import PLAIN_TESTS
 from benchmarks.repositories import Repository
+from tests.support.project import shell
 from tests.support.repos import write_files
 
 MAX_PEAK_MB = 150
@@ -44,12 +46,9 @@ def measure(folder: Path, repository: Repository, trials: int) -> list[dict[str,
     project.write_suite(
         folder,
         "many",
-        repo=str(repository.path),
-        commit=repository.base,
-        expected_source="commit",
-        expected=repository.fix,
+        **repository.suite_keys,
         attempts=trials,
-        agent=project.shell_agent(f"git apply {folder}/fix.patch"),
+        agent=shell(f"git apply {folder}/fix.patch"),
         evaluators=["git-diff", "expected-diff"],
     )
     (folder / "fix.patch").write_bytes(repository.patch())
@@ -58,7 +57,7 @@ def measure(folder: Path, repository: Repository, trials: int) -> list[dict[str,
 
 def empty_tests(folder: Path, count: int) -> list[dict[str, float]]:
     """For scale: pytest itself keeps the reports of every test."""
-    test = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_n(n): pass\n"
+    test = PLAIN_TESTS.format(count=count)
     write_files(folder, {"pytest.ini": "[pytest]\n", "suites/test_empty.py": test})
     return samples_of(folder)
 

@@ -2,6 +2,9 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pytest_youbencha.errors import Failure, TrialError
 
@@ -42,6 +45,22 @@ class Deadline:
             raise TrialError(Failure.INTERRUPTED, f"stopped while {doing}")
         if self.expired:
             raise TrialError(Failure.TIMEOUT, f"while {doing}")
+
+    @contextmanager
+    def holding(self, lock_file: Path, doing: str) -> Iterator[None]:
+        """Wait for a lock that other processes share. `doing` is as for `require`."""
+        from filelock import FileLock, Timeout
+
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(lock_file)
+        while not lock.is_locked:
+            self.require(doing)
+            with suppress(Timeout):
+                lock.acquire(timeout=0.2, poll_interval=0.01)
+        try:
+            yield
+        finally:
+            lock.release()
 
     def sleep(self, seconds: float) -> None:
         pause = self.within(seconds)

@@ -43,9 +43,25 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         file.write(content.encode("utf-8", "replace") if isinstance(content, str) else content)
 
 
+def is_real_folder(path: Path) -> bool:
+    """Not a link to one, which could lead anywhere."""
+    return not path.is_symlink() and path.is_dir()
+
+
+def make_real_folder(path: Path) -> None:
+    """In place of any file or link that stands there."""
+    if not is_real_folder(path):
+        remove(path)
+        path.mkdir(parents=True)
+
+
+def repository_around(folder: Path) -> Path | None:
+    return next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
+
+
 def remove(path: Path) -> None:
     """Delete a file, link or folder if it is there, read-only folders included."""
-    if path.is_symlink() or not path.is_dir():
+    if not is_real_folder(path):
         with suppress(FileNotFoundError, NotADirectoryError):
             path.unlink()
         return
@@ -61,9 +77,7 @@ def remove(path: Path) -> None:
 
 def empty(path: Path) -> None:
     """Leave an empty folder. One that is there stays the same folder, as a mount of it needs."""
-    if path.is_symlink() or not path.is_dir():
-        remove(path)
-        path.mkdir(parents=True)
+    make_real_folder(path)
     path.chmod(path.stat().st_mode | stat.S_IRWXU)
     for entry in list(path.iterdir()):
         remove(entry)

@@ -145,8 +145,6 @@ class Task:
     post_hooks: tuple[HookSpec, ...] = ()
     tags: tuple[str, ...] = ()
     min_pass_rate: float | None = None
-    private_files: tuple[Path, ...] = ()
-    """Other files that give the answer away, kept out of a plain folder's starting tree."""
     variable_places: Mapping[str, Place] = field(default_factory=dict)
     """Where each `${NAME}` is first used, for the error when it is unset."""
 

@@ -10,6 +10,9 @@ from pytest_youbencha.errors import ConfigError, Place
 
 REFERENCE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^{}]*))?\}")
 
+NOT_FOR_AGENTS_CODE = ("REPO_URL", "ARTIFACTS_DIR")
+"""These lead back to the source repository and the artifacts."""
+
 
 class UnsetVariableError(ConfigError):
     def __init__(self, name: str, place: Place | None) -> None:

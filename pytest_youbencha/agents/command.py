@@ -20,6 +20,7 @@ from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Access, Exit
 from pytest_youbencha.sandbox.program import resolve_program
 from pytest_youbencha.trial import Pin, Rates
+from pytest_youbencha.variables import NOT_FOR_AGENTS_CODE
 
 _USAGE_FILE = "usage.json"
 _Count = Annotated[int, Field(ge=0)]
@@ -77,8 +78,7 @@ class CommandAgent(ProcessAgent):
             "YB_MAX_COST_USD": "" if job.max_cost_usd is None else f"{job.max_cost_usd:.6f}",
             **self.config.env,
         }
-        # These lead back to the source repository and the artifacts.
-        for name in ("REPO_URL", "ARTIFACTS_DIR"):
+        for name in NOT_FOR_AGENTS_CODE:
             env.pop(name, None)
         return Launch(self._program.argv(job.sandbox), env, Access(readable=self._program.files))
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from filelock import FileLock, Timeout
-
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import ConfigError, Failure, TrialError
@@ -60,7 +58,9 @@ class Package:
             raise ConfigError(f"'{wanted}' is not a version of {self.name}. Write 1.2.3 or latest")
         folder = cache_folder() / "clis" / self.executable / version
         if not self._program_in(folder).exists():
-            self._install_once(version, folder, deadline)
+            doing = f"installing {self.name}@{version}"
+            with deadline.holding(folder.with_name(f"{version}.lock"), doing):
+                self._install_once(version, folder, doing, deadline)
         return self._program_in(folder), version
 
     def _program_in(self, folder: Path) -> Path:
@@ -98,12 +98,7 @@ class Package:
             raise _missing(f"npm has no version '{tag}' of {self.name}")
         return max(versions, key=lambda version: [int(n) for n in re.findall(r"\d+", version)[:3]])
 
-    def _install_once(self, version: str, folder: Path, deadline: Deadline) -> None:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        doing = f"installing {self.name}@{version}"
-        lock = FileLock(folder.with_name(f"{version}.lock"))
-        while not _acquired(lock):
-            deadline.require(doing)
+    def _install_once(self, version: str, folder: Path, doing: str, deadline: Deadline) -> None:
         # The folder appears whole or not at all, so a killed install is simply done again.
         draft = folder.with_name(f"{version}.partial")
         try:
@@ -124,7 +119,6 @@ class Package:
             os.rename(draft, folder)
         finally:
             remove(draft)
-            lock.release()
 
 
 def _ask_version(program: Path, deadline: Deadline) -> tuple[Exit, str]:
@@ -138,14 +132,6 @@ def _ask_version(program: Path, deadline: Deadline) -> tuple[Exit, str]:
         )
     deadline.require(f"asking {program} for its version")
     return ended, (out or err) if ended.ok else (err or out)
-
-
-def _acquired(lock: FileLock) -> bool:
-    try:
-        lock.acquire(timeout=0.2)
-    except Timeout:
-        return False
-    return True
 
 
 def _npm(args: list[str], doing: str, deadline: Deadline) -> str:

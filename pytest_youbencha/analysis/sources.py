@@ -12,6 +12,7 @@ from pytest_youbencha.analysis import summary
 from pytest_youbencha.analysis.gate import Rules
 from pytest_youbencha.analysis.run import Run
 from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.folders import is_real_folder
 from pytest_youbencha.results.bundle import record_of
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.store import Store, is_store
@@ -90,7 +91,7 @@ def _within(folder: Path, depth: int) -> Iterator[Path]:
         yield folder
     elif depth and not _is_unfinished(folder) and os.access(folder, os.R_OK | os.X_OK):
         for path in sorted(folder.iterdir()):
-            if path.is_dir() and not path.is_symlink() and path.name != ".git":
+            if is_real_folder(path) and path.name != ".git":
                 yield from _within(path, depth - 1)
             elif path.suffix == ".json" and _looks_like_a_summary(path):
                 yield path

@@ -23,9 +23,8 @@ from pytest_youbencha.folders import cache_folder
 from pytest_youbencha.results.store import default_store
 from pytest_youbencha.sandbox.backends import why_unavailable
 from pytest_youbencha.trial import AgentSpec, Backend, SandboxSpec, Trial
-from pytest_youbencha.workspace.git import Git
+from pytest_youbencha.workspace.git import OLDEST_VERSION, Git
 
-OLDEST_GIT = (2, 32)
 _SECONDS_TO_ANSWER = 30
 _NAME_WIDTH = 14
 
@@ -97,7 +96,7 @@ def _git() -> Finding:
     except TrialError as error:
         return Finding("git", False, error.message, needed=True)
     found = tuple(map(int, re.findall(r"\d+", said)[:2]))
-    advice = "" if found >= OLDEST_GIT else ". Install {}.{} or newer".format(*OLDEST_GIT)
+    advice = "" if found >= OLDEST_VERSION else ". Install {}.{} or newer".format(*OLDEST_VERSION)
     return Finding("git", not advice, said.removeprefix("git version ") + advice, needed=True)
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_youbencha.errors import ConfigError, shown
-from pytest_youbencha.folders import cache_folder
+from pytest_youbencha.folders import cache_folder, repository_around
 from pytest_youbencha.formats import entries, loader
-from pytest_youbencha.formats.berbench.bench import repository_around
 from pytest_youbencha.formats.entries import Spot
+from pytest_youbencha.formats.kinds import scores_a_folder
 from pytest_youbencha.formats.request import Choices, Loaded
 from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.formats.suite_schema import EvalFile
@@ -34,7 +34,7 @@ def is_eval_file(path: Path) -> bool:
         keys = loader.load(path).keys()
     except ConfigError:
         return False
-    return "directory" in keys and not {"repo", "agent"} & keys
+    return scores_a_folder(keys)
 
 
 def load_eval_file(path: Path, reader: SuiteReader) -> Loaded:

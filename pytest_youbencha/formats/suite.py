@@ -9,6 +9,7 @@ from pytest_youbencha.errors import ConfigError, Place
 from pytest_youbencha.formats import entries, loader
 from pytest_youbencha.formats.berbench.pricing import user_rates
 from pytest_youbencha.formats.entries import Spot
+from pytest_youbencha.formats.kinds import scores_a_folder
 from pytest_youbencha.formats.rc import RcFile, load_rc
 from pytest_youbencha.formats.request import (
     DEFAULT_WORKSPACE_DIR,
@@ -50,7 +51,7 @@ class SuiteReader:
 
     def load(self, path: Path) -> Loaded:
         document = loader.load(path)
-        if "directory" in document and document.keys().isdisjoint(("repo", "agent")):
+        if scores_a_folder(document.keys()):
             cause = "this file scores a folder and is not a suite. Run it with `yb eval -c`"
             raise ConfigError(cause, document.place_of("directory"), "directory")
         return self.read(document, path)

@@ -26,7 +26,7 @@ def edit_text(path: Path, change: Callable[[str], str]) -> None:
     path = path.resolve()
     raw = path.read_bytes()
     mark = next((mark for mark in _MARKED if raw.startswith(mark)), b"")
-    encoding = _MARKED.get(mark) or encoding_of(raw).removesuffix("-sig")
+    encoding = _MARKED.get(mark) or encoding_of(raw)
     content = mark + change(raw.removeprefix(mark).decode(encoding)).encode(encoding)
     with replacing(path) as file:
         file.write(content)

@@ -40,7 +40,7 @@ class Fix:
 def fix_of_commit(bench: Bench, revision: str, base: str | None = None) -> Fix:
     """With no network: the prompt is made of commit messages."""
     history = History.of(bench)
-    advice = ". Run `git fetch --unshallow`" if history.is_shallow else ""
+    advice = ". Run `git fetch --unshallow`" if history.git.is_shallow() else ""
     if not (commit := history.commit(revision)):
         raise ConfigError(f"the repository has no commit '{revision}'{advice}")
     if not (base or commit.parents):
@@ -117,7 +117,7 @@ def _history_with(request: PullRequest, bench: Bench, tell: Callable[[str], None
         local = History.of(bench)
         depth = len(request.commits) + 2
         if local.commit(request.landed_as) and (
-            not local.is_shallow
+            not local.git.is_shallow()
             or len(local.log(request.landed_as, limit=depth, first_parent=True)) == depth
         ):
             return local

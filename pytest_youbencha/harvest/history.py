@@ -77,10 +77,6 @@ class History:
         found = self.git.commit_of(revision)
         return self.log(found, limit=1)[0] if found else None
 
-    @property
-    def is_shallow(self) -> bool:
-        return self.git.text("rev-parse", "--is-shallow-repository") == "true"
-
     def remote(self) -> str | None:
         """The URL of `upstream` in a fork, else of `origin`, else of the first remote."""
         listed = self.git.text("config", "--get-regexp", r"^remote\..*\.url$", ok=(0, 1))

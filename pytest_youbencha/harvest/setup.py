@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.folders import repository_around, write_atomically
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import (
     BENCH_FOLDER,
     USUAL_DOCKERFILE,
-    repository_around,
 )
 from pytest_youbencha.harvest.forge.address import Address
 from pytest_youbencha.harvest.history import History

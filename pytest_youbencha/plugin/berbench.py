@@ -1,9 +1,7 @@
 """What a run does before it collects a BERBench evaluation."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +11,7 @@ from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.harvest.validation import validate_task
 from pytest_youbencha.plugin import flags
+from pytest_youbencha.plugin.patterns import named_paths
 from pytest_youbencha.plugin.request import request_of
 
 
@@ -42,9 +41,7 @@ def before_run(config: pytest.Config) -> None:
 
 
 def _benches(config: pytest.Config) -> Iterator[Bench]:
-    named = (config.invocation_params.dir / str(arg).partition("::")[0] for arg in config.args)
-    paths = (Path(os.path.normpath(path)) for path in named)
-    for folder in dict.fromkeys(filter(None, map(bench_folder_of, paths))):
+    for folder in dict.fromkeys(filter(None, map(bench_folder_of, named_paths(config)))):
         # Collection reports a broken file, as an item of its own.
         with suppress(ConfigError):
             yield Bench.at(folder)

@@ -99,7 +99,7 @@ class Overseer:
             report.user_properties += wording.trial_properties(
                 finished.results, finished.folder
             ).items()
-        ended = finished or self.controller.finished.get(trial_id)
+        ended = self.controller.finished.get(trial_id)
         if ended and (report.when == "call" or (report.when == "setup" and not report.passed)):
             html.attach_trial(self.config, report, ended)
         yield

@@ -36,7 +36,7 @@ def leave_out_our_output(config: pytest.Config) -> None:
         around = (folder for folder in (path, *path.parents) if _is_marked(folder))
         return any(not started_in.is_relative_to(folder) for folder in around)
 
-    named = zip(config.args, _named_paths(config), strict=True)
+    named = zip(config.args, named_paths(config), strict=True)
     kept = [arg for arg, path in named if not is_output(path)]
     if config.args and not kept:
         raise pytest.UsageError(
@@ -47,7 +47,7 @@ def leave_out_our_output(config: pytest.Config) -> None:
 
 
 def names_a_bench(config: pytest.Config) -> bool:
-    return any(_in_bench(path) for path in _named_paths(config))
+    return any(_in_bench(path) for path in named_paths(config))
 
 
 def kind_of(path: Path, session: pytest.Session) -> Literal["suite", "bench"] | None:
@@ -74,7 +74,7 @@ def kind_of(path: Path, session: pytest.Session) -> Literal["suite", "bench"] | 
     return "suite" if shows_a_suite(path, named=named) else None
 
 
-def _named_paths(config: pytest.Config) -> list[Path]:
+def named_paths(config: pytest.Config) -> list[Path]:
     started_in = config.invocation_params.dir
     return [Path(os.path.normpath(started_in / str(arg).partition("::")[0])) for arg in config.args]
 
@@ -86,7 +86,7 @@ def _in_bench(path: Path) -> bool:
 def _is_named_evaluation(path: Path, config: pytest.Config) -> bool:
     if not str(path.parent).endswith("/.ber/bench/evaluations") or path.name.startswith("."):
         return False
-    return any(_in_bench(named) and path.is_relative_to(named) for named in _named_paths(config))
+    return any(_in_bench(named) and path.is_relative_to(named) for named in named_paths(config))
 
 
 def _in_suites(path: Path, config: pytest.Config) -> bool:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pytest_youbencha.formats.kinds import scores_a_folder
 from pytest_youbencha.textfile import encoding_of, first_bytes
 
 _SUITE_KEYS = ("repo", "agent", "evaluators")
@@ -24,8 +25,7 @@ def shows_a_suite(path: Path, *, named: bool) -> bool:
     if not any(key in text for key in _SUITE_KEYS):
         return False
     keys = _top_level_keys(text)
-    for_yb_eval = "directory" in keys and keys.isdisjoint(("repo", "agent"))
-    if any(other <= keys for other in _OTHER_FILES) or (for_yb_eval and not named):
+    if any(other <= keys for other in _OTHER_FILES) or (scores_a_folder(keys) and not named):
         return False
     return not keys.isdisjoint(_SUITE_KEYS)
 

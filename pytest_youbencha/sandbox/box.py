@@ -13,7 +13,7 @@ from pathlib import Path
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.sandbox import supervisor
-from pytest_youbencha.sandbox.base import Command, Exit, Sink, discard
+from pytest_youbencha.sandbox.base import Command, Exit, Sink, discard, send_some
 from pytest_youbencha.sandbox.egress import EgressRecord, Policy, loopback_addresses
 from pytest_youbencha.sandbox.guest import main as guest
 from pytest_youbencha.sandbox.link import Handler, Link
@@ -186,12 +186,7 @@ class _Streams(ExitStack):
             raise
 
     def _feed(self) -> None:
-        try:
-            self._unsent = self._unsent[self._stdin.send(self._unsent[: 1 << 16]) :]
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            self._unsent = self._unsent[:0]
+        self._unsent = send_some(self._stdin.fileno(), self._unsent)
         if not self._unsent:
             self._selector.unregister(self._stdin)
             self._stdin.close()

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_youbencha.folders import remove
+from pytest_youbencha.folders import is_real_folder, make_real_folder, remove
 from pytest_youbencha.sandbox.box import OWN
 from pytest_youbencha.sandbox.isolated import HOST, SHOWN
 from pytest_youbencha.sandbox.layers import launcher, link_or_copy
@@ -103,7 +103,7 @@ def _bring_up_to_date(source: Path, target: Path, before: _States) -> _States:
     for path, found, folder_fd in _walk(source):
         now[path] = _state(found)
         if stat.S_ISDIR(found.st_mode):
-            _make_folder(target / path)
+            make_real_folder(target / path)
         elif now[path] != before.get(path):
             with suppress(*_OUT_OF_REACH):
                 _copy_entry(path.name, folder_fd, found, target / path)
@@ -114,7 +114,7 @@ def _bring_up_to_date(source: Path, target: Path, before: _States) -> _States:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, os.stat_result, int]]:
-    if root.is_symlink() or not root.is_dir():
+    if not is_real_folder(root):
         return
     with suppress(*_OUT_OF_REACH):
         for parent, folders, files, folder_fd in os.fwalk(root):
@@ -126,12 +126,6 @@ def _walk(root: Path) -> Iterator[tuple[Path, os.stat_result, int]]:
 
 def _state(found: os.stat_result) -> tuple[int, ...]:
     return found.st_mode, found.st_size, found.st_mtime_ns, found.st_ino
-
-
-def _make_folder(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        remove(path)
-        path.mkdir()
 
 
 def _copy_entry(name: str, folder_fd: int, found: os.stat_result, target: Path) -> None:

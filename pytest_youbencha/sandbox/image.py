@@ -5,7 +5,6 @@ import json
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,7 +45,8 @@ def image_for(engine: Engine, dockerfile: Path, tree: Path, deadline: Deadline, 
     tag = f"localhost/youbencha:{key}"
     if image := _look_up(engine, tag, deadline):
         return image
-    with _one_builder(key, deadline):
+    lock_file = cache_folder() / "images" / f"{key}.lock"
+    with deadline.holding(lock_file, "another trial built the image"):
         if not (image := _look_up(engine, tag, deadline)):
             _build(engine, tag, dockerfile, tree, deadline, log)
             image = _look_up(engine, tag, deadline)
@@ -63,24 +63,6 @@ def _look_up(engine: Engine, tag: str, deadline: Deadline) -> Image | None:
     found = json.loads(listing)[0]
     user = (found.get("Config") or {}).get("User") or ""
     return Image(f"sha256:{found['Id'].removeprefix('sha256:')}", user.partition(":")[0])
-
-
-@contextmanager
-def _one_builder(key: str, deadline: Deadline) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    path = cache_folder() / "images" / f"{key}.lock"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=0.2)
-        except Timeout:
-            deadline.require("another trial built the image")
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _build(

@@ -12,7 +12,7 @@ from typing import Literal
 
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
-from pytest_youbencha.sandbox.base import Exit, Sink, discard
+from pytest_youbencha.sandbox.base import Exit, Sink, discard, send_some
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _CHUNK = 1 << 16
@@ -157,12 +157,7 @@ class Process:
             raise
 
     def _feed(self) -> None:
-        try:
-            self._unsent = self._unsent[os.write(self._stdin.fileno(), self._unsent[:_CHUNK]) :]
-        except BlockingIOError:
-            return
-        except BrokenPipeError:
-            self._unsent = self._unsent[:0]
+        self._unsent = send_some(self._stdin.fileno(), self._unsent)
         if not self._unsent:
             self._selector.unregister(self._stdin)
             self._stdin.close()

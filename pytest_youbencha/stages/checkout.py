@@ -173,4 +173,4 @@ def _private_files(trial: Trial) -> tuple[Path, ...]:
     ]
     named = [v for config in configs for v in config.values() if isinstance(v, Path)]
     reference = reference_path(task)
-    return (task.file, trial.workspace_dir, *task.private_files, *named, *filter(None, [reference]))
+    return (task.file, trial.workspace_dir, *named, *filter(None, [reference]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
-from pytest_youbencha.folders import remove
+from pytest_youbencha.folders import is_real_folder, remove
 from pytest_youbencha.sandbox.process import capture
 
 _PATHS_IN_A_COMMAND = 500
@@ -39,17 +39,13 @@ def restore(paths: Iterable[str], kept: Path, tree: Path, deadline: Deadline) ->
 def _is_free(root: Path, path: str) -> bool:
     target = root / path
     on_the_way = (target, *target.parents[: path.count("/")])
-    return all(_is_folder(place) or not os.path.lexists(place) for place in on_the_way)
+    return all(is_real_folder(place) or not os.path.lexists(place) for place in on_the_way)
 
 
 def _clear_the_way(source: Path, target: Path) -> None:
     """`cp` would write through a link, and stop where a file and a folder meet."""
-    if not (_is_folder(source) and _is_folder(target)):
+    if not (is_real_folder(source) and is_real_folder(target)):
         remove(target)
         return
     for name in set(os.listdir(source)).intersection(os.listdir(target)):
         _clear_the_way(source / name, target / name)
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()

@@ -14,7 +14,7 @@ from typing import Any, Self
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import Failure, TrialError
 from pytest_youbencha.redaction import without_login
-from pytest_youbencha.sandbox.base import Sink
+from pytest_youbencha.sandbox.base import Sink, send_some
 from pytest_youbencha.sandbox.environment import GIT_LOCATION_VARIABLES
 
 OLDEST_VERSION = (2, 32)
@@ -102,6 +102,9 @@ class Git:
         if code not in ok:
             raise GitError(args[0], stderr.decode(errors="replace") or f"exit code {code}")
 
+    def is_shallow(self) -> bool:
+        return self.text("rev-parse", "--is-shallow-repository") == "true"
+
     def commit_of(self, revision: str) -> str | None:
         """The full id of a commit that is present, or None."""
         name = f"{revision}^{{commit}}"
@@ -163,23 +166,13 @@ def _output(process: "subprocess.Popen[bytes]", stdin: bytes) -> Iterator[tuple[
                 yield None, b""
             for key, _ in ready:
                 if key.fileobj is process.stdin:
-                    if not (unsent := _send(key.fd, unsent)):
+                    if not (unsent := send_some(key.fd, unsent)):
                         selector.unregister(process.stdin)
                         process.stdin.close()
                 elif chunk := os.read(key.fd, _CHUNK):
                     yield key.fileobj, chunk
                 else:
                     selector.unregister(key.fileobj)
-
-
-def _send(descriptor: int, data: memoryview) -> memoryview:
-    """Returns what is left to send."""
-    try:
-        return data[os.write(descriptor, data[:_CHUNK]) :]
-    except BlockingIOError:
-        return data
-    except BrokenPipeError:
-        return data[:0]
 
 
 @functools.cache

@@ -6,8 +6,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import filelock
-
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.folders import cache_folder, remove, write_atomically
 from pytest_youbencha.redaction import without_login
@@ -42,21 +40,11 @@ class Mirror:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path.with_suffix(".lock"))
-        while True:
-            self._deadline.require("waiting for another worker's fetch")
-            try:
-                lock.acquire(timeout=0.2, poll_interval=0.01)
-                break
-            except filelock.Timeout:
-                continue
-        try:
+        doing = "waiting for another worker's fetch"
+        with self._deadline.holding(self.path.with_suffix(".lock"), doing):
             if not all((self.path / name).exists() for name in ("yb-id", "HEAD", "objects")):
                 self._start_empty()
             yield
-        finally:
-            lock.release()
 
     def fetch_all(self) -> str:
         """Bring every branch and tag up to date. Call while locked."""

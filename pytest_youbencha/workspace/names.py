@@ -46,7 +46,7 @@ class Names:
             return [base, None, None]
         tip = self.commit(wanted.value) if wanted.kind == "commit" else branch(wanted.value)
         fork = self.git.text("merge-base", base, tip, ok=(0, 1))
-        if not fork and self._is_shallow():
+        if not fork and self.git.is_shallow():
             raise _missing(
                 f"{self.where} is a shallow clone, and the history that joins the base and the "
                 f"reference is missing: {_UNSHALLOW}"
@@ -59,7 +59,7 @@ class Names:
     def commit(self, name: str) -> str:
         if found := self.git.commit_of(re.sub(r"^HEAD(?=$|[~^])", self.head, name)):
             return found
-        if self._is_shallow():
+        if self.git.is_shallow():
             advice = f"It is a shallow clone: {_UNSHALLOW}"
         elif len(name) == 40:
             advice = "Check it, and that it was pushed and not lost to a force push"
@@ -84,14 +84,11 @@ class Names:
             raise _missing(f"{self.where} has {cause if known else empty}")
         if guess := closest(name, known, cutoff=0.6):
             hint = f"Did you mean '{guess}'?"
-        elif self._is_shallow():
+        elif self.git.is_shallow():
             hint = "It is a shallow clone: fetch that branch there, or in CI check out all history"
         else:
             hint = f"It has: {', '.join(known[:10]) or 'none'}"
         raise _missing(f"{self.where} has no branch '{name}'. {hint}")
-
-    def _is_shallow(self) -> bool:
-        return self.git.text("rev-parse", "--is-shallow-repository") == "true"
 
 
 def _refs(name: str) -> list[str]:

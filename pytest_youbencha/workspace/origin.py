@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import ConfigError, Failure, TrialError, shown
+from pytest_youbencha.folders import repository_around
 from pytest_youbencha.redaction import without_login
 from pytest_youbencha.settings import resolve_path
 from pytest_youbencha.trial import Pin, Reference, Source
@@ -86,7 +87,7 @@ def find_origin(source: Source, reference: Reference | None, lookup: Lookup) -> 
 
 def _no_commits_in(path: Path, written_in: Path) -> ConfigError:
     advice = "Point 'repo' at the root of a repository"
-    if root := next((folder for folder in path.parents if (folder / ".git").exists()), None):
+    if root := repository_around(path.parent):
         advice = f"For the repository around it, write 'repo: {os.path.relpath(root, written_in)}'"
     return ConfigError(
         f"{_named(path)} is a plain folder, so it has no branch or commit. {advice}. "

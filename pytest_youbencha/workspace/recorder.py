@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from pytest_youbencha.folders import empty
+from pytest_youbencha.folders import empty, is_real_folder
 from pytest_youbencha.workspace import limits
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.scan import (
@@ -125,15 +125,16 @@ class Recorder:
         if touched and self._clock_folder:
             settle(files, self._clock_folder)
         filled = folders_of(touched) if self.submodules else ()
-        gone = {path for path in self.submodules if path in filled or not self._is_folder(path)}
+        gone = {
+            path
+            for path in self.submodules
+            if path in filled or not is_real_folder(self._folder / path)
+        }
         edits: dict[str, Entry | None] = dict.fromkeys((self.files.keys() - files.keys()) | gone)
         edits |= self._trees.add_files(self._folder, touched)
         self.tree = self._trees.edited(self.tree, edits)
         self.files = files
         self.submodules -= gone
-
-    def _is_folder(self, path: str) -> bool:
-        return (self._folder / path).is_dir() and not (self._folder / path).is_symlink()
 
 
 def snapshot(

@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_youbencha.folders import is_real_folder
+
 CACHE_FOLDERS = frozenset(
     {
         "__pycache__",
@@ -66,7 +68,7 @@ def scan(
                     (pending if unknown is None else unknown).append(path)
 
     outermost: list[str] = []
-    walk([""] if root.is_dir() and not root.is_symlink() else [], outermost)
+    walk([""] if is_real_folder(root) else [], outermost)
     closed = ignored(outermost) if outermost else ()
     found.skipped += closed
     walk([path for path in outermost if path not in closed], None)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import empty, remove
+from pytest_youbencha.folders import empty, make_real_folder, remove
 from pytest_youbencha.trial import CopyIn
 from pytest_youbencha.workspace import dependencies
 from pytest_youbencha.workspace.agent_repository import write_repository
@@ -189,9 +189,7 @@ class Workspace:
         path = self.path
         for part in Path(target).parts[:-1]:
             path = path / part
-            if path.is_symlink() or not path.is_dir():
-                remove(path)
-                path.mkdir()
+            make_real_folder(path)
         remove(self.path / target)
         return self.path / target
 

@@ -19,16 +19,16 @@ from pytest_youbencha.evaluators.verifier.python import (
 )
 from pytest_youbencha.evaluators.verifier.report import Report
 from pytest_youbencha.evaluators.verifier.tree import TreeBuilder
-from pytest_youbencha.folders import remove
+from pytest_youbencha.folders import is_real_folder, remove
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sandbox
 from pytest_youbencha.sandbox.output import OutputFile
 from pytest_youbencha.sandbox.program import Program
 from pytest_youbencha.trial import slug
+from pytest_youbencha.variables import NOT_FOR_AGENTS_CODE
 
 _SIGNALS = range(129, 160)
 _NOT_STARTED = (126, 127)
 _TOO_MUCH_OUTPUT = Exit(137)
-_NOT_FOR_TESTS = ("REPO_URL", "ARTIFACTS_DIR")
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Runner:
 
     def _environment(self, sandbox: Sandbox, support: PythonSupport) -> dict[str, str]:
         subject, tree = self.subject, sandbox.inside(sandbox.site.tree)
-        own = {n: v for n, v in subject.variables.own.items() if n not in _NOT_FOR_TESTS}
+        own = {n: v for n, v in subject.variables.own.items() if n not in NOT_FOR_AGENTS_CODE}
         agent_tree = subject.sandbox.inside(subject.path)
         places = {"WORKSPACE_DIR": tree, "REPO_DIR": tree}
         return own | places | support.environment(sandbox, agent_tree)
@@ -135,7 +135,7 @@ class Runner:
     def _junit_files(self, tree: Path) -> list[Path]:
         found = (path for pattern in self.config.junit for path in tree.glob(pattern))
         inside = (path for path in found if path.parent.resolve().is_relative_to(tree.resolve()))
-        return sorted({path for path in inside if path.is_symlink() or not path.is_dir()})
+        return sorted({path for path in inside if not is_real_folder(path)})
 
     def _read(self, report: Report, support: PythonSupport, folder: Path, tree: str) -> None:
         try:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from pytest_youbencha.errors import ConfigError, Place, shown
+from pytest_youbencha.folders import repository_around
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.documents import ProjectFile, UserConfigFile
 from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Read
@@ -24,10 +25,6 @@ USUAL_DOCKERFILE = "Dockerfile.berbench"
 def bench_folder_of(path: Path) -> Path | None:
     """The `.ber/bench` that `path` is or lies in."""
     return next((p for p in (path, *path.parents) if p.parts[-2:] == BENCH_FOLDER.parts), None)
-
-
-def repository_around(folder: Path) -> Path | None:
-    return next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
 
 
 @dataclass(frozen=True)
