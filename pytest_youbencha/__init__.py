@@ -12,11 +12,11 @@ __version__ = "1.0.0"
 if TYPE_CHECKING:
     from pytest_youbencha.agents.base import Agent, AgentConfig, Job
     from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
+    from pytest_youbencha.core.settings import Settings
     from pytest_youbencha.evaluators.base import Evaluator, Subject
     from pytest_youbencha.results.check import Check
     from pytest_youbencha.results.transcript import AgentResult
     from pytest_youbencha.results.usage import Tokens, Usage
-    from pytest_youbencha.settings import Settings
 
 __all__ = [
     "Agent",
@@ -41,7 +41,7 @@ _HOMES = {
     "results.check": ("Check",),
     "results.transcript": ("AgentResult",),
     "results.usage": ("Tokens", "Usage"),
-    "settings": ("Settings",),
+    "core.settings": ("Settings",),
 }
 
 

@@ -11,14 +11,14 @@ from pytest_youbencha.agents.copilot import Copilot
 from pytest_youbencha.agents.gemini import Gemini
 from pytest_youbencha.agents.opencode import Opencode
 from pytest_youbencha.agents.recorded import Noop, ReferenceAgent, Replay
-from pytest_youbencha.errors import ConfigError, unknown
+from pytest_youbencha.core.errors import ConfigError, unknown
+from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.evaluators.expected_diff import ExpectedDiff
 from pytest_youbencha.evaluators.git_diff import GitDiff
 from pytest_youbencha.evaluators.judge import AgenticJudge
 from pytest_youbencha.evaluators.response import Response
 from pytest_youbencha.evaluators.tests import Tests
-from pytest_youbencha.trial import Trial
 
 
 def builtin_agents() -> list[type[Agent]]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.redaction import Redactor
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.redaction import Redactor
+from pytest_youbencha.core.settings import Settings
+from pytest_youbencha.core.trial import AgentSpec, Pin, Rates
+from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox, Sink
-from pytest_youbencha.settings import Settings
-from pytest_youbencha.trial import AgentSpec, Pin, Rates
-from pytest_youbencha.variables import Variables
 from pytest_youbencha.workspace.workspace import Workspace
 
 

@@ -22,10 +22,10 @@ from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.core.settings import OneOrMany
+from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.results.usage import Tokens, Usage
-from pytest_youbencha.settings import OneOrMany
-from pytest_youbencha.trial import Rates
 
 _WORKING_TOOLS = "Bash,Read,Edit,Write,NotebookEdit,Skill,WebFetch,WebSearch"
 _AS_JUDGE = (

@@ -19,14 +19,14 @@ from pytest_youbencha.agents.definitions import find_definition
 from pytest_youbencha.agents.install import Package
 from pytest_youbencha.agents.jsonvalue import read_settings
 from pytest_youbencha.agents.process import Launch, ProcessAgent
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Failure, shown, unknown
-from pytest_youbencha.redaction import is_secret
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError, Failure, shown, unknown
+from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.settings import key_error
+from pytest_youbencha.core.trial import Pin, Rates
 from pytest_youbencha.results.prices import has_rates
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Access
-from pytest_youbencha.settings import key_error
-from pytest_youbencha.trial import Pin, Rates
 
 MaxTurns = Annotated[int | None, Field(gt=0, description="Stop after this many model replies.")]
 ProjectDoc = Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_youbencha.folders import remove, write_atomically
+from pytest_youbencha.core.folders import remove, write_atomically
 
 _LINK_IN_HOME = 'mkdir -p "$HOME/${1%/*}" && ln -sfn "$2" "$HOME/$1" && shift 2 && exec "$@"'
 

@@ -21,7 +21,7 @@ from pytest_youbencha.agents.credentials import host_of, secrets_in
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
 from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.results.transcript import AgentResult
 
 _UNATTENDED = {

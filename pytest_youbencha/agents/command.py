@@ -8,8 +8,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from pytest_youbencha.agents.base import AgentConfig, Job
 from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import Pin, Rates
+from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
 from pytest_youbencha.results.transcript import (
     MAX_FINAL_MESSAGE_CHARS,
     AgentResult,
@@ -18,9 +20,7 @@ from pytest_youbencha.results.transcript import (
 )
 from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Access, Exit
-from pytest_youbencha.sandbox.program import resolve_program
-from pytest_youbencha.trial import Pin, Rates
-from pytest_youbencha.variables import NOT_FOR_AGENTS_CODE
+from pytest_youbencha.sandbox.processes.program import resolve_program
 
 _USAGE_FILE = "usage.json"
 _Count = Annotated[int, Field(ge=0)]

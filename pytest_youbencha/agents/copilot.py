@@ -19,10 +19,10 @@ from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_document, read_settings
+from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.results.prices import unit_rate
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Tokens, Usage
-from pytest_youbencha.trial import Rates
 
 _USAGE_FILE = "usage.json"
 _FEWEST_CREDITS = 30

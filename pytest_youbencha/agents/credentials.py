@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pytest_youbencha.errors import ConfigError, Failure, TrialError, unknown
-from pytest_youbencha.trial import AgentSpec
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, unknown
+from pytest_youbencha.core.trial import AgentSpec
 
 _SECRET_FIELD = re.compile(
     r"token|key|secret|password|^(access|refresh|authorization)$|headers$", re.IGNORECASE

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_youbencha.agents.jsonvalue import is_plain_file, read_text
-from pytest_youbencha.errors import ConfigError, unknown
+from pytest_youbencha.core.errors import ConfigError, unknown
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 

@@ -8,7 +8,7 @@ from typing import Literal
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.agents.process import OutputParser
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.transcript import (
     MAX_FINAL_MESSAGE_CHARS,
     AgentResult,
@@ -18,7 +18,7 @@ from pytest_youbencha.results.transcript import (
 )
 from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Exit
-from pytest_youbencha.sandbox.output import MAX_LINE_BYTES, Lines
+from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES, Lines
 
 _MAX_MODELS = 100
 

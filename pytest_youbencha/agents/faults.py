@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.transcript import Fault, shorten
 
 _MAX_CHARS = 2000

@@ -17,7 +17,7 @@ from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.gemini_events import GeminiEvents
 from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core.folders import write_atomically
 
 _UNATTENDED = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},

@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.transcript import MAX_FINAL_MESSAGE_CHARS, AgentResult, Fault
 from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Exit

@@ -9,13 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Failure, TrialError
-from pytest_youbencha.folders import cache_folder, remove
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.core.folders import cache_folder, remove
+from pytest_youbencha.core.trial import Pin
 from pytest_youbencha.sandbox.base import Exit
-from pytest_youbencha.sandbox.environment import user_environment
-from pytest_youbencha.sandbox.process import capture
-from pytest_youbencha.trial import Pin
+from pytest_youbencha.sandbox.processes.environment import user_environment
+from pytest_youbencha.sandbox.processes.process import capture
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+(?:-[0-9A-Za-z]+(?:[.-][0-9A-Za-z]+)*)?")
 _TAG_OR_PART = re.compile(r"[A-Za-z][A-Za-z0-9-]*|\d+(\.\d+)?")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pytest_youbencha.sandbox.output import MAX_LINE_BYTES
+from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
 
 _MAX_COUNT = 10**15
 _STRING_OR_NOISE = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[}\]])', re.DOTALL)

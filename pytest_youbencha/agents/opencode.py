@@ -13,9 +13,9 @@ from pytest_youbencha.agents.credentials import host_of, secrets_in
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
 from pytest_youbencha.agents.opencode_events import DATABASE, OpencodeEvents
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError
-from pytest_youbencha.trial import Pin
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.trial import Pin
 
 _PROVIDERS = {
     "anthropic": (["ANTHROPIC_API_KEY"], ["api.anthropic.com"]),

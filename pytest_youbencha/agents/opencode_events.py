@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.transcript import Fault
 from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Exit

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
-from pytest_youbencha.errors import Failure, TrialError
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Access, Command, Exit
-from pytest_youbencha.sandbox.output import OutputFile, tee
+from pytest_youbencha.sandbox.processes.output import OutputFile, tee
 
 
 @dataclass(frozen=True)

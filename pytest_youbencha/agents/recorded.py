@@ -7,8 +7,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from pytest_youbencha.agents.base import Agent, AgentConfig, Job
+from pytest_youbencha.core.settings import ExistingFile, key_error
 from pytest_youbencha.results.transcript import AgentResult, Transcript
-from pytest_youbencha.settings import ExistingFile, key_error
 from pytest_youbencha.workspace.workspace import Workspace
 
 

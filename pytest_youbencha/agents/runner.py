@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pytest_youbencha.agents.base import Agent, Job
-from pytest_youbencha.errors import MEANINGS, Failure, TrialError
-from pytest_youbencha.folders import remove, write_atomically
+from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
+from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.results.prices import price
 from pytest_youbencha.results.transcript import AgentResult, Fault, now
 from pytest_youbencha.results.usage import FREE, Spend, total

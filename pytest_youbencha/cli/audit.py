@@ -2,10 +2,15 @@
 
 import click
 
-from pytest_youbencha.analysis import audit_words
-from pytest_youbencha.analysis.audit import DEFAULT_MAX_HUNKS, Audit, Finding, one_for_each_task
-from pytest_youbencha.analysis.words import one_line
+from pytest_youbencha.authoring.audit import output
+from pytest_youbencha.authoring.audit.run import (
+    DEFAULT_MAX_HUNKS,
+    Audit,
+    Finding,
+    one_for_each_task,
+)
 from pytest_youbencha.cli.session import read_project, trials_of
+from pytest_youbencha.core.words import one_line
 
 _COLOURS = {"ok": "green", "loose": "yellow"}
 _MARK_WIDTH = 9
@@ -37,19 +42,19 @@ def command(paths: tuple[str, ...], judges: bool, max_hunks: int) -> None:
     if not audits:
         raise click.UsageError(f"There is no task to audit in {', '.join(paths)}.")
     for audit in audits:
-        click.secho(audit_words.heading(audit), bold=True)
+        click.secho(output.heading(audit), bold=True)
         for finding in audit.run():
             _show(finding)
-        for paragraph in audit_words.advice(audit):
+        for paragraph in output.advice(audit):
             click.echo(paragraph)
         click.echo()
-    click.echo(audit_words.conclusion(audits))
+    click.echo(output.conclusion(audits))
     raise SystemExit(max(audit.exit_code for audit in audits))
 
 
 def _show(finding: Finding) -> None:
-    mark = audit_words.mark(finding)
-    first, *more = audit_words.lines(finding)
+    mark = output.mark(finding)
+    first, *more = output.lines(finding)
     click.echo(f"  {click.style(mark.ljust(_MARK_WIDTH), fg=_COLOURS.get(mark, 'red'))}{first}")
     for line in more:
         click.echo(f"  {' ' * _MARK_WIDTH}  {line}")

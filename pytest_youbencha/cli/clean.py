@@ -9,17 +9,17 @@ from pathlib import Path
 import click
 
 from pytest_youbencha.cli.eval_file import DEFAULT_OUTPUT_DIR
-from pytest_youbencha.cli.passing_on import config_option
+from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
-from pytest_youbencha.durations import parse_duration
-from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import STORE_MARKER, cache_folder, remove
+from pytest_youbencha.core.durations import parse_duration
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import STORE_MARKER, cache_folder, remove
+from pytest_youbencha.core.settings import resolve_path
+from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
 from pytest_youbencha.results.bundle import read_json
 from pytest_youbencha.results.store import default_store, is_store
-from pytest_youbencha.settings import resolve_path
-from pytest_youbencha.variables import Variables
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.scan import LOCK_FILE
 

@@ -14,15 +14,15 @@ import pytest
 from pytest_youbencha import __version__
 from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.agents.install import Package
-from pytest_youbencha.analysis.words import printable
-from pytest_youbencha.cli.passing_on import config_option
+from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import MEANINGS, Failure, TrialError
-from pytest_youbencha.folders import cache_folder
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
+from pytest_youbencha.core.folders import cache_folder
+from pytest_youbencha.core.trial import AgentSpec, Backend, SandboxSpec, Trial
+from pytest_youbencha.core.words import printable
 from pytest_youbencha.results.store import default_store
-from pytest_youbencha.sandbox.backends import why_unavailable
-from pytest_youbencha.trial import AgentSpec, Backend, SandboxSpec, Trial
+from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.workspace.git import OLDEST_VERSION, Git
 
 _SECONDS_TO_ANSWER = 30

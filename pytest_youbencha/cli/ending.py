@@ -5,7 +5,7 @@ from collections.abc import Generator
 
 import pytest
 
-from pytest_youbencha.errors import MEANINGS, Failure
+from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import Options
 from pytest_youbencha.results.record import TrialRecord

@@ -7,9 +7,9 @@ import click
 
 from pytest_youbencha.cli.eval_file import is_eval_file
 from pytest_youbencha.cli.invocation import Setting, as_argument
-from pytest_youbencha.cli.passing_on import PassingOn, rest_argument
+from pytest_youbencha.cli.pytest_args import PassingOn, rest_argument
 from pytest_youbencha.cli.run import run_trials, verbose_option
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.berbench.bench import bench_folder_of
 from pytest_youbencha.results.bundle import read_json

@@ -6,8 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_youbencha.errors import ConfigError, shown
-from pytest_youbencha.folders import cache_folder, repository_around
+from pytest_youbencha.core.errors import ConfigError, shown
+from pytest_youbencha.core.folders import cache_folder, repository_around
+from pytest_youbencha.core.settings import Reading, resolve_path
+from pytest_youbencha.core.trial import AgentSpec, Reference, Setup, Source, Step, Task
 from pytest_youbencha.formats import entries, loader
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.kinds import scores_a_folder
@@ -17,8 +19,6 @@ from pytest_youbencha.formats.suite_schema import EvalFile
 from pytest_youbencha.formats.suite_task import config_hash, name_of, variable_places
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.hooks.kinds import POST_EVALUATION
-from pytest_youbencha.settings import Reading, resolve_path
-from pytest_youbencha.trial import AgentSpec, Reference, Setup, Source, Step, Task
 from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.trees import Trees
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import repository_around, write_atomically
+from pytest_youbencha.authoring.harvest.setup import init_bench
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import repository_around, write_atomically
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER
-from pytest_youbencha.harvest.setup import init_bench
 from pytest_youbencha.workspace.git import Git
 
 _SUITE = """\

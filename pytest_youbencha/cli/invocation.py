@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.plugin.flags import VALUED
 
 _LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from pytest_youbencha import __version__
-from pytest_youbencha.errors import MEANINGS, Failure, TrialError, unknown
+from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError, unknown
 
 _COMMANDS = {
     "run": "Run suites or BERBench evaluations.",

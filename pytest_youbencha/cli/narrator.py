@@ -11,14 +11,14 @@ from typing import Any
 import click
 import pytest
 
-from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.cli.session import warning_text
-from pytest_youbencha.errors import Failure, shown
+from pytest_youbencha.core.errors import Failure, shown
+from pytest_youbencha.core.redaction import without_login
+from pytest_youbencha.core.words import printable
 from pytest_youbencha.plugin import wording
 from pytest_youbencha.plugin.worker import STAGE_LISTENER
-from pytest_youbencha.redaction import without_login
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.stages.run import TrialRun
+from pytest_youbencha.runner.run import TrialRun
 
 QUIET_PYTEST = ("-qq", "--tb=no", "-rN", "--disable-warnings")
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "not_run": "yellow"}

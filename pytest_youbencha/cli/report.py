@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
-from pytest_youbencha.analysis import summary, terminal
-from pytest_youbencha.analysis.markdown import markdown
-from pytest_youbencha.analysis.merge import load_baseline, merge, recorded_rules
-from pytest_youbencha.analysis.page import page
-from pytest_youbencha.analysis.report import Report
-from pytest_youbencha.analysis.sources import Source, read_results, read_sources
-from pytest_youbencha.analysis.spreadsheet import spreadsheet
-from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.reports import summary, terminal
+from pytest_youbencha.reports.markdown import markdown
+from pytest_youbencha.reports.merge import load_baseline, merge, recorded_rules
+from pytest_youbencha.reports.page import page
+from pytest_youbencha.reports.report import Report
+from pytest_youbencha.reports.sources import Source, read_results, read_sources
+from pytest_youbencha.reports.spreadsheet import spreadsheet
 
 _FORMATS = ("markdown", "json", "csv", "html")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}

@@ -11,7 +11,7 @@ import pytest
 from pytest_youbencha.cli.ending import Ending
 from pytest_youbencha.cli.invocation import Setting, as_argument
 from pytest_youbencha.cli.narrator import QUIET_PYTEST, Narrator
-from pytest_youbencha.cli.passing_on import (
+from pytest_youbencha.cli.pytest_args import (
     PassingOn,
     config_option,
     paths_and_options,

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from pytest_youbencha.cli.json_schemas import MODELS, file_name, schema_text
-from pytest_youbencha.cli.passing_on import config_option
+from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import read_project
-from pytest_youbencha.errors import shown
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.registry import Registry
 
 

@@ -11,12 +11,12 @@ import click
 import pytest
 
 from pytest_youbencha.cli.invocation import Setting, as_argument
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.options import Options
 from pytest_youbencha.plugin.request import request_of
-from pytest_youbencha.trial import Trial
 
 CONFTEST_HINT = (
     "yb loads the project's conftest.py for its agents and evaluators. If that is the cause, "

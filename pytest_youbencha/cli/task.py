@@ -9,18 +9,18 @@ from typing import Any, get_args
 
 import click
 
+from pytest_youbencha.authoring.harvest import fixes, leaks
+from pytest_youbencha.authoring.harvest.create import Created, Wishes, create_task, folder_for
+from pytest_youbencha.authoring.harvest.editing import edit_text
+from pytest_youbencha.authoring.harvest.scan import Finding, Limits, scan
+from pytest_youbencha.authoring.harvest.validation import validate_task
 from pytest_youbencha.cli.session import read_project
-from pytest_youbencha.errors import MEANINGS, ConfigError, Place, TrialError, shown, unknown
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, Place, TrialError, shown, unknown
+from pytest_youbencha.core.trial import Backend
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.documents import PromptSource
 from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
-from pytest_youbencha.harvest import fixes, leaks
-from pytest_youbencha.harvest.create import Created, Wishes, create_task, folder_for
-from pytest_youbencha.harvest.editing import edit_text
-from pytest_youbencha.harvest.scan import Finding, Limits, scan
-from pytest_youbencha.harvest.validation import validate_task
-from pytest_youbencha.trial import Backend
 
 _POSITIVE = click.IntRange(min=1)
 _FEW = 20

@@ -6,25 +6,25 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.analysis.words import printable
 from pytest_youbencha.cli.invocation import as_argument
-from pytest_youbencha.cli.passing_on import (
+from pytest_youbencha.cli.pytest_args import (
     PassingOn,
     config_option,
     paths_and_options,
     rest_argument,
 )
 from pytest_youbencha.cli.session import Collected, read_project
-from pytest_youbencha.errors import MEANINGS, ConfigError, Failure, TrialError, shown
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialError, shown
+from pytest_youbencha.core.redaction import without_login
+from pytest_youbencha.core.settings import Reading
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.words import printable
 from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, bench_folder_of
 from pytest_youbencha.formats.berbench.evaluation import check_document
 from pytest_youbencha.formats.request import Loaded, Request
 from pytest_youbencha.formats.validation import validate
-from pytest_youbencha.redaction import without_login
-from pytest_youbencha.settings import Reading
-from pytest_youbencha.trial import Trial
 
 _DOCUMENTS = ("*", "evaluations/*", "tools/*", "tasks/*/task.*")
 _NAMES_SHOWN = 10

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.folders import remove, write_atomically
-from pytest_youbencha.redaction import Redactor
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.folders import remove, write_atomically
+from pytest_youbencha.core.redaction import Redactor
+from pytest_youbencha.core.settings import Settings
+from pytest_youbencha.core.trial import AgentSpec, Pin, Trial, slug
+from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox
-from pytest_youbencha.settings import Settings
-from pytest_youbencha.trial import AgentSpec, Pin, Trial, slug
-from pytest_youbencha.variables import Variables
 from pytest_youbencha.workspace.change import Change
 from pytest_youbencha.workspace.workspace import Workspace
 

@@ -5,15 +5,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from pytest_youbencha.errors import ConfigError
-from pytest_youbencha.evaluators import likeness
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.core.settings import Fraction, Settings
+from pytest_youbencha.evaluators import similarity
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.evaluators.git_diff import Ignore
-from pytest_youbencha.evaluators.likeness import Contents, FileTrio
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.evaluators.similarity import Contents, FileTrio
 from pytest_youbencha.results.bundle import plain
 from pytest_youbencha.results.check import Artifact, Check
-from pytest_youbencha.settings import Fraction, Settings
 from pytest_youbencha.workspace.change import SUBMODULE, Entry, Globs
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -48,10 +48,10 @@ class ExpectedDiff(Evaluator):
     def evaluate(self, subject: Subject) -> Check:
         assert subject.reference
         ignore = Globs(self.config.ignore)
-        trios = likeness.line_up(subject.change, subject.reference, ignore)
+        trios = similarity.line_up(subject.change, subject.reference, ignore)
         entries = (entry for trio in trios for entry in trio.entries)
         contents = Contents(subject.change.trees, entries, subject.deadline)
-        score, exact, files = likeness.change_similarity(trios, contents)
+        score, exact, files = similarity.change_similarity(trios, contents)
         tree, untouched = _tree_similarity(subject, trios, ignore, contents)
         threshold, scope = self.config.threshold, self.config.scope
         metrics = {"change_similarity": score, **tree, "threshold": threshold, "scope": scope}
@@ -87,8 +87,8 @@ def _tree_similarity(
     files = subject.workspace.paths
     in_agent = sum(path not in ignore for path in files) if ignore else len(files)
     in_base = in_agent - _present(agent) + _present(base)
-    untouched = likeness.tree_metrics(base, reference, in_base, contents)["aggregate_similarity"]
-    return likeness.tree_metrics(agent, reference, in_agent, contents), untouched
+    untouched = similarity.tree_metrics(base, reference, in_base, contents)["aggregate_similarity"]
+    return similarity.tree_metrics(agent, reference, in_agent, contents), untouched
 
 
 def _present(side: dict[str, Entry | None]) -> int:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from pytest_youbencha.core.settings import OneOrMany, Settings, key_error
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.settings import OneOrMany, Settings, key_error
 from pytest_youbencha.workspace.change import FileChange, Globs, check_glob
 
 _Count = Annotated[int, Field(ge=0)] | None

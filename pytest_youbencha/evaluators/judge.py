@@ -8,17 +8,17 @@ from typing import Any
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.agents.definitions import find_definition
-from pytest_youbencha.errors import ConfigError, TrialError
+from pytest_youbencha.core.errors import ConfigError, TrialError
+from pytest_youbencha.core.folders import replacing
+from pytest_youbencha.core.textfile import read_text
+from pytest_youbencha.core.trial import AgentSpec, slug
 from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
 from pytest_youbencha.evaluators.judging import prompt, tree
 from pytest_youbencha.evaluators.judging.config import BUILT_IN_AGENT, JudgeConfig, settled
 from pytest_youbencha.evaluators.judging.reply import Reply
 from pytest_youbencha.evaluators.judging.session import Session
-from pytest_youbencha.folders import replacing
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.transcript import shorten
-from pytest_youbencha.textfile import read_text
-from pytest_youbencha.trial import AgentSpec, slug
 from pytest_youbencha.workspace.change import Change
 from pytest_youbencha.workspace.workspace import Workspace
 

@@ -5,10 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from pytest_youbencha.core.settings import OneOrMany, Settings, key_error
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.transcript import shorten
-from pytest_youbencha.settings import OneOrMany, Settings, key_error
 
 _SHOWN_CHARS = 1500
 _PART_IS_GONE = (

@@ -6,17 +6,17 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.textfile import read_text
+from pytest_youbencha.core.variables import as_shell_code
 from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
 from pytest_youbencha.evaluators.verifier.run import Run, Runner
 from pytest_youbencha.evaluators.verifier.tree import CleanTree, TreeBuilder, hidden_tests
 from pytest_youbencha.evaluators.verifier.verdict import Referee, Verdict
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.sandbox.hosts import refuse_own_forge
-from pytest_youbencha.sandbox.program import Program, resolve_program
-from pytest_youbencha.textfile import read_text
-from pytest_youbencha.variables import as_shell_code
+from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
+from pytest_youbencha.sandbox.processes.program import Program, resolve_program
 from pytest_youbencha.workspace.scan import is_cache_folder
 from pytest_youbencha.workspace.workspace import Workspace
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_youbencha.errors import shown
+from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.settings import Reading, resolve_path
+from pytest_youbencha.core.trial import CopyIn
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.suite_schema import CopyEntry, checkout_path
 from pytest_youbencha.formats.validation import validate
-from pytest_youbencha.settings import Reading, resolve_path
-from pytest_youbencha.trial import CopyIn
 
 
 def read_copy_in(

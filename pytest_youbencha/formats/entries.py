@@ -10,16 +10,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.errors import ConfigError, Place, unknown
+from pytest_youbencha.core.errors import ConfigError, Place, unknown
+from pytest_youbencha.core.settings import LocatedDict, LocatedList, Reading
+from pytest_youbencha.core.textfile import read_text
+from pytest_youbencha.core.trial import AgentSpec, CheckSpec, HookSpec, slug
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats import suite_schema as schema
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.hooks.base import Hook
 from pytest_youbencha.hooks.kinds import POST_EVALUATION
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.settings import LocatedDict, LocatedList, Reading
-from pytest_youbencha.textfile import read_text
-from pytest_youbencha.trial import AgentSpec, CheckSpec, HookSpec, slug
 
 MAX_NAME_BYTES = 150
 """Of an evaluator, since folders are named after it."""

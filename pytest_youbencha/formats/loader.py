@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.settings import LocatedDict, LocatedList, Unquoted
+from pytest_youbencha.core.textfile import read_text
 from pytest_youbencha.formats import syntax
-from pytest_youbencha.settings import LocatedDict, LocatedList, Unquoted
-from pytest_youbencha.textfile import read_text
 
 MAX_DEPTH = 50
 MAX_VALUES = 200_000

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from pytest_youbencha.errors import Place
+from pytest_youbencha.core.errors import Place
+from pytest_youbencha.core.settings import Milliseconds, Reading, Settings
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.validation import validate
-from pytest_youbencha.settings import Milliseconds, Reading, Settings
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 NAMES = (

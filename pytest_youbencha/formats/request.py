@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_youbencha.errors import Place
+from pytest_youbencha.core.errors import Place
+from pytest_youbencha.core.trial import Backend, CopyIn, Trial
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.trial import Backend, CopyIn, Trial
 
 MAX_TRIALS = 100_000
 """In one file."""

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.settings import Reading
+from pytest_youbencha.core.trial import AgentSpec, Setup, Step, setup_id
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.validation import uses_a_secret, validate
-from pytest_youbencha.settings import Reading
-from pytest_youbencha.trial import AgentSpec, Setup, Step, setup_id
 
 _STAND_INS = ("command", "replay")
 """What these run or replay may differ from task to task, so their `model` is their label."""

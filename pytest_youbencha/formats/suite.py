@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.settings import Reading, resolve_path
+from pytest_youbencha.core.trial import Setup, Task, Trial, short_slug, trial_label
+from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats import entries, loader
 from pytest_youbencha.formats.berbench.pricing import user_rates
 from pytest_youbencha.formats.entries import Spot
@@ -20,15 +23,6 @@ from pytest_youbencha.formats.request import (
 from pytest_youbencha.formats.suite_schema import SuiteFile
 from pytest_youbencha.formats.suite_task import SuiteParts, refuse_too_many
 from pytest_youbencha.formats.validation import validate
-from pytest_youbencha.settings import Reading, resolve_path
-from pytest_youbencha.trial import (
-    Setup,
-    Task,
-    Trial,
-    short_slug,
-    trial_label,
-)
-from pytest_youbencha.variables import Variables
 
 DEFAULT_TIMEOUT_S = 300.0
 

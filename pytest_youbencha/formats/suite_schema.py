@@ -17,8 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from pytest_youbencha.sandbox.hosts import check_allowed_host
-from pytest_youbencha.settings import (
+from pytest_youbencha.core.settings import (
     ExistingFile,
     Fraction,
     OneOrMany,
@@ -28,7 +27,8 @@ from pytest_youbencha.settings import (
     Timeout,
     key_error,
 )
-from pytest_youbencha.trial import Backend
+from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 
 _ACTIVE_MARKERS = """
     allow_hosts anyio asyncio benchmark block_network dependency depends disable_socket django_db

@@ -7,16 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import Place
-from pytest_youbencha.formats import entries
-from pytest_youbencha.formats.copy_in import read_copy_in
-from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import MAX_TRIALS, Request, first
-from pytest_youbencha.formats.setups import setups_of
-from pytest_youbencha.formats.suite_schema import SuiteFile
-from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
-from pytest_youbencha.settings import LocatedDict, LocatedList, Reading, existing_file
-from pytest_youbencha.trial import (
+from pytest_youbencha.core.errors import Place
+from pytest_youbencha.core.settings import LocatedDict, LocatedList, Reading, existing_file
+from pytest_youbencha.core.trial import (
     AgentSpec,
     Reference,
     SandboxSpec,
@@ -25,7 +18,14 @@ from pytest_youbencha.trial import (
     Task,
     short_slug,
 )
-from pytest_youbencha.variables import names_in
+from pytest_youbencha.core.variables import names_in
+from pytest_youbencha.formats import entries
+from pytest_youbencha.formats.copy_in import read_copy_in
+from pytest_youbencha.formats.entries import Spot
+from pytest_youbencha.formats.request import MAX_TRIALS, Request, first
+from pytest_youbencha.formats.setups import setups_of
+from pytest_youbencha.formats.suite_schema import SuiteFile
+from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.origin import is_remote
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
 
 _SINGLE_QUOTES = "Inside double quotes a backslash escapes; use single quotes"
 _ADVICE = {

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from pytest_youbencha.errors import ConfigError, Place, closest
-from pytest_youbencha.redaction import is_secret
-from pytest_youbencha.settings import LocatedDict, LocatedList, Reading
-from pytest_youbencha.variables import UnsetVariableError, Variables, names_in
+from pytest_youbencha.core.errors import ConfigError, Place, closest
+from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.settings import LocatedDict, LocatedList, Reading
+from pytest_youbencha.core.variables import UnsetVariableError, Variables, names_in
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from pytest_youbencha.errors import TrialError
+from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
 from pytest_youbencha.results.transcript import now
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.settings import Milliseconds, resolve_path
 from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
-from pytest_youbencha.redaction import is_secret
 from pytest_youbencha.sandbox.base import Command
-from pytest_youbencha.sandbox.output import OutputFile
-from pytest_youbencha.sandbox.program import Program, resolve_program
-from pytest_youbencha.settings import Milliseconds, resolve_path
+from pytest_youbencha.sandbox.processes.output import OutputFile
+from pytest_youbencha.sandbox.processes.program import Program, resolve_program
 
 
 class ScriptConfig(HookConfig):

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.settings import Milliseconds
 from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
-from pytest_youbencha.redaction import is_secret
-from pytest_youbencha.settings import Milliseconds
 
 if TYPE_CHECKING:
     import httpx

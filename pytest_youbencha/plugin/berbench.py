@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.authoring.harvest.validation import validate_task
+from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.tasks import load_tasks
-from pytest_youbencha.harvest.validation import validate_task
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.patterns import named_paths
 from pytest_youbencha.plugin.request import request_of

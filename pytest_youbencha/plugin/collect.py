@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError, Place, TrialError
+from pytest_youbencha.core.errors import ConfigError, Place, TrialError
+from pytest_youbencha.core.trial import slug
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.request import Loaded
 from pytest_youbencha.formats.suite import SuiteReader
@@ -16,7 +17,6 @@ from pytest_youbencha.formats.suite_schema import valid_tag
 from pytest_youbencha.formats.suite_task import name_of
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.worker import Worker
-from pytest_youbencha.trial import slug
 
 
 @contextmanager

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_youbencha.analysis.words import count, dollars, duration
-from pytest_youbencha.control.controller import Controller
-from pytest_youbencha.errors import TrialError
+from pytest_youbencha.controller.controller import Controller
+from pytest_youbencha.core.errors import TrialError
+from pytest_youbencha.core.redaction import Redactor, without_login
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.words import count, dollars, duration
 from pytest_youbencha.plugin.items import TrialItem
-from pytest_youbencha.redaction import Redactor, without_login
 from pytest_youbencha.results.store import cell_of
-from pytest_youbencha.stages import identity
-from pytest_youbencha.stages.forecast import likely_identity
-from pytest_youbencha.trial import Trial
+from pytest_youbencha.runner import identity
+from pytest_youbencha.runner.forecast import likely_identity
 
 _CELLS_LISTED = 2000
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_youbencha.durations import parse_duration
+from pytest_youbencha.core.durations import parse_duration
 
 
 def count(text: str, least: int = 0) -> int:

@@ -8,13 +8,12 @@ from typing import Any, cast
 
 import pytest
 
-from pytest_youbencha import pipeline
-from pytest_youbencha.errors import TrialError
+from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.plugin.items import TrialEndedError, TrialItem
 from pytest_youbencha.results.bundle import read_json
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.stages import checkout, on_request, reuse
-from pytest_youbencha.stages.run import TrialRun
+from pytest_youbencha.runner import checkout, on_request, pipeline, reuse
+from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.workspace.change import Change
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.analysis import trial_page
-from pytest_youbencha.control.controller import Finished
+from pytest_youbencha.controller.controller import Finished
+from pytest_youbencha.reports import trial_page
 
 TRIAL_COUNT = pytest.StashKey[int]()
 """The more trials a page holds, the less of each diff and transcript it shows."""

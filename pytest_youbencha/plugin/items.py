@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pytest
 
-from pytest_youbencha import pipeline
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.plugin import wording
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.stages.run import TrialRun
-from pytest_youbencha.trial import Trial
+from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.run import TrialRun
 
 if TYPE_CHECKING:
     from pytest_youbencha.plugin.worker import Worker

@@ -7,9 +7,9 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.analysis.words import printable
-from pytest_youbencha.control.controller import Controller, Finished
-from pytest_youbencha.errors import ConfigError, Failure, shown
+from pytest_youbencha.controller.controller import Controller, Finished
+from pytest_youbencha.core.errors import ConfigError, Failure, shown
+from pytest_youbencha.core.words import printable
 from pytest_youbencha.plugin import dry_run, html, rows, signals, wording
 from pytest_youbencha.plugin.options import Options, project_of
 from pytest_youbencha.plugin.progress import Progress

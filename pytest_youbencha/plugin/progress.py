@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from pytest_youbencha.analysis.words import dollars
-from pytest_youbencha.control.controller import Controller
+from pytest_youbencha.controller.controller import Controller
+from pytest_youbencha.core.words import dollars
 from pytest_youbencha.results.record import TrialRecord
 
 SECONDS_BETWEEN_LINES = 10.0

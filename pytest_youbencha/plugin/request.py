@@ -8,14 +8,14 @@ from typing import Any
 import pytest
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.trial import CopyIn
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats.copy_in import copy_in_of
 from pytest_youbencha.formats.request import Choices, Request
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import from_command_line, from_ini, project_of
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.trial import CopyIn
 
 
 def registry_of(config: pytest.Config, hook: Any = None) -> Registry:

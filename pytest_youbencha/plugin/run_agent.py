@@ -8,15 +8,15 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha import pipeline
-from pytest_youbencha.analysis.words import printable
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.words import printable
 from pytest_youbencha.plugin.handles import AgentRun
 from pytest_youbencha.plugin.unasserted import Unasserted
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.stages.run import TrialRun
-from pytest_youbencha.trial import Trial
+from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.run import TrialRun
 
 _AGENT_KEYS = ("model", "effort", "agent_name")
 _AGENT_CONFIG_KEYS = ("prompt", "prompt_file")

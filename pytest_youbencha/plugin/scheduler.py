@@ -14,7 +14,7 @@ import pytest
 from xdist.scheduler import LoadScheduling
 
 if TYPE_CHECKING:
-    from pytest_youbencha.control.controller import Controller
+    from pytest_youbencha.controller.controller import Controller
     from pytest_youbencha.results.record import PlannedTrial
 
 _UNKNOWN_TRIAL_SECONDS = 60.0

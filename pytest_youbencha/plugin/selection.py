@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError, Place, TrialError
+from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.results.bundle import read_json
 from pytest_youbencha.results.record import PlannedTrial

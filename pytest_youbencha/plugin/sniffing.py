@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from pytest_youbencha.core.textfile import encoding_of, first_bytes
 from pytest_youbencha.formats.kinds import scores_a_folder
-from pytest_youbencha.textfile import encoding_of, first_bytes
 
 _SUITE_KEYS = ("repo", "agent", "evaluators")
 _OTHER_FILES = ({"test_case", "summary"}, {"messages", "execution"})

@@ -8,18 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.analysis import gate_words, page, sensitivity, summary, terminal, words
-from pytest_youbencha.analysis.comparison import Baseline
-from pytest_youbencha.analysis.gate import Gate, Rules
-from pytest_youbencha.analysis.ledger import Ledger
-from pytest_youbencha.analysis.merge import load_baseline
-from pytest_youbencha.analysis.report import Report
-from pytest_youbencha.analysis.run import Run
-from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core import words
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import Options, from_command_line
 from pytest_youbencha.plugin.rows import emit_row
+from pytest_youbencha.reports import gate_words, page, sensitivity, summary, terminal
+from pytest_youbencha.reports.comparison import Baseline
+from pytest_youbencha.reports.gate import Gate, Rules
+from pytest_youbencha.reports.ledger import Ledger
+from pytest_youbencha.reports.merge import load_baseline
+from pytest_youbencha.reports.report import Report
+from pytest_youbencha.reports.run import Run
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 
 _LAST_FAILED = (

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.analysis.words import capped, printable
-from pytest_youbencha.errors import shown
+from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.words import capped, printable
 from pytest_youbencha.results.bundle import NOT_RUN, Results
 
 _DETAIL_LINES = 40

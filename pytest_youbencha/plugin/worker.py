@@ -9,16 +9,16 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha import pipeline
-from pytest_youbencha.control.link import Link
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.controller.link import Link
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.plugin import flags, selection, signals
 from pytest_youbencha.plugin.options import Options, project_of
 from pytest_youbencha.plugin.request import allowed_repo_hosts, registry_of, request_of
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.stages.run import Context, TrialRun
-from pytest_youbencha.trial import Trial
+from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.run import Context, TrialRun
 
 STAGE_LISTENER = pytest.StashKey[Callable[[TrialRun, str], None]]()
 """For `yb run`: see `Context.on_stage`."""

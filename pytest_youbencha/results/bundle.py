@@ -9,12 +9,12 @@ from dataclasses import asdict, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.errors import ConfigError, Failure, Place, shown
+from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
+from pytest_youbencha.core.trial import setup_id, slug
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import FREE, Spend, Tokens
-from pytest_youbencha.trial import setup_id, slug
 
 FORMAT_VERSION = "1.0.0"
 NOT_RUN = "not_run"

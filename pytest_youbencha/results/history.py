@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from pytest_youbencha.folders import write_atomically
+from pytest_youbencha.core.folders import write_atomically
 
 
 def write_line(path: Path, line: str, *, append: bool) -> None:

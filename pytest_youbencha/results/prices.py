@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 
+from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.results.usage import Spend, Tokens, Usage
-from pytest_youbencha.trial import Rates
 
 ANY_COPILOT_MODEL = "copilot-cli"
 """The key, in the user's table, of the credit and request rates that hold for every model."""

@@ -18,12 +18,12 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import STORE_MARKER, data_folder, remove, write_atomically
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import STORE_MARKER, data_folder, remove, write_atomically
+from pytest_youbencha.core.trial import slug
 from pytest_youbencha.results.bundle import read_json, record_of
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.trial import slug
 
 VERSION = 1
 MAX_KEPT_LOG_BYTES = 8 << 20

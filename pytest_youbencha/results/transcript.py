@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.usage import Spend, Usage
 
 MAX_MESSAGE_CHARS = 64_000

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.trial import SandboxSpec
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.trial import SandboxSpec
 
 Sink = Callable[[bytes], None]
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
-from pytest_youbencha.folders import is_real_folder, remove
-from pytest_youbencha.sandbox.process import capture
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.folders import is_real_folder, remove
+from pytest_youbencha.sandbox.processes.process import capture
 
 _PATHS_IN_A_COMMAND = 500
 

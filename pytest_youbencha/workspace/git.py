@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
-from pytest_youbencha.redaction import without_login
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.sandbox.base import Sink, send_some
-from pytest_youbencha.sandbox.environment import GIT_LOCATION_VARIABLES
+from pytest_youbencha.sandbox.processes.environment import GIT_LOCATION_VARIABLES
 
 OLDEST_VERSION = (2, 32)
 """The first that can be told to read no global configuration."""

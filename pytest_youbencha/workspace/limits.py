@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.workspace.scan import Status
 
 MAX_FILES = 50_000

@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.folders import cache_folder, remove, write_atomically
-from pytest_youbencha.redaction import without_login
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
+from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.workspace import git
 from pytest_youbencha.workspace.git import Git, GitError
 

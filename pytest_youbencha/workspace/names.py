@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from pytest_youbencha.errors import ConfigError, Failure, TrialError, closest
-from pytest_youbencha.trial import Pin, Reference, Source
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, closest
+from pytest_youbencha.core.trial import Pin, Reference, Source
 from pytest_youbencha.workspace.git import Git
 
 # The rules of git-check-ref-format.

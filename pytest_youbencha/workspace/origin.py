@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Failure, TrialError, shown
-from pytest_youbencha.folders import repository_around
-from pytest_youbencha.redaction import without_login
-from pytest_youbencha.settings import resolve_path
-from pytest_youbencha.trial import Pin, Reference, Source
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, shown
+from pytest_youbencha.core.folders import repository_around
+from pytest_youbencha.core.redaction import without_login
+from pytest_youbencha.core.settings import resolve_path
+from pytest_youbencha.core.trial import Pin, Reference, Source
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.mirror import REMOTE_HEAD, Mirror

@@ -9,7 +9,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_youbencha.folders import cache_folder, remove
+from pytest_youbencha.core.folders import cache_folder, remove
 from pytest_youbencha.workspace.run_folder import remove_unused
 from pytest_youbencha.workspace.trees import Trees
 

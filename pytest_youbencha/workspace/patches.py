@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
 
 MAX_PATCH_BYTES = 512 << 20
 

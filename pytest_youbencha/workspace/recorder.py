@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from pytest_youbencha.folders import empty, is_real_folder
+from pytest_youbencha.core.folders import empty, is_real_folder
 from pytest_youbencha.workspace import limits
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.scan import (

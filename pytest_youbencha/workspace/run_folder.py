@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pytest_youbencha.errors import ConfigError, Place
-from pytest_youbencha.folders import cache_folder, remove, write_atomically
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
 from pytest_youbencha.workspace.scan import LOCK_FILE
 
 _UNUSED_AFTER_S = 14 * 24 * 3600

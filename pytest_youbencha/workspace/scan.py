@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_youbencha.folders import is_real_folder
+from pytest_youbencha.core.folders import is_real_folder
 
 CACHE_FOLDERS = frozenset(
     {

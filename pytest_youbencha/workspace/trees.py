@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_youbencha.folders import remove
+from pytest_youbencha.core.folders import remove
 from pytest_youbencha.sandbox.base import Sink, discard
 from pytest_youbencha.workspace import git
 from pytest_youbencha.workspace.change import (

@@ -5,8 +5,8 @@ import socket
 from collections.abc import Callable, Collection, Iterable
 from urllib.parse import urlsplit
 
-from pytest_youbencha.redaction import without_login
-from pytest_youbencha.sandbox.hosts import Address, HostRule, address_of, normal_host
+from pytest_youbencha.core.redaction import without_login
+from pytest_youbencha.sandbox.network.hosts import Address, HostRule, address_of, normal_host
 
 Resolver = Callable[[str], Iterable[str]]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import empty, make_real_folder, remove
-from pytest_youbencha.trial import CopyIn
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import empty, make_real_folder, remove
+from pytest_youbencha.core.trial import CopyIn
 from pytest_youbencha.workspace import dependencies
 from pytest_youbencha.workspace.agent_repository import write_repository
 from pytest_youbencha.workspace.change import SUBMODULE, Change, Entry

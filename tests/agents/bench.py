@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.runner import run_agent
-from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.trial import AgentSpec, SandboxSpec
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.sandbox.backends import backend_class, why_unavailable
 from pytest_youbencha.sandbox.base import Site, discard
-from pytest_youbencha.trial import AgentSpec, SandboxSpec
+from pytest_youbencha.sandbox.registry import backend_class, why_unavailable
 from tests.support.repos import Repo, write_files
 from tests.support.tools import missing
 

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from pytest_youbencha.deadline import Deadline
+from pytest_youbencha.core.deadline import Deadline
 from tests.agents.bench import Bench, adapter, unpinned, write_home
 from tests.support.clis import AGENTS, BIN, MODELS, environment
 from tests.support.model_server import Fail, ModelServer, Run

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
 from tests.agents.bench import write_home
 from tests.support.clis import AGENTS
 from tests.support.model_server import Call, Edit, Read, Run, Say, Write

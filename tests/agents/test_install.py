@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Failure, TrialError
-from pytest_youbencha.folders import cache_folder
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.core.folders import cache_folder
 from tests.agents.bench import adapter, unpinned
 from tests.agents.npm_registry import NpmRegistry
 from tests.support.clis import AGENTS

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_youbencha.agents.credentials import host_of
-from pytest_youbencha.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from tests.agents.bench import adapter, write_home
 from tests.support.clis import AGENTS, DUMMY_KEY
 from tests.support.model_server import Edit, Read, Run, Say, Write

@@ -5,10 +5,10 @@ from itertools import pairwise
 import pytest
 
 from pytest_youbencha.agents.cli import option
-from pytest_youbencha.errors import ConfigError, Failure
+from pytest_youbencha.core.errors import ConfigError, Failure
+from pytest_youbencha.core.settings import Reading
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.settings import Reading
 from tests.support.clis import DUMMY_KEY
 from tests.support.model_server import Run, Say
 

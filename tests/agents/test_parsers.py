@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from pytest_youbencha.agents.faults import api_fault
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.prices import price
 from pytest_youbencha.results.usage import Tokens
 from pytest_youbencha.sandbox.base import Exit

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.usage import Tokens
 from tests.agents.bench import write_home
 from tests.support.clis import AGENTS, DUMMY_KEY

@@ -6,10 +6,10 @@ import pytest
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.agents.runner import run_agent
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import AgentSpec
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.results.usage import Usage
-from pytest_youbencha.trial import AgentSpec
 from tests.agents.bench import adapter
 
 
@@ -51,7 +51,7 @@ def test_a_retry_gets_only_what_is_left_of_the_budget(bench):
 def test_an_agent_that_prints_too_much_is_stopped_and_its_usage_is_a_lower_bound(
     bench, monkeypatch
 ):
-    monkeypatch.setattr("pytest_youbencha.sandbox.output.MAX_OUTPUT_BYTES", 1 << 20)
+    monkeypatch.setattr("pytest_youbencha.sandbox.processes.output.MAX_OUTPUT_BYTES", 1 << 20)
     script = """echo '{"cost_usd": 2}' > "$YB_USAGE_FILE"; yes"""
 
     result = bench.run(adapter("command", config={"command": script}))

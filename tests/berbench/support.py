@@ -9,14 +9,14 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from pytest_youbencha.authoring.harvest.editing import write_validation
 from pytest_youbencha.cli.main import yb
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.evaluation import check_document, load_evaluation
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.formats.request import Choices, Request
-from pytest_youbencha.harvest.editing import write_validation
 from pytest_youbencha.registry import Registry
 from tests.support.repos import Repo, write_files
 

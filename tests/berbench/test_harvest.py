@@ -4,7 +4,7 @@ import os
 import pytest
 import yaml
 
-from pytest_youbencha.harvest.setup import init_bench
+from pytest_youbencha.authoring.harvest.setup import init_bench
 from tests.berbench.support import BROKEN, FIX, FIXED, NEW_TEST, SMOKE
 from tests.support.repos import Repo, git, write_files
 

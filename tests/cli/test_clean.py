@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from pytest_youbencha.folders import cache_folder
+from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.results.store import default_store
 from pytest_youbencha.workspace.run_folder import RunFolder
 from tests.support.project import shell

@@ -13,8 +13,8 @@ import pytest
 
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteReader
-from pytest_youbencha.pipeline import run_alone
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.runner.pipeline import run_alone
 from tests.support.project import shell
 from tests.support.repos import write_files
 

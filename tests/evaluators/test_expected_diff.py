@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.evaluators import distance, likeness
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.evaluators import distance
+from pytest_youbencha.evaluators import similarity as similarity_module
 from pytest_youbencha.workspace.change import EXECUTABLE, FILE, Globs
 from pytest_youbencha.workspace.trees import EMPTY_TREE, Trees
 from tests.support.project import shell
@@ -54,9 +55,11 @@ def score(base, agent, reference):
 
         start = edited(EMPTY_TREE, base)
         changes = [trees.diff(start, edited(start, files)) for files in (agent, reference)]
-        trios = likeness.line_up(*changes, Globs([]))
-        contents = likeness.Contents(trees, (e for t in trios for e in t.entries), Deadline())
-        return likeness.change_similarity(trios, contents)[0]
+        trios = similarity_module.line_up(*changes, Globs([]))
+        contents = similarity_module.Contents(
+            trees, (e for t in trios for e in t.entries), Deadline()
+        )
+        return similarity_module.change_similarity(trios, contents)[0]
 
 
 @pytest.mark.parametrize(
@@ -167,7 +170,7 @@ def test_two_of_them_write_a_file_each(project):
 
 
 def test_a_file_too_large_to_read_is_the_same_or_gives_a_lower_bound(project, monkeypatch):
-    monkeypatch.setattr(likeness, "MAX_TEXT_BYTES", 100)
+    monkeypatch.setattr(similarity_module, "MAX_TEXT_BYTES", 100)
     assert score({"big": LONG}, {"big": LONG + "ab"}, {"big": LONG + "ab"}) == 1
     check = run(project, "printf a >> big", {"big": LONG}, {"big": LONG + "ab"})
     assert (check["metrics"]["change_similarity"], check["metrics"]["exact"]) == (0, False)
@@ -175,7 +178,7 @@ def test_a_file_too_large_to_read_is_the_same_or_gives_a_lower_bound(project, mo
 
 
 def test_a_matching_file_too_large_to_read_cannot_outweigh_a_wrong_edit(monkeypatch):
-    monkeypatch.setattr(likeness, "MAX_TEXT_BYTES", 100)
+    monkeypatch.setattr(similarity_module, "MAX_TEXT_BYTES", 100)
     generated = {"data.bin": "\0" * 100_000}
     assert score({}, generated, generated | {"app.py": "x" * 50}) <= 1 - 50 / 250
 
@@ -244,7 +247,7 @@ def test_the_score_is_the_documented_formula(base, agent, reference, batch):
 
     reference |= {"s": "a"}
     moved = apart({}, agent) + apart({}, reference) + 1
-    with mock.patch.object(likeness, "_BATCH_BYTES", batch):
+    with mock.patch.object(similarity_module, "_BATCH_BYTES", batch):
         found = score(base, agent, reference)
     assert found == pytest.approx(1 - (apart(agent, reference) + 1) / moved)
 

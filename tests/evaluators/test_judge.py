@@ -6,7 +6,7 @@ import re
 import jsonschema
 import pytest
 
-from pytest_youbencha.errors import ConfigError, Failure
+from pytest_youbencha.core.errors import ConfigError, Failure
 from pytest_youbencha.evaluators.judge import AgenticJudge
 from tests.evaluators.harness import load, only_check, run_trial, writes
 from tests.support.project import shell

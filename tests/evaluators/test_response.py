@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
 from tests.evaluators.harness import load, only_check
 
 REVIEW = r"printf 'Found an SQL injection in db.py.\r\nVerdict: reject\r\n'"

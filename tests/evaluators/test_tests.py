@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError, Failure
+from pytest_youbencha.core.errors import ConfigError, Failure
 from tests.evaluators.harness import (
     CALC,
     FIX,

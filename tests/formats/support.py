@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.request import Choices, Request
 from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.registry import Registry

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_youbencha.trial import AgentSpec, CopyIn, HookSpec, Reference, SandboxSpec, Source
+from pytest_youbencha.core.trial import AgentSpec, CopyIn, HookSpec, Reference, SandboxSpec, Source
 
 COMPLETE = """
 name: Add a coupon field

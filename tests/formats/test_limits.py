@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pytest_youbencha.textfile import MAX_FILE_BYTES
+from pytest_youbencha.core.textfile import MAX_FILE_BYTES
 from tests.formats.support import whole
 
 READER = """
@@ -17,7 +17,7 @@ if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_AS, (700 << 20, 700 << 20))
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.plugin.sniffing import shows_a_suite
 from tests.formats.support import Folder
 

@@ -9,8 +9,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pytest_youbencha.durations import parse_duration
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.durations import parse_duration
+from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats import loader
 from tests.formats.test_keys import COMPLETE
 

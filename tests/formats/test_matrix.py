@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from pytest_youbencha.trial import setup_id, short_slug, slug
+from pytest_youbencha.core.trial import setup_id, short_slug, slug
 
 ONE_FOLDER = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_youbencha.core.variables import UnsetVariableError, Variables, names_in
 from pytest_youbencha.formats.request import Choices
-from pytest_youbencha.variables import UnsetVariableError, Variables, names_in
 from tests.support.project import shell
 
 SECRET = "ghp_0123456789abcdef"

@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from pytest_youbencha.cli import main
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.settings import Reading
 from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench.documents import KINDS
 from pytest_youbencha.formats.request import Request
@@ -16,7 +17,6 @@ from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.formats.suite_schema import EvalFile, SuiteFile
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.settings import Reading
 from tests.cli.support import as_an_editor_reads, schema_errors
 from tests.manual.pages import PAGES, ROOT, blocks, prose
 from tests.support.repos import write_files

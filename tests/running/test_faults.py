@@ -200,7 +200,7 @@ def test_a_full_disk_gives_a_clear_error_or_warning_and_the_next_run_works(proje
 
 
 def test_output_over_the_limit_stops_the_agent(project, monkeypatch):
-    monkeypatch.setattr("pytest_youbencha.sandbox.output.MAX_OUTPUT_BYTES", 1 << 20)
+    monkeypatch.setattr("pytest_youbencha.sandbox.processes.output.MAX_OUTPUT_BYTES", 1 << 20)
     project.suite(agent=counted(project, "touch a; yes"))
     result = project.run()
     result.assert_outcomes(errors=1)

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_youbencha.redaction import RedactingStream, Redactor, without_login
+from pytest_youbencha.core.redaction import RedactingStream, Redactor, without_login
 
 SECRET = 'sk-"é/live\\0123456789'
 

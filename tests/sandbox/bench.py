@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.sandbox.backends import backend_class
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.base import Command, Exit, Site
-from pytest_youbencha.trial import SandboxSpec
+from pytest_youbencha.sandbox.registry import backend_class
 from tests.support.sandboxes import BASE_IMAGE
 
 

@@ -23,7 +23,7 @@ from pathlib import Path
 from pytest_youbencha.deadline import Deadline
 from pytest_youbencha.sandbox.backends import backend_class
 from pytest_youbencha.sandbox.base import Access, Command, Site
-from pytest_youbencha.trial import SandboxSpec
+from pytest_youbencha.core.trial import SandboxSpec
 
 root, (backend, host) = Path.cwd(), sys.argv[1:]
 tree, output = root / "tree", root / "output"

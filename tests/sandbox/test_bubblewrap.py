@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.sandbox import limits
-from pytest_youbencha.sandbox.backends import why_unavailable
+from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.backends import limits
 from pytest_youbencha.sandbox.base import Access
-from pytest_youbencha.trial import SandboxSpec
+from pytest_youbencha.sandbox.registry import why_unavailable
 from tests.sandbox.bench import executable
 from tests.sandbox.ordinary_user import EXPECTED, USER, run_as_a_user, users_folder
 from tests.support.repos import write_files

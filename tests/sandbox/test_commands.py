@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
 from tests.sandbox.bench import running
 from tests.support.tools import missing
 

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
-from pytest_youbencha.sandbox import layers
-from pytest_youbencha.sandbox.backends import why_unavailable
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.backends.container import layers
+from pytest_youbencha.sandbox.backends.container.engine import find_engine
+from pytest_youbencha.sandbox.backends.container.image import image_for
 from pytest_youbencha.sandbox.base import Access
-from pytest_youbencha.sandbox.engine import find_engine
-from pytest_youbencha.sandbox.image import image_for
-from pytest_youbencha.trial import SandboxSpec
+from pytest_youbencha.sandbox.registry import why_unavailable
 from tests.sandbox.bench import eventually, executable
 from tests.sandbox.ordinary_user import EXPECTED, run_as_a_user, users_folder
 from tests.support.repos import write_files

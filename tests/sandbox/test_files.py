@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pytest_youbencha.folders import remove
+from pytest_youbencha.core.folders import remove
 from pytest_youbencha.sandbox.base import Access
 from tests.sandbox.bench import executable
 

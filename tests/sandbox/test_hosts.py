@@ -2,9 +2,14 @@
 
 import pytest
 
-from pytest_youbencha.sandbox.egress import MAX_LISTED_DENIALS, DeniedError, EgressRecord, Policy
-from pytest_youbencha.sandbox.hosts import check_allowed_host, refuse_own_forge
-from pytest_youbencha.sandbox.upstream import upstream_for
+from pytest_youbencha.sandbox.network.egress import (
+    MAX_LISTED_DENIALS,
+    DeniedError,
+    EgressRecord,
+    Policy,
+)
+from pytest_youbencha.sandbox.network.hosts import check_allowed_host, refuse_own_forge
+from pytest_youbencha.sandbox.network.upstream import upstream_for
 
 
 @pytest.mark.parametrize(

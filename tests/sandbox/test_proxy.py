@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from pytest_youbencha.sandbox.egress import EgressRecord, Policy
-from pytest_youbencha.sandbox.proxy import Proxy
+from pytest_youbencha.sandbox.network.egress import EgressRecord, Policy
+from pytest_youbencha.sandbox.network.proxy import Proxy
 from tests.sandbox.servers import Origin, make_certificate
 
 

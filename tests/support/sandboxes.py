@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.sandbox.backends import why_unavailable
-from pytest_youbencha.trial import SandboxSpec
+from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.registry import why_unavailable
 from tests.support.tools import missing
 
 BASE_IMAGE = "localhost/yb-test-base"

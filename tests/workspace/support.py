@@ -5,8 +5,8 @@ import stat
 import subprocess
 from pathlib import Path
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.trial import Source
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.trial import Source
 from pytest_youbencha.workspace.origin import Lookup, find_origin
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.workspace import Workspace

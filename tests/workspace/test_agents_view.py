@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.trial import CopyIn, Reference
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.trial import CopyIn, Reference
 from pytest_youbencha.workspace.run_folder import RunFolder
 from tests.support.git_server import GitServer
 from tests.support.project import shell

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
-from pytest_youbencha.trial import Reference
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import Reference
 from pytest_youbencha.workspace.mirror import Mirror
 from tests.support.git_server import GitServer
 from tests.support.repos import git, write_files

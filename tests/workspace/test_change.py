@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.trial import Reference
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.trial import Reference
 from pytest_youbencha.workspace.scan import CACHE_FOLDERS
 from tests.support.project import shell
 from tests.support.repos import git, write_files

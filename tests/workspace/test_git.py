@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.workspace.git import Git, GitError
 from tests.support.repos import write_files
 

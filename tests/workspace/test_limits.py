@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError, Failure, TrialError
-from pytest_youbencha.folders import remove
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.core.folders import remove
 from pytest_youbencha.workspace import limits, patches
 from tests.support.project import shell
 from tests.workspace.support import message, sh, verdict

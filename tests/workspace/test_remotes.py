@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import ConfigError, Failure, TrialError
-from pytest_youbencha.trial import Reference
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.core.trial import Reference
 from pytest_youbencha.workspace import url_guard
 from tests.support.git_server import GitServer
 from tests.support.project import shell

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pytest_youbencha.errors import ConfigError
-from pytest_youbencha.folders import remove
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.folders import remove
 from tests.support.repos import git, write_files
 from tests.workspace.support import Run, contents
 

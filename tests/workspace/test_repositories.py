@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from pytest_youbencha.errors import TrialError
-from pytest_youbencha.trial import Reference
+from pytest_youbencha.core.errors import TrialError
+from pytest_youbencha.core.trial import Reference
 from tests.support.git_server import GitServer
 from tests.support.project import shell
 from tests.support.repos import Repo, git, write_files

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from pytest_youbencha.errors import ConfigError, Failure, TrialError
-from pytest_youbencha.trial import Reference
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.core.trial import Reference
 from tests.support.project import shell
 from tests.support.repos import Repo, git, write_files
 from tests.workspace.support import Run, contents, message, sh, verdict

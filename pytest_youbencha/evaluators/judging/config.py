@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.settings import ExistingFile, Fraction, Settings, Timeout, key_error
-from pytest_youbencha.trial import AgentSpec
-from pytest_youbencha.variables import Variables
+from pytest_youbencha.core.settings import ExistingFile, Fraction, Settings, Timeout, key_error
+from pytest_youbencha.core.trial import AgentSpec
+from pytest_youbencha.core.variables import Variables
 
 BUILT_IN_AGENT = "agentic-judge"
 MAX_SAMPLES = 25

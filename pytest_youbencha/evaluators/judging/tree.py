@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_youbencha.agents.definitions import find_definition
-from pytest_youbencha.errors import ConfigError
-from pytest_youbencha.evaluators.sifting import sift
-from pytest_youbencha.trial import Task
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.trial import Task
+from pytest_youbencha.evaluators.filter_edits import sift
 from pytest_youbencha.workspace.change import LINK, Change, Entry, Globs
 from pytest_youbencha.workspace.scan import folders_of, scan
 

@@ -5,8 +5,14 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pytest_youbencha.sandbox.hosts import check_allowed_host
-from pytest_youbencha.settings import ExistingFile, Milliseconds, OneOrMany, Settings, key_error
+from pytest_youbencha.core.settings import (
+    ExistingFile,
+    Milliseconds,
+    OneOrMany,
+    Settings,
+    key_error,
+)
+from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 
 
 def _shell_code(text: str) -> str:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.folders import remove
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.folders import remove
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.workspace.workspace import Workspace
 

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.evaluators.verifier import patterns
-from pytest_youbencha.folders import remove, write_atomically
 from pytest_youbencha.sandbox.base import Sandbox
 
 MENTIONS_PYTEST = re.compile(r"(?<![\w.-])py\.?test(?![\w./-])")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
-from pytest_youbencha.redaction import Redactor
+from pytest_youbencha.core.redaction import Redactor
 
 MAX_REPORT_BYTES = 256 << 20
 _WORST_LAST = ("collected", "running", "passed", "skipped", "failed", "uncollected")

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure, TrialError
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.folders import is_real_folder, remove
+from pytest_youbencha.core.trial import slug
+from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier import dependencies
 from pytest_youbencha.evaluators.verifier.commands import PYTEST_SETTINGS
@@ -19,12 +22,9 @@ from pytest_youbencha.evaluators.verifier.python import (
 )
 from pytest_youbencha.evaluators.verifier.report import Report
 from pytest_youbencha.evaluators.verifier.tree import TreeBuilder
-from pytest_youbencha.folders import is_real_folder, remove
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sandbox
-from pytest_youbencha.sandbox.output import OutputFile
-from pytest_youbencha.sandbox.program import Program
-from pytest_youbencha.trial import slug
-from pytest_youbencha.variables import NOT_FOR_AGENTS_CODE
+from pytest_youbencha.sandbox.processes.output import OutputFile
+from pytest_youbencha.sandbox.processes.program import Program
 
 _SIGNALS = range(129, 160)
 _NOT_STARTED = (126, 127)

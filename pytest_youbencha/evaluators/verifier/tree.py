@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pytest_youbencha.errors import ConfigError, Place
-from pytest_youbencha.evaluators.sifting import sift
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.evaluators.filter_edits import sift
 from pytest_youbencha.evaluators.verifier import patterns
 from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.evaluators.verifier.sections import SharedFile, shared_file

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.errors import Failure
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.evaluators.verifier.python import MENTIONS_PYTEST
 from pytest_youbencha.evaluators.verifier.report import file_of
 from pytest_youbencha.evaluators.verifier.run import Run, Runner

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from pytest_youbencha.errors import Place, unknown
+from pytest_youbencha.core.errors import Place, unknown
+from pytest_youbencha.core.trial import AgentSpec, Step
 from pytest_youbencha.formats.berbench.documents import Axes, Block, WorkflowFile, WorkflowStep
 from pytest_youbencha.formats.berbench.reading import Read
 from pytest_youbencha.formats.berbench.tools import Catalogue, Tool
 from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.trial import AgentSpec, Step
 
 
 @dataclass(frozen=True)

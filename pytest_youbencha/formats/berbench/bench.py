@@ -5,17 +5,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from pytest_youbencha.errors import ConfigError, Place, shown
-from pytest_youbencha.folders import repository_around
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import repository_around
+from pytest_youbencha.core.settings import resolve_path
+from pytest_youbencha.core.trial import Backend, SandboxSpec
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.documents import ProjectFile, UserConfigFile
 from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Read
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.request import Request, first
-from pytest_youbencha.sandbox.backends import why_unavailable
-from pytest_youbencha.sandbox.hosts import refuse_own_forge
-from pytest_youbencha.settings import resolve_path
-from pytest_youbencha.trial import Backend, SandboxSpec
+from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
+from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.workspace.origin import is_remote
 
 BENCH_FOLDER = Path(".ber", "bench")

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from pytest_youbencha.errors import Place
+from pytest_youbencha.core.errors import Place
+from pytest_youbencha.core.trial import SandboxSpec, Setup, Task, Trial, trial_label
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.pricing import user_rates
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR, Request, first
 from pytest_youbencha.formats.suite import SuiteReader
-from pytest_youbencha.trial import SandboxSpec, Setup, Task, Trial, trial_label
 
 DEFAULT_CELL_TIMEOUT_S = 20 * 60.0
 

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from pytest_youbencha.core.settings import ExistingFile, OneOrMany, Size, StrictSettings, key_error
 from pytest_youbencha.formats.berbench.fields import (
     Argument,
     Axis,
@@ -27,7 +28,6 @@ from pytest_youbencha.formats.berbench.fields import (
 )
 from pytest_youbencha.formats.berbench.pricing import PricingFile
 from pytest_youbencha.formats.berbench.reading import Document
-from pytest_youbencha.settings import ExistingFile, OneOrMany, Size, StrictSettings, key_error
 
 PromptSource = Literal["issue", "pull_request", "auto"]
 Provider = Literal["github", "gitlab"]

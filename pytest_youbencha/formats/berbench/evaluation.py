@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_youbencha.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.axes import axes_of
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.documents import Block, EvaluationFile, WorkflowFile
+from pytest_youbencha.formats.berbench.hidden_paths import refuse_hidden_arguments
 from pytest_youbencha.formats.berbench.matrix import Plan, expand
 from pytest_youbencha.formats.berbench.setups import plans_of
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
-from pytest_youbencha.formats.berbench.unseen import refuse_hidden_arguments
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.request import MAX_TRIALS, Loaded, Request, first
 

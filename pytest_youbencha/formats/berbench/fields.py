@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from pytest_youbencha.durations import parse_duration
-from pytest_youbencha.sandbox.hosts import check_allowed_host
-from pytest_youbencha.settings import OneOrMany
+from pytest_youbencha.core.durations import parse_duration
+from pytest_youbencha.core.settings import OneOrMany
+from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 
 
 def _seconds(value: Any) -> float:

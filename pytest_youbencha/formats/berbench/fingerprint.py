@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_youbencha.errors import ConfigError, Place
-from pytest_youbencha.textfile import encoding_of
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.textfile import encoding_of
 from pytest_youbencha.workspace.scan import scan
 
 _DIGITS = 8

@@ -9,10 +9,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pytest_youbencha.core.trial import AgentSpec, Setup, Step, setup_id
 from pytest_youbencha.formats.berbench.axes import Given, StepAxes
 from pytest_youbencha.formats.berbench.options import Setting
 from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.trial import AgentSpec, Setup, Step, setup_id
 
 _VERSION = re.compile(r"latest|\d+\.\d+\.\d+(-[\w.-]+)?")
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat
 
+from pytest_youbencha.core.settings import StrictSettings
+from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.formats.berbench.reading import Document, find, read, user_folder
-from pytest_youbencha.settings import StrictSettings
-from pytest_youbencha.trial import Rates
 
 
 class ModelRates(StrictSettings):

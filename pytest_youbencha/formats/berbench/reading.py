@@ -8,11 +8,11 @@ from typing import Generic, Literal, TypeVar, get_args
 
 from pydantic import Field
 
-from pytest_youbencha.errors import ConfigError, Place, unknown
+from pytest_youbencha.core.errors import ConfigError, Place, unknown
+from pytest_youbencha.core.settings import Reading, StrictSettings
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.validation import validate
-from pytest_youbencha.settings import Reading, StrictSettings
 
 API_VERSION = "bench.ber.run/v1alpha1"
 EXTENSIONS = (".yaml", ".yml")

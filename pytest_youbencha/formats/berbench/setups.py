@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pytest_youbencha.errors import ConfigError
+from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.axes import Given, StepAxes, axes_of
 from pytest_youbencha.formats.berbench.documents import Block, EvaluationFile
 from pytest_youbencha.formats.berbench.matrix import Plan

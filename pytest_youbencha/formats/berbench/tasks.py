@@ -5,7 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_youbencha.errors import ConfigError, Place, shown
+from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.settings import Reading, resolve_path
+from pytest_youbencha.core.textfile import read_text
+from pytest_youbencha.core.trial import CheckSpec, Reference, Source, Task, slug
 from pytest_youbencha.formats.berbench import fingerprint, reading
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import TaskFile
@@ -13,9 +16,6 @@ from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.formats.request import Request, first
 from pytest_youbencha.formats.suite_task import config_hash
 from pytest_youbencha.formats.validation import validate
-from pytest_youbencha.settings import Reading, resolve_path
-from pytest_youbencha.textfile import read_text
-from pytest_youbencha.trial import CheckSpec, Reference, Source, Task, slug
 from pytest_youbencha.workspace.origin import is_remote
 
 MUST_PASS = "must-pass.txt"

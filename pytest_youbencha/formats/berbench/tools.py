@@ -7,7 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.errors import Place, shown, unknown
+from pytest_youbencha.core.errors import Place, shown, unknown
+from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import (
@@ -28,7 +29,6 @@ from pytest_youbencha.formats.berbench.options import (
 from pytest_youbencha.formats.berbench.reading import Read
 from pytest_youbencha.formats.entries import Spot
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.settings import resolve_path
 
 _OTHER_NAMES = {"copilot": "copilot-cli"}
 

@@ -1,1 +1,0 @@
-"""Turns results into statistics, a leaderboard and gate verdicts."""

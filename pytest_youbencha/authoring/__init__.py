@@ -1,0 +1,1 @@
+"""Making tasks and testing them before anyone pays: harvest, validation, lint and audit."""

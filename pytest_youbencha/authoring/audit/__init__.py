@@ -1,0 +1,1 @@
+"""Tests a task's checks on changes whose right verdict is known."""

@@ -1,0 +1,110 @@
+"""Finds the changes in local history that could become tasks."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pytest_youbencha.authoring.harvest.history import Commit, History
+from pytest_youbencha.authoring.harvest.split import Split, Splitter
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.formats.berbench.tasks import load_tasks
+
+_SECURITY_MERGES = ("Merge commit from fork", "Merge pull request from GHSA")
+
+
+@dataclass(frozen=True)
+class Limits:
+    commits: int = 500
+    files: int = 5
+    lines: int = 300
+
+
+@dataclass(frozen=True)
+class Finding:
+    commit: Commit
+    title: str
+    split: Split
+    rejection: str | None
+
+
+def scan(bench: Bench, revision: str, limits: Limits) -> list[Finding]:
+    """Newest first. A merged branch is one change."""
+    history = History.of(bench)
+    if not (tip := history.commit(revision)):
+        raise ConfigError(f"the repository has no commit or branch '{revision}'")
+    commits = {commit.id: commit for commit in history.log(tip.id, limit=limits.commits)}
+    merged = dict(_changes(tip.id, commits, set()))
+    files = history.changes([(commits[c].parents[0], c) for c in merged if commits[c].parents])
+    tasks = {task.values.source.fix_commit: task.id for task in load_tasks(bench)}
+    splitter = Splitter(bench.config.harvest)
+    findings = []
+    for commit in (commit for commit in commits.values() if commit.id in merged):
+        split = splitter.split(files.get(commit.id, ()))
+        known = (name for fix, name in tasks.items() if fix and commit.id.startswith(fix))
+        if name := next(known, None):
+            why: str | None = f"it is the task {name} already"
+        elif merged[commit.id]:
+            why = "it merges a branch of other pull requests"
+        else:
+            why = _rejection(commit, split, limits)
+        findings.append(Finding(commit, _title(commit), split, why))
+    return findings
+
+
+def _changes(tip: str, commits: Mapping[str, Commit], seen: set[str]) -> Iterator[tuple[str, bool]]:
+    """Each commit of a main line, and whether it merges another such line, which is walked too."""
+    line = []
+    while tip in commits and tip not in seen:
+        line.append(commits[tip])
+        tip = next(iter(commits[tip].parents), "")
+    for commit in reversed(line):
+        side = _new_ancestors(commit.parents[1:], commits, seen)
+        numbers = {commits[other].pull_request for other in side} - {None}
+        # A pull request may hold one cherry-picked commit that carries a number of its own.
+        holds_others = len(numbers) > (1 if commit.pull_request else 0)
+        if holds_others:
+            for parent in commit.parents[1:]:
+                yield from _changes(parent, commits, seen)
+        seen.update(side, [commit.id])
+        yield commit.id, holds_others
+
+
+def _new_ancestors(
+    tips: tuple[str, ...], commits: Mapping[str, Commit], seen: set[str]
+) -> set[str]:
+    found: set[str] = set()
+    pending = list(tips)
+    while pending:
+        if (name := pending.pop()) in commits and name not in seen and name not in found:
+            found.add(name)
+            pending += commits[name].parents
+    return found
+
+
+def _rejection(commit: Commit, split: Split, limits: Limits) -> str | None:
+    if not commit.parents:
+        return "it has no parent in this clone"
+    if _title(commit).lower().startswith("revert "):
+        return "it is a revert"
+    if why := split.why_no_task():
+        return why
+    if not any(file.added for file in split.tests):
+        return "it adds no line to a test"
+    if not split.code:
+        return "it changes only tests and documentation"
+    if len(split.code) > limits.files:
+        return f"it changes more than {limits.files} code files (--max-files)"
+    if split.lines > limits.lines:
+        return f"it changes more than {limits.lines} lines of code (--max-lines)"
+    return None
+
+
+def _title(commit: Commit) -> str:
+    """A forge puts a pull request's title below its own subject."""
+    lines = [line for line in commit.message.splitlines() if line.strip()]
+    by_forge = commit.pull_request or commit.subject.startswith(_SECURITY_MERGES)
+    return (
+        lines[1]
+        if by_forge and commit.subject.startswith("Merge ") and lines[1:]
+        else commit.subject
+    )

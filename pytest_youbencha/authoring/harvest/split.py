@@ -1,0 +1,85 @@
+"""Sorts a change into the hidden tests, the reference, and noise that belongs to neither."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from pytest_youbencha.authoring.harvest.history import ChangedFile
+from pytest_youbencha.formats.berbench.documents import Harvest
+from pytest_youbencha.workspace.change import Globs
+
+TEST_PATTERNS = (
+    "**/tests/**",
+    "**/test/**",
+    "**/__tests__/**",
+    "**/testdata/**",
+    "spec/**",
+    "test_*.py",
+    "*_test.py",
+    "conftest.py",
+    "*_test.go",
+    "*.test.*",
+    "*.spec.*",
+)
+NOISE_PATTERNS = ("CHANGELOG*", "CHANGES*", "NEWS*", "changelog.d/**", ".changeset/**")
+_PROSE = Globs(("*.md", "*.rst", "*.adoc", "/docs/**", "/doc/**"))
+_OUR_FILES = ".ber/"
+
+
+def is_prose(path: str) -> bool:
+    return path in _PROSE
+
+
+@dataclass
+class Split:
+    tests: list[ChangedFile] = field(default_factory=list)
+    reference: list[ChangedFile] = field(default_factory=list)
+    noise: list[ChangedFile] = field(default_factory=list)
+
+    @property
+    def code(self) -> list[ChangedFile]:
+        return [file for file in self.reference if not is_prose(file.path)]
+
+    @property
+    def lines(self) -> int:
+        return sum(file.added + file.removed for file in self.code)
+
+    def why_no_task(self) -> str | None:
+        if not self.tests:
+            return "no changed file matches harvest.test_patterns"
+        if not self.reference:
+            return "it changes only tests"
+        return None
+
+
+class Splitter:
+    def __init__(self, settings: Harvest) -> None:
+        noise = NOISE_PATTERNS if settings.noise_patterns is None else settings.noise_patterns
+        self._tests = Globs(settings.test_patterns or TEST_PATTERNS)
+        self._noise = Globs((*noise, _OUR_FILES))
+
+    def split(self, files: Iterable[ChangedFile]) -> Split:
+        split = Split()
+        for file in files:
+            if file.path in self._noise:
+                split.noise.append(file)
+            else:
+                (split.tests if file.path in self._tests else split.reference).append(file)
+        return split
+
+    def protected_paths(self, split: Split) -> list[str]:
+        """The outermost folder of each test that holds only tests, else the test itself."""
+
+        def only_tests(folder: PurePosixPath) -> bool:
+            in_reference = any(file.path.startswith(f"{folder}/") for file in split.reference)
+            return not in_reference and f"{folder}/any" in self._tests
+
+        def protected(path: str) -> str:
+            folders = reversed(PurePosixPath(path).parents[:-1])
+            return next((f"{folder}/" for folder in folders if only_tests(folder)), path)
+
+        def anchored(path: str) -> str:
+            """As a pattern, `tests/` also covers `src/tests/`."""
+            return f"/{path}" if any(f.path in Globs([path]) for f in split.reference) else path
+
+        return [anchored(path) for path in sorted({protected(file.path) for file in split.tests})]

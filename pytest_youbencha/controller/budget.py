@@ -1,0 +1,86 @@
+"""`--yb-max-cost`: which trial may start, across all workers."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from pytest_youbencha.core.errors import Failure, TrialError
+
+_ROUNDING = 1e-9
+_HEADROOM = 3
+"""However many share the budget, a trial is not cut off below this multiple of its expectation."""
+_TRIES_WITH_NO_COST = 3
+
+
+@dataclass(frozen=True)
+class _Claim:
+    setup: str
+    usd: float
+    alone: bool
+    """Its setup has no whole cost yet, so nothing else runs until one is known."""
+
+
+class Budget:
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.charged = 0.0
+        """What was spent; for a trial whose cost is unknown, what it was expected to cost."""
+        self._running: dict[str, _Claim] = {}
+        self._waiting: list[str] = []
+        self._unpriced: set[str] = set()
+        self._unsettled: dict[str, list[float]] = defaultdict(list)
+        """By setup, what was charged for each trial whose cost was lost with none expected."""
+        self._exhausted = False
+
+    def admit(
+        self, trial: str, setup: str, expected: float | None, at_least: float = 0, sharers: int = 1
+    ) -> float | None:
+        """What the trial may spend, or None if it should ask again shortly. Raises to refuse.
+
+        `at_least` is what its like have cost in this run, and `sharers` the trials in progress.
+        """
+        if trial not in self._waiting:
+            self._waiting.append(trial)
+        if setup in self._unpriced:
+            raise self._refusal(trial, f"{setup} reported no cost, so a budget cannot count it")
+        if expected is not None:
+            self.charged += sum(max(0, expected - usd) for usd in self._unsettled.pop(setup, ()))
+        claim = _Claim(setup, max(expected or 0, at_least), alone=expected is None)
+        unspent = self.limit - self.charged
+        left = unspent - sum(other.usd for other in self._running.values())
+        alone = claim.alone or any(other.alone for other in self._running.values())
+        fits = left > _ROUNDING and claim.usd <= left + _ROUNDING
+        if not self._exhausted:
+            # First come, first served: that keeps the setups interleaved.
+            if self._waiting[0] != trial or (self._running and (alone or not fits)):
+                return None
+            if fits:
+                self._waiting.remove(trial)
+                self._running[trial] = claim
+                # If each were given all that is left, runaway agents would spend it once a worker.
+                return left if alone else min(left, max(_HEADROOM * claim.usd, unspent / sharers))
+        # Letting cheaper setups go on would leave them with more attempts than the others.
+        self._exhausted = True
+        guess = f", and this trial may cost ${claim.usd:.2f}" if claim.usd else ""
+        raise self._refusal(
+            trial, f"${self.charged:.2f} of the ${self.limit:.2f} budget is spent{guess}"
+        )
+
+    def settle(self, trial: str, usd: float | None, at_least: float, *, whole: bool) -> None:
+        """`whole`: the trial ran to its end, so a missing cost will be missing next time too."""
+        if trial in self._waiting:
+            self._waiting.remove(trial)
+        if (claim := self._running.pop(trial, None)) is None:
+            return
+        if usd is not None:
+            self.charged += usd
+            return
+        charge = max(at_least, claim.usd)
+        self.charged += charge
+        if claim.alone:
+            self._unsettled[claim.setup].append(charge)
+        if whole or self._unsettled[claim.setup].count(0) >= _TRIES_WITH_NO_COST:
+            self._unpriced.add(claim.setup)
+
+    def _refusal(self, trial: str, why: str) -> TrialError:
+        self._waiting.remove(trial)
+        return TrialError(Failure.BUDGET, why)

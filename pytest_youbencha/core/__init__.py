@@ -1,0 +1,1 @@
+"""What every other part stands on: the plan, errors, the config base, wording, files, secrets."""

@@ -1,0 +1,223 @@
+"""The plan of a trial, as frozen plain data. Every file format ends up here.
+
+Text still holds its `${NAME}` references: they are expanded when the trial runs.
+"""
+
+import hashlib
+import unicodedata
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from pytest_youbencha.core.errors import Place
+
+Backend = Literal["none", "bubblewrap", "container"]
+Rates = Mapping[str, Mapping[str, float]]
+"""A user's prices: model id -> rate name -> USD (per million tokens, credit or request)."""
+Pin = Callable[[str, Callable[[], str]], str]
+"""`pin(key, compute)`: one value for the whole run, the same on every worker."""
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    """One way to call an agent."""
+
+    type: str
+    model: str | None = None
+    effort: str | None = None
+    agent_name: str | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """Validated against the adapter's `Config`."""
+    version: str | None = None
+    """A CLI version to install and use, or `latest`. None takes the CLI on PATH."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    required_env: Mapping[str, str] = field(default_factory=dict)
+    """Host variables that must be set and are passed in, each with a hint for when it is not."""
+    allow_hosts: tuple[str, ...] = ()
+    credential_env: str | None = None
+    """Of the adapter's credential variables, the one to use."""
+    credential_file: Path | None = None
+    """A login file to use in place of the adapter's default."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One agent call. A suite has one step and a workflow several."""
+
+    agent: AgentSpec
+    name: str = "agent"
+    prompt: str = "{prompt}"
+    """A template over `{prompt}`, `{workdir}` and `{handover}`."""
+    timeout_s: float | None = None
+    pre: tuple[str, ...] = ()
+    """Shell commands run before the starting tree is recorded."""
+    post: tuple[str, ...] = ()
+    """Shell commands run after the step, before the change is taken."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Tool, model, effort and options: what a leaderboard compares."""
+
+    id: str
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    repo: str
+    """An HTTP(S) URL, or a path (relative to the task's file) to a repository, bundle or folder."""
+    branch: str | None = None
+    commit: str | None = None
+    history: int = 0
+    local_clone: Path | None = None
+    """A repository to take the commits from when it has them."""
+    trusted: bool = False
+    """`repo` is the project's own remote: any git transport, and no host guard."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    kind: Literal["branch", "commit", "patch", "folder"]
+    value: str
+    """A branch, a commit, or a path relative to the task's file."""
+
+
+@dataclass(frozen=True)
+class CheckSpec:
+    name: str
+    """Unique within the task: the name of the report row."""
+    evaluator: str
+    """The registered evaluator that gives the check."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """Validated against the evaluator's `Config`, with absolute paths."""
+
+
+@dataclass(frozen=True)
+class HookSpec:
+    name: str
+    config: Mapping[str, Any]
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class CopyIn:
+    source: Path
+    target: str
+    """Relative to the checkout."""
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    backend: Backend = "none"
+    allow_hosts: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    dockerfile: Path | None = None
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    pids: int | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """Repository, prompt and checks."""
+
+    name: str
+    """A slug. Runs are compared by it."""
+    file: Path
+    project: Path
+    """The root of the project that the file belongs to."""
+    source: Source
+    prompt: str
+    checks: tuple[CheckSpec, ...]
+    title: str = ""
+    """The name as the user wrote it."""
+    description: str = ""
+    config_hash: str = ""
+    prompt_has_variables: bool = False
+    """True for an inline prompt. Prompt files are not expanded."""
+    reference: Reference | None = None
+    start_patch: Path | None = None
+    copy_in: tuple[CopyIn, ...] = ()
+    pre_hooks: tuple[HookSpec, ...] = ()
+    post_hooks: tuple[HookSpec, ...] = ()
+    tags: tuple[str, ...] = ()
+    min_pass_rate: float | None = None
+    variable_places: Mapping[str, Place] = field(default_factory=dict)
+    """Where each `${NAME}` is first used, for the error when it is unset."""
+
+    def nearest(self, folder: str) -> Path | None:
+        """A folder such as `.github/agents`, from the task's file up to the project's root."""
+        above = (home for home in self.file.parent.parents if home.is_relative_to(self.project))
+        return next((h / folder for h in (self.file.parent, *above) if (h / folder).is_dir()), None)
+
+
+@dataclass(frozen=True)
+class Trial:
+    task: Task
+    setup: Setup
+    workspace_dir: Path
+    attempt: int = 1
+    label: str = ""
+    """What follows the task's name in brackets; empty for a task's only trial."""
+    timeout_s: float | None = None
+    """For the whole trial. An agent that is still working then has failed."""
+    agent_timeout_s: float | None = None
+    """For the agent's steps alone."""
+    grade_after_timeout: bool = False
+    """Let the checks decide on what an agent left when its time ran out."""
+    sandbox: SandboxSpec = field(default_factory=SandboxSpec)
+    workspace_name: str = "run"
+    delete_workspace: bool = False
+    reuse: bool = False
+    """Take a finished trial with the same identity from the store."""
+    store: Path | None = None
+    """The project's own choice of store."""
+    rates: Rates = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """From `.youbencharc`."""
+    max_parallel_checks: int | None = None
+    rescore: Path | None = None
+    """The artifacts of an earlier run, whose change is scored in place of running the agent."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.task.name}[{self.label}]" if self.label else self.task.name
+
+
+@lru_cache(maxsize=256)
+def slug(text: str) -> str:
+    """Text as a name that is safe in an item id, a junit name and a folder name."""
+    kept = "-"
+    for character in unicodedata.normalize("NFC", text.lower()):
+        kind = unicodedata.category(character)[0]
+        # An accent stays with its letter. The marks that style an emoji go with the emoji.
+        if kind in "LN" or character in "._" or (kind == "M" and kept[-1] != "-"):
+            kept += character
+        elif kept[-1] != "-":
+            kept += "-"
+    return kept.strip("-.")
+
+
+def short_slug(text: str, size: int = 100) -> str:
+    """Cut by bytes, which is how a file system measures a name."""
+    return slug(text[: 4 * size]).encode()[:size].decode(errors="ignore").rstrip("-.")
+
+
+def setup_id(*values: str | None) -> str:
+    """The id of a setup from every value given for it, and from nothing else."""
+    text = "-".join(value for value in values if value)
+    # No slug has two dashes in a row, so `a/b` cannot meet another value.
+    parts = text.split("/")
+    if len(text.encode("utf-8", "replace")) <= 80 and all(p and slug(p) == p for p in parts):
+        return "--".join(parts)
+    # The slug drops something, and two setups must never share an id.
+    name = short_slug(text, 68)
+    digest = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()
+    return f"{name}-{digest[: 6 if name == slug(text) else 12]}"
+
+
+def trial_label(setup: Setup, attempt: int) -> str:
+    return f"{setup.id}-attempt{attempt}"

@@ -1,0 +1,173 @@
+"""Ranks setups on the tasks that they share."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from pytest_youbencha.reports.run import by_cell, has_verdict, tallies
+from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.stats import exact, rates
+from pytest_youbencha.stats.rates import Tally
+
+Cells = Mapping[str, Sequence[TrialRecord]]
+"""One setup's trials, by task."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over trials, errors included. A sum is None unless all of it is known."""
+
+    trials: int
+    passed: int
+    failed: int
+    errors: int
+    not_run: int
+    reused: int
+    cost_usd: float | None
+    known_cost_usd: float
+    judge_cost_usd: float | None
+    tokens: int | None
+
+    @classmethod
+    def of(cls, records: Sequence[TrialRecord]) -> "Totals":
+        outcomes = Counter(record.outcome for record in records)
+        ran = [record for record in records if record.outcome != "not_run"]
+        tokens = _sum(record.tokens for record in ran)
+        return cls(
+            trials=len(ran),
+            passed=outcomes["passed"],
+            failed=outcomes["failed"],
+            errors=outcomes["error"],
+            not_run=outcomes["not_run"],
+            reused=sum(record.reused for record in ran),
+            cost_usd=_sum(record.cost_usd for record in ran),
+            known_cost_usd=math.fsum(record.cost_usd or 0 for record in ran),
+            judge_cost_usd=_sum(record.judge_cost_usd for record in ran),
+            tokens=None if tokens is None else int(tokens),
+        )
+
+
+@dataclass(frozen=True)
+class Score:
+    """Over the attempts with a verdict on the tasks that count. Each task weighs the same."""
+
+    tasks: int = 0
+    scored_attempts: int = 0
+    scored_passes: int = 0
+    pass_rate: float | None = None
+    interval: tuple[float, float] | None = None
+    standard_error: float | None = None
+    pass_at_k: dict[int, float] = field(default_factory=dict)
+    pass_all_k: dict[int, float] = field(default_factory=dict)
+    mean_cost_usd: float | None = None
+    cost_per_solved_usd: float | None = None
+    mean_tokens: float | None = None
+    mean_lines_changed: float | None = None
+    mean_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Standing:
+    id: str
+    totals: Totals
+    score: Score
+    rank: int | None = None
+    """None for a setup with no verdict, and for all when no task is shared."""
+
+
+@dataclass(frozen=True)
+class TopTwo:
+    first: str
+    second: str
+    p_value: float
+    """Two-sided."""
+    told_apart: bool
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    standings: Sequence[Standing]
+    """Best first."""
+    shared_tasks: Sequence[str]
+    other_tasks: Sequence[str]
+    top_two: TopTwo | None
+
+    @property
+    def k(self) -> int:
+        """The most attempts for which every scored setup has a pass@k."""
+        return min((len(s.score.pass_at_k) for s in self.standings if s.score.tasks), default=0)
+
+
+def leaderboard(records: Sequence[TrialRecord]) -> Leaderboard:
+    cells, counted = by_cell(records), tallies(records)
+    measured = [set(tasks) for tasks in counted.values() if tasks]
+    shared = set.intersection(*measured) if measured else set()
+    standings = []
+    for setup, tasks in cells.items():
+        scored = {task: t for task, t in counted[setup].items() if not shared or task in shared}
+        totals = Totals.of([record for cell in tasks.values() for record in cell])
+        standings.append(Standing(setup, totals, _score(scored, tasks)))
+    standings.sort(key=lambda standing: standing.id)
+    if shared:
+        standings.sort(key=_merit)
+        standings = [
+            replace(standing, rank=rank) if standing.score.tasks else standing
+            for rank, standing in enumerate(standings, 1)
+        ]
+    best = [standing.id for standing in standings[:2] if standing.rank]
+    top_two = None
+    if len(best) == 2:
+        pairs = [exact.Pair(counted[best[1]][task], counted[best[0]][task]) for task in shared]
+        chance = exact.p_values(pairs).two_sided
+        top_two = TopTwo(best[0], best[1], chance, exact.significant(chance))
+    others = {task for tasks in cells.values() for task in tasks}.difference(shared)
+    return Leaderboard(standings, sorted(shared), sorted(others), top_two)
+
+
+def _score(scored: Mapping[str, Tally], cells: Cells) -> Score:
+    if not scored:
+        return Score()
+    tasks = list(scored.values())
+    verdicts = [[record for record in cells[task] if has_verdict(record)] for task in scored]
+
+    def mean(figure: Callable[[TrialRecord], float | None]) -> float | None:
+        sums = [_sum(map(figure, cell)) for cell in verdicts]
+        means = [s / len(cell) for s, cell in zip(sums, verdicts, strict=True) if s is not None]
+        return fmean(means) if len(means) == len(sums) else None
+
+    rate, cost = rates.pass_rate(tasks), mean(lambda record: record.cost_usd)
+    return Score(
+        tasks=len(tasks),
+        scored_attempts=sum(task.attempts for task in tasks),
+        scored_passes=sum(task.passed for task in tasks),
+        pass_rate=rate,
+        interval=rates.interval(tasks),
+        standard_error=rates.standard_error(tasks),
+        pass_at_k=rates.pass_at_k(tasks),
+        pass_all_k=rates.pass_all_k(tasks),
+        mean_cost_usd=cost,
+        cost_per_solved_usd=cost / rate if cost is not None and rate else None,
+        mean_tokens=mean(lambda record: record.tokens),
+        mean_lines_changed=mean(lambda record: record.lines_changed),
+        mean_seconds=mean(lambda record: record.seconds),
+    )
+
+
+def _merit(standing: Standing) -> list[float]:
+    """Pass rate, then cost, tokens, lines changed and time. What is unknown comes last."""
+    score = standing.score
+    figures = (
+        None if score.pass_rate is None else -score.pass_rate,
+        score.mean_cost_usd,
+        score.mean_tokens,
+        score.mean_lines_changed,
+        score.mean_seconds,
+    )
+    return [math.inf if figure is None else round(figure, 9) for figure in figures]
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    listed = list(values)
+    return None if None in listed else math.fsum(value or 0 for value in listed)

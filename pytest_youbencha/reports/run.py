@@ -1,0 +1,98 @@
+"""A run as the analysis sees it: its trials, and what is known to be missing from it."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from pytest_youbencha.core import words
+from pytest_youbencha.core.errors import MEANINGS, Failure
+from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.stats.rates import Tally
+
+Tallies = dict[str, dict[str, Tally]]
+"""By setup, then by task."""
+
+_LABELS = {str(kind): meaning.label for kind, meaning in MEANINGS.items()} | {
+    str(Failure.BUDGET): "held back by the budget"
+}
+
+
+class Shard(NamedTuple):
+    number: int
+    of: int
+    plan: str
+    """A digest of all the shards' trials, which tells the shards of one run from another's."""
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
+@dataclass(frozen=True)
+class Run:
+    records: Sequence[TrialRecord]
+    """With a `not_run` record for each trial that was planned and did not finish."""
+    shard: Shard | None = None
+    """Set when this is one part of several."""
+    gaps: Sequence[str] = ()
+    """Why the records are not the whole run, where they cannot show that themselves."""
+    notes: Sequence[str] = ()
+
+    def shortfalls(self) -> list[str]:
+        """Every way in which the run is not complete."""
+        missing = [record for record in self.records if record.outcome == "not_run"]
+        not_run = f"{words.count(len(missing), 'trial')} did not run ({causes(missing)})"
+        return [*self.gaps, not_run] if missing else list(self.gaps)
+
+
+def has_verdict(record: TrialRecord) -> bool:
+    return record.outcome in ("passed", "failed")
+
+
+def in_order(records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """The same order however the trials were spread over workers and shards."""
+    return sorted(records, key=lambda r: (r.task, r.setup, r.attempt, r.id, r.finished_at))
+
+
+def by_cell(records: Iterable[TrialRecord]) -> dict[str, dict[str, list[TrialRecord]]]:
+    """By setup, then by task. A file that could not be read has no setup, and is left out."""
+    cells: dict[str, dict[str, list[TrialRecord]]] = defaultdict(dict)
+    for record in records:
+        if record.setup:
+            cells[record.setup].setdefault(record.task, []).append(record)
+    return dict(cells)
+
+
+def tally(records: Iterable[TrialRecord]) -> Tally | None:
+    verdicts = [record.outcome == "passed" for record in records if has_verdict(record)]
+    return Tally(sum(verdicts), len(verdicts)) if verdicts else None
+
+
+def tallies(records: Iterable[TrialRecord]) -> Tallies:
+    return {
+        setup: {task: counted for task, cell in tasks.items() if (counted := tally(cell))}
+        for setup, tasks in by_cell(records).items()
+    }
+
+
+def cause(record: TrialRecord) -> str:
+    """Why a trial has no verdict."""
+    return _LABELS.get(record.failure or "", record.failure or "no verdict")
+
+
+def causes(records: Iterable[TrialRecord]) -> str:
+    found = Counter(map(cause, records))
+    return words.some(f"{label}: {number:,}" for label, number in found.most_common())
+
+
+def hardest_first(records: Iterable[TrialRecord]) -> list[str]:
+    """Task names, by the share of their trials that passed. Those never run come last."""
+    passes: dict[str, list[bool]] = {}
+    for record in records:
+        if record.setup:
+            of_task = passes.setdefault(record.task, [])
+            if record.outcome != "not_run":
+                of_task.append(record.outcome == "passed")
+    return sorted(passes, key=lambda t: (fmean(passes[t]) if passes[t] else math.inf, t))

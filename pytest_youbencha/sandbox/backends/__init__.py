@@ -1,0 +1,1 @@
+"""The places where a command can run: the host, bubblewrap or a container."""

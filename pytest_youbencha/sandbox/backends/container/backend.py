@@ -1,0 +1,178 @@
+"""The `container` back end: one container for all the commands on a tree."""
+
+import os
+import secrets
+import threading
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.backends.box import OWN, WORKSPACE, Box, Order
+from pytest_youbencha.sandbox.backends.container import exchange, layers
+from pytest_youbencha.sandbox.backends.container.engine import LABEL, bind, find_engine
+from pytest_youbencha.sandbox.backends.container.image import Image, image_for
+from pytest_youbencha.sandbox.backends.isolated import NOT_STARTED, SHOWN, IsolatedSandbox
+from pytest_youbencha.sandbox.backends.limits import CPU_PERIOD, cpu_quota
+from pytest_youbencha.sandbox.base import Access, Command, Exit, Sink
+from pytest_youbencha.sandbox.network.egress import Policy
+
+# What package managers and servers need of root, and no more.
+_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")
+_OPTIONS = (
+    *("--interactive", "--rm", "--pull=never", "--network=none", "--user=0:0", "--workdir=/"),
+    *("--init=false", "--no-healthcheck", "--log-driver=none", f"--label={LABEL}=trial"),
+    *("--security-opt=no-new-privileges", "--security-opt=label=disable", "--cap-drop=ALL"),
+    *(f"--cap-add={name}" for name in _CAPABILITIES),
+    "--userns=host",
+    # Podman looks for these in stdin even without a terminal.
+    "--detach-keys=",
+)
+_TREE_ASIDE = OWN / "tree"
+_COPY_WHAT_WAS_BUILT = f"""
+cd {WORKSPACE} 2>/dev/null || exit 0
+for entry in * .[!.]* ..?*; do
+    if [ "$entry" != .git ] && {{ [ -e "$entry" ] || [ -L "$entry" ]; }}; then
+        set -- "$@" "./$entry"
+    fi
+done
+[ $# = 0 ] || exec cp -af "$@" {_TREE_ASIDE}/
+"""
+
+
+class ContainerSandbox(IsolatedSandbox):
+    _image: Image | None = None
+
+    @classmethod
+    def require(cls, spec: SandboxSpec) -> None:
+        find_engine()
+
+    def _forget_processes(self) -> None:
+        self._container: _Container | None = None
+        self._kept_loans: list[exchange.Loan] = []
+        """Those of commands that left something running."""
+        self._one_at_a_time = threading.Lock()
+
+    def _outside_the_tree(self, path: Path) -> Path:
+        return exchange.place_of(path)
+
+    def prepare(self, deadline: Deadline, log: Sink) -> None:
+        if not self.spec.dockerfile:
+            raise TrialError(Failure.CONFIG, "a container needs a Dockerfile")
+        try:
+            self._image = self._image or image_for(
+                find_engine(), self.spec.dockerfile, self.site.tree, deadline, log
+            )
+            self._copy_what_was_built(deadline)
+        except OSError as error:
+            raise TrialError(Failure.SANDBOX, str(error)) from error
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"image": self._image.id if self._image else None}
+
+    def close(self) -> None:
+        if self._container:
+            self._container.close()
+            self._container = None
+        while self._kept_loans:
+            self._kept_loans.pop(0).copy_back()
+
+    def _run(self, order: Order, deadline: Deadline) -> Exit:
+        with self._one_at_a_time:
+            if self._container and not self._container.serves(self.site.tree):
+                self.close()
+            if not self._container:
+                self._container = self._start(WORKSPACE, self._limit_options())
+            loan = exchange.Loan(self._folder("shown"), self._folder("shared"))
+            box, lingers = self._container.box, False
+            try:
+                self._lend(loan, order.command.access)
+                if (enforced := box.wait_until_ready(deadline)) is None:
+                    return NOT_STARTED
+                self._note_limits(enforced)
+                ended = box.run(self._with_defaults(order), self._egress, deadline)
+                lingers = box.lingers
+                return ended
+            finally:
+                loan.copy_back()
+                self._kept_loans.append(loan) if lingers else loan.end()
+
+    def _lend(self, loan: exchange.Loan, access: Access) -> None:
+        for paths, lend in (
+            (access.readable, loan.show),
+            (access.programs, loan.show_program),
+            (access.writable, loan.share),
+        ):
+            for path in paths:
+                if not self._is_in_the_tree(path):
+                    lend(path)
+
+    def _with_defaults(self, order: Order) -> Order:
+        # A slim image has no certificates, and none has the company's.
+        certificates = self._certificate_variables() if order.policy.admits_anything else {}
+        own = {name: value for name, value in order.env.items() if name not in certificates}
+        return replace(order, env=own, defaults=certificates)
+
+    def _copy_what_was_built(self, deadline: Deadline) -> None:
+        """The checkout will cover the image's /workspace, so what lies there moves into it."""
+        problem = bytearray()
+        command = Command(["sh", "-c", _COPY_WHAT_WAS_BUILT], stderr=problem.extend)
+        container = self._start(_TREE_ASIDE, [])
+        try:
+            ended = NOT_STARTED
+            if container.box.wait_until_ready(deadline) is not None:
+                ended = container.box.run(Order(command, "/", Policy(())), self._egress, deadline)
+        finally:
+            container.close()
+        deadline.require("copying what the image built")
+        if not ended.ok:
+            cause = problem.decode(errors="replace").strip()[-1000:]
+            raise TrialError(Failure.SANDBOX, f"cannot copy {WORKSPACE} out of the image: {cause}")
+
+    def _start(self, tree_at: Path, limits: list[str]) -> "_Container":
+        if not self._image:
+            raise TrialError(Failure.INTERNAL, "the container's image has not been prepared")
+        program, *arguments = layers.guest_command()
+        options = [
+            *limits,
+            *bind(self.site.tree.resolve(), tree_at, writable=True),
+            *bind(self._folder("shared"), exchange.SHARED, writable=True),
+            *bind(self._folder("shown"), SHOWN, writable=False),
+            *bind(layers.layers_folder(), layers.LAYERS, writable=False),
+            f"--entrypoint={program}",
+        ]
+        to_hand_back = [str(tree_at), str(exchange.SHARED)] if os.getuid() else []
+        guest = [self._image.id, *arguments, self._image.user, *to_hand_back]
+        return _Container([*options, *guest], self.site.tree, self._folder("."))
+
+    def _limit_options(self) -> list[str]:
+        spec, options = self.spec, []
+        if spec.cpus:
+            # Docker refuses --cpus above the number of cores, and a quota it does not.
+            options += [f"--cpu-period={CPU_PERIOD}", f"--cpu-quota={cpu_quota(spec.cpus)}"]
+        if spec.memory_bytes:
+            options += [f"--memory={spec.memory_bytes}", f"--memory-swap={spec.memory_bytes}"]
+        if spec.pids:
+            options.append(f"--pids-limit={spec.pids}")
+        return options
+
+
+class _Container:
+    """It ends, and the engine removes it, when the harness closes its stdin or is killed."""
+
+    def __init__(self, arguments: list[str], tree: Path, scratch: Path) -> None:
+        self._engine = find_engine()
+        self._name = f"youbencha-{secrets.token_hex(8)}"
+        self._tree = tree.stat()
+        argv = [*self._engine.command, "run", f"--name={self._name}", *_OPTIONS, *arguments]
+        self.box = Box(argv, os.environ, scratch)
+
+    def serves(self, tree: Path) -> bool:
+        """A folder that was made anew is not the one that is mounted."""
+        return self.box.is_open and os.path.samestat(self._tree, tree.stat())
+
+    def close(self) -> None:
+        if not self.box.close():
+            self._engine.call("rm", "--force", "--volumes", self._name, deadline=Deadline(60))

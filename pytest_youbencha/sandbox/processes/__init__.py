@@ -1,0 +1,1 @@
+"""Starting a supervised process, and keeping what it prints."""

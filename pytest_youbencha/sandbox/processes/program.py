@@ -1,0 +1,106 @@
+"""Turns a suite's `command` and `args` into something to run."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_youbencha.core.variables import Variables, as_shell_code
+from pytest_youbencha.sandbox.base import Sandbox
+
+SHELL = re.compile(r"(ba|da|z|k)?sh")
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|ruby|perl|pwsh")
+_IN_SUITE_DIR = re.compile(r"\$\{?SUITE_DIR\}?\"?/([^\s\"';&|<>)]+)")
+
+Word = str | Path
+"""A `Path` is a file of the user's, which a sandbox may show at another place."""
+
+
+@dataclass(frozen=True)
+class Program:
+    words: tuple[Word, ...]
+    files: tuple[Path, ...]
+    """The user's scripts that it names. They are part of its identity, and mounted read-only."""
+
+    def argv(self, sandbox: Sandbox) -> list[str]:
+        return [sandbox.inside(word) if isinstance(word, Path) else word for word in self.words]
+
+
+def resolve_program(
+    command: str, args: Sequence[str] | None, folder: Path, variables: Variables
+) -> Program:
+    """Without `args`, `command` is shell code. Scripts are looked for in `folder` first."""
+    named = [
+        folder / name for text in (command, *(args or ())) for name in _IN_SUITE_DIR.findall(text)
+    ]
+    if args is None:
+        words = _shell_words(command, folder)
+    else:
+        words = _plain_words(command, args, folder, variables)
+    scripts = [word for word in words if isinstance(word, Path)]
+    return Program(tuple(words), (*scripts, *(path.resolve() for path in named if path.exists())))
+
+
+def _shell_words(code: str, folder: Path) -> list[Word]:
+    if script := _script(code.strip(), folder):
+        return _runnable(script)
+    first, rest = _split_word(code)
+    start: list[Word] = []
+    if script := _script(first, folder):
+        start = _runnable(script)
+    elif _INTERPRETER.fullmatch(os.path.basename(first)):
+        second, rest = _split_word(rest)
+        start = [first, script] if (script := _script(second, folder)) else []
+    if start:
+        return ["sh", "-c", f'"$@"{as_shell_code(rest)}', "sh", *start]
+    return ["sh", "-c", as_shell_code(code)]
+
+
+def _plain_words(
+    command: str, args: Sequence[str], folder: Path, variables: Variables
+) -> list[Word]:
+    program = variables.expand(command)
+    name = os.path.basename(program)
+    words: list[Word] = [variables.expand(arg, keep_unset=True) for arg in args]
+    if SHELL.fullmatch(name):
+        for position, arg in enumerate(args[:-1]):
+            if re.fullmatch(r"-[a-z]*c[a-z]*", arg):
+                words[position + 1] = as_shell_code(args[position + 1])
+                return [program, *words]
+    if _INTERPRETER.fullmatch(name):
+        if words and (script := _script(str(words[0]), folder)):
+            words[0] = script
+        return [program, *words]
+    script = _script(program, folder)
+    return [*(_runnable(script) if script else [program]), *words]
+
+
+def _split_word(code: str) -> tuple[str, str]:
+    found = re.match(r"""\s*(?:"([^"$]+)"|'([^']+)'|([^\s;&|<>]+))""", code)
+    return (found[1] or found[2] or found[3], code[found.end() :]) if found else ("", code)
+
+
+def _script(name: str, folder: Path) -> Path | None:
+    """The file that `name` means beside the suite. A compiled program elsewhere is not one."""
+    for path in (folder / name, folder / name.replace("\\", "/")):
+        if name and os.path.isfile(path):
+            is_program = os.path.isabs(name) and os.access(path, os.X_OK) and not _shebang(path)
+            return None if is_program else Path(os.path.normpath(path))
+    return None
+
+
+def _runnable(script: Path) -> list[Word]:
+    """A script runs even if it lost its executable bit, or its `#!` line ends in CRLF."""
+    if interpreter := _shebang(script):
+        return [*interpreter, script]
+    with script.open("rb") as file:
+        is_text = b"\0" not in file.read(512)
+    return ["sh", script] if is_text else [script]
+
+
+def _shebang(script: Path) -> list[str]:
+    with script.open("rb") as file:
+        line = file.readline(512).decode("utf-8-sig", "replace")
+    return shlex.split(line[2:], posix=False) if line.startswith("#!") else []
