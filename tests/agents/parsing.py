@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from pytest_youbencha.agents.claude import ClaudeEvents
-from pytest_youbencha.agents.codex_events import CodexEvents
-from pytest_youbencha.agents.copilot import CopilotEvents
-from pytest_youbencha.agents.gemini_events import GeminiEvents
-from pytest_youbencha.agents.opencode_events import OpencodeEvents
+from pytest_youbencha.agents.claude.events import ClaudeEvents
+from pytest_youbencha.agents.codex.events import CodexEvents
+from pytest_youbencha.agents.copilot.events import CopilotEvents
+from pytest_youbencha.agents.gemini.events import GeminiEvents
+from pytest_youbencha.agents.opencode.events import OpencodeEvents
 from pytest_youbencha.sandbox.base import Exit
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -1,4 +1,4 @@
-"""GitHub Copilot CLI."""
+"""How GitHub Copilot CLI is launched."""
 
 import json
 import math
@@ -15,16 +15,14 @@ from pytest_youbencha.agents.cli import (
     option,
 )
 from pytest_youbencha.agents.cli_folder import CliFolder
+from pytest_youbencha.agents.copilot.events import USAGE_FILE, CopilotEvents
 from pytest_youbencha.agents.credentials import host_of
-from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
-from pytest_youbencha.agents.faults import api_fault
-from pytest_youbencha.agents.jsonvalue import Json, read_document, read_settings
+from pytest_youbencha.agents.events import EventParser
+from pytest_youbencha.agents.jsonvalue import read_settings
 from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.results.prices import unit_rate
 from pytest_youbencha.results.transcript import AgentResult
-from pytest_youbencha.results.usage import Tokens, Usage
 
-_USAGE_FILE = "usage.json"
 _FEWEST_CREDITS = 30
 _GITHUB_TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
 _PROVIDER_KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
@@ -89,7 +87,7 @@ class Copilot(CliAgent):
     def call(self, job: Job) -> Call:
         args = [
             *("--output-format", "json", "--no-ask-user", "--no-auto-update"),
-            *("--usage-output-file", f"{job.sandbox.inside(job.scratch)}/{_USAGE_FILE}"),
+            *("--usage-output-file", f"{job.sandbox.inside(job.scratch)}/{USAGE_FILE}"),
             *option("--model", self.model),
             *option("--reasoning-effort", self.effort),
             *option("--agent", self.named_agent(job)),
@@ -137,64 +135,3 @@ class Copilot(CliAgent):
         result = super().run(job)
         result.can_reach_forge = not self.provider_url
         return result
-
-
-class CopilotEvents(EventParser):
-    def __init__(self, prompt: str, scratch: Path, *, on_github: bool) -> None:
-        super().__init__(prompt)
-        self.provider = "github" if on_github else "custom"
-        self._scratch = scratch
-        self._on_github = on_github
-        self._premium_requests: float | None = None
-
-    def on_event(self, event: Json) -> None:
-        data, by_subagent = event["data"], bool(event["agentId"])
-        match event["type"].text:
-            case "assistant.message":
-                self.said(data["content"].text, by_subagent=by_subagent)
-                self.model = self.model if by_subagent else data["model"].text or self.model
-            case "tool.execution_start":
-                self.called(data["toolCallId"], data["toolName"].text, data["arguments"])
-            case "tool.execution_complete":
-                content = data["result"]["content"].text or data["error"]["message"].text
-                self.transcript.answer(data["toolCallId"].text, content)
-            case "model.call_failure":
-                self.retrying = api_fault(data["errorMessage"].text, data["statusCode"].count)
-            case "session_limits_exhausted.requested":
-                self.limit_reached = "cost"
-            case "session.error" if not by_subagent:
-                self._on_error(data)
-            case "result":
-                self.finished = True
-                self._premium_requests = event["usage"]["premiumRequests"].amount
-
-    def _on_error(self, error: Json) -> None:
-        category, message = error["errorType"].text, error["message"].text
-        if category == "session_limits" or message.startswith("Session limit"):
-            self.limit_reached = "cost"
-        else:
-            category = category.replace("authentication", "unauthorized")
-            self.fault = api_fault(message, error["statusCode"].count, category)
-
-    def usage(self) -> Usage:
-        """Only the usage file has tokens. With another provider, GitHub's units are all zero."""
-        report = read_document(self._scratch / _USAGE_FILE, self._scratch)
-        by_model = None
-        if isinstance(report["modelMetrics"].value, dict):
-            models = report["modelMetrics"].items()
-            by_model = Tally((model, _counts(used["usage"])) for model, used in models).by_model
-        if not self._on_github:
-            return Usage(by_model)
-        nano_credits = report["totalNanoAiu"].amount
-        counted = nano_credits and report["aiCreditsStatus"].text not in ("unavailable", "partial")
-        requests = report["totalPremiumRequestCost"].amount
-        return Usage(
-            by_model,
-            credits=nano_credits / 1e9 if nano_credits and counted else None,
-            premium_requests=self._premium_requests if requests is None else requests,
-        )
-
-
-def _counts(used: Json) -> Tokens | None:
-    cache = used["cacheReadTokens"], used["cacheWriteTokens"]
-    return tokens_from_prompt(used["inputTokens"], used["outputTokens"], *cache)

@@ -1,4 +1,4 @@
-"""OpenAI's Codex CLI."""
+"""How OpenAI's Codex CLI is launched."""
 
 import json
 import tomllib
@@ -16,7 +16,7 @@ from pytest_youbencha.agents.cli import (
     option,
 )
 from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.codex_events import CodexEvents
+from pytest_youbencha.agents.codex.events import CodexEvents
 from pytest_youbencha.agents.credentials import host_of, secrets_in
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.file_tools import FileTools, FileToolServer

@@ -1,4 +1,4 @@
-"""Google's Gemini CLI."""
+"""How Google's Gemini CLI is launched."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ from pytest_youbencha.agents.cli import (
 from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser
-from pytest_youbencha.agents.gemini_events import GeminiEvents
+from pytest_youbencha.agents.gemini.events import GeminiEvents
 from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
 from pytest_youbencha.core.folders import write_atomically
 

@@ -1,4 +1,4 @@
-"""opencode."""
+"""How opencode is launched."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import host_of, secrets_in
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
-from pytest_youbencha.agents.opencode_events import DATABASE, OpencodeEvents
+from pytest_youbencha.agents.opencode.events import DATABASE, OpencodeEvents
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import Pin
