@@ -6,6 +6,7 @@ from collections.abc import Generator
 import pytest
 
 from pytest_youbencha.core.errors import MEANINGS, Failure
+from pytest_youbencha.core.words import count
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import Options
 from pytest_youbencha.results.record import TrialRecord
@@ -72,7 +73,7 @@ class Ending:
         parts = [f"{n} {'with no verdict' if o == 'error' else o}" for o, n in counts.items()]
         parts += [f"{self._skipped} skipped"] if self._skipped and not self._preview else []
         total = counts.total() + (0 if self._preview else self._skipped)
-        return f"{total} trial{'' if total == 1 else 's'}: {', '.join(parts)}"
+        return f"{count(total, 'trial')}: {', '.join(parts)}"
 
     def _is_gated(self, record: TrialRecord) -> bool:
         return self._has_baseline or record.min_pass_rate is not None

@@ -17,6 +17,7 @@ from pytest_youbencha.authoring.harvest.validation import validate_task
 from pytest_youbencha.cli.session import read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Place, TrialError, shown, unknown
 from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.words import count
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.documents import PromptSource
@@ -72,8 +73,8 @@ def _list_candidates(candidates: Sequence[Finding]) -> None:
 def _list_rejected(rejected: Sequence[Finding], verbose: bool) -> None:
     if len(rejected) > _FEW and not verbose:
         click.echo("\nrejected (-v lists each):")
-        for reason, count in Counter(found.rejection for found in rejected).most_common():
-            click.echo(f"{count:6}  {reason}")
+        for reason, times in Counter(found.rejection for found in rejected).most_common():
+            click.echo(f"{times:6}  {reason}")
     elif rejected:
         click.echo("\nrejected:")
         for found in rejected:
@@ -153,7 +154,7 @@ def lint_command(ids: Sequence[str], fix: bool) -> None:
             found += 1
             advice = " (--fix removes it)" if leak.removable else ""
             _say(f"{Place(task.values.prompt, leak.line)}: {leak.cause}{advice}")
-    click.echo(f"{_count(found, 'leak')} in {_count(len(tasks), 'prompt')}")
+    click.echo(f"{count(found, 'leak') if found else 'no leaks'} in {count(len(tasks), 'prompt')}")
     raise SystemExit(1 if found else 0)
 
 
@@ -255,10 +256,6 @@ def _as_data(finding: Finding) -> dict[str, Any]:
         "lines": finding.split.lines,
         "rejected": finding.rejection,
     }
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
 
 
 def _say(line: str) -> None:

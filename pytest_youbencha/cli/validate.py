@@ -18,7 +18,7 @@ from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialEr
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.settings import Reading
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.core.words import printable
+from pytest_youbencha.core.words import printable, some
 from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, bench_folder_of
@@ -119,5 +119,4 @@ def _particulars(trials: Sequence[Trial]) -> Iterator[tuple[str, str]]:
         ("sandbox", (trial.sandbox.backend for trial in trials)),
     ):
         if names := list(dict.fromkeys(values)):
-            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            yield label, ", ".join(names[:_NAMES_SHOWN]) + more
+            yield label, some(names, _NAMES_SHOWN)

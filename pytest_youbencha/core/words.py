@@ -1,4 +1,4 @@
-"""Numbers and lists in words, the same in every report."""
+"""Numbers and lists in words, the same in every message and report."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 def printable(text: str) -> str:
-    """Without what could steer a terminal, reorder a line or fail to be encoded."""
+    """Remove what could steer a terminal, reorder a line or fail to be encoded."""
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub("\ufffd", _COLOUR.sub("", text.replace("\r\n", "\n")))
@@ -19,22 +19,30 @@ def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-def count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+def count(number: int, singular: str, plural: str | None = None) -> str:
+    """Give a number with its noun: `1 trial`, `2,000 trials`, `3 entries`."""
+    if number == 1:
+        return f"1 {singular}"
+    return f"{number:,} {plural or singular + 's'}"
 
 
 def some(names: Iterable[str], limit: int = 8) -> str:
+    """List names in one line, and count those beyond the limit: `a, b and 3 more`."""
     listed = list(names)
     rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
 
 
-def capped(lines: list[str], limit: int = 20) -> list[str]:
-    return lines if len(lines) <= limit else [*lines[:limit], f"and {len(lines) - limit:,} more"]
+def capped(lines: Iterable[str], limit: int = 20) -> list[str]:
+    """Keep the first lines, and count the others in a last one: `and 3 more`."""
+    listed = list(lines)
+    if len(listed) <= limit:
+        return listed
+    return [*listed[:limit], f"and {len(listed) - limit:,} more"]
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Round a share, but never up to 100% or down to 0%."""
     if 0 < share < 0.01:
         return "<1%"
     return ">99%" if 0.99 < share < 1 else f"{share:.0%}"

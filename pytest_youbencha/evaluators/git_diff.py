@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pytest_youbencha.core.settings import OneOrMany, Settings, key_error
+from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.workspace.change import FileChange, Globs, check_glob
@@ -74,9 +75,8 @@ class GitDiff(Evaluator):
         violations = [
             v for name, limit in limits.items() if (v := _violation(name, limit, metrics))
         ]
-        size = (
-            f"{_files(len(counted))} changed, +{metrics['lines_added']} -{metrics['lines_removed']}"
-        )
+        files = count(len(counted), "file")
+        size = f"{files} changed, +{metrics['lines_added']} -{metrics['lines_removed']}"
         return Check.of(
             not violations,
             "; ".join(violations) or size,
@@ -121,10 +121,6 @@ def _violation(name: str, limit: float, metrics: dict[str, Any]) -> str | None:
     return f"{metric} {shown} {'>' if bound == 'max' else '<'} {name} {limit:.10g}"
 
 
-def _files(count: int) -> str:
-    return f"{count} file{'' if count == 1 else 's'}"
-
-
 def _listing(counted: list[FileChange], ignored: list[str]) -> list[str]:
     largest = sorted(counted, key=lambda file: -file.changes)[:_FILES_SHOWN]
     lines = [
@@ -134,7 +130,7 @@ def _listing(counted: list[FileChange], ignored: list[str]) -> list[str]:
         for file in largest
     ]
     if len(counted) > len(largest):
-        lines.append(f"and {_files(len(counted) - len(largest))} more")
+        lines.append(f"and {count(len(counted) - len(largest), 'file')} more")
     if ignored:
-        lines.append(f"ignored: {', '.join(ignored[:_FILES_SHOWN])}")
+        lines.append(f"ignored: {some(ignored, _FILES_SHOWN)}")
     return lines

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pytest_youbencha.core.settings import OneOrMany, Settings, key_error
+from pytest_youbencha.core.words import count
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.transcript import shorten
@@ -59,8 +60,8 @@ class Response(Evaluator):
             *(f"does not match /{pattern}/" for pattern in missing),
             *(f"matches /{pattern}/, and must not" for pattern in found),
         ]
-        count = len(config.matches) + len(config.not_matches)
-        passed = f"the message meets {count} pattern{'' if count == 1 else 's'}"
+        patterns = len(config.matches) + len(config.not_matches)
+        passed = f"the message meets {count(patterns, 'pattern')}"
         shown = shorten(subject.redactor.text(message), _SHOWN_CHARS) or "(the message is empty)"
         return Check.of(
             not violations,

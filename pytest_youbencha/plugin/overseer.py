@@ -9,7 +9,7 @@ import pytest
 
 from pytest_youbencha.controller.controller import Controller, Finished
 from pytest_youbencha.core.errors import ConfigError, Failure, shown
-from pytest_youbencha.core.words import printable
+from pytest_youbencha.core.words import printable, some
 from pytest_youbencha.plugin import dry_run, html, rows, signals, wording
 from pytest_youbencha.plugin.options import Options, project_of
 from pytest_youbencha.plugin.progress import Progress
@@ -178,8 +178,7 @@ class Overseer:
         if self._warnings:
             terminalreporter.section("youbencha warnings", yellow=True)
         for warning, trials in self._warnings.items():
-            others = f" and {len(trials) - 1} more" if len(trials) > 1 else ""
-            terminalreporter.line(f"{trials[0]}{others}: {warning}" if trials else warning)
+            terminalreporter.line(f"{some(trials, 1)}: {warning}" if trials else warning)
         if line := self._progress.closing_line():
             terminalreporter.write_sep("-", line)
 

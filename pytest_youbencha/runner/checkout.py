@@ -9,6 +9,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.trial import CopyIn, Pin, Task, Trial
 from pytest_youbencha.core.variables import Variables
+from pytest_youbencha.core.words import some
 from pytest_youbencha.runner import hooks
 from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.sandbox.processes.output import OutputFile
@@ -143,7 +144,7 @@ def _warnings(run: TrialRun) -> Iterator[str]:
     workspace = run.workspace
     if workspace.submodules:
         yield (
-            f"submodules are empty folders in the checkout: {', '.join(workspace.submodules[:5])}. "
+            f"submodules are empty folders in the checkout: {some(workspace.submodules, 5)}. "
             f"If the task needs them, run `git submodule update --init` in a pre-execution hook"
         )
     if workspace.uses_lfs:

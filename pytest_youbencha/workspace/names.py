@@ -6,6 +6,7 @@ from functools import partial
 
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, closest
 from pytest_youbencha.core.trial import Pin, Reference, Source
+from pytest_youbencha.core.words import some
 from pytest_youbencha.workspace.git import Git
 
 # The rules of git-check-ref-format.
@@ -79,7 +80,7 @@ class Names:
             # A bundle, or a server whose HEAD names a branch that was never pushed.
             if len(known) == 1 and self.head != "HEAD":
                 return self.branch(known[0])
-            cause = f"no default branch. Set 'branch' to one of: {', '.join(known[:10])}"
+            cause = f"no default branch. Set 'branch' to one of: {some(known, 10)}"
             empty = "no commits. Make one, or point 'repo' at a folder without .git"
             raise _missing(f"{self.where} has {cause if known else empty}")
         if guess := closest(name, known, cutoff=0.6):
@@ -87,7 +88,7 @@ class Names:
         elif self.git.is_shallow():
             hint = "It is a shallow clone: fetch that branch there, or in CI check out all history"
         else:
-            hint = f"It has: {', '.join(known[:10]) or 'none'}"
+            hint = f"It has: {some(known, 10) or 'none'}"
         raise _missing(f"{self.where} has no branch '{name}'. {hint}")
 
 

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pytest_youbencha.core.words import capped
 from pytest_youbencha.evaluators.judging.config import Assertion
 from pytest_youbencha.evaluators.judging.tree import REVIEW_FOLDER
 from pytest_youbencha.results.transcript import shorten
@@ -117,5 +118,4 @@ def _message(message: str, shown: str) -> str:
 
 
 def _listed(lines: Sequence[str]) -> str:
-    more = [f"and {len(lines) - _FILES_LISTED} more"] if len(lines) > _FILES_LISTED else []
-    return "\n".join([*lines[:_FILES_LISTED], *more])
+    return "\n".join(capped(lines, _FILES_LISTED))
