@@ -58,11 +58,48 @@ class Step:
 
 
 @dataclass(frozen=True)
+class CopyIn:
+    source: Path
+    target: str
+    """Relative to the checkout."""
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """An MCP server for the agent: a program that the CLI starts, or a URL that it calls."""
+
+    name: str
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    url: str | None = None
+    """A streamable HTTP endpoint. A server has either this or `command`."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The instruction files, skills and MCP servers that a setup is given."""
+
+    name: str
+    control: str | None = None
+    """The id of the setup that this one is compared with. The control itself has None."""
+    remove: tuple[str, ...] = ()
+    """Patterns, as in `.gitignore`, of what leaves the checkout before anything is copied in."""
+    copy_in: tuple[CopyIn, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+    differences: tuple[str, ...] = ()
+    """How it differs from its control, for reports: "AGENTS.md edited", "MCP server docs added"."""
+
+
+@dataclass(frozen=True)
 class Setup:
     """Tool, model, effort and options: what a leaderboard compares."""
 
     id: str
     steps: tuple[Step, ...]
+    variant: Variant | None = None
+    """With a variant, the id ends in its name, and the user's own instruction files stay out."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +137,6 @@ class HookSpec:
     name: str
     config: Mapping[str, Any]
     required: bool = False
-
-
-@dataclass(frozen=True)
-class CopyIn:
-    source: Path
-    target: str
-    """Relative to the checkout."""
 
 
 @dataclass(frozen=True)
