@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
     from pytest_youbencha.core.settings import Settings
     from pytest_youbencha.evaluators.base import Evaluator, Subject
-    from pytest_youbencha.results.check import Check
+    from pytest_youbencha.results.check import Check, Score
     from pytest_youbencha.results.transcript import AgentResult
     from pytest_youbencha.results.usage import Tokens, Usage
 
@@ -28,6 +28,7 @@ __all__ = [
     "Launch",
     "OutputParser",
     "ProcessAgent",
+    "Score",
     "Settings",
     "Subject",
     "Tokens",
@@ -38,7 +39,7 @@ _HOMES = {
     "agents.base": ("Agent", "AgentConfig", "Job"),
     "agents.process": ("Launch", "OutputParser", "ProcessAgent"),
     "evaluators.base": ("Evaluator", "Subject"),
-    "results.check": ("Check",),
+    "results.check": ("Check", "Score"),
     "results.transcript": ("AgentResult",),
     "results.usage": ("Tokens", "Usage"),
     "core.settings": ("Settings",),

@@ -72,15 +72,19 @@ class GitDiff(Evaluator):
                 counted.append(file)
         metrics = measure(counted)
         limits = self.config.assertions.model_dump(exclude_none=True)
-        violations = [
-            v for name, limit in limits.items() if (v := _violation(name, limit, metrics))
-        ]
+        broken = {
+            f"{name} {limit:.10g}": violation
+            for name, limit in limits.items()
+            if (violation := _violation(name, limit, metrics))
+        }
+        violations = list(broken.values())
         files = count(len(counted), "file")
         size = f"{files} changed, +{metrics['lines_added']} -{metrics['lines_removed']}"
         return Check.of(
             not violations,
             "; ".join(violations) or size,
             metrics=metrics | {"ignored_files": ignored, "violations": violations},
+            causes=list(broken),
             details=_listing(counted, ignored),
             assertions=limits or None,
             artifacts=[subject.artifact(subject.workspace.folder.patch, "diff", "The change")],

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,27 +17,12 @@ from pytest_youbencha.evaluators.judging import prompt, tree
 from pytest_youbencha.evaluators.judging.config import BUILT_IN_AGENT, JudgeConfig, settled
 from pytest_youbencha.evaluators.judging.reply import Reply
 from pytest_youbencha.evaluators.judging.session import Session
-from pytest_youbencha.results.check import Check
+from pytest_youbencha.results.check import Check, Score
 from pytest_youbencha.results.transcript import shorten
 from pytest_youbencha.workspace.change import Change
 from pytest_youbencha.workspace.workspace import Workspace
 
 _LONGEST_REASON = 2000
-
-
-@dataclass(frozen=True)
-class _Score:
-    median: float
-    threshold: float
-    reason: str
-    samples: list[float]
-
-    @property
-    def passed(self) -> bool:
-        return self.median >= self.threshold
-
-    def __str__(self) -> str:
-        return f"{self.median:.12g} {'>=' if self.passed else '<'} threshold {self.threshold:.12g}"
 
 
 class AgenticJudge(Evaluator):
@@ -122,14 +107,20 @@ class AgenticJudge(Evaluator):
 
     def _verdict(self, replies: list[Reply], redacted: Callable[[str], str]) -> Check:
         scores = {key: self._score(key, replies, redacted) for key in self.config.to_score}
-        low = [f"{key} {score}" for key, score in scores.items() if not score.passed]
-        split = [k for k, s in scores.items() if min(s.samples) < s.threshold <= max(s.samples)]
+        low = [score for score in scores.values() if not score.passed]
+        split = [
+            key
+            for key, score in scores.items()
+            if min(score.samples) < self.config.threshold_of(key) <= max(score.samples)
+        ]
         return Check.of(
             not low,
-            "; ".join(low or [f"{key} {score}" for key, score in scores.items()]),
-            assertions={key: score.median for key, score in scores.items()},
+            "; ".join(map(_against_threshold, low or scores.values())),
+            causes=[score.text for score in low],
+            scores=list(scores.values()),
+            assertions={key: score.value for key, score in scores.items()},
             metrics={
-                "lowest_score": min(score.median for score in scores.values()),
+                "lowest_score": min(score.value for score in scores.values()),
                 "thresholds": {key: score.threshold for key, score in scores.items()},
                 "reasons": {key: score.reason for key, score in scores.items()},
                 "samples": {key: score.samples for key, score in scores.items()},
@@ -141,13 +132,14 @@ class AgenticJudge(Evaluator):
             warnings=[f"the samples fall on both sides of the threshold of {key}" for key in split],
         )
 
-    def _score(self, key: str, replies: list[Reply], redacted: Callable[[str], str]) -> _Score:
+    def _score(self, key: str, replies: list[Reply], redacted: Callable[[str], str]) -> Score:
         samples = [reply.scores[key] for reply in replies]
         # Rounded, since the mean of 0.6 and 0.8 must reach 0.7.
         median = round(statistics.median(samples), 12)
         typical = min(replies, key=lambda reply: abs(reply.scores[key] - median))
         reason = shorten(redacted(typical.reasons[key] or typical.message), _LONGEST_REASON)
-        return _Score(median, self.config.threshold_of(key), reason, samples)
+        threshold, text = self.config.threshold_of(key), self.config.to_score[key].text
+        return Score(key, median, median >= threshold, text, threshold, reason, samples)
 
     def _about(self, session: Session) -> dict[str, Any]:
         last = session.results[-1] if session.results else None
@@ -166,7 +158,12 @@ def _write_patch(change: Change, path: Path) -> None:
         )
 
 
-def _explained(key: str, score: _Score) -> str:
+def _against_threshold(score: Score) -> str:
+    sign = ">=" if score.passed else "<"
+    return f"{score.name} {score.value:.12g} {sign} threshold {score.threshold:.12g}"
+
+
+def _explained(key: str, score: Score) -> str:
     low, high, count = min(score.samples), max(score.samples), len(score.samples)
     spread = f" (median of {count}, from {low:g} to {high:g})" if count > 1 else ""
-    return f"{key} {score.median:g}{spread}: {score.reason or 'no reason was given'}"
+    return f"{key} {score.value:g}{spread}: {score.reason or 'no reason was given'}"

@@ -66,6 +66,7 @@ class Response(Evaluator):
         return Check.of(
             not violations,
             f"the message {'; '.join(violations)}" if violations else passed,
+            causes=[f"the message {violation}" for violation in violations],
             metrics={"missing": missing, "forbidden": found, "message_length": len(message)},
             details=shown.splitlines() if violations else [],
             assertions=config.model_dump(exclude_defaults=True),

@@ -11,7 +11,7 @@ from typing import Any
 
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.core.trial import setup_id, slug
-from pytest_youbencha.results.check import Artifact, Check
+from pytest_youbencha.results.check import Artifact, Check, Score
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import FREE, Spend, Tokens
@@ -117,6 +117,10 @@ def check_entry(check: Check) -> dict[str, Any]:
     }
     if check.assertions is not None:
         entry["assertions"] = check.assertions
+    if check.causes:
+        entry["causes"] = check.causes
+    if check.scores:
+        entry["scores"] = [asdict(score) for score in check.scores]
     if not check.spend.free:
         entry["cost"] = spend_entry(check.spend)
     if check.status == "error":
@@ -143,6 +147,8 @@ def check_of(entry: Mapping[str, Any]) -> Check:
         evaluator=entry["evaluator"],
         duration_ms=entry["duration_ms"],
         timestamp=entry["timestamp"],
+        causes=entry.get("causes", []),
+        scores=[Score(**score) for score in entry.get("scores", ())],
     )
 
 

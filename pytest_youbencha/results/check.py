@@ -15,6 +15,21 @@ class Artifact:
     description: str
 
 
+@dataclass(frozen=True)
+class Score:
+    """One thing that an evaluator rated, such as a judge's assertion. Reports list these."""
+
+    name: str
+    value: float
+    passed: bool | None = None
+    text: str = ""
+    """What was asked, in the user's words."""
+    threshold: float | None = None
+    reason: str = ""
+    samples: list[float] = field(default_factory=list)
+    """The ratings that `value` is the median of, when there were several."""
+
+
 @dataclass
 class Check:
     status: Literal["passed", "failed", "error"]
@@ -36,6 +51,13 @@ class Check:
     evaluator: str = ""
     duration_ms: int = 0
     timestamp: str = ""
+
+    causes: list[str] = field(default_factory=list, kw_only=True)
+    """What failed, in words that are the same whenever it fails: a test's id, a broken rule.
+
+    Reports group attempts by these, so they hold no measured value.
+    """
+    scores: list[Score] = field(default_factory=list, kw_only=True)
 
     @classmethod
     def of(cls, passed: bool, message: str, **more: Any) -> Self:
