@@ -2,16 +2,15 @@
 
 import json
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.retry_after import retry_after
 from pytest_youbencha.core.settings import Milliseconds
 from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
 
@@ -84,7 +83,7 @@ class Webhook(Hook):
                 problem = f"answered {response.status_code}"
                 if response.status_code != 429 and not response.is_server_error:
                     break
-                pause = max(pause, _retry_after(response.headers.get("Retry-After", "")))
+                pause = max(pause, retry_after(response.headers) or 0.0)
             if pause > LONGEST_PAUSE_SECONDS:
                 problem += f" and asked for a wait of {pause:.0f} s"
                 break
@@ -132,12 +131,3 @@ def headline(results: dict[str, Any]) -> str:
     )
     line = " ".join(text.split())
     return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _retry_after(header: str) -> float:
-    if header.strip().isdecimal():
-        return float(header)
-    try:
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    except (TypeError, ValueError):
-        return 0.0

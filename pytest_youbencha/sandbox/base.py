@@ -1,6 +1,5 @@
 """The interface that every back end offers."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,16 +14,6 @@ Sink = Callable[[bytes], None]
 
 def discard(chunk: bytes) -> None:
     """A sink for output that nobody needs."""
-
-
-def send_some(descriptor: int, data: memoryview) -> memoryview:
-    """Write what fits without blocking. Returns the rest, or nothing if the reader has gone."""
-    try:
-        return data[os.write(descriptor, data[: 1 << 16]) :]
-    except BlockingIOError:
-        return data
-    except ConnectionError:
-        return data[:0]
 
 
 @dataclass(frozen=True)

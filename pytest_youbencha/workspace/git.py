@@ -2,7 +2,6 @@
 
 import functools
 import os
-import selectors
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -14,13 +13,13 @@ from typing import Any, Self
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import without_login
-from pytest_youbencha.sandbox.base import Sink, send_some
+from pytest_youbencha.sandbox.base import Sink
 from pytest_youbencha.sandbox.processes.environment import GIT_LOCATION_VARIABLES
+from pytest_youbencha.sandbox.processes.pipes import Pipes
 
 OLDEST_VERSION = (2, 32)
 """The first that can be told to read no global configuration."""
 
-_CHUNK = 1 << 16
 _POLL_SECONDS = 0.1
 _STDERR_KEPT = 1 << 16
 _ALWAYS = {
@@ -90,14 +89,23 @@ class Git:
 
     def stream(self, *args: str, to: Sink, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> None:
         """For output that may not fit in memory."""
-        stderr = b""
+        stderr = bytearray()
+
+        def keep_the_end(chunk: bytes) -> None:
+            stderr[:] = (stderr + chunk)[-_STDERR_KEPT:]
+
         with self._started(args) as process:
-            for pipe, chunk in _output(process, stdin):
+            assert process.stdin
+            assert process.stdout
+            assert process.stderr
+            sinks = {process.stdout.fileno(): to, process.stderr.fileno(): keep_the_end}
+            pipes = Pipes(process.stdin, stdin, sinks)
+            while pipes.sinks:
                 self.deadline.require(f"git {args[0]} ran")
-                if pipe is process.stdout:
-                    to(chunk)
-                else:
-                    stderr = (stderr + chunk)[-_STDERR_KEPT:]
+                # A helper that outlives git, such as a shared ssh connection, keeps the pipes open.
+                ended = process.poll() is not None
+                if not pipes.pump(0 if ended else _POLL_SECONDS) and ended:
+                    break
             code = process.wait()
         if code not in ok:
             raise GitError(args[0], stderr.decode(errors="replace") or f"exit code {code}")
@@ -144,35 +152,6 @@ class Git:
         if self.user_settings:
             return name in GIT_LOCATION_VARIABLES
         return name.startswith("GIT_") and not name.startswith(_HARMLESS)
-
-
-def _output(process: "subprocess.Popen[bytes]", stdin: bytes) -> Iterator[tuple[object, bytes]]:
-    """Send `stdin`, and yield each pipe with what it gives; while git is silent, empty chunks."""
-    assert process.stdin
-    assert process.stdout
-    assert process.stderr
-    unsent = memoryview(stdin)
-    os.set_blocking(process.stdin.fileno(), False)
-    with selectors.PollSelector() as selector:
-        selector.register(process.stdin, selectors.EVENT_WRITE)
-        selector.register(process.stdout, selectors.EVENT_READ)
-        selector.register(process.stderr, selectors.EVENT_READ)
-        while selector.get_map():
-            # A helper that outlives git, such as a shared ssh connection, keeps the pipes open.
-            ended = process.poll() is not None
-            if not (ready := selector.select(0 if ended else _POLL_SECONDS)):
-                if ended:
-                    return
-                yield None, b""
-            for key, _ in ready:
-                if key.fileobj is process.stdin:
-                    if not (unsent := send_some(key.fd, unsent)):
-                        selector.unregister(process.stdin)
-                        process.stdin.close()
-                elif chunk := os.read(key.fd, _CHUNK):
-                    yield key.fileobj, chunk
-                else:
-                    selector.unregister(key.fileobj)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+import h11
 import platformdirs
 import pytest
 
@@ -20,8 +21,8 @@ EXPECTED = ["served", "from the host", "git works", "noted", f"fix.invalid {USER
 _TRIAL = """
 import sys
 from pathlib import Path
-from pytest_youbencha.deadline import Deadline
-from pytest_youbencha.sandbox.backends import backend_class
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.sandbox.registry import backend_class
 from pytest_youbencha.sandbox.base import Access, Command, Site
 from pytest_youbencha.core.trial import SandboxSpec
 
@@ -54,7 +55,7 @@ def users_folder():
         pytest.skip("every other test already runs as an ordinary user")
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         folder = Path(name)
-        for package in (pytest_youbencha, platformdirs, filelock):
+        for package in (pytest_youbencha, platformdirs, filelock, h11):
             shutil.copytree(Path(package.__file__).parent, folder / package.__name__)
         (folder / "Dockerfile").write_text(f"FROM {BASE_IMAGE}\n")
         yield folder

@@ -1,7 +1,6 @@
 """One running sandbox with the guest inside: what bubblewrap and containers have in common."""
 
 import os
-import selectors
 import socket
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -14,10 +13,11 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.sandbox import supervisor
 from pytest_youbencha.sandbox.backends.link import Handler, Link
-from pytest_youbencha.sandbox.base import Command, Exit, Sink, discard, send_some
+from pytest_youbencha.sandbox.base import Command, Exit
 from pytest_youbencha.sandbox.guest import main as guest
 from pytest_youbencha.sandbox.network.egress import EgressRecord, Policy, loopback_addresses
 from pytest_youbencha.sandbox.network.proxy import Proxy
+from pytest_youbencha.sandbox.processes.pipes import Pipes
 
 WORKSPACE = Path("/workspace")
 OWN = Path("/run/youbencha")
@@ -155,38 +155,15 @@ class _Streams(ExitStack):
             self.enter_context(end)
         for end in near:
             self.enter_context(end).setblocking(False)
-        self._stdin, self._unsent = near[0], memoryview(command.stdin)
-        self._sinks: dict[socket.socket, Sink] = {near[1]: command.stdout, near[2]: command.stderr}
-        self._selector = selectors.PollSelector()
-        self._selector.register(self._stdin, selectors.EVENT_WRITE)
-        for end in self._sinks:
-            self._selector.register(end, selectors.EVENT_READ)
+        stdin, stdout, stderr = near
+        sinks = {stdout.fileno(): command.stdout, stderr.fileno(): command.stderr}
+        self._pipes = Pipes(stdin, command.stdin, sinks)
 
     def pump(self, exited: Future[bytes | None], deadline: Deadline) -> None:
         """Until the command has ended and its output is read, or the deadline."""
-        while self._sinks and not deadline.expired:
-            ready = self._selector.select(min(_POLL_SECONDS, deadline.remaining))
-            if not ready and exited.done() and exited.result() is None:
+        while self._pipes.sinks and not deadline.expired:
+            moved = self._pipes.pump(min(_POLL_SECONDS, deadline.remaining))
+            if not moved and exited.done() and exited.result() is None:
                 return
-            for end in [self._stdin, *self._sinks]:
-                if any(key.fileobj is end for key, _ in ready):
-                    self._feed() if end is self._stdin else self._pass_on(end)
         while not deadline.expired and not wait([exited], _POLL_SECONDS).done:
             continue
-
-    def _pass_on(self, end: socket.socket) -> None:
-        if not (chunk := end.recv(1 << 16)):
-            self._selector.unregister(end)
-            del self._sinks[end]
-            return
-        try:
-            self._sinks[end](chunk)
-        except Exception:
-            self._sinks[end] = discard
-            raise
-
-    def _feed(self) -> None:
-        self._unsent = send_some(self._stdin.fileno(), self._unsent)
-        if not self._unsent:
-            self._selector.unregister(self._stdin)
-            self._stdin.close()

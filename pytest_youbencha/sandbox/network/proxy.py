@@ -14,9 +14,7 @@ from pytest_youbencha.sandbox.network.egress import (
 from pytest_youbencha.sandbox.network.proxy_request import (
     BadRequestError,
     Request,
-    body_length,
-    read_body,
-    read_head,
+    ask_for_tunnel,
     read_request,
 )
 from pytest_youbencha.sandbox.network.relay import relay
@@ -46,7 +44,6 @@ class Proxy:
                 _refuse(client, "400 Bad Request", str(error))
 
     def _serve(self, client: socket.socket, request: Request) -> None:
-        length = 0 if request.is_tunnel else body_length(request)
         name = request.authority.decode()
         try:
             server, upstream = self._open(request)
@@ -62,8 +59,7 @@ class Proxy:
             if request.is_tunnel:
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
             else:
-                head = request.head(upstream.login if upstream else None)
-                _send_request(client, server, head, request, length)
+                _send_request(client, server, request, upstream)
             relay(client, server, answer_only=not request.is_tunnel)
 
     def _open(self, request: Request) -> tuple[socket.socket, Upstream | None]:
@@ -85,7 +81,7 @@ class Proxy:
             if upstream and upstream.tls and request.tls:
                 raise DeniedError("behind an https:// proxy, https:// URLs need CONNECT")
             if upstream:
-                _ask_for_tunnel(server, upstream, request.authority)
+                _open_tunnel(server, upstream, request.authority)
             return secured(server, host) if request.tls else server, None
         except BaseException:
             server.close()
@@ -114,28 +110,29 @@ def _connect(addresses: list[str], port: int) -> socket.socket:
     raise failure
 
 
-def _ask_for_tunnel(server: socket.socket, upstream: Upstream, authority: bytes) -> None:
-    server.sendall(
-        b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (authority, authority, upstream.login)
-    )
+def _open_tunnel(server: socket.socket, upstream: Upstream, authority: bytes) -> None:
     try:
-        status = read_head(server)[0].partition(b" ")[2][:80].decode(errors="replace")
+        answer = ask_for_tunnel(server, authority, upstream.login)
     except BadRequestError:
         raise OSError("the upstream proxy gave no answer") from None
-    if not status.startswith("2"):
-        problem = f"the upstream proxy answered {status}"
-        raise DeniedError(problem) if status.startswith("4") else OSError(problem)
+    if answer.status_code < 300:
+        return
+    reason = answer.reason[:80].decode(errors="replace")
+    problem = f"the upstream proxy answered {answer.status_code} {reason}"
+    if 400 <= answer.status_code < 500:
+        raise DeniedError(problem)
+    raise OSError(problem)
 
 
 def _send_request(
-    client: socket.socket, server: socket.socket, head: bytes, request: Request, length: int | None
+    client: socket.socket, server: socket.socket, request: Request, upstream: Upstream | None
 ) -> None:
-    if b"100-continue" in request.values(b"expect"):
+    if request.parser.they_are_waiting_for_100_continue:
         client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
     # A server may answer and hang up before it has read everything.
     with suppress(ConnectionError):
-        server.sendall(head)
-        for chunk in read_body(client, length):
+        server.sendall(request.forwarded_head(upstream.login if upstream else None))
+        for chunk in request.forwarded_body(client):
             server.sendall(chunk)
 
 

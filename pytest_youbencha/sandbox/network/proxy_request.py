@@ -1,17 +1,17 @@
-"""What a client says to an HTTP proxy."""
+"""What a client asks of an HTTP proxy, and the request that is sent on."""
 
 import re
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import h11
+
 from pytest_youbencha.sandbox.network.hosts import HostRule
 
 _LONGEST_HEAD = 1 << 16
 _CHUNK = 1 << 16
-_REQUEST_LINE = re.compile(rb"([A-Z-]+) ([\x21-\xff]+) (HTTP/1\.[01])")
 _URL = re.compile(rb"(https?)://(?:[^/?#]*@)?([^/?#]+)([^#]*)(?:#.*)?", re.IGNORECASE)
-_HEADER = re.compile(rb"([\w!#$%&'*+.^`|~-]+):([^\r\n\0]*)")
 _NOT_PASSED_ON = (b"connection", b"expect", b"host", b"keep-alive", b"upgrade")
 
 
@@ -21,70 +21,111 @@ class BadRequestError(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    method: bytes
+    parser: h11.Connection
+    head: h11.Request
     host: str
     port: int
-    path: bytes
-    version: bytes
-    headers: list[tuple[bytes, bytes]]
+    path: bytes = b""
     tls: bool = False
     """The client leaves TLS to the proxy, as axios and BusyBox do."""
 
     @property
     def is_tunnel(self) -> bool:
-        return self.method == b"CONNECT"
+        return self.head.method == b"CONNECT"
 
     @property
     def authority(self) -> bytes:
         return str(HostRule(self.host, self.port)).encode()
 
-    def values(self, name: bytes) -> list[bytes]:
-        return [value.strip().lower() for key, value in self.headers if key.lower() == name]
-
-    def head(self, proxy_login: bytes | None) -> bytes:
-        """As sent to the server, or to another proxy. The Host is the one that was admitted."""
+    def forwarded_head(self, proxy_login: bytes | None) -> bytes:
+        """The head for the server, or for another proxy. Its Host is the one that was admitted."""
         host = self.authority.removesuffix(b":443" if self.tls else b":80")
         target = self.path if proxy_login is None else b"http://" + host + self.path
         kept = b"".join(
-            b"%s:%s\r\n" % (name, value)
-            for name, value in self.headers
+            b"%s: %s\r\n" % (name, value)
+            for name, value in self.head.headers.raw_items()
             if name.lower() not in _NOT_PASSED_ON and not name.lower().startswith(b"proxy-")
         )
-        start = b"%s %s %s\r\nHost: %s\r\n" % (self.method, target, self.version, host)
-        return start + kept + (proxy_login or b"") + b"Connection: close\r\n\r\n"
+        # The answer is relayed as it comes, so the server must see the client's own version.
+        start = b"%s %s HTTP/%s\r\n" % (self.head.method, target, self.head.http_version)
+        ours = b"Host: %s\r\nConnection: close\r\n%s" % (host, proxy_login or b"")
+        return start + ours + kept + b"\r\n"
 
-
-def read_until(connection: socket.socket, *ends: bytes) -> bytes:
-    """Reads nothing past the end, which may already belong to a tunnel."""
-    text = b""
-    while not text.endswith(ends):
-        byte = connection.recv(1)
-        if not byte or len(text) > _LONGEST_HEAD:
-            raise BadRequestError("the message is cut short or too long")
-        text += byte
-    return text
-
-
-def read_head(connection: socket.socket) -> list[bytes]:
-    return re.split(rb"\r?\n", read_until(connection, b"\n\r\n", b"\n\n"))[:-2]
+    def forwarded_body(self, client: socket.socket) -> Iterator[bytes]:
+        """This request's body and no more: a second request could name another host."""
+        chunked = b"transfer-encoding" in dict(self.head.headers)
+        while True:
+            event = _next_event(self.parser)
+            if event is h11.NEED_DATA:
+                self.parser.receive_data(client.recv(_CHUNK))
+            elif not isinstance(event, h11.Data):
+                break
+            elif chunked:
+                yield b"%x\r\n%s\r\n" % (len(event.data), event.data)
+            else:
+                yield bytes(event.data)
+        if chunked:
+            yield b"0\r\n\r\n"
 
 
 def read_request(client: socket.socket) -> Request:
-    first, *lines = read_head(client)
-    line = _REQUEST_LINE.fullmatch(first)
-    headers = [(found[1], found[2]) for found in map(_HEADER.fullmatch, lines) if found]
-    if not line or len(headers) != len(lines):
+    parser = h11.Connection(h11.SERVER)
+    parser.receive_data(_with_host(_read_head(client)))
+    head = _next_event(parser)
+    if not isinstance(head, h11.Request):
         raise BadRequestError("this is not an HTTP/1 request")
-    method, target, version = line.groups()
-    if method == b"CONNECT":
-        host, port = _host_and_port(target)
-        return Request(method, host, port or 443, b"", version, headers)
-    if not (url := _URL.fullmatch(target)):
+    names = {name for name, _ in head.headers}
+    if b"transfer-encoding" in names and (b"content-length" in names or head.http_version < b"1.1"):
+        # Two readers could disagree on where such a request ends.
+        raise BadRequestError("the length of the body is unclear")
+    if head.method == b"CONNECT":
+        host, port = _host_and_port(head.target)
+        return Request(parser, head, host, port or 443)
+    if not (url := _URL.fullmatch(head.target)):
         raise BadRequestError("a proxy needs the whole URL")
     tls = url[1].lower() == b"https"
     host, port = _host_and_port(url[2])
-    path = url[3] if url[3].startswith(b"/") else b"/" + url[3]
-    return Request(method, host, port or (443 if tls else 80), path, version, headers, tls)
+    path = b"/" + url[3].removeprefix(b"/")
+    return Request(parser, head, host, port or (443 if tls else 80), path, tls)
+
+
+def ask_for_tunnel(proxy: socket.socket, authority: bytes, login: bytes) -> h11.Response:
+    """Send CONNECT to another proxy, and return the head of its answer."""
+    parser = h11.Connection(h11.CLIENT)
+    head = parser.send(
+        h11.Request(method="CONNECT", target=authority, headers=[(b"Host", authority)])
+    )
+    proxy.sendall(head.removesuffix(b"\r\n") + login + b"\r\n")
+    parser.receive_data(_read_head(proxy))
+    answer = _next_event(parser)
+    if not isinstance(answer, h11.Response):
+        raise BadRequestError("this is not an HTTP/1 response")
+    return answer
+
+
+def _read_head(connection: socket.socket) -> bytes:
+    """Read nothing past the empty line, since that may already belong to a tunnel."""
+    head = bytearray()
+    while not head.endswith((b"\n\r\n", b"\n\n")):
+        byte = connection.recv(1)
+        if not byte or len(head) > _LONGEST_HEAD:
+            raise BadRequestError("the message is cut short or too long")
+        head += byte
+    return bytes(head)
+
+
+def _with_host(head: bytes) -> bytes:
+    """h11 insists on a Host header, which a proxy ignores and some clients leave out."""
+    if b"\nhost:" in head.lower():
+        return head
+    return head.rstrip(b"\r\n") + b"\r\nHost: unused\r\n\r\n"
+
+
+def _next_event(parser: h11.Connection) -> object:
+    try:
+        return parser.next_event()
+    except h11.RemoteProtocolError as error:
+        raise BadRequestError(f"this is not valid HTTP/1: {error}") from None
 
 
 def _host_and_port(authority: bytes) -> tuple[str, int | None]:
@@ -95,41 +136,3 @@ def _host_and_port(authority: bytes) -> tuple[str, int | None]:
     if rule.wildcard:
         raise BadRequestError("the host is not valid")
     return rule.host, rule.port
-
-
-def body_length(request: Request) -> int | None:
-    """None for a chunked body. A request whose end two readers could disagree on is refused."""
-    lengths, codings = request.values(b"content-length"), request.values(b"transfer-encoding")
-    if codings == [b"chunked"] and not lengths and request.version == b"HTTP/1.1":
-        return None
-    if codings or len(lengths) > 1 or not all(re.fullmatch(rb"\d{1,18}", n) for n in lengths):
-        raise BadRequestError("the length of the body is unclear")
-    return int(lengths[0]) if lengths else 0
-
-
-def read_body(client: socket.socket, length: int | None) -> Iterator[bytes]:
-    """This request's body and no more: a second request could name another host."""
-    if length is not None:
-        yield from _exactly(client, length)
-        return
-    while True:
-        line = re.match(rb"[0-9a-fA-F]{1,15}\b", read_until(client, b"\n"))
-        if not line:
-            raise BadRequestError("a chunk has no size")
-        size = int(line[0], 16)
-        yield b"%x\r\n" % size
-        yield from _exactly(client, size)
-        while read_until(client, b"\n").strip():
-            continue
-        yield b"\r\n"
-        if not size:
-            return
-
-
-def _exactly(client: socket.socket, length: int) -> Iterator[bytes]:
-    while length:
-        chunk = client.recv(min(length, _CHUNK))
-        if not chunk:
-            raise BadRequestError("the body is cut short")
-        length -= len(chunk)
-        yield chunk

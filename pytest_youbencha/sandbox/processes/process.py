@@ -1,7 +1,6 @@
 """A supervised host process: the bottom of every back end."""
 
 import os
-import selectors
 import subprocess
 import sys
 import threading
@@ -12,10 +11,10 @@ from typing import Literal
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.sandbox.base import Exit, Sink, discard, send_some
+from pytest_youbencha.sandbox.base import Exit, Sink, discard
+from pytest_youbencha.sandbox.processes.pipes import Pipes
 
 _SUPERVISOR = str(Path(__file__).parents[1] / "supervisor.py")
-_CHUNK = 1 << 16
 _POLL_SECONDS = 0.1
 
 
@@ -59,18 +58,12 @@ class Process:
         assert self._popen.stdin
         assert self._popen.stdout
         assert self._popen.stderr
-        self._stdin = self._popen.stdin
-        self._pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
-        self._unsent = memoryview(stdin)
-        self._sinks = {self._popen.stdout.fileno(): stdout, self._popen.stderr.fileno(): stderr}
+        self._files = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
         self._code: int | None = None
         self._closed = False
         self._drain: threading.Thread | None = None
-        self._selector = selectors.PollSelector()
-        os.set_blocking(self._stdin.fileno(), False)
-        self._selector.register(self._stdin, selectors.EVENT_WRITE)
-        for fd in (self._status, *self._sinks):
-            self._selector.register(fd, selectors.EVENT_READ)
+        sinks = {self._popen.stdout.fileno(): stdout, self._popen.stderr.fileno(): stderr}
+        self._pipes = Pipes(self._popen.stdin, stdin, {self._status: self._note_code, **sinks})
 
     def wait(self, deadline: Deadline, *, linger: bool = False) -> Exit:
         """Pass on output until the command ends. With `linger`, the caller calls `close`."""
@@ -100,9 +93,8 @@ class Process:
                 self._end()
         finally:
             self._cut_lifeline()
-            self._selector.close()
-            for pipe in self._pipes:
-                pipe.close()
+            for file in self._files:
+                file.close()
             os.close(self._status)
             self._popen.wait()
 
@@ -113,7 +105,7 @@ class Process:
 
     def _end(self) -> None:
         self._cut_lifeline()
-        while self._status in self._selector.get_map():
+        while self._status in self._pipes.sinks:
             self._pump(_POLL_SECONDS)
         self._read_what_is_there()
 
@@ -125,42 +117,24 @@ class Process:
 
     def _leave_running(self) -> None:
         self._read_what_is_there()
-        self._sinks = dict.fromkeys(self._sinks, discard)
+        self._pipes.sinks = dict.fromkeys(self._pipes.sinks, discard)
 
         def drain() -> None:
-            while not self._closed and self._status in self._selector.get_map():
+            while not self._closed and self._status in self._pipes.sinks:
                 self._pump(_POLL_SECONDS / 5)
 
         self._drain = threading.Thread(target=drain, daemon=True)
         self._drain.start()
 
     def _pump(self, timeout: float) -> bool:
-        ready = self._selector.select(timeout)
-        for key, _ in ready:
-            if key.fileobj is self._stdin:
-                self._feed()
-            elif not (chunk := os.read(key.fd, _CHUNK)):
-                self._selector.unregister(key.fd)
-                if key.fd == self._status and self._code is None:
-                    self._code = 137
-            elif key.fd == self._status:
-                self._code = int(chunk)
-            else:
-                self._pass_on(key.fd, chunk)
-        return bool(ready)
+        moved = self._pipes.pump(timeout)
+        if self._code is None and self._status not in self._pipes.sinks:
+            # The supervisor was killed before it could tell.
+            self._code = 137
+        return moved
 
-    def _pass_on(self, fd: int, chunk: bytes) -> None:
-        try:
-            self._sinks[fd](chunk)
-        except Exception:
-            self._sinks[fd] = discard
-            raise
-
-    def _feed(self) -> None:
-        self._unsent = send_some(self._stdin.fileno(), self._unsent)
-        if not self._unsent:
-            self._selector.unregister(self._stdin)
-            self._stdin.close()
+    def _note_code(self, chunk: bytes) -> None:
+        self._code = int(chunk)
 
 
 def capture(

@@ -3,11 +3,11 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
 
 from pytest_youbencha import __version__
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.retry_after import retry_after, server_time
 
 if TYPE_CHECKING:
     import httpx
@@ -139,20 +139,12 @@ def _rate_limit_wait(response: "httpx.Response", attempt: int) -> float | None:
     if response.status_code not in (403, 429):
         return None
     headers = response.headers
-    now = _time_of(headers.get("date", "")) or time.time()
-    if after := headers.get("retry-after", ""):
-        return float(after) if after.isdigit() else max(0, (_time_of(after) or now) - now)
+    if (asked := retry_after(headers)) is not None:
+        return asked
     for prefix in ("x-ratelimit", "ratelimit"):
         reset = headers.get(f"{prefix}-reset", "")
         if headers.get(f"{prefix}-remaining") == "0" and reset.isdigit():
-            return max(1, int(reset) - now + 1)
+            return max(1, int(reset) - server_time(headers) + 1)
     if response.status_code == 429 or "rate limit" in response.text.lower():
         return float(_WAIT_WITHOUT_ADVICE_S << attempt)
     return None
-
-
-def _time_of(http_date: str) -> float | None:
-    try:
-        return parsedate_to_datetime(http_date).timestamp()
-    except ValueError:
-        return None
