@@ -142,7 +142,7 @@ def _record(results: Any, place: Place, where: str | None) -> TrialRecord:
         record = record_of(results, where)
         if summary.is_sound(record):
             return record
-    except (KeyError, TypeError, AttributeError):
+    except ValueError:
         pass
     if isinstance(results, dict) and "exported_at" in results:
         cause = "this line lacks a trial's full results. Set the hook's include_full_bundle to true"

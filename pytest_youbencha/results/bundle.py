@@ -1,18 +1,16 @@
 """The parts of `results.json`: how each is written, and how it is read back."""
 
-import json
-import math
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
-from pytest_youbencha.core.trial import setup_id, slug
+from pytest_youbencha.core.errors import ConfigError, Failure, shown
 from pytest_youbencha.results.check import Artifact, Check, Score
-from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
+from pytest_youbencha.results.jsonfile import plain as plain
+from pytest_youbencha.results.jsonfile import read_json as read_json
+from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import FREE, Spend, Tokens
 
@@ -23,43 +21,6 @@ NOT_RUN = "not_run"
 Results = dict[str, Any]
 
 _ARTIFACTS = "artifacts/"
-_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
-
-
-def plain(value: Any) -> Any:
-    """Any value as data that every JSON reader takes: no NaN, no lone surrogate, no object."""
-    if isinstance(value, str):
-        return str(value) if value.isascii() else _well_formed(value)
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {plain(str(key)): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item) for item in value]
-    if is_dataclass(value) and not isinstance(value, type):
-        return plain(asdict(value))
-    return plain(str(value))
-
-
-def _well_formed(text: str) -> str:
-    try:
-        return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
-    except UnicodeEncodeError:
-        return text.encode("utf-8", "backslashreplace").decode()
-
-
-def read_json(path: Path) -> Results:
-    try:
-        found = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
-    except ValueError as error:
-        raise ConfigError("is not valid JSON", Place(path, getattr(error, "lineno", 1))) from None
-    if not isinstance(found, dict):
-        raise ConfigError("is not a file of results", Place(path))
-    return found
 
 
 def token_usage(spend: Spend) -> dict[str, Any]:
@@ -180,30 +141,10 @@ def step_entry(name: str, agent: str, result: AgentResult) -> dict[str, Any]:
 
 def record_of(results: Mapping[str, Any], where: str | None = None) -> TrialRecord:
     """For our results and for the original tool's, which have no `trial`."""
-    if "trial" not in results:
-        return _record_of_original(results, where)
-    trial, cost, usage = results["trial"], results["cost"], results["execution"]["token_usage"]
-    agent_ms = results["metrics"]["agent_duration_ms"]
-    return TrialRecord(
-        id=trial["id"],
-        task=trial["task"],
-        setup=trial["setup"],
-        attempt=trial["attempt"],
-        outcome=trial["outcome"],
-        cost_usd=cost["agent"]["usd"],
-        judge_cost_usd=cost["judges"]["usd"],
-        tokens=usage["total_tokens"] if usage["complete"] else None,
-        seconds=None if agent_ms is None else agent_ms / 1000,
-        lines_changed=results["metrics"]["total_changes"],
-        results=where,
-        failure=trial["failure"],
-        message=trial["message"],
-        reused=trial["reused"],
-        min_pass_rate=trial["min_pass_rate"],
-        identity=trial["identity"],
-        run=trial["run"],
-        finished_at=results["execution"]["completed_at"],
-    )
+    # Imported here, so that reading a summary or a store does not wait for pydantic.
+    from pytest_youbencha.results.result import TrialResult
+
+    return TrialResult.from_json(results).record(where)
 
 
 def lost_record(trial: PlannedTrial, folder: Path | None, why: str) -> TrialRecord:
@@ -211,7 +152,7 @@ def lost_record(trial: PlannedTrial, folder: Path | None, why: str) -> TrialReco
     record = TrialRecord(trial.id, trial.task, trial.setup, trial.attempt, "error", None, None)
     if folder:
         path = folder / "artifacts/results.json"
-        with suppress(ConfigError):
+        with suppress(ConfigError, ValueError):
             record = record_of(read_json(path), shown(path))
     return replace(
         record,
@@ -220,39 +161,4 @@ def lost_record(trial: PlannedTrial, folder: Path | None, why: str) -> TrialReco
         failure=Failure.INTERRUPTED,
         message=f"interrupted: {why}",
         min_pass_rate=trial.min_pass_rate,
-    )
-
-
-def _record_of_original(results: Mapping[str, Any], where: str | None) -> TrialRecord:
-    """Its token counts are guesses from the output's length, so they are not taken."""
-    case, agent, checks = results["test_case"], results["agent"], results["evaluators"]
-    outcome = _OUTCOMES.get(results["summary"]["overall_status"], "error")
-    failure = None if outcome != "error" else Failure.NO_VERDICT
-    if agent["status"] == "timeout":
-        outcome, failure = "failed", Failure.TIMEOUT
-    elif agent["status"] != "success":
-        outcome, failure = "error", Failure.CRASH
-    elif not checks:
-        outcome, failure = "error", Failure.NO_VERDICT
-    diff = next((c.get("metrics") or {} for c in checks if c["evaluator"] == "git-diff"), {})
-    counted = "lines_added" in diff and "lines_removed" in diff
-    judged = any(check["evaluator"].startswith("agentic-judge") for check in checks)
-    name, execution = slug(case["name"]) or "suite", results["execution"]
-    return TrialRecord(
-        id=f"{case.get('config_file', '')}::{name}",
-        task=name,
-        setup=setup_id(agent["type"]),
-        attempt=1,
-        outcome=outcome,
-        judge_cost_usd=None if judged else 0.0,
-        seconds=execution["duration_ms"] / 1000,
-        lines_changed=diff["lines_added"] + diff["lines_removed"] if counted else None,
-        results=where,
-        failure=failure,
-        message="; ".join(
-            f"{c['evaluator']}: {c['message']}" for c in checks if c["status"] != "passed"
-        ),
-        identity={"commit": case["commit"][:12]} if case.get("commit") else {},
-        run=re.split(r"[/\\]", execution.get("environment", {}).get("workspace_dir", ""))[-1],
-        finished_at=execution["completed_at"],
     )

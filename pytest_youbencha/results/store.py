@@ -21,7 +21,6 @@ from typing import Any, Literal
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import STORE_MARKER, data_folder, remove, write_atomically
 from pytest_youbencha.core.trial import slug
-from pytest_youbencha.results.bundle import read_json, record_of
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import TrialRecord
 
@@ -125,7 +124,10 @@ class Store:
 
     def keep(self, artifacts: Path, fingerprint: str, stage: Stage, replaces: str | None) -> str:
         """Copy a trial in, all or nothing. Returns the entry's name, for `replaces`."""
-        record = record_of(read_json(artifacts / "results.json"))
+        # Imported here, so that reading a summary or a store does not wait for pydantic.
+        from pytest_youbencha.results.result import TrialResult
+
+        record = TrialResult.read(artifacts / "results.json").record()
         cell = cell_of(record.task, record.setup, record.attempt)
         folder = self.root / "trials" / cell
         draft = folder / f".{uuid.uuid4().hex}"
