@@ -11,11 +11,12 @@ from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.reports import summary, terminal
 from pytest_youbencha.reports.markdown import markdown
-from pytest_youbencha.reports.merge import load_baseline, merge, recorded_rules
 from pytest_youbencha.reports.page import page
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.sources import Source, read_results, read_sources
 from pytest_youbencha.reports.spreadsheet import spreadsheet
+from pytest_youbencha.results.merge import load_baseline, merge, recorded_rules
+from pytest_youbencha.results.sources import Source, read_results, read_sources
+from pytest_youbencha.results.summary import as_json
 
 _FORMATS = ("markdown", "json", "csv", "html")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
@@ -118,7 +119,7 @@ def _rendered(
     if form == "json":
         # The original tool prints a trial's results here, and users' scripts read their keys.
         whole = summary.document(report, output.parent if output else Path())
-        return summary.as_json({**(only or {}), **whole})
+        return as_json({**(only or {}), **whole})
     if form == "csv":
         return spreadsheet(report)
     return page(report, only) if form == "html" else markdown(report, only)

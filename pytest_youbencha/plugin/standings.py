@@ -8,20 +8,22 @@ from pathlib import Path
 
 import pytest
 
+from pytest_youbencha.controller.records import Ledger
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import Options, from_command_line
 from pytest_youbencha.plugin.rows import emit_row
-from pytest_youbencha.reports import gate_words, page, sensitivity, summary, terminal
-from pytest_youbencha.reports.comparison import Baseline
-from pytest_youbencha.reports.gate import Gate, Rules
-from pytest_youbencha.reports.ledger import Ledger
-from pytest_youbencha.reports.merge import load_baseline
+from pytest_youbencha.reports import page, summary, terminal
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.run import Run
+from pytest_youbencha.results.merge import load_baseline
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
+from pytest_youbencha.results.rules import Baseline, Rules
+from pytest_youbencha.results.run import Run
+from pytest_youbencha.results.summary import as_json
+from pytest_youbencha.verdicts import sensitivity, wording
+from pytest_youbencha.verdicts.gate import Gate
 
 _LAST_FAILED = (
     "--lf runs only what failed last time. Use --yb-resume to pay only for what is missing"
@@ -62,10 +64,10 @@ class Standings:
 
     def dry_run_lines(self) -> list[str]:
         planned = self._ledger.planned
-        lines = list(gate_words.floor_forecast(planned))
+        lines = list(wording.floor_forecast(planned))
         if self._baseline:
             attempts = sensitivity.planned_tallies(planned)
-            lines += gate_words.baseline_forecast(self._baseline, attempts)
+            lines += wording.baseline_forecast(self._baseline, attempts)
         return lines
 
     def pytest_youbencha_trial_finished(self, record: TrialRecord) -> None:
@@ -100,7 +102,7 @@ class Standings:
             self._enforce(report.gate, session)
         if path := self._options.summary:
             try:
-                write_atomically(path, summary.as_json(summary.document(report, path.parent)))
+                write_atomically(path, as_json(summary.document(report, path.parent)))
             except OSError as error:
                 self._unwritten = f"{shown(path)} could not be written: {error.strerror}"
                 _fail(session, self._unwritten)

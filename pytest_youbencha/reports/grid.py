@@ -6,9 +6,9 @@ from pytest_youbencha.core import words
 from pytest_youbencha.reports import chart
 from pytest_youbencha.reports.markup import Html, tag
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.run import by_cell, hardest_first, tally
 from pytest_youbencha.reports.trial_view import outcome_of
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.run import by_cell, hardest_first, tally
 from pytest_youbencha.stats.rates import Tally
 
 _MARKS = {"passed": "\u2713", "failed": "\u2715", "error": "!", "not_run": "\u00b7"}

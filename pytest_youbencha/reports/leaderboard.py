@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from pytest_youbencha.reports.run import by_cell, has_verdict, tallies
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.run import by_cell, has_verdict, tallies
 from pytest_youbencha.stats import exact, rates
 from pytest_youbencha.stats.rates import Tally
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns, trial_view
-from pytest_youbencha.reports.gate import Gate
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.run import hardest_first, has_verdict, tallies
 from pytest_youbencha.reports.trial_view import CheckView
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.run import hardest_first, has_verdict, tallies
+from pytest_youbencha.verdicts.gate import Gate
 
 MAX_CHARS = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""

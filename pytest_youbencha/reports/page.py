@@ -7,15 +7,15 @@ from typing import Any
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import chart, columns
 from pytest_youbencha.reports.columns import Column
-from pytest_youbencha.reports.gate import Gate, Row
 from pytest_youbencha.reports.grid import grid
 from pytest_youbencha.reports.leaderboard import Leaderboard, Standing
 from pytest_youbencha.reports.markup import Content, Html, asset, join, tag
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.sources import read_results
 from pytest_youbencha.reports.trial_page import room_for, trial_html
 from pytest_youbencha.reports.trial_view import outcome_of
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.sources import read_results
+from pytest_youbencha.verdicts.gate import Gate, Row
 
 MAX_PANELS = 1_000
 """How many trials of a page of its own have their checks, diff and transcript in it."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.comparison import facet_values
-from pytest_youbencha.reports.gate import Gate, Rules, apply_gate
 from pytest_youbencha.reports.leaderboard import Leaderboard, Totals, leaderboard
-from pytest_youbencha.reports.run import Run, by_cell, causes, has_verdict, in_order
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.rules import Rules
+from pytest_youbencha.results.run import Run, by_cell, causes, facet_values, has_verdict, in_order
+from pytest_youbencha.verdicts.gate import Gate, apply_gate
 
 
 @dataclass(frozen=True)

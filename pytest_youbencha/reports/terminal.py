@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.columns import Column
-from pytest_youbencha.reports.gate import Row
 from pytest_youbencha.reports.leaderboard import Leaderboard
 from pytest_youbencha.reports.report import Report
+from pytest_youbencha.verdicts.gate import Row
 
 
 def leaderboard_lines(report: Report, width: int) -> list[str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.run import cause
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.run import cause
 
 _VALUE_CHARS = 200
 _DETAIL_LINES = 200

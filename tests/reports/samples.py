@@ -7,11 +7,11 @@ from click.testing import CliRunner
 
 from pytest_youbencha.cli.main import yb
 from pytest_youbencha.reports import summary
-from pytest_youbencha.reports.comparison import Baseline
-from pytest_youbencha.reports.gate import Rules
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.run import Run
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.rules import Baseline, Rules
+from pytest_youbencha.results.run import Run
+from pytest_youbencha.results.summary import as_json
 
 OUTCOMES = {
     "P": {"outcome": "passed"},
@@ -42,7 +42,7 @@ def report_of(records, baseline=None, max_errors=0, **run):
 def write_summary(path, records, **more):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(summary.as_json(summary.document(report_of(records, **more), path.parent)))
+    path.write_text(as_json(summary.document(report_of(records, **more), path.parent)))
     return path
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from pytest_youbencha.reports import sensitivity, terminal
-from pytest_youbencha.reports.comparison import Baseline
-from pytest_youbencha.reports.run import Shard, tallies
+from pytest_youbencha.reports import terminal
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.rules import Baseline
+from pytest_youbencha.results.run import Shard, tallies
+from pytest_youbencha.verdicts import sensitivity
 from tests.reports.samples import of, report_of, trials
 
 ALL = trials("a", {"x": of(10, 10)})

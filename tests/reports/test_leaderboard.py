@@ -4,7 +4,7 @@ import pytest
 
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import terminal
-from pytest_youbencha.reports.run import hardest_first
+from pytest_youbencha.results.run import hardest_first
 from tests.reports.samples import of, report_of, trials
 
 

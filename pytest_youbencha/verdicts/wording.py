@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.comparison import Baseline, Comparison, Difference, level_for
-from pytest_youbencha.reports.run import Tallies
 from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.results.rules import Baseline
+from pytest_youbencha.results.run import Tallies
 from pytest_youbencha.stats import exact
 from pytest_youbencha.stats.rates import pass_rate
+from pytest_youbencha.verdicts.comparison import Comparison, Difference, level_for
 
 _DIFFERENCES_SHOWN = 10
 

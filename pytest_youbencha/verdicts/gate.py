@@ -10,27 +10,16 @@ from typing import Literal
 
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import Failure
-from pytest_youbencha.reports import gate_words, sensitivity
-from pytest_youbencha.reports.comparison import Baseline, Comparison, compare
-from pytest_youbencha.reports.run import Run, by_cell, causes, tallies, tally
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.rules import Baseline, Rules
+from pytest_youbencha.results.run import Run, by_cell, causes, tallies, tally
+from pytest_youbencha.verdicts import sensitivity, wording
+from pytest_youbencha.verdicts.comparison import Comparison, compare
 
 Status = Literal["passed", "failed", "error"]
 
 _NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.BUDGET)
 """Not bad luck with one attempt: a whole task is unread, or the user asked for the failure."""
-
-
-@dataclass(frozen=True)
-class Rules:
-    """Besides these, each record carries its task's `min_pass_rate`."""
-
-    baseline: Baseline | None = None
-    max_errors: int = 0
-
-    def cover(self, min_pass_rate: float | None) -> bool:
-        """Whether a trial is under a gate."""
-        return self.baseline is not None or min_pass_rate is not None
 
 
 @dataclass(frozen=True)
@@ -101,7 +90,7 @@ def _floors(records: Sequence[TrialRecord]) -> Iterator[Row]:
             message = f"{len(faults):,} of {len(floors):,} results do not reach min_pass_rate"
             yield Row("min-pass-rate", status, message, faults)
     elif floors:
-        yield Row("min-pass-rate", "passed", gate_words.floors_held(floors))
+        yield Row("min-pass-rate", "passed", wording.floors_held(floors))
 
 
 def _baseline(
@@ -114,7 +103,7 @@ def _baseline(
         c.detectable_drop is not None or c.verdict != "inconclusive" for c in comparisons
     )
     for comparison in comparisons:
-        name, details = f"baseline-{comparison.setup}", gate_words.details(comparison)
+        name, details = f"baseline-{comparison.setup}", wording.details(comparison)
         blind = None
         if comparison.verdict == "inconclusive":
             blind = sensitivity.too_few_attempts(list(comparison.tasks.values()), len(comparisons))
@@ -122,7 +111,7 @@ def _baseline(
             yield Row(name, "error", blind or sensitivity.too_few_passes(baseline), details)
         else:
             status: Status = "failed" if comparison.verdict == "regressed" else "passed"
-            yield Row(name, status, gate_words.verdict(comparison), details)
+            yield Row(name, status, wording.verdict(comparison), details)
     compared = {comparison.setup for comparison in comparisons}
     verdicts = tallies(records)
     for setup, tasks in sorted(by_cell(records).items()):

@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.comparison import Baseline, level_for
-from pytest_youbencha.reports.run import Tallies
 from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.results.rules import Baseline
+from pytest_youbencha.results.run import Tallies
 from pytest_youbencha.stats import exact
 from pytest_youbencha.stats.exact import Pair
 from pytest_youbencha.stats.rates import Tally
+from pytest_youbencha.verdicts.comparison import level_for
 
 _ATTEMPTS_TO_SUGGEST = range(2, 21)
 

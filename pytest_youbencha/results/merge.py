@@ -6,11 +6,10 @@ from pathlib import Path
 
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
-from pytest_youbencha.reports.comparison import Baseline
-from pytest_youbencha.reports.gate import Rules
-from pytest_youbencha.reports.run import Run, has_verdict
-from pytest_youbencha.reports.sources import Source, read_sources
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.rules import Baseline, Rules
+from pytest_youbencha.results.run import Run, has_verdict
+from pytest_youbencha.results.sources import Source, read_sources
 
 
 def load_baseline(path: Path) -> Baseline:

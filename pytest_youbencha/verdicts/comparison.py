@@ -5,36 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_youbencha.reports.run import Tallies, by_cell, has_verdict, tallies
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.rules import Baseline
+from pytest_youbencha.results.run import facets, tallies
 from pytest_youbencha.stats import exact
 from pytest_youbencha.stats.exact import Pair
 from pytest_youbencha.stats.rates import pass_rate
 
-Facets = dict[str, dict[str, dict[str, str]]]
-"""What could affect the trials: by setup, task and facet."""
 Verdict = Literal["regressed", "improved", "inconclusive"]
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """All that a comparison needs of an earlier run."""
-
-    name: str
-    tallies: Tallies
-    facets: Facets
-
-    @classmethod
-    def of(cls, name: str, records: Sequence[TrialRecord]) -> "Baseline":
-        return cls(name, tallies(records), facets(records))
-
-    def pairs(self, now: Tallies) -> dict[str, dict[str, Pair]]:
-        """By setup and task, for the setups that have a task with a verdict in both runs."""
-        return {
-            setup: {task: Pair(self.tallies[setup][task], tasks[task]) for task in sorted(shared)}
-            for setup, tasks in sorted(now.items())
-            if (shared := tasks.keys() & self.tallies.get(setup, {}).keys())
-        }
 
 
 @dataclass(frozen=True)
@@ -111,23 +89,6 @@ def compare(records: Sequence[TrialRecord], baseline: Baseline) -> list[Comparis
             )
         )
     return comparisons
-
-
-def facets(records: Iterable[TrialRecord]) -> Facets:
-    return {
-        setup: {
-            task: {name: ", ".join(values) for name, values in facet_values(cell).items()}
-            for task, cell in tasks.items()
-        }
-        for setup, tasks in by_cell(filter(has_verdict, records)).items()
-    }
-
-
-def facet_values(records: Sequence[TrialRecord]) -> dict[str, list[str]]:
-    """Each facet's values in these trials: one, unless something changed between them."""
-    known = [record.identity for record in records if record.identity]
-    names = sorted({name for identity in known for name in identity} - {"attempt"})
-    return {name: sorted({identity.get(name, "none") for identity in known}) for name in names}
 
 
 def _differences(

@@ -11,11 +11,11 @@ from typing import Any
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import is_real_folder
 from pytest_youbencha.core.textfile import encoding_of
-from pytest_youbencha.reports import summary
-from pytest_youbencha.reports.gate import Rules
-from pytest_youbencha.reports.run import Run
+from pytest_youbencha.results import summary
 from pytest_youbencha.results.bundle import record_of
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.rules import Rules
+from pytest_youbencha.results.run import Run
 from pytest_youbencha.results.store import Store, is_store
 
 MAX_BYTES = 256 << 20

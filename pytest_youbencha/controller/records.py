@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import Failure
-from pytest_youbencha.reports import sensitivity
-from pytest_youbencha.reports.run import Run, Shard
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
+from pytest_youbencha.results.run import Run, Shard
+from pytest_youbencha.verdicts import sensitivity
 
 
 class Ledger:

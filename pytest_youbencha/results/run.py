@@ -15,6 +15,9 @@ from pytest_youbencha.stats.rates import Tally
 Tallies = dict[str, dict[str, Tally]]
 """By setup, then by task."""
 
+Facets = dict[str, dict[str, dict[str, str]]]
+"""What could affect the trials: by setup, task and facet."""
+
 _LABELS = {str(kind): meaning.label for kind, meaning in MEANINGS.items()} | {
     str(Failure.BUDGET): "held back by the budget"
 }
@@ -75,6 +78,23 @@ def tallies(records: Iterable[TrialRecord]) -> Tallies:
         setup: {task: counted for task, cell in tasks.items() if (counted := tally(cell))}
         for setup, tasks in by_cell(records).items()
     }
+
+
+def facets(records: Iterable[TrialRecord]) -> Facets:
+    return {
+        setup: {
+            task: {name: ", ".join(values) for name, values in facet_values(cell).items()}
+            for task, cell in tasks.items()
+        }
+        for setup, tasks in by_cell(filter(has_verdict, records)).items()
+    }
+
+
+def facet_values(records: Sequence[TrialRecord]) -> dict[str, list[str]]:
+    """Each facet's values in these trials: one, unless something changed between them."""
+    known = [record.identity for record in records if record.identity]
+    names = sorted({name for identity in known for name in identity} - {"attempt"})
+    return {name: sorted({identity.get(name, "none") for identity in known}) for name in names}
 
 
 def cause(record: TrialRecord) -> str:

@@ -1,0 +1,1 @@
+"""What the records of a run mean: comparisons, gates, and when a run may stop early."""
