@@ -13,6 +13,7 @@ class Failure(StrEnum):
     CONFIG = "config"
     CHECKOUT = "checkout"
     SANDBOX = "sandbox"
+    ENVIRONMENT = "environment"
     PRE_HOOK = "pre_hook"
     AGENT_MISSING = "agent_missing"
     LOGIN = "login"
@@ -41,6 +42,7 @@ MEANINGS = {
     Failure.CONFIG: Meaning("invalid configuration", 2),
     Failure.CHECKOUT: Meaning("clone failed", 5),
     Failure.SANDBOX: Meaning("sandbox failed", 3),
+    Failure.ENVIRONMENT: Meaning("broken environment", 3),
     Failure.PRE_HOOK: Meaning("pre-execution hook failed", 3),
     Failure.AGENT_MISSING: Meaning("agent missing", 3),
     Failure.LOGIN: Meaning("agent not logged in", 3),

@@ -151,6 +151,26 @@ class SandboxSpec:
 
 
 @dataclass(frozen=True)
+class EnvironmentSpec:
+    """What a task needs installed."""
+
+    auto: bool = False
+    """Work out a recipe from the commit's own files. `setup` then runs after it."""
+    setup: tuple[str, ...] = ()
+    """Shell code, run once in a checkout of the base commit."""
+    inputs: tuple[str, ...] = ()
+    """Patterns for the files that decide whether a built one can be used again."""
+    python: str | None = None
+    folder: str | None = None
+    """The package that `auto` is for, in a repository with several."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables for the build, and for every command that gets the environment."""
+    allow_hosts: tuple[str, ...] = ()
+    """What a build in a sandbox may reach besides package indexes."""
+    timeout_s: float = 1800
+
+
+@dataclass(frozen=True)
 class Task:
     """Repository, prompt and checks."""
 
@@ -177,6 +197,7 @@ class Task:
     min_pass_rate: float | None = None
     variable_places: Mapping[str, Place] = field(default_factory=dict)
     """Where each `${NAME}` is first used, for the error when it is unset."""
+    environment: EnvironmentSpec | None = None
 
     def nearest(self, folder: str) -> Path | None:
         """A folder such as `.github/agents`, from the task's file up to the project's root."""

@@ -1,0 +1,1 @@
+"""What a task needs installed: worked out, built once, cached, and lent to each tree."""
