@@ -1,0 +1,110 @@
+"""Which files are tests, and which decide how tests are run.
+
+The `tests` evaluator, harvest and the audit all ask this module.
+"""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterable
+
+from pytest_youbencha.workspace.change import Globs
+
+_TEST_NAME = re.compile(
+    r"""test_.*\.(py|c|cc|cpp|rb|sh) | tests\.(py|rs) | conftest\.py | .*_test\.\w+ | .*_spec\.rb
+    | .*\.test(-d)?\.[\w.]+ | .*\.spec\.[cm]?[jt]sx? | test(-.*)?\.[cm]?js | .*\.(snap|bats)""",
+    re.VERBOSE,
+)
+_TEST_FOLDERS = frozenset({"tests", "__tests__", "testdata", "__snapshots__", "__mocks__"})
+_CODE = re.compile(
+    r".*\.(pyi?|pyx|[cm]?[jt]sx?|go|rs|java|kt|scala|rb|php|cs|swift|c|cc|cpp|h|hpp|sh|bash|lua|pl)"
+)
+_DEFINES_TESTS = re.compile(
+    rb"""^[ \t]*( (async[ ])?def[ ]test | func[ ](Test|Example|Fuzz) | \#\[(\w+::)?test\b
+    | @(Parameterized)?[Tt]est\b | TEST(_[A-Z]+)?\( | (it|test|describe)(\.\w+)*[ (]["'`\[] )""",
+    re.MULTILINE | re.VERBOSE,
+)
+# With `python -m pytest`, a module of the same name in the checkout is imported in its place.
+_RUNNER_MODULE = re.compile(
+    r"((?:src/)?(?:_?pytest|pluggy|iniconfig|xdist|unittest|doctest|coverage|pytest_cov|tox))"
+    r"(?:$|(?:/[\w/]+)?(?:\.pyc?|(?:\.[\w-]+)?\.so)$)"
+)
+_CONFIGURATION = """
+    conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.toml noxfile.py .coveragerc
+    sitecustomize sitecustomize.* usercustomize usercustomize.*
+    *.dist-info *.egg-info *.egg-link
+    vitest.config.* vitest.workspace.* vitest.projects.* vitest.setup.* vite.config.*
+    jest.config.* jest.setup.* setuptests.* .mocharc* karma.conf.* playwright.config.* ava.config.*
+    __mocks__ .npmrc .yarnrc .yarnrc.yml bunfig.toml
+    .rspec spec_helper.rb phpunit.xml phpunit.xml.dist **/.cargo/config **/.cargo/config.toml
+    **/.mvn/maven.config ctestcustom.cmake
+"""
+_CONFIGURATION_FILES = Globs(_CONFIGURATION.split())
+
+DEPENDENCY_FILES = Globs(["node_modules", "site-packages", ".venv"])
+
+
+class TestFiles:
+    """The test files of a project: those named like a test, and all in a folder of tests.
+
+    `paths` are the project's files. They tell a folder of tests from a library for writing
+    tests, such as `django/test/`. Paths in `source` are never tests.
+    """
+
+    __test__ = False
+
+    def __init__(self, paths: Iterable[str], source: Collection[str] = ()) -> None:
+        self._source = source
+        with_tests: set[str] = set()
+        with_code: set[str] = set()
+        for path in paths:
+            folder, _, name = path.rpartition("/")
+            if _TEST_NAME.fullmatch(name):
+                with_tests.add(folder)
+            elif name.endswith(".py"):
+                with_code.add(folder)
+        self._with_tests = with_tests
+        self._libraries = with_code - with_tests
+
+    def __contains__(self, path: str) -> bool:
+        if path in self._source:
+            return False
+        return is_named_like_a_test(path) or self._in_folder_of_tests(path)
+
+    def _in_folder_of_tests(self, path: str) -> bool:
+        while path := path.rpartition("/")[0]:
+            parent, _, name = path.rpartition("/")
+            if name in _TEST_FOLDERS or path == "spec":
+                return True
+            if name == "test" and not (parent and path in self._libraries):
+                return True
+            if name == "testing" and not parent and path in self._with_tests:
+                return True
+        return False
+
+
+def is_named_like_a_test(path: str) -> bool:
+    return _TEST_NAME.fullmatch(posixpath.basename(path)) is not None
+
+
+def is_code(path: str) -> bool:
+    return _CODE.fullmatch(path) is not None
+
+
+def defines_tests(content: bytes | None) -> bool:
+    return _DEFINES_TESTS.search(content or b"") is not None
+
+
+def is_configuration(path: str) -> bool:
+    # On macOS, Conftest.py is conftest.py.
+    return path.lower() in _CONFIGURATION_FILES
+
+
+def replaces_runner(path: str, files: Collection[str]) -> bool:
+    """Whether Python would import `path` in place of a test runner.
+
+    A project that is pytest, or has a module called coverage, is free to edit it.
+    """
+    found = _RUNNER_MODULE.match(path)
+    if found is None:
+        return False
+    return f"{found[1]}.py" not in files and f"{found[1]}/__init__.py" not in files
