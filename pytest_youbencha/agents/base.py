@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.settings import Settings
-from pytest_youbencha.core.trial import AgentSpec, Pin, Rates
+from pytest_youbencha.core.trial import AgentSpec, Pin, Rates, Variant
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox, Sink
@@ -68,6 +68,8 @@ class Agent(ABC):
 
     def __init__(self, spec: AgentSpec, variables: Variables | None = None) -> None:
         self.spec = spec
+        self.variant: Variant | None = None
+        """That of the setup, set before `get_ready`. A judge has none."""
         self.variables = variables or Variables()
         self.config: Any = self.Config.expanded(spec.config, self.variables)
         self.version: str | None = None

@@ -9,12 +9,17 @@ _MAX_CHARS = 2000
 _STATUS_IN_TEXT = re.compile(r"\b(?:status|HTTP|API Error)(?: code)?:? ([45]\d\d)\b", re.IGNORECASE)
 _BY_STATUS = {
     401: Failure.LOGIN,
-    402: Failure.LIMIT,
     403: Failure.LOGIN,
     404: Failure.CONFIG,
     408: Failure.SERVER,
     429: Failure.RATE_LIMIT,
 }
+_USED_UP = re.compile(
+    r"hit your .{0,40}limit|usage.limit|insufficient.quota|quota.exceeded\b(?! for)"
+    r"|out of (extra )?usage|daily quota|TerminalQuotaError|credit balance|out of credits",
+    re.IGNORECASE,
+)
+"""These come with HTTP 429 like a rate limit, but last for hours."""
 _BY_WORDS = {
     Failure.LOGIN: (
         r"not logged in|no authentication|authentication[ _]failed|unauthori[sz]ed|sign in again"
@@ -39,11 +44,13 @@ def api_fault(message: str, status: int | None = None, category: str = "") -> Fa
         status = int(found[1])
     if status and str(status) not in message:
         message = f"{message} (HTTP {status})"
+    if status in (402, 429, None) and (status == 402 or _USED_UP.search(f"{category} {message}")):
+        return Fault(Failure.LIMIT, message, quota=True)
     if status in _BY_STATUS:
         return Fault(_BY_STATUS[status], message)
     if status and status >= 500:
         return Fault(Failure.SERVER, message)
     for kind, words in _BY_WORDS.items():
         if re.search(words, f"{category} {message}", re.IGNORECASE):
-            return Fault(kind, message)
+            return Fault(kind, message, quota=kind is Failure.LIMIT)
     return Fault(Failure.CRASH, message)

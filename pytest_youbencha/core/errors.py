@@ -17,6 +17,8 @@ class Failure(StrEnum):
     PRE_HOOK = "pre_hook"
     AGENT_MISSING = "agent_missing"
     LOGIN = "login"
+    TOKEN_EXPIRED = "token_expired"
+    MCP_SERVER = "mcp_server"
     RATE_LIMIT = "rate_limit"
     SERVER = "server"
     CRASH = "crash"
@@ -46,6 +48,8 @@ MEANINGS = {
     Failure.PRE_HOOK: Meaning("pre-execution hook failed", 3),
     Failure.AGENT_MISSING: Meaning("agent missing", 3),
     Failure.LOGIN: Meaning("agent not logged in", 3),
+    Failure.TOKEN_EXPIRED: Meaning("agent's token expired", 3, retry=True),
+    Failure.MCP_SERVER: Meaning("MCP server did not start", 3),
     Failure.RATE_LIMIT: Meaning("agent rate-limited", 3, retry=True),
     Failure.SERVER: Meaning("model server failed", 3, retry=True),
     Failure.CRASH: Meaning("agent crashed", 3),
@@ -62,10 +66,17 @@ MEANINGS = {
 class TrialError(Exception):
     """A failure that is told to the user in words, with no traceback."""
 
-    def __init__(self, kind: Failure, message: str) -> None:
+    def __init__(self, kind: Failure, message: str, *, quota: bool = False) -> None:
         super().__init__(message)
         self.kind = kind
         self.message = message
+        self.quota = quota
+        """The `LIMIT` is the account's quota or credit, not a limit on this one trial."""
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether every other trial that calls the same agent would fail in the same way."""
+        return self.quota or self.kind in (Failure.LOGIN, Failure.AGENT_MISSING)
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,8 @@ class Fault:
 
     kind: Failure
     message: str
+    quota: bool = False
+    """The `LIMIT` is the account's quota or credit, not a limit on this one trial."""
 
 
 @dataclass
@@ -112,3 +114,5 @@ class AgentResult:
     """With the tries that failed before this one."""
     earlier_faults: list[Fault] = field(default_factory=list)
     can_reach_forge: bool = False
+    warnings: list[str] = field(default_factory=list)
+    """How the call differed from what the setup asked for, such as a tool that was refused."""
