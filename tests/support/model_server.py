@@ -239,8 +239,10 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(404, "{}")
 
     def do_POST(self):
-        body = json.loads(read_body(self))
-        path = self.path.partition("?")[0]
+        return self.answer(self.path, json.loads(read_body(self)))
+
+    def answer(self, target, body):
+        path = target.partition("?")[0]
         if re.search("count_?tokens", path, re.IGNORECASE):
             return self._send(200, '{"input_tokens": 10, "totalTokens": 10}')
         if not (encode := model_wire.encoder(path)):
