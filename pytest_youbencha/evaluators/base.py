@@ -97,6 +97,8 @@ class Evaluator(ABC):
 
     name: ClassVar[str]
     Config: ClassVar[type[Settings]] = Settings
+    revision: ClassVar[int] = 1
+    """Raise it when the same change may get another verdict: stored trials are scored again."""
     takes_suffix: ClassVar[bool] = False
     """A suite may also call it `NAME-anything`, as it may call any evaluator `NAME:anything`."""
     needs_reference: ClassVar[bool] = False

@@ -1,21 +1,26 @@
-"""What could affect a trial, facet by facet. A stored trial is reused only if all are the same."""
+"""What could affect a trial, facet by facet. A stored trial is reused only if all are the same.
+
+The names of the facets, and all that goes into their digests, are a stored format: after any change
+to them users pay for their stored trials again. So nothing here is read off a class. To count
+something new, add a facet to `Describer.work` under an `if` that holds only when it is in use.
+"""
 
 import hashlib
 import inspect
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.core.trial import CopyIn, Trial
+from pytest_youbencha.core.trial import CheckSpec, CopyIn, Step, Trial
 from pytest_youbencha.core.variables import Variables, names_in
 from pytest_youbencha.evaluators.base import Evaluator
+from pytest_youbencha.registry import builtin_agents, builtin_evaluators
 from pytest_youbencha.runner import checkout, placeholders
+from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.scan import scan
 
@@ -30,23 +35,29 @@ PLACES = ("WORKSPACE_DIR", "REPO_DIR", "ARTIFACTS_DIR", "SUITE_DIR", "REPO_URL",
 
 
 def fingerprint(identity: Mapping[str, str]) -> str:
-    """Of all that could affect the agent's work. Other checks can score that work again."""
+    """A digest of the agent's work. It leaves out the checks, which can score that work again."""
     return _digest({k: v for k, v in identity.items() if k not in (CHECKS, TIMEOUT)}, 24)
 
 
 def may_match(likely: Mapping[str, str], stored: Mapping[str, str]) -> bool:
-    """For a dry run, whose identity lacks what only a real run finds out."""
+    """Whether a stored trial fits a dry run's identity, which lacks what a real run finds out."""
     unknown = {CHECKS, TIMEOUT, ADDITIONS, *({"commit", "reference"} - likely.keys())}
     names = {name for name in (*likely, *stored) if not name.startswith(CLI)} - unknown
     return all(likely.get(name) == stored.get(name) for name in names)
 
 
-def digest_of_edits(edits: Mapping[str, Any]) -> str:
-    return _digest({path: entry and asdict(entry) for path, entry in edits.items()})
+def digest_of_edits(edits: Mapping[str, Entry | None]) -> str:
+    """The value of the facet for what a `workspace` fixture wrote or deleted."""
+    return _digest(
+        {path: entry and {"mode": entry.mode, "blob": entry.blob} for path, entry in edits.items()}
+    )
 
 
 class Describer:
-    """Values with variables filled in, files by content, and secrets left out: keys are rotated."""
+    """Makes the facets of a trial.
+
+    Variables are filled in and files count by content. Secrets are left out, as keys are rotated.
+    """
 
     def __init__(self, trial: Trial, variables: Variables, redactor: Redactor) -> None:
         self._trial = trial
@@ -57,45 +68,52 @@ class Describer:
     def work(
         self, agents: Sequence[Agent], scripts: Iterable[Path], origin: Origin | None
     ) -> dict[str, str]:
-        """`scripts` are those of the hooks."""
-        trial, task = self._trial, self._trial.task
-        sandbox = trial.sandbox
+        """The facets of the agent's work. `scripts` are the files that the hooks run."""
+        task = self._trial.task
         prompt = placeholders.task_prompt(task, self._variables)
-        steps = [asdict(step) for step in trial.setup.steps]
-        for step in steps:
-            del step["agent"]["credential_env"], step["agent"]["credential_file"]
-        passed_in = {name: os.environ.get(name) for name in sandbox.pass_env}
-        limits = [sandbox.allow_hosts, passed_in, sandbox.cpus, sandbox.memory_bytes, sandbox.pids]
-        facets = {
-            "commit": origin and origin.base[:12],
-            "prompt": _digest(self._redactor.text(prompt)),
-            "setup": self._digest([steps, [_outside_code(type(agent)) for agent in agents]]),
-            "hooks": task.pre_hooks and self._digest([hook.config for hook in task.pre_hooks]),
-            "start_patch": task.start_patch and _content(task.start_patch),
-            "history": task.source.history and str(task.source.history),
-            "sandbox": sandbox.backend,
-            "sandbox settings": sandbox.backend != "none" and self._digest(limits),
-            "Dockerfile": sandbox.backend == "container" and self._digest(sandbox.dockerfile),
-            "reference": any(a.needs_reference for a in agents) and self._reference(origin),
-            **{CLI + agent.name: agent.version for agent in agents},
-            **_scripts([*scripts, *(file for agent in agents for file in agent.identity_files())]),
-            **_files(checkout.copied_in(trial, [agent.definition_folders for agent in agents])),
-            TIMEOUT: self._timeout(),
-        }
-        return {name: value for name, value in facets.items() if isinstance(value, str) and value}
+        facets = {}
+        if origin:
+            facets["commit"] = origin.base[:12]
+        facets["prompt"] = _digest(self._redactor.text(prompt))
+        facets["setup"] = self._setup(agents)
+        if task.pre_hooks:
+            facets["hooks"] = self._digest([hook.config for hook in task.pre_hooks])
+        if task.start_patch:
+            facets["start_patch"] = _content(task.start_patch)
+        if task.source.history:
+            facets["history"] = str(task.source.history)
+        facets |= self._sandbox()
+        if any(agent.needs_reference for agent in agents) and (known := self._reference(origin)):
+            facets["reference"] = known
+        facets |= {CLI + agent.name: agent.version for agent in agents if agent.version}
+        programs = [file for agent in agents for file in agent.identity_files()]
+        facets |= _scripts([*scripts, *programs])
+        definitions = [agent.definition_folders for agent in agents]
+        facets |= _files(checkout.copied_in(self._trial, definitions))
+        if timeout := self._timeout():
+            facets[TIMEOUT] = timeout
+        return facets
 
     def checks(self, evaluators: Mapping[str, Evaluator], origin: Origin) -> str:
-        described = [
-            [
-                spec.name,
-                spec.config,
-                evaluator.identity_files(),
-                [[a.name, a.version, a.spec.model, a.identity_files()] for a in evaluator.agents()],
-                _outside_code(type(evaluator), whole_file=True),
-            ]
-            for spec, evaluator in zip(self._trial.task.checks, evaluators.values(), strict=True)
-        ]
+        """One digest of all that decides the verdict on a given change."""
+        specs = zip(self._trial.task.checks, evaluators.values(), strict=True)
+        described = [_check(spec, evaluator) for spec, evaluator in specs]
         return self._digest([described, self._reference(origin)])
+
+    def _setup(self, agents: Sequence[Agent]) -> str:
+        steps = [_step(step) for step in self._trial.setup.steps]
+        return self._digest([steps, [_outside_code(type(agent)) for agent in agents]])
+
+    def _sandbox(self) -> dict[str, str]:
+        sandbox = self._trial.sandbox
+        facets: dict[str, str] = {"sandbox": sandbox.backend}
+        if sandbox.backend != "none":
+            passed_in = {name: os.environ.get(name) for name in sandbox.pass_env}
+            limits = [sandbox.cpus, sandbox.memory_bytes, sandbox.pids]
+            facets["sandbox settings"] = self._digest([sandbox.allow_hosts, passed_in, *limits])
+        if sandbox.backend == "container":
+            facets["Dockerfile"] = self._digest(sandbox.dockerfile)
+        return facets
 
     def _timeout(self) -> str:
         limits = (self._trial.timeout_s, self._trial.agent_timeout_s)
@@ -121,6 +139,41 @@ class Describer:
         if isinstance(value, list | tuple):
             return [self._described(item) for item in value]
         return value
+
+
+def _step(step: Step) -> dict[str, Any]:
+    """Which login an agent uses is left out, since that does not change its work."""
+    agent = step.agent
+    return {
+        "name": step.name,
+        "prompt": step.prompt,
+        "timeout_s": step.timeout_s,
+        "pre": step.pre,
+        "post": step.post,
+        "agent": {
+            "type": agent.type,
+            "model": agent.model,
+            "effort": agent.effort,
+            "agent_name": agent.agent_name,
+            "config": agent.config,
+            "version": agent.version,
+            "env": agent.env,
+            "required_env": agent.required_env,
+            "allow_hosts": agent.allow_hosts,
+        },
+    }
+
+
+def _check(spec: CheckSpec, evaluator: Evaluator) -> list[Any]:
+    judges = [
+        [judge.name, judge.version, judge.spec.model, judge.identity_files()]
+        for judge in evaluator.agents()
+    ]
+    code = _outside_code(type(evaluator), whole_file=True)
+    described = [spec.name, spec.config, evaluator.identity_files(), judges, code]
+    if evaluator.revision != 1:
+        described.append(evaluator.revision)
+    return described
 
 
 def _scripts(paths: Iterable[Path]) -> dict[str, str]:
@@ -153,16 +206,16 @@ def _content(path: Path) -> str:
 
 
 def _outside_code(kind: type, *, whole_file: bool = False) -> str | None:
-    """A project's own agent or evaluator changes when its code does."""
-    if not kind.__module__.startswith("pytest_youbencha."):
-        for member in vars(kind).values():
-            if inspect.isfunction(member) and whole_file:
-                return _content(Path(member.__code__.co_filename))
-        with suppress(OSError, TypeError):
-            return _digest(
-                [inspect.getsource(m) for m in vars(kind).values() if inspect.isfunction(m)]
-            )
-    return None
+    """A project's own agent or evaluator changes when its code does. A built-in one does not."""
+    if kind in builtin_agents() or kind in builtin_evaluators():
+        return None
+    methods = [member for member in vars(kind).values() if inspect.isfunction(member)]
+    if methods and whole_file:
+        return _content(Path(methods[0].__code__.co_filename))
+    try:
+        return _digest([inspect.getsource(method) for method in methods])
+    except (OSError, TypeError):
+        return None
 
 
 def _digest(value: Any, length: int = 12) -> str:

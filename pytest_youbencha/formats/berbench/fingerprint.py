@@ -1,6 +1,8 @@
 """The fingerprint in a task's `validation` block: one short digest for each input.
 
-It begins `yb1:BACKEND:`, which tells it from one of BERBench's own.
+It begins `yb1:BACKEND:`, which tells it from one of BERBench's own. The digests of the first
+release's inputs follow by position. Any other input follows as `:LABEL=DIGEST`, and only if it is
+not empty, so a task that does not use it stays validated.
 """
 
 import codecs
@@ -10,16 +12,32 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from pydantic import BaseModel
+from pydantic_core import to_json
+
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.textfile import encoding_of
+from pytest_youbencha.core.trial import slug
 from pytest_youbencha.workspace.scan import scan
 
 _DIGITS = 8
+# Both orders are part of the stored format.
+_BY_POSITION = (
+    "its source",
+    "its prompt",
+    "'verify'",
+    "the hidden tests",
+    "the reference patch",
+    "the Dockerfile",
+    "must-pass.txt",
+)
+_VERIFY_KEYS = ("command", "setup", "protected_paths", "network", "allow_hosts", "timeout", "junit")
 _OURS = re.compile(r"yb1:(?P<backend>\w+):(?P<digests>.*)")
 
 
 def make(backend: str, inputs: Mapping[str, bytes]) -> str:
-    return f"yb1:{backend}:{''.join(map(_digest, inputs.values()))}"
+    by_position = "".join(_digest(inputs[name]) for name in _BY_POSITION)
+    return ":".join(["yb1", backend, by_position, *_later(inputs).values()])
 
 
 def backend_of(fingerprint: str) -> str | None:
@@ -29,12 +47,38 @@ def backend_of(fingerprint: str) -> str | None:
 
 def changes(fingerprint: str, inputs: Mapping[str, bytes]) -> list[str]:
     """The names of the inputs that differ from the ones that were fingerprinted."""
-    digests = fingerprint.split(":", 2)[2]
-    return [
+    digests, *labelled = fingerprint.split(":")[2:]
+    changed = [
         name
-        for index, (name, content) in enumerate(inputs.items())
-        if digests[index * _DIGITS : (index + 1) * _DIGITS] != _digest(content)
+        for index, name in enumerate(_BY_POSITION)
+        if digests[index * _DIGITS : (index + 1) * _DIGITS] != _digest(inputs[name])
     ]
+    then = {entry.partition("=")[0]: entry for entry in labelled}
+    now = _later(inputs)
+    for name in inputs:
+        if name not in _BY_POSITION and then.pop(_label(name), None) != now.get(name):
+            changed.append(name)
+    return [*changed, *then]
+
+
+def _later(inputs: Mapping[str, bytes]) -> dict[str, str]:
+    return {
+        name: f"{_label(name)}={_digest(content)}"
+        for name, content in sorted(inputs.items())
+        if content and name not in _BY_POSITION
+    }
+
+
+def _label(name: str) -> str:
+    """The input's last word: "its environment" is stored as `environment`."""
+    return slug(name.split()[-1])
+
+
+def of_verify(verify: BaseModel) -> bytes:
+    """The keys of `verify` that are not at their default. The hidden tests count by content."""
+    given = verify.model_dump(mode="json", exclude={"tests_patch"}, exclude_defaults=True)
+    keys = [*_VERIFY_KEYS, *sorted(given.keys() - _VERIFY_KEYS)]
+    return to_json({key: given[key] for key in keys if key in given})
 
 
 def of_file(path: Path | None) -> bytes:
