@@ -170,7 +170,7 @@ def _check(spec: CheckSpec, evaluator: Evaluator) -> list[Any]:
         for judge in evaluator.agents()
     ]
     code = _outside_code(type(evaluator), whole_file=True)
-    described = [spec.name, spec.config, evaluator.identity_files(), judges, code]
+    described: list[Any] = [spec.name, spec.config, evaluator.identity_files(), judges, code]
     if evaluator.revision != 1:
         described.append(evaluator.revision)
     return described
