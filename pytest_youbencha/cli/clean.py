@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.cli.eval_file import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
 from pytest_youbencha.core.durations import parse_duration
@@ -16,6 +15,7 @@ from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import STORE_MARKER, cache_folder, remove
 from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.variables import Variables
+from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
 from pytest_youbencha.results.bundle import read_json

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.cli.eval_file import is_eval_file
 from pytest_youbencha.cli.invocation import Setting, as_argument
 from pytest_youbencha.cli.pytest_args import PassingOn, rest_argument
 from pytest_youbencha.cli.run import run_trials, verbose_option
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.berbench.bench import bench_folder_of
+from pytest_youbencha.formats.sniffing import shows_a_folder_file
 from pytest_youbencha.results.bundle import read_json
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
@@ -52,7 +52,7 @@ def command(run: Path | None, config: str | None, verbose: bool, rest: Sequence[
 def _refuse_a_suite(path: Path) -> None:
     """Running it would call its agent."""
     loader.load(path)
-    if not is_eval_file(path):
+    if not shows_a_folder_file(path):
         raise ConfigError(
             "`yb eval -c` takes a file with 'directory' and 'evaluators', and no 'repo' or "
             "'agent'. For a suite, use `yb run`, or add --from RUN_DIR to score its run again",

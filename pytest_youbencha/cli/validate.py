@@ -16,14 +16,15 @@ from pytest_youbencha.cli.pytest_args import (
 from pytest_youbencha.cli.session import Collected, read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialError, shown
 from pytest_youbencha.core.redaction import without_login
-from pytest_youbencha.core.settings import Reading
+from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import printable, some
 from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, bench_folder_of
-from pytest_youbencha.formats.berbench.evaluation import check_document
-from pytest_youbencha.formats.request import Loaded, Request
+from pytest_youbencha.formats.berbench.evaluation import document_to_check
+from pytest_youbencha.formats.planner import FilePlan, Planner
+from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.validation import validate
 
 _DOCUMENTS = ("*", "evaluations/*", "tools/*", "tasks/*/task.*")
@@ -81,18 +82,21 @@ def _documents_in(path: Path) -> list[Path]:
 
 def _read(path: Path, request: Request, warnings: list[str]) -> Collected:
     try:
-        loaded = _read_rc(path) if path.name in rc.NAMES else check_document(path, request)
+        if path.name in rc.NAMES:
+            plan = _read_rc(path)
+        else:
+            plan = Planner(request).plan(document_to_check(path, request))
     except TrialError as error:
         return Collected(errors=[error.message])
-    warnings += [f"{place or shown(path)}: {cause}" for place, cause in loaded.warnings]
-    return Collected(loaded.trials, skipped=dict(loaded.skipped))
+    warnings += [f"{place or shown(path)}: {cause}" for place, cause in plan.warnings]
+    return Collected(plan.trials, skipped=dict(plan.skipped))
 
 
-def _read_rc(path: Path) -> Loaded:
-    read = Reading(path.parent)
+def _read_rc(path: Path) -> FilePlan:
+    read = ValidationContext(path.parent)
     with suppress(loader.EmptyFileError):
         validate(rc.RcFile, loader.load(path), read)
-    return Loaded(warnings=read.warnings)
+    return FilePlan(warnings=read.warnings)
 
 
 def _tell(path: Path, file: Collected, verbose: bool) -> None:

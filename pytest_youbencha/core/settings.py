@@ -63,7 +63,7 @@ class LocatedList(list[Any]):
 
 
 @dataclass
-class Reading:
+class ValidationContext:
     """What validation needs to know beyond the values, and the warnings that it collects."""
 
     folder: Path
@@ -76,6 +76,9 @@ class Reading:
     """Where a file may lie instead: the suite's folder, while an evaluator's file is read."""
     taken_out: tuple[str, ...] = ()
     """Keys that are valid in the mapping being read, and that another model has read."""
+
+
+Reading = ValidationContext
 
 
 def key_error(key: str, message: str) -> PydanticCustomError:
@@ -120,19 +123,19 @@ class Settings(BaseModel):
         return {key: value for key, value in data.items() if key in known and value is not None}
 
     @classmethod
-    def _refuse_or_warn(cls, key: str, known: frozenset[str], data: Any, reading: Any) -> None:
-        if cls.refuse_unknown or not isinstance(reading, Reading):
+    def _refuse_or_warn(cls, key: str, known: frozenset[str], data: Any, context: Any) -> None:
+        if cls.refuse_unknown or not isinstance(context, ValidationContext):
             raise key_error(key, unknown(cls.refuse_unknown or "key", key, known))
         if _FOR_OTHERS.fullmatch(key) or _only_holds_anchors(key, known, data):
             return
-        if mistake := _mistake(key, data[key], known.union(reading.taken_out), reading):
+        if mistake := _mistake(key, data[key], known.union(context.taken_out), context):
             raise key_error(key, mistake)
-        if len(reading.warnings) >= MAX_UNKNOWN_KEYS:
+        if len(context.warnings) >= MAX_UNKNOWN_KEYS:
             raise key_error(
                 key, f"over {MAX_UNKNOWN_KEYS} keys of this file are unknown. Remove them"
             )
         place = data.place_of(key) if isinstance(data, LocatedDict) else None
-        reading.warnings.append((place, f"unknown key '{key}' is ignored"))
+        context.warnings.append((place, f"unknown key '{key}' is ignored"))
 
     @classmethod
     def expanded(cls, values: Mapping[str, Any], variables: Variables) -> Self:
@@ -186,9 +189,9 @@ def _only_holds_anchors(key: str, known: frozenset[str], data: Any) -> bool:
     return key[:1] in "._" or not closest(key, known, cutoff=0.85)
 
 
-def _mistake(key: str, value: Any, known: frozenset[str], reading: Reading) -> str | None:
+def _mistake(key: str, value: Any, known: frozenset[str], context: ValidationContext) -> str | None:
     """Why ignoring an unknown key would switch off something that the user meant."""
-    elsewhere = reading.keys_elsewhere
+    elsewhere = context.keys_elsewhere
     guess = closest(key, known, cutoff=0.75 if len(key) > 3 else 0.65)
     if key in elsewhere:
         hint = f"Did you mean '{guess}'? If not, it" if guess else "It"
@@ -235,7 +238,7 @@ def _milliseconds(value: Any) -> Any:
 
 def _unambiguous_milliseconds(value: Any, info: ValidationInfo) -> Any:
     converted = _milliseconds(value)
-    if converted is value and isinstance(info.context, Reading):
+    if converted is value and isinstance(info.context, ValidationContext):
         try:
             number = float(value)
         except (TypeError, ValueError):
@@ -284,13 +287,13 @@ def resolve_path(text: str, folder: Path) -> Path:
     return Path(os.path.realpath(there[0] if there else paths[plain]))
 
 
-def existing_file(text: str, reading: Reading) -> Path:
+def existing_file(text: str, context: ValidationContext) -> Path:
     try:
-        text = reading.variables.expand(text)
+        text = context.variables.expand(text)
     except UnsetVariableError as unset:
         raise ValueError(unset.cause) from None
     paths = [
-        resolve_path(text, folder) for folder in (reading.folder, reading.other_folder) if folder
+        resolve_path(text, folder) for folder in (context.folder, context.other_folder) if folder
     ]
     found = list(dict.fromkeys(filter(os.path.isfile, paths)))
     if len(found) > 1:
@@ -306,7 +309,7 @@ def existing_file(text: str, reading: Reading) -> Path:
 
 
 def _existing_file(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(info.context, Reading) and isinstance(value, str | Path):
+    if isinstance(info.context, ValidationContext) and isinstance(value, str | Path):
         return existing_file(str(value), info.context)
     return value
 

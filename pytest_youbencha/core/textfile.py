@@ -1,23 +1,47 @@
-"""Reads users' text files as editors save them."""
+"""Reads users' text files as editors save them. No other module tells encodings apart."""
 
-import codecs
+import json
+from collections.abc import Callable
 from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
 
 MAX_FILE_BYTES = 4 << 20
 _USUAL_BYTES = 32 << 10
+_WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+def encoding_of(raw: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return json.detect_encoding(raw)
+
+
+def decode(raw: bytes) -> str:
+    """The text in `raw`, without its byte-order mark. Invalid bytes become U+FFFD."""
+    return raw.decode(encoding_of(raw), "replace").lstrip("\ufeff")
+
+
+def as_utf8(raw: bytes) -> bytes:
+    """Convert text that has a byte-order mark. Anything else may be binary, and stays as it is."""
+    encoding = encoding_of(raw)
+    if encoding not in _WITH_A_MARK:
+        return raw
+    errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
+    return raw.decode(encoding, errors).encode(errors=errors)
+
+
+def rewrite(raw: bytes, change: Callable[[str], str]) -> bytes:
+    """Apply `change` to the text in `raw`, and keep its encoding and byte-order mark."""
+    encoding = encoding_of(raw)
+    text = raw.decode(encoding)
+    if text.encode(encoding) == raw:
+        return change(text).encode(encoding)
+    # Python writes a marked file as little-endian, so this one was big-endian.
+    return f"\ufeff{change(text)}".encode(f"{encoding}-be")
 
 
 def read_text(path: Path) -> str:
-    """A text file as editors save it: with any byte-order mark, as UTF-16, with CRLF."""
+    """The text of a file, with LF line endings. A file that is not text is the user's error."""
     try:
         raw = first_bytes(path)
     except OSError as error:
@@ -29,8 +53,9 @@ def read_text(path: Path) -> str:
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        before = _tidied(raw[: error.start].decode(encoding, "replace"))
-        cause = f"is not valid {encoding.upper()} (byte 0x{raw[error.start]:02x}). Save it as UTF-8"
+        before = _tidied(error.object[: error.start].decode(encoding, "replace"))
+        name, byte = encoding.removesuffix("-sig").upper(), error.object[error.start]
+        cause = f"is not valid {name} (byte 0x{byte:02x}). Save it as UTF-8"
         raise ConfigError(cause, Place(path, before.count("\n") + 1)) from None
     # Some Windows tools end a file with Ctrl-Z, or pad it.
     text = _tidied(text).rstrip("\x1a\0")
@@ -41,7 +66,7 @@ def read_text(path: Path) -> str:
 
 
 def first_bytes(path: Path) -> bytes:
-    """Up to one byte past the limit. Asking for all that at once is slow for a small file."""
+    """Read up to one byte past the limit. Asking for all that at once is slow for a small file."""
     with open(path, "rb") as file:
         raw = file.read(_USUAL_BYTES)
         return raw if len(raw) < _USUAL_BYTES else raw + file.read(MAX_FILE_BYTES + 1 - len(raw))
@@ -49,12 +74,3 @@ def first_bytes(path: Path) -> bytes:
 
 def _tidied(text: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def encoding_of(raw: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if raw.startswith(mark):
-            return encoding
-    if raw[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if raw[:1] == b"\0" else "utf-8"

@@ -1,81 +1,40 @@
-"""The parts of a suite whose `config` is validated by the agent, evaluator or hook it names."""
+"""The entries that several kinds of file share: agents, evaluators, hooks and copied-in files.
 
+An entry's `config` is validated by the agent, evaluator or hook that the entry names.
+"""
+
+import hashlib
 import itertools
+import json
+import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.core.errors import ConfigError, Place, unknown
-from pytest_youbencha.core.settings import LocatedDict, LocatedList, Reading
+from pytest_youbencha.core.errors import Place, shown, unknown
+from pytest_youbencha.core.settings import LocatedDict, LocatedList, ValidationContext, resolve_path
 from pytest_youbencha.core.textfile import read_text
-from pytest_youbencha.core.trial import AgentSpec, CheckSpec, HookSpec, slug
+from pytest_youbencha.core.trial import AgentSpec, CheckSpec, CopyIn, HookSpec, short_slug, slug
+from pytest_youbencha.core.variables import names_in
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats import suite_schema as schema
-from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.formats.validation import YamlNode, validate
 from pytest_youbencha.hooks.base import Hook
 from pytest_youbencha.hooks.kinds import POST_EVALUATION
 from pytest_youbencha.registry import Registry
 
 MAX_NAME_BYTES = 150
-"""Of an evaluator, since folders are named after it."""
+"""The limit on an evaluator's name, since folders are named after it."""
 
 _PROMPT_KEYS = ("prompt", "prompt_file")
+_PROSE = frozenset({"description", "prompt"})
 
-
-@dataclass(slots=True)
-class Spot:
-    """A value in a loaded file, with the place and dotted name that an error about it needs."""
-
-    value: Any
-    place: Place
-    key: str = ""
-
-    def __getitem__(self, step: str | int) -> "Spot":
-        value, place = self.value, self.place
-        if isinstance(step, int):
-            if not isinstance(value, list):
-                return self
-            if isinstance(value, LocatedList):
-                place = Place(place.file, value.lines[step])
-            return Spot(value[step], place, f"{self.key}[{step}]")
-        if isinstance(value, LocatedDict):
-            inner = value.get(step)
-            place = value.place_of(step) if step in value else place
-        else:
-            inner = value.get(step) if isinstance(value, Mapping) else None
-        return Spot(inner, place, f"{self.key}.{step}".lstrip("."))
-
-    def error(self, cause: str) -> ConfigError:
-        return ConfigError(cause, self.place, self.key)
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Give this place to a complaint that has none."""
-        try:
-            yield
-        except ConfigError as error:
-            raise (error if error.place else self.error(error.cause)) from None
-        except ValueError as error:
-            raise self.error(str(error)) from None
-
-    def without(self, *keys: str) -> "Spot":
-        return self._keeping(lambda key: key not in keys)
-
-    def only(self, *keys: str) -> "Spot":
-        return self._keeping(lambda key: key in keys)
-
-    def _keeping(self, wanted: Callable[[str], bool]) -> "Spot":
-        if not isinstance(self.value, Mapping):
-            return self
-        kept = LocatedDict({key: value for key, value in self.value.items() if wanted(key)})
-        kept.place = getattr(self.value, "place", self.place)
-        kept.lines = getattr(self.value, "lines", {})
-        return Spot(kept, self.place, self.key)
+Spot = YamlNode
 
 
 def keys_elsewhere(registry: Registry) -> dict[str, str]:
@@ -104,21 +63,21 @@ def keys_elsewhere(registry: Registry) -> dict[str, str]:
     return {key: ", or ".join(where[:3]) for key, where in places.items() if key not in harmless}
 
 
-def read_prompt(agents: Sequence[Spot], reading: Reading) -> tuple[str, bool]:
+def read_prompt(agents: Sequence[YamlNode], context: ValidationContext) -> tuple[str, bool]:
     """The task's prompt, and whether it is inline. Agents of a matrix share it."""
     found: tuple[str, bool] | None = None
     for agent in agents:
-        spot = agent["config"].only(*_PROMPT_KEYS)
-        given = validate(schema.Prompt, spot.value, reading, spot.place, spot.key)
+        node = agent["config"].only(*_PROMPT_KEYS)
+        given = node.validated(schema.Prompt, context)
         if given.prompt is None and given.prompt_file is None:
             continue
         text = read_text(given.prompt_file) if given.prompt_file else given.prompt or ""
         if not text.strip():
-            raise spot["prompt_file" if given.prompt_file else "prompt"].error(
+            raise node["prompt_file" if given.prompt_file else "prompt"].error(
                 "the prompt is empty"
             )
         if found and found[0] != text:
-            raise spot.error(
+            raise node.error(
                 "agents in one suite are compared on one task, so they need the same prompt. "
                 "Give it once, or use two suites"
             )
@@ -127,15 +86,15 @@ def read_prompt(agents: Sequence[Spot], reading: Reading) -> tuple[str, bool]:
 
 
 def read_agents(
-    entry: schema.AgentEntry, spot: Spot, registry: Registry, reading: Reading
+    entry: schema.AgentEntry, node: YamlNode, registry: Registry, context: ValidationContext
 ) -> list[AgentSpec]:
     """One spec for each model and effort of an entry."""
-    with spot["type"].blamed():
-        agent = registry.agent(reading.variables.expand(entry.type))
-    _refuse_unsupported(agent, entry, spot)
-    own = spot["config"].without(*_PROMPT_KEYS)
-    nearby = replace(reading, taken_out=_PROMPT_KEYS)
-    config = validate(agent.Config, own.value, nearby, own.place, own.key).plain()
+    with node["type"].locate_errors():
+        agent = registry.agent(context.variables.expand(entry.type))
+    _refuse_unsupported(agent, entry, node)
+    own = node["config"].without(*_PROMPT_KEYS)
+    nearby = replace(context, taken_out=_PROMPT_KEYS)
+    config = own.validated(agent.Config, nearby).plain()
     models: list[str | None] = [*entry.model] if entry.model else [None]
     efforts: list[str | None] = [*entry.effort] if entry.effort else [None]
     return [
@@ -144,47 +103,47 @@ def read_agents(
     ]
 
 
-def _refuse_unsupported(agent: type[Agent], entry: schema.AgentEntry, spot: Spot) -> None:
+def _refuse_unsupported(agent: type[Agent], entry: schema.AgentEntry, node: YamlNode) -> None:
     if entry.effort and not agent.has_effort:
-        raise spot["effort"].error(f"{agent.name} has no effort setting. Remove this key")
+        raise node["effort"].error(f"{agent.name} has no effort setting. Remove this key")
     if entry.agent_name and not agent.definition_folders:
-        raise spot["agent_name"].error(f"{agent.name} has no named agents. Remove this key")
+        raise node["agent_name"].error(f"{agent.name} has no named agents. Remove this key")
 
 
 def read_checks(
     entries: Sequence[schema.EvaluatorEntry],
-    spots: Spot,
+    nodes: YamlNode,
     registry: Registry,
-    reading: Reading,
+    context: ValidationContext,
     agents: Sequence[AgentSpec],
     *,
     has_reference: bool,
-    files_read: list[Spot] | None = None,
+    files_read: list[YamlNode] | None = None,
 ) -> tuple[CheckSpec, ...]:
     """Evaluators' own files are added to `files_read`."""
     checks = []
     seen: Counter[str] = Counter()
     for index, entry in enumerate(entries):
-        spot, name, here = spots[index], entry.name or "", reading
+        node, name, here = nodes[index], entry.name or "", context
         if entry.file:
             document = loader.load(entry.file)
-            spot = Spot(document, document.place)
+            node = YamlNode(document, document.place)
             # The original tool reads such a file's paths from the suite's folder.
-            here = replace(reading, folder=entry.file.parent, other_folder=reading.folder)
+            here = replace(context, folder=entry.file.parent, other_folder=context.folder)
             name = validate(schema.EvaluatorFile, document, here).name
             if files_read is not None:
-                files_read.append(spot)
-        with spot["name"].blamed():
-            evaluator = registry.evaluator(name := reading.variables.expand(name))
+                files_read.append(node)
+        with node["name"].locate_errors():
+            evaluator = registry.evaluator(name := context.variables.expand(name))
             if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
                 raise ValueError(f"this is longer than {MAX_NAME_BYTES} bytes. Shorten it")
         if evaluator.needs_reference and not has_reference:
-            raise spot["name"].error(
+            raise node["name"].error(
                 f"{name} needs a reference. Add 'expected_source' and 'expected'"
             )
-        given = spot["config"]
-        config = validate(evaluator.Config, given.value, here, given.place, given.key).plain()
-        with given.blamed():
+        given = node["config"]
+        config = given.validated(evaluator.Config, here).plain()
+        with given.locate_errors():
             config = evaluator.settle(config, agents, registry.agent)
         # Rows and artifact folders are named after the check, so no two may look alike.
         unique = name
@@ -198,17 +157,84 @@ def read_checks(
 
 def read_hooks(
     entries: Sequence[schema.HookEntry],
-    spots: Spot,
+    nodes: YamlNode,
     kinds: Mapping[str, type[Hook]],
-    reading: Reading,
+    context: ValidationContext,
 ) -> tuple[HookSpec, ...]:
     hooks = []
     for index, entry in enumerate(entries):
         if entry.name not in kinds:
             later = f"a {entry.name} hook reports results. Move it to 'post_evaluation'"
             cause = later if entry.name in POST_EVALUATION else unknown("hook", entry.name, kinds)
-            raise spots[index]["name"].error(cause)
-        given = spots[index]["config"]
-        config = validate(kinds[entry.name].Config, given.value, reading, given.place, given.key)
+            raise nodes[index]["name"].error(cause)
+        given = nodes[index]["config"]
+        config = given.validated(kinds[entry.name].Config, context)
         hooks.append(HookSpec(entry.name, config.plain(), entry.required or config.required))
     return tuple(hooks)
+
+
+def read_copy_in(
+    entries: Sequence[object], nodes: YamlNode, context: ValidationContext, project: Path
+) -> Iterator[CopyIn]:
+    for index, entry in enumerate(entries):
+        node = nodes[index]
+        with node.locate_errors():
+            if isinstance(entry, str):
+                yield copy_in_of(context.variables.expand(entry), project, context.folder)
+                continue
+            given = node.validated(schema.CopyEntry, context)
+            source = resolve_path(context.variables.expand(given.source), context.folder)
+            if not os.path.exists(source):
+                raise ValueError(f"there is no {shown(source)} to copy in")
+        with node["to"].locate_errors():
+            yield CopyIn(source, schema.checkout_path(context.variables.expand(given.to)))
+
+
+def copy_in_of(text: str, project: Path, nearby: Path) -> CopyIn:
+    """Copy a path of the project to the same place in the checkout. `nearby` is searched first."""
+    beside = resolve_path(text, nearby)
+    leaves = Path(text).is_absolute() or ".." in text.replace("\\", "/").split("/")
+    if leaves and beside.is_relative_to(project.resolve()):
+        text = str(beside.relative_to(project.resolve()))
+    target = schema.checkout_path(text)
+    for source in (beside, resolve_path(target, project)):
+        if os.path.exists(source):
+            return CopyIn(source, target)
+    raise ValueError(
+        f"there is no {target} to copy in, in {shown(nearby)} or in the project's root"
+    )
+
+
+def name_of(path: Path, given: object = None) -> str:
+    """The suite's `name` as a slug, else its folder or file name."""
+    stem = path.stem.removesuffix(".suite")
+    from_path = path.parent.name if stem == "suite" else stem
+    return short_slug(given if isinstance(given, str) else "") or short_slug(from_path) or "suite"
+
+
+def config_hash(document: Mapping[str, Any]) -> str:
+    """Hash the values, so that the same file saved another way has the same hash."""
+    values = json.dumps(document, sort_keys=True, default=str)
+    return hashlib.sha256(values.encode()).hexdigest()[:16]
+
+
+def variable_places(*files: YamlNode) -> dict[str, Place]:
+    """Where each variable is first used. Prose is left out, since it may name an unset one."""
+    places: dict[str, Place] = {}
+    for node in files:
+        for name, place in _uses(node.value, node.place.file, node.place.line):
+            places.setdefault(name, place)
+    return places
+
+
+def _uses(value: Any, file: Path, line: int | None) -> Iterator[tuple[str, Place]]:
+    if isinstance(value, str):
+        if "${" in value:
+            yield from ((name, Place(file, line)) for name in names_in(value))
+    elif isinstance(value, LocatedDict):
+        for key, item in value.items():
+            if key not in _PROSE:
+                yield from _uses(item, file, value.lines[key])
+    elif isinstance(value, LocatedList):
+        for item, item_line in zip(value, value.lines, strict=True):
+            yield from _uses(item, file, item_line)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt
 
 from pytest_youbencha.core.errors import Place
-from pytest_youbencha.core.settings import Milliseconds, Reading, Settings
+from pytest_youbencha.core.settings import Milliseconds, Settings, ValidationContext
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.validation import validate
 
@@ -44,20 +44,22 @@ class RcFile(Settings):
 
 @dataclass
 class Rc:
+    """The merged values of the user's and the project's files."""
+
     values: RcFile = field(default_factory=RcFile)
     warnings: list[tuple[Place | None, str]] = field(default_factory=list)
 
 
 def load_rc(*project_folders: Path) -> Rc:
-    """The first file in one of `project_folders`, key by key over the user's."""
+    """Read the first file in `project_folders`, and lay it over the user's, key by key."""
     home = Path(os.path.expanduser("~"))
-    reading = Reading(home)
+    context = ValidationContext(home)
     merged: dict[str, Any] = {}
     for path in filter(None, dict.fromkeys((_find(home), _find(*project_folders)))):
         with suppress(loader.EmptyFileError):
-            for key, value in validate(RcFile, loader.load(path), reading).plain().items():
+            for key, value in validate(RcFile, loader.load(path), context).plain().items():
                 merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
-    return Rc(RcFile.model_validate(merged), reading.warnings)
+    return Rc(RcFile.model_validate(merged), context.warnings)
 
 
 def _find(*folders: Path) -> Path | None:

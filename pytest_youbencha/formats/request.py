@@ -1,38 +1,43 @@
-"""What a run asks of a file format, and what it gets back."""
+"""What a run brings to the files that it reads: its options, its defaults and its registry."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_youbencha.core.errors import Place
-from pytest_youbencha.core.trial import Backend, CopyIn, Trial
+from pytest_youbencha.core.settings import ValidationContext, resolve_path
+from pytest_youbencha.core.trial import Backend, CopyIn
+from pytest_youbencha.core.variables import Variables
+from pytest_youbencha.formats.entries import keys_elsewhere
+from pytest_youbencha.formats.rc import Rc, load_rc
+from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.registry import Registry
 
-MAX_TRIALS = 100_000
-"""In one file."""
-
 DEFAULT_WORKSPACE_DIR = ".youbencha-workspace"
-
 
 T = TypeVar("T")
 
 
 def first(*choices: T | None) -> T | None:
+    """The first value that is not None."""
     return next((choice for choice in choices if choice is not None), None)
 
 
 @dataclass(frozen=True)
-class Choices:
-    """Settings that can come from outside a file. None means not given."""
+class RunSettings:
+    """The settings that one source gives, such as the command line. None means not given."""
 
     agent: str | None = None
     model: str | None = None
     attempts: int | None = None
     timeout_s: float | None = None
+    agent_timeout_s: float | None = None
+    """A shorter limit for the agent alone. It holds only where this source's `timeout_s` does."""
     sandbox: Backend | None = None
     workspace_dir: Path | None = None
     delete_workspace: bool | None = None
     min_pass_rate: float | None = None
+    max_parallel_checks: int | None = None
     copy_in: tuple[CopyIn, ...] = ()
 
 
@@ -42,23 +47,32 @@ class Request:
     project: Path
     """pytest's root folder."""
     started_in: Path
-    options: Choices = field(default_factory=Choices)
-    """From the command line. They win over the file."""
-    defaults: Choices = field(default_factory=Choices)
-    """From ini keys. The file wins over them."""
+    options: RunSettings = field(default_factory=RunSettings)
+    """These come from the command line."""
+    defaults: RunSettings = field(default_factory=RunSettings)
+    """These come from ini keys."""
     resume: bool = False
     fresh: bool = False
     preview: bool = False
-    """Nothing will run: a dry run, or collection alone."""
+    """Nothing will run: this is a dry run, or collection alone."""
     allowed_repo_hosts: tuple[str, ...] = ()
 
+    @cached_property
+    def rc(self) -> Rc:
+        return load_rc(self.started_in, self.project)
 
-@dataclass
-class Loaded:
-    trials: list[Trial] = field(default_factory=list)
-    """Interleaved: every setup has had an attempt at a task before any has its next."""
-    skipped: list[tuple[str, str]] = field(default_factory=list)
-    """Tasks that will not run, each with the reason. Each becomes a skipped item."""
-    warnings: list[tuple[Place | None, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """Lines for the top of the run's output, such as which sandbox was chosen."""
+    def context_for(self, path: Path) -> ValidationContext:
+        """A new context for validating a file in which `${NAME}` and suite keys have a meaning."""
+        variables = Variables({**self.rc.values.variables, "SUITE_DIR": str(path.parent)})
+        return ValidationContext(path.parent, variables, self._keys_elsewhere)
+
+    def folder(self, text: str | None, node: YamlNode) -> Path | None:
+        """Resolve a folder that a file names relative to where the run was started."""
+        if text is None:
+            return None
+        with node.locate_errors():
+            return resolve_path(Variables(self.rc.values.variables).expand(text), self.started_in)
+
+    @cached_property
+    def _keys_elsewhere(self) -> dict[str, str]:
+        return keys_elsewhere(self.registry)

@@ -1,120 +1,235 @@
-"""A youBencha suite becomes trials: one, or more with a matrix or attempts."""
+"""A youBencha suite: one task, and the agents that try it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.core.settings import Reading, resolve_path
-from pytest_youbencha.core.trial import Setup, Task, Trial, short_slug, trial_label
-from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.formats import entries, loader
-from pytest_youbencha.formats.berbench.pricing import user_rates
-from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.kinds import scores_a_folder
-from pytest_youbencha.formats.rc import RcFile, load_rc
-from pytest_youbencha.formats.request import (
-    DEFAULT_WORKSPACE_DIR,
-    Loaded,
-    Request,
-    first,
+from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.settings import existing_file
+from pytest_youbencha.core.trial import (
+    AgentSpec,
+    Backend,
+    Reference,
+    SandboxSpec,
+    Setup,
+    Source,
+    Task,
+    short_slug,
 )
-from pytest_youbencha.formats.suite_schema import SuiteFile
-from pytest_youbencha.formats.suite_task import SuiteParts, refuse_too_many
-from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.formats import entries, loader
+from pytest_youbencha.formats.base import AgentOverrides, Format
+from pytest_youbencha.formats.planner import FilePlan, Planner
+from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.formats.sniffing import scores_a_folder
+from pytest_youbencha.formats.suite_schema import SuiteFile, valid_tag
+from pytest_youbencha.formats.suite_setups import setups_of
+from pytest_youbencha.formats.validation import YamlNode, validate
+from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
+from pytest_youbencha.workspace import url_guard
+from pytest_youbencha.workspace.origin import is_remote
 
 DEFAULT_TIMEOUT_S = 300.0
 
 
-class SuiteReader:
-    """Reads the suites of one run, with what they all share read once."""
+class YoubenchaFormat(Format):
+    """What youBencha's kinds of file share: variables, and the limits in `.youbencharc`."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        rc = load_rc(request.started_in, request.project)
-        self.rc: RcFile = rc.values
-        self._pending_warnings = rc.warnings
-        self._rates = user_rates()
-        self._keys = entries.keys_elsewhere(request.registry)
-
-    def reading(self, path: Path) -> Reading:
-        warnings, self._pending_warnings = self._pending_warnings, []
-        variables = Variables({**self.rc.variables, "SUITE_DIR": str(path.parent)})
-        return Reading(path.parent, variables, self._keys, warnings)
-
-    def load(self, path: Path) -> Loaded:
-        document = loader.load(path)
-        if scores_a_folder(document.keys()):
-            cause = "this file scores a folder and is not a suite. Run it with `yb eval -c`"
-            raise ConfigError(cause, document.place_of("directory"), "directory")
-        return self.read(document, path)
-
-    def read(self, document: Mapping[str, Any], path: Path, *, with_checks: bool = True) -> Loaded:
-        """Without checks, for a Python test that will call its evaluators itself."""
-        reading = self.reading(path)
-        root = Spot(document, getattr(document, "place", Place(path)))
-        given = document if with_checks else {**document, "evaluators": ["git-diff"]}
-        suite = validate(SuiteFile, given, reading)
-        parts = SuiteParts(suite, root, reading, self.request)
-        task, setups = parts.task_and_setups(path, self.rc.agent.model, with_checks)
-        attempts = (
-            first(self.request.options.attempts, suite.attempts, self.request.defaults.attempts)
-            or 1
-        )
-        refuse_too_many(attempts * len(setups), root["attempts"])
-        self._warn_of_short_timeout(parts, setups)
-        template = self._trial(parts, task, setups[0])
-        single = attempts == 1 and len(setups) == 1
-        trials = [
-            replace(template, setup=setup, attempt=n, label="" if single else trial_label(setup, n))
-            for n in range(1, attempts + 1)
-            for setup in setups
-        ]
-        return Loaded(trials, warnings=reading.warnings)
-
-    def _warn_of_short_timeout(self, parts: SuiteParts, setups: list[Setup]) -> None:
-        """`timeout: 1800` would pay for an agent and stop it after 1.8 s."""
-        given, registry = parts.root["timeout"], self.request.registry
-        bare = str(given.value).isdecimal() and (parts.suite.timeout or 0) < 10_000
-        if bare and any(registry.agent(setup.steps[0].agent.type).paid for setup in setups):
-            cause = f"timeout is in milliseconds. Write {given.value}s if you meant seconds"
-            parts.reading.warnings.append((given.place, cause))
-
-    def _trial(self, parts: SuiteParts, task: Task, setup: Setup) -> Trial:
-        suite, rc, request = parts.suite, self.rc, self.request
-        options, defaults = request.options, request.defaults
-        keep = rc.keep_workspace is not False
-        limit = first(options.timeout_s, _seconds(suite.timeout), defaults.timeout_s)
-        for_agent = None if limit else _seconds(rc.agent.timeout_ms)
-        return Trial(
-            task,
-            setup,
-            workspace_dir=options.workspace_dir
-            or self.folder(suite.workspace_dir, parts.root["workspace_dir"])
-            or defaults.workspace_dir
-            or self.folder(rc.workspace_dir, parts.root)
-            or request.started_in / DEFAULT_WORKSPACE_DIR,
-            timeout_s=limit or _seconds(rc.timeout_ms) or DEFAULT_TIMEOUT_S + (for_agent or 0),
+    def __init__(self, path: Path, request: Request, document: Mapping[str, Any]) -> None:
+        super().__init__(path, request)
+        self.root = YamlNode.root(document, path)
+        self.context = request.context_for(path)
+        self.warnings = self.context.warnings
+        rc = request.rc.values
+        for_agent = _seconds(rc.agent.timeout_ms)
+        self.fallbacks = RunSettings(
+            timeout_s=_seconds(rc.timeout_ms) or DEFAULT_TIMEOUT_S + (for_agent or 0),
             agent_timeout_s=for_agent,
-            sandbox=parts.sandbox(),
-            workspace_name=short_slug(parts.expanded("workspace_name") or "") or "run",
-            delete_workspace=bool(
-                first(options.delete_workspace, defaults.delete_workspace, not keep)
-            ),
-            reuse=request.resume and not request.fresh,
-            rates=self._rates,
-            variables=rc.variables,
             max_parallel_checks=rc.evaluators.max_concurrent,
         )
 
-    def folder(self, text: str | None, spot: Spot) -> Path | None:
-        """A folder named relative to where the run was started."""
-        if text is None:
+    @classmethod
+    def name_and_tags(cls, path: Path) -> tuple[str, list[str]]:
+        try:
+            document = loader.load(path)
+        except ConfigError:
+            return entries.name_of(path), []
+        given, tags = document.get("tags"), []
+        for tag in given if isinstance(given, list) else [given]:
+            if isinstance(tag, str):
+                with suppress(ValueError):
+                    tags.append(valid_tag(tag))
+        return entries.name_of(path, document.get("name")), tags
+
+    def sandbox(self, task: Task, backend: Backend | None) -> SandboxSpec:
+        spec = replace(self._sandbox_as_written(), backend=backend or "none")
+        if spec.backend != "container" or spec.dockerfile:
+            return spec
+        for folder in (self.path.parent, self.request.project):
+            if (folder / "Dockerfile").is_file():
+                return replace(spec, dockerfile=folder / "Dockerfile")
+        raise self.root["sandbox"].error(
+            "a container needs a Dockerfile. Put one beside the suite or in the project's "
+            "root, or name it: sandbox: {type: container, dockerfile: PATH}"
+        )
+
+    def _sandbox_as_written(self) -> SandboxSpec:
+        return SandboxSpec()
+
+
+class SuiteFormat(YoubenchaFormat):
+    def __init__(self, path: Path, request: Request, keys: Mapping[str, Any] | None = None) -> None:
+        """A Python test gives `keys` in place of a file, and calls its evaluators itself."""
+        document = loader.load(path) if keys is None else keys
+        super().__init__(path, request, document)
+        root, context = self.root, self.context
+        if scores_a_folder(document.keys()):
+            cause = "this file scores a folder and is not a suite. Run it with `yb eval -c`"
+            raise root["directory"].error(cause)
+        self._has_checks = keys is None
+        if not self._has_checks:
+            document = {**document, "evaluators": ["git-diff"]}
+        suite = self._suite = validate(SuiteFile, document, context)
+        agent_nodes = [root["agent"][index] for index in range(len(suite.agent))]
+        self._prompt, self._prompt_is_inline = entries.read_prompt(agent_nodes, context)
+        self._agents = self._read_agents(agent_nodes)
+        self._reference = self._read_reference()
+        self.settings = RunSettings(
+            attempts=suite.attempts,
+            timeout_s=_seconds(suite.timeout),
+            sandbox=suite.sandbox.type if suite.sandbox else None,
+            workspace_dir=request.folder(suite.workspace_dir, root["workspace_dir"]),
+            min_pass_rate=suite.min_pass_rate,
+            copy_in=tuple(
+                entries.read_copy_in(suite.copy_in, root["copy_in"], context, request.project)
+            ),
+        )
+        if suite.workspace_name:
+            with root["workspace_name"].locate_errors():
+                name = context.variables.expand(suite.workspace_name)
+            self.workspace_name = short_slug(name) or self.workspace_name
+
+    def setups(self, overrides: AgentOverrides) -> list[Setup]:
+        node, registry = self.root["agent"], self.request.registry
+        with node.locate_errors():
+            listed = isinstance(node.value, list)
+            setups = setups_of(self._agents, overrides, registry, self.context, listed=listed)
+            agents = {registry.agent(setup.steps[0].agent.type) for setup in setups}
+            for agent in agents:
+                self._refuse_unfit(agent)
+        if any(agent.paid for agent in agents):
+            self._warn_of_short_timeout()
+        return setups
+
+    def tasks(self) -> list[Task]:
+        suite, root, context = self._suite, self.root, self.context
+        files = [root]
+        checks = entries.read_checks(
+            suite.evaluators if self._has_checks else [],
+            root["evaluators"],
+            self.request.registry,
+            context,
+            self._agents,
+            has_reference=self._reference is not None,
+            files_read=files,
+        )
+        task = Task(
+            name=entries.name_of(self.path, suite.name),
+            title=suite.name or entries.name_of(self.path),
+            description=suite.description,
+            file=self.path,
+            project=self.request.project,
+            config_hash=entries.config_hash(root.value),
+            source=self._source(),
+            prompt=self._prompt,
+            prompt_has_variables=self._prompt_is_inline,
+            checks=checks,
+            reference=self._reference,
+            start_patch=suite.start_patch,
+            pre_hooks=entries.read_hooks(
+                suite.pre_execution, root["pre_execution"], PRE_EXECUTION, context
+            ),
+            post_hooks=entries.read_hooks(
+                suite.post_evaluation, root["post_evaluation"], POST_EVALUATION, context
+            ),
+            tags=tuple(dict.fromkeys(suite.tags)),
+            variable_places=entries.variable_places(*files),
+        )
+        return [task]
+
+    def error_in_size(self, cause: str) -> ConfigError:
+        return self.root["attempts" if self._suite.attempts else "agent"].error(cause)
+
+    def _sandbox_as_written(self) -> SandboxSpec:
+        suite, given = self._suite, self._suite.sandbox
+        spec = SandboxSpec(allow_hosts=tuple(suite.allow_hosts), pass_env=tuple(suite.pass_env))
+        if not given:
+            return spec
+        return replace(
+            spec,
+            dockerfile=given.dockerfile,
+            cpus=given.cpus,
+            memory_bytes=given.memory,
+            pids=given.pids,
+        )
+
+    def _read_agents(self, nodes: Sequence[YamlNode]) -> list[AgentSpec]:
+        written = self._suite.agent
+        # The size is checked first, since making a huge matrix would take all the memory.
+        self.refuse_too_many(sum(len(e.model or [None]) * len(e.effort or [None]) for e in written))
+        return [
+            spec
+            for entry, node in zip(written, nodes, strict=True)
+            for spec in entries.read_agents(entry, node, self.request.registry, self.context)
+        ]
+
+    def _read_reference(self) -> Reference | None:
+        kind, value = self._suite.expected_source, self._suite.expected
+        if kind is None or value is None:
             return None
-        with spot.blamed():
-            return resolve_path(Variables(self.rc.variables).expand(text), self.request.started_in)
+        if kind == "patch":
+            with self.root["expected"].locate_errors():
+                value = str(existing_file(value, self.context))
+        return Reference(kind, value)
+
+    def _source(self) -> Source:
+        suite = self._suite
+        # A variable may hold a token or the whole URL. The guard runs again before any fetch.
+        if is_remote(suite.repo) and "${" not in suite.repo.rpartition("@")[2]:
+            allowed = self.request.allowed_repo_hosts
+            if why := url_guard.refusal(suite.repo, allowed, url_guard.no_resolver):
+                raise self.root["repo"].error(why)
+        return Source(suite.repo, suite.branch, suite.commit, suite.history)
+
+    def _refuse_unfit(self, agent: type[Agent]) -> None:
+        if agent.needs_prompt and not self._prompt:
+            raise ValueError(
+                f"{agent.name} needs a task. Add 'prompt' or 'prompt_file' under 'config'"
+            )
+        if agent.needs_reference and not self._reference:
+            raise ValueError(
+                f"{agent.name} needs a reference. Add 'expected_source' and 'expected'"
+            )
+
+    def _warn_of_short_timeout(self) -> None:
+        """`timeout: 1800` would pay for an agent and stop it after 1.8 s."""
+        given = self.root["timeout"]
+        if str(given.value).isdecimal() and (self._suite.timeout or 0) < 10_000:
+            cause = f"timeout is in milliseconds. Write {given.value}s if you meant seconds"
+            self.warnings.append((given.place, cause))
 
 
 def _seconds(milliseconds: float | None) -> float | None:
     return None if milliseconds is None else milliseconds / 1000
+
+
+class SuiteReader(Planner):
+    """The former interface, until its last callers have moved to `Planner`."""
+
+    def load(self, path: Path) -> FilePlan:
+        return self.plan(SuiteFormat(path, self.request))
+
+    def read(self, keys: Mapping[str, Any], path: Path, *, with_checks: bool) -> FilePlan:
+        return self.plan(SuiteFormat(path, self.request, keys))

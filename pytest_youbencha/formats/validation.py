@@ -1,7 +1,10 @@
 """Validates loaded data against a model, and words the first mistake with its file and line."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -9,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from pytest_youbencha.core.errors import ConfigError, Place, closest
 from pytest_youbencha.core.redaction import is_secret
-from pytest_youbencha.core.settings import LocatedDict, LocatedList, Reading
+from pytest_youbencha.core.settings import LocatedDict, LocatedList, ValidationContext
 from pytest_youbencha.core.variables import UnsetVariableError, Variables, names_in
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -30,35 +33,98 @@ _EXPECTED = {
 }
 
 
+@dataclass(slots=True)
+class YamlNode:
+    """A value in a loaded file, with the place and dotted name that an error about it needs."""
+
+    value: Any
+    place: Place
+    key: str = ""
+
+    def __getitem__(self, step: str | int) -> "YamlNode":
+        value, place = self.value, self.place
+        if isinstance(step, int):
+            if not isinstance(value, list):
+                return self
+            if isinstance(value, LocatedList):
+                place = Place(place.file, value.lines[step])
+            return YamlNode(value[step], place, f"{self.key}[{step}]")
+        if isinstance(value, LocatedDict):
+            inner = value.get(step)
+            place = value.place_of(step) if step in value else place
+        else:
+            inner = value.get(step) if isinstance(value, Mapping) else None
+        return YamlNode(inner, place, f"{self.key}.{step}".lstrip("."))
+
+    @classmethod
+    def root(cls, document: Mapping[str, Any], path: Path) -> "YamlNode":
+        """The whole of a document, which may have come from Python code and have no lines."""
+        return cls(document, getattr(document, "place", Place(path)))
+
+    def validated(self, model: type[Model], context: ValidationContext) -> Model:
+        return validate(model, self.value, context, self.place, self.key)
+
+    def error(self, cause: str) -> ConfigError:
+        return ConfigError(cause, self.place, self.key)
+
+    @contextmanager
+    def locate_errors(self) -> Iterator[None]:
+        """Report an error that names no place as an error in this value."""
+        try:
+            yield
+        except ConfigError as error:
+            raise (error if error.place else self.error(error.cause)) from None
+        except ValueError as error:
+            raise self.error(str(error)) from None
+
+    def without(self, *keys: str) -> "YamlNode":
+        return self._keeping(lambda key: key not in keys)
+
+    def only(self, *keys: str) -> "YamlNode":
+        return self._keeping(lambda key: key in keys)
+
+    def _keeping(self, wanted: Callable[[str], bool]) -> "YamlNode":
+        if not isinstance(self.value, Mapping):
+            return self
+        kept = LocatedDict({key: value for key, value in self.value.items() if wanted(key)})
+        kept.place = getattr(self.value, "place", self.place)
+        kept.lines = getattr(self.value, "lines", {})
+        return YamlNode(kept, self.place, self.key)
+
+
 def validate(
-    model: type[Model], data: Any, reading: Reading, at: Place | None = None, key: str = ""
+    model: type[Model],
+    data: Any,
+    context: ValidationContext,
+    at: Place | None = None,
+    key: str = "",
 ) -> Model:
     """`at` and `key` say where `data` stands, for when it is empty or part of a larger file."""
-    warnings_before = len(reading.warnings)
+    warnings_before = len(context.warnings)
     try:
-        return model.model_validate(data, context=reading)
+        return model.model_validate(data, context=context)
     except ValidationError as invalid:
         problems = invalid.errors(include_url=False)
     # Only text can wait for the run to be expanded, so a number or a choice is expanded now.
     expanded = {}
     for problem in problems:
         given = problem["input"]
-        if isinstance(given, str) and "${" in given and not uses_a_secret(given, reading.variables):
+        if isinstance(given, str) and "${" in given and not uses_a_secret(given, context.variables):
             try:
-                expanded[given] = reading.variables.expand(given)
+                expanded[given] = context.variables.expand(given)
             except UnsetVariableError as unset:
                 raise _error(unset.cause, problem, data, at, key) from None
     if expanded:
-        del reading.warnings[warnings_before:]
+        del context.warnings[warnings_before:]
         try:
-            return model.model_validate(_replaced(data, expanded), context=reading)
+            return model.model_validate(_replaced(data, expanded), context=context)
         except ValidationError as invalid:
             problems = invalid.errors(include_url=False)
     raise _error(_words(problems[0]), problems[0], data, at, key)
 
 
 def uses_a_secret(text: str, variables: Variables) -> bool:
-    """Then its expansion may not stand in an item's id or in a message."""
+    """Text that uses a secret is never expanded into an item's id or a message."""
     return any(is_secret(name, variables.get(name) or "") for name in names_in(text))
 
 

@@ -2,20 +2,18 @@
 
 import gc
 import warnings
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
-from pytest_youbencha.core.trial import slug
-from pytest_youbencha.formats import loader
-from pytest_youbencha.formats.request import Loaded
-from pytest_youbencha.formats.suite import SuiteReader
-from pytest_youbencha.formats.suite_schema import valid_tag
-from pytest_youbencha.formats.suite_task import name_of
+from pytest_youbencha.formats.base import Format
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
+from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.worker import Worker
 
 
@@ -32,12 +30,9 @@ def _garbage_collector_paused() -> Iterator[None]:
 
 
 class TrialFile(pytest.File):
-    @abstractmethod
-    def load(self, reader: SuiteReader) -> Loaded: ...
-
-    def name_and_tags(self) -> tuple[str, list[str]]:
-        """As far as they can be read from an invalid file."""
-        return slug(self.path.stem), []
+    def __init__(self, *, format: type[Format], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.format = format
 
     def collect(self) -> list[pytest.Item]:
         with _garbage_collector_paused():
@@ -46,22 +41,22 @@ class TrialFile(pytest.File):
     def _items(self) -> Iterator[pytest.Item]:
         worker = Worker.of(self.config)
         try:
-            reader = worker.reader_for(self)
-            loaded = self.load(reader)
-            self._warn(loaded.warnings)
+            planner = planner_for(self)
+            plan = planner.plan(self.format(self.path, planner.request))
+            self._warn(plan.warnings)
         except TrialError as error:
             yield self._broken(error.message, worker)
             return
-        worker.notes += loaded.notes
-        for trial in loaded.trials:
-            yield TrialItem.of(self, trial, reader.request.registry, worker)
-        for name, reason in loaded.skipped:
+        worker.notes += plan.notes
+        for trial in plan.trials:
+            yield TrialItem.of(self, trial, planner.request.registry, worker)
+        for name, reason in plan.skipped:
             item = Placeholder.of(self, name, reason, worker)
             item.add_marker(pytest.mark.skip(reason=reason))
             yield item
 
     def _broken(self, message: str, worker: Worker) -> Placeholder:
-        name, tags = self.name_and_tags()
+        name, tags = self.format.name_and_tags(self.path)
         # No `-m` hides the item, and with `--strict-markers` one may still name the file's tags.
         for tag in tags:
             worker.marker(tag)
@@ -77,27 +72,11 @@ class TrialFile(pytest.File):
                 raise ConfigError(f"{message}, and warnings are errors here", place) from None
 
 
-class SuiteFile(TrialFile):
-    def load(self, reader: SuiteReader) -> Loaded:
-        return reader.load(self.path)
+class _Collectors:
+    """The former interface, until `entry.py` makes a `TrialFile` itself."""
 
-    def name_and_tags(self) -> tuple[str, list[str]]:
-        try:
-            document = loader.load(self.path)
-        except ConfigError:
-            return name_of(self.path), []
-        given, tags = document.get("tags"), []
-        for tag in given if isinstance(given, list) else [given]:
-            with suppress(ValueError):
-                tags += [valid_tag(tag)] if isinstance(tag, str) else []
-        return name_of(self.path, document.get("name")), tags
+    def __getitem__(self, kind: type[Format]) -> Any:
+        return SimpleNamespace(from_parent=partial(TrialFile.from_parent, format=kind))
 
 
-class BenchFile(TrialFile):
-    def load(self, reader: SuiteReader) -> Loaded:
-        from pytest_youbencha.formats.berbench.evaluation import load_evaluation
-
-        return load_evaluation(self.path, reader.request)
-
-
-COLLECTORS: dict[str, type[TrialFile]] = {"suite": SuiteFile, "bench": BenchFile}
+COLLECTORS = _Collectors()

@@ -1,4 +1,4 @@
-"""What a pytest run asks of the file formats."""
+"""Turns pytest's options, ini keys and hooks into the request that the planner reads."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -11,11 +11,24 @@ from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import CopyIn
 from pytest_youbencha.evaluators.base import Evaluator
-from pytest_youbencha.formats.copy_in import copy_in_of
-from pytest_youbencha.formats.request import Choices, Request
+from pytest_youbencha.formats.entries import copy_in_of
+from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import from_command_line, from_ini, project_of
 from pytest_youbencha.registry import Registry
+
+_PLANNERS = pytest.StashKey[dict[tuple[type, ...], Planner]]()
+
+
+def planner_for(node: pytest.Item | pytest.Collector) -> Planner:
+    """Files share a planner when their conftests offer the same agents and evaluators."""
+    registry = registry_of(node.config, node.ihook)
+    planners = node.config.stash.setdefault(_PLANNERS, {})
+    key = (*registry.agents.values(), *registry.evaluators.values())
+    if key not in planners:
+        planners[key] = Planner(request_of(node.config, registry))
+    return planners[key]
 
 
 def registry_of(config: pytest.Config, hook: Any = None) -> Registry:
@@ -28,7 +41,7 @@ def registry_of(config: pytest.Config, hook: Any = None) -> Registry:
 
 
 def _offered(answers: list[Any], base: type) -> list[Any]:
-    """Built-ins first, and the nearest conftest's last."""
+    """The classes that hooks returned: built-ins first, and the nearest conftest's last."""
     offered = [k for a in reversed(answers) for k in ([a] if isinstance(a, type) else a)]
     for kind in offered:
         if not (isinstance(kind, type) and issubclass(kind, base) and hasattr(kind, "name")):
@@ -46,12 +59,12 @@ def request_of(config: pytest.Config, registry: Registry | None = None) -> Reque
         registry or registry_of(config),
         project,
         started_in,
-        options=_choices(
+        options=_settings(
             partial(from_command_line, config),
             option.yb_delete_workspace or None,
             _copied(option.yb_copy_in, "--yb-copy-in", project, started_in),
         ),
-        defaults=_choices(
+        defaults=_settings(
             partial(from_ini, config),
             config.getini("youbencha_delete_workspace"),
             _copied(in_ini, "youbencha_copy_in", project, project),
@@ -75,11 +88,11 @@ def _copied(paths: Iterable[str], key: str, project: Path, nearby: Path) -> tupl
         raise ConfigError(str(error), key=key) from None
 
 
-def _choices(
+def _settings(
     value: Callable[[str], Any], delete_workspace: bool | None, copied: tuple[CopyIn, ...]
-) -> Choices:
+) -> RunSettings:
     same = ("agent", "model", "attempts", "sandbox", "workspace_dir", "min_pass_rate")
-    return Choices(
+    return RunSettings(
         **{name: value(name) for name in same},
         timeout_s=value("timeout"),
         delete_workspace=delete_workspace,

@@ -1,11 +1,11 @@
 """Patch files, as people save them."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.textfile import as_utf8
 
 MAX_PATCH_BYTES = 512 << 20
 
@@ -37,9 +37,7 @@ def readings(patch: bytes) -> Iterator[tuple[bytes, list[str]]]:
 
 def _as_meant_and_as_saved(patch: bytes) -> list[bytes]:
     """A patch without what a Windows editor or shell may have done to it, and with that."""
-    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        patch = patch.decode("utf-16", "replace").encode()
-    patch = patch.removeprefix(codecs.BOM_UTF8)
+    patch = as_utf8(patch)
     if not patch.endswith(b"\n"):
         patch += b"\n"
     # Git ends its own lines with LF, so if every line has CRLF the file was converted.

@@ -14,9 +14,10 @@ from pytest_youbencha.cli.main import yb
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.bench import Bench
-from pytest_youbencha.formats.berbench.evaluation import check_document, load_evaluation
+from pytest_youbencha.formats.berbench.evaluation import EvaluationFormat, document_to_check
 from pytest_youbencha.formats.berbench.tasks import BenchTask
-from pytest_youbencha.formats.request import Choices, Request
+from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.registry import Registry
 from tests.support.repos import Repo, write_files
 
@@ -129,20 +130,22 @@ class BenchProject:
             Registry.builtin(),
             self.path,
             self.path,
-            Choices(**options),
-            defaults or Choices(),
+            RunSettings(**options),
+            defaults or RunSettings(),
             fresh=fresh,
             preview=preview,
         )
 
     def load(self, **request):
-        return load_evaluation(self.path / SMOKE, self.request(**request))
+        request = self.request(**request)
+        return Planner(request).plan(EvaluationFormat(self.path / SMOKE, request))
 
     def setups(self, **request):
         return {trial.setup.id: trial.setup for trial in self.load(**request).trials}
 
     def check(self, path):
-        return check_document(path, self.request())
+        request = self.request()
+        return Planner(request).plan(document_to_check(path, request))
 
     def error(self, path=None, **request):
         """The message for the evaluation, or for one document."""

@@ -5,7 +5,7 @@ import yaml
 from pytest_youbencha.formats.berbench import bench as bench_module
 from pytest_youbencha.formats.berbench.documents import KINDS
 from pytest_youbencha.formats.berbench.pricing import user_rates
-from pytest_youbencha.formats.request import Choices
+from pytest_youbencha.formats.request import RunSettings
 from tests.berbench.support import CLAUDE, PLAN_BUILD, document
 from tests.support.repos import write_files
 
@@ -148,7 +148,7 @@ def test_the_project_wins_over_the_user_key_by_key(bench):
 
 def test_options_win_over_the_evaluation_which_wins_over_the_project_and_the_ini(bench):
     bench.config(defaults={"attempts": 2, "cell_timeout": "1m"})
-    ini = Choices(attempts=5, timeout_s=7)
+    ini = RunSettings(attempts=5, timeout_s=7)
     assert len(bench.load(defaults=ini).trials) == 2
     bench.evaluation(CLAUDE, attempts=3)
     assert [t.agent_timeout_s for t in bench.load(defaults=ini).trials] == [60] * 3

@@ -118,7 +118,7 @@ def test_a_matrix_past_the_limit_is_refused_without_being_expanded(bench):
     options = {name: {"values": values, "args": ["{value}"]} for name in "abcdefgh"}
     bench.overlay(options=options)
     bench.evaluation(CLAUDE | {"options": dict.fromkeys(options, values)})
-    assert f"{100**8:,} setups x 1 tasks x 1 attempts are more than the limit" in bench.error()
+    assert f"a file ({100**8:,} setups x 1 task x 1 attempt)" in bench.error()
     bench.evaluation(CLAUDE, attempts=100_001)
     assert "limit of 100,000" in bench.error()
 

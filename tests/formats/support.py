@@ -5,8 +5,9 @@ import textwrap
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.formats.request import Choices, Request
-from pytest_youbencha.formats.suite import SuiteReader
+from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.registry import Registry
 from tests.support.repos import write_files
 
@@ -32,9 +33,13 @@ class Folder:
 
     def read(self, path=None, *, defaults=None, **options):
         request = Request(
-            Registry.builtin(), self.path, self.path, Choices(**options), defaults or Choices()
+            Registry.builtin(),
+            self.path,
+            self.path,
+            RunSettings(**options),
+            defaults or RunSettings(),
         )
-        return SuiteReader(request).load(path or self.file)
+        return Planner(request).plan(SuiteFormat(path or self.file, request))
 
     def load(self, fragment="", **request):
         self.write({self.file: whole(fragment)})

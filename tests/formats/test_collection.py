@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_youbencha.plugin.sniffing import shows_a_suite
+from pytest_youbencha.formats.sniffing import shows_a_suite
 from tests.formats.support import collected, whole
 from tests.support.project import shell
 
@@ -74,6 +74,21 @@ def test_suites_are_found_by_name_and_other_files_are_left_alone(project):
 def test_only_a_top_level_key_makes_a_suite(tmp_path, text, is_suite):
     (tmp_path / "a.yaml").write_bytes(text.encode())
     assert shows_a_suite(tmp_path / "a.yaml", named=False) is is_suite
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"```json\n{AS_JSON}\n```\n",
+        f"Here is the suite:\n\n```\n{json.dumps(json.loads(AS_JSON), indent=2)}\n```\n",
+        f"<<<<<<< HEAD\n{AS_JSON}\n=======\n",
+    ],
+)
+def test_a_json_suite_that_was_pasted_with_its_surroundings_is_an_error(project, text):
+    project.write({"suites/pasted.json": text})
+    done = project.run()
+    done.assert_outcomes(errors=1)
+    done.stdout.fnmatch_lines(["*suites/pasted.json:*: invalid JSON: this * [Rr]e* it"])
 
 
 def test_a_folder_called_suites_above_the_project_does_not_count(project, monkeypatch):

@@ -9,11 +9,12 @@ import yaml
 
 from pytest_youbencha.cli import main
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.core.settings import Reading
+from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench.documents import KINDS
+from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
-from pytest_youbencha.formats.suite import SuiteReader
+from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.formats.suite_schema import EvalFile, SuiteFile
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
@@ -57,15 +58,15 @@ def as_a_whole_file(block):
 
 
 def warnings_from_reading(kind, path):
-    reader = SuiteReader(Request(Registry.builtin(), path.parent, path.parent))
+    request = Request(Registry.builtin(), path.parent, path.parent)
     if kind == "suite":
-        return reader.load(path).warnings
+        return Planner(request).plan(SuiteFormat(path, request)).warnings
     if kind == "evaluator":
-        return reader.read(
-            REST_OF_A_SUITE | A_REFERENCE | {"evaluators": [{"file": path}]}, path
-        ).warnings
+        suite = REST_OF_A_SUITE | A_REFERENCE | {"evaluators": [{"file": path.name}]}
+        path.with_name("uses.yaml").write_text(yaml.safe_dump(suite))
+        return warnings_from_reading("suite", path.with_name("uses.yaml"))
     models = {f"berbench-{name.lower()}": model for name, model in KINDS.items()}
-    reading = Reading(path.parent)
+    reading = ValidationContext(path.parent)
     validate(
         {"eval": EvalFile, "youbencharc": rc.RcFile, **models}[kind], loader.load(path), reading
     )

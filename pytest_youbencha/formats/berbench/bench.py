@@ -1,6 +1,6 @@
 """A project's `.ber/bench` folder, with its settings laid over the user's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -11,9 +11,9 @@ from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import Backend, SandboxSpec
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.documents import ProjectFile, UserConfigFile
-from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Read
-from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import Request, first
+from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Parsed
+from pytest_youbencha.formats.request import first
+from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
 from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.workspace.origin import is_remote
@@ -30,15 +30,17 @@ def bench_folder_of(path: Path) -> Path | None:
 @dataclass(frozen=True)
 class Bench:
     folder: Path
-    project: Read[ProjectFile]
-    user: Read[UserConfigFile]
+    project: Parsed[ProjectFile]
+    user: Parsed[UserConfigFile]
+    _can_build: dict[Path, bool] = field(default_factory=dict, compare=False, repr=False)
+    """Whether a container engine runs, for each Dockerfile. Asking starts a program."""
 
     @classmethod
     def at(cls, folder: Path) -> Self:
         _refuse_strays(folder)
         user = _config_in(reading.user_folder(), UserConfigFile)
         bench = cls(folder, _config_in(folder, ProjectFile), user)
-        bench.refuse_forge(bench.config.agent.allow_hosts, bench.spot["agent"]["allow_hosts"])
+        bench.refuse_forge(bench.config.agent.allow_hosts, bench.node["agent"]["allow_hosts"])
         return bench
 
     @classmethod
@@ -54,8 +56,10 @@ class Bench:
         return self.project.values
 
     @property
-    def spot(self) -> Spot:
-        return self.project.spot
+    def node(self) -> YamlNode:
+        return self.project.node
+
+    spot = node
 
     @cached_property
     def root(self) -> Path:
@@ -81,10 +85,10 @@ class Bench:
         if (text := self.config.results) is None:
             return None
         if not text.startswith(("/", "~/", "~\\")):
-            raise self.spot["results"].error("write an absolute path, or one that begins with ~/")
+            raise self.node["results"].error("write an absolute path, or one that begins with ~/")
         repository = (self.clone or self.root).resolve()
         if (path := self.path(text.replace("~\\", "~/"))).is_relative_to(repository):
-            raise self.spot["results"].error(
+            raise self.node["results"].error(
                 f"{path} is inside the repository, where results could be committed or read by "
                 f"an agent. Choose a folder outside {repository}"
             )
@@ -95,20 +99,20 @@ class Bench:
         """None if the project has none, even if it names one."""
         path = self.path(self.config.dockerfile or USUAL_DOCKERFILE)
         if self.config.dockerfile and not path.is_relative_to((self.clone or self.root).resolve()):
-            raise self.spot["dockerfile"].error("write a path inside the repository, from its root")
+            raise self.node["dockerfile"].error("write a path inside the repository, from its root")
         return path if path.is_file() else None
 
-    def refuse_forge(self, hosts: list[str], spot: Spot, remote: str | None = None) -> None:
+    def refuse_forge(self, hosts: list[str], node: YamlNode, remote: str | None = None) -> None:
         """The project's own forge may have any name, so no list of forges knows it."""
         host = self.config.source.host
         site = host and (host if "://" in host else f"https://{host}")
-        with spot.blamed():
+        with node.locate_errors():
             for url in filter(None, (site, self.remote, remote) if hosts else ()):
                 refuse_own_forge(hosts, url)
 
-    def sandbox(self, request: Request, dockerfile: Path | None) -> tuple[SandboxSpec, str]:
-        """The sandbox for a task with this Dockerfile, and words for the choice."""
-        backend, why = self._backend(request, dockerfile)
+    def sandbox(self, backend: Backend | None, dockerfile: Path | None) -> tuple[SandboxSpec, str]:
+        """The sandbox for a task with this Dockerfile, and a line that explains the choice."""
+        backend, why = self._backend(backend, dockerfile)
         own, users = self.config.defaults.resources, self.user.values.defaults.resources
         spec = SandboxSpec(
             backend,
@@ -120,11 +124,10 @@ class Bench:
         )
         return spec, f"sandbox: {backend} ({why})"
 
-    def _backend(self, request: Request, dockerfile: Path | None) -> tuple[Backend, str]:
-        asked = first(request.options.sandbox, request.defaults.sandbox)
+    def _backend(self, asked: Backend | None, dockerfile: Path | None) -> tuple[Backend, str]:
         lacking = f"the project has no {self.config.dockerfile or USUAL_DOCKERFILE}"
         if asked == "container" and not dockerfile:
-            raise self.spot["dockerfile"].error(
+            raise self.node["dockerfile"].error(
                 f"a container was asked for, but {lacking}. Write it, or name another file here"
             )
         if asked == "none":
@@ -133,16 +136,19 @@ class Bench:
             return asked, "as asked"
         if not dockerfile:
             return "bubblewrap", lacking
-        if why_unavailable(SandboxSpec("container", dockerfile=dockerfile)):
-            return "bubblewrap", f"no container engine runs, so {shown(dockerfile)} is not used"
-        return "container", f"built from {shown(dockerfile)}"
+        if dockerfile not in self._can_build:
+            spec = SandboxSpec("container", dockerfile=dockerfile)
+            self._can_build[dockerfile] = not why_unavailable(spec)
+        if self._can_build[dockerfile]:
+            return "container", f"built from {shown(dockerfile)}"
+        return "bubblewrap", f"no container engine runs, so {shown(dockerfile)} is not used"
 
 
-def _config_in(folder: Path, model: type[D]) -> Read[D]:
+def _config_in(folder: Path, model: type[D]) -> Parsed[D]:
     if path := reading.find(folder, "config"):
         return reading.read(path, model)
     empty = model.model_validate({"apiVersion": API_VERSION, "kind": model.kind_name()})
-    return Read(empty, Spot({}, Place(folder / "config.yaml")))
+    return Parsed(empty, YamlNode({}, Place(folder / "config.yaml")))
 
 
 def _refuse_strays(folder: Path) -> None:
@@ -150,7 +156,7 @@ def _refuse_strays(folder: Path) -> None:
     for path in reading.yaml_files(folder):
         if path.stem != "config":
             try:
-                _, spot = reading.open_document(path)
+                _, node = reading.open_document(path)
             except ConfigError:
                 continue
-            raise reading.misplaced(spot)
+            raise reading.misplaced(node)

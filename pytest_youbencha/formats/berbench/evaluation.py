@@ -1,140 +1,190 @@
-"""An evaluation becomes trials: every valid task with every setup, for each attempt."""
+"""The BERBench documents that give trials: an evaluation, and a task by itself."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.trial import AgentSpec, Backend, SandboxSpec, Setup, Step, Task, Trial
+from pytest_youbencha.formats.base import AgentOverrides, Format, Reuse
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.axes import axes_of
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
-from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.documents import Block, EvaluationFile, WorkflowFile
 from pytest_youbencha.formats.berbench.hidden_paths import refuse_hidden_arguments
-from pytest_youbencha.formats.berbench.matrix import Plan, expand
-from pytest_youbencha.formats.berbench.setups import plans_of
+from pytest_youbencha.formats.berbench.matrix import BlockAxes, blocks_of, expand
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
-from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import MAX_TRIALS, Loaded, Request, first
+from pytest_youbencha.formats.request import Request, RunSettings, first
+from pytest_youbencha.formats.validation import YamlNode
 
+DEFAULT_CELL_TIMEOUT_S = 20 * 60.0
 _TASKS_SHOWN = 10
 
 
-def load_evaluation(path: Path, request: Request) -> Loaded:
-    kind, spot = _open_in_place(path.absolute())
-    if kind != "Evaluation":
-        raise spot["kind"].error(
-            f"a {kind} cannot be run. Name a file in .ber/bench/evaluations, and pick tasks with -k"
+class BenchFormat(Format):
+    """What the documents of a project share: its time limit, its store and its sandbox."""
+
+    reuse = Reuse.UNLESS_FRESH
+    labels_every_trial = True
+    times_the_agent_only = True
+
+    def __init__(
+        self, path: Path, request: Request, bench: Bench, attempts: int | None = None
+    ) -> None:
+        super().__init__(path, request)
+        self.bench = bench
+        own, users = bench.config.defaults, bench.user.values.defaults
+        self.settings = RunSettings(
+            attempts=first(attempts, own.attempts), timeout_s=own.cell_timeout
         )
-    loaded = _load(path.absolute(), request, request.preview)
-    if not loaded.trials:
-        reasons = [f"\n  {name}: {why}" for name, why in loaded.skipped[:_TASKS_SHOWN]]
-        advice = "".join(reasons) or " Make one with `yb task scan` and `yb task create`"
-        raise ConfigError(f"there is no valid task to run.{advice}", Place(path))
-    return loaded
-
-
-def check_document(path: Path, request: Request) -> Loaded:
-    """Read a document of any kind as a run would. Only an evaluation gives trials."""
-    path = path.absolute()
-    kind, spot = _open_in_place(path)
-    if kind == "Evaluation":
-        loaded = _load(path, request, preview=True)
-        if not loaded.trials:
-            loaded.warnings.append((Place(path), "there is no valid task to run yet"))
-        return loaded
-    bench = Bench.at(bench_folder_of(path) or request.project / BENCH_FOLDER)
-    cells, catalogue = Cells(bench, request), load_catalogue(bench, request.registry)
-    loaded = Loaded(warnings=catalogue.warnings)
-    if kind == "Task":
-        task = BenchTask.at(path, bench)
-        task.task(request)
-        _runnable([task], loaded, cells, preview=True)
-    elif kind == "Workflow":
-        # A step may leave its model to the evaluation, so only what it does give is checked.
-        name = str(spot["tool"].value)
-        catalogue.workflows[name] = reading.read(path, WorkflowFile)
-        expand([Plan(name, axes_of(Block(tool=name), spot, catalogue), (), spot)])
-    elif kind == "Project":
-        _warn_of_missing_dockerfile(bench, loaded)
-    return loaded
-
-
-def _load(path: Path, request: Request, preview: bool) -> Loaded:
-    evaluation = reading.read(path, EvaluationFile)
-    bench = Bench.at(path.parent.parent)
-    cells, catalogue = Cells(bench, request), load_catalogue(bench, request.registry)
-    plans = plans_of(evaluation, catalogue, request.options)
-    loaded = Loaded(warnings=catalogue.warnings)
-    _warn_of_missing_dockerfile(bench, loaded)
-    tasks = _runnable(load_tasks(bench), loaded, cells, preview)
-    attempts = _attempts(evaluation.values, bench, request)
-    setups = sum(plan.size for plan in plans)
-    if setups * attempts * (len(tasks) or 1) > MAX_TRIALS:
-        raise evaluation.spot["tools"].error(
-            f"{setups:,} setups x {len(tasks):,} tasks x {attempts:,} attempts are more than the "
-            f"limit of {MAX_TRIALS:,} trials a file. Split the evaluation, or shorten a list"
+        self.fallbacks = RunSettings(
+            attempts=users.attempts, timeout_s=users.cell_timeout or DEFAULT_CELL_TIMEOUT_S
         )
-    expanded = expand(plans)
-    planned = [(task.task(request), cells.sandbox(task)) for task in tasks]
-    if any(sandbox.backend != "none" for _, sandbox in planned):
-        refuse_hidden_arguments(expanded, bench.root, evaluation.spot["tools"])
-    loaded.trials = [
-        cells.trial(task, sandbox, setup, attempt)
-        for attempt in range(1, attempts + 1)
-        for task, sandbox in planned
-        for setup in expanded
-    ]
-    loaded.notes[:0] = cells.notes
-    return loaded
+        self.store = bench.store()
+        self._tasks: dict[Path, BenchTask] = {}
+        """The tasks that will run, by their file."""
 
+    def sandbox(self, task: Task, backend: Backend | None) -> SandboxSpec:
+        written = self._tasks[task.file]
+        spec, note = self.bench.sandbox(backend, written.dockerfile)
+        if note not in self.notes:
+            self.notes.insert(0, note)
+        then, now = written.validated_in, spec.backend
+        if then and (then == "container") != (now == "container"):
+            cause = (
+                f"validated with the sandbox {then} and now run with {now}, where other programs "
+                f"are installed. Check it with `yb task validate {written.id}`"
+            )
+            self.warnings.append((Place(task.file), cause))
+        return spec
 
-def _attempts(evaluation: EvaluationFile, bench: Bench, request: Request) -> int:
-    given = first(
-        request.options.attempts,
-        evaluation.attempts,
-        bench.config.defaults.attempts,
-        request.defaults.attempts,
-        bench.user.values.defaults.attempts,
-    )
-    return given or 1
-
-
-def _runnable(
-    tasks: Sequence[BenchTask], loaded: Loaded, cells: Cells, preview: bool
-) -> list[BenchTask]:
-    runnable = []
-    for task in tasks:
+    def _admit(self, task: BenchTask, *, preview: bool) -> None:
+        """Keep a task that is valid, and skip any other with the reason."""
         if preview and task.validated_elsewhere:
-            loaded.notes.append(
+            self.notes.append(
                 f"task {task.id}: validated by another tool; a run validates it first"
             )
         elif why := task.why_skipped():
-            loaded.skipped.append((task.name, why))
-            continue
-        elif (task.validated_in == "container") != (
-            (now := cells.sandbox(task).backend) == "container"
-        ):
-            cause = (
-                f"validated with the sandbox {task.validated_in} and now run with {now}, where "
-                f"other programs are installed. Check it with `yb task validate {task.id}`"
+            self.skipped.append((task.name, why))
+            return
+        self._tasks[task.file] = task
+
+
+class EvaluationFormat(BenchFormat):
+    """Every valid task of the project, with every setup that the evaluation describes."""
+
+    def __init__(self, path: Path, request: Request, *, checking: bool = False) -> None:
+        """With `checking`, the file is only being validated, and may have no valid task yet."""
+        path = path.absolute()
+        kind, node = _open_in_place(path)
+        if kind != "Evaluation":
+            raise node["kind"].error(
+                f"a {kind} cannot be run. Name a file in .ber/bench/evaluations, and pick tasks "
+                f"with -k"
             )
-            loaded.warnings.append((Place(task.file), cause))
-        runnable.append(task)
-    return runnable
+        self._checking = checking
+        self._document = reading.read(path, EvaluationFile)
+        super().__init__(
+            path, request, Bench.at(path.parent.parent), self._document.values.attempts
+        )
+        self._catalogue = load_catalogue(self.bench, request.registry)
+        self.warnings = self._catalogue.warnings
+        self.warnings += _missing_dockerfile(self.bench)
+        for task in load_tasks(self.bench):
+            self._admit(task, preview=checking or request.preview)
+
+    def setups(self, overrides: AgentOverrides) -> list[Setup]:
+        blocks = blocks_of(self._document, self._catalogue, overrides)
+        # The size is checked first, since making a huge matrix would take all the memory.
+        self.refuse_too_many(sum(block.size for block in blocks), len(self._tasks) or 1)
+        self._setups = expand(blocks)
+        return self._setups
+
+    def tasks(self) -> list[Task]:
+        if not self._tasks and self._checking:
+            self.warnings.append((Place(self.path), "there is no valid task to run yet"))
+        elif not self._tasks:
+            reasons = [f"\n  {name}: {why}" for name, why in self.skipped[:_TASKS_SHOWN]]
+            advice = "".join(reasons) or " Make one with `yb task scan` and `yb task create`"
+            raise ConfigError(f"there is no valid task to run.{advice}", Place(self.path))
+        return [task.task(self.request) for task in self._tasks.values()]
+
+    def review(self, trials: Sequence[Trial]) -> None:
+        if any(trial.sandbox.backend != "none" for trial in trials):
+            refuse_hidden_arguments(self._setups, self.bench.root, self._document.node["tools"])
+
+    def error_in_size(self, cause: str) -> ConfigError:
+        return self._document.node["tools"].error(cause)
 
 
-def _warn_of_missing_dockerfile(bench: Bench, loaded: Loaded) -> None:
-    if bench.config.dockerfile and not bench.dockerfile:
-        cause = f"there is no {bench.config.dockerfile}, so no container is used"
-        loaded.warnings.append((bench.spot["dockerfile"].place, cause))
+class TaskFormat(BenchFormat):
+    """One task, valid or not, with a free agent such as `noop`. Validation runs these."""
+
+    reuse = Reuse.NEVER
+
+    def __init__(
+        self, task: BenchTask, request: Request, agent: str, *, with_must_pass: bool = True
+    ) -> None:
+        super().__init__(task.file, request, task.bench, attempts=1)
+        self._tasks[task.file] = task
+        self._agent = agent
+        self._with_must_pass = with_must_pass
+
+    def setups(self, overrides: AgentOverrides) -> list[Setup]:
+        return [Setup(self._agent, (Step(AgentSpec(self._agent)),))]
+
+    def tasks(self) -> list[Task]:
+        return [self._tasks[self.path].task(self.request, with_must_pass=self._with_must_pass)]
 
 
-def _open_in_place(path: Path) -> tuple[str, Spot]:
-    kind, spot = reading.open_document(path)
+class _CheckedDocument(BenchFormat):
+    """A document that is not an evaluation, read as a run would read it."""
+
+    def __init__(self, path: Path, request: Request, kind: str, node: YamlNode) -> None:
+        bench = Bench.at(bench_folder_of(path) or request.project / BENCH_FOLDER)
+        super().__init__(path, request, bench)
+        catalogue = load_catalogue(bench, request.registry)
+        self.warnings = catalogue.warnings
+        if kind == "Task":
+            task = BenchTask.at(path, bench)
+            task.task(request)
+            self._admit(task, preview=True)
+        elif kind == "Workflow":
+            # A step may leave its model to the evaluation, so only what it does give is checked.
+            name = str(node["tool"].value)
+            catalogue.workflows[name] = reading.read(path, WorkflowFile)
+            expand([BlockAxes(name, axes_of(Block(tool=name), node, catalogue), (), node)])
+        elif kind == "Project":
+            self.warnings += _missing_dockerfile(bench)
+
+    def setups(self, overrides: AgentOverrides) -> list[Setup]:
+        return []
+
+    def tasks(self) -> list[Task]:
+        return [task.task(self.request) for task in self._tasks.values()]
+
+
+def document_to_check(path: Path, request: Request) -> Format:
+    """A document of any kind, for `yb validate`. Only an evaluation gives trials."""
+    path = path.absolute()
+    kind, node = _open_in_place(path)
+    if kind == "Evaluation":
+        return EvaluationFormat(path, request, checking=True)
+    return _CheckedDocument(path, request, kind, node)
+
+
+def _missing_dockerfile(bench: Bench) -> list[tuple[Place | None, str]]:
+    if not bench.config.dockerfile or bench.dockerfile:
+        return []
+    cause = f"there is no {bench.config.dockerfile}, so no container is used"
+    return [(bench.node["dockerfile"].place, cause)]
+
+
+def _open_in_place(path: Path) -> tuple[str, YamlNode]:
+    kind, node = reading.open_document(path)
     if kind not in (expected := _kinds_at(path)):
-        raise reading.misplaced(spot, expected)
-    return kind, spot
+        raise reading.misplaced(node, expected)
+    return kind, node
 
 
 def _kinds_at(path: Path) -> tuple[str, ...]:

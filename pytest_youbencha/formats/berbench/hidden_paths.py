@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_youbencha.core.trial import Setup
-from pytest_youbencha.formats.entries import Spot
+from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.sandbox.toolchains import homes, search_path
 
 
-def refuse_hidden_arguments(setups: Iterable[Setup], project: Path, spot: Spot) -> None:
+def refuse_hidden_arguments(setups: Iterable[Setup], project: Path, node: YamlNode) -> None:
     private = (*homes(), project.resolve())
     users = {
         arg: setup.id
@@ -26,7 +26,7 @@ def refuse_hidden_arguments(setups: Iterable[Setup], project: Path, spot: Spot) 
             continue
         path = Path(os.path.abspath(os.path.expanduser(text)))
         if any(map(path.is_relative_to, private)) and not _may_be_a_toolchains(path, private):
-            raise spot.error(
+            raise node.error(
                 f"an option gives {setup} the path {text}, which the sandbox hides. Put it under "
                 f"/opt (for a container, in the image); or keep it in the project, add "
                 f"`--yb-copy-in PATH`, and write {{workdir}}/PATH"

@@ -9,10 +9,9 @@ from typing import Generic, Literal, TypeVar, get_args
 from pydantic import Field
 
 from pytest_youbencha.core.errors import ConfigError, Place, unknown
-from pytest_youbencha.core.settings import Reading, StrictSettings
+from pytest_youbencha.core.settings import StrictSettings, ValidationContext
 from pytest_youbencha.formats import loader
-from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.formats.validation import YamlNode, validate
 
 API_VERSION = "bench.ber.run/v1alpha1"
 EXTENSIONS = (".yaml", ".yml")
@@ -42,9 +41,9 @@ D = TypeVar("D", bound=Document)
 
 
 @dataclass(frozen=True)
-class Read(Generic[D]):
+class Parsed(Generic[D]):
     values: D
-    spot: Spot
+    node: YamlNode
 
 
 def user_folder() -> Path:
@@ -65,11 +64,11 @@ def find(folder: Path, stem: str) -> Path | None:
     return found[0] if found else None
 
 
-def open_document(path: Path) -> tuple[str, Spot]:
+def open_document(path: Path) -> tuple[str, YamlNode]:
     """The kind of a document of the supported version, and its content."""
     document = loader.load(path)
-    spot = Spot(document, document.place)
-    version, kind = spot["apiVersion"], spot["kind"]
+    node = YamlNode(document, document.place)
+    version, kind = node["apiVersion"], node["kind"]
     if version.value is None:
         raise version.error(
             f"this key is required. Begin the file with 'apiVersion: {API_VERSION}'"
@@ -80,19 +79,19 @@ def open_document(path: Path) -> tuple[str, Spot]:
         raise kind.error(f"this key is required. Choose from: {', '.join(HOMES)}")
     if str(kind.value) not in HOMES:
         raise kind.error(unknown("kind", str(kind.value), HOMES))
-    return str(kind.value), spot
+    return str(kind.value), node
 
 
-def misplaced(spot: Spot, expected: Collection[str] = ()) -> ConfigError:
-    kind = spot["kind"]
+def misplaced(node: YamlNode, expected: Collection[str] = ()) -> ConfigError:
+    kind = node["kind"]
     here = f" This place is for kind {' or '.join(expected)}." if expected else ""
     return kind.error(f"kind {kind.value} belongs in {HOMES[kind.value]}.{here} Move the file")
 
 
-def read(path: Path, *models: type[D]) -> Read[D]:
+def read(path: Path, *models: type[D]) -> Parsed[D]:
     """`models` are the kinds that may stand at this path."""
-    kind, spot = open_document(path)
+    kind, node = open_document(path)
     by_kind = {model.kind_name(): model for model in models}
     if kind not in by_kind:
-        raise misplaced(spot, by_kind)
-    return Read(validate(by_kind[kind], spot.value, Reading(path.parent)), spot)
+        raise misplaced(node, by_kind)
+    return Parsed(validate(by_kind[kind], node.value, ValidationContext(path.parent)), node)

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.settings import Reading, resolve_path
+from pytest_youbencha.core.settings import ValidationContext, resolve_path
 from pytest_youbencha.core.textfile import read_text
 from pytest_youbencha.core.trial import CheckSpec, Reference, Source, Task, slug
 from pytest_youbencha.formats.berbench import fingerprint, reading
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import TaskFile
-from pytest_youbencha.formats.entries import Spot
-from pytest_youbencha.formats.request import Request, first
-from pytest_youbencha.formats.suite_task import config_hash
-from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.formats.entries import config_hash
+from pytest_youbencha.formats.request import Request
+from pytest_youbencha.formats.validation import YamlNode, validate
 from pytest_youbencha.workspace.origin import is_remote
 
 MUST_PASS = "must-pass.txt"
@@ -26,17 +25,17 @@ class BenchTask:
     bench: Bench
     file: Path
     values: TaskFile
-    spot: Spot
+    node: YamlNode
 
     @classmethod
     def at(cls, file: Path, bench: Bench) -> Self:
         document = reading.read(file, TaskFile)
-        task = cls(bench, file, document.values, document.spot)
+        task = cls(bench, file, document.values, document.node)
         if not task.prompt.strip():
-            raise task.spot["prompt"].error(f"{shown(task.values.prompt)} is empty. Write the task")
-        remote = task.spot["source"]["remote"]
+            raise task.node["prompt"].error(f"{shown(task.values.prompt)} is empty. Write the task")
+        remote = task.node["source"]["remote"]
         bench.refuse_forge(bench.config.agent.allow_hosts, remote, task.source.repo)
-        hosts = task.spot["verify"]["allow_hosts"]
+        hosts = task.node["verify"]["allow_hosts"]
         bench.refuse_forge(task.values.verify.allow_hosts, hosts, task.source.repo)
         return task
 
@@ -71,12 +70,12 @@ class BenchTask:
         folder = Path(repo)
         is_repository = (folder / ".git").exists() or (folder / "HEAD").exists()
         if not given.remote or is_remote(repo) or not folder.is_dir() or is_repository:
-            raise self.spot["source"]["base_commit"].error(
+            raise self.node["source"]["base_commit"].error(
                 "this key is required, unless 'remote' is a plain folder. Add the id of the "
                 "commit that the agent starts from"
             )
         if bench.folder.resolve().is_relative_to(folder):
-            raise self.spot["source"]["remote"].error(
+            raise self.node["source"]["remote"].error(
                 "this folder holds the tasks too, and with them the answers. Name a folder beside "
                 ".ber, or commit the project and add 'base_commit'"
             )
@@ -127,8 +126,7 @@ class BenchTask:
         return None
 
     def task(self, request: Request, *, with_must_pass: bool = True) -> Task:
-        options, defaults = request.options, request.defaults
-        written = self.spot.without("validation").value
+        written = self.node.without("validation").value
         return Task(
             name=self.name,
             title=self.id,
@@ -139,19 +137,19 @@ class BenchTask:
             prompt=self.prompt,
             checks=(self._check(request, with_must_pass),),
             reference=Reference("patch", str(self.values.reference_patch)),
-            copy_in=(*defaults.copy_in, *options.copy_in),
-            min_pass_rate=first(options.min_pass_rate, defaults.min_pass_rate),
         )
 
     def _check(self, request: Request, with_must_pass: bool) -> CheckSpec:
-        verify, spot = self.values.verify, self.spot["verify"]
+        verify, node = self.values.verify, self.node["verify"]
         given: dict[str, Any] = verify.model_dump(exclude={"timeout"}, exclude_defaults=True)
         if verify.timeout:
             given["timeout_ms"] = verify.timeout * 1000
         if with_must_pass and self.must_pass.is_file():
             given["must_pass"] = self.must_pass
         evaluator = request.registry.evaluator("tests")
-        config = validate(evaluator.Config, given, Reading(self.file.parent), spot.place, spot.key)
+        config = validate(
+            evaluator.Config, given, ValidationContext(self.file.parent), node.place, node.key
+        )
         return CheckSpec("tests", evaluator.name, config.plain())
 
 

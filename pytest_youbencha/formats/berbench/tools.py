@@ -1,8 +1,9 @@
 """The tools that an evaluation may name: built in, then the user's files, then the project's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Protocol
 
 from pydantic import ValidationError
 
@@ -15,27 +16,91 @@ from pytest_youbencha.formats.berbench.documents import (
     CredentialHint,
     CredentialsFile,
     Effect,
+    OptionEntry,
     ToolFile,
     WorkflowFile,
 )
 from pytest_youbencha.formats.berbench.models import MODELS, Model
-from pytest_youbencha.formats.berbench.options import (
-    Listed,
-    Option,
-    Setting,
-    builtin_options,
-    option_of,
-)
-from pytest_youbencha.formats.berbench.reading import Read
-from pytest_youbencha.formats.entries import Spot
+from pytest_youbencha.formats.berbench.reading import Parsed
+from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.registry import Registry
 
 _OTHER_NAMES = {"copilot": "copilot-cli"}
 
 
+@dataclass(frozen=True)
+class OptionValue:
+    """One value of one option."""
+
+    value: str
+    effect: Effect | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of the agent's own config."""
+
+
+class Option(Protocol):
+    @property
+    def default(self) -> OptionValue | None: ...
+
+    @property
+    def choices(self) -> str: ...
+
+    def setting(self, value: str) -> OptionValue | None:
+        """None for a value that the option does not have."""
+
+
+@dataclass(frozen=True)
+class ListedOption:
+    settings: Mapping[str, OptionValue]
+    default: OptionValue | None
+
+    @property
+    def choices(self) -> str:
+        return ", ".join(self.settings)
+
+    def setting(self, value: str) -> OptionValue | None:
+        return self.settings.get(value)
+
+
+class MaxTurns:
+    default = None
+    choices = "any positive whole number"
+
+    def setting(self, value: str) -> OptionValue | None:
+        turns = int(value) if value.isascii() and value.isdigit() and len(value) < 10 else 0
+        return OptionValue(str(turns), config={"max_turns": turns}) if turns else None
+
+
+def builtin_options(agent: type[Agent]) -> dict[str, Option]:
+    options: dict[str, Option] = {}
+    if "max_turns" in agent.Config.model_fields:
+        options["max_turns"] = MaxTurns()
+    if "project_doc" in agent.Config.model_fields:
+        with_doc, without = (
+            OptionValue("default"),
+            OptionValue("none", config={"project_doc": "none"}),
+        )
+        # BERBench has called this option by both names.
+        for name in ("project_doc", "agents_md"):
+            options[name] = ListedOption({"default": with_doc, "none": without}, with_doc)
+    return options
+
+
+def option_of(entry: OptionEntry) -> ListedOption:
+    if isinstance(entry.values, dict):
+        effects = entry.values
+    else:
+        effects = {
+            value: Effect(args=[arg.replace("{value}", value) for arg in entry.args])
+            for value in entry.values
+        }
+    settings = {value: OptionValue(value, effect) for value, effect in effects.items()}
+    return ListedOption(settings, None if entry.default is None else settings[entry.default])
+
+
 @dataclass
 class Tool:
-    """Its look-ups raise ValueError, saying how to add what is missing."""
+    """An agent with its models and options. A failed look-up raises a ValueError with advice."""
 
     agent: type[Agent]
     models: dict[str, Model]
@@ -73,14 +138,14 @@ class Tool:
                 f"{unknown(f'{key} effort', effort, model.efforts)} {self._add(entry)}"
             )
 
-    def setting(self, name: str, value: str) -> Setting:
+    def setting(self, name: str, value: str) -> OptionValue:
         if (option := self.options.get(name)) and (setting := option.setting(value)):
             return setting
         add = self._add(f"options: {{{name}: {{values: {{{value}: {{args: [...]}}}}}}}}")
         if not option:
             raise ValueError(f"{unknown(f'{self.name} option', name, self.options)} {add}")
         choose = f"unknown {name} value '{value}'. Choose from: {option.choices}"
-        raise ValueError(f"{choose}. {add}" if isinstance(option, Listed) else choose)
+        raise ValueError(f"{choose}. {add}" if isinstance(option, ListedOption) else choose)
 
     def _add(self, entry: str) -> str:
         return (
@@ -92,7 +157,7 @@ class Tool:
 @dataclass
 class Catalogue:
     tools: dict[str, Tool]
-    workflows: dict[str, Read[WorkflowFile]] = field(default_factory=dict)
+    workflows: dict[str, Parsed[WorkflowFile]] = field(default_factory=dict)
     warnings: list[tuple[Place | None, str]] = field(default_factory=list)
 
     def tool(self, name: str) -> Tool:
@@ -115,19 +180,19 @@ def load_catalogue(bench: Bench, registry: Registry) -> Catalogue:
     tools |= {other: tools[name] for other, name in _OTHER_NAMES.items() if name in tools}
     catalogue = Catalogue(tools)
     for folder in (reading.user_folder(), bench.folder):
-        for values, spot in _tool_files(folder / "tools"):
+        for values, node in _tool_files(folder / "tools"):
             if isinstance(values, ToolFile):
-                with spot["tool"].blamed():
+                with node["tool"].locate_errors():
                     tool = catalogue.tool(values.tool)
-                _overlay(tool, values, spot, bench)
+                _overlay(tool, values, node, bench)
             else:
-                _add_workflow(catalogue, Read(values, spot))
-    for name, hint, spot in _credential_hints(bench):
+                _add_workflow(catalogue, Parsed(values, node))
+    for name, hint, node in _credential_hints(bench):
         # The user's file serves every project, and this one may not have the tool.
         if name in tools:
-            _apply_hint(tools[name], hint, spot)
+            _apply_hint(tools[name], hint, node)
         else:
-            catalogue.warnings.append((spot.place, unknown("tool", name, tools)))
+            catalogue.warnings.append((node.place, unknown("tool", name, tools)))
     return catalogue
 
 
@@ -139,67 +204,67 @@ def _needs_no_config(agent: type[Agent]) -> bool:
     return True
 
 
-def _tool_files(folder: Path) -> Iterator[tuple[ToolFile | WorkflowFile, Spot]]:
+def _tool_files(folder: Path) -> Iterator[tuple[ToolFile | WorkflowFile, YamlNode]]:
     seen: dict[str, Path] = {}
     for path in reading.yaml_files(folder):
-        document: Read[ToolFile | WorkflowFile] = reading.read(path, ToolFile, WorkflowFile)
+        document: Parsed[ToolFile | WorkflowFile] = reading.read(path, ToolFile, WorkflowFile)
         name = document.values.tool
         if (other := seen.setdefault(_OTHER_NAMES.get(name, name), path)) != path:
-            raise document.spot["tool"].error(f"{shown(other)} is for {name} too. Merge the files")
-        yield document.values, document.spot
+            raise document.node["tool"].error(f"{shown(other)} is for {name} too. Merge the files")
+        yield document.values, document.node
 
 
-def _overlay(tool: Tool, overlay: ToolFile, spot: Spot, bench: Bench) -> None:
+def _overlay(tool: Tool, overlay: ToolFile, node: YamlNode, bench: Bench) -> None:
     tool.models |= {key: Model(m.id, tuple(m.effort)) for key, m in overlay.models.items()}
     for name, entry in overlay.options.items():
         tool.options[name] = option = option_of(entry)
         for value, setting in option.settings.items():
             assert setting.effect
-            at = spot["options"][name]["values"][value]
+            at = node["options"][name]["values"][value]
             _keep_within_bounds(tool, setting.effect, at)
             bench.refuse_forge(setting.effect.network.allow, at["network"]["allow"])
 
 
-def _keep_within_bounds(tool: Tool, effect: Effect, spot: Spot) -> None:
+def _keep_within_bounds(tool: Tool, effect: Effect, node: YamlNode) -> None:
     if effect.args and "args" not in tool.agent.Config.model_fields:
-        raise spot["args"].error(f"{tool.name} takes no arguments. Remove this key")
+        raise node["args"].error(f"{tool.name} takes no arguments. Remove this key")
     for name in effect.env:
         if name in tool.credential_variables:
-            raise spot["env"][name].error(
+            raise node["env"][name].error(
                 "an overlay cannot replace the tool's authentication. Export the variable, and "
                 "select it with a credential hint in ~/.config/ber/bench/config.yaml"
             )
         if name == "PATH":
-            raise spot["env"][name].error(
+            raise node["env"][name].error(
                 "an overlay cannot replace the tool's installation. Use 'tool_version' in the "
                 "evaluation, or set PATH in the Dockerfile"
             )
 
 
-def _add_workflow(catalogue: Catalogue, workflow: Read[WorkflowFile]) -> None:
-    values, spot = workflow.values, workflow.spot
+def _add_workflow(catalogue: Catalogue, workflow: Parsed[WorkflowFile]) -> None:
+    values, node = workflow.values, workflow.node
     if values.tool in catalogue.tools:
-        raise spot["tool"].error(f"{values.tool} is built in. Give the workflow another name")
+        raise node["tool"].error(f"{values.tool} is built in. Give the workflow another name")
     names = [step.name.lower() for step in values.steps]
     for index, name in enumerate(names):
         if name in names[:index]:
-            raise spot["steps"][index]["name"].error("an earlier step has this name. Change it")
+            raise node["steps"][index]["name"].error("an earlier step has this name. Change it")
     catalogue.workflows[values.tool] = workflow
 
 
-def _credential_hints(bench: Bench) -> Iterator[tuple[str, CredentialHint, Spot]]:
+def _credential_hints(bench: Bench) -> Iterator[tuple[str, CredentialHint, YamlNode]]:
     """Those of `credentials.yaml` come last, and win."""
-    sources = [(bench.user.values.credentials, bench.user.spot)]
+    sources = [(bench.user.values.credentials, bench.user.node)]
     if path := reading.find(reading.user_folder(), "credentials"):
         document = reading.read(path, CredentialsFile)
-        sources.append((document.values.credentials, document.spot))
-    for hints, spot in sources:
-        yield from ((name, hint, spot["credentials"][name]) for name, hint in hints.items())
+        sources.append((document.values.credentials, document.node))
+    for hints, node in sources:
+        yield from ((name, hint, node["credentials"][name]) for name, hint in hints.items())
 
 
-def _apply_hint(tool: Tool, hint: CredentialHint, spot: Spot) -> None:
+def _apply_hint(tool: Tool, hint: CredentialHint, node: YamlNode) -> None:
     if hint.env and hint.env not in tool.credential_variables:
         known = ", ".join(tool.credential_variables) or "(none)"
-        raise spot["env"].error(f"{tool.name} does not read this variable. Choose from: {known}")
+        raise node["env"].error(f"{tool.name} does not read this variable. Choose from: {known}")
     tool.credential_env = hint.env
-    tool.credential_file = resolve_path(hint.file, spot.place.file.parent) if hint.file else None
+    tool.credential_file = resolve_path(hint.file, node.place.file.parent) if hint.file else None

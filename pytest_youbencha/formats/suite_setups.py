@@ -1,4 +1,4 @@
-"""A suite's agents become setups, after `--yb-agent` and `--yb-model` have had their say."""
+"""A suite's agents become setups, with `--yb-agent` and `--yb-model` applied, and get their ids."""
 
 import hashlib
 import json
@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.core.settings import Reading
+from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.core.trial import AgentSpec, Setup, Step, setup_id
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.formats.base import AgentOverrides
 from pytest_youbencha.formats.validation import uses_a_secret, validate
+from pytest_youbencha.registry import Registry
 
 _STAND_INS = ("command", "replay")
 """What these run or replay may differ from task to task, so their `model` is their label."""
@@ -22,54 +23,58 @@ _EFFORTS = frozenset({"none", "minimal", "low", "medium", "high", "xhigh", "max"
 
 def setups_of(
     written: Sequence[AgentSpec],
-    request: Request,
-    reading: Reading,
-    default_model: str | None,
+    overrides: AgentOverrides,
+    registry: Registry,
+    context: ValidationContext,
     *,
     listed: bool,
 ) -> list[Setup]:
-    """`listed`: the suite's `agent` is a list."""
-    if len(written) > 1 and len({_described(s, reading.folder) for s in written}) < len(written):
+    """One setup for each agent. `listed` says that the suite's `agent` is a list."""
+    if len(written) > 1 and len({_described(s, context.folder) for s in written}) < len(written):
         raise ValueError(
             "the same agent, model and options are listed twice. Use 'attempts' to repeat"
         )
     by_id: dict[str, list[AgentSpec]] = {}
-    for spec in [spec for spec in written if spec.type == request.options.agent] or written:
-        spec = _overridden(spec, request, reading)
-        model = request.options.model or _known(spec.model, reading)
-        if model is None and request.registry.agent(spec.type).paid:
-            model = _known(request.defaults.model or default_model, reading)
-        effort, agent_name = _known(spec.effort, reading), _known(spec.agent_name, reading)
+    for spec in [spec for spec in written if spec.type == overrides.agent] or written:
+        spec = _overridden(spec, overrides.agent, registry, context)
+        model = overrides.model or _expanded_early(spec.model, context)
+        if model is None and registry.agent(spec.type).paid:
+            model = _expanded_early(overrides.default_model, context)
+        effort, agent_name = (
+            _expanded_early(spec.effort, context),
+            _expanded_early(spec.agent_name, context),
+        )
         spec = AgentSpec(spec.type, model, effort, agent_name, spec.config)
         with_options = spec.type not in _STAND_INS or (listed and model is None)
-        by_id.setdefault(_id(spec, reading, with_options=with_options), []).append(spec)
-    return _told_apart(by_id, reading)
+        by_id.setdefault(_id(spec, context, with_options=with_options), []).append(spec)
+    return _told_apart(by_id, context)
 
 
-def _told_apart(by_id: dict[str, list[AgentSpec]], reading: Reading) -> list[Setup]:
+def _told_apart(by_id: dict[str, list[AgentSpec]], context: ValidationContext) -> list[Setup]:
     setups: dict[str, Setup] = {}
     for usual, specs in by_id.items():
         # An option such as --yb-model can make several entries the same.
         alike = all(spec == specs[0] for spec in specs)
         for spec in specs:
-            name = usual if alike else _id(spec, reading, with_options=True)
+            name = usual if alike else _id(spec, context, with_options=True)
             setup = Setup(name, (Step(spec),))
             if setups.setdefault(name, setup) != setup:
                 raise ValueError(f"two different agents would both be called {name}. Rename one")
     return list(setups.values())
 
 
-def _overridden(spec: AgentSpec, request: Request, reading: Reading) -> AgentSpec:
+def _overridden(
+    spec: AgentSpec, wanted: str | None, registry: Registry, context: ValidationContext
+) -> AgentSpec:
     """With another type, the model and options that were meant for the first one are dropped."""
-    wanted = request.options.agent
     if wanted is None or wanted == spec.type:
         return spec
     try:
-        agent = request.registry.agent(wanted)
+        agent = registry.agent(wanted)
         shared = {
             k: v for k, v in spec.config.items() if k in agent.Config.model_fields and k != "args"
         }
-        config = validate(agent.Config, shared, reading, key="config").plain()
+        config = validate(agent.Config, shared, context, key="config").plain()
     except ConfigError as error:
         raise ValueError(f"with --yb-agent {wanted}: {error.message}") from None
     return AgentSpec(
@@ -80,15 +85,15 @@ def _overridden(spec: AgentSpec, request: Request, reading: Reading) -> AgentSpe
     )
 
 
-def _known(text: str | None, reading: Reading) -> str | None:
-    """Expanded now if it can be, since a setup's id should name the real model."""
-    if text is None or "${" not in text or uses_a_secret(text, reading.variables):
+def _expanded_early(text: str | None, context: ValidationContext) -> str | None:
+    """Expand the text now if that is possible, since a setup's id should name the real model."""
+    if text is None or "${" not in text or uses_a_secret(text, context.variables):
         return text
-    expanded = reading.variables.expand(text, keep_unset=True)
+    expanded = context.variables.expand(text, keep_unset=True)
     return text if "${" in expanded else expanded or None
 
 
-def _id(spec: AgentSpec, reading: Reading, *, with_options: bool) -> str:
+def _id(spec: AgentSpec, context: ValidationContext, *, with_options: bool) -> str:
     """Words where they can be read back in one way only, and a digest of all values otherwise."""
     options = spec.config if with_options else {}
     spelt = [
@@ -100,8 +105,8 @@ def _id(spec: AgentSpec, reading: Reading, *, with_options: bool) -> str:
     effort = spec.effort if spec.model else spec.effort and f"effort-{spec.effort}"
     words = [spec.type, spec.model, effort, *named, *spelt]
     if len(spelt) < len(options) or _could_be_misread(spec):
-        values = [reading.variables.expand(word or "", keep_unset=True) for word in words]
-        described = _described(replace(spec, config=options), reading.folder) + json.dumps(values)
+        values = [context.variables.expand(word or "", keep_unset=True) for word in words]
+        described = _described(replace(spec, config=options), context.folder) + json.dumps(values)
         words.append(hashlib.sha256(described.encode()).hexdigest()[:8])
     return setup_id(*words)
 

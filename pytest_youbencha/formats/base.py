@@ -1,0 +1,98 @@
+"""The interface between a kind of file and the planner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import ClassVar
+
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.trial import Backend, SandboxSpec, Setup, Task, Trial, slug
+from pytest_youbencha.core.words import count
+from pytest_youbencha.formats.request import Request, RunSettings
+
+MAX_TRIALS = 100_000
+"""The most trials that one file may describe."""
+
+
+@dataclass(frozen=True)
+class AgentOverrides:
+    """What the run says about the agents that a file names."""
+
+    agent: str | None = None
+    """This agent runs in place of the file's."""
+    model: str | None = None
+    """This model is used in place of the file's."""
+    default_model: str | None = None
+    """This model is used where the file names none."""
+
+
+class Reuse(Enum):
+    """When a finished trial is taken from the store."""
+
+    NEVER = auto()
+    ON_RESUME = auto()
+    UNLESS_FRESH = auto()
+
+
+class Format(ABC):
+    """A kind of file. An instance is one such file, read and validated.
+
+    A format says what its file holds, and raises `ConfigError` for a mistake in it. It does not
+    look at the run's options: the planner applies those.
+    """
+
+    runs_an_agent: ClassVar[bool] = True
+    """If not, there is one trial, and settings for agents and gates do not apply to it."""
+    reuse: ClassVar[Reuse] = Reuse.ON_RESUME
+    labels_every_trial: ClassVar[bool] = False
+    """Otherwise a task's only trial is called by the task's name alone."""
+    times_the_agent_only: ClassVar[bool] = False
+    """The time limit covers the agent's steps, and what they left is checked when it runs out."""
+    workspace_name = "run"
+
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path = path
+        self.request = request
+        self.settings = RunSettings()
+        """What the file and its project set. The command line wins over these."""
+        self.fallbacks = RunSettings()
+        """The user's and the format's own defaults. Ini keys win over these."""
+        self.store: Path | None = None
+        self.skipped: list[tuple[str, str]] = []
+        """The names of tasks that will not run, each with the reason."""
+        self.warnings: list[tuple[Place | None, str]] = []
+        self.notes: list[str] = []
+        """Lines for the top of the run's output, such as which sandbox was chosen."""
+
+    @classmethod
+    def name_and_tags(cls, path: Path) -> tuple[str, list[str]]:
+        """The name and tags of an invalid file's item, as far as they can be read."""
+        return slug(path.stem), []
+
+    @abstractmethod
+    def setups(self, overrides: AgentOverrides) -> list[Setup]: ...
+
+    @abstractmethod
+    def tasks(self) -> list[Task]:
+        """The tasks that will run, with only the file's own values."""
+
+    def sandbox(self, task: Task, backend: Backend | None) -> SandboxSpec:
+        """The sandbox for a task. `backend` is None if nothing has chosen one."""
+        return SandboxSpec(backend or "none")
+
+    def review(self, trials: Sequence[Trial]) -> None:  # noqa: B027 - most formats have no need
+        """Warn about, or refuse, what shows only when the trials have been made."""
+
+    def error_in_size(self, cause: str) -> ConfigError:
+        """The error for a file with too many trials, placed at the key that multiplies them."""
+        return ConfigError(cause, Place(self.path))
+
+    def refuse_too_many(self, setups: int, tasks: int = 1, attempts: int = 1) -> None:
+        if (trials := setups * tasks * attempts) > MAX_TRIALS:
+            factors = f"{count(setups, 'setup')} x {count(tasks, 'task')}"
+            raise self.error_in_size(
+                f"{trials:,} trials are over the limit of {MAX_TRIALS:,} a file ({factors} x "
+                f"{count(attempts, 'attempt')}). Split the file, or shorten a list"
+            )
