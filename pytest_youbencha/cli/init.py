@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.authoring.harvest.setup import init_bench
+from pytest_youbencha.authoring.harvest.init import init_bench
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import repository_around, write_atomically
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER

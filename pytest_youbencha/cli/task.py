@@ -9,11 +9,17 @@ from typing import Any, get_args
 
 import click
 
-from pytest_youbencha.authoring.harvest import fixes, leaks
-from pytest_youbencha.authoring.harvest.create import Created, Wishes, create_task, folder_for
-from pytest_youbencha.authoring.harvest.editing import edit_text
-from pytest_youbencha.authoring.harvest.scan import Finding, Limits, scan
-from pytest_youbencha.authoring.harvest.validation import validate_task
+from pytest_youbencha.authoring.editing import edit_text
+from pytest_youbencha.authoring.harvest import fixes
+from pytest_youbencha.authoring.harvest.create import (
+    Created,
+    TaskOverrides,
+    create_task,
+    folder_for,
+)
+from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
+from pytest_youbencha.authoring.prompts.lint import Linter, lint
+from pytest_youbencha.authoring.validation.run import validate_task
 from pytest_youbencha.cli.session import read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Place, TrialError, shown, unknown
 from pytest_youbencha.core.trial import Backend
@@ -61,7 +67,7 @@ def scan_command(
         click.echo("\nNext: yb task create PR, or with no network: yb task create --commit COMMIT")
 
 
-def _list_candidates(candidates: Sequence[Finding]) -> None:
+def _list_candidates(candidates: Sequence[Candidate]) -> None:
     if candidates:
         click.echo("\ncommit        PR  files  lines  tests  title")
     for found in candidates:
@@ -70,7 +76,7 @@ def _list_candidates(candidates: Sequence[Finding]) -> None:
         _say(f"{commit.id[:8]}  {commit.pull_request or '':>6}  {sizes}  {found.title[:70]}")
 
 
-def _list_rejected(rejected: Sequence[Finding], verbose: bool) -> None:
+def _list_rejected(rejected: Sequence[Candidate], verbose: bool) -> None:
     if len(rejected) > _FEW and not verbose:
         click.echo("\nrejected (-v lists each):")
         for reason, times in Counter(found.rejection for found in rejected).most_common():
@@ -120,7 +126,7 @@ def create_command(
         raise click.UsageError("--base needs --commit; --issue and --prompt-source a pull request.")
     bench = Bench.around(Path.cwd())
     source = prompt_source or bench.config.harvest.prompt_source
-    wishes, codes = Wishes(task_id, test_command, setup), [0]
+    overrides, codes = TaskOverrides(task_id, test_command, setup), [0]
     named: list[int | str] = [*numbers, *commits]
     for wanted in named:
         try:
@@ -129,7 +135,7 @@ def create_command(
                 fix = fixes.fix_of_pull_request(bench, wanted, source, issue, _note)
             else:
                 fix = fixes.fix_of_commit(bench, wanted, base)
-            _describe(create_task(bench, fix, wishes))
+            _describe(create_task(bench, fix, overrides))
         except TrialError as error:
             _note(f"error: {error.message}")
             codes.append(MEANINGS[error.kind].exit_code)
@@ -146,15 +152,18 @@ def lint_command(ids: Sequence[str], fix: bool) -> None:
     found = 0
     tasks = _chosen(Bench.around(Path.cwd()), ids)
     for task in tasks:
-        if fix and (removable := sum(leak.removable for leak in leaks.lint(task))):
-            edit_text(task.values.prompt, leaks.Pointers.of(task).removed_from)
-            click.echo(f"{shown(task.values.prompt)}: {removable} removed")
+        linter = Linter(task)
+        if fix and (fixable := sum(each.fixable for each in linter.findings(task.prompt))):
+            edit_text(task.values.prompt, linter.mended)
+            click.echo(f"{shown(task.values.prompt)}: {fixable} fixed")
             task = BenchTask.at(task.file, task.bench)
-        for leak in leaks.lint(task):
+        for finding in linter.findings(task.prompt):
             found += 1
-            advice = " (--fix removes it)" if leak.removable else ""
-            _say(f"{Place(task.values.prompt, leak.line)}: {leak.cause}{advice}")
-    click.echo(f"{count(found, 'leak') if found else 'no leaks'} in {count(len(tasks), 'prompt')}")
+            advice = " (--fix mends it)" if finding.fixable else ""
+            _say(f"{Place(task.values.prompt, finding.line)}: {finding.cause}{advice}")
+    click.echo(
+        f"{count(found, 'finding') if found else 'no findings'} in {count(len(tasks), 'prompt')}"
+    )
     raise SystemExit(1 if found else 0)
 
 
@@ -240,13 +249,13 @@ def _describe(created: Created) -> None:
         if files:
             _say(f"  {name}: {', '.join(file.path for file in files)}")
     _say(f"  command: {task.values.verify.command}")
-    found = [f"the prompt's line {leak.line} {leak.cause}" for leak in leaks.lint(task)]
+    found = lint(task)
     for warning in (*created.warnings, *found):
         _say(f"  warning: {warning}")
     click.echo(f"  next: read {shown(task.values.prompt)}, then run: yb task validate {task.id}")
 
 
-def _as_data(finding: Finding) -> dict[str, Any]:
+def _as_data(finding: Candidate) -> dict[str, Any]:
     return {
         "commit": finding.commit.id,
         "pull_request": finding.commit.pull_request,

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_youbencha.authoring.harvest.validation import validate_task
+from pytest_youbencha.authoring.validation.run import validate_task
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.cells import Cells

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from pytest_youbencha.authoring.harvest.editing import write_validation
+from pytest_youbencha.authoring.editing import write_validation
 from pytest_youbencha.cli.main import yb
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench import fingerprint

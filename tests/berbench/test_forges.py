@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from pytest_youbencha.authoring.harvest.forge import api
-from pytest_youbencha.authoring.harvest.forge.address import Address
-from pytest_youbencha.authoring.harvest.forge.github import GitHub
+from pytest_youbencha.authoring.forge import api
+from pytest_youbencha.authoring.forge.address import Address
+from pytest_youbencha.authoring.forge.github import GitHub
 from tests.berbench.support import FIX, FIXED, NEW_TEST, START
 from tests.support.forge_server import ForgeServer, Proposal
 from tests.support.git_server import GitServer

@@ -4,7 +4,7 @@ import os
 import pytest
 import yaml
 
-from pytest_youbencha.authoring.harvest.setup import init_bench
+from pytest_youbencha.authoring.harvest.init import init_bench
 from tests.berbench.support import BROKEN, FIX, FIXED, NEW_TEST, SMOKE
 from tests.support.repos import Repo, git, write_files
 
@@ -252,14 +252,14 @@ class TestLint:
         assert result.exit_code == 1
         assert "prompt.md:2: " in result.output
         assert expected in result.output
-        assert "1 leak in 1 prompt" in result.output
+        assert "1 finding in 1 prompt" in result.output
 
     def test_lets_an_honest_prompt_pass(self, lint):
         prompt = (
             "It prints 42, not #421; see github.com/acme/widgets-docs and commit aaaaaaa.\n"
             "import os\nold = compute_the_total(x)\ndone = True\nThe total is now always sorted.\n"
         )
-        assert (lint(prompt).exit_code, lint(prompt).output) == (0, "no leaks in 1 prompt\n")
+        assert (lint(prompt).exit_code, lint(prompt).output) == (0, "no findings in 1 prompt\n")
 
     def test_fix_removes_the_pointers_and_nothing_else(self, lint, empty):
         result = lint(b"See PR #42\r\nat https://github.com/acme/widgets, ok\r\n", "one", "--fix")

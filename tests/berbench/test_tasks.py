@@ -4,7 +4,7 @@ import json
 import pytest
 import yaml
 
-from pytest_youbencha.authoring.harvest.editing import write_validation
+from pytest_youbencha.authoring.editing import write_validation
 from pytest_youbencha.formats import loader
 from tests.berbench.support import CLAUDE, THEIRS, document
 from tests.support.repos import write_files

@@ -6,12 +6,14 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_youbencha.authoring.editing import edit_text
+from pytest_youbencha.authoring.forge.address import Address, remote_of
+from pytest_youbencha.authoring.harvest.commands import Runner, guess_runner, with_tests
 from pytest_youbencha.authoring.harvest.fixes import Fix
-from pytest_youbencha.authoring.harvest.forge.address import Address, remote_of
-from pytest_youbencha.authoring.harvest.leaks import REMOVED, Pointers
-from pytest_youbencha.authoring.harvest.runners import Runner, guess_runner, with_tests
 from pytest_youbencha.authoring.harvest.split import Split, Splitter
 from pytest_youbencha.authoring.harvest.writing import Quoted, document
+from pytest_youbencha.authoring.prompts.lint import Linter
+from pytest_youbencha.authoring.prompts.pointers import REMOVED, Pointers
 from pytest_youbencha.core.errors import ConfigError, shown
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.redaction import without_login
@@ -25,7 +27,7 @@ _COMMENT = re.compile(r"(```.*?```)|<!--.*?-->\n*", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class TaskOverrides:
     """What the user says about a new task. The rest is worked out."""
 
     id: str | None = None
@@ -49,22 +51,22 @@ def folder_for(bench: Bench, task_id: str) -> Path:
     return folder
 
 
-def create_task(bench: Bench, fix: Fix, wishes: Wishes) -> Created:
-    folder = folder_for(bench, wishes.id or str(fix.number or fix.commit[:8]))
+def create_task(bench: Bench, fix: Fix, overrides: TaskOverrides) -> Created:
+    folder = folder_for(bench, overrides.id or str(fix.number or fix.commit[:8]))
     history, splitter = fix.history, Splitter(bench.config.harvest)
     split = splitter.split(history.changes([(fix.base, fix.commit)])[fix.commit])
     if why := split.why_no_task():
         raise ConfigError(f"{fix.commit[:12]} cannot be a task: {why}")
     warnings = list(fix.warnings)
     tests = [file.path for file in split.tests if not file.deleted]
-    runner = with_tests(wishes.command, tests) if wishes.command else None
+    runner = with_tests(overrides.command, tests) if overrides.command else None
     if not (runner := runner or guess_runner(history, fix.commit, tests)):
         warnings.append("cannot tell how the tests are run. Set verify.command in task.yaml")
     written = _COMMENT.sub(r"\1", fix.prompt.replace("\r\n", "\n")).strip()
     pointers = Pointers.to(fix.url or str(fix.number), fix.commit, [Address.of(bench)])
     if (prompt := pointers.removed_from(written)) != written:
         warnings.append(f"what led from the prompt to the fix now reads {REMOVED}")
-    text = _document(bench, fix, runner or _NO_RUNNER, splitter.protected_paths(split), wishes)
+    text = _document(bench, fix, runner or _NO_RUNNER, splitter.protected_paths(split), overrides)
     files = {
         "task.yaml": text.encode(),
         "prompt.md": f"{prompt or 'Describe the task here.'}\n".encode(errors="replace"),
@@ -72,10 +74,14 @@ def create_task(bench: Bench, fix: Fix, wishes: Wishes) -> Created:
         "reference.patch": history.patch(fix.base, fix.commit, split.reference),
     }
     _write_whole(folder, files)
-    return Created(BenchTask.at(folder / "task.yaml", bench), split, warnings)
+    task = BenchTask.at(folder / "task.yaml", bench)
+    edit_text(task.values.prompt, Linter(task).mended)
+    return Created(BenchTask.at(task.file, bench), split, warnings)
 
 
-def _document(bench: Bench, fix: Fix, runner: Runner, protected: list[str], wishes: Wishes) -> str:
+def _document(
+    bench: Bench, fix: Fix, runner: Runner, protected: list[str], overrides: TaskOverrides
+) -> str:
     remote = remote_of(bench)
     source = {
         # A path on this machine would mean nothing to the next person.
@@ -88,7 +94,7 @@ def _document(bench: Bench, fix: Fix, runner: Runner, protected: list[str], wish
         "network": False,
         "protected_paths": protected,
         "tests_patch": "tests.patch",
-        "setup": list(wishes.setup),
+        "setup": list(overrides.setup),
         "command": runner.command,
         "junit": runner.junit,
     }

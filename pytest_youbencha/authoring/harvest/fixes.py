@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from pytest_youbencha.authoring.harvest.forge.address import Address, remote_of
-from pytest_youbencha.authoring.harvest.forge.api import ForgeError
-from pytest_youbencha.authoring.harvest.forge.base import Forge, ProposedCommit, PullRequest
-from pytest_youbencha.authoring.harvest.forge.github import GitHub
-from pytest_youbencha.authoring.harvest.forge.gitlab import GitLab
-from pytest_youbencha.authoring.harvest.history import Commit, History
+from pytest_youbencha.authoring.forge.address import Address, remote_of
+from pytest_youbencha.authoring.forge.api import ForgeError
+from pytest_youbencha.authoring.forge.base import Forge, ProposedCommit, PullRequest
+from pytest_youbencha.authoring.forge.github import GitHub
+from pytest_youbencha.authoring.forge.gitlab import GitLab
+from pytest_youbencha.authoring.history import Commit, History
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench
@@ -54,8 +54,12 @@ def fix_of_commit(bench: Bench, revision: str, base: str | None = None) -> Fix:
     if len(commit.parents) == 1:
         messages.append(messages.pop(0))
     texts = (re.sub(r"[ \t]*\([#!]\d+\)", "", _FORGE_LINES.sub("", m)).strip() for m in messages)
-    prompt = "\n\n".join(dict.fromkeys(filter(None, texts))) or commit.subject
-    warning = "the prompt is made of commit messages, which tell the fix. Rewrite it as the problem"
+    # A pull request's title often repeats the subject of its commit.
+    paragraphs: dict[str, str] = {}
+    for paragraph in "\n\n".join(filter(None, texts)).split("\n\n"):
+        paragraphs.setdefault(paragraph.lower().rstrip("."), paragraph)
+    prompt = "\n\n".join(paragraphs.values()) or commit.subject
+    warning = "the prompt is made of commit messages. Read it, or use --write-prompt AGENT"
     address, number = Address.of(bench), commit.pull_request
     url = address.pull_request_url(number) if address and number else None
     return Fix(history, start.id, commit.id, prompt, number, url, [warning])

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pytest_youbencha.authoring.harvest.history import Commit, History
+from pytest_youbencha.authoring.harvest.duplicates import by_change, change_key
 from pytest_youbencha.authoring.harvest.split import Split, Splitter
+from pytest_youbencha.authoring.history import Commit, History
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
@@ -17,27 +18,39 @@ class Limits:
     commits: int = 500
     files: int = 5
     lines: int = 300
+    since: str | None = None
+    """The earliest date, as YYYY-MM-DD."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class Candidate:
     commit: Commit
     title: str
     split: Split
     rejection: str | None
+    task: str | None = None
+    """The id of the task that was made of it."""
+    twin: str | None = None
+    """The task or the newer commit that holds the same change."""
 
 
-def scan(bench: Bench, revision: str, limits: Limits) -> list[Finding]:
+def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
     """Newest first. A merged branch is one change."""
     history = History.of(bench)
     if not (tip := history.commit(revision)):
         raise ConfigError(f"the repository has no commit or branch '{revision}'")
     commits = {commit.id: commit for commit in history.log(tip.id, limit=limits.commits)}
     merged = dict(_changes(tip.id, commits, set()))
+    if limits.since:
+        merged = {
+            name: holds for name, holds in merged.items() if commits[name].date >= limits.since
+        }
     files = history.changes([(commits[c].parents[0], c) for c in merged if commits[c].parents])
-    tasks = {task.values.source.fix_commit: task.id for task in load_tasks(bench)}
+    existing = load_tasks(bench)
+    tasks = {task.values.source.fix_commit: task.id for task in existing}
+    seen = {key: f"the task {name}" for key, name in by_change(existing).items()}
     splitter = Splitter(bench.config.harvest)
-    findings = []
+    candidates = []
     for commit in (commit for commit in commits.values() if commit.id in merged):
         split = splitter.split(files.get(commit.id, ()))
         known = (name for fix, name in tasks.items() if fix and commit.id.startswith(fix))
@@ -47,8 +60,14 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Finding]:
             why = "it merges a branch of other pull requests"
         else:
             why = _rejection(commit, split, limits)
-        findings.append(Finding(commit, _title(commit), split, why))
-    return findings
+        twin = None
+        if not why:
+            key = change_key(history.patch(commit.parents[0], commit.id, split.tests))
+            if key in seen:
+                twin, why = seen[key], "it is the same change as another"
+            seen.setdefault(key, commit.id[:8])
+        candidates.append(Candidate(commit, _title(commit), split, why, name, twin))
+    return candidates
 
 
 def _changes(tip: str, commits: Mapping[str, Commit], seen: set[str]) -> Iterator[tuple[str, bool]]:

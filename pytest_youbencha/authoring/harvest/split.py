@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from pytest_youbencha.authoring.harvest.history import ChangedFile
+from pytest_youbencha.authoring.history import ChangedFile
+from pytest_youbencha.authoring.prompts.lint import PROSE
 from pytest_youbencha.formats.berbench.documents import Harvest
 from pytest_youbencha.workspace.change import Globs
 
@@ -22,12 +23,7 @@ TEST_PATTERNS = (
     "*.spec.*",
 )
 NOISE_PATTERNS = ("CHANGELOG*", "CHANGES*", "NEWS*", "changelog.d/**", ".changeset/**")
-_PROSE = Globs(("*.md", "*.rst", "*.adoc", "/docs/**", "/doc/**"))
 _OUR_FILES = ".ber/"
-
-
-def is_prose(path: str) -> bool:
-    return path in _PROSE
 
 
 @dataclass
@@ -38,7 +34,7 @@ class Split:
 
     @property
     def code(self) -> list[ChangedFile]:
-        return [file for file in self.reference if not is_prose(file.path)]
+        return [file for file in self.reference if file.path not in PROSE]
 
     @property
     def lines(self) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-from pytest_youbencha.authoring.harvest.forge.address import Address
-from pytest_youbencha.authoring.harvest.forge.api import Api, ForgeError
-from pytest_youbencha.authoring.harvest.forge.base import (
+from pytest_youbencha.authoring.forge.address import Address
+from pytest_youbencha.authoring.forge.api import Api, ForgeError
+from pytest_youbencha.authoring.forge.base import (
     Forge,
     ProposedCommit,
     PullRequest,

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pytest_youbencha.authoring.harvest.forge.address import Address
-from pytest_youbencha.authoring.harvest.history import History
+from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.authoring.harvest.split import NOISE_PATTERNS, TEST_PATTERNS
 from pytest_youbencha.authoring.harvest.writing import document
+from pytest_youbencha.authoring.history import History
 from pytest_youbencha.core.folders import repository_around, write_atomically
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.formats.berbench import reading

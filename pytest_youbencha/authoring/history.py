@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +16,7 @@ _PULL_REQUEST = re.compile(
     r"\AMerge pull request #(\d+)\b|\A[^\n]*\([#!](\d+)\)[ \t]*$|^See merge request \S*!(\d+)",
     re.MULTILINE,
 )
-_FORMAT = "--format=%H%x00%P%x00%at%x00%B"
+_FORMAT = "--format=%H%x00%P%x00%at%x00%ct%x00%B"
 _PATHS_PER_CALL = 200
 
 
@@ -25,7 +26,12 @@ class Commit:
     parents: tuple[str, ...]
     authored: int
     """Seconds since the epoch. A rebase keeps it."""
+    committed: int
     message: str
+
+    @property
+    def date(self) -> str:
+        return datetime.fromtimestamp(self.committed, UTC).date().isoformat()
 
     @property
     def subject(self) -> str:
@@ -69,8 +75,10 @@ class History:
         out = self.git.run("log", *options, "--end-of-options", *revisions, "--")
         fields = out.decode(errors="replace").split("\0")
         return [
-            Commit(name, tuple(parents.split()), int(authored or 0), message.strip())
-            for name, parents, authored, message in zip(*[iter(fields)] * 4, strict=False)
+            Commit(
+                name, tuple(parents.split()), int(authored or 0), int(committed or 0), text.strip()
+            )
+            for name, parents, authored, committed, text in zip(*[iter(fields)] * 5, strict=False)
         ]
 
     def commit(self, revision: str) -> Commit | None:
@@ -115,6 +123,10 @@ class History:
     def paths(self, commit: str) -> list[str]:
         listed = self.git.run("ls-tree", "-r", "-z", "--name-only", commit)
         return [os.fsdecode(path) for path in listed.split(b"\0")[:-1]]
+
+    def contains(self, commit: str, text: str, *, whole_word: bool) -> bool:
+        options = ["-l", "-I", "-F", *(["-w"] if whole_word else [])]
+        return bool(self.git.run("grep", *options, "-e", text, commit, "--", ok=(0, 1)))
 
     def text(self, commit: str, path: str) -> str:
         """Empty if there is no such file."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
-from pytest_youbencha.authoring.harvest.history import History
+from pytest_youbencha.authoring.history import History
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import Provider
 

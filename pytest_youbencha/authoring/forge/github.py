@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from pytest_youbencha.authoring.harvest.forge.address import Address
-from pytest_youbencha.authoring.harvest.forge.api import Api, ForgeError, NotFoundError
-from pytest_youbencha.authoring.harvest.forge.base import (
+from pytest_youbencha.authoring.forge.address import Address
+from pytest_youbencha.authoring.forge.api import Api, ForgeError, NotFoundError
+from pytest_youbencha.authoring.forge.base import (
     Forge,
     ProposedCommit,
     PullRequest,

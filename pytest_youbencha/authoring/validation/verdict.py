@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.words import some
 from pytest_youbencha.results.check import Check
 
 Finding = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
@@ -131,6 +132,4 @@ def _reference_fails(base: Phase, reference: Phase) -> Verdict:
 
 
 def _some(names: Iterable[str]) -> str:
-    listed = sorted(names)
-    more = f" and {len(listed) - _NAMES_SHOWN} more" if len(listed) > _NAMES_SHOWN else ""
-    return ", ".join(listed[:_NAMES_SHOWN]) + more
+    return some(sorted(names), _NAMES_SHOWN)

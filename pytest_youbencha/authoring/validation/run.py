@@ -3,10 +3,10 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from pytest_youbencha.authoring.harvest.editing import write_validation
-from pytest_youbencha.authoring.harvest.history import History
-from pytest_youbencha.authoring.harvest.leaks import lint
-from pytest_youbencha.authoring.harvest.verdict import Phase, Verdict, judge
+from pytest_youbencha.authoring.editing import write_validation
+from pytest_youbencha.authoring.history import History
+from pytest_youbencha.authoring.prompts.lint import lint
+from pytest_youbencha.authoring.validation.verdict import Phase, Verdict, judge
 from pytest_youbencha.core.errors import Failure, TrialError, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.trial import AgentSpec, Setup, Step
@@ -37,7 +37,7 @@ def validate_task(
             return Verdict(
                 "not checked", f"cannot write in {shown(task.file.parent)}: {error.strerror}"
             )
-    verdict.warnings.extend(f"the prompt's line {leak.line} {leak.cause}" for leak in lint(task))
+    verdict.warnings.extend(map(str, lint(task)))
     return verdict
 
 

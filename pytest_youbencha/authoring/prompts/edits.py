@@ -1,0 +1,114 @@
+"""The files of a patch, before and after it, as tokens of their language."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from pygments.lexers import get_lexer_for_filename
+from pygments.token import Comment, Keyword, Name, String, _TokenType
+from pygments.util import ClassNotFound
+
+_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))?")
+_QUOTES = re.compile(r"""\A[a-zA-Z]{0,2}(?:"{3}|'{3}|["'`])|(?:"{3}|'{3}|["'`])\Z""")
+
+Kind = Literal["name", "keyword", "text", "symbol"]
+
+
+@dataclass(frozen=True)
+class Token:
+    kind: Kind
+    value: str
+    line: int
+    """The index of the line on which it begins."""
+    last_line: int
+
+
+@dataclass
+class FileEdit:
+    path: str
+    before: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+    added: set[int] = field(default_factory=set)
+    """Indexes into `after`."""
+    removed: set[int] = field(default_factory=set)
+    """Indexes into `before`."""
+
+    @cached_property
+    def tokens_before(self) -> list[Token]:
+        return _tokens(self.path, "\n".join(self.before))
+
+    @cached_property
+    def tokens_after(self) -> list[Token]:
+        return _tokens(self.path, "\n".join(self.after))
+
+    def is_added(self, token: Token) -> bool:
+        return not self.added.isdisjoint(range(token.line, token.last_line + 1))
+
+    def keep(self, lines: list[str]) -> None:
+        self.before += lines
+        self.after += lines
+
+
+def file_edits(patch: str, read_base: Callable[[str], str]) -> Iterator[FileEdit]:
+    """A file that `read_base` does not have is made of its hunks alone."""
+    for part in re.split(r"^diff --git .*\n", patch, flags=re.MULTILINE):
+        for section in re.split(r"^(?:--- .*\n)?\+\+\+ ", part, flags=re.MULTILINE)[1:]:
+            header, *lines = section.split("\n")
+            path = header.partition("\t")[0].strip('"').removeprefix("b/")
+            if path != "/dev/null":
+                yield _apply(path, lines, read_base(path).replace("\r\n", "\n").split("\n"))
+
+
+def _apply(path: str, hunks: list[str], base: list[str]) -> FileEdit:
+    edit = FileEdit(path)
+    for line in hunks:
+        if hunk := _HUNK.match(line):
+            # A hunk that removes nothing names the line before it.
+            start = int(hunk[1]) - (hunk[2] != "0")
+            edit.keep(base[len(edit.before) : start])
+        elif line.startswith("+"):
+            edit.added.add(len(edit.after))
+            edit.after.append(line[1:])
+        elif line.startswith("-"):
+            edit.removed.add(len(edit.before))
+            edit.before.append(line[1:])
+        elif line.startswith(" "):
+            edit.keep([line[1:]])
+    edit.keep(base[len(edit.before) :])
+    return edit
+
+
+# A prompt is checked when its task is created, and again when it is reported.
+@lru_cache(maxsize=64)
+def _tokens(path: str, source: str) -> list[Token]:
+    """Leaves out comments and docstrings. Pieces of text that follow each other are one token."""
+    try:
+        lexer = get_lexer_for_filename(path, stripnl=False)
+    except ClassNotFound:
+        return []
+    tokens: list[Token] = []
+    line = 0
+    for token_type, value in lexer.get_tokens(source):
+        first, line = line, line + value.count("\n")
+        kind = _kind_of(token_type)
+        if kind == "text":
+            value = _QUOTES.sub("", value)
+            if tokens and tokens[-1].kind == "text":
+                earlier = tokens.pop()
+                first, value = earlier.line, earlier.value + value
+            tokens.append(Token(kind, value, first, line))
+        elif kind:
+            tokens += (Token(kind, part, first, line) for part in re.findall(r"[\w$]+|\S", value))
+    return tokens
+
+
+def _kind_of(token_type: _TokenType) -> Kind | None:
+    if token_type in Comment or token_type in String.Doc or token_type in String.Affix:
+        return None
+    if token_type in String:
+        return "text"
+    if token_type in Keyword or token_type in Name.Builtin.Pseudo:
+        return "keyword"
+    return "name" if token_type in Name else "symbol"
