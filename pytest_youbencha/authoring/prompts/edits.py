@@ -7,13 +7,22 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from pygments.lexers import get_lexer_for_filename
-from pygments.token import Comment, Keyword, Name, String, _TokenType
+from pygments.token import Comment, Keyword, Name, String, _TokenType, is_token_subtype
 from pygments.util import ClassNotFound
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))?")
 _QUOTES = re.compile(r"""\A[a-zA-Z]{0,2}(?:"{3}|'{3}|["'`])|(?:"{3}|'{3}|["'`])\Z""")
 
 Kind = Literal["name", "keyword", "text", "symbol"]
+_KINDS: list[tuple[_TokenType, Kind | None]] = [
+    (Comment, None),
+    (String.Doc, None),
+    (String.Affix, None),
+    (String, "text"),
+    (Keyword, "keyword"),
+    (Name.Builtin.Pseudo, "keyword"),
+    (Name, "name"),
+]
 
 
 @dataclass(frozen=True)
@@ -105,10 +114,4 @@ def _tokens(path: str, source: str) -> list[Token]:
 
 
 def _kind_of(token_type: _TokenType) -> Kind | None:
-    if token_type in Comment or token_type in String.Doc or token_type in String.Affix:
-        return None
-    if token_type in String:
-        return "text"
-    if token_type in Keyword or token_type in Name.Builtin.Pseudo:
-        return "keyword"
-    return "name" if token_type in Name else "symbol"
+    return next((kind for parent, kind in _KINDS if is_token_subtype(token_type, parent)), "symbol")
