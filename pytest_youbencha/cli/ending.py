@@ -7,8 +7,8 @@ import pytest
 
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.words import count
-from pytest_youbencha.plugin import flags
-from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.controller import ControllerPlugin
+from pytest_youbencha.plugin.options import options_of
 from pytest_youbencha.results.record import TrialRecord
 
 _CHECK_FAILED = 1
@@ -25,7 +25,7 @@ class Ending:
         self.conftest_failed = False
         self._started = False
         self._records: list[TrialRecord] = []
-        self._has_baseline = False
+        self._gated: set[str] = set()
         self._preview = False
         self._sharded = False
         self._unreadable = False
@@ -38,10 +38,9 @@ class Ending:
         self.conftest_failed = False
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        options = Options.of(session.config)
+        options = options_of(session.config)
         self._started = True
-        self._has_baseline = options.baseline is not None
-        self._preview = flags.is_preview(session.config)
+        self._preview = options.preview
         self._sharded = options.shard is not None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -50,8 +49,10 @@ class Ending:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._skipped += report.skipped and not hasattr(report, "wasxfail")
 
-    def pytest_youbencha_trial_finished(self, record: TrialRecord) -> None:
+    def pytest_youbencha_trial_finished(self, config: pytest.Config, record: TrialRecord) -> None:
         self._records.append(record)
+        if ControllerPlugin.of(config).controller.is_gated(record.min_pass_rate):
+            self._gated.add(record.id)
 
     def exit_code(self, status: int) -> int:
         """With several trials, the highest of their codes."""
@@ -76,7 +77,7 @@ class Ending:
         return f"{count(total, 'trial')}: {', '.join(parts)}"
 
     def _is_gated(self, record: TrialRecord) -> bool:
-        return self._has_baseline or record.min_pass_rate is not None
+        return record.id in self._gated
 
     def _code_of(self, record: TrialRecord) -> int:
         if record.outcome == "passed":

@@ -11,11 +11,12 @@ import click
 import pytest
 
 from pytest_youbencha.cli.invocation import Setting, as_argument
+from pytest_youbencha.controller.options import Options
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
-from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.options import options_of
 from pytest_youbencha.plugin.request import request_of
 
 CONFTEST_HINT = (
@@ -97,7 +98,7 @@ class _Reader:
         except ConfigError as error:
             self.error = error
         else:
-            self.project = Project(request, Options.of(config), self._files, self._warnings)
+            self.project = Project(request, options_of(config), self._files, self._warnings)
         return True
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:

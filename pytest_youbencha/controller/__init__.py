@@ -1,1 +1,1 @@
-"""What spans trials and so belongs to the controller, and how a worker asks for it."""
+"""The one owner of all that spans trials, and the client through which workers reach it."""

@@ -1,78 +1,290 @@
-"""The owner of all that spans trials: pins, stores, history files and the budget.
+"""The one owner of a run's plan, admission, records, budget, stores and gate.
 
-Every request and answer is ASCII JSON, whether it comes from this process or another machine.
+Methods marked `@request` serve workers, which reach them through `ControllerClient` from any thread
+or machine. The others serve the pytest process that the user started.
 """
 
 import base64
-import json
 import os
 import threading
-from collections.abc import Callable
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_youbencha.controller import gating
 from pytest_youbencha.controller.budget import Budget
 from pytest_youbencha.controller.estimates import Estimates
+from pytest_youbencha.controller.gating import Conclusion, SessionEnd
+from pytest_youbencha.controller.options import Options
+from pytest_youbencha.controller.plan import InvalidFile, Plan, round_by_round
+from pytest_youbencha.controller.records import Finished, Records
+from pytest_youbencha.controller.wire import request
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.results.bundle import Results
 from pytest_youbencha.results.history import write_line
+from pytest_youbencha.results.record import PlannedTrial, TrialRecord
+from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.store import Stage, Store, artifact_files, default_store
 from pytest_youbencha.workspace.run_folder import RunFolder
 
 CHUNK_BYTES = 1 << 20
+_SECONDS_FOR_WORKERS_TO_STOP = 15
 
 
 @dataclass(frozen=True)
-class Finished:
-    results: Results
-    folder: Path | None
+class Refusal:
+    """Why a trial must not start."""
+
+    reason: str
+    is_error: bool = False
+    """Otherwise the trial is skipped."""
+
+
+@dataclass(frozen=True)
+class StoredTrial:
+    """An entry of the store, which `ControllerClient.fetch` copies."""
+
+    name: str
+    stage: str
+    identity: dict[str, str]
+    artifacts: str
+    """The folder on the controller's disk."""
+    files: list[str]
 
 
 class Controller:
-    def __init__(
-        self,
-        project: Path,
-        started_in: Path,
-        store: Path | None = None,
-        max_cost: float | None = None,
-    ) -> None:
-        """`store` overrides each project's own choice."""
+    def __init__(self, project: Path, started_in: Path, options: Options) -> None:
         self.project = project
         self.started_in = started_in
-        self.budget = None if max_cost is None else Budget(max_cost)
-        self.estimates = Estimates()
+        self.options = options
+        self.lock = threading.RLock()
+
+        self.has_plan = False
+        self.plan = Plan()
+        self.planned: dict[str, PlannedTrial] = {}
+        self.order: list[str] | None = None
+        """The ids of the trials in the order in which they must start, if that matters."""
+        self.rules = Rules(max_errors=options.max_errors)
+        self.refusal: TrialError | None = None
+        """Why the plan was not accepted."""
+        self._invalid: dict[str, InvalidFile] = {}
+        self._notes: list[str] = []
+
         self.running: dict[str, Path | None] = {}
-        """Trials that have begun, with their run folders here."""
-        self.finished: dict[str, Finished] = {}
-        """Trials that have ended and that nobody has reported yet."""
+        """The trials that have begun, with their run folders here."""
+        self._records = Records(options)
+        self._unreported: dict[str, Finished] = {}
+        self._lost: set[str] = set()
+        self._failed_ids: list[str] = []
+        self._stopping = False
+
+        self.budget = None if options.budget is None else Budget(options.budget)
+        self.estimates = Estimates()
         self.spent_usd = 0.0
         self.all_spending_known = True
-        self.stopping = False
-        self.on_plan: Callable[..., None] = lambda **plan: None
-        self._chosen_store = store
-        self._stores: dict[Path, Store] = {}
-        self._pins: dict[str, str] = {}
-        self._crashed: set[str] = set()
         self._budgeted: dict[str, tuple[str, str]] = {}
         """The task and setup of each trial that has asked the budget."""
-        self._lock = threading.RLock()
 
-    def answer(self, request: str) -> str:
-        """Any thread may call this. It never raises: a worker is waiting."""
-        try:
-            name, arguments = json.loads(request)
-            with self._lock:
-                return json.dumps({"value": getattr(self, f"_on_{name}")(**arguments)})
-        except TrialError as error:
-            return json.dumps({"kind": error.kind, "error": error.message})
-        except Exception as error:
-            cause = str(error) if isinstance(error, OSError) else repr(error)
-            return json.dumps({"kind": Failure.INTERNAL, "error": cause})
+        self._stores: dict[Path, Store] = {}
+        self._pins: dict[str, str] = {}
+
+    # The plan
+
+    @request
+    def accept_plan(self, plan: Plan) -> list[str] | None:
+        """Return the order of the trials, or refuse them. Every worker gets the same answer."""
+        if not self.has_plan:
+            self._take_plan(plan)
+            try:
+                for store in plan.stores:
+                    self.store(store)
+                self.rules = gating.rules_for(self.options)
+                gating.refuse_if_unfit(plan, self.rules, self.options, self._records.gaps(plan))
+            except TrialError as refusal:
+                self.refusal = refusal
+            else:
+                self._notes += plan.name_clashes
+                if self.budget:
+                    self.order = [trial.id for trial in round_by_round(plan.due)]
+        if self.refusal:
+            raise self.refusal
+        return self.order
+
+    @request
+    def report_refusal(self, message: str, invalid: dict[str, InvalidFile]) -> None:
+        """Take note that no trial will run. `invalid` holds the item that says why."""
+        if not self.has_plan:
+            self._take_plan(Plan())
+        self.refusal = self.refusal or TrialError(Failure.CONFIG, message)
+        self._invalid |= invalid
+
+    def _take_plan(self, plan: Plan) -> None:
+        self.has_plan = True
+        self.plan = plan
+        self.planned = {trial.id: trial for trial in plan.trials}
+        self._invalid |= plan.invalid
+        self._notes += dict.fromkeys(plan.notes)
+        gating.remove_earlier_summary(self.options)
+
+    def take_notes(self) -> list[str]:
+        """Return what the user should be told about the plan, each thing once."""
+        with self.lock:
+            notes, self._notes = self._notes, []
+        return notes
+
+    @request
+    def is_gated(self, min_pass_rate: float | None) -> bool:
+        return self.rules.cover(min_pass_rate)
+
+    @request
+    def recall_pin(self, key: str) -> str | None:
+        return self._pins.get(key)
+
+    @request
+    def propose_pin(self, key: str, value: str) -> str:
+        return self._pins.setdefault(key, value)
+
+    # Admission and budget
+
+    @request
+    def begin(self, trial_id: str) -> Refusal | None:
+        if trial_id in self._lost or trial_id in self.running:
+            return Refusal("it was started once already, and is not paid for twice", is_error=True)
+        if self._stopping:
+            return Refusal("not started: the run is stopping")
+        self.running[trial_id] = None
+        return None
+
+    @request
+    def opened(self, trial_id: str, folder: str) -> None:
+        if trial_id in self.running:
+            self.running[trial_id] = self.path(folder)
+
+    @request
+    def admit(self, trial_id: str, task: str, setup: str) -> float | None:
+        """Return what the trial may spend, or None if it should ask again. Raise to refuse."""
+        assert self.budget
+        if self._stopping:
+            raise TrialError(Failure.BUDGET, "the run is stopping")
+        self._budgeted[trial_id] = task, setup
+        return self.budget.admit(
+            trial_id,
+            setup,
+            self.estimates.highest_usd(task, setup),
+            self.estimates.most_spent(task, setup),
+            sharers=max(1, len(self.running)),
+        )
+
+    @request
+    def settle(self, trial_id: str, usd: float | None, at_least: float, whole: bool) -> None:
+        self.spent_usd += at_least if usd is None else usd
+        self.all_spending_known &= usd is not None
+        if self.budget and (cell := self._budgeted.pop(trial_id, None)):
+            if spent := usd or at_least:
+                self.estimates.add_spent(*cell, spent)
+            self.budget.settle(trial_id, usd, at_least, whole=whole)
+
+    @request
+    def learn(
+        self, store: str | None, task: str, setup: str, seconds: float, usd: float | None
+    ) -> None:
+        self.estimates.add(task, setup, seconds, usd)
+        self.store(store).note_history(task, setup, seconds, usd)
+
+    # Records
+
+    @request
+    def end(self, trial_id: str, results: dict[str, Any] | None) -> None:
+        """A Python test gives its own verdict, and sends no results."""
+        if results and trial_id in self.running:
+            self._record(Finished.of(TrialResult.from_json(results), self.running[trial_id]))
+        self.running.pop(trial_id, None)
+
+    def _record(self, finished: Finished) -> None:
+        self._records.by_id[finished.record.id] = finished.record
+        self._unreported[finished.record.id] = finished
+
+    def item_failed(self, item_id: str, *, in_setup: bool) -> None:
+        """Take note of a failed report of any item, a trial or not."""
+        with self.lock:
+            self._failed_ids.append(item_id)
+            self._stopping |= 0 < self.options.max_failures <= len(self._failed_ids)
+            if in_setup and (file := self._invalid.pop(item_id, None)):
+                record = TrialRecord(
+                    item_id,
+                    file.task,
+                    setup="",
+                    attempt=1,
+                    outcome="error",
+                    cost_usd=0.0,
+                    failure=Failure.CONFIG,
+                    message=file.message,
+                )
+                self._record(Finished(record))
+
+    def item_skipped(self, item_id: str) -> None:
+        with self.lock:
+            self._records.skipped.add(item_id)
+
+    def peek(self, trial_id: str) -> Finished | None:
+        """Return a trial that has ended, if nobody has reported it yet."""
+        return self._unreported.get(trial_id)
+
+    def take(self, trial_id: str) -> Finished | None:
+        """Hand a trial that has ended to the reports, once."""
+        with self.lock:
+            return self._unreported.pop(trial_id, None)
+
+    def lose(self, trial_id: str, why: str) -> None:
+        """Record a planned trial whose worker will not report back, unless it had ended."""
+        with self.lock:
+            self._lost.add(trial_id)
+            if trial_id in self.running:
+                self.settle(trial_id, None, 0.0, False)
+            folder = self.running.pop(trial_id, None)
+            if trial_id not in self._unreported:
+                self._record(Finished.lost(self.planned[trial_id], folder, why))
+
+    # The end of the run
+
+    def stop(self) -> None:
+        """Start no more trials."""
+        with self.lock:
+            self._stopping = True
+
+    def take_the_rest(self) -> list[Finished]:
+        """Wait briefly for the trials that still run, and return all that is not reported."""
+        patience = time.monotonic() + _SECONDS_FOR_WORKERS_TO_STOP
+        while self.running and time.monotonic() < patience:
+            time.sleep(0.05)
+        with self.lock:
+            for trial_id in self.running.keys() & self.planned.keys():
+                self.lose(trial_id, "the run was stopped")
+            rest = list(self._unreported.values())
+            self._unreported.clear()
+        return rest
+
+    def conclude(self, *, stopped: bool, failure_count: int) -> Conclusion:
+        """Apply the gates and write the summary. The arguments are those of `SessionEnd`."""
+        # A run that holds no trials must not replace an earlier summary with an empty one.
+        if not self.has_plan or self.refusal or self.options.preview:
+            return Conclusion()
+        with self.lock:
+            gated = self.rules.cover_any(self.plan.selected)
+            run = self._records.run(self.plan, stopped=stopped, gated=gated)
+            end = SessionEnd(stopped, self._failed_ids, failure_count)
+            return gating.conclude(run, self.rules, self.options, end)
+
+    # Stores and files
+
+    def path(self, portable: str) -> Path:
+        """Return this machine's path for one that a client sent."""
+        return self.project / Path(portable).expanduser()
 
     def store(self, named: str | None) -> Store:
-        root = self._chosen_store or (self.path(named) if named else default_store(self.project))
-        with self._lock:
+        root = self.options.store or (self.path(named) if named else default_store(self.project))
+        with self.lock:
             if root not in self._stores:
                 self._stores[root] = Store(root)
                 for past in self._stores[root].history():
@@ -83,105 +295,44 @@ class Controller:
     def warnings(self) -> list[str]:
         return [warning for store in self._stores.values() for warning in store.warnings]
 
-    def path(self, portable: str) -> Path:
-        """This machine's path for one that `Link.portable` wrote."""
-        return self.project / Path(portable).expanduser()
-
-    def lose(self, trial: str) -> Path | None:
-        """A trial's worker died. Returns its run folder."""
-        with self._lock:
-            self._crashed.add(trial)
-            if trial in self.running:
-                self._on_settle(trial, None, 0.0, whole=False)
-            return self.running.pop(trial, None)
-
-    def _on_plan(self, **plan: Any) -> None:
-        self.on_plan(**plan)
-
-    def _on_recall(self, key: str) -> str | None:
-        return self._pins.get(key)
-
-    def _on_propose(self, key: str, value: str) -> str:
-        return self._pins.setdefault(key, value)
-
-    def _on_begin(self, trial: str) -> dict[str, Any] | None:
-        """Why the trial must not start, if so."""
-        if trial in self._crashed or trial in self.running:
-            return {
-                "again": True,
-                "words": "it was started once already, and is not paid for twice",
-            }
-        if self.stopping:
-            return {"again": False, "words": "not started: the run is stopping"}
-        self.running[trial] = None
-        return None
-
-    def _on_opened(self, trial: str, folder: str) -> None:
-        if trial in self.running:
-            self.running[trial] = self.path(folder)
-
-    def _on_open_store(self, store: str | None) -> None:
+    @request
+    def open_store(self, store: str | None) -> None:
         self.store(store)
 
-    def _on_admit(self, trial: str, task: str, setup: str) -> float | None:
-        assert self.budget
-        if self.stopping:
-            raise TrialError(Failure.BUDGET, "the run is stopping")
-        self._budgeted[trial] = task, setup
-        return self.budget.admit(
-            trial,
-            setup,
-            self.estimates.highest_usd(task, setup),
-            self.estimates.most_spent(task, setup),
-            sharers=max(1, len(self.running)),
-        )
-
-    def _on_settle(self, trial: str, usd: float | None, at_least: float, whole: bool) -> None:
-        self.spent_usd += at_least if usd is None else usd
-        self.all_spending_known &= usd is not None
-        if self.budget and (cell := self._budgeted.pop(trial, None)):
-            if spent := usd or at_least:
-                self.estimates.add_spent(*cell, spent)
-            self.budget.settle(trial, usd, at_least, whole=whole)
-
-    def _on_learn(
-        self, store: str | None, task: str, setup: str, seconds: float, usd: float | None
-    ) -> None:
-        self.estimates.add(task, setup, seconds, usd)
-        self.store(store).note_history(task, setup, seconds, usd)
-
-    def _on_end(self, trial: str, results: Results | None) -> None:
-        """A Python test reports its own verdict, and sends no results."""
-        if results and trial in self.running:
-            self.finished[trial] = Finished(results, self.running[trial])
-        self.running.pop(trial, None)
-
-    def _on_find(self, store: str | None, cell: str, fingerprint: str) -> dict[str, Any] | None:
+    @request
+    def find(self, store: str | None, cell: str, fingerprint: str) -> StoredTrial | None:
         entry = self.store(store).find(cell, fingerprint)
         if entry is None:
             return None
-        return {
-            "name": entry.path.name,
-            "stage": entry.stage,
-            "artifacts": str(entry.artifacts),
-            "files": [name for name, _ in artifact_files(entry.artifacts)],
-            "identity": entry.record().identity,
-        }
+        files = [name for name, _ in artifact_files(entry.artifacts)]
+        identity = dict(entry.record().identity)
+        return StoredTrial(entry.path.name, entry.stage, identity, str(entry.artifacts), files)
 
-    def _on_keep(
+    @request
+    def stored_identities(self, store: str | None, cell: str) -> list[dict[str, str]]:
+        """Return the identity of each of a cell's entries that could be reused."""
+        entries = self.store(store).entries(cell)
+        usable = [entry for entry in entries if entry.stage != "error" and entry.is_sound()]
+        return [dict(entry.record().identity) for entry in usable]
+
+    @request
+    def keep(
         self, store: str | None, folder: str, fingerprint: str, stage: Stage, replaces: str | None
     ) -> str:
         artifacts = RunFolder(self.path(folder)).artifacts
         return self.store(store).keep(artifacts, fingerprint, stage, replaces)
 
-    def _on_append(self, path: str, line: str, append: bool) -> None:
+    @request
+    def append_history(self, path: str, line: str, append: bool) -> None:
         write_line(self.started_in / Path(path).expanduser(), line, append=append)
 
-    def _on_read(self, path: str, offset: int) -> str:
+    @request
+    def read_chunk(self, path: str, offset: int) -> str:
         with open(path, "rb") as file:
             return base64.b64encode(os.pread(file.fileno(), CHUNK_BYTES, offset)).decode()
 
-    def _on_write(self, folder: str, name: str, data: str, first: bool, last: bool) -> None:
+    @request
+    def write_chunk(self, folder: str, name: str, data: str, first: bool, last: bool) -> None:
         target = RunFolder.receive(self.path(folder)).artifacts / name
         draft = target.with_name(f".{target.name}.arriving")
         draft.parent.mkdir(parents=True, exist_ok=True)

@@ -1,82 +1,113 @@
-"""Sets the trials that finished against those that were planned."""
+"""Sets the trials that have ended against those that were planned."""
 
-import hashlib
-import json
-from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+from pytest_youbencha.controller.options import Options
+from pytest_youbencha.controller.plan import Plan
 from pytest_youbencha.core import words
-from pytest_youbencha.core.errors import Failure
-from pytest_youbencha.results.record import PlannedTrial, TrialRecord
+from pytest_youbencha.core.errors import ConfigError, Failure, shown
+from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.run import Run, Shard
 from pytest_youbencha.verdicts import sensitivity
+from pytest_youbencha.workspace.run_folder import RunFolder
+
+_LAST_FAILED = (
+    "--lf runs only what failed last time. Use --yb-resume to pay only for what is missing"
+)
 
 
-class Ledger:
-    def __init__(self, shard: tuple[int, int] | None = None) -> None:
-        self.planned: Sequence[PlannedTrial] = ()
-        self._shard = shard
-        self._gaps: Sequence[str] = ()
-        self._records: dict[str, TrialRecord] = {}
-        self._skipped: set[str] = set()
+@dataclass(frozen=True)
+class Finished:
+    """A trial that has ended, for the reports."""
 
-    def plan(self, planned: Sequence[PlannedTrial], gaps: Sequence[str] = ()) -> None:
-        self.planned, self._gaps = planned, gaps
+    record: TrialRecord
+    result: TrialResult | None = None
+    """None when the trial never started, or never reported back."""
+    folder: Path | None = None
 
-    def skip(self, trial_id: str) -> None:
-        """A skipped trial is like one that was not selected."""
-        self._skipped.add(trial_id)
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        return self.result.to_json() if self.result else {}
 
-    def add(self, record: TrialRecord) -> None:
-        self._records[record.id] = record
+    @classmethod
+    def of(cls, result: TrialResult, folder: Path | None) -> "Finished":
+        where = shown(RunFolder(folder).results) if folder else None
+        return cls(result.record(where), result, folder)
 
-    def gaps(self) -> list[str]:
-        skipped = self._skipped - self._records.keys()
-        planned = [replace(t, selected=False) if t.id in skipped else t for t in self.planned]
-        left_out = sensitivity.attempts_left_out(planned)
-        return [*self._gaps, *([left_out] if left_out else ())]
-
-    def run(self, *, stopped: bool, gated: bool) -> Run:
-        """`stopped`: by Ctrl-C, `-x` or the like."""
-        records = list(self._records.values())
-        if gated:
-            # A Python test's own assertions judge its calls of `run_agent`, which no plan holds.
-            known = {trial.id for trial in self.planned}
-            records = [record for record in records if record.id in known or not record.setup]
-        if stopped:
-            # Workers skip the trials that they already hold.
-            self._skipped.clear()
-        gaps = self.gaps()
-        if stopped and any(r.failure == Failure.INTERRUPTED for r in records):
-            gaps.append("the run was interrupted")
-        unfinished = [
-            _not_run(trial)
-            for trial in self.planned
-            if trial.selected and trial.in_shard
-            if trial.id not in self._records and trial.id not in self._skipped
-        ]
-        shard = None
-        if self._shard and self._shard[1] > 1:
-            chosen = sorted((t.task, t.setup, t.attempt) for t in self.planned if t.selected)
-            shard = Shard(
-                *self._shard, hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:16]
-            )
-        return Run([*records, *unfinished], shard, gaps, self._skipped_tasks() if gated else ())
-
-    def _skipped_tasks(self) -> list[str]:
-        skipped = self._skipped - self._records.keys()
-        tasks = sorted({trial.task for trial in self.planned if trial.id in skipped})
-        return [f"Skipped, and so under no gate: {words.some(tasks)}."] if tasks else []
+    @classmethod
+    def lost(cls, trial: PlannedTrial, folder: Path | None, why: str) -> "Finished":
+        """Make an error of a trial that never reported back, with any cost that it wrote down."""
+        record = empty_record(trial, "error", Failure.INTERRUPTED, f"interrupted: {why}")
+        if folder:
+            with suppress(ConfigError):
+                written = cls.of(TrialResult.read(RunFolder(folder).results), folder).record
+                record = replace(
+                    written, outcome="error", failure=record.failure, message=record.message
+                )
+        return cls(replace(record, judge_cost_usd=None), folder=folder)
 
 
-def _not_run(trial: PlannedTrial) -> TrialRecord:
+def empty_record(
+    trial: PlannedTrial, outcome: Outcome, failure: Failure, message: str
+) -> TrialRecord:
+    """Return the record of a trial that has no results."""
     return TrialRecord(
         trial.id,
         trial.task,
         trial.setup,
         trial.attempt,
-        "not_run",
-        failure=Failure.INTERRUPTED,
-        message="the run ended before this trial had finished",
+        outcome,
+        failure=failure,
+        message=message,
         min_pass_rate=trial.min_pass_rate,
     )
+
+
+class Records:
+    """The record of each trial that has ended, and what the run lacks."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.by_id: dict[str, TrialRecord] = {}
+        self.skipped: set[str] = set()
+        """A trial that pytest skipped is like one that was not selected."""
+
+    def gaps(self, plan: Plan) -> list[str]:
+        """Say how the selection would falsify a gate."""
+        gaps = [_LAST_FAILED] if self._options.last_failed else []
+        skipped = self.skipped - self.by_id.keys()
+        planned = [replace(t, selected=False) if t.id in skipped else t for t in plan.trials]
+        if left_out := sensitivity.attempts_left_out(planned):
+            gaps.append(left_out)
+        return gaps
+
+    def run(self, plan: Plan, *, stopped: bool, gated: bool) -> Run:
+        """Return the whole run. `stopped` means that Ctrl-C, `-x` or the like cut it short."""
+        if stopped:
+            # Workers skip the trials that they already hold, and those are missing.
+            self.skipped.clear()
+        records = list(self.by_id.values())
+        gaps = self.gaps(plan)
+        if stopped and any(record.failure == Failure.INTERRUPTED for record in records):
+            gaps.append("the run was interrupted")
+        skipped = set()
+        for trial in plan.due:
+            if trial.id in self.by_id:
+                continue
+            if trial.id in self.skipped:
+                skipped.add(trial.task)
+            else:
+                message = "the run ended before this trial had finished"
+                records.append(empty_record(trial, "not_run", Failure.INTERRUPTED, message))
+        notes = []
+        if gated and skipped:
+            notes.append(f"Skipped, and so under no gate: {words.some(sorted(skipped))}.")
+        shard = None
+        if self._options.shard and self._options.shard[1] > 1:
+            shard = Shard(*self._options.shard, plan.digest())
+        return Run(records, shard, gaps, notes)

@@ -12,16 +12,16 @@ from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, dollars, duration
 from pytest_youbencha.plugin.items import TrialItem
-from pytest_youbencha.results.store import cell_of
 from pytest_youbencha.runner import identity
 from pytest_youbencha.runner.forecast import likely_identity
+from pytest_youbencha.verdicts import wording
 
 _CELLS_LISTED = 2000
 
 
 def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]:
     trials = [item for item in items if isinstance(item, TrialItem)]
-    reused = {item for item in trials if _would_be_reused(item, controller)}
+    reused = {item for item in trials if _would_be_reused(item)}
     by_task: dict[object, list[TrialItem]] = {}
     for item in trials[:_CELLS_LISTED]:
         by_task.setdefault(item.trial.task.file, []).append(item)
@@ -40,6 +40,7 @@ def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]
         yield "Reuse also needs each CLI's version, and each remote branch, to be as it was."
     if new:
         yield from _forecast([item.trial for item in new], controller)
+    yield from wording.forecast(controller.rules, controller.plan.selected)
 
 
 def _task_lines(trial: Trial) -> Iterator[str]:
@@ -57,16 +58,12 @@ def _task_lines(trial: Trial) -> Iterator[str]:
     yield f"  limits    sandbox {trial.sandbox.backend}{f', timeout {limit:g} s' if limit else ''}"
 
 
-def _would_be_reused(item: TrialItem, controller: Controller) -> bool:
-    trial, link = item.trial, item.worker.link
-    if not trial.reuse:
-        return False
-    store = controller.store(link.portable(trial.store))
-    entries = store.entries(cell_of(trial.task.name, trial.setup.id, trial.attempt))
+def _would_be_reused(item: TrialItem) -> bool:
+    trial, client = item.trial, item.worker.client
     with suppress(TrialError):
-        usable = [entry for entry in entries if entry.stage != "error"]
-        now = likely_identity(trial, item.registry, link.pin) if usable else {}
-        return any(e.is_sound() and identity.may_match(now, e.record().identity) for e in usable)
+        if trial.reuse and (stored := client.stored_identities(trial)):
+            now = likely_identity(trial, item.registry, client.pin)
+            return any(identity.may_match(now, earlier) for earlier in stored)
     return False
 
 

@@ -49,11 +49,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
-    option = collector.config.option
-    if option.yb_baseline or option.yb_min_pass_rate is not None:
+    if flags.requires_a_gate(collector.config):
         from pytest_youbencha.plugin.worker import Worker
 
-        Worker.of(collector.config).gate_asked = True
+        Worker.of(collector.config)
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
@@ -80,9 +79,9 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     """xdist's controller collects nothing, so a worker's first request is what wakes ours."""
-    from pytest_youbencha.plugin import switchboard
+    from pytest_youbencha.plugin import xdist_bridge
 
-    switchboard.connect(node)
+    xdist_bridge.connect(node)
 
 
 @pytest.hookimpl(trylast=True)

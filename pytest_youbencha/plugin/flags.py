@@ -151,5 +151,10 @@ def is_preview(config: pytest.Config) -> bool:
     return any(config.getoption(name, False) for name in names)
 
 
+def requires_a_gate(config: pytest.Config) -> bool:
+    """The command line asks for a gate, so a run with no trial must not be green."""
+    return bool(config.option.yb_baseline) or config.option.yb_min_pass_rate is not None
+
+
 def is_worker(config: pytest.Config) -> bool:
     return hasattr(config, "workerinput")

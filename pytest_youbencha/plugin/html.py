@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.controller.controller import Finished
+from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.reports import trial_page
 
 TRIAL_COUNT = pytest.StashKey[int]()

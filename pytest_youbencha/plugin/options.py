@@ -1,12 +1,13 @@
 """The options and ini keys of a run, parsed."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from pytest_youbencha.controller.options import Options
+from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.flags import VALUED, ini_value
 
 _PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
@@ -44,33 +45,23 @@ def _path(text: str | None, folder: Path) -> Path | None:
     return None if text is None else Path(os.path.realpath(folder / os.path.expanduser(text)))
 
 
-@dataclass(frozen=True)
-class Options:
-    """Those that concern the whole run, and no single file."""
-
-    store: Path | None = None
-    summary: Path | None = None
-    baseline: Path | None = None
-    max_errors: int = 0
-    max_cost: float | None = None
-    shard: tuple[int, int] | None = None
-    rescore: Path | None = None
-    dry_run: bool = False
-
-    @classmethod
-    def of(cls, config: pytest.Config) -> "Options":
-        given = {}
-        # Scoring one old trial again is not the run that the project gates and keeps a summary of.
-        not_from_ini = ("summary", "baseline") if config.option.yb_rescore else ()
-        for name in ("store", "summary", "baseline", "max_errors", "max_cost", "shard", "rescore"):
-            value = from_command_line(config, name)
-            if value is None and name not in not_from_ini:
-                value = from_ini(config, name)
-            if value is not None:
-                given[name] = value
-        return cls(**given, dry_run=config.option.yb_dry_run)
-
-    @property
-    def budget(self) -> float | None:
-        """This shard's part of `max_cost`."""
-        return self.max_cost and self.max_cost / (self.shard[1] if self.shard else 1)
+def options_of(config: pytest.Config) -> Options:
+    given = {}
+    # Scoring one old trial again is not the run that the project gates and keeps a summary of.
+    not_from_ini = ("summary", "baseline") if config.option.yb_rescore else ()
+    for name in ("store", "summary", "baseline", "max_errors", "max_cost", "shard", "rescore"):
+        value = from_command_line(config, name)
+        if value is None and name not in not_from_ini:
+            value = from_ini(config, name)
+        if value is not None:
+            given[name] = value
+    last_failed = config.getoption("lf", False) and config.cache.get("cache/lastfailed", {})
+    return Options(
+        **given,
+        dry_run=config.option.yb_dry_run,
+        preview=flags.is_preview(config),
+        gate_required=flags.requires_a_gate(config),
+        max_failures=config.getoption("maxfail") or 0,
+        last_failed=bool(last_failed),
+        dist_each=config.getoption("dist", "no") == "each",
+    )

@@ -6,31 +6,33 @@ from collections import Counter
 import pytest
 
 from pytest_youbencha.controller.controller import Controller
+from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.core.words import dollars
-from pytest_youbencha.results.record import TrialRecord
 
 SECONDS_BETWEEN_LINES = 10.0
 
 
 class Progress:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
-        self.total = 0
         self._config = config
         self._controller = controller
         self._done: Counter[str] = Counter()
         self._reused = self._rescored = 0
         self._last_line = time.monotonic()
 
-    def note(self, record: TrialRecord, *, rescored: bool) -> None:
+    def note(self, finished: Finished) -> None:
+        record = finished.record
         self._done[record.outcome] += 1
         self._reused += record.reused
-        self._rescored += record.reused and rescored
-        due = time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES
-        if due and self._done.total() < self.total:
+        self._rescored += record.reused and bool(finished.result and finished.result.trial.rescored)
+        if time.monotonic() - self._last_line < SECONDS_BETWEEN_LINES:
+            return
+        total = len(self._controller.plan.due)
+        if self._done.total() < total:
             self._last_line = time.monotonic()
             outcomes = ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in self._done.items())
             running = len(self._controller.running)
-            done = f"{self._done.total()} of {self.total} trials done ({outcomes})"
+            done = f"{self._done.total()} of {total} trials done ({outcomes})"
             self.say(f"{done}, {running} running, {self._spent()} so far")
 
     def say(self, *lines: str) -> None:

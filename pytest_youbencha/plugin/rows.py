@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import pytest
 
-from pytest_youbencha.controller.controller import Finished
+from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.plugin import html as html_rows
 from pytest_youbencha.plugin import wording
 from pytest_youbencha.results.bundle import NOT_RUN

@@ -7,7 +7,7 @@ it would get if all that is left were dealt out to whoever is expected to be fre
 import heapq
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
@@ -15,7 +15,6 @@ from xdist.scheduler import LoadScheduling
 
 if TYPE_CHECKING:
     from pytest_youbencha.controller.controller import Controller
-    from pytest_youbencha.results.record import PlannedTrial
 
 _UNKNOWN_TRIAL_SECONDS = 60.0
 _PLAIN_TEST_SECONDS = 1.0
@@ -31,11 +30,9 @@ Expect = Callable[[Sequence[str]], list[Expectation] | None]
 """For each collected id; None if the run has no trials, which leaves everything to xdist."""
 
 
-def expectations(
-    ids: Sequence[str], planned: Mapping[str, "PlannedTrial"], controller: "Controller"
-) -> list[Expectation]:
-    """Attempt by attempt, so that a run that stops early has tried everything equally often."""
-    trials = [planned.get(item) for item in ids]
+def expectations(ids: Sequence[str], controller: "Controller") -> list[Expectation]:
+    """Rank trials attempt by attempt, so that a run that is cut short is fair to all of them."""
+    trials = [controller.planned.get(item) for item in ids]
     known = [trial and controller.estimates.seconds(trial.task, trial.setup) for trial in trials]
     seen = [seconds for seconds in known if isinstance(seconds, float)]
     usual = sum(seen) / len(seen) if seen else _UNKNOWN_TRIAL_SECONDS
@@ -45,8 +42,9 @@ def expectations(
             expected.append(Expectation((math.inf,), _PLAIN_TEST_SECONDS))
             continue
         seconds = seconds if isinstance(seconds, float) else usual
-        # Under a budget, the collected order keeps the setups interleaved.
-        expected.append(Expectation((trial.attempt, 0 if controller.budget else -seconds), seconds))
+        # Where the controller has set an order, the workers have collected the trials in it.
+        rank = (0,) if controller.order else (trial.attempt, -seconds)
+        expected.append(Expectation(rank, seconds))
     return expected
 
 

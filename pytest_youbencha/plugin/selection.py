@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_youbencha.controller.plan import InvalidFile, Plan
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.results.bundle import read_json
@@ -30,36 +31,41 @@ def before_filters(items: list[pytest.Item], worker: "Worker") -> list[pytest.It
 def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker: "Worker") -> None:
     items += worker.held_back
     has_trials = any(isinstance(item, TrialItem | Placeholder) for item in items)
-    if not items or not (has_trials or worker.gate_asked):
+    if not items or not (has_trials or worker.options.gate_required):
         return
     session, options = items[0].session, worker.options
     try:
         if not has_trials:
             raise ConfigError("the gate cannot give a verdict: this run holds no trial")
-        repeats = _repeated_cells(items, worker)
+        repeats, clashes = _repeats_and_clashes(items)
         _deselect(items, repeats)
         if options.rescore:
             _choose_for_rescore(items, options.rescore)
-        if options.max_cost is not None:
-            _interleave(items)
         selected = set(items)
         if options.shard:
             _deselect(items, _other_shards(items, *options.shard))
         trials = [i for i in collected if isinstance(i, TrialItem) and i not in repeats]
-        _send_plan(trials, selected, items, worker)
+        plan = Plan(
+            _planned(trials, selected, set(items)),
+            _invalid(items),
+            list({worker.client.store_of(i.trial) for i in items if isinstance(i, TrialItem)}),
+            clashes,
+            worker.notes,
+        )
+        if order := worker.client.send_plan(plan):
+            _reorder(items, order)
     except TrialError as refusal:
         _deselect(items, {item for item in items if isinstance(item, TrialItem)})
         items.append(
             Placeholder.of(session, "plan", refusal.message, worker, nodeid="youbencha::plan")
         )
-        worker.link.ask("plan", planned=None, invalid=_invalid(items), notes=[])
+        worker.client.report_refusal(refusal.message, _invalid(items))
 
 
-def _send_plan(
-    trials: list[TrialItem], selected: set[pytest.Item], items: list[pytest.Item], worker: "Worker"
-) -> None:
-    ours = set(items)
-    planned = [
+def _planned(
+    trials: list[TrialItem], selected: set[pytest.Item], in_shard: set[pytest.Item]
+) -> list[PlannedTrial]:
+    return [
         PlannedTrial(
             item.nodeid,
             item.trial.task.name,
@@ -67,42 +73,34 @@ def _send_plan(
             item.trial.attempt,
             item.trial.task.min_pass_rate,
             selected=item in selected,
-            in_shard=item in ours or item not in selected,
+            in_shard=item in in_shard or item not in selected,
         )
         for item in trials
     ]
-    for store in {item.trial.store for item in trials if item in ours}:
-        worker.link.ask("open_store", store=worker.link.portable(store))
-    listed = [{name: getattr(trial, name) for name in trial.__slots__} for trial in planned]
-    worker.link.ask("plan", planned=listed, invalid=_invalid(items), notes=worker.notes)
 
 
-def _invalid(items: list[pytest.Item]) -> dict[str, list[str]]:
-    return {
-        item.nodeid: [item.name, item.message] for item in items if isinstance(item, Placeholder)
-    }
+def _invalid(items: list[pytest.Item]) -> dict[str, InvalidFile]:
+    placeholders = (item for item in items if isinstance(item, Placeholder))
+    return {item.nodeid: InvalidFile(item.name, item.message) for item in placeholders}
 
 
-def _repeated_cells(items: list[pytest.Item], worker: "Worker") -> set[pytest.Item]:
+def _repeats_and_clashes(items: list[pytest.Item]) -> tuple[set[pytest.Item], list[str]]:
     """Two evaluations may hold one cell: it is paid for once. Two suites may only share a name."""
     first: dict[tuple[str, str, int], TrialItem] = {}
     task_files: dict[str, Path] = {}
     repeats: set[pytest.Item] = set()
-    clashes: dict[str, tuple[Place, Place]] = {}
-    gated = worker.options.summary is not None
+    clashes: dict[str, str] = {}
     for item in (item for item in items if isinstance(item, TrialItem)):
         trial, task = item.trial, item.trial.task
-        gated |= worker.is_gated(trial)
         if (known := task_files.setdefault(task.name, task.file)) != task.file:
-            clashes.setdefault(task.name, (Place(task.file), Place(known)))
+            clashes.setdefault(
+                task.name,
+                f"{Place(task.file)}: it is called '{task.name}', like {Place(known)}, and "
+                "results are compared by name. Rename one",
+            )
         elif first.setdefault((task.name, trial.setup.id, trial.attempt), item) is not item:
             repeats.add(item)
-    for name, (place, other) in clashes.items():
-        cause = f"it is called '{name}', like {other}, and results are compared by name. Rename one"
-        if gated:
-            raise ConfigError(cause, place)
-        worker.notes.append(f"{place}: {cause}")
-    return repeats
+    return repeats, list(clashes.values())
 
 
 def _choose_for_rescore(items: list[pytest.Item], folder: Path) -> None:
@@ -135,10 +133,11 @@ def _choose_for_rescore(items: list[pytest.Item], folder: Path) -> None:
     _deselect(items, set(items) - {item})
 
 
-def _interleave(items: list[pytest.Item]) -> None:
-    """Every file's first attempts before any second one, in case the budget ends the run early."""
-    trials = sorted((i for i in items if isinstance(i, TrialItem)), key=lambda i: i.trial.attempt)
-    in_order = iter(trials)
+def _reorder(items: list[pytest.Item], order: list[str]) -> None:
+    """Put the trials in the controller's order. Other items keep their places."""
+    position = {trial_id: number for number, trial_id in enumerate(order)}
+    trials = (item for item in items if isinstance(item, TrialItem))
+    in_order = iter(sorted(trials, key=lambda item: position.get(item.nodeid, len(order))))
     items[:] = [next(in_order) if isinstance(item, TrialItem) else item for item in items]
 
 

@@ -1,7 +1,5 @@
 """The side that collects and runs trials: an xdist worker, or the one process of a serial run."""
 
-import atexit
-import gc
 import sys
 from collections.abc import Callable, Generator
 from dataclasses import replace
@@ -9,12 +7,13 @@ from typing import Any
 
 import pytest
 
+from pytest_youbencha.controller import wire
 from pytest_youbencha.controller.link import Link
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.plugin import flags, selection, signals
-from pytest_youbencha.plugin.options import Options, project_of
+from pytest_youbencha.plugin.options import options_of, project_of
 from pytest_youbencha.plugin.request import allowed_repo_hosts, registry_of, request_of
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner import pipeline
@@ -33,19 +32,14 @@ _BARE = (
 class Worker:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.options = Options.of(config)
-        self.gate_asked = False
-        """On the command line: an ini key must not fail a run of other tests."""
+        self.options = options_of(config)
         self.notes: list[str] = []
         self.held_back: list[pytest.Item] = []
-        self.link = _link(config, self._stop)
+        self.client = _connect(config, self._stop)
         self._readers: dict[tuple[type, ...], SuiteReader] = {}
         self._markers: dict[str, pytest.MarkDecorator] = {}
         self._running: list[TrialRun] = []
         signals.stop_like_ctrl_c(config)
-        if config.option.collectonly:
-            # No test runs, so nothing needs finalizing. Taking many items apart at exit is slow.
-            atexit.register(gc.freeze)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Worker":
@@ -81,20 +75,20 @@ class Worker:
         return None
 
     def is_gated(self, trial: Trial) -> bool:
-        return trial.task.min_pass_rate is not None or self.options.baseline is not None
+        return self.client.is_gated(trial)
 
     def begin(
         self, trial: Trial, registry: Registry, trial_id: str, *, in_test: bool = False
     ) -> TrialRun:
         """`in_test`: a Python test's own call, whose checks come later and are not stored."""
-        if why_not := self.link.ask("begin", trial=trial_id):
-            if why_not["again"]:
-                pytest.fail(why_not["words"], pytrace=False)
-            pytest.skip(why_not["words"])
+        if refusal := self.client.begin(trial_id):
+            if refusal.is_error:
+                pytest.fail(refusal.reason, pytrace=False)
+            pytest.skip(refusal.reason)
         config = self.config
         context = Context(
             registry,
-            self.link,
+            self.client,
             config.invocation_params.dir,
             allowed_repo_hosts(config),
             hidden=(self.options.store,) if self.options.store else (),
@@ -125,13 +119,11 @@ class Worker:
         return result
 
 
-def _link(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
+def _connect(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
     if not flags.is_worker(config):
-        from pytest_youbencha.plugin.overseer import Overseer
+        from pytest_youbencha.plugin.controller import ControllerPlugin
 
-        overseer = Overseer.of(config)
-        overseer.activate()
-        return Link(overseer.controller.answer, project_of(config), same_disk=True)
+        return Link.local(ControllerPlugin.of(config).register().controller)
     given = config.workerinput["youbencha"]  # type: ignore[attr-defined]
     given["stop"].setcallback(lambda _: on_stop(), endmarker=None)
     sent = 0
@@ -148,7 +140,7 @@ def _link(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
             raise TrialError(Failure.INTERRUPTED, "the controller is gone") from None
         return str(answer[1])
 
-    return Link(exchange, project_of(config), same_disk=given["same_disk"])
+    return Link(wire.remote(exchange), project_of(config), same_disk=given["same_disk"])
 
 
 def _echo(chunk: bytes) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.summary import VERSION, trial_entry
 from pytest_youbencha.verdicts.comparison import Comparison
+from pytest_youbencha.verdicts.gate import Row
 
 
 def document(report: Report, folder: Path) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def document(report: Report, folder: Path) -> dict[str, Any]:
         ],
         "shared_tasks": board.shared_tasks,
         "top_two": board.top_two and asdict(board.top_two),
-        "gate": gate and {"held": gate.held, "rows": [asdict(row) for row in gate.rows]},
+        "gate": gate and {"held": gate.held, "rows": [_row(row) for row in gate.rows]},
         "max_errors": report.rules.max_errors,
         "shard": run.shard and run.shard._asdict(),
         "gaps": run.gaps,
@@ -37,6 +38,10 @@ def document(report: Report, folder: Path) -> dict[str, Any]:
         whole["baseline"] = vars(baseline)
     whole["trials"] = [trial_entry(record, str(folder.absolute())) for record in run.records]
     return whole
+
+
+def _row(row: Row) -> dict[str, Any]:
+    return {"name": row.name, "status": row.status, "message": row.message, "details": row.details}
 
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:

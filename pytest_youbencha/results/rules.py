@@ -1,9 +1,9 @@
 """The gates that a run is under, as its summary records them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 from pytest_youbencha.results.run import Facets, Tallies, facets, tallies
 from pytest_youbencha.stats.exact import Pair
 
@@ -37,5 +37,9 @@ class Rules:
     max_errors: int = 0
 
     def cover(self, min_pass_rate: float | None) -> bool:
-        """Whether a trial is under a gate."""
+        """Say whether a trial with this floor is under a gate. Nothing else decides that."""
         return self.baseline is not None or min_pass_rate is not None
+
+    def cover_any(self, trials: Iterable[PlannedTrial | TrialRecord]) -> bool:
+        """Say whether a run of these trials is gated."""
+        return self.cover(None) or any(self.cover(trial.min_pass_rate) for trial in trials)

@@ -6,7 +6,6 @@ A stage that fails leaves its error on the run, and the later ones do nothing. `
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_youbencha.controller.controller import Controller
 from pytest_youbencha.controller.link import Link
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.registry import Registry
@@ -69,7 +68,7 @@ def run_alone(
 ) -> TrialRun:
     """Run a trial that tests a task and not an agent: no store, no budget and no post hooks."""
     project = trial.task.project
-    link = Link(Controller(project, Path.cwd()).answer, project, same_disk=True)
+    link = Link.standalone(project)
     context = Context(registry, link, Path.cwd(), allowed_repo_hosts, stored=False)
     run = TrialRun(replace(trial, task=replace(trial.task, post_hooks=())), context)
     try:

@@ -4,8 +4,8 @@ Failed attempts do not make a gated run red by themselves, so each way for one t
 has a row here that is not `passed`.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_youbencha.core import words
@@ -28,6 +28,8 @@ class Row:
     status: Status
     message: str
     details: Sequence[str] = ()
+    properties: Mapping[str, object] = field(default_factory=dict)
+    """What junit shows besides the message."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Gate:
 def apply_gate(run: Run, rules: Rules) -> Gate | None:
     """None when no gate was asked for."""
     records = run.records
-    if rules.baseline is None and all(record.min_pass_rate is None for record in records):
+    if not rules.cover_any(records):
         return None
     errors = [record for record in records if record.outcome == "error"]
     tolerable = [
@@ -104,14 +106,17 @@ def _baseline(
     )
     for comparison in comparisons:
         name, details = f"baseline-{comparison.setup}", wording.details(comparison)
+        properties = {"verdict": comparison.verdict, "p_value": comparison.p_value}
         blind = None
         if comparison.verdict == "inconclusive":
             blind = sensitivity.too_few_attempts(list(comparison.tasks.values()), len(comparisons))
         if blind or not could_fail:
-            yield Row(name, "error", blind or sensitivity.too_few_passes(baseline), details)
+            yield Row(
+                name, "error", blind or sensitivity.too_few_passes(baseline), details, properties
+            )
         else:
             status: Status = "failed" if comparison.verdict == "regressed" else "passed"
-            yield Row(name, status, wording.verdict(comparison), details)
+            yield Row(name, status, wording.verdict(comparison), details, properties)
     compared = {comparison.setup for comparison in comparisons}
     verdicts = tallies(records)
     for setup, tasks in sorted(by_cell(records).items()):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_youbencha.core import words
 from pytest_youbencha.results.record import PlannedTrial
-from pytest_youbencha.results.rules import Baseline
+from pytest_youbencha.results.rules import Baseline, Rules
 from pytest_youbencha.results.run import Tallies
 from pytest_youbencha.stats import exact
 from pytest_youbencha.stats.exact import Pair
@@ -80,8 +80,11 @@ def too_few_passes(baseline: Baseline) -> str:
     )
 
 
-def why_blind(baseline: Baseline, planned: Tallies) -> str | None:
-    """Why these attempts could not fail against this baseline, if that is so."""
+def why_blind(rules: Rules, trials: Sequence[PlannedTrial]) -> str | None:
+    """Say why these trials could not fail the baseline gate, if that is so."""
+    if (baseline := rules.baseline) is None:
+        return None
+    planned = planned_tallies(trials)
     paired = {setup: list(tasks.values()) for setup, tasks in baseline.pairs(planned).items()}
     if not paired:
         return nothing_shared(baseline, planned)

@@ -7,10 +7,11 @@ from itertools import groupby
 
 from pytest_youbencha.core import words
 from pytest_youbencha.results.record import PlannedTrial
-from pytest_youbencha.results.rules import Baseline
+from pytest_youbencha.results.rules import Baseline, Rules
 from pytest_youbencha.results.run import Tallies
 from pytest_youbencha.stats import exact
 from pytest_youbencha.stats.rates import pass_rate
+from pytest_youbencha.verdicts import sensitivity
 from pytest_youbencha.verdicts.comparison import Comparison, Difference, level_for
 
 _DIFFERENCES_SHOWN = 10
@@ -49,7 +50,14 @@ def details(comparison: Comparison) -> list[str]:
     return lines
 
 
-def floor_forecast(planned: Sequence[PlannedTrial]) -> Iterator[str]:
+def forecast(rules: Rules, planned: Sequence[PlannedTrial]) -> Iterator[str]:
+    """Say, for a dry run, what the gates demand and what they could find."""
+    yield from _floor_forecast(planned)
+    if rules.baseline:
+        yield from _baseline_forecast(rules.baseline, sensitivity.planned_tallies(planned))
+
+
+def _floor_forecast(planned: Sequence[PlannedTrial]) -> Iterator[str]:
     attempts = Counter(
         (trial.min_pass_rate, trial.task, trial.setup)
         for trial in planned
@@ -63,7 +71,7 @@ def floor_forecast(planned: Sequence[PlannedTrial]) -> Iterator[str]:
         )
 
 
-def baseline_forecast(baseline: Baseline, planned: Tallies) -> Iterator[str]:
+def _baseline_forecast(baseline: Baseline, planned: Tallies) -> Iterator[str]:
     paired = baseline.pairs(planned)
     for setup, tasks in planned.items():
         if pairs := list(paired.get(setup, {}).values()):

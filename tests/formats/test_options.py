@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.plugin.options import Options
+from pytest_youbencha.plugin.options import options_of
 from pytest_youbencha.plugin.request import request_of
 from tests.formats.support import whole
 from tests.support.repos import write_files
@@ -99,7 +99,7 @@ def test_paths_start_at_the_ini_file_or_where_pytest_was_started(project, monkey
     project.pytester.makeini("\nyoubencha_".join(["[pytest]", *keys]))
     monkeypatch.chdir(project.path / "sub")
     args = ("--yb-summary=b.json", "--yb-baseline=~/c.json", "--yb-max-errors=0", "--yb-shard=2/5")
-    options = Options.of(project.pytester.parseconfig(*args))
+    options = options_of(project.pytester.parseconfig(*args))
     assert (options.store, options.summary) == (project.path / "kept", project.path / "sub/b.json")
     assert options.baseline == Path.home().resolve() / "c.json"
     assert (options.max_errors, options.shard, options.budget) == (0, (2, 5), 2.5)

@@ -1,6 +1,8 @@
-"""Connects each xdist worker to the controller. It loads in every xdist run, so it is small."""
+"""Connects each xdist worker to the controller.
 
-import json
+This loads in every xdist run, so the controller itself loads only when a worker first asks for it.
+"""
+
 import threading
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,67 +13,70 @@ from xdist.scheduler import LoadScheduling
 from pytest_youbencha.plugin.scheduler import Expectation, TrialScheduling, expectations
 
 if TYPE_CHECKING:
-    from pytest_youbencha.plugin.overseer import Overseer
+    from pytest_youbencha.controller.controller import Controller
+    from pytest_youbencha.plugin.controller import ControllerPlugin
 
-_NAME = "youbencha-switchboard"
+_NAME = "youbencha-xdist-bridge"
 
 
 def connect(node: Any) -> None:
     manager = node.config.pluginmanager
     if not manager.has_plugin(_NAME):
-        manager.register(Switchboard(node.config), _NAME)
+        manager.register(XdistBridge(node.config), _NAME)
     manager.get_plugin(_NAME).connect(node)
 
 
-class Switchboard:
+class XdistBridge:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._overseer: Overseer | None = None
-        self._stop_lines: list[Any] = []
+        self._plugin: ControllerPlugin | None = None
+        self._stop_channels: list[Any] = []
         self._lock = threading.Lock()
 
     def connect(self, node: Any) -> None:
-        requests, stop, spec = (
-            node.gateway.newchannel(),
-            node.gateway.newchannel(),
-            node.gateway.spec,
-        )
+        requests = node.gateway.newchannel()
         requests.setcallback(lambda asked: requests.send((asked[0], self._answer(asked[1]))))
-        self._stop_lines.append(stop)
+        stop = node.gateway.newchannel()
+        self._stop_channels.append(stop)
+        spec = node.gateway.spec
         same_disk = bool(spec.popen and not spec.chdir and not spec.via)
         node.workerinput["youbencha"] = {"requests": requests, "stop": stop, "same_disk": same_disk}
 
-    def _answer(self, request: str) -> str:
-        """Runs in one of execnet's threads."""
-        from pytest_youbencha.plugin.overseer import Overseer
+    def _answer(self, message: str) -> str:
+        """This runs in one of execnet's threads."""
+        from pytest_youbencha.controller import wire
 
-        try:
-            with self._lock:
-                self._overseer = self._overseer or Overseer.of(self._config, self._stop_workers)
-        except Exception as error:
-            return json.dumps({"kind": "internal", "error": str(error)})
-        return self._overseer.controller.answer(request)
+        return wire.answer(self._controller, message)
+
+    def _controller(self) -> "Controller":
+        with self._lock:
+            if self._plugin is None:
+                from pytest_youbencha.plugin.controller import ControllerPlugin
+
+                self._plugin = ControllerPlugin.of(self._config)
+                self._plugin.stop_workers = self._stop_workers
+        return self._plugin.controller
 
     def _stop_workers(self) -> None:
-        for line in self._stop_lines:
-            line.close()
+        for channel in self._stop_channels:
+            channel.close()
 
     @pytest.hookimpl(optionalhook=True, wrapper=True)
     def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, Any, Any]:
-        """Only in place of xdist's default, and the same as it for a run with no trials."""
+        """Ours replaces only xdist's default, and is the same as it for a run with no trials."""
         chosen = yield
         if type(chosen) is not LoadScheduling:
             return chosen
         return TrialScheduling(self._config, log, self._expect)
 
     def _expect(self, ids: Sequence[str]) -> list[Expectation] | None:
-        if not (self._overseer and self._overseer.planned):
-            return None
-        return expectations(ids, self._overseer.planned, self._overseer.controller)
+        if self._plugin and self._plugin.controller.planned:
+            return expectations(ids, self._plugin.controller)
+        return None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
-        if error and self._overseer:
+        if error and self._plugin:
             from pytest_youbencha.plugin import remote
 
             remote.carry_on_if_unreachable(self._config)
@@ -79,8 +84,8 @@ class Switchboard:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         """Plugins are registered here, in the main thread."""
-        if self._overseer:
-            self._overseer.activate()
+        if self._plugin:
+            self._plugin.register()
 
-    # A Python test's `run_agent` wakes the overseer only after collection.
+    # A Python test's `run_agent` wakes the controller only after collection.
     pytest_runtest_logfinish = pytest_xdist_node_collection_finished

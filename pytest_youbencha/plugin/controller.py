@@ -1,0 +1,202 @@
+"""Tells the controller what pytest reports, and shows what the controller has decided."""
+
+from collections.abc import Callable, Generator
+from typing import Self
+
+import pytest
+
+from pytest_youbencha.controller.controller import Controller
+from pytest_youbencha.controller.gating import Conclusion
+from pytest_youbencha.controller.records import Finished
+from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.words import one_line, printable, some
+from pytest_youbencha.plugin import dry_run, html, rows, signals, wording
+from pytest_youbencha.plugin.options import options_of, project_of
+from pytest_youbencha.plugin.progress import Progress
+from pytest_youbencha.reports import page, terminal
+from pytest_youbencha.reports.report import Report
+from pytest_youbencha.verdicts.gate import Gate
+
+_KEY = pytest.StashKey["ControllerPlugin"]()
+
+
+class ControllerPlugin:
+    """It lives in the process that the user started, and in no xdist worker."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.controller = Controller(
+            project_of(config), config.invocation_params.dir, options_of(config)
+        )
+        self.stop_workers: Callable[[], None] = lambda: None
+        self._progress = Progress(config, self.controller)
+        self._conclusion = Conclusion()
+        self._warnings: dict[str, list[str]] = {}
+        """The ids of the trials that gave each warning."""
+        self._xfailed: set[str] = set()
+        self._repeating: set[str] = set()
+        self._items: list[pytest.Item] = []
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "ControllerPlugin":
+        if _KEY not in config.stash:
+            config.stash[_KEY] = cls(config)
+        return config.stash[_KEY]
+
+    def register(self) -> Self:
+        """Only the main thread may call this."""
+        if not self.config.pluginmanager.is_registered(self):
+            self.config.pluginmanager.register(self)
+            signals.stop_like_ctrl_c(self.config)
+        return self
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._items = session.items
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return self.controller.take_notes()
+
+    def pytest_runtest_logstart(self) -> None:
+        if html.TRIAL_COUNT not in self.config.stash:
+            self.config.stash[html.TRIAL_COUNT] = len(self.controller.plan.due)
+        self._progress.say(*self.controller.take_notes())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        controller, item_id = self.controller, report.nodeid
+        if hasattr(report, "wasxfail"):
+            self._xfailed.add(item_id)
+        elif report.failed:
+            controller.item_failed(item_id, in_setup=report.when == "setup")
+        elif report.skipped:
+            controller.item_skipped(item_id)
+        is_last = self._is_last(report)
+        finished = controller.take(item_id) if is_last else controller.peek(item_id)
+        if finished and finished.result:
+            if is_last:
+                properties = wording.trial_properties(finished.results, finished.folder)
+                report.user_properties += properties.items()
+            elif report.when == "call" or (report.when == "setup" and not report.passed):
+                html.attach_trial(self.config, report, finished)
+        yield
+        if finished and is_last:
+            if finished.result:
+                excused = item_id in self._xfailed
+                rows.emit_check_rows(self.config, report, finished, excused=excused)
+            self._publish(finished)
+        elif getattr(report, "youbencha_crashed", False):
+            rows.emit_teardown(self.config, report)
+
+    def _is_last(self, report: pytest.TestReport) -> bool:
+        """pytest-rerunfailures may report the teardown of a try that it will repeat."""
+        if str(report.outcome) == "rerun":
+            self._repeating.add(report.nodeid)
+        elif report.when == "setup":
+            self._repeating.discard(report.nodeid)
+        return report.when == "teardown" and report.nodeid not in self._repeating
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
+        if crashitem in self.controller.planned:
+            # pytest-html shows no row for xdist's own report, which belongs to no phase.
+            report.when = "setup"
+            report.youbencha_crashed = True  # type: ignore[attr-defined]
+            self.controller.lose(crashitem, "its worker died")
+            if finished := self.controller.take(crashitem):
+                self._publish(finished)
+
+    def _publish(self, finished: Finished) -> None:
+        record = finished.record
+        if finished.result:
+            for warning in wording.warnings_of(finished.results):
+                self._warnings.setdefault(warning, []).append(record.id)
+        self.config.hook.pytest_youbencha_trial_finished(
+            config=self.config,
+            record=record,
+            results=finished.result.to_json() if finished.result else None,
+            folder=finished.folder,
+        )
+        if record.id in self.controller.planned:
+            self._progress.note(finished)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        """This runs before the report writers, and after an interrupt too."""
+        controller, codes = self.controller, pytest.ExitCode
+        controller.stop()
+        self.stop_workers()
+        for finished in controller.take_the_rest():
+            self._publish(finished)
+        cut_short = session.shouldfail or session.shouldstop
+        self._conclusion = conclusion = controller.conclude(
+            stopped=bool(cut_short or session.exitstatus == codes.INTERRUPTED),
+            failure_count=session.testsfailed,
+        )
+        if conclusion.faults:
+            # pytest's last line knows nothing of this, so the reason is printed just above it.
+            session.shouldfail = session.shouldfail or conclusion.faults[0]
+            if session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED):
+                session.exitstatus = codes.TESTS_FAILED
+        elif session.exitstatus == codes.TESTS_FAILED:
+            if conclusion.errors_allowed:
+                session.exitstatus = codes.OK
+        elif session.exitstatus == codes.NO_TESTS_COLLECTED and controller.plan.is_for_other_shards:
+            session.exitstatus = codes.OK
+        if conclusion.report and conclusion.report.gate:
+            self._emit_gate_rows(conclusion.report.gate)
+        yield
+
+    def _emit_gate_rows(self, gate: Gate) -> None:
+        for row in gate.rows:
+            properties = {"message": row.message, **row.properties}
+            text = "\n".join(map(one_line, [row.message, *row.details]))
+            rows.emit_row(self.config, f"youbencha::gate[{row.name}]", row.status, text, properties)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        controller, conclusion = self.controller, self._conclusion
+        if controller.options.dry_run and controller.planned and not controller.refusal:
+            terminalreporter.section("dry run")
+            for line in dry_run.lines(self._items, controller):
+                terminalreporter.line(printable(line))
+        self._show_warnings(terminalreporter)
+        if line := self._progress.closing_line():
+            terminalreporter.write_sep("-", line)
+        if conclusion.report is None:
+            return
+        self._show_report(conclusion.report, terminalreporter)
+        if conclusion.summary_error:
+            terminalreporter.line(conclusion.summary_error, red=True)
+        elif controller.options.summary:
+            terminalreporter.write_sep("-", f"summary file: {shown(controller.options.summary)}")
+
+    def _show_warnings(self, reporter: pytest.TerminalReporter) -> None:
+        for warning in self.controller.warnings:
+            self._warnings.setdefault(warning, [])
+        if self._warnings:
+            reporter.section("youbencha warnings", yellow=True)
+        for warning, trials in self._warnings.items():
+            reporter.line(f"{some(trials, 1)}: {warning}" if trials else warning)
+
+    def _show_report(self, report: Report, reporter: pytest.TerminalReporter) -> None:
+        if report.has_leaderboard:
+            reporter.section("leaderboard")
+            width = self.config.get_terminal_writer().fullwidth
+            for line in terminal.leaderboard_lines(report, width):
+                reporter.line(line)
+        if report.gate:
+            reporter.section("gate")
+            for row in report.gate.rows:
+                first, *details = terminal.gate_lines(row)
+                reporter.line(first, green=row.status == "passed", red=row.status != "passed")
+                for line in details:
+                    reporter.line(line)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
+        html.escape_id(report, cells)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_summary(self, prefix: list[str]) -> None:
+        if self.controller.has_plan:
+            prefix.append(page.pytest_html_section(self._conclusion.report))
