@@ -73,6 +73,27 @@ class Site:
     """Must not be visible: the project, the source repository, the cache, other trials."""
 
 
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    """The path that commands see."""
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What a task's environment gives to every command on one tree."""
+
+    path: tuple[str, ...] = ()
+    """Folders to put first on PATH, as commands see them."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    """For back ends that isolate. A mount may lie within an earlier one."""
+    programs: tuple[Path, ...] = ()
+    """Interpreters on the host, which bubblewrap shows with all that they need."""
+
+
 class Sandbox(ABC):
     """Runs commands on one tree. Faults of the sandbox itself are `Failure.SANDBOX`."""
 
@@ -81,6 +102,8 @@ class Sandbox(ABC):
     def __init__(self, spec: SandboxSpec, site: Site) -> None:
         self.spec = spec
         self.site = site
+        self.additions = Additions()
+        """A sandbox beside this one starts with none."""
 
     @classmethod
     @abstractmethod

@@ -46,6 +46,8 @@ class Order:
     env: Mapping[str, str] = field(default_factory=dict)
     defaults: Mapping[str, str] = field(default_factory=dict)
     """Variables that an image may overrule."""
+    path: Sequence[str] = ()
+    """Folders to put before the rest of PATH, which in a container only the guest knows."""
 
 
 class Box:
@@ -136,6 +138,7 @@ def _request(order: Order) -> dict[str, object]:
         "defaults": _encoded(order.defaults),
         "env": _encoded({**order.env, "PWD": order.cwd, **command.env}),
         "proxy": _encoded(proxy),
+        "path": [os.fsencode(folder) for folder in order.path],
         "home": home,
         "linger": command.linger,
     }

@@ -1,5 +1,6 @@
 """The `none` back end: the host, with the user's environment and logins."""
 
+import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,8 +31,11 @@ class HostSandbox(Sandbox):
             "PWD": str(cwd),
             # If the checkout loses its .git, git must not find the project around it.
             "GIT_CEILING_DIRECTORIES": str(self.site.tree.parent),
+            **self.additions.variables,
             **command.env,
         }
+        if self.additions.path:
+            env["PATH"] = os.pathsep.join((*self.additions.path, env.get("PATH", os.defpath)))
         process = Process(
             command.argv,
             cwd=cwd,

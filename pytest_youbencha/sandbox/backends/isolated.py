@@ -10,7 +10,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.backends.box import OWN, WORKSPACE, Order
-from pytest_youbencha.sandbox.base import Command, Exit, Sandbox, Site
+from pytest_youbencha.sandbox.base import Additions, Command, Exit, Sandbox, Site
 from pytest_youbencha.sandbox.network.certificates import CA_VARIABLES, trusted_certificates
 from pytest_youbencha.sandbox.network.egress import EgressRecord, Policy
 
@@ -57,7 +57,9 @@ class IsolatedSandbox(Sandbox):
             self._egress.can_reach_forge = True
         names = (*self.spec.pass_env, *access.variables)
         env = {name: os.environ[name] for name in names if name in os.environ}
-        order = Order(command, self.inside(command.cwd or self.site.tree), policy, env)
+        env |= self.additions.variables
+        cwd = self.inside(command.cwd or self.site.tree)
+        order = Order(command, cwd, policy, env, path=self.additions.path)
         try:
             return self._run(order, deadline)
         except OSError as error:
@@ -66,6 +68,7 @@ class IsolatedSandbox(Sandbox):
     def beside(self, tree: Path, scratch: Path) -> Self:
         other = copy.copy(self)
         other.site = Site(tree, scratch, self.site.hidden)
+        other.additions = Additions()
         other._forget_processes()
         return other
 

@@ -90,6 +90,8 @@ class Guest:
         port = b"%d" % self._ports.open(number, request["forwards"])
         proxy = {name: value.replace(b"{port}", port) for name, value in request["proxy"].items()}
         env = {**request["defaults"], **_image_environment(), **request["env"], **proxy}
+        if request["path"]:
+            env[b"PATH"] = b":".join([*request["path"], env.get(b"PATH", os.defpath.encode())])
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
         self._wire.deliver_to(number, stdin[1])
         self._wire.send_from(number, stdout[0])

@@ -148,13 +148,21 @@ class BubblewrapSandbox(IsolatedSandbox):
         return groups
 
     def _file_system(self, order: Order) -> Iterator[str]:
-        mounts, tmp = self._view.mounts_for(order, self._is_in_the_tree), self._folder("tmp")
+        mounts = self._view.mounts_for(order, self._is_in_the_tree)
+        mounts.show(self._view.installations(self.additions.programs))
+        tmp = self._folder("tmp")
         for name in (folder.name for folder in mounts.folders_in_tmp()):
             if (tmp / name).is_symlink() or (tmp / name).is_dir() != (TMP / name).is_dir():
                 remove(tmp / name)
         yield from ("--bind", str(tmp), str(TMP), "--bind", str(tmp), "/var/tmp")
         yield from mounts.arguments()
         yield from ("--bind", str(self.site.tree.resolve()), str(WORKSPACE))
+        for mount in self.additions.mounts:
+            yield from (
+                "--bind" if mount.writable else "--ro-bind",
+                str(mount.source),
+                mount.target,
+            )
         yield from fresh_home.arguments(self._folder("home"), self._folder("shown"))
         for file in self._folder("shown").iterdir():
             yield from ("--ro-bind", str(file), str(SHOWN / file.name))

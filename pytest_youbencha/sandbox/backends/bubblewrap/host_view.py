@@ -1,7 +1,7 @@
 """What of the host a command in bubblewrap sees."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pytest_youbencha.sandbox import toolchains
@@ -48,6 +48,10 @@ class HostView:
         mounts.show(path for path in access.readable if not is_in_the_tree(path))
         mounts.show((path for path in access.writable if not is_in_the_tree(path)), writable=True)
         return mounts
+
+    def installations(self, programs: Iterable[Path]) -> Iterator[Path]:
+        for program in programs:
+            yield from self._tools.of_program(program)
 
     def _named_by(self, command: Command, env: Mapping[str, str]) -> Iterator[Path]:
         program, *arguments = command.argv

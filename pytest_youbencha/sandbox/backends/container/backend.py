@@ -16,7 +16,7 @@ from pytest_youbencha.sandbox.backends.container.engine import LABEL, bind, find
 from pytest_youbencha.sandbox.backends.container.image import Image, image_for
 from pytest_youbencha.sandbox.backends.isolated import NOT_STARTED, SHOWN, IsolatedSandbox
 from pytest_youbencha.sandbox.backends.limits import CPU_PERIOD, cpu_quota
-from pytest_youbencha.sandbox.base import Access, Command, Exit, Sink
+from pytest_youbencha.sandbox.base import Access, Command, Exit, Mount, Sink
 from pytest_youbencha.sandbox.network.egress import Policy
 
 # What package managers and servers need of root, and no more.
@@ -80,11 +80,12 @@ class ContainerSandbox(IsolatedSandbox):
             self._kept_loans.pop(0).copy_back()
 
     def _run(self, order: Order, deadline: Deadline) -> Exit:
+        mounts = self.additions.mounts
         with self._one_at_a_time:
-            if self._container and not self._container.serves(self.site.tree):
+            if self._container and not self._container.serves(self.site.tree, mounts):
                 self.close()
             if not self._container:
-                self._container = self._start(WORKSPACE, self._limit_options())
+                self._container = self._start(WORKSPACE, self._limit_options(), mounts)
             loan = exchange.Loan(self._folder("shown"), self._folder("shared"))
             box, lingers = self._container.box, False
             try:
@@ -131,7 +132,9 @@ class ContainerSandbox(IsolatedSandbox):
             cause = problem.decode(errors="replace").strip()[-1000:]
             raise TrialError(Failure.SANDBOX, f"cannot copy {WORKSPACE} out of the image: {cause}")
 
-    def _start(self, tree_at: Path, limits: list[str]) -> "_Container":
+    def _start(
+        self, tree_at: Path, limits: list[str], mounts: tuple[Mount, ...] = ()
+    ) -> "_Container":
         if not self._image:
             raise TrialError(Failure.INTERNAL, "the container's image has not been prepared")
         program, *arguments = layers.guest_command()
@@ -143,9 +146,12 @@ class ContainerSandbox(IsolatedSandbox):
             *bind(layers.layers_folder(), layers.LAYERS, writable=False),
             f"--entrypoint={program}",
         ]
-        to_hand_back = [str(tree_at), str(exchange.SHARED)] if os.getuid() else []
+        for mount in mounts:
+            options += bind(mount.source, Path(mount.target), writable=mount.writable)
+        written = [str(tree_at), str(exchange.SHARED), *(m.target for m in mounts if m.writable)]
+        to_hand_back = written if os.getuid() else []
         guest = [self._image.id, *arguments, self._image.user, *to_hand_back]
-        return _Container([*options, *guest], self.site.tree, self._folder("."))
+        return _Container([*options, *guest], self.site.tree, self._folder("."), mounts)
 
     def _limit_options(self) -> list[str]:
         spec, options = self.spec, []
@@ -162,16 +168,20 @@ class ContainerSandbox(IsolatedSandbox):
 class _Container:
     """It ends, and the engine removes it, when the harness closes its stdin or is killed."""
 
-    def __init__(self, arguments: list[str], tree: Path, scratch: Path) -> None:
+    def __init__(
+        self, arguments: list[str], tree: Path, scratch: Path, mounts: tuple[Mount, ...]
+    ) -> None:
+        self._mounts = mounts
         self._engine = find_engine()
         self._name = f"youbencha-{secrets.token_hex(8)}"
         self._tree = tree.stat()
         argv = [*self._engine.command, "run", f"--name={self._name}", *_OPTIONS, *arguments]
         self.box = Box(argv, os.environ, scratch)
 
-    def serves(self, tree: Path) -> bool:
+    def serves(self, tree: Path, mounts: tuple[Mount, ...]) -> bool:
         """A folder that was made anew is not the one that is mounted."""
-        return self.box.is_open and os.path.samestat(self._tree, tree.stat())
+        same_tree = os.path.samestat(self._tree, tree.stat())
+        return self.box.is_open and same_tree and mounts == self._mounts
 
     def close(self) -> None:
         if not self.box.close():
