@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pytest_youbencha.agents.instructions import InstructionFiles
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.settings import Settings
@@ -63,6 +64,8 @@ class Agent(ABC):
     needs_reference: ClassVar[bool] = False
     can_judge: ClassVar[bool] = False
     has_effort: ClassVar[bool] = False
+    instruction_files: ClassVar[InstructionFiles | None] = None
+    """What it loads from a checkout by itself. None means that this is not known."""
     definition_folders: ClassVar[tuple[str, ...]] = ()
     """The project's folders that `agent_name` copies into the checkout. Empty: no named agents."""
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.base import Agent, AgentConfig, Job
 from pytest_youbencha.core.settings import ExistingFile, key_error
 from pytest_youbencha.results.transcript import AgentResult, Transcript
@@ -14,6 +15,7 @@ from pytest_youbencha.workspace.workspace import Workspace
 
 class _Recorded(Agent):
     paid = False
+    instruction_files = instructions.NONE
     costless = True
     needs_prompt = False
 

@@ -82,6 +82,7 @@ class Variant:
     """The instruction files, skills and MCP servers that a setup is given."""
 
     name: str
+    """The setup's id ends in it. It is empty for `--yb-instructions` alone, which changes no id."""
     control: str | None = None
     """The id of the setup that this one is compared with. The control itself has None."""
     remove: tuple[str, ...] = ()
@@ -99,7 +100,7 @@ class Setup:
     id: str
     steps: tuple[Step, ...]
     variant: Variant | None = None
-    """With a variant, the id ends in its name, and the user's own instruction files stay out."""
+    """With a variant, the user's own instruction files stay out of the trial."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ import gc
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -70,13 +68,3 @@ class TrialFile(pytest.File):
                 warnings.warn_explicit(message, category, str(place.file), place.line or 1)
             except category:
                 raise ConfigError(f"{message}, and warnings are errors here", place) from None
-
-
-class _Collectors:
-    """The former interface, until `entry.py` makes a `TrialFile` itself."""
-
-    def __getitem__(self, kind: type[Format]) -> Any:
-        return SimpleNamespace(from_parent=partial(TrialFile.from_parent, format=kind))
-
-
-COLLECTORS = _Collectors()

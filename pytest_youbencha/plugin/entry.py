@@ -60,12 +60,12 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
-    kind = patterns.kind_of(file_path, parent.session)
+    kind = patterns.format_of(file_path, parent.session)
     if kind is None:
         return None
     from pytest_youbencha.plugin import collect
 
-    return collect.COLLECTORS[kind].from_parent(parent, path=file_path)
+    return collect.TrialFile.from_parent(parent, path=file_path, format=kind)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -90,6 +90,7 @@ VALUED = {
     "store": Valued("DIR", word, "where finished trials are kept for reuse"),
     "summary": Valued("FILE", word, "write the run's trials and leaderboard as JSON"),
     "baseline": Valued("FILE", word, "fail if a setup has regressed against this summary"),
+    "against": Valued("REV", word, "fail if the instruction files do worse than at REV", False),
     "min_pass_rate": Valued("RATE", rate, "hold each task to this pass rate"),
     "max_errors": Valued("N", count, "errors that a gate tolerates (0)"),
     "max_cost": Valued("USD", dollars, "start no trial that would not fit in this budget"),
@@ -102,6 +103,7 @@ VALUED = {
 _TEXT_OR_NUMBER: Any = str | int | float if pytest.version_tuple >= (9, 2) else None
 _SWITCHES = {
     "delete_workspace": "delete each trial's source trees, and keep its artifacts",
+    "instructions": "give every checkout today's instruction files in place of its own",
     "resume": "reuse suites' finished trials from the store",
 }
 
@@ -122,6 +124,8 @@ def add(parser: pytest.Parser) -> None:
     group.addoption(
         "--yb-dry-run", action="store_true", help="show what would run, and run nothing"
     )
+    more = "patterns of further instruction files, as in .gitignore"
+    parser.addini("youbencha_instruction_files", more, type="linelist")
     parser.addini("youbencha_files", "patterns of suite files, replacing the usual", type="args")
     parser.addini("youbencha_allow_repo_hosts", "private hosts that a 'repo' may name", type="args")
 
@@ -141,7 +145,7 @@ def refuse_conflicts(config: pytest.Config) -> None:
     if config.option.yb_resume and config.option.yb_fresh:
         raise pytest.UsageError("--yb-resume and --yb-fresh contradict each other. Give one")
     valued = (name for name, about in VALUED.items() if about.has_ini_key)
-    for name in (*valued, *_SWITCHES, "copy_in", "files", "allow_repo_hosts"):
+    for name in (*valued, *_SWITCHES, "copy_in", "instruction_files", "files", "allow_repo_hosts"):
         ini_value(config, name)
 
 

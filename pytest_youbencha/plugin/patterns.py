@@ -17,7 +17,7 @@ __all__ = ["is_our_output"]
 _SEARCH = pytest.StashKey[discovery.Search]()
 
 
-def kind_of(path: Path, session: pytest.Session) -> "type[Format] | None":
+def format_of(path: Path, session: pytest.Session) -> "type[Format] | None":
     if not discovery.may_have_a_format(path.name):
         return None
     return discovery.format_of(path, search_of(session.config), named=session.isinitpath(path))

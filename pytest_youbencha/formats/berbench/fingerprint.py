@@ -5,7 +5,6 @@ release's inputs follow by position. Any other input follows as `:LABEL=DIGEST`,
 not empty, so a task that does not use it stays validated.
 """
 
-import codecs
 import hashlib
 import os
 import re
@@ -16,7 +15,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.core.textfile import encoding_of
+from pytest_youbencha.core.textfile import as_utf8
 from pytest_youbencha.core.trial import slug
 from pytest_youbencha.workspace.scan import scan
 
@@ -89,9 +88,7 @@ def of_file(path: Path | None) -> bytes:
         raw = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raw = raw.decode(encoding_of(raw), "replace").encode()
-    return raw.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").removesuffix(b"\n")
+    return as_utf8(raw).replace(b"\r\n", b"\n").removesuffix(b"\n")
 
 
 def of_folder(folder: Path) -> bytes:

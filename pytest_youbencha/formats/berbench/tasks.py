@@ -90,9 +90,7 @@ class BenchTask:
             if folder
             else f"{self.source.commit}".encode(),
             "its prompt": self.prompt.strip().encode(),
-            "'verify'": verify.model_dump_json(
-                exclude={"tests_patch"}, exclude_defaults=True
-            ).encode(),
+            "'verify'": fingerprint.of_verify(verify),
             "the hidden tests": fingerprint.of_file(verify.tests_patch),
             "the reference patch": fingerprint.of_file(values.reference_patch),
             "the Dockerfile": fingerprint.of_file(self.dockerfile),
