@@ -18,7 +18,7 @@ from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
-from pytest_youbencha.results.bundle import read_json
+from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.store import default_store, is_store
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.scan import LOCK_FILE

@@ -12,7 +12,7 @@ from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.berbench.bench import bench_folder_of
 from pytest_youbencha.formats.sniffing import shows_a_folder_file
-from pytest_youbencha.results.bundle import read_json
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
 # One trial is no run: it must not be gated like one, or replace a run's summary.
@@ -64,14 +64,11 @@ def _file_that_ran(run: Path) -> Path:
     path = artifacts_in(run) / "results.json"
     if not path.is_file():
         raise ConfigError("has no results.json. Name one run folder, or its artifacts", Place(run))
-    results = read_json(path)
-    try:
-        name = str(results["test_case"]["config_file"])
-        if bench_folder_of(Path(name).absolute()):
-            # That is the task. The evaluation is what pytest collects.
-            name = str(results["trial"]["id"]).partition("::")[0]
-    except (KeyError, TypeError):
-        raise ConfigError("is not the results.json of a trial", Place(path)) from None
+    result = TrialResult.read(path)
+    name = result.test_case.config_file
+    if bench_folder_of(Path(name).absolute()):
+        # That is the task. The evaluation is what pytest collects.
+        name = result.trial.id.partition("::")[0]
     if not name:
         raise ConfigError("its agent did not finish, so there is nothing to score", Place(path))
     here = Path.cwd()

@@ -11,7 +11,7 @@ from pytest_youbencha.core.errors import Failure, TrialError
 
 class Deadline:
     def __init__(self, seconds: float | None = None, parent: "Deadline | None" = None) -> None:
-        self._ends = math.inf if seconds is None else time.monotonic() + seconds
+        self.restart(seconds)
         self._parent = parent
         self._cancelled = False
 
@@ -21,6 +21,9 @@ class Deadline:
 
     def extend(self, seconds: float) -> None:
         self._ends += seconds
+
+    def restart(self, seconds: float | None) -> None:
+        self._ends = math.inf if seconds is None else time.monotonic() + seconds
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -76,6 +76,8 @@ class ValidationContext:
     """Where a file may lie instead: the suite's folder, while an evaluator's file is read."""
     taken_out: tuple[str, ...] = ()
     """Keys that are valid in the mapping being read, and that another model has read."""
+    warnings_are_errors: bool = False
+    """The caller refuses whatever has a warning, as it does for the arguments of Python code."""
 
 
 Reading = ValidationContext
@@ -135,7 +137,8 @@ class Settings(BaseModel):
                 key, f"over {MAX_UNKNOWN_KEYS} keys of this file are unknown. Remove them"
             )
         place = data.place_of(key) if isinstance(data, LocatedDict) else None
-        context.warnings.append((place, f"unknown key '{key}' is ignored"))
+        consequence = "" if context.warnings_are_errors else " is ignored"
+        context.warnings.append((place, f"unknown key '{key}'{consequence}"))
 
     @classmethod
     def expanded(cls, values: Mapping[str, Any], variables: Variables) -> Self:

@@ -90,6 +90,7 @@ class SuiteFormat(YoubenchaFormat):
             raise root["directory"].error(cause)
         self._has_checks = keys is None
         if not self._has_checks:
+            context.warnings_are_errors = True
             document = {**document, "evaluators": ["git-diff"]}
         suite = self._suite = validate(SuiteFile, document, context)
         agent_nodes = [root["agent"][index] for index in range(len(suite.agent))]

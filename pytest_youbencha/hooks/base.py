@@ -24,7 +24,7 @@ class HookConfig(Settings):
 
 
 @dataclass(frozen=True)
-class Occasion:
+class HookContext:
     sandbox: Sandbox
     deadline: Deadline
     redactor: Redactor
@@ -54,5 +54,5 @@ class Hook(ABC):
         return []
 
     @abstractmethod
-    def run(self, occasion: Occasion) -> None:
+    def run(self, context: HookContext) -> None:
         """Raise HookError if it fails."""

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from pytest_youbencha.core.errors import TrialError
-from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
+from pytest_youbencha.hooks.base import Hook, HookConfig, HookContext, HookError
 from pytest_youbencha.results.transcript import now
 
 _BRIEF_KEYS = ("version", "test_case", "execution", "summary", "trial", "metrics", "cost")
@@ -23,14 +23,14 @@ class Database(Hook):
     Config = DatabaseConfig
     config: DatabaseConfig
 
-    def run(self, occasion: Occasion) -> None:
-        assert occasion.results
-        assert occasion.append_history
-        results = occasion.results
+    def run(self, context: HookContext) -> None:
+        assert context.results
+        assert context.append_history
+        results = context.results
         if not self.config.include_full_bundle:
             results = {key: results[key] for key in _BRIEF_KEYS}
         line = json.dumps({**results, "exported_at": now()})
         try:
-            occasion.append_history(self.config.output_path, line, self.config.append)
+            context.append_history(self.config.output_path, line, self.config.append)
         except TrialError as error:
             raise HookError(f"cannot write {self.config.output_path}: {error.message}") from None

@@ -10,7 +10,7 @@ from pydantic import Field
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.redaction import is_secret
 from pytest_youbencha.core.settings import Milliseconds, resolve_path
-from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
+from pytest_youbencha.hooks.base import Hook, HookConfig, HookContext, HookError
 from pytest_youbencha.sandbox.base import Command
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.sandbox.processes.program import Program, resolve_program
@@ -44,28 +44,28 @@ class Script(Hook):
     def identity_files(self) -> list[Path]:
         return list(self._program.files)
 
-    def run(self, occasion: Occasion) -> None:
-        sandbox, limit = occasion.sandbox, self.config.timeout_ms / 1000
+    def run(self, context: HookContext) -> None:
+        sandbox, limit = context.sandbox, self.config.timeout_ms / 1000
         argv = self._program.argv(sandbox)
         write_atomically(
-            occasion.log.with_suffix(".command.txt"), occasion.redactor.text(shlex.join(argv))
+            context.log.with_suffix(".command.txt"), context.redactor.text(shlex.join(argv))
         )
-        with OutputFile(occasion.log, occasion.redactor, occasion.echo) as output:
+        with OutputFile(context.log, context.redactor, context.echo) as output:
             command = Command(
                 argv,
-                cwd=self._working_dir(occasion),
+                cwd=self._working_dir(context),
                 env={**self.variables.own, **self.config.env},
                 stdout=output,
                 stderr=output,
-                access=replace(occasion.access, readable=self._program.files),
-                linger=occasion.results is None,
+                access=replace(context.access, readable=self._program.files),
+                linger=context.results is None,
             )
-            ended = sandbox.run(command, occasion.deadline.within(limit))
+            ended = sandbox.run(command, context.deadline.within(limit))
         name = self.config.command.strip().splitlines()[0][:80]
         if ended.timed_out:
             limit_name = (
                 "the trial's timeout"
-                if occasion.deadline.expired
+                if context.deadline.expired
                 else f"its timeout_ms ({limit:g} s)"
             )
             raise HookError(
@@ -79,11 +79,11 @@ class Script(Hook):
             )
             raise HookError(f"`{name}` {how}\n{output.tail()}".strip())
 
-    def _working_dir(self, occasion: Occasion) -> Path | None:
+    def _working_dir(self, context: HookContext) -> Path | None:
         if self.config.working_dir is None:
             return None
-        tree = occasion.sandbox.site.tree
-        given, inside = Path(self.config.working_dir), occasion.sandbox.inside(tree)
+        tree = context.sandbox.site.tree
+        given, inside = Path(self.config.working_dir), context.sandbox.inside(tree)
         relative = given.relative_to(inside) if given.is_relative_to(inside) else given
         folder = resolve_path(str(relative), tree)
         if not folder.is_dir():

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from pytest_youbencha.core.redaction import is_secret
 from pytest_youbencha.core.retry_after import retry_after
 from pytest_youbencha.core.settings import Milliseconds
-from pytest_youbencha.hooks.base import Hook, HookConfig, HookError, Occasion
+from pytest_youbencha.hooks.base import Hook, HookConfig, HookContext, HookError
 
 if TYPE_CHECKING:
     import httpx
@@ -55,11 +55,11 @@ class Webhook(Hook):
             *(value.split()[-1] for value in credentials if value.strip()),
         ]
 
-    def run(self, occasion: Occasion) -> None:
+    def run(self, context: HookContext) -> None:
         import httpx
 
-        assert occasion.results
-        body = {"text": headline(occasion.results), "results": occasion.results}
+        assert context.results
+        body = {"text": headline(context.results), "results": context.results}
         if self.config.include_artifacts:
             body["artifacts_path"] = self.variables.own["ARTIFACTS_DIR"]
         tries = TRIES if self.config.retry_on_failure else 1
@@ -88,7 +88,7 @@ class Webhook(Hook):
                 problem += f" and asked for a wait of {pause:.0f} s"
                 break
             if attempt < tries:
-                occasion.deadline.sleep(pause)
+                context.deadline.sleep(pause)
         raise HookError(
             f"{urlsplit(self.config.url).hostname} {problem}, after {attempt} of {tries} tries"
         )

@@ -1,6 +1,7 @@
 """What the fixtures hand to a conftest or a test."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,9 +11,9 @@ import pytest
 
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.plugin.items import TrialEndedError, TrialItem
-from pytest_youbencha.results.bundle import read_json
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.runner import checkout, on_request, pipeline, reuse
+from pytest_youbencha.results.jsonfile import read_json
+from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.workspace.change import Change
 
@@ -25,8 +26,7 @@ class Checkout:
 
     @property
     def path(self) -> Path:
-        with self._run.recording_errors():
-            checkout.lay_out(self._run)
+        pipeline.lay_out(self._run)
         _stop_if_failed(self._run)
         return self._run.folder.modified
 
@@ -41,6 +41,7 @@ class AgentRun:
     def __init__(self, run: TrialRun, watch: Callable[[Check], Check] = lambda c: c) -> None:
         self._run = run
         self._watch = watch
+        self._asked: Counter[str] = Counter()
 
     @property
     def path(self) -> Path:
@@ -62,19 +63,22 @@ class AgentRun:
         __tracebackhide__ = True
         self._need_change()
         try:
-            return self._watch(on_request.evaluate(self._run, name, config))
+            check = pipeline.check_on_request(self._run, name, config, self._asked[name] + 1)
         except TrialError as error:
             problem = error.message
+        else:
+            self._asked[name] += 1
+            return self._watch(check)
         pytest.fail(problem, pytrace=False)
 
     def _need_change(self) -> Change:
         run = self._run
-        if run.change is None:
-            with run.recording_errors():
-                reuse.replay(run)
+        pipeline.replay(run)
+        assert run.work
+        if run.work.change is None:
             _stop_if_failed(run)
-        assert run.change
-        return run.change
+        assert run.work.change
+        return run.work.change
 
 
 def checkout_of(request: pytest.FixtureRequest) -> Checkout:

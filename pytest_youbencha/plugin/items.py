@@ -1,17 +1,17 @@
 """One trial is one item."""
 
-import inspect
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pytest
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.plugin import wording
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.reports import trial_text
+from pytest_youbencha.results.record import Outcome
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.run import TrialRun
 
@@ -23,16 +23,6 @@ def _trial(agent_run: object) -> None:
     """Names the fixture that every trial needs. `TrialItem.runtest` gives the verdict."""
 
 
-# pytest asks for this once an item, and working it out is a tenth of collecting a large matrix.
-_trial.__signature__ = inspect.signature(_trial)  # type: ignore[attr-defined]
-
-
-class _Ending(NamedTuple):
-    outcome: str
-    text: str
-    agent_worked: bool
-
-
 class TrialItem(pytest.Function):
     """The whole trial runs in `setup`, because only there can pytest report an error."""
 
@@ -40,7 +30,10 @@ class TrialItem(pytest.Function):
     registry: Registry
     worker: "Worker"
     run: TrialRun | None = None
-    _ending: _Ending | None = None
+    # Items last as long as the session, so they keep only this much of a result.
+    _outcome: Outcome = "not_run"
+    _explanation = ""
+    _agent_worked = False
 
     @classmethod
     def of(cls, parent: pytest.File, trial: Trial, registry: Registry, worker: "Worker") -> Self:
@@ -60,18 +53,17 @@ class TrialItem(pytest.Function):
             super().setup()
             return
         # A plugin that reruns failed tests gets a second try only where no agent has worked.
-        if self._ending is None or not self._ending.agent_worked:
+        if not self._agent_worked:
             self._run_trial()
-        assert self._ending
-        if self._ending.outcome not in ("passed", "failed"):
-            pytest.fail(self._ending.text, pytrace=False)
+        if self._outcome not in ("passed", "failed"):
+            pytest.fail(self._explanation, pytrace=False)
 
     def runtest(self) -> None:
-        assert self._ending
-        if self._ending.outcome != "passed":
-            if self.worker.is_gated(self.trial) and not self.config.getoption("runxfail"):
-                raise pytest.xfail.Exception(self._ending.text.partition("\n")[0], pytrace=False)
-            pytest.fail(self._ending.text, pytrace=False)
+        if self._outcome == "passed":
+            return
+        if self.worker.is_gated(self.trial) and not self.config.getoption("runxfail"):
+            raise pytest.xfail.Exception(self._explanation.partition("\n")[0], pytrace=False)
+        pytest.fail(self._explanation, pytrace=False)
 
     def _run_trial(self) -> None:
         self.run = run = self.worker.begin(self.trial, self.registry, self.nodeid)
@@ -84,12 +76,12 @@ class TrialItem(pytest.Function):
             run.fail(_cut_short(error))
             raise
         finally:
-            # Items last as long as the session, so this one keeps only what it must say.
             self.run = None
-            self.worker.finish(run)
-            folder = run.folder.path if "opened" in run.reached else None
-            text = "" if run.outcome == "passed" else wording.failure(run.results, folder)
-            self._ending = _Ending(run.outcome, text, "agent" in run.reached or bool(run.steps))
+            result = self.worker.finish(run)
+            self._outcome, self._agent_worked = result.outcome, run.work is not None
+            if result.outcome != "passed":
+                folder = run.folder.path if run.opened else None
+                self._explanation = trial_text.failure(result, folder)
 
 
 class TrialEndedError(Exception):

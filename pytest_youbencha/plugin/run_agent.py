@@ -11,11 +11,14 @@ import pytest
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import printable
+from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.plugin.handles import AgentRun
+from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.unasserted import Unasserted
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.results import verdict_of
 from pytest_youbencha.runner.run import TrialRun
 
 _AGENT_KEYS = ("model", "effort", "agent_name")
@@ -45,7 +48,7 @@ class RunAgent(ExitStack):
         self.callback(self._finish, run)
         pipeline.prepare(run)
         pipeline.act(run)
-        if run.error or run.timed_out:
+        if run.error or (run.work and run.work.timed_out):
             _fail(run)
         return AgentRun(run, self._unasserted.watch)
 
@@ -59,12 +62,12 @@ class RunAgent(ExitStack):
     def _plan(self, document: dict[str, Any]) -> tuple[Trial, Registry]:
         __tracebackhide__ = True
         try:
-            reader = self._worker.reader_for(self._item)
-            loaded = reader.read(document, self._item.path, with_checks=False)
-            problems = [warning.replace(" is ignored", "") for _, warning in loaded.warnings]
-            if {"evaluators", "attempts"} & document.keys() or len(
-                {t.setup.id for t in loaded.trials}
-            ) > 1:
+            planner = planner_for(self._item)
+            suite = SuiteFormat(self._item.path, planner.request, document)
+            trials = planner.plan(suite).trials
+            problems = [warning for _, warning in suite.warnings]
+            setups = {trial.setup.id for trial in trials}
+            if {"evaluators", "attempts"} & document.keys() or len(setups) > 1:
                 problems.append(
                     "it runs one agent once. Use parametrize, and .evaluate() for checks"
                 )
@@ -72,13 +75,13 @@ class RunAgent(ExitStack):
             problems = [error.message]
         if problems:
             pytest.fail(f"run_agent: {problems[0]}", pytrace=False)
-        return replace(loaded.trials[0], label="", reuse=False), reader.request.registry
+        return replace(trials[0], label="", reuse=False), planner.request.registry
 
 
 def _fail(run: TrialRun) -> None:
     __tracebackhide__ = True
-    where = f"\n\nartifacts: {run.folder.artifacts}" if "opened" in run.reached else ""
-    pytest.fail(printable(run.redactor.text(run.verdict().message + where)), pytrace=False)
+    where = f"\n\nartifacts: {run.folder.artifacts}" if run.opened else ""
+    pytest.fail(printable(run.redactor.text(verdict_of(run).message + where)), pytrace=False)
 
 
 def _document(agent: str | Mapping[str, Any], keys: dict[str, Any]) -> dict[str, Any]:

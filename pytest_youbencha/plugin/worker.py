@@ -8,14 +8,14 @@ from typing import Any
 import pytest
 
 from pytest_youbencha.controller import wire
-from pytest_youbencha.controller.link import Link
+from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.formats.suite import SuiteReader
 from pytest_youbencha.plugin import flags, selection, signals
 from pytest_youbencha.plugin.options import options_of, project_of
-from pytest_youbencha.plugin.request import allowed_repo_hosts, registry_of, request_of
+from pytest_youbencha.plugin.request import allowed_repo_hosts
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.run import Context, TrialRun
 
@@ -36,7 +36,6 @@ class Worker:
         self.notes: list[str] = []
         self.held_back: list[pytest.Item] = []
         self.client = _connect(config, self._stop)
-        self._readers: dict[tuple[type, ...], SuiteReader] = {}
         self._markers: dict[str, pytest.MarkDecorator] = {}
         self._running: list[TrialRun] = []
         signals.stop_like_ctrl_c(config)
@@ -48,13 +47,6 @@ class Worker:
             worker = cls(config)
             config.pluginmanager.register(worker, _NAME)
         return worker
-
-    def reader_for(self, node: pytest.Item | pytest.Collector) -> SuiteReader:
-        registry = registry_of(self.config, node.ihook)
-        key = (*registry.agents.values(), *registry.evaluators.values())
-        if key not in self._readers:
-            self._readers[key] = SuiteReader(request_of(self.config, registry))
-        return self._readers[key]
 
     def marker(self, tag: str) -> pytest.MarkDecorator:
         if tag not in self._markers:
@@ -102,9 +94,9 @@ class Worker:
         self._running.append(run := TrialRun(trial, context, trial_id))
         return run
 
-    def finish(self, run: TrialRun) -> None:
+    def finish(self, run: TrialRun) -> TrialResult:
         self._running.remove(run)
-        pipeline.finish(run)
+        return pipeline.finish(run)
 
     def _stop(self) -> None:
         """The controller is ending, or gone. Called from another thread."""
@@ -119,11 +111,11 @@ class Worker:
         return result
 
 
-def _connect(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
+def _connect(config: pytest.Config, on_stop: Callable[[], None]) -> ControllerClient:
     if not flags.is_worker(config):
         from pytest_youbencha.plugin.controller import ControllerPlugin
 
-        return Link.local(ControllerPlugin.of(config).register().controller)
+        return ControllerClient.local(ControllerPlugin.of(config).register().controller)
     given = config.workerinput["youbencha"]  # type: ignore[attr-defined]
     given["stop"].setcallback(lambda _: on_stop(), endmarker=None)
     sent = 0
@@ -140,7 +132,7 @@ def _connect(config: pytest.Config, on_stop: Callable[[], None]) -> Link:
             raise TrialError(Failure.INTERRUPTED, "the controller is gone") from None
         return str(answer[1])
 
-    return Link(wire.remote(exchange), project_of(config), same_disk=given["same_disk"])
+    return ControllerClient(wire.remote(exchange), project_of(config), same_disk=given["same_disk"])
 
 
 def _echo(chunk: bytes) -> None:

@@ -5,29 +5,56 @@ from pathlib import Path
 
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.redaction import RedactingStream, Redactor
+from pytest_youbencha.results.result import ChangeInfo
 from pytest_youbencha.results.store import artifact_files
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Opened
 from pytest_youbencha.workspace.change import SUBMODULE, Change
 from pytest_youbencha.workspace.workspace import REDACTED_PATCH_MARK
 
+OF_THE_AGENT = ("agent", "steps", "youbencha.log.json", "git-diff.patch")
+"""The starts of the names of the artifacts that stay when the checks run again."""
+
 _OUR_OWN = {"agent", "evaluators", "hooks", "steps", "git-diff.patch", "results.json"}
+_LEFT_OUT_LISTED = 200
 
 
-def write_patch(run: TrialRun, change: Change) -> None:
+def write_patch(opened: Opened, change: Change) -> ChangeInfo:
     """A patch that had to be redacted is marked, since it is no longer what the agent wrote."""
-    with replacing(run.folder.patch) as file:
-        stream = RedactingStream(run.redactor, file.write)
+    with replacing(opened.folder.patch) as file:
+        stream = RedactingStream(opened.redactor, file.write)
         change.trees.write_patch(change.start, change.end, stream.write)
         stream.flush()
-        run.patch_redacted = stream.redacted or _secret_in_binary_file(change, run.redactor)
-        if run.patch_redacted:
+        redacted = stream.redacted or _secret_in_binary_file(change, opened.redactor)
+        if redacted:
             file.seek(0)
             file.truncate()
             file.write(REDACTED_PATCH_MARK)
             change.trees.write_patch(change.start, change.end, stream.write, binary=False)
             stream.flush()
-    if run.patch_redacted:
-        run.warnings.append("a secret was redacted from git-diff.patch, so it cannot be replayed")
+    if redacted:
+        opened.warn("a secret was redacted from git-diff.patch, so it cannot be replayed")
+    return describe_change(change, redacted=redacted)
+
+
+def write_reference(opened: Opened, reference: Change) -> None:
+    """Write the reference for reports to show. It is for reading, so it holds no binary file."""
+    with replacing(opened.folder.artifacts / "reference.patch") as file:
+        stream = RedactingStream(opened.redactor, file.write)
+        reference.trees.write_patch(reference.start, reference.end, stream.write, binary=False)
+        stream.flush()
+
+
+def describe_change(change: Change, *, redacted: bool) -> ChangeInfo:
+    return ChangeInfo(
+        start=change.start,
+        end=change.end,
+        files_changed=len(change.files),
+        lines_added=sum(file.additions for file in change.files),
+        lines_removed=sum(file.deletions for file in change.files),
+        left_out=list(change.left_out[:_LEFT_OUT_LISTED]),
+        patch="artifacts/git-diff.patch",
+        redacted=redacted,
+    )
 
 
 def _secret_in_binary_file(change: Change, redactor: Redactor) -> bool:
@@ -42,14 +69,14 @@ def _secret_in_binary_file(change: Change, redactor: Redactor) -> bool:
     return stream.redacted
 
 
-def keep_handover(run: TrialRun, into: Path) -> None:
-    for name, path in artifact_files(run.folder.handover):
-        _copy_redacted(path, into / name, run.redactor)
+def keep_handover(opened: Opened, into: Path) -> None:
+    for name, path in artifact_files(opened.folder.handover):
+        _copy_redacted(path, into / name, opened.redactor)
 
 
-def clean_hook_output(run: TrialRun) -> None:
+def clean_hook_output(opened: Opened) -> None:
     """Scripts write to `$ARTIFACTS_DIR` themselves: redact that, and drop links."""
-    root = run.folder.artifacts
+    root = opened.folder.artifacts
     for parent, folders, names in os.walk(root):
         if parent == str(root):
             folders[:] = [name for name in folders if name not in _OUR_OWN]
@@ -57,8 +84,8 @@ def clean_hook_output(run: TrialRun) -> None:
         for path in (Path(parent, name) for name in (*folders, *names)):
             if path.is_symlink():
                 path.unlink()
-            elif path.is_file() and _holds_secret(path, run.redactor):
-                _copy_redacted(path, path, run.redactor)
+            elif path.is_file() and _holds_secret(path, opened.redactor):
+                _copy_redacted(path, path, opened.redactor)
 
 
 def _holds_secret(path: Path, redactor: Redactor) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Place, shown
@@ -11,11 +12,13 @@ from pytest_youbencha.core.trial import CopyIn, Pin, Task, Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
 from pytest_youbencha.runner import hooks
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Opened, Prepared
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Lookup, Origin, find_origin
 from pytest_youbencha.workspace.workspace import Workspace
+
+T = TypeVar("T")
 
 
 def origin_of(
@@ -44,56 +47,50 @@ def origin_of(
         raise ConfigError(error.cause, error.place or Place(task.file), error.key) from None
 
 
-def find_commits(run: TrialRun) -> None:
-    run.announce("checkout")
-    origin = run.origin = _origin(run)
-    run.variables.own["BRANCH"] = origin.branch
-    # A linked work tree keeps its history in another folder.
-    site = run.sandbox.site
-    run.sandbox.site = replace(site, hidden=(*site.hidden, origin.objects.parent))
+def fetch_origin(opened: Opened, variables: Variables) -> Origin:
+    context = opened.context
+    return origin_of(
+        opened.trial, variables, context.client.pin, opened.deadline, context.allowed_repo_hosts
+    )
 
 
-def lay_out(run: TrialRun) -> None:
-    """Make the checkout and run the hooks. A trial that is reused from the store needs neither."""
-    if not run.first_time("checkout"):
-        return
-    _with_sound_cache(run, partial(_check_out, run))
-    prepare_sandbox(run)
-    run.workspace.copy_in(copied_in(run.trial, [a.definition_folders for a in run.agents]))
-    hooks.run_pre_hooks(run)
-    run.workspace.record_start()
-    run.reached.add("laid out")
+def lay_out(prepared: Prepared) -> Workspace:
+    """Make the checkout, copy files in and run the hooks."""
+    task = prepared.trial.task
+
+    def check_out(origin: Origin) -> Workspace:
+        workspace = Workspace(prepared.folder, origin, task.source.history)
+        workspace.check_out(prepared.deadline, task.start_patch)
+        return workspace
+
+    workspace = _with_sound_cache(prepared, check_out)
+    _prepare_sandbox(prepared)
+    workspace.copy_in(copied_in(prepared.trial, [a.definition_folders for a in prepared.agents]))
+    hooks.run_pre_hooks(prepared)
+    workspace.record_start()
+    return workspace
 
 
-def settle_start(run: TrialRun) -> None:
-    """The starting tree is final: find the reference, and keep what a retry or a test needs."""
-    lay_out(run)
-    _with_sound_cache(run, partial(run.workspace.find_reference, reference_path(run.trial.task)))
-    run.warnings += [warning for warning in _warnings(run) if warning not in run.warnings]
-    for evaluator in run.evaluators.values():
-        evaluator.accept_start(run.workspace)
-    may_retry = any(agent.paid for agent in run.agents) and not run.earlier
-    wanted = any(evaluator.needs_dependencies for evaluator in run.evaluators.values())
-    if may_retry or wanted or run.context.open_ended:
-        run.workspace.keep_dependencies(run.deadline)
+def settle_start(prepared: Prepared, workspace: Workspace, *, for_agent: bool) -> None:
+    """Once the starting tree is final, find the reference and keep what a retry or test needs."""
+    task, evaluators = prepared.trial.task, prepared.evaluators.values()
+    _with_sound_cache(prepared, lambda origin: workspace.find_reference(reference_path(task)))
+    for warning in _warnings(task, workspace):
+        prepared.warn(warning)
+    for evaluator in evaluators:
+        evaluator.accept_start(workspace)
+    may_retry = for_agent and any(agent.paid for agent in prepared.agents)
+    wanted = any(evaluator.needs_dependencies for evaluator in evaluators)
+    if may_retry or wanted or prepared.context.open_ended:
+        workspace.keep_dependencies(prepared.deadline)
 
 
-def start_over(run: TrialRun) -> None:
-    run.workspace.start_over(run.deadline, partial(prepare_sandbox, run))
-
-
-def prepare_sandbox(run: TrialRun) -> None:
-    if not run.sandbox.isolated:
-        return
-    path = run.folder.artifacts / "sandbox.log"
-    with OutputFile(path, run.redactor, run.context.echo) as log:
-        run.sandbox.prepare(run.deadline, log)
-    if not path.stat().st_size:
-        path.unlink()
+def start_over(prepared: Prepared, workspace: Workspace) -> None:
+    workspace.start_over(prepared.deadline, partial(_prepare_sandbox, prepared))
 
 
 def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[CopyIn]:
-    """`copy_in`, after the project's agent definitions for each step that names an agent."""
+    """Return `copy_in`, after the project's agent definitions for steps that name an agent."""
     task = trial.task
     definitions = {
         folder: source
@@ -111,37 +108,31 @@ def reference_path(task: Task) -> Path | None:
     return None
 
 
-def _check_out(run: TrialRun) -> None:
-    assert run.origin
-    run.workspace = Workspace(run.folder, run.origin, run.trial.task.source.history)
-    run.workspace.check_out(run.deadline, run.trial.task.start_patch)
+def _prepare_sandbox(prepared: Prepared) -> None:
+    if not prepared.sandbox.isolated:
+        return
+    path = prepared.folder.artifacts / "sandbox.log"
+    with OutputFile(path, prepared.redactor, prepared.context.echo) as log:
+        prepared.sandbox.prepare(prepared.deadline, log)
+    if not path.stat().st_size:
+        path.unlink()
 
 
-def _origin(run: TrialRun) -> Origin:
-    context = run.context
-    return origin_of(
-        run.trial, run.variables, context.link.pin, run.deadline, context.allowed_repo_hosts
-    )
-
-
-def _with_sound_cache(run: TrialRun, read: Callable[[], None]) -> None:
+def _with_sound_cache(prepared: Prepared, read: Callable[[Origin], T]) -> T:
     """If the cache is damaged, or another worker is replacing it, fetch and read once more."""
-    origin = run.origin
-    assert origin
+    origin = prepared.origin
     try:
-        return read()
+        return read(origin)
     except GitError:
         if not origin.mirror:
             raise
     with origin.mirror.locked():
         origin.mirror.discard_if_damaged(origin.base, origin.reference or origin.base)
-    run.origin = _origin(run)
-    return read()
+    return read(fetch_origin(prepared, prepared.variables))
 
 
-def _warnings(run: TrialRun) -> Iterator[str]:
-    """About a starting tree that may not be what the user has in mind."""
-    workspace = run.workspace
+def _warnings(task: Task, workspace: Workspace) -> Iterator[str]:
+    """Yield warnings about a starting tree that may not be what the user has in mind."""
     if workspace.submodules:
         yield (
             f"submodules are empty folders in the checkout: {some(workspace.submodules, 5)}. "
@@ -150,7 +141,7 @@ def _warnings(run: TrialRun) -> Iterator[str]:
     if workspace.uses_lfs:
         yield "files in Git LFS are pointers in the checkout. Bring any that matter with copy_in"
     root = workspace.origin.local
-    for file in _answers(run.trial.task):
+    for file in _answers(task):
         if root and root in file.parents and str(file.relative_to(root)) in workspace.paths:
             yield (
                 f"the agent can read {shown(file)}, which is committed in the repository. Set "
@@ -159,14 +150,14 @@ def _warnings(run: TrialRun) -> Iterator[str]:
 
 
 def _answers(task: Task) -> list[Path]:
-    """The reference and hidden tests, where they are files."""
+    """Return the reference and hidden tests, where they are files."""
     named = (value for check in task.checks for value in check.config.values())
     patches = [v for v in named if isinstance(v, Path) and v.suffix in (".patch", ".diff")]
     return [*filter(None, [reference_path(task)]), *patches]
 
 
 def _private_files(trial: Trial) -> tuple[Path, ...]:
-    """What a plain folder may hold that would give the answer away."""
+    """Return what a plain folder may hold that would give the answer away."""
     task = trial.task
     configs = [
         *(check.config for check in task.checks),

@@ -18,8 +18,10 @@ def likely_identity(trial: Trial, registry: Registry, pin: Pin) -> dict[str, str
     places = dict.fromkeys(identity.PLACES, "") | {"SUITE_DIR": str(folder), "TEST_CASE_NAME": ""}
     variables = Variables({**trial.variables, **places})
     agents = [registry.agent(step.agent.type)(step.agent, variables) for step in trial.setup.steps]
-    for agent in (agent for agent in agents if not agent.paid):
-        agent.get_ready(folder, Deadline(), pin)
+    for agent in agents:
+        agent.variant = trial.setup.variant
+        if not agent.paid:
+            agent.get_ready(folder, Deadline(), pin)
     hooks = [PRE_EXECUTION[hook.name](hook.config, variables, folder) for hook in task.pre_hooks]
     origin = None
     with suppress(TrialError):

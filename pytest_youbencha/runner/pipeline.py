@@ -1,79 +1,154 @@
 """The one way that a trial is run: prepare, act, check, finish.
 
-A stage that fails leaves its error on the run, and the later ones do nothing. `finish` always runs.
+Each stage returns a value, which is put on the `TrialRun` here. A stage that fails leaves its error
+there, and the later ones do nothing. `finish` always runs. Calling a stage again does nothing.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pytest_youbencha.controller.link import Link
+from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.runner import checkout, checks, ending, ready, reuse, spending, work
-from pytest_youbencha.runner.run import Context, TrialRun
+from pytest_youbencha.results.check import Check
+from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.runner import artifacts, checkout, results, reuse
+from pytest_youbencha.runner.act import run_steps, take_change
+from pytest_youbencha.runner.check import requested_evaluator, run_checks, run_evaluators
+from pytest_youbencha.runner.finish import clear_up, publish, report
+from pytest_youbencha.runner.prepare import get_ready, open_folder, open_sandbox
+from pytest_youbencha.runner.run import Context, Prepared, Progress, TrialRun, WorkSource
 
 
 def prepare(run: TrialRun) -> None:
-    """Open the run folder, find the agents and the commits. Nothing is paid for."""
-    if run.first_time("prepare"):
+    """Open the run folder, and find the agents and the commits. Nothing is paid for."""
+    if run.error or run.opened:
+        return
+    with run.recording_errors():
+        run.opened = opened = open_folder(run)
+        results.write_unfinished(run)
+        run.context.client.opened(run.id, opened.folder)
+        if run.context.stored:
+            run.context.client.open_store(run.trial)
+        run.announce(Progress.OPENED)
+        opened = replace(opened, trial=reuse.at_earlier_commit(run.trial))
+        run.sandbox = open_sandbox(opened)
+        run.prepared = get_ready(opened, run.sandbox)
+
+
+def lay_out(run: TrialRun) -> None:
+    """Make the checkout and run the hooks. A trial that is reused from the store needs neither."""
+    if run.prepared and not run.workspace and not run.error:
         with run.recording_errors():
-            ready.open_folder(run)
-            reuse.pin_to_earlier_run(run)
-            ready.get_ready(run)
-            checkout.find_commits(run)
-            ready.name_the_branch(run)
+            run.workspace = checkout.lay_out(run.prepared)
 
 
 def act(run: TrialRun) -> None:
-    """Get the change: from the store if it is there, else from the agent, exactly once."""
-    if run.error or not run.first_time("act"):
+    """Get the work: from the store if it is there, else from the agent, exactly once."""
+    prepared = run.prepared
+    if run.error or run.work or not prepared:
         return
-    try:
+    with run.recording_errors():
+        run.identity = reuse.identify(prepared, run.workspace)
+        run.work = reuse.earlier_work(prepared, run.identity)
+        if run.work is None:
+            _run_agent(run, prepared)
+        elif run.work.source is WorkSource.RESCORED:
+            replay(run)
+
+
+def replay(run: TrialRun) -> None:
+    """Put earlier work into the checkout, unless it is there."""
+    lay_out(run)
+    if run.prepared and run.workspace and run.work and not run.work.change and not run.error:
         with run.recording_errors():
-            reuse.identify(run)
-            if reuse.take_earlier_work(run):
-                return
-            spending.wait_for_turn(run, [*run.agents, *spending.judges(run)])
-            checkout.settle_start(run)
-            work.run_steps(run)
-    finally:
-        with run.recording_errors():
-            if "agent" in run.reached:
-                work.take_change(run)
-            if "agent" in run.reached and not run.error:
-                ending.save_work(run)
-                run.workspace.write_expected()
+            run.work = reuse.replay(run.prepared, run.workspace, run.work)
 
 
 def check(run: TrialRun) -> None:
     """Run every evaluator on the frozen change."""
-    if not run.error and not run.checks:
-        with run.recording_errors():
-            spending.wait_for_turn(run, spending.judges(run))
-            checks.run_checks(run)
+    prepared, work = run.prepared, run.work
+    if run.error or run.checks or not prepared or not work:
+        return
+    with run.recording_errors():
+        if work.earlier and work.source is WorkSource.STORED:
+            run.checks = [entry.check() for entry in work.earlier.evaluators]
+            return
+        assert run.workspace
+        checked = run_checks(prepared, run.workspace, work)
+        run.checks = checked.checks
+        if checked.stopped_by:
+            raise checked.stopped_by
+        if run.workspace.reference:
+            artifacts.write_reference(prepared, run.workspace.reference)
 
 
-def finish(run: TrialRun) -> None:
+def check_on_request(run: TrialRun, name: str, config: Mapping[str, Any], number: int) -> Check:
+    """Run the evaluator that Python code asks for, for the `number`th time under that name.
+
+    The check counts in a Python test's trial. A suite's checks stay those of its file.
+    """
+    assert run.prepared
+    assert run.workspace
+    assert run.work
+    if run.context.open_ended:
+        # The test's own code between two calls does not use up the trial's time.
+        run.deadline.restart(run.trial.timeout_s)
+    evaluators = requested_evaluator(run.prepared, run.workspace, name, config, number)
+    checked = run_evaluators(run.prepared, run.workspace, run.work, evaluators, run.deadline)
+    if run.context.open_ended:
+        run.checks = [*run.checks, *checked.checks]
+    if checked.stopped_by:
+        raise checked.stopped_by
+    return checked.checks[0]
+
+
+def finish(run: TrialRun) -> TrialResult:
     """Write the results, run the post hooks, tell the controller, and leave nothing running."""
-    if run.first_time("finish"):
+    if run.result is None:
         try:
             with run.recording_errors():
-                ending.publish(run)
+                run.result = publish(run)
         finally:
-            ending.close(run)
+            clear_up(run)
+            run.result = report(run)
+            run.announce(Progress.FINISHED)
+    return run.result
 
 
 def run_alone(
     trial: Trial, registry: Registry, allowed_repo_hosts: tuple[str, ...] = ()
 ) -> TrialRun:
     """Run a trial that tests a task and not an agent: no store, no budget and no post hooks."""
-    project = trial.task.project
-    link = Link.standalone(project)
-    context = Context(registry, link, Path.cwd(), allowed_repo_hosts, stored=False)
-    run = TrialRun(replace(trial, task=replace(trial.task, post_hooks=())), context)
+    client = ControllerClient.standalone(trial.task.project)
+    context = Context(registry, client, Path.cwd(), allowed_repo_hosts, stored=False)
+    run = TrialRun(replace(trial, task=replace(trial.task, post_hooks=())), context, trial.name)
     try:
         for stage in (prepare, act, check):
             stage(run)
     finally:
         finish(run)
     return run
+
+
+def _run_agent(run: TrialRun, prepared: Prepared) -> None:
+    prepared.account.wait_for_turn([*prepared.agents, *prepared.judges])
+    run.workspace = workspace = run.workspace or checkout.lay_out(prepared)
+    checkout.settle_start(prepared, workspace, for_agent=True)
+    run.work = work = run_steps(prepared, workspace)
+    try:
+        with run.recording_errors():
+            if work.stopped_by:
+                raise work.stopped_by
+    finally:
+        # The change of a failed or interrupted agent is still worth looking at.
+        run.work = take_change(prepared, workspace, work)
+    if run.error:
+        return
+    if not all(agent.costless for agent in prepared.agents):
+        # Paid work goes into the store before any check could be cut off.
+        results.write_unfinished(run)
+        prepared.slot.keep(results.fingerprint_of(run), "acted")
+    workspace.write_expected()

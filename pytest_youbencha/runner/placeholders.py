@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_youbencha.core.trial import Step, Task
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Prepared
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(prompt|workdir|handover)\}")
 
@@ -17,37 +17,49 @@ def task_prompt(task: Task, variables: Variables) -> str:
     )
 
 
-def in_prompt(run: TrialRun, step: Step) -> str:
-    """In one pass, so that braces in the task's own prompt stay text."""
+def in_prompt(prepared: Prepared, step: Step) -> str:
+    """Fill it in one pass, so that braces in the task's own prompt stay text."""
     return _filled(
-        step.prompt, _paths(run) | {"prompt": task_prompt(run.trial.task, run.variables)}
+        step.prompt,
+        _paths(prepared) | {"prompt": task_prompt(prepared.trial.task, prepared.variables)},
     )
 
 
-def in_argument(run: TrialRun, text: str) -> str:
-    return _filled(text, _paths(run))
+def in_argument(prepared: Prepared, text: str) -> str:
+    return _filled(text, _paths(prepared))
 
 
-def in_shell_code(run: TrialRun, code: str) -> str:
-    return _filled(code, {name: shlex.quote(path) for name, path in _paths(run).items()})
+def in_shell_code(prepared: Prepared, code: str) -> str:
+    return _filled(code, {name: shlex.quote(path) for name, path in _paths(prepared).items()})
 
 
-def shared_folders(run: TrialRun) -> tuple[Path, ...]:
-    """The handover folder, for a setup that has a use for one."""
-    steps = run.trial.setup.steps
-    if len(steps) == 1 and "{handover}" not in repr(steps[0]) and steps[0].name == "agent":
+def shared_folders(prepared: Prepared) -> tuple[Path, ...]:
+    """Return the handover folder, for a setup that has a use for one."""
+    steps = prepared.trial.setup.steps
+    if len(steps) == 1 and steps[0].name == "agent" and not _names_handover(steps[0]):
         return ()
-    run.folder.handover.mkdir(parents=True, exist_ok=True)
-    return (run.folder.handover,)
+    prepared.folder.handover.mkdir(parents=True, exist_ok=True)
+    return (prepared.folder.handover,)
 
 
-def environment(run: TrialRun) -> dict[str, str]:
-    return {"BERBENCH_HANDOVER": _paths(run)["handover"]} if shared_folders(run) else {}
+def environment(prepared: Prepared) -> dict[str, str]:
+    return {"BERBENCH_HANDOVER": _paths(prepared)["handover"]} if shared_folders(prepared) else {}
 
 
-def _paths(run: TrialRun) -> dict[str, str]:
-    inside = run.sandbox.inside
-    return {"workdir": inside(run.folder.modified), "handover": inside(run.folder.handover)}
+def _names_handover(step: Step) -> bool:
+    agent = step.agent
+    texts = [step.prompt, *step.pre, *step.post, *agent.env.values()]
+    for value in agent.config.values():
+        texts += value if isinstance(value, list) else [value]
+    return any("{handover}" in str(text) for text in texts)
+
+
+def _paths(prepared: Prepared) -> dict[str, str]:
+    inside = prepared.sandbox.inside
+    return {
+        "workdir": inside(prepared.folder.modified),
+        "handover": inside(prepared.folder.handover),
+    }
 
 
 def _filled(text: str, values: dict[str, str]) -> str:

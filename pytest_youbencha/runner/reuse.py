@@ -1,159 +1,116 @@
-"""Takes an agent's work from the store or from an earlier run, and puts new work in the store."""
+"""Takes an agent's work from the store or from an earlier run."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_youbencha.core.errors import ConfigError, Place, TrialError
-from pytest_youbencha.core.trial import Rates
-from pytest_youbencha.results import bundle
-from pytest_youbencha.results.bundle import Results
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.prices import at_todays_rates
-from pytest_youbencha.results.store import Stage, artifact_files, cell_of
-from pytest_youbencha.results.transcript import AgentResult, Fault
-from pytest_youbencha.runner import checkout, identity
+from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.results.store import artifact_files
+from pytest_youbencha.runner import artifacts, checkout, identity
 from pytest_youbencha.runner.identity import Describer
-from pytest_youbencha.runner.run import StepRun, TrialRun
-
-_AGENT_S_FILES = ("agent", "steps", "youbencha.log.json", "git-diff.patch")
-
-
-def identify(run: TrialRun) -> None:
-    assert run.origin
-    describer = Describer(run.trial, run.variables, run.redactor)
-    scripts = [file for hook in run.pre_hooks for file in hook.identity_files()]
-    run.identity = describer.work(run.agents, scripts, run.origin)
-    run.identity[identity.CHECKS] = describer.checks(run.evaluators, run.origin)
-    if "laid out" in run.reached and (edits := run.workspace.edits_since_prepared()):
-        run.identity[identity.ADDITIONS] = identity.digest_of_edits(edits)
-    run.fingerprint = identity.fingerprint(run.identity)
+from pytest_youbencha.runner.run import Prepared, StepRun, Work, WorkSource
+from pytest_youbencha.workspace.workspace import Workspace
 
 
-def pin_to_earlier_run(run: TrialRun) -> None:
+def identify(prepared: Prepared, workspace: Workspace | None) -> dict[str, str]:
+    """Return the trial's identity. There is a `workspace` only if a fixture has asked for it."""
+    describer = Describer(prepared.trial, prepared.variables, prepared.redactor)
+    scripts = [file for hook in prepared.pre_hooks for file in hook.identity_files()]
+    facets = describer.work(prepared.agents, scripts, prepared.origin)
+    facets[identity.CHECKS] = describer.checks(prepared.evaluators, prepared.origin)
+    if workspace and (edits := workspace.edits_since_prepared()):
+        facets[identity.ADDITIONS] = identity.digest_of_edits(edits)
+    return facets
+
+
+def at_earlier_commit(trial: Trial) -> Trial:
     """A change is scored again on the commit that it was made on, wherever the branch is now."""
-    if not run.trial.rescore:
-        return
-    path = run.trial.rescore / "results.json"
-    earlier = bundle.read_json(path)
-    steps = earlier.get("steps")
-    if not steps or not earlier["change"] or any(step.get("failure") for step in steps):
-        raise ConfigError("its agent did not finish, so there is nothing to score", Place(path))
-    run.earlier = earlier
-    if commit := earlier["test_case"]["commit"]:
-        task = replace(run.trial.task, source=replace(run.trial.task.source, commit=commit))
-        run.trial = replace(run.trial, task=task)
+    if trial.rescore and (commit := _result_to_score(trial.rescore).test_case.commit):
+        task = replace(trial.task, source=replace(trial.task.source, commit=commit))
+        return replace(trial, task=task)
+    return trial
 
 
-def take_earlier_work(run: TrialRun) -> bool:
-    """Says whether the agent's work is in place without the agent having run."""
-    if run.trial.rescore and run.earlier:
-        _adopt(run, run.earlier, run.trial.rescore, with_checks=False)
-        # The facets of the work are those that held when it was done.
-        checks = {identity.CHECKS: run.identity[identity.CHECKS]}
-        run.identity, run.fingerprint = run.earlier["trial"]["identity"] | checks, None
-        return True
-    trial, link = run.trial, run.context.link
-    if not (trial.reuse and run.context.stored):
-        return False
-    cell = cell_of(trial.task.name, trial.setup.id, trial.attempt)
-    entry = link.ask(
-        "find", store=link.portable(trial.store), cell=cell, fingerprint=run.fingerprint
-    )
-    if not entry:
-        return False
-    stored = run.folder.scratch / "stored"
-    link.fetch(entry["artifacts"], entry["files"], stored)
-    earlier = bundle.read_json(stored / "results.json")
-    same_checks = entry["identity"].get(identity.CHECKS) == run.identity[identity.CHECKS]
-    whole = same_checks and entry["stage"] != "acted"
-    if not _fits_todays_timeout(run, earlier):
-        return False
-    if not whole and earlier["change"]["redacted"]:
-        run.warnings.append(
-            "the stored patch was redacted and cannot be scored, so the agent ran again"
-        )
-        return False
-    run.store_entry = entry["name"]
-    if whole and entry["stage"] == "finished":
-        run.reached.add("stored")
-    _adopt(run, earlier, stored, with_checks=whole)
-    return True
+def earlier_work(prepared: Prepared, facets: Mapping[str, str]) -> Work | None:
+    """Return work that need not be paid for again, or None if the agent must run."""
+    trial = prepared.trial
+    if trial.rescore:
+        return _adopt(prepared, _result_to_score(trial.rescore), trial.rescore, WorkSource.RESCORED)
+    if trial.reuse and prepared.context.stored:
+        return _stored_work(prepared, facets)
+    return None
 
 
-def replay(run: TrialRun) -> None:
-    """Put earlier work into the checkout."""
-    assert run.earlier
-    checkout.settle_start(run)
-    if run.workspace.start != run.earlier["change"]["start"]:
-        run.warnings.append("the starting tree is not the one that the agent had")
+def replay(prepared: Prepared, workspace: Workspace, work: Work) -> Work:
+    """Put earlier work into the checkout, and return it with its change."""
+    assert work.change_info
+    checkout.settle_start(prepared, workspace, for_agent=False)
+    if workspace.start != work.change_info.start:
+        prepared.warn("the starting tree is not the one that the agent had")
     try:
-        run.workspace.apply_patch(run.folder.patch)
+        workspace.apply_patch(prepared.folder.patch)
     except ConfigError as error:
-        again = "" if run.trial.rescore else "\nTo run the agent again, use --yb-fresh."
+        again = "" if prepared.trial.rescore else "\nTo run the agent again, use --yb-fresh."
         raise ConfigError(error.message + again) from None
-    run.sandbox.close()
-    run.change = run.workspace.capture()
-    run.workspace.write_expected()
+    prepared.sandbox.close()
+    change = workspace.capture()
+    workspace.write_expected()
+    info = artifacts.describe_change(change, redacted=work.change_info.redacted)
+    return replace(work, change=change, change_info=info)
 
 
-def keep(run: TrialRun, stage: Stage) -> None:
-    """A store that cannot be written costs a warning, not the verdict."""
-    link = run.context.link
-    try:
-        link.deliver(run.folder, run.delivered)
-        if run.context.stored and not run.trial.rescore and "stored" not in run.reached:
-            name = link.ask(
-                "keep",
-                store=link.portable(run.trial.store),
-                folder=link.portable(run.folder.path),
-                fingerprint=run.fingerprint or "none",
-                stage=stage,
-                replaces=None if stage == "error" else run.store_entry,
-            )
-            run.store_entry = run.store_entry if stage == "error" else name
-    except TrialError as error:
-        run.warnings.append(f"this trial is not in the store: {error.message}")
+def _result_to_score(folder: Path) -> TrialResult:
+    path = folder / "results.json"
+    earlier = TrialResult.read(path)
+    if not earlier.agent_finished:
+        raise ConfigError("its agent did not finish, so there is nothing to score", Place(path))
+    return earlier
 
 
-def _fits_todays_timeout(run: TrialRun, earlier: Results) -> bool:
-    if earlier["trial"]["identity"].get(identity.TIMEOUT) == run.identity.get(identity.TIMEOUT):
+def _stored_work(prepared: Prepared, facets: Mapping[str, str]) -> Work | None:
+    stored = prepared.slot.find(identity.fingerprint(facets))
+    if stored is None:
+        return None
+    earlier, folder = prepared.slot.fetch(stored)
+    if not earlier.change or not _fits_todays_timeout(prepared.trial, facets, earlier):
+        return None
+    same_checks = earlier.trial.identity.get(identity.CHECKS) == facets[identity.CHECKS]
+    with_checks = same_checks and stored.stage != "acted"
+    if not with_checks and earlier.change.redacted:
+        prepared.warn("the stored patch was redacted and cannot be scored, so the agent ran again")
+        return None
+    prepared.slot.take_over(stored, with_checks=with_checks)
+    source = WorkSource.STORED if with_checks else WorkSource.RESCORED
+    return _adopt(prepared, earlier, folder, source)
+
+
+def _fits_todays_timeout(trial: Trial, facets: Mapping[str, str], earlier: TrialResult) -> bool:
+    if earlier.trial.identity.get(identity.TIMEOUT) == facets.get(identity.TIMEOUT):
         return True
-    limits = filter(None, (run.trial.timeout_s, run.trial.agent_timeout_s))
-    took = earlier["metrics"]["agent_duration_ms"] / 1000
-    return earlier["agent"]["status"] != "timeout" and all(took < limit for limit in limits)
+    limits = filter(None, (trial.timeout_s, trial.agent_timeout_s))
+    took = (earlier.metrics.agent_duration_ms or 0) / 1000
+    return earlier.agent.status != "timeout" and all(took < limit for limit in limits)
 
 
-def _adopt(run: TrialRun, earlier: Results, artifacts: Path, *, with_checks: bool) -> None:
-    run.earlier = earlier
-    for name, path in artifact_files(artifacts):
-        if name != "results.json" and (with_checks or name.startswith(_AGENT_S_FILES)):
-            (run.folder.artifacts / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, run.folder.artifacts / name)
-    if not run.folder.patch.exists():
-        raise ConfigError(
-            "git-diff.patch is missing here. Get all of the artifacts", Place(artifacts)
-        )
-    log = bundle.read_json(artifacts / "youbencha.log.json")
-    run.steps = [
-        StepRun(step["name"], step["type"], _result_of(step, run.trial.rates))
-        for step in earlier["steps"]
-    ]
-    last = run.steps[-1].result
+def _adopt(prepared: Prepared, earlier: TrialResult, folder: Path, source: WorkSource) -> Work:
+    """Copy the artifacts in `folder` to this run, and return the work that they tell of."""
+    for name, path in artifact_files(folder):
+        wanted = source is WorkSource.STORED or name.startswith(artifacts.OF_THE_AGENT)
+        if wanted and name != "results.json":
+            target = prepared.folder.artifacts / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+    if not prepared.folder.patch.exists():
+        raise ConfigError("git-diff.patch is missing here. Get all of the artifacts", Place(folder))
+    steps = [StepRun(step.name, step.type, step.agent_result()) for step in earlier.steps]
+    for result in (step.result for step in steps):
+        result.spend = at_todays_rates(result.spend, result.model, prepared.trial.rates)
+    log, last = read_json(folder / "youbencha.log.json"), steps[-1].result
     last.final_message, last.messages = log["final_message"], log["messages"]
     last.message_is_whole = log.get("final_message_complete", True)
-    run.patch_redacted = earlier["change"]["redacted"]
-    if with_checks:
-        run.checks = [bundle.check_of(entry) for entry in earlier["evaluators"]]
-        run.reached.add("reused checks")
-    else:
-        replay(run)
-
-
-def _result_of(step: Results, rates: Rates) -> AgentResult:
-    same = ("model", "provider", "exit_code", "limit_reached", "version", "can_reach_forge")
-    return AgentResult(
-        **{name: step[name] for name in (*same, "started_at", "completed_at", "duration_ms")},
-        timed_out=step["status"] == "timeout",
-        spend=at_todays_rates(bundle.spend_of(step["cost"]), step["model"], rates),
-        earlier_faults=[Fault(retry["kind"], retry["message"]) for retry in step["retries"]],
-    )
+    return Work(source, steps, change_info=earlier.change, earlier=earlier)

@@ -1,28 +1,30 @@
-"""One trial on its way through the pipeline."""
+"""The values that the stages return, and `TrialRun`, which holds those that exist so far."""
 
 import os
-import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.controller.link import Link, Sent
+from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.hooks.base import Hook
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.results.bundle import Results
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.results.record import Outcome
-from pytest_youbencha.results.transcript import AgentResult, now
+from pytest_youbencha.results.result import ChangeInfo, HookResult, TrialResult
+from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Spend, total
+from pytest_youbencha.runner.budget import Account
+from pytest_youbencha.runner.clock import Clock
+from pytest_youbencha.runner.slot import StoreSlot
 from pytest_youbencha.sandbox.base import Sandbox, Sink
 from pytest_youbencha.workspace.change import Change
 from pytest_youbencha.workspace.origin import Origin
@@ -30,12 +32,24 @@ from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.workspace import Workspace
 
 
+class Progress(StrEnum):
+    """What a trial is about to do, for those who watch it."""
+
+    OPENED = auto()
+    CHECKOUT = auto()
+    PRE_HOOKS = auto()
+    AGENT = auto()
+    CHECKS = auto()
+    POST_HOOKS = auto()
+    FINISHED = auto()
+
+
 @dataclass(frozen=True)
 class Context:
     """What a trial's surroundings give it."""
 
     registry: Registry
-    link: Link
+    client: ControllerClient
     started_in: Path
     allowed_repo_hosts: tuple[str, ...] = ()
     hidden: tuple[Path, ...] = ()
@@ -46,8 +60,47 @@ class Context:
     open_ended: bool = False
     """Checks are asked for one by one after the agent has run, so any may come."""
     echo: Sink | None = None
-    on_stage: Callable[["TrialRun", str], None] = lambda run, stage: None
-    """Told `opened`, `checkout`, `pre_hooks`, `agent`, `checks`, `post_hooks` and `finished`."""
+    on_stage: Callable[["TrialRun", Progress], None] = lambda run, progress: None
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A trial that has its run folder, with the services that all stages share."""
+
+    id: str
+    trial: Trial
+    context: Context
+    folder: RunFolder
+    clock: Clock
+    account: Account
+    slot: StoreSlot
+    redactor: Redactor
+    cleanup: ExitStack
+    """Closed when the trial ends."""
+    announce: Callable[[Progress], None]
+    warn: Callable[[str], None]
+    record_hook: Callable[[HookResult], None]
+
+    @property
+    def deadline(self) -> Deadline:
+        return self.clock.deadline
+
+
+@dataclass(frozen=True)
+class Prepared(Opened):
+    """A trial for which nothing is missing. Nothing has been checked out or paid for."""
+
+    variables: Variables
+    sandbox: Sandbox
+    agents: Sequence[Agent]
+    """One for each step."""
+    evaluators: Mapping[str, Evaluator]
+    pre_hooks: Sequence[Hook]
+    origin: Origin
+
+    @property
+    def judges(self) -> list[Agent]:
+        return [judge for evaluator in self.evaluators.values() for judge in evaluator.agents()]
 
 
 @dataclass(frozen=True)
@@ -57,88 +110,29 @@ class StepRun:
     result: AgentResult
 
 
+class WorkSource(Enum):
+    FRESH = auto()
+    """The agent ran now."""
+    STORED = auto()
+    """The work and its checks come from the store."""
+    RESCORED = auto()
+    """The work comes from the store or from an earlier run, and the checks run now."""
+
+
 @dataclass(frozen=True)
-class Verdict:
-    outcome: Outcome
-    failure: Failure | None = None
-    message: str = ""
+class Work:
+    """What the agent did. After a failure it holds what there is, since that was paid for."""
 
-
-class TrialRun:
-    """The stages fill this in, in the order of its attributes."""
-
-    folder: RunFolder
-    sandbox: Sandbox
-    workspace: Workspace
-
-    def __init__(self, trial: Trial, context: Context, trial_id: str | None = None) -> None:
-        self.trial = trial
-        self.context = context
-        self.id = trial_id or trial.name
-        self.started_at = now()
-        self.clock = time.monotonic()
-        self.deadline = Deadline(trial.timeout_s)
-        self.redactor = Redactor(os.environ, trial.variables)
-        self.variables = Variables(trial.variables, trial.task.variable_places)
-        self.cleanup = ExitStack()
-        self.reached: set[str] = set()
-        """The steps that have been taken, such as `opened` and `laid out`."""
-
-        self.agents: list[Agent] = []
-        self.evaluators: dict[str, Evaluator] = {}
-        self.pre_hooks: list[Hook] = []
-        self.origin: Origin | None = None
-        self.identity: dict[str, str] = {}
-        self.fingerprint: str | None = None
-        self.allowance: float | None = None
-        self.earlier: Results | None = None
-        """The results that the agent's work was taken from, if it did not run now."""
-        self.steps: list[StepRun] = []
-        self.change: Change | None = None
-        self.patch_redacted = False
-        self.checks: list[Check] = []
-        self.requested: list[Check] = []
-        """Checks that Python code asked for."""
-        self.hooks: list[dict[str, object]] = []
-        self.warnings: list[str] = []
-        self.error: TrialError | None = None
-
-        self.results: Results = {}
-        self.delivered: Sent = {}
-        self.store_entry: str | None = None
-
-    def first_time(self, step: str) -> bool:
-        new = step not in self.reached
-        self.reached.add(step)
-        return new
-
-    def announce(self, stage: str) -> None:
-        # A fixture may have set a key since the last stage.
-        self.redactor.add_variables(os.environ)
-        self.context.on_stage(self, stage)
-
-    @contextmanager
-    def recording_errors(self) -> Iterator[None]:
-        """Keep the first failure as the trial's error. Only interrupts go further."""
-        try:
-            yield
-        except KeyboardInterrupt:
-            self.deadline.cancel()
-            self.fail(TrialError(Failure.INTERRUPTED, "the run was stopped"))
-            raise
-        except TrialError as error:
-            self.fail(error)
-        except OSError as error:
-            self.fail(TrialError(Failure.INTERNAL, str(error)))
-        except Exception:
-            self.fail(TrialError(Failure.INTERNAL, traceback.format_exc().strip()))
-        except BaseException as error:
-            # Such as pytest-timeout's: the stage was cut off, so its work must not count.
-            self.fail(TrialError(Failure.INTERRUPTED, str(error) or type(error).__name__))
-            raise
-
-    def fail(self, error: TrialError) -> None:
-        self.error = self.error or error
+    source: WorkSource
+    steps: Sequence[StepRun] = ()
+    change: Change | None = None
+    """None until the work is in the checkout, which stored work seldom needs to be."""
+    change_info: ChangeInfo | None = None
+    earlier: TrialResult | None = None
+    """The result that the work was taken from, unless it is fresh."""
+    unaccounted: bool = False
+    """An adapter raised in the middle of a call, so part of the cost is unknown."""
+    stopped_by: BaseException | None = None
 
     @property
     def agent_result(self) -> AgentResult:
@@ -154,45 +148,92 @@ class TrialRun:
         )
 
     @property
-    def agent_spend(self) -> Spend:
+    def spend(self) -> Spend:
         spends = [step.result.spend for step in self.steps]
-        # An adapter that raised in the middle of a call left no account of it.
-        return total([*spends, Spend()] if "paying" in self.reached else spends)
+        if self.unaccounted:
+            spends.append(Spend())
+        return total(spends)
 
     @property
     def timed_out(self) -> bool:
         return bool(self.steps) and self.steps[-1].result.timed_out
 
+
+@dataclass(frozen=True)
+class Checked:
+    """A check for each evaluator, also when an interrupt ended the wait for them."""
+
+    checks: list[Check]
+    stopped_by: BaseException | None = None
+
+
+@dataclass
+class TrialRun:
+    """What exists so far of one trial, for lazy fixtures and for `finish` after an interrupt.
+
+    Only `pipeline` assigns the values, in the order of these attributes.
+    """
+
+    trial: Trial
+    context: Context
+    id: str
+
+    opened: Opened | None = None
+    sandbox: Sandbox | None = None
+    prepared: Prepared | None = None
+    workspace: Workspace | None = None
+    identity: Mapping[str, str] = field(default_factory=dict)
+    work: Work | None = None
+    checks: list[Check] = field(default_factory=list)
+    result: TrialResult | None = None
+
+    error: TrialError | None = None
+    warnings: list[str] = field(default_factory=list)
+    hook_results: list[HookResult] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.clock = Clock(self.trial.timeout_s)
+        self.redactor = Redactor(os.environ, self.trial.variables)
+
     @property
-    def outcome(self) -> Outcome:
-        return self.verdict().outcome
+    def deadline(self) -> Deadline:
+        return self.clock.deadline
 
-    def verdict(self) -> Verdict:
-        """Passed means that there were checks, and that every one ran and passed."""
-        if self.error:
-            held_back = self.error.kind == Failure.BUDGET and not self.steps
-            return _no_verdict(
-                self.error.kind, self.error.message, "not_run" if held_back else "error"
-            )
-        failed = [f"{c.evaluator}: {c.message}" for c in self.checks if c.status == "failed"]
-        if self.timed_out and not self.trial.grade_after_timeout:
-            return Verdict("failed", Failure.TIMEOUT, self._timeout_words())
-        if failed:
-            return Verdict("failed", None, "\n".join(failed))
-        if unsure := [check for check in self.checks if check.status != "passed"]:
-            late = any(check.failure == Failure.TIMEOUT for check in unsure)
-            message = "\n".join(f"{check.evaluator}: {check.message}" for check in unsure)
-            return _no_verdict(Failure.TIMEOUT if late else Failure.NO_VERDICT, message)
-        if not self.checks or len(self.checks) < len(self.trial.task.checks):
-            return _no_verdict(Failure.NO_VERDICT, "no check was run")
-        return Verdict("passed")
+    @property
+    def folder(self) -> RunFolder:
+        """Only a trial that was opened has one."""
+        assert self.opened
+        return self.opened.folder
 
-    def _timeout_words(self) -> str:
-        limits = (self.trial.timeout_s, self.trial.agent_timeout_s)
-        seconds = min((limit for limit in limits if limit), default=0)
-        unit = ". A suite's timeout is in milliseconds" if seconds < 10 else ""
-        return f"time ran out while the agent worked (timeout {seconds:g} s){unit}"
+    def announce(self, progress: Progress) -> None:
+        # A fixture may have set a key since the last stage.
+        self.redactor.add_variables(os.environ)
+        self.context.on_stage(self, progress)
 
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
-def _no_verdict(kind: Failure, message: str, outcome: Outcome = "error") -> Verdict:
-    return Verdict(outcome, kind, f"{MEANINGS[kind].label}: {message}")
+    def fail(self, error: TrialError) -> None:
+        """Only the first failure is the trial's error."""
+        self.error = self.error or error
+
+    @contextmanager
+    def recording_errors(self) -> Iterator[None]:
+        """Turn an exception into the trial's error. Only interrupts go further."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.deadline.cancel()
+            self.fail(TrialError(Failure.INTERRUPTED, "the run was stopped"))
+            raise
+        except TrialError as error:
+            self.fail(error)
+        except OSError as error:
+            self.fail(TrialError(Failure.INTERNAL, str(error)))
+        except Exception:
+            self.fail(TrialError(Failure.INTERNAL, traceback.format_exc().strip()))
+        except BaseException as error:
+            # Another plugin has cut the stage off, so its work must not count.
+            self.fail(TrialError(Failure.INTERRUPTED, str(error) or type(error).__name__))
+            raise

@@ -15,6 +15,7 @@ from pytest_youbencha.formats.request import Request
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Spend, total
 from pytest_youbencha.runner.pipeline import run_alone
+from pytest_youbencha.runner.results import verdict_of
 from pytest_youbencha.workspace.workspace import Workspace
 
 DEFAULT_MAX_HUNKS = 25
@@ -139,8 +140,8 @@ class Audit:
         registry = self.request.registry
         registry = replace(registry, agents=registry.agents | {_STAND_IN: stand_in})
         run = run_alone(trial, registry, self.request.allowed_repo_hosts)
-        verdict, spend = run.verdict(), total(check.spend for check in run.checks)
-        folder = run.folder.path if "opened" in run.reached else None
+        verdict, spend = verdict_of(run), total(check.spend for check in run.checks)
+        folder = run.folder.path if run.opened else None
         if folder and verdict.outcome == variant.should and spend.free:
             remove(folder)
             folder = None

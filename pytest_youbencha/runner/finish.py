@@ -1,0 +1,92 @@
+"""The last stage: results, post hooks, the store, and clearing up."""
+
+from contextlib import suppress
+
+from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.results.jsonfile import write_json
+from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.results.usage import FREE
+from pytest_youbencha.runner import hooks
+from pytest_youbencha.runner.prepare import task_variables
+from pytest_youbencha.runner.results import fingerprint_of, result_of, verdict_of
+from pytest_youbencha.runner.run import Opened, TrialRun, WorkSource
+
+
+def publish(run: TrialRun) -> TrialResult:
+    """Write the result, give it to the post hooks, and store it."""
+    result, opened = _write_result(run), run.opened
+    if opened is None or result.outcome == "not_run":
+        return result
+    if _post_hooks_are_due(run, opened):
+        if result.outcome != "error":
+            opened.slot.keep(fingerprint_of(run), "checked")
+        variables = run.prepared.variables if run.prepared else task_variables(run.trial)
+        if error := hooks.run_post_hooks(opened, variables, result):
+            run.fail(error)
+        result = _write_result(run)
+    opened.slot.keep(fingerprint_of(run), "error" if result.outcome == "error" else "finished")
+    return result
+
+
+def clear_up(run: TrialRun) -> None:
+    if run.opened is None:
+        return
+    try:
+        run.opened.cleanup.close()
+        if run.trial.delete_workspace:
+            run.opened.folder.remove_sources()
+    except (OSError, TrialError) as error:
+        run.warn(f"could not clear up: {error}")
+
+
+def report(run: TrialRun) -> TrialResult:
+    """Tell the controller how the trial ended, and return its final result."""
+    result, client = run.result, run.context.client
+    if result is None or _is_outdated(result, run):
+        result = _write_result(run)
+    # With the controller gone, the run folder still has everything.
+    with suppress(TrialError):
+        if run.opened:
+            client.deliver(run.opened.folder)
+        _settle(run, result)
+        client.end(run.id, None if run.context.open_ended else result)
+    return result
+
+
+def _write_result(run: TrialRun) -> TrialResult:
+    """A verdict that cannot be written down is no verdict."""
+    result = result_of(run)
+    if run.opened is None:
+        return result
+    try:
+        write_json(run.folder.results, result.to_json())
+    except OSError as error:
+        run.fail(TrialError(Failure.INTERNAL, f"cannot write results.json: {error.strerror}"))
+        result = result_of(run)
+        with suppress(OSError):
+            write_json(run.folder.results, result.to_json())
+    return result
+
+
+def _is_outdated(result: TrialResult, run: TrialRun) -> bool:
+    return result.outcome != verdict_of(run).outcome or len(result.warnings) != len(run.warnings)
+
+
+def _post_hooks_are_due(run: TrialRun, opened: Opened) -> bool:
+    """They run once for each result: not for a trial that is reused whole or scored by hand."""
+    stopped = run.error is not None and run.error.kind == Failure.INTERRUPTED
+    repeated = opened.slot.is_complete or run.trial.rescore is not None
+    return bool(run.trial.task.post_hooks) and not stopped and not repeated
+
+
+def _settle(run: TrialRun, result: TrialResult) -> None:
+    """Tell the controller what the trial cost, and what to expect of the next one like it."""
+    client, work = run.context.client, run.work
+    spent = run.opened.account.spent if run.opened else FREE
+    typical = False
+    if work and work.source is WorkSource.FRESH and result.outcome in ("passed", "failed"):
+        typical = not work.timed_out and not work.agent_result.earlier_faults
+        if run.context.stored:
+            with suppress(TrialError):
+                client.learn(run.trial, round(run.clock.seconds, 3), spent.usd)
+    client.settle(run.id, spent.usd, spent.known_usd, whole=typical)
