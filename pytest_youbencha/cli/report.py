@@ -1,22 +1,25 @@
 """`yb report`: a leaderboard, gates or one trial's checks, from results that exist."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.reports import summary, terminal
+from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
-from pytest_youbencha.reports.page import page
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.reports.spreadsheet import spreadsheet
 from pytest_youbencha.results.merge import load_baseline, merge, recorded_rules
-from pytest_youbencha.results.sources import Source, read_results, read_sources
+from pytest_youbencha.results.sources import Source, read_result, read_sources
 from pytest_youbencha.results.summary import as_json
+
+if TYPE_CHECKING:
+    from pytest_youbencha.results.result import TrialResult
 
 _FORMATS = ("markdown", "json", "csv", "html")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
@@ -89,7 +92,7 @@ def command(
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
     sources = read_sources([*origins, *more])
     report = _report(sources, baseline, min_pass_rate, max_errors)
-    _deliver(_rendered(report, _only_results(report, sources), form, output), output, sources)
+    _deliver(_rendered(report, _only_result(report, sources), form, output), output, sources)
     if faults := _faults(report):
         click.echo("\n".join(faults), err=True)
         raise SystemExit(1)
@@ -107,19 +110,17 @@ def _report(
     return Report.of(run, rules if max_errors is None else replace(rules, max_errors=max_errors))
 
 
-def _only_results(report: Report, sources: Sequence[Source]) -> Mapping[str, Any] | None:
+def _only_result(report: Report, sources: Sequence[Source]) -> "TrialResult | None":
     if len(report.run.records) != 1:
         return None
-    return sources[0].results or read_results(report.run.records[0])
+    return sources[0].result or read_result(report.run.records[0])
 
 
-def _rendered(
-    report: Report, only: Mapping[str, Any] | None, form: str, output: Path | None
-) -> str:
+def _rendered(report: Report, only: "TrialResult | None", form: str, output: Path | None) -> str:
     if form == "json":
         # The original tool prints a trial's results here, and users' scripts read their keys.
         whole = summary.document(report, output.parent if output else Path())
-        return as_json({**(only or {}), **whole})
+        return as_json({**(only.to_json() if only else {}), **whole})
     if form == "csv":
         return spreadsheet(report)
     return page(report, only) if form == "html" else markdown(report, only)

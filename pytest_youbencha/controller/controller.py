@@ -63,6 +63,8 @@ class Controller:
         self.has_plan = False
         self.plan = Plan()
         self.planned: dict[str, PlannedTrial] = {}
+        self.calls_of_tests: dict[str, list[TrialRecord]] = {}
+        """The agent runs of each Python test. Their ids are the test's, with `#` and a number."""
         self.order: list[str] | None = None
         """The ids of the trials in the order in which they must start, if that matters."""
         self.rules = Rules(max_errors=options.max_errors)
@@ -76,7 +78,7 @@ class Controller:
         self._records = Records(options)
         self._unreported: dict[str, Finished] = {}
         self._lost: set[str] = set()
-        self._failed_ids: list[str] = []
+        self.failed_ids: list[str] = []
         self._stopping = False
 
         self.budget = None if options.budget is None else Budget(options.budget)
@@ -196,9 +198,14 @@ class Controller:
 
     @request
     def end(self, trial_id: str, results: dict[str, Any] | None) -> None:
-        """A Python test gives its own verdict, and sends no results."""
+        """A Python test gives its own verdict, so its agent runs are shown and not counted."""
         if results and trial_id in self.running:
-            self._record(Finished.of(TrialResult.from_json(results), self.running[trial_id]))
+            finished = Finished.of(TrialResult.from_json(results), self.running[trial_id])
+            if trial_id in self.planned:
+                self._record(finished)
+            else:
+                test_id = trial_id.rpartition("#")[0]
+                self.calls_of_tests.setdefault(test_id, []).append(finished.record)
         self.running.pop(trial_id, None)
 
     def _record(self, finished: Finished) -> None:
@@ -208,8 +215,8 @@ class Controller:
     def item_failed(self, item_id: str, *, in_setup: bool) -> None:
         """Take note of a failed report of any item, a trial or not."""
         with self.lock:
-            self._failed_ids.append(item_id)
-            self._stopping |= 0 < self.options.max_failures <= len(self._failed_ids)
+            self.failed_ids.append(item_id)
+            self._stopping |= 0 < self.options.max_failures <= len(self.failed_ids)
             if in_setup and (file := self._invalid.pop(item_id, None)):
                 record = TrialRecord(
                     item_id,
@@ -273,7 +280,7 @@ class Controller:
         with self.lock:
             gated = self.rules.cover_any(self.plan.selected)
             run = self._records.run(self.plan, stopped=stopped, gated=gated)
-            end = SessionEnd(stopped, self._failed_ids, failure_count)
+            end = SessionEnd(stopped, self.failed_ids, failure_count)
             return gating.conclude(run, self.rules, self.options, end)
 
     # Stores and files

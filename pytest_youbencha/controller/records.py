@@ -2,9 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pytest_youbencha.controller.options import Options
 from pytest_youbencha.controller.plan import Plan
@@ -29,10 +27,6 @@ class Finished:
     result: TrialResult | None = None
     """None when the trial never started, or never reported back."""
     folder: Path | None = None
-
-    @cached_property
-    def results(self) -> dict[str, Any]:
-        return self.result.to_json() if self.result else {}
 
     @classmethod
     def of(cls, result: TrialResult, folder: Path | None) -> "Finished":

@@ -26,11 +26,22 @@ def count(number: int, singular: str, plural: str | None = None) -> str:
     return f"{number:,} {plural or singular + 's'}"
 
 
+def and_more(number: int) -> str:
+    return f"and {number:,} more"
+
+
 def some(names: Iterable[str], limit: int = 8) -> str:
     """List names in one line, and count those beyond the limit: `a, b and 3 more`."""
     listed = list(names)
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
+    if len(listed) <= limit:
+        return ", ".join(listed)
+    return f"{', '.join(listed[:limit])} {and_more(len(listed) - limit)}"
+
+
+def joined(names: Iterable[str]) -> str:
+    """List names as a sentence does: `a, b and c`."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def capped(lines: Iterable[str], limit: int = 20) -> list[str]:
@@ -38,7 +49,7 @@ def capped(lines: Iterable[str], limit: int = 20) -> list[str]:
     listed = list(lines)
     if len(listed) <= limit:
         return listed
-    return [*listed[:limit], f"and {len(listed) - limit:,} more"]
+    return [*listed[:limit], and_more(len(listed) - limit)]
 
 
 def percent(share: float) -> str:
@@ -54,6 +65,12 @@ def points(drop: float) -> str:
 
 def p_value(value: float) -> str:
     return "p < 0.0001" if value < 0.0001 else f"p = {value:.3g}"
+
+
+def by_chance(p: float) -> str:
+    """Say what a small p value means."""
+    runs = "fewer than 1 run in 10,000" if p < 0.0001 else f"1 run in {float(f'{1 / p:.2g}'):,.0f}"
+    return f"If they were equally good, a gap this large would come up in {runs}"
 
 
 def dollars(amount: float | None) -> str:

@@ -10,13 +10,15 @@ from pytest_youbencha.controller.gating import Conclusion
 from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.words import one_line, printable, some
-from pytest_youbencha.plugin import dry_run, html, rows, signals, wording
+from pytest_youbencha.plugin import dry_run, html, rows, signals
 from pytest_youbencha.plugin.options import options_of, project_of
 from pytest_youbencha.plugin.progress import Progress
-from pytest_youbencha.reports import page, terminal
+from pytest_youbencha.plugin.repeats import RepeatsPlugin
+from pytest_youbencha.reports import terminal, trial_text
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.verdicts.gate import Gate
 
+_COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 _KEY = pytest.StashKey["ControllerPlugin"]()
 
 
@@ -47,6 +49,7 @@ class ControllerPlugin:
         """Only the main thread may call this."""
         if not self.config.pluginmanager.is_registered(self):
             self.config.pluginmanager.register(self)
+            self.config.pluginmanager.register(RepeatsPlugin())
             signals.stop_like_ctrl_c(self.config)
         return self
 
@@ -57,8 +60,6 @@ class ControllerPlugin:
         return self.controller.take_notes()
 
     def pytest_runtest_logstart(self) -> None:
-        if html.TRIAL_COUNT not in self.config.stash:
-            self.config.stash[html.TRIAL_COUNT] = len(self.controller.plan.due)
         self._progress.say(*self.controller.take_notes())
 
     @pytest.hookimpl(wrapper=True)
@@ -74,15 +75,15 @@ class ControllerPlugin:
         finished = controller.take(item_id) if is_last else controller.peek(item_id)
         if finished and finished.result:
             if is_last:
-                properties = wording.trial_properties(finished.results, finished.folder)
+                properties = trial_text.trial_properties(finished.result, finished.folder)
                 report.user_properties += properties.items()
             elif report.when == "call" or (report.when == "setup" and not report.passed):
-                html.attach_trial(self.config, report, finished)
+                html.link(self.config, report, [finished.record])
+        elif is_last:
+            html.link(self.config, report, controller.calls_of_tests.get(item_id, []))
         yield
         if finished and is_last:
-            if finished.result:
-                excused = item_id in self._xfailed
-                rows.emit_check_rows(self.config, report, finished, excused=excused)
+            rows.emit_check_rows(self.config, report, finished, excused=item_id in self._xfailed)
             self._publish(finished)
         elif getattr(report, "youbencha_crashed", False):
             rows.emit_teardown(self.config, report)
@@ -108,7 +109,7 @@ class ControllerPlugin:
     def _publish(self, finished: Finished) -> None:
         record = finished.record
         if finished.result:
-            for warning in wording.warnings_of(finished.results):
+            for warning in trial_text.warnings_of(finished.result):
                 self._warnings.setdefault(warning, []).append(record.id)
         self.config.hook.pytest_youbencha_trial_finished(
             config=self.config,
@@ -179,18 +180,11 @@ class ControllerPlugin:
             reporter.line(f"{some(trials, 1)}: {warning}" if trials else warning)
 
     def _show_report(self, report: Report, reporter: pytest.TerminalReporter) -> None:
-        if report.has_leaderboard:
-            reporter.section("leaderboard")
-            width = self.config.get_terminal_writer().fullwidth
-            for line in terminal.leaderboard_lines(report, width):
-                reporter.line(line)
-        if report.gate:
-            reporter.section("gate")
-            for row in report.gate.rows:
-                first, *details = terminal.gate_lines(row)
-                reporter.line(first, green=row.status == "passed", red=row.status != "passed")
-                for line in details:
-                    reporter.line(line)
+        for title, lines in terminal.sections(report, self.config.get_terminal_writer().fullwidth):
+            reporter.section(title)
+            for text, tone, bold in lines:
+                colour = {_COLOURS[tone]: True} if tone else {}
+                reporter.line(text, bold=bold, **colour)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
@@ -198,5 +192,4 @@ class ControllerPlugin:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
-        if self.controller.has_plan:
-            prefix.append(page.pytest_html_section(self._conclusion.report))
+        prefix += html.section(self.controller, self._conclusion.report)

@@ -1,53 +1,48 @@
-"""What pytest-html shows in the row of a trial or an evaluator."""
+"""Puts our report into pytest-html's page, and links to it from the rows of its table."""
 
-from collections.abc import Mapping
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_youbencha.controller.records import Finished
-from pytest_youbencha.reports import trial_page
+from pytest_youbencha.controller.controller import Controller
+from pytest_youbencha.reports.report import Report
+from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.result import CheckResult
 
-TRIAL_COUNT = pytest.StashKey[int]()
-"""The more trials a page holds, the less of each diff and transcript it shows."""
 
-
-def extras(config: pytest.Config, html: str) -> list[Any]:
-    if not html or not _wanted(config):
+def extras(
+    config: pytest.Config, records: list[TrialRecord], check: CheckResult | None = None
+) -> list[Any]:
+    """Return the extras of a row that belongs to these attempts. Without `--html` it has none."""
+    if not records or not config.getoption("htmlpath", None):
         return []
+    # Imported here, so that a run without `--html` does not wait for Jinja2 and the templates.
     from pytest_html import extras as kinds
 
-    return [kinds.html(html)]
+    from pytest_youbencha.reports.html import page
+
+    return [kinds.html(page.row(records, check))]
 
 
-def of_check(config: pytest.Config, check: Mapping[str, Any], finished: Finished) -> str:
-    if not _wanted(config):
-        return ""
-    return trial_page.check_html(dict(check), _artifacts(finished), _room(config))
-
-
-def attach_trial(config: pytest.Config, report: pytest.TestReport, finished: Finished) -> None:
-    if _wanted(config):
-        panel = trial_page.trial_html(finished.results, _artifacts(finished), _room(config))
-        ours = extras(config, panel)
+def link(config: pytest.Config, report: pytest.TestReport, records: list[TrialRecord]) -> None:
+    if ours := extras(config, records):
         report.extras = [*getattr(report, "extras", ()), *ours]  # type: ignore[attr-defined]
+
+
+def section(controller: Controller, report: Report | None) -> list[str]:
+    """Return our part of the page. A run in which no agent was called has none."""
+    calls = [record for records in controller.calls_of_tests.values() for record in records]
+    if report is None and not calls:
+        return []
+    from pytest_youbencha.reports.html import page
+
+    trials = {record.id for record in report.run.records} if report else set()
+    other_failures = set(controller.failed_ids) - trials
+    return [page.pytest_html_section(report, calls, len(other_failures))]
 
 
 def escape_id(report: pytest.TestReport, cells: list[str]) -> None:
     """pytest-html writes an id as it is, and ours hold the names of users' folders."""
     if escape(report.nodeid) != report.nodeid:
         cells[:] = [cell.replace(report.nodeid, escape(report.nodeid)) for cell in cells]
-
-
-def _room(config: pytest.Config) -> int:
-    return trial_page.room_for(config.stash.get(TRIAL_COUNT, 1))
-
-
-def _wanted(config: pytest.Config) -> bool:
-    return bool(config.getoption("htmlpath", None))
-
-
-def _artifacts(finished: Finished) -> Path | None:
-    return finished.folder and finished.folder / "artifacts"

@@ -6,15 +6,15 @@ count trials.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import pytest
 
 from pytest_youbencha.controller.records import Finished
-from pytest_youbencha.plugin import html as html_rows
-from pytest_youbencha.plugin import wording
-from pytest_youbencha.results.bundle import NOT_RUN
+from pytest_youbencha.plugin import html
+from pytest_youbencha.reports import trial_text
+from pytest_youbencha.results.result import CheckResult
 
 RowOutcome = Literal["passed", "failed", "error", "skipped", "xfailed"]
 
@@ -27,7 +27,7 @@ def emit_row(
     outcome: RowOutcome,
     message: str,
     properties: Mapping[str, object] | None = None,
-    html: str = "",
+    extras: Sequence[object] = (),
     seconds: float = 0.0,
 ) -> None:
     send = _to_writers(config)
@@ -38,7 +38,7 @@ def emit_row(
     def report(when: Any, result: Any = "passed", text: Any = None, **more: Any) -> None:
         send(report=pytest.TestReport(nodeid, (path, 0, nodeid), {}, result, text, when, **more))
 
-    shown: dict[str, Any] = {"duration": seconds, "extras": html_rows.extras(config, html)}
+    shown: dict[str, Any] = {"duration": seconds, "extras": list(extras)}
     if outcome == "error":
         report("setup", "failed", message, **shown)
     elif outcome == "skipped":
@@ -56,27 +56,30 @@ def emit_check_rows(
     config: pytest.Config, report: pytest.TestReport, finished: Finished, *, excused: bool
 ) -> None:
     """`excused`: under a gate, a failed attempt does not make the run red."""
-    if _to_writers(config) is None:
+    if finished.result is None or _to_writers(config) is None:
         return
-    trial = finished.results["trial"]
     file, _, name = report.nodeid.rpartition("::")
     task, bracket, label = name.partition("[")
-    for check in finished.results["evaluators"]:
-        outcome: RowOutcome = check["status"]
-        if outcome == "skipped" and check["error"]["kind"] != NOT_RUN:
-            outcome = "error"
-        elif outcome == "failed" and excused and trial["outcome"] == "failed":
-            outcome = "xfailed"
-        row = re.sub(r"::+|[\[\]]", "-", check["evaluator"])
+    for check in finished.result.evaluators:
+        outcome = _outcome(check, excused=excused and finished.record.outcome == "failed")
+        row = re.sub(r"::+|[\[\]]", "-", check.evaluator)
         emit_row(
             config,
             f"{file}::{task}::{row}{bracket}{label}",
             outcome,
-            check["message"] if outcome == "skipped" else wording.check_text(check),
-            wording.check_properties(check),
-            html_rows.of_check(config, check, finished),
-            check["duration_ms"] / 1000,
+            trial_text.check_text(check) if check.ran else check.message,
+            trial_text.check_properties(check),
+            html.extras(config, [finished.record], check),
+            check.duration_ms / 1000,
         )
+
+
+def _outcome(check: CheckResult, *, excused: bool) -> RowOutcome:
+    if check.status == "passed":
+        return "passed"
+    if check.status == "failed":
+        return "xfailed" if excused else "failed"
+    return "error" if check.ran else "skipped"
 
 
 def emit_teardown(config: pytest.Config, report: pytest.TestReport) -> None:

@@ -1,17 +1,13 @@
 """The leaderboard's columns, as the terminal, Markdown and HTML show them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.leaderboard import Leaderboard, Score, Standing
-from pytest_youbencha.reports.report import total_cost
+from pytest_youbencha.reports.leaderboard import Leaderboard, Score, Standing, Totals
 
 NOTHING = "-"
-LEGEND = (
-    "Cost is the total, and Per solved the cost of one passing attempt. "
-    "Tokens, Lines and Time are means for one attempt."
-)
 
 
 @dataclass(frozen=True)
@@ -19,6 +15,12 @@ class Column:
     title: str
     meaning: str
     cell: Callable[[Standing], str]
+
+
+def total_cost(totals: Totals) -> str:
+    if totals.cost_usd is None and totals.known_cost_usd:
+        return f"at least {words.dollars(totals.known_cost_usd)}"
+    return words.dollars(totals.cost_usd)
 
 
 def _scored(title: str, meaning: str, text: Callable[[Score], str]) -> Column:
@@ -33,48 +35,83 @@ def _interval(score: Score) -> str:
     return " to ".join(map(words.percent, score.interval or ()))
 
 
+def _passed(score: Score) -> str:
+    return f"{score.scored_passes:,}/{score.scored_attempts:,}"
+
+
 def _per_solved(score: Score) -> str:
     return words.dollars(score.cost_per_solved_usd) if score.pass_rate else NOTHING
 
 
-RANK = Column("#", "The rank", lambda standing: str(standing.rank or NOTHING))
-SETUP = Column("Setup", "Tool, model, effort and options", lambda standing: standing.id)
-INTERVAL = _scored("95% interval", "Where the true pass rate is likely to be", _interval)
-SPENDING = (
-    Column("Cost", "The agent's, over all its trials", lambda s: total_cost(s.totals)),
-    _scored("Per solved", "The cost of one passing attempt", _per_solved),
-    _scored("Tokens", "Mean for one attempt", lambda s: words.amount(s.mean_tokens)),
-    _scored("Lines", "Mean lines added and removed", lambda s: words.amount(s.mean_lines_changed)),
-    _scored("Time", "Mean for one attempt", lambda s: words.duration(s.mean_seconds)),
-)
+RANK = Column("#", "the rank", lambda standing: str(standing.rank or NOTHING))
+SETUP = Column("Setup", "the tool, model, effort and options", lambda standing: standing.id)
+INTERVAL = _scored("95% interval", "where the true pass rate is likely to be", _interval)
+_RATE = _scored("Pass rate", "the mean of the tasks' pass rates", _rate)
+_PASSED = _scored("Passed", "of the attempts with a verdict, on the tasks that count", _passed)
+_ERRORS = Column("Errors", "trials with no verdict", lambda s: f"{s.totals.errors:,}")
+_MEAN = "the mean for one attempt"
+_SPENDING = {
+    "totals.known_cost_usd": Column("Cost", "the agent's total", lambda s: total_cost(s.totals)),
+    "score.cost_per_solved_usd": _scored("Per solved", "the cost of one pass", _per_solved),
+    "score.mean_tokens": _scored("Tokens", _MEAN, lambda s: words.amount(s.mean_tokens)),
+    "score.mean_lines_changed": _scored(
+        "Lines", _MEAN, lambda s: words.amount(s.mean_lines_changed)
+    ),
+    "score.mean_seconds": _scored("Time", _MEAN, lambda s: words.duration(s.mean_seconds)),
+}
+"""By the figure that each column shows."""
+
+
+def names(board: Leaderboard) -> list[Column]:
+    return [RANK, SETUP] if board.is_ranked else [SETUP]
 
 
 def outcomes(board: Leaderboard) -> list[Column]:
-    k = board.k
-    repeated = [
+    shown = []
+    if any(standing.score.tasks for standing in board.standings):
+        shown += [_RATE, INTERVAL, _PASSED, *repeated(board.k)]
+    if any(standing.totals.errors for standing in board.standings):
+        shown.append(_ERRORS)
+    return shown
+
+
+def repeated(k: int) -> list[Column]:
+    if k < 2:
+        return []
+    return [
         _scored(
             f"pass@{k}",
-            f"The chance that at least one of {k} attempts passes",
+            f"the chance that at least one of {k} attempts passes",
             lambda score: words.percent(score.pass_at_k[k]),
         ),
         _scored(
             f"pass^{k}",
-            f"The chance that all of {k} attempts pass",
+            f"the chance that all {k} pass",
             lambda score: words.percent(score.pass_all_k[k]),
         ),
     ]
+
+
+def spending(board: Leaderboard) -> list[Column]:
+    """A figure that is unknown or zero for every setup gets no column."""
     return [
-        _scored("Pass rate", "The mean of the tasks' pass rates", _rate),
-        INTERVAL,
-        _scored(
-            "Passed",
-            "Of the attempts with a verdict, on the tasks that count",
-            lambda score: f"{score.scored_passes:,}/{score.scored_attempts:,}",
-        ),
-        *(repeated if k > 1 else ()),
-        Column("Errors", "Trials with no verdict", lambda s: f"{s.totals.errors:,}"),
+        column
+        for figure, column in _SPENDING.items()
+        if any(map(attrgetter(figure), board.standings))
     ]
 
 
 def every(board: Leaderboard) -> list[Column]:
-    return [RANK, SETUP, *outcomes(board), *SPENDING]
+    return [*names(board), *outcomes(board), *spending(board)]
+
+
+def legend(board: Leaderboard) -> str:
+    """Explain the columns whose titles do not explain themselves."""
+    titles: dict[str, list[str]] = {}
+    for column in [*repeated(board.k), *spending(board)]:
+        titles.setdefault(column.meaning, []).append(column.title)
+    return " ".join(_definition(named, meaning) for meaning, named in titles.items())
+
+
+def _definition(titles: Sequence[str], meaning: str) -> str:
+    return f"{words.joined(titles)} {'is' if len(titles) == 1 else 'are'} {meaning}."

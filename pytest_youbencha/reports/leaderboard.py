@@ -95,6 +95,11 @@ class Leaderboard:
     top_two: TopTwo | None
 
     @property
+    def is_ranked(self) -> bool:
+        """It takes two setups with verdicts on the same task."""
+        return self.top_two is not None
+
+    @property
     def k(self) -> int:
         """The most attempts for which every scored setup has a pass@k."""
         return min((len(s.score.pass_at_k) for s in self.standings if s.score.tasks), default=0)

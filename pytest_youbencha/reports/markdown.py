@@ -1,20 +1,27 @@
 """The report as Markdown, fit for a pull request comment."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from pytest_youbencha.core import words
-from pytest_youbencha.reports import columns, trial_view
+from pytest_youbencha.reports import columns
+from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.trial_view import CheckView
-from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.run import hardest_first, has_verdict, tallies
+from pytest_youbencha.reports.trial_view import CheckView, TrialView
+from pytest_youbencha.reports.view import RunView
 from pytest_youbencha.verdicts.gate import Gate
+
+if TYPE_CHECKING:
+    from pytest_youbencha.results.result import TrialResult
 
 MAX_CHARS = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
 _MESSAGE_CHARS = 300
+_CAUSES_SHOWN = 10
+_DIFF_LINES_SHOWN = 40
+_TASKS_COMPARED = 50
 
 _SPECIAL = re.compile(
     r"""
@@ -33,75 +40,118 @@ _REFERENCE = re.compile(r"(@|#(?=\d))")
 
 
 def text(value: str) -> str:
-    """One line that shows as typed, and neither links to a URL nor notifies anyone."""
+    """Return one line that shows as typed, and neither links to a URL nor notifies anyone."""
     line = _TAG.sub("&lt;", words.one_line(value).replace("&", "&amp;"))
     line = _NUMBERED.sub(r"\1\\\2", _SPECIAL.sub(r"\\\g<0>", line))
     return _REFERENCE.sub(r"\1&ZeroWidthSpace;", line)
 
 
-def markdown(report: Report, only: Mapping[str, Any] | None = None) -> str:
-    """`only` is the `results.json` of a report's single trial."""
-    blocks = list(_gate(report.gate)) if report.gate else []
+def markdown(report: Report, only: "TrialResult | None" = None) -> str:
+    """`only` is the result of a report's single trial."""
+    view = RunView(report)
+    gate = list(_gate(report.gate)) if report.gate else []
     if report.has_leaderboard:
-        blocks += _leaderboard(report)
-        blocks += _tasks(report, MAX_CHARS - sum(map(len, blocks)))
+        blocks = [*_answer(view), *gate]
+        for comparison in view.comparisons:
+            blocks += _comparison(comparison)
+        blocks += [*_leaderboard(view), *_failures(view)]
+        blocks += _tasks(view, MAX_CHARS - sum(len(block) + 2 for block in blocks))
     else:
-        blocks += (block for r in report.run.records for block in _trial(r, only or {}))
+        blocks = gate
+        for record in view.records:
+            blocks += _trial(TrialView.of(record, only if record.setup else None))
         blocks.append(_list(report.run.notes))
     return _within_limit("\n\n".join(filter(None, blocks))) + "\n"
+
+
+def _answer(view: RunView) -> Iterator[str]:
+    yield f"**{text(view.answer.sentence)}**"
+    yield text(" ".join(view.answer.support))
 
 
 def _gate(gate: Gate) -> Iterator[str]:
     yield "## The gate held" if gate.held else "## The gate did not hold"
     yield "\n".join(
         f"- **{row.status.upper()}** {text(row.name)}: {text(row.message)}"
-        + "".join(f"\n  - {text(line)}" for line in words.capped(list(row.details)))
+        + "".join(f"\n  - {text(line)}" for line in words.capped(row.details))
         for row in gate.rows
     )
 
 
-def _leaderboard(report: Report) -> Iterator[str]:
-    board = report.leaderboard
+def _comparison(comparison: ComparisonView) -> Iterator[str]:
+    rows = []
+    for title, measures in comparison.measures.items():
+        if title:
+            rows.append([f"**{title}**", "", "", ""])
+        for measure in measures:
+            change = f"**{text(measure.change)}**" if measure.is_shown else text(measure.change)
+            if measure.certainty:
+                change += f" ({text(measure.certainty)})"
+            rows.append([text(measure.name), measure.before, measure.after, change])
+    control, name = text(comparison.control), text(comparison.name)
+    yield f"## {name} against {control}: {comparison.verdict}"
+    yield _table(["Measure", control, name, "Change"], rows, left=1)
+    yield _list(comparison.notes)
+    for difference in comparison.differences:
+        yield text(difference.sentence)
+        if difference.diff:
+            lines = words.capped(difference.diff.hunks.split("\n"), _DIFF_LINES_SHOWN)
+            yield _block([line[:_MESSAGE_CHARS] for line in lines], "diff")
+    head, *tasks = [list(map(text, row)) for row in comparison.by_task]
+    yield _folded("By task", _first_rows(head, tasks, _TASKS_COMPARED))
+
+
+def _leaderboard(view: RunView) -> Iterator[str]:
+    board = view.report.leaderboard
     shown = columns.every(board)
     rows = [
         [text(s.id) if column is columns.SETUP else column.cell(s) for column in shown]
         for s in board.standings
     ]
-    yield "## Leaderboard"
-    yield report.headline()
-    yield _table([column.title for column in shown], rows, left=2)
-    yield _list(report.findings())
-    yield columns.LEGEND
-    if unjudged := [r for r in report.run.records if r.outcome == "error"]:
-        lines = [f"{r.id}: {r.message[:_MESSAGE_CHARS]}" for r in unjudged]
-        yield _folded("Errors", _list(words.capped(lines)))
+    yield f"## {view.board_title}"
+    yield view.totals()
+    yield _table([column.title for column in shown], rows, left=len(columns.names(board)))
+    yield _list([*view.notes(), *view.task_notes()])
+    yield columns.legend(board)
 
 
-def _tasks(report: Report, room: int) -> Iterator[str]:
-    setups = [standing.id for standing in report.leaderboard.standings]
-    counted = tallies(report.run.records)
-    tasks = hardest_first(report.run.records)
-    head = ["Task", *map(text, setups)]
+def _failures(view: RunView) -> Iterator[str]:
+    if invalid := view.invalid_files:
+        yield "## Could not be read"
+        yield _block(words.capped(record.message[:_MESSAGE_CHARS] for record in invalid))
     rows = []
-    room -= 2 * _length(head) + 500
-    for task in tasks:
-        row = [text(task), *(str(counted[setup].get(task, columns.NOTHING)) for setup in setups)]
-        if (room := room - _length(row)) < 0:
-            break
-        rows.append(row)
+    for group in view.failures:
+        cause = group.title[:_MESSAGE_CHARS]
+        if group.example:
+            cause += f". For example: {group.example}"
+        struck = group.by_setup()
+        counts = [f"{len(struck.get(setup, ())):,}" for setup in view.setups]
+        rows.append([text(cause), text(words.some(group.tasks, 3)), *counts])
     if rows:
-        rest = f"\n\nand {len(tasks) - len(rows):,} more" if len(rows) < len(tasks) else ""
-        yield _folded("Attempts passed in each task, hardest first", _table(head, rows, 1) + rest)
+        yield "## Failures by cause"
+        yield _first_rows(["Cause", "In", *map(text, view.setups)], rows, _CAUSES_SHOWN, left=2)
 
 
-def _trial(record: TrialRecord, results: Mapping[str, Any]) -> Iterator[str]:
-    checks = trial_view.checks_of(results)
-    yield f"## {text(trial_view.title_of(record, results))}: {text(trial_view.outcome_of(record))}"
-    yield text(str(trial_view.part(results, "test_case").get("description") or ""))
-    if record.failure or not has_verdict(record) or not checks:
-        yield _block(record.message.split("\n")) if record.message else ""
-    yield _list(f"{name}: {value}" for name, value in trial_view.facts_of(record, results))
-    for check in checks:
+def _tasks(view: RunView, room: int) -> Iterator[str]:
+    head = ["Task", *map(text, view.setups)]
+    rows = [
+        [text(task), *(str(view.tallies[s].get(task, columns.NOTHING)) for s in view.setups)]
+        for task in view.tasks
+    ]
+    room -= 2 * _length(head) + 500
+    fitting = sum(used <= room for used in accumulate(map(_length, rows)))
+    if fitting:
+        title = "Attempts passed in each task, hardest first"
+        yield _folded(title, _first_rows(head, rows, fitting))
+
+
+def _trial(trial: TrialView) -> Iterator[str]:
+    yield f"## {text(trial.title)}: {text(trial.status)}"
+    yield text(trial.description)
+    if trial.fault:
+        yield _block([trial.fault])
+    yield _list(f"{name}: {value}" for name, value in trial.facts)
+    for check in trial.checks:
         yield from _check(check)
 
 
@@ -109,13 +159,23 @@ def _check(check: CheckView) -> Iterator[str]:
     yield f"### {text(check.name)}: {check.status}"
     yield text(check.message)
     if check.scores:
-        yield _table(
-            ["Assertion", "Score", "Reason"], [list(map(text, s)) for s in check.scores], 3
-        )
+        rows = [[text(s.text), text(s.rating), s.status, text(s.reason)] for s in check.scores]
+        yield _table(["Assertion", "Score", "Verdict", "Reason"], rows, left=4)
     if check.details:
-        yield _block(check.details)
+        yield _block([check.details])
+    yield _list(f"Warning: {warning}" for warning in check.warnings)
     if check.metrics:
         yield _table(["Metric", "Value"], [list(map(text, pair)) for pair in check.metrics], 1)
+
+
+def _first_rows(
+    head: Sequence[str], rows: Sequence[Sequence[str]], limit: int, left: int = 1
+) -> str:
+    """Return a table of the first rows, and count the others below it."""
+    table = _table(head, rows[:limit], left)
+    if len(rows) <= limit:
+        return table
+    return f"{table}\n\n{words.and_more(len(rows) - limit)}"
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> str:
@@ -132,10 +192,10 @@ def _list(lines: Iterable[str]) -> str:
     return "\n".join(f"- {text(line)}" for line in lines)
 
 
-def _block(lines: Sequence[str]) -> str:
+def _block(lines: Sequence[str], language: str = "text") -> str:
     body = words.printable("\n".join(lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    return f"{fence}text\n{body}\n{fence}"
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def _folded(title: str, body: str) -> str:

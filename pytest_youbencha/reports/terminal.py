@@ -1,36 +1,116 @@
-"""The leaderboard and the gates as lines of plain text."""
+"""A run's report as lines of plain text."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.columns import Column
-from pytest_youbencha.reports.leaderboard import Leaderboard
+from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.reports.report import Report
+from pytest_youbencha.reports.view import RunView
 from pytest_youbencha.verdicts.gate import Row
 
+_CAUSES_SHOWN = 5
+_DIFF_LINES_SHOWN = 12
 
-def leaderboard_lines(report: Report, width: int) -> list[str]:
-    board = report.leaderboard
-    table = _table(board, columns.every(board))
-    if max(map(len, table)) > width:
-        names = [columns.RANK, columns.SETUP]
-        halves = (columns.outcomes(board), columns.SPENDING)
-        first, second = (_table(board, [*names, *half]) for half in halves)
-        table = [*first, "", *second]
-    return [*table, "", report.headline(), *map(words.one_line, report.findings())]
+
+class Line(NamedTuple):
+    text: str
+    tone: str = ""
+    """`passed`, `failed` or `error`, for its colour."""
+    bold: bool = False
+
+
+def sections(report: Report, width: int) -> Iterator[tuple[str, list[Line]]]:
+    """Yield each section's title and lines. A single trial needs none but its gate."""
+    view = RunView(report)
+    if report.has_leaderboard:
+        yield view.board_title.lower(), list(_leaderboard(view, width))
+        for comparison in view.comparisons:
+            title = words.one_line(f"{comparison.name} against {comparison.control}")
+            yield title, list(_comparison(comparison))
+        # When pytest has shown each failure and no two are alike, this would only repeat it.
+        if any(len(group.records) > 1 for group in view.failures):
+            yield "failures by cause", list(_failures(view))
+    if report.gate:
+        lines = []
+        for row in report.gate.rows:
+            first, *details = gate_lines(row)
+            tone = "passed" if row.status == "passed" else "failed"
+            lines += [Line(first, tone), *map(Line, details)]
+        yield "gate", lines
 
 
 def gate_lines(row: Row) -> list[str]:
-    details = [f"    {words.one_line(line)}" for line in words.capped(list(row.details))]
+    details = [f"    {words.one_line(line)}" for line in words.capped(row.details)]
     return [words.one_line(f"{row.status.upper()} {row.name}: {row.message}"), *details]
 
 
-def _table(board: Leaderboard, shown: Sequence[Column]) -> list[str]:
+def _leaderboard(view: RunView, width: int) -> Iterator[Line]:
+    board = view.report.leaderboard
+    names = columns.names(board)
+
+    def table(shown: Sequence[Column]) -> list[str]:
+        rows = [[column.cell(standing) for column in shown] for standing in board.standings]
+        return _table([[column.title for column in shown], *rows], left=len(names))
+
+    lines = table(columns.every(board))
+    if max(map(len, lines)) > width and (spending := columns.spending(board)):
+        lines = [*table([*names, *columns.outcomes(board)]), "", *table([*names, *spending])]
+    yield Line(words.one_line(view.answer.sentence), view.answer.tone, bold=True)
+    yield from _plain(view.answer.support)
+    yield from map(Line, ["", *lines, ""])
+    yield from _plain([view.totals(), *view.notes(), *view.task_notes()])
+
+
+def _comparison(comparison: ComparisonView) -> Iterator[Line]:
+    rows = [["", comparison.control, comparison.name, "Change", ""]]
+    tones = [""]
+    for title, measures in comparison.measures.items():
+        if title:
+            rows.append([title, "", "", "", ""])
+            tones.append("")
+        for measure in measures:
+            name = f"  {measure.name}" if title else measure.name
+            certainty = measure.certainty and f"({measure.certainty})"
+            rows.append([name, measure.before, measure.after, measure.change, certainty])
+            tones.append(measure.tone)
+    yield from map(Line, _table(rows, left=1), tones)
+    yield Line("")
+    for difference in comparison.differences:
+        yield Line(words.one_line(difference.sentence))
+        if difference.diff:
+            changed = [line for line in difference.diff.hunks.split("\n") if line[:1] in ("+", "-")]
+            for line in words.capped(changed, _DIFF_LINES_SHOWN):
+                yield Line("    " + words.printable(line)[:200])
+    yield from _plain(comparison.notes)
+
+
+def _failures(view: RunView) -> Iterator[Line]:
+    for group in view.failures[:_CAUSES_SHOWN]:
+        title = textwrap.shorten(words.one_line(group.title), 300, placeholder=" ...")
+        yield Line(f"{len(group.records):5,}  {title}", "error" if group.is_error else "")
+        where = f"in {words.some(group.tasks, 3)}"
+        if len(view.setups) > 1:
+            struck = group.by_setup()
+            counts = (f"{setup} {len(struck.get(setup, ())):,}" for setup in view.setups)
+            where = f"{words.some(counts)}; {where}"
+        yield Line(f"       {words.one_line(where)}")
+    if rest := view.failures[_CAUSES_SHOWN:]:
+        yield Line(f"       and {words.count(len(rest), 'rarer cause')}")
+
+
+def _plain(sentences: Iterable[str]) -> list[Line]:
+    return [Line(words.one_line(sentence)) for sentence in sentences]
+
+
+def _table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """The first `left` columns are aligned left, and the others right."""
     aligned = []
-    for column in shown:
-        cells = [column.title, *(words.one_line(column.cell(s)) for s in board.standings)]
-        align = str.ljust if column is columns.SETUP else str.rjust
+    for index, column in enumerate(zip(*rows, strict=True)):
+        cells = [words.printable(cell).replace("\n", " ") for cell in column]
         width = max(map(len, cells))
-        aligned.append([align(cell, width) for cell in cells])
+        aligned.append([cell.ljust(width) if index < left else cell.rjust(width) for cell in cells])
     return ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]

@@ -1,105 +1,174 @@
-"""What a report shows of one trial's `results.json`, ours or the original tool's."""
+"""One trial in words, for the HTML and Markdown reports."""
 
 import json
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_youbencha.core import words
+from pytest_youbencha.results.check import Score
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.run import cause
+from pytest_youbencha.results.transcript import shorten
 
+if TYPE_CHECKING:
+    # A report on a summary needs no result, and must not wait for pydantic.
+    from pytest_youbencha.results.result import CheckResult, TrialResult
+
+MOST_ROOM = 200_000
+"""How many characters of one text, such as a diff, a report shows at most."""
 _VALUE_CHARS = 200
 _DETAIL_LINES = 200
-_STATUSES = {"passed": "passed", "failed": "failed"}
+
+
+@dataclass(frozen=True)
+class ScoreView:
+    text: str
+    status: str
+    """`passed`, `failed`, or empty if the evaluator did not say."""
+    rating: str
+    reason: str
+
+    @classmethod
+    def of(cls, score: Score, room: int) -> "ScoreView":
+        rating = _value(score.value)
+        if len(score.samples) > 1:
+            rating += f" (median of {', '.join(map(_value, score.samples))})"
+        if score.threshold is not None:
+            rating += f", needs {_value(score.threshold)}"
+        status = {True: "passed", False: "failed", None: ""}[score.passed]
+        return cls(
+            shorten(score.text or score.name, room), status, rating, shorten(score.reason, room)
+        )
 
 
 @dataclass(frozen=True)
 class CheckView:
     name: str
     status: str
-    """`passed`, `failed` or `no verdict`."""
+    """`passed`, `failed`, `no verdict` or `not run`."""
     message: str
-    scores: list[tuple[str, str, str]]
-    """A judge's assertions, each with its score and reason."""
-    details: list[str]
+    scores: list[ScoreView]
+    details: str
+    warnings: list[str]
     metrics: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, entry: Mapping[str, Any]) -> "CheckView":
-        name, metrics = str(entry.get("evaluator")), part(entry, "metrics")
-        message = str(entry.get("message") or part(entry, "error").get("message") or "")
-        scores = list(_scores(entry)) if name.startswith("agentic-judge") else []
-        lines = [] if scores else _texts(entry.get("details"))
-        lines += [f"warning: {warning}" for warning in _texts(entry.get("warnings"))]
-        figures = [(str(key), _value(v)) for key, v in metrics.items() if _is_figure(v)]
-        if cost := part(entry, "cost"):
-            figures.append(("cost", words.dollars(cost.get("usd"))))
-            figures.append(("tokens", words.amount(part(cost, "token_usage").get("total_tokens"))))
-        status = _STATUSES.get(str(entry.get("status")), "no verdict")
-        return cls(name, status, message, scores, words.capped(lines, _DETAIL_LINES), figures)
+    def of(cls, check: "CheckResult", room: int = MOST_ROOM) -> "CheckView":
+        status = check.status
+        if status not in ("passed", "failed"):
+            status = "no verdict" if check.ran else "not run"
+        message = check.message or (check.error.message if check.error else "")
+        scores = check.scores or _scores_of_earlier_formats(check)
+        # Where there are scores, the details are the same reasons as plain text.
+        details = [] if scores else words.capped(check.details, _DETAIL_LINES)
+        return cls(
+            check.evaluator,
+            status,
+            shorten(message, room),
+            [ScoreView.of(score, room // 2) for score in scores],
+            shorten("\n".join(details), room),
+            [shorten(warning, room) for warning in words.capped(check.warnings)],
+            _figures(check),
+        )
+
+    @property
+    def tone(self) -> str:
+        return {"no verdict": "error", "not run": "not_run"}.get(self.status, self.status)
 
 
-def part(whole: Any, key: str) -> Mapping[str, Any]:
-    found = whole.get(key) if isinstance(whole, Mapping) else None
-    return found if isinstance(found, Mapping) else {}
+@dataclass(frozen=True)
+class TrialView:
+    title: str
+    status: str
+    description: str
+    fault: str
+    """Why the trial ended as it did, when its checks do not say."""
+    facts: list[tuple[str, str]]
+    checks: list[CheckView]
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls, record: TrialRecord, result: "TrialResult | None", room: int = MOST_ROOM
+    ) -> "TrialView":
+        """`result` is None when only the trial's line in a summary is left."""
+        checks = [CheckView.of(check, room) for check in result.evaluators] if result else []
+        explained = checks and not record.failure
+        return cls(
+            title=(result and result.test_case.name) or record.task or record.id,
+            status=status_of(record),
+            description=shorten(result.test_case.description, room) if result else "",
+            fault="" if explained else shorten(record.message, room),
+            facts=_facts(record, result),
+            checks=checks,
+            warnings=words.capped(result.warnings) if result else [],
+        )
 
 
-def checks_of(results: Mapping[str, Any]) -> list[CheckView]:
-    entries = results.get("evaluators") or ()
-    return [CheckView.of(entry) for entry in entries if isinstance(entry, Mapping)]
-
-
-def outcome_of(record: TrialRecord) -> str:
+def status_of(record: TrialRecord) -> str:
     if record.outcome in ("error", "not_run"):
         return f"{record.outcome.replace('_', ' ')} ({cause(record)})"
     return record.outcome
 
 
-def facts_of(record: TrialRecord, results: Mapping[str, Any]) -> list[tuple[str, str]]:
-    case = part(results, "test_case")
-    commit = str(case.get("commit") or "")[:12]
-    facts = {
-        "Setup": record.setup,
-        "Repository": case.get("repo"),
-        "Branch": case.get("branch"),
-        "Commit": commit,
-    }
+def _facts(record: TrialRecord, result: "TrialResult | None") -> list[tuple[str, str]]:
+    facts = {"Setup": record.setup}
+    if result:
+        task = result.test_case
+        facts |= {"Repository": task.repo, "Branch": task.branch, "Commit": task.commit[:12]}
     if record.outcome != "not_run":
-        facts |= {
-            "Time": words.duration(record.seconds),
-            "Tokens": words.amount(record.tokens) if record.cost_usd != 0 or record.tokens else "",
-            "Agent cost": words.dollars(record.cost_usd),
-            "Judge cost": ""
-            if record.judge_cost_usd == 0
-            else words.dollars(record.judge_cost_usd),
-            "Reused": "from the store" if record.reused else "",
-        }
-    return [(name, str(value)) for name, value in facts.items() if value]
+        facts["Time"] = words.duration(record.seconds)
+        if record.tokens or record.cost_usd != 0:
+            facts["Tokens"] = words.amount(record.tokens)
+        facts["Agent cost"] = words.dollars(record.cost_usd)
+        if record.judge_cost_usd != 0:
+            facts["Judge cost"] = words.dollars(record.judge_cost_usd)
+        if record.reused:
+            facts["Reused"] = "from the store"
+    return [(name, value) for name, value in facts.items() if value]
 
 
-def title_of(record: TrialRecord, results: Mapping[str, Any]) -> str:
-    return str(part(results, "test_case").get("name") or record.task or record.id)
+def _figures(check: "CheckResult") -> list[tuple[str, str]]:
+    """Lists and mappings stay in `results.json`, since a check's details tell of them."""
+    figures = [
+        (name, _value(value))
+        for name, value in check.metrics.items()
+        if isinstance(value, int | float | str)
+    ]
+    if check.cost:
+        figures.append(("cost", words.dollars(check.cost.usd)))
+        figures.append(("tokens", words.amount(check.cost.token_usage.total_tokens)))
+    return figures
 
 
-def _scores(entry: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
-    metrics = part(entry, "metrics")
-    for name, score in part(entry, "assertions").items():
-        text, samples = _value(score), part(metrics, "samples").get(name)
-        if isinstance(samples, list) and len(samples) > 1:
-            text += f" (median of {', '.join(map(_value, samples))})"
-        if (threshold := part(metrics, "thresholds").get(name)) is not None:
-            text += f", needs {_value(threshold)}"
-        yield str(name), text, str(part(metrics, "reasons").get(name) or "")
+def _scores_of_earlier_formats(check: "CheckResult") -> list[Score]:
+    """Release 1.0.0 and the original tool wrote scores under `assertions`, as they did limits.
 
+    Ours came with reasons among the metrics. The original's came with no figures at all.
+    """
 
-def _texts(lines: object) -> list[str]:
-    return [str(line) for line in lines] if isinstance(lines, list) else []
+    def about(key: str) -> dict[str, Any]:
+        found = check.metrics.get(key)
+        return found if isinstance(found, dict) else {}
 
-
-def _is_figure(value: object) -> bool:
-    """Lists and mappings are left to `results.json`: a check's details tell of them."""
-    return isinstance(value, int | float | str)
+    is_original = "details" not in check.model_fields_set and "files_changed" not in check.metrics
+    if not about("reasons") and not is_original:
+        return []
+    scores = []
+    for name, value in check.assertions.items():
+        threshold, samples = about("thresholds").get(name), about("samples").get(name)
+        comparable = isinstance(value, int | float) and isinstance(threshold, int | float)
+        scores.append(
+            Score(
+                name,
+                value,
+                passed=value >= threshold if comparable else None,
+                threshold=threshold,
+                reason=str(about("reasons").get(name) or ""),
+                samples=samples if isinstance(samples, list) else [],
+            )
+        )
+    return scores
 
 
 def _value(value: object) -> str:

@@ -1,6 +1,6 @@
 """One trial in a line: what summaries, leaderboards and gates work on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -38,6 +38,9 @@ class TrialRecord:
     run: str = ""
     """The name of the run folder in which the agent really ran. Reuse keeps it."""
     finished_at: str = ""
+    files_changed: int | None = None
+    causes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each check that failed, with what it says failed in it."""
 
 
 @dataclass(frozen=True, slots=True)

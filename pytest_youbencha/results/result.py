@@ -25,6 +25,7 @@ NOT_RUN = "not_run"
 """The `error.kind` of an evaluator that was never started."""
 
 _ARTIFACTS = "artifacts/"
+_CAUSES_KEPT, _CAUSE_CHARS = 20, 300
 
 # A project's own evaluator may give any value where text is expected, and that loses no trial.
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else str(value))]
@@ -482,6 +483,12 @@ class TrialResult(Part):
             identity=trial.identity,
             run=trial.run,
             finished_at=self.execution.completed_at,
+            files_changed=self.metrics.files_changed,
+            causes={
+                check.evaluator: [cause[:_CAUSE_CHARS] for cause in check.causes[:_CAUSES_KEPT]]
+                for check in self.evaluators
+                if check.status == "failed"
+            },
         )
 
 

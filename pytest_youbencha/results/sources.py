@@ -6,17 +6,19 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import is_real_folder
 from pytest_youbencha.core.textfile import encoding_of
 from pytest_youbencha.results import summary
-from pytest_youbencha.results.bundle import record_of
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.run import Run
 from pytest_youbencha.results.store import Store, is_store
+
+if TYPE_CHECKING:
+    from pytest_youbencha.results.result import TrialResult
 
 MAX_BYTES = 256 << 20
 MAX_FOLDER_DEPTH = 4
@@ -31,7 +33,7 @@ class Source:
     run: Run
     rules: Rules | None = None
     """Only a summary has them: it alone is a whole run, and knows its gates."""
-    results: dict[str, Any] | None = field(default=None, repr=False)
+    result: "TrialResult | None" = field(default=None, repr=False)
     """Of a history file's only trial, which has no file of its own."""
 
 
@@ -46,17 +48,16 @@ def read_sources(patterns: Sequence[str]) -> list[Source]:
     return [_read(path) for path in paths.values()]
 
 
-def read_results(record: TrialRecord) -> dict[str, Any] | None:
-    """A trial's `results.json`, if it is still there and is that trial's."""
+def read_result(record: TrialRecord) -> "TrialResult | None":
+    """Return a trial's `results.json`, if it is still there and is that trial's."""
     if record.results is None or not os.path.isfile(record.results):
         return None
     path = Path(record.results)
     try:
-        results: dict[str, Any] = _parse(_text(path), path)
-        found = _record(results, Place(path), None)
+        result = _result(_parse(_text(path), path), Place(path))
     except ConfigError:
         return None
-    return results if (found.id, found.run) == (record.id, record.run) else None
+    return result if (result.trial.id, result.trial.run) == (record.id, record.run) else None
 
 
 def _matches(pattern: str) -> list[str]:
@@ -116,18 +117,18 @@ def _read(path: Path) -> Source:
         return _history(text, path)
     whole = _parse(text, path)
     if not summary.is_summary(whole):
-        return Source(path, Run([_record(whole, Place(path), str(path))]))
+        return Source(path, Run([_result(whole, Place(path)).record(str(path))]))
     run, rules = summary.read(whole, path)
     return Source(path, replace(run, records=[_located(r, path) for r in run.records]), rules)
 
 
 def _history(text: str, path: Path) -> Source:
-    records, results = [], None
+    records, result = [], None
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
-            results = _parse(line, path, number)
-            records.append(_record(results, Place(path, number), None))
-    return Source(path, Run(records), results=results if len(records) == 1 else None)
+            result = _result(_parse(line, path, number), Place(path, number))
+            records.append(result.record())
+    return Source(path, Run(records), result=result if len(records) == 1 else None)
 
 
 def _located(record: TrialRecord, summary_path: Path) -> TrialRecord:
@@ -137,14 +138,17 @@ def _located(record: TrialRecord, summary_path: Path) -> TrialRecord:
     return replace(record, results=os.path.join(os.path.dirname(summary_path), record.results))
 
 
-def _record(results: Any, place: Place, where: str | None) -> TrialRecord:
+def _result(data: Any, place: Place) -> "TrialResult":
+    # Imported here, so that reading a summary or a store does not wait for pydantic.
+    from pytest_youbencha.results.result import TrialResult
+
     try:
-        record = record_of(results, where)
-        if summary.is_sound(record):
-            return record
+        result = TrialResult.from_json(data)
+        if summary.is_sound(result.record()):
+            return result
     except ValueError:
         pass
-    if isinstance(results, dict) and "exported_at" in results:
+    if isinstance(data, dict) and "exported_at" in data:
         cause = "this line lacks a trial's full results. Set the hook's include_full_bundle to true"
         raise ConfigError(cause, place)
     raise ConfigError(f"does not hold a trial's results. {_EXPECTED}", place)

@@ -25,11 +25,12 @@ _REQUIRED = ("id", "task", "setup", "attempt", "outcome")
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "task", "setup", "outcome", "message", "run", "finished_at"), _TEXT),
     **dict.fromkeys(("cost_usd", "judge_cost_usd", "seconds", "min_pass_rate"), _NUMBER),
-    **dict.fromkeys(("tokens", "lines_changed"), _NUMBER),
+    **dict.fromkeys(("tokens", "lines_changed", "files_changed"), _NUMBER),
     **dict.fromkeys(("results", "failure"), (str, NoneType)),
     "attempt": (int,),
     "reused": (bool,),
     "identity": (dict,),
+    "causes": (dict,),
 }
 
 
@@ -119,4 +120,7 @@ def _invalid_field(values: Mapping[str, Any]) -> str | None:
             return name
     if values["outcome"] not in _OUTCOMES:
         return "outcome"
+    for causes in values.get("causes", {}).values():
+        if type(causes) is not list or any(type(cause) is not str for cause in causes):
+            return "causes"
     return None if all(type(v) is str for v in values.get("identity", {}).values()) else "identity"

@@ -1,6 +1,7 @@
 """Trial records and results for tests that run no agent."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -12,6 +13,7 @@ from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.rules import Baseline, Rules
 from pytest_youbencha.results.run import Run
 from pytest_youbencha.results.summary import as_json
+from tests.support.repos import write_files
 
 OUTCOMES = {
     "P": {"outcome": "passed"},
@@ -106,3 +108,34 @@ def original_results(folder, status="passed", name="Add a greeting", **judge):
     path.parent.mkdir(parents=True)
     path.write_text(json.dumps(results))
     return path
+
+
+def with_artifacts(folder, record, checks=(), files=None):
+    """Give a record a run folder. `files` maps the names of more artifacts to their text."""
+    record = replace(record, run=f"run-{record.task}-{record.setup}-{record.attempt}")
+    keys = ("id", "task", "setup", "attempt", "outcome", "failure", "message", "run")
+    results = {
+        "trial": {key: getattr(record, key) for key in keys},
+        "test_case": {"name": record.task},
+        "execution": {"completed_at": "", "duration_ms": 1},
+        "agent": {"type": "command", "status": "success"},
+        "evaluators": list(checks),
+        "summary": {"overall_status": record.outcome},
+        "metrics": {},
+        "cost": {},
+    }
+    artifacts = Path(folder, record.run, "artifacts")
+    write_files(artifacts, {"results.json": json.dumps(results), **(files or {})})
+    return replace(record, results=str(artifacts / "results.json"))
+
+
+def new_file(path, lines):
+    """One file's part of a patch."""
+    header = f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n"
+    return f"{header}@@ -0,0 +1,{len(lines)} @@\n" + "".join(f"+{line}\n" for line in lines)
+
+
+def transcript(*said):
+    roles = ["user", *["assistant"] * (len(said) - 1)]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, said, strict=True)]
+    return json.dumps({"messages": messages})

@@ -92,7 +92,7 @@ def test_a_baseline_that_records_no_inputs_is_not_said_to_have_the_same():
 def test_attempts_on_machines_with_different_inputs_are_pointed_out():
     one, two = (trials("a", {"x": "P"}, identity={"version of cli": v}) for v in "12")
     assert "Attempts that differ in version of cli are counted together in x." in (
-        report_of(one + two).findings()
+        report_of(one + two).run.notes
     )
 
 

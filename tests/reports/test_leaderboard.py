@@ -13,7 +13,8 @@ def scores(records):
 
 
 def text(records, width=200):
-    return "\n".join(terminal.leaderboard_lines(report_of(records), width))
+    (_, lines), *_ = terminal.sections(report_of(records), width)
+    return "\n".join(line.text for line in lines)
 
 
 def test_a_task_is_not_called_hard_for_trials_that_never_ran():
@@ -43,8 +44,8 @@ def test_setups_with_no_task_in_common_are_not_ranked():
         (None, 0.5),
         (None, 1),
     ]
-    assert "Not ranked" in text(records)
-    assert "top two" not in text(records)
+    assert "they are not ranked" in text(records)
+    assert "told apart" not in text(records)
 
 
 def test_a_setup_that_only_erred_has_no_rate_and_does_not_unrank_the_others():
@@ -91,11 +92,15 @@ def test_one_unknown_cost_makes_the_total_unknown_and_not_smaller():
     assert (standing.totals.cost_usd, standing.totals.tokens) == (None, None)
     assert (standing.score.cost_per_solved_usd, standing.score.mean_tokens) == (None, None)
     assert "at least $2.00" in text(records)
-    assert "Costs are incomplete" in text(records)
+    assert "1 trial reported no cost." in text(records)
 
 
 @pytest.mark.parametrize(
-    ("wins", "says"), [(5, "cannot be told apart (p = 0.0625)"), (6, "a passes more often than b")]
+    ("wins", "says"),
+    [
+        (5, "cannot be told apart: 100% against 0% on 5 tasks (p = 0.0625)"),
+        (6, "a passes more often than b"),
+    ],
 )
 def test_it_says_whether_the_top_two_can_be_told_apart(wins, says):
     tasks = [f"t{n}" for n in range(wins)]
@@ -125,7 +130,7 @@ def test_a_narrow_terminal_gets_every_column_in_two_tables():
     records = trials("claude-code-sonnet-5", {"x": "PPF"}, cost_usd=1.0, tokens=12345, seconds=70)
     lines = text(records, width=80).splitlines()
     assert max(map(len, lines)) <= 80
-    assert lines[4].split()[2:] == ["$3.00", "$1.50", "12k", "unknown", "1m10s"]
+    assert lines[7].split()[1:] == ["$3.00", "$1.50", "12k", "1m10s"]
 
 
 def test_names_cannot_steer_the_terminal():

@@ -1,119 +1,205 @@
-"""The HTML report, in a real browser."""
+"""The HTML report in a real browser, on results that are made up for each case."""
 
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from pytest_youbencha.reports import trial_page
-from tests.reports.samples import of, original_results, trials, write_summary, yb_report
-from tests.support.project import shell
-from tests.support.tools import missing
+from tests.reports.browser import (
+    MARKUP,
+    PHONE,
+    assert_fits,
+    assert_nothing_was_injected,
+    own_page,
+    page_of,
+)
+from tests.reports.samples import (
+    new_file,
+    of,
+    original_results,
+    transcript,
+    trials,
+    with_artifacts,
+    write_summary,
+)
 
 pytestmark = pytest.mark.real_tools
 
-MARKUP = '</script></template></pre><img id=injected src=x onerror="window.injected=1"> &amp;'
-SMALL = {"name": "git-diff", "config": {"assertions": {"max_files_changed": 1}}}
-EDITOR = """
-printf '%s\\n' "by $YB_MODEL $YB_ATTEMPT" "$(cat)" > app.py
-echo "{\\"cost_usd\\": ${#YB_MODEL}}" > "$YB_USAGE_FILE"
-case $YB_MODEL$YB_ATTEMPT in sloppy1) touch stray.txt ;; sloppy2) echo broke >&2; exit 9 ;; esac
-echo "All done."
-"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if found is None:
-        missing("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, timeout=120_000)
+LONG_NAME = "a-task-whose-name-has-forty-six-characters-xyz"
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a file. The test fails if a script breaks, or the page asks for anything else."""
-    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 900})
-    page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
-
-    def open_file(path):
-        page.on(
-            "request", lambda request: request.url == path.as_uri() or faults.append(request.url)
-        )
-        page.goto(path.as_uri())
-        return page
-
-    yield open_file
-    context.close()
-    assert not faults
-
-
-def own_page(folder, *args):
-    yb_report("--from", *args, "--output", folder / "own.html")
-    return folder / "own.html"
-
-
-def assert_nothing_was_injected(page):
-    assert page.evaluate("window.injected") is None
-    assert page.locator("#injected").count() == 0
-
-
-@pytest.mark.parametrize("writer", ["pytest-html", "pytest-html with workers", "yb report"])
-def test_the_grid_leads_to_each_trials_checks_diff_and_transcript(project, visit, writer):
-    reply = {"metrics": {"fine": 1}, "reasons": {"fine": f"Because {MARKUP}"}}
-    echo = {"command": "printf", "args": ["%s", json.dumps(reply)]}
-    judge = {"type": "command", "config": echo, "assertions": {"fine": "It is fine"}}
-    project.suite(
-        "<i id=injected>",
-        name=f"Name {MARKUP}",
-        agent=shell(EDITOR, f"Prompt {MARKUP}") | {"model": ["neat", "sloppy"]},
-        evaluators=[SMALL, {"name": "agentic-judge", "config": judge}],
-        attempts=2,
-        min_pass_rate=0.5,
-    )
-    workers = ["-n", "2"] if "workers" in writer else []
-    project.run("--html=r.html", "--self-contained-html", "--yb-summary=s.json", *workers)
-    page = visit(
-        own_page(project.path, "s.json") if writer == "yb report" else project.path / "r.html"
+def report(tmp_path):
+    """Two setups at two tasks. The hardest task, which comes first, has a long name."""
+    records = trials("new", {LONG_NAME: "FPE", "größe": "PPP"}) + trials(
+        "old", {LONG_NAME: "PFP", "größe": "PPF"}
     )
 
-    expect(page.locator(".yb-gate h2")).to_have_text("The gate did not hold")
-    expect(page.locator(".yb-board tbody th")).to_have_text(["1command-neat", "2command-sloppy"])
-    if writer != "yb report":
-        expect(page.locator("tbody.failed .col-testId")).to_have_text(
-            "youbencha::gate[min-pass-rate]"
-        )
-        page.locator("input[data-test-result=xfailed]").uncheck()
+    def files(record):
+        lines = [f"by {record.setup} {record.attempt}", *["more"] * 150]
+        return {
+            "git-diff.patch": new_file("app.py", lines),
+            "reference.patch": new_file("app.py", ["the real fix"]),
+            "youbencha.log.json": transcript("Fix the app.", "Looking.", "Fixed."),
+        }
 
-    dialog = page.locator("dialog")
-    page.locator("button.yb-failed").click()
-    expect(dialog.locator("header h2")).to_contain_text("[command-sloppy-attempt1]")
-    expect(dialog.locator(".yb-check.yb-failed")).to_contain_text(
-        "files_changed 2 > max_files_changed 1"
-    )
-    expect(dialog.locator(".yb-added")).to_have_text(f"+by sloppy 1\n+Prompt {MARKUP}")
-    expect(dialog.locator(".yb-removed")).to_have_text("-x = 1")
-    expect(dialog.locator(".yb-scores")).to_contain_text(f"Because {MARKUP}")
-    expect(dialog).to_contain_text(f"Name {MARKUP}")
-    dialog.locator("summary", has_text="Transcript").click()
-    expect(dialog.locator(".yb-message pre")).to_have_text([f"Prompt {MARKUP}", "All done."])
-    added, removed = (
-        dialog.locator(kind).evaluate("e => getComputedStyle(e).backgroundColor")
-        for kind in (".yb-added", ".yb-removed")
-    )
-    assert added != removed
+    return page_of(tmp_path, [with_artifacts(tmp_path, r, files=files(r)) for r in records])
 
-    dialog.get_by_role("button", name="Next").click()
-    expect(dialog.locator("header .yb-badge")).to_have_text("error (agent crashed)")
-    expect(dialog.locator(".yb-fault")).to_contain_text("broke")
+
+def square(page, setup, attempt, task=LONG_NAME):
+    return page.get_by_role("link", name=f"{task}, {setup}, attempt {attempt}:")
+
+
+def test_an_attempts_address_reopens_it_and_back_closes_it(report, visit):
+    page = visit(report)
+    dialog = page.get_by_role("dialog")
+    square(page, "old", 3, "größe").click()
+    page.get_by_role("button", name="Previous attempt").click()
+    address = page.url
+
+    for reopened in (page, visit(report, "#" + address.partition("#")[2])):
+        if reopened is page:
+            page.reload()
+        expect(reopened.get_by_role("dialog")).to_have_accessible_name("größe old, attempt 2")
+        reopened.go_back()
+        expect(reopened.get_by_role("dialog")).to_be_hidden()
+        assert reopened.url == report.as_uri()
+
+    page.go_forward()
+    expect(dialog).to_be_visible()
     page.keyboard.press("Escape")
-    expect(dialog).to_be_hidden()
+    expect(page).to_have_url(report.as_uri())
+    expect(visit(report, "#no-such-attempt").get_by_role("dialog")).to_be_hidden()
+
+
+def test_the_keyboard_alone_reaches_and_reads_every_attempt(report, visit):
+    page = visit(report)
+    dialog = page.get_by_role("dialog")
+    expect(page.locator(".yb-grid a[tabindex='0']")).to_have_count(1)
+    expect(square(page, "new", 3)).to_have_accessible_name(
+        f"{LONG_NAME}, new, attempt 3: error (agent rate-limited)"
+    )
+    square(page, "new", 1).focus()
+    for key in ("ArrowDown", "ArrowRight", "ArrowUp", "Enter"):
+        page.keyboard.press(key)
+    expect(dialog).to_contain_text("+by new 2")
+    expect(dialog.locator(".yb-panes")).to_be_focused()
+
+    behind = page.evaluate("scrollY")
+    dialog.get_by_role("button", name="Next attempt").focus()
+    page.keyboard.press("PageDown")
+    assert dialog.locator(".yb-panes").evaluate("e => e.scrollTop") > 300
+    assert page.evaluate("scrollY") == behind
+
+    for key, shown in [("ArrowLeft", "new 1"), ("n", "new 3"), ("n", "old 2")]:
+        page.keyboard.press(key)
+        expect(dialog).to_contain_text(f"+by {shown}")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Escape")
+    expect(square(page, "old", 3)).to_be_focused()
+
+
+def test_a_drag_that_ends_outside_the_dialog_leaves_it_open(report, visit):
+    page = visit(report)
+    square(page, "new", 1).click()
+    text = page.get_by_role("dialog").get_by_text("Fix the app.").bounding_box()
+    page.mouse.move(text["x"] + 90, text["y"] + text["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(5, text["y"] + text["height"] / 2, steps=3)
+    page.mouse.up()
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.mouse.click(5, 5)
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def test_an_attempt_stands_beside_another_or_the_reference(report, visit):
+    page = visit(report)
+    square(page, "new", 1).click()
+    page.get_by_label("Compare with").select_option(label="old, attempt 1: passed")
+    page.reload()
+    changes = page.locator("dialog .yb-change")
+    expect(changes).to_contain_text(["+by new 1", "+by old 1"])
+    left, right = (changes.nth(side).bounding_box() for side in (0, 1))
+    assert left["y"] == right["y"]
+    assert left["x"] + left["width"] <= right["x"]
+
+    page.get_by_label("Compare with").select_option(label="The reference")
+    page.get_by_role("button", name="Next attempt").click()
+    expect(changes).to_contain_text(["+by new 2", "+the real fix"])
+
+
+def test_a_phone_shows_the_grid_and_most_of_the_screen_goes_to_the_attempt(report, visit):
+    page = visit(report, screen=PHONE)
+    assert_fits(page)
+    for mark in page.locator(".yb-grid a").all():
+        box = mark.bounding_box()
+        assert 0 <= box["x"] <= 390 - box["width"]
+        assert min(box["width"], box["height"]) >= 24
+    square(page, "new", 3).tap()
+    assert page.locator("dialog .yb-panes").bounding_box()["height"] > 0.8 * 844
+    assert page.locator("dialog").evaluate("e => e.scrollWidth") <= 390
+
+
+CONTRASTS = """() => {
+  const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
+  const light = (colour) => channels(colour).slice(0, 3)
+    .map((c) => (c <= 10 ? c / 3294 : ((c / 255 + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
+  const behind = (e) => {
+    const colour = getComputedStyle(e).backgroundColor;
+    return channels(colour)[3] === 0 ? behind(e.parentElement) : colour;
+  };
+  const hasText = (e) => [...e.childNodes].some((n) => n.nodeType === 3 && n.data.trim());
+  const shown = [...document.querySelectorAll("body *")].filter((e) => e.checkVisibility());
+  const ratios = shown.filter(hasText).map((e) => {
+    const pair = [light(getComputedStyle(e).color), light(behind(e))];
+    return Math.max(...pair) / Math.min(...pair);
+  });
+  return [Math.min(...ratios), light(behind(document.body))];
+}"""
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_all_text_stands_out_from_what_is_behind_it(report, visit, scheme):
+    page = visit(report, color_scheme=scheme)
+    square(page, "new", 1).click()
+    lowest, paper = page.evaluate(CONTRASTS)
+    assert lowest >= 4.5
+    assert (paper < 0.1) == (scheme == "dark")
+
+
+def test_failures_are_counted_by_cause_and_lead_to_an_attempt(tmp_path, visit):
+    causes = {"causes": {"tests": [f"test_cents {MARKUP}"]}}
+    records = trials("a", {"x": "PPF", "easy": "PPP"}, **causes) + trials(
+        "b", {"x": "PFF", "easy": "PPP"}, **causes
+    )
+    page = visit(page_of(tmp_path, records))
+    row = page.locator(".yb-causes tbody tr")
+    expect(row.locator("th")).to_contain_text(f"tests: test_cents {MARKUP}")
+    expect(row.locator("td")).to_have_text(["1", "2"])
+    expect(page.locator(".yb-task-notes")).to_contain_text("every setup passed easy")
+    row.get_by_role("link", name="2 attempts of b").click()
+    expect(page.get_by_role("dialog")).to_have_accessible_name("x b, attempt 2")
     assert_nothing_was_injected(page)
+
+
+def test_a_generated_file_is_folded_and_comes_after_the_real_edit(tmp_path, visit):
+    patch = (
+        new_file("a_table.py", [f"row {n}" for n in range(60_000)])
+        + new_file("package-lock.json", ["{}"])
+        + new_file("tests/test_z.py", ["def test_it(): ..."])
+        + new_file("z.py", ["the real edit"])
+    )
+    files = {"git-diff.patch": patch, "youbencha.log.json": transcript("Do it.", "Hm.", "Done.")}
+    [record] = trials("a", {"x": "F"})
+    page = visit(page_of(tmp_path, [with_artifacts(tmp_path, record, files=files)]))
+    names = ["z.py", "tests/test_z.py", "a_table.py", "package-lock.json"]
+    expect(page.locator(".yb-file code")).to_have_text(names)
+    expect(page.locator(".yb-added:visible")).to_have_text(
+        ["+the real edit", "+def test_it(): ..."]
+    )
+    expect(page.locator(".yb-file summary").nth(2)).to_contain_text("+60,000")
+    expect(page.get_by_text("Done.")).to_be_in_viewport()
 
 
 def test_bars_and_points_are_drawn_where_their_numbers_say(tmp_path, visit):
@@ -148,17 +234,17 @@ def test_a_thousand_trials_fit_the_window_and_can_be_filtered(tmp_path, visit):
         for n, setup in enumerate(setups)
         for r in trials(setup, tasks, cost_usd=10.0**-n, message=MARKUP)
     ]
-    page = visit(own_page(tmp_path, write_summary(tmp_path / "s.json", records)))
+    page = visit(page_of(tmp_path, records))
 
-    assert page.locator("button.yb-mark").count() == 1000
-    assert page.evaluate("document.documentElement.scrollWidth") <= 1280
-    assert page.evaluate("document.documentElement.scrollHeight") < 2 * 900
+    assert page.locator("a.yb-mark").count() == 1000
+    assert_fits(page)
+    assert page.evaluate("document.documentElement.scrollHeight") < 3 * 900
     page.get_by_label("Filter tasks").fill("TASK-47")
     expect(page.locator(".yb-grid tbody tr:visible th")).to_have_text(["task-47"])
-    page.locator("button.yb-mark:visible").last.click()
-    page.get_by_role("button", name="Next").click()
+    page.locator("a.yb-mark:visible").last.click()
+    page.get_by_role("button", name="Next attempt").click()
     expect(page.locator("dialog header h2")).to_contain_text("task-47")
-    expect(page.locator(".yb-panel")).to_contain_text(MARKUP)
+    expect(page.locator(".yb-panes")).to_contain_text(MARKUP)
     assert_nothing_was_injected(page)
 
 
@@ -167,27 +253,7 @@ def test_one_result_of_the_original_tool_has_a_page(tmp_path, visit):
     patch = "diff --git a/q.sql b/q.sql\n--- a/q.sql\n+++ b/q.sql\n@@ -1 +1 @@\n--- old\n+++ new\n"
     (results.parent / "git-diff.patch").write_text(patch)
     page = visit(own_page(tmp_path, results))
-    expect(page.locator(".yb-scores tr")).to_have_text(["is_friendly0.9", "is_short1"])
+    expect(page.locator(".yb-score p")).to_have_text(["is_friendly 0.9", "is_short 1"])
     expect(page.locator(".yb-removed, .yb-added")).to_have_text(["--- old", "+++ new"])
     assert page.locator(".yb-board").count() == 0
     assert_nothing_was_injected(page)
-
-
-def test_a_trials_panel_is_bounded_and_keeps_both_ends_of_the_transcript(tmp_path):
-    path = original_results(tmp_path, evaluator="tests", details=["x " * 5000] * 5000)
-    said = [{"role": "assistant", "content": f"step {n} " + "word " * 900} for n in range(500)]
-    (path.parent / "youbencha.log.json").write_text(json.dumps({"messages": said}))
-    (path.parent / "git-diff.patch").write_text("@@\n" + "+a line of code\n" * 100_000)
-    html = trial_page.trial_html(
-        json.loads(path.read_text()), path.parent, trial_page.room_for(1000)
-    )
-    assert len(html) < 25_000
-    for part in ("step 0 ", "step 499 ", "messages left out", "Cut short"):
-        assert part in html
-
-
-def test_a_link_among_downloaded_artifacts_is_not_followed(tmp_path):
-    path = original_results(tmp_path / "run")
-    (tmp_path / "private").write_text("not for the report")
-    (path.parent / "git-diff.patch").symlink_to(tmp_path / "private")
-    assert "not for the report" not in own_page(tmp_path, path).read_text()

@@ -206,7 +206,7 @@ def test_the_gates_that_the_shards_ran_under_need_not_be_given_again(floor, base
     write_shards(trials("a", {"x": of(4, 10)}, min_pass_rate=floor), baseline=baseline)
     done = yb_report("--from", "shards")
     assert done.exit_code == 1
-    assert done.stdout.startswith("## The gate did not hold\n\n- **FAILED**")
+    assert "\n## The gate did not hold\n\n- **FAILED**" in done.stdout
 
 
 def _trial(**changes):
@@ -288,7 +288,7 @@ def test_markup_in_a_leaderboard_stays_text_in_markdown():
     records = trials(MARKUP, {MARKUP: "PFE"}, min_pass_rate=1, message=MARKUP)
     source = markdown.markdown(report_of(records + trials("b", {MARKUP: "PP"})))
     assert set(Rendered(source).tags) <= OUR_TAGS | {"strong", "details", "summary"}
-    assert Rendered(source).tags.count("strong") == 2
+    assert Rendered(source).tags.count("strong") == 3
     assert "@team" not in source
     assert "#1" not in source
 

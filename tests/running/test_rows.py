@@ -53,7 +53,9 @@ def test_rows_are_the_same_serially_and_under_xdist(project, workers):
     shown = html_rows(project)
     assert sum(map(len, shown.values())) == len(rows)
     [good] = shown["suites/good/suite.yaml::good"]
-    panel = "".join(extra["content"] for extra in good["extras"])
+    [key] = re.findall('href="#(.*?)"', "".join(extra["content"] for extra in good["extras"]))
+    page = (project.path / "report.html").read_text()
+    panel = page.partition(f'id="yb-trial-{key}">')[2].partition("</script>")[0]
     assert all(text in panel for text in ("+fresh", "Do the task.", "git-diff"))
     assert shown["suites/bad/suite.yaml::bad::git-diff[command-attempt2]"][0]["result"] == "Failed"
 

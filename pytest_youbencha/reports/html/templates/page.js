@@ -1,0 +1,249 @@
+// Opens attempts in the dialog, and keeps the address bar in step with it.
+// An address is #KEY, #KEY/vs/OTHER-KEY or #KEY/vs/reference.
+(() => {
+  const report = document.getElementById("youbencha");
+  const attempts = JSON.parse(document.getElementById("yb-attempts").textContent);
+  const byKey = new Map(attempts.map((attempt) => [attempt.key, attempt]));
+  const dialog = report.querySelector("dialog");
+  const part = (name) => dialog.querySelector(`.yb-${name}`);
+  const panes = part("panes");
+  const filter = report.querySelector(".yb-filter");
+  const REFERENCE = "reference";
+  let shown = null;
+
+  function element(tag, className, text = "") {
+    return Object.assign(document.createElement(tag), { className, textContent: text });
+  }
+
+  // pytest-html's page has no viewport and no language, and starts with a table of versions.
+  function fitIntoPytestHtml() {
+    const viewport = document.createElement("meta");
+    viewport.name = "viewport";
+    viewport.content = "width=device-width, initial-scale=1";
+    document.head.append(viewport);
+    document.documentElement.lang ||= "en";
+    document.body.classList.add("yb-page");
+    document.getElementById("title")?.after(report);
+    const fold = report.querySelector(".yb-rows");
+    const theirs = element("div", "yb-theirs");
+    document.addEventListener("DOMContentLoaded", () => {
+      while (report.nextElementSibling) theirs.append(report.nextElementSibling);
+      fold.append(theirs);
+      report.after(fold);
+    });
+  }
+
+  function parse(hash) {
+    const [key, , otherKey] = hash.slice(1).split("/");
+    const attempt = byKey.get(key);
+    if (!attempt) return null;
+    const wantsReference = otherKey === REFERENCE && attempt.reference;
+    return { attempt, other: wantsReference ? REFERENCE : byKey.get(otherKey) };
+  }
+
+  function address(attempt, other) {
+    return other ? `#${attempt.key}/vs/${other.key ?? other}` : `#${attempt.key}`;
+  }
+
+  // The markup comes from our templates, which have escaped everything that users wrote.
+  function stored(id) {
+    const holder = element("div", "");
+    holder.innerHTML = document.getElementById(id)?.textContent ?? "";
+    return holder.firstElementChild;
+  }
+
+  function pane(attempt) {
+    let article = stored(`yb-trial-${attempt.key}`);
+    if (!article) {
+      article = element("article", "yb-trial");
+      const about = element("section", "yb-about");
+      if (attempt.message) about.append(element("pre", "yb-fault", attempt.message));
+      about.append(element("p", "yb-muted", "This page has no checks, diff or actions for it."));
+      article.append(about);
+    }
+    const badge = element("span", "yb-badge", attempt.status);
+    badge.dataset.tone = attempt.outcome;
+    const title = element("h3", "yb-pane-title", ` ${attempt.name}`);
+    title.prepend(badge);
+    article.querySelector(".yb-about").prepend(title);
+    return article;
+  }
+
+  function offerPartners(attempt, other) {
+    const options = [new Option(other ? "Show alone" : "Compare with…", "")];
+    if (attempt.reference) options.push(new Option("The reference", REFERENCE));
+    for (const partner of attempts) {
+      if (partner !== attempt && (partner.task === attempt.task || partner === other)) {
+        options.push(new Option(`${partner.name}: ${partner.status}`, partner.key));
+      }
+    }
+    part("partner").replaceChildren(...options);
+    part("partner").value = other?.key ?? other ?? "";
+    part("partner").hidden = options.length === 1;
+  }
+
+  function render() {
+    const wanted = parse(location.hash);
+    if (!wanted) {
+      if (dialog.open) dialog.close();
+      return;
+    }
+    const { attempt, other } = (shown = wanted);
+    part("badge").textContent = attempt.status;
+    part("badge").dataset.tone = attempt.outcome;
+    part("title").textContent = attempt.task;
+    part("subtitle").textContent = attempt.name;
+    part("said").textContent = `${attempt.task}, ${attempt.name}: ${attempt.status}`;
+    part("next-failure").disabled = !neighbour(1, didNotPass);
+    part("copy").textContent = "Copy link";
+    offerPartners(attempt, other);
+    panes.replaceChildren(pane(attempt));
+    if (other) panes.append(other === REFERENCE ? stored(attempt.reference) : pane(other));
+    dialog.dataset.beside = other === REFERENCE ? REFERENCE : other ? "attempt" : "";
+    if (!dialog.open) {
+      dialog.showModal();
+      panes.focus();
+    } else if (!dialog.contains(document.activeElement)) {
+      panes.focus();
+    }
+    panes.scrollTop = 0;
+  }
+
+  // Only opening adds an entry to the history, so that Back always closes the dialog.
+  function go(hash) {
+    if (dialog.open) history.replaceState(history.state, "", hash);
+    else history.pushState({ openedHere: true }, "", hash);
+    render();
+  }
+
+  function forgetAddress() {
+    history.replaceState(null, "", location.pathname + location.search);
+  }
+
+  function didNotPass(attempt) {
+    return attempt.outcome === "failed" || attempt.outcome === "error";
+  }
+
+  function passesFilter(task) {
+    return task.toLowerCase().includes(filter?.value.trim().toLowerCase() ?? "");
+  }
+
+  function neighbour(direction, wanted = () => true) {
+    const start = attempts.indexOf(shown.attempt);
+    for (let distance = 1; distance < attempts.length; distance++) {
+      const attempt = attempts.at((start + direction * distance) % attempts.length);
+      if (wanted(attempt) && passesFilter(attempt.task)) return attempt;
+    }
+    return null;
+  }
+
+  // What stands beside the attempt stays, as long as it belongs to the same task.
+  function step(direction, wanted) {
+    const next = neighbour(direction, wanted);
+    if (!next) return;
+    const keep = next.task === shown.attempt.task && next !== shown.other;
+    go(address(next, keep && shown.other));
+  }
+
+  async function copyLink() {
+    try {
+      await navigator.clipboard.writeText(location.href);
+      part("copy").textContent = part("said").textContent = "Copied";
+    } catch {
+      part("copy").textContent = part("said").textContent = "Copy the address bar";
+    }
+  }
+
+  part("previous").addEventListener("click", () => step(-1));
+  part("next").addEventListener("click", () => step(1));
+  part("next-failure").addEventListener("click", () => step(1, didNotPass));
+  part("copy").addEventListener("click", copyLink);
+  part("close").addEventListener("click", () => dialog.close());
+  part("partner").addEventListener("change", ({ target }) => {
+    go(address(shown.attempt, target.value));
+  });
+
+  dialog.addEventListener("keydown", (event) => {
+    const modified = event.altKey || event.ctrlKey || event.metaKey || event.shiftKey;
+    if (modified || event.target.matches("select")) return;
+    const page = 0.9 * panes.clientHeight;
+    const action = {
+      ArrowLeft: () => step(-1),
+      ArrowRight: () => step(1),
+      n: () => step(1, didNotPass),
+      PageDown: () => panes.scrollBy(0, page),
+      PageUp: () => panes.scrollBy(0, -page),
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  });
+
+  // A drag that selects text may start or end on the backdrop, and must not close the dialog.
+  let pressedOnBackdrop = false;
+  dialog.addEventListener("pointerdown", ({ target }) => (pressedOnBackdrop = target === dialog));
+  dialog.addEventListener("pointerup", ({ target }) => (pressedOnBackdrop &&= target === dialog));
+  dialog.addEventListener("click", () => pressedOnBackdrop && dialog.close());
+
+  dialog.addEventListener("close", () => {
+    if (dialog.open) return;
+    pressedOnBackdrop = false;
+    if (parse(location.hash)) {
+      if (history.state?.openedHere) history.back();
+      else forgetAddress();
+    }
+    // Whoever came from the grid goes on from the attempt that they saw last.
+    const focused = document.activeElement;
+    if (focused === document.body || focused.closest(".yb-grid, dialog")) {
+      report.querySelector(`.yb-grid a[href="${address(shown.attempt)}"]`)?.focus();
+    }
+  });
+
+  document.addEventListener("click", (event) => {
+    const hash = event.target.closest("a[href^='#']")?.hash;
+    if (!hash || !parse(hash) || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(hash);
+  });
+  window.addEventListener("popstate", render);
+
+  // The grid is one stop for the Tab key, and the arrows move within it.
+  function setUpGrid(grid) {
+    const marksOf = (row) => [...row.querySelectorAll("a")];
+    const visibleRows = () => [...grid.tBodies[0].rows].filter((row) => !row.hidden);
+    let stop = null;
+    function makeStop(mark) {
+      if (!mark) return;
+      if (stop) stop.tabIndex = -1;
+      stop = mark;
+      stop.tabIndex = 0;
+    }
+    for (const mark of marksOf(grid)) mark.tabIndex = -1;
+    makeStop(grid.querySelector("a"));
+    grid.addEventListener("focusin", ({ target }) => makeStop(target.closest("a")));
+    grid.addEventListener("keydown", (event) => {
+      const moves = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+      if (!moves[event.key] || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      const [down, right] = moves[event.key];
+      const row = event.target.closest("tr");
+      const rows = visibleRows();
+      const marks = marksOf(rows[rows.indexOf(row) + down] ?? row);
+      marks[Math.min(marksOf(row).indexOf(event.target) + right, marks.length - 1)]?.focus();
+    });
+    filter?.addEventListener("input", () => {
+      for (const row of grid.tBodies[0].rows) row.hidden = !passesFilter(row.dataset.task);
+      makeStop(visibleRows()[0]?.querySelector("a"));
+    });
+  }
+
+  if (report.querySelector(".yb-rows")) fitIntoPytestHtml();
+  report.querySelectorAll(".yb-grid").forEach(setUpGrid);
+
+  // pytest-html adds history entries as it starts. An attempt's entry must come after those.
+  const arrivedAt = location.hash;
+  if (parse(arrivedAt)) {
+    forgetAddress();
+    document.addEventListener("DOMContentLoaded", () => go(arrivedAt));
+  }
+})();
