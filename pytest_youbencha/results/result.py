@@ -48,6 +48,8 @@ class Part(BaseModel):
         def visit(value: Any) -> Any:
             if isinstance(value, Part):
                 return value.cleaned(clean)
+            if isinstance(value, Score):
+                return Score(**{name: visit(item) for name, item in vars(value).items()})
             if isinstance(value, list):
                 return [visit(item) for item in value]
             return clean(value)
