@@ -49,7 +49,7 @@ def report(run: TrialRun) -> TrialResult:
         if run.opened:
             client.deliver(run.opened.folder)
         _settle(run, result)
-        client.end(run.id, None if run.context.open_ended else result)
+        client.end(run.id, result)
     return result
 
 

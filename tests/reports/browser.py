@@ -1,7 +1,5 @@
 """Helpers for the tests that open the HTML report in Chromium."""
 
-
-
 from tests.reports.samples import write_summary, yb_report
 
 DESKTOP = {"viewport": {"width": 1280, "height": 900}}
