@@ -14,11 +14,16 @@ if TYPE_CHECKING:
     from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
     from pytest_youbencha.core.settings import Settings
     from pytest_youbencha.evaluators.base import Evaluator, Subject
+    from pytest_youbencha.results.actions.action import Action, Message
+    from pytest_youbencha.results.actions.recorder import ActionRecorder
+    from pytest_youbencha.results.actions.trajectory import Trajectory
     from pytest_youbencha.results.check import Check, Score
     from pytest_youbencha.results.transcript import AgentResult
     from pytest_youbencha.results.usage import Tokens, Usage
 
 __all__ = [
+    "Action",
+    "ActionRecorder",
     "Agent",
     "AgentConfig",
     "AgentResult",
@@ -26,12 +31,14 @@ __all__ = [
     "Evaluator",
     "Job",
     "Launch",
+    "Message",
     "OutputParser",
     "ProcessAgent",
     "Score",
     "Settings",
     "Subject",
     "Tokens",
+    "Trajectory",
     "Usage",
 ]
 
@@ -39,6 +46,9 @@ _HOMES = {
     "agents.base": ("Agent", "AgentConfig", "Job"),
     "agents.process": ("Launch", "OutputParser", "ProcessAgent"),
     "evaluators.base": ("Evaluator", "Subject"),
+    "results.actions.action": ("Action", "Message"),
+    "results.actions.recorder": ("ActionRecorder",),
+    "results.actions.trajectory": ("Trajectory",),
     "results.check": ("Check", "Score"),
     "results.transcript": ("AgentResult",),
     "results.usage": ("Tokens", "Usage"),

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.results.actions.recorder import ActionRecorder
 from pytest_youbencha.results.usage import Spend, Usage
 
 MAX_MESSAGE_CHARS = 64_000
@@ -105,6 +106,8 @@ class AgentResult:
     fault: Fault | None = None
     message_is_whole: bool = True
     """False when `final_message` was cut for its length, or was read back redacted."""
+    recorder: ActionRecorder | None = field(default=None, kw_only=True, repr=False, compare=False)
+    """What the agent did. Without one, no rule about its actions has a verdict."""
 
     version: str | None = None
     started_at: str = ""

@@ -1,0 +1,1 @@
+"""What an agent did, in one shape for every agent, and `trajectory.json`, which holds it."""
