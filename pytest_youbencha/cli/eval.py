@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.cli.invocation import Setting, as_argument
-from pytest_youbencha.cli.pytest_args import PassingOn, rest_argument
+from pytest_youbencha.cli.driver import PytestDriver, as_argument
+from pytest_youbencha.cli.pytest_args import CommandWithPytestOptions, rest_argument
 from pytest_youbencha.cli.run import run_trials, verbose_option
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats import loader
@@ -19,7 +19,7 @@ from pytest_youbencha.workspace.run_folder import artifacts_in
 _ALONE = ("--override-ini=youbencha_baseline=", "--override-ini=youbencha_summary=")
 
 
-@click.command("eval", cls=PassingOn)
+@click.command("eval", cls=CommandWithPytestOptions)
 @click.option(
     "--from",
     "run",
@@ -72,7 +72,7 @@ def _file_that_ran(run: Path) -> Path:
     if not name:
         raise ConfigError("its agent did not finish, so there is nothing to score", Place(path))
     here = Path.cwd()
-    for folder in (Setting.of(["."]).root, here, *here.parents, *path.resolve().parents):
+    for folder in (PytestDriver.of(["."]).root, here, *here.parents, *path.resolve().parents):
         if (folder / name).is_file():
             return folder / name
     raise ConfigError(

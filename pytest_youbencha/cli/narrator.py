@@ -3,6 +3,7 @@
 import sys
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +13,13 @@ import click
 import pytest
 
 from pytest_youbencha.cli.session import warning_text
-from pytest_youbencha.core.errors import Failure, shown
+from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.redaction import without_login
-from pytest_youbencha.core.words import printable
-from pytest_youbencha.plugin import wording
+from pytest_youbencha.core.words import count, printable
 from pytest_youbencha.plugin.worker import STAGE_LISTENER
+from pytest_youbencha.reports import trial_text
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner.run import TrialRun
 
 QUIET_PYTEST = ("-qq", "--tb=no", "-rN", "--disable-warnings")
@@ -37,7 +39,10 @@ class Narrator:
         self._dry_run = False
         self._begun: str | None = None
         self._warned: set[str] = set()
+        self._skips: Counter[str] = Counter()
         self._untold: dict[str, str] = {}
+        """The text of each failed report that no trial's result has explained."""
+        self._with_traceback: set[str] = set()
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._dry_run = config.option.yb_dry_run
@@ -63,23 +68,29 @@ class Narrator:
         if report.failed:
             key = f"{report.nodeid} (teardown)" if report.when == "teardown" else report.nodeid
             self._untold[key] = report.longreprtext
+            if getattr(report, "youbencha_traceback", False):
+                self._with_traceback.add(key)
         elif report.skipped and isinstance(report.longrepr, tuple) and not self._dry_run:
-            self._say(f"{report.nodeid} {report.longrepr[2]}", fg="yellow")
+            reason = report.longrepr[2]
+            self._skips[reason] += 1
+            if self._skips[reason] == 1:
+                self._say(f"{report.nodeid} {reason}", fg="yellow")
 
     def pytest_youbencha_trial_finished(
         self, record: TrialRecord, results: dict[str, Any] | None, folder: Path | None
     ) -> None:
-        # Only pytest has the traceback of a conftest's fixture.
-        if record.failure != Failure.INTERNAL or "fixture or plugin" not in record.message:
+        if record.id not in self._with_traceback:
             self._untold.pop(record.id, None)
-        if record.outcome == "passed" and not self._tells_stages:
+        was_skipped = record.outcome == "not_run" and results is None
+        if was_skipped or (record.outcome == "passed" and not self._tells_stages):
             return
         self._begin(record.id)
-        for check in results["evaluators"] if results else ():
-            if check["status"] == "passed":
-                self._line("ok", wording.check_text(check if self._verbose else _brief(check)))
+        result = TrialResult.from_json(results) if results else None
+        for check in result.evaluators if result else ():
+            if check.status == "passed":
+                self._line("ok", trial_text.check_text(check, details=self._verbose))
         if record.outcome != "passed":
-            text = wording.failure(results, folder) if results else record.message
+            text = trial_text.failure(result, folder) if result else record.message
         else:
             text = f"results: {record.results}" if record.results else ""
             text += " (reused, with no agent call)" if record.reused else ""
@@ -87,6 +98,9 @@ class Narrator:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self) -> None:
+        for reason, times in self._skips.items():
+            if times > 1:
+                self._say(f"{count(times - 1, 'more trial')} {reason}", fg="yellow")
         for name, text in self._untold.items():
             self._say(f"{name}\n{textwrap.indent(text, '  ')}")
 
@@ -112,10 +126,6 @@ class Narrator:
         """A closed pipe or terminal must not end a trial that is being paid for."""
         with suppress(OSError):
             click.echo(line, self._terminal)
-
-
-def _brief(check: dict[str, Any]) -> dict[str, Any]:
-    return check | {"details": []}
 
 
 def _stage_words(run: TrialRun, stage: str) -> str:

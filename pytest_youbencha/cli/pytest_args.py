@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import click
 
-from pytest_youbencha.cli.invocation import OURS_WITH_A_VALUE
+from pytest_youbencha.cli.driver import OURS_WITH_A_VALUE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _JOINED_TO_ITS_VALUE = re.compile(r"(-[nkmoprW])=?(.+)", re.DOTALL)
 
 
-class PassingOn(click.Command):
+class CommandWithPytestOptions(click.Command):
     ignore_unknown_options = True
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

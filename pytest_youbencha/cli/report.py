@@ -9,6 +9,7 @@ import click
 
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.core.percentages import parse_rate
 from pytest_youbencha.reports import summary, terminal
 from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
@@ -25,16 +26,11 @@ _FORMATS = ("markdown", "json", "csv", "html")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
-def _share(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
+def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = -1
-    if not 0 <= share <= 1:
-        raise click.BadParameter(f"'{text}' is not a rate from 0 to 1. Write 0.8 or 80%.")
-    return share
+        return None if text is None else parse_rate(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command("report")
@@ -65,7 +61,7 @@ def _share(_context: click.Context, _option: click.Parameter, text: str | None) 
     help="Fail if a setup regressed against this summary file.",
 )
 @click.option(
-    "--min-pass-rate", callback=_share, metavar="RATE", help="Fail if a task is below this rate."
+    "--min-pass-rate", callback=_rate, metavar="RATE", help="Fail if a task is below this rate."
 )
 @click.option(
     "--max-errors",

@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import NoReturn
 
 import click
-import pytest
 
-from pytest_youbencha.cli.ending import Ending
-from pytest_youbencha.cli.invocation import Setting, as_argument
+from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
+from pytest_youbencha.cli.exit_status import ExitStatus
 from pytest_youbencha.cli.narrator import QUIET_PYTEST, Narrator
 from pytest_youbencha.cli.pytest_args import (
-    PassingOn,
+    CommandWithPytestOptions,
     config_option,
     paths_and_options,
     rest_argument,
 )
-from pytest_youbencha.cli.session import CONFTEST_HINT
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.plugin import flags
 
@@ -33,7 +31,7 @@ def _seconds(_context: click.Context, _option: click.Parameter, text: str | None
         raise click.BadParameter(str(error)) from None
 
 
-@click.command("run", cls=PassingOn)
+@click.command("run", cls=CommandWithPytestOptions)
 @config_option("A suite, a BERBench evaluation, or a folder of them. Repeatable.")
 @click.option(
     "-d", "--delete-workspace", is_flag=True, help="Delete the source trees; artifacts stay."
@@ -79,21 +77,20 @@ def command(
 
 def run_trials(paths: Sequence[str], options: Sequence[str], verbose: bool) -> NoReturn:
     named = [as_argument(path) for path in paths]
-    setting = Setting.of([*named, *options])
-    level = "debug" if verbose else load_rc(Path.cwd(), setting.root).values.log_level or "info"
-    arguments = [
-        *named,
-        *setting.options(selecting=any(Path(path).is_dir() for path in named)),
-        *QUIET_PYTEST,
-        # Without capture, the plugin passes on what the agent and the hooks print.
-        f"--capture={'no' if level == 'debug' else 'sys'}",
-        *options,
-    ]
-    ending = Ending()
-    status = pytest.main(arguments, plugins=[Narrator(level), ending])
-    code = ending.exit_code(status)
-    if line := ending.last_line(status):
+    driver = PytestDriver.of([*named, *options])
+    level = "debug" if verbose else load_rc(Path.cwd(), driver.root).values.log_level or "info"
+    # Without capture, the plugin passes on what the agent and the hooks print.
+    capture = f"--capture={'no' if level == 'debug' else 'sys'}"
+    outcome = ExitStatus()
+    status = driver.run(
+        named,
+        [*QUIET_PYTEST, capture, *options],
+        [Narrator(level), outcome],
+        selecting=any(Path(path).is_dir() for path in named),
+    )
+    code = outcome.exit_code(status)
+    if line := outcome.last_line(status):
         click.secho(line, fg="red" if code else "green", bold=True)
-    if ending.conftest_failed:
+    if outcome.conftest_failed:
         click.echo(CONFTEST_HINT, err=True)
     raise SystemExit(code)

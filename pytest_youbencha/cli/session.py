@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import pytest
 
-from pytest_youbencha.cli.invocation import Setting, as_argument
+from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
 from pytest_youbencha.controller.options import Options
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.trial import Trial
@@ -18,11 +18,6 @@ from pytest_youbencha.formats.request import Request
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.options import options_of
 from pytest_youbencha.plugin.request import request_of
-
-CONFTEST_HINT = (
-    "yb loads the project's conftest.py for its agents and evaluators. If that is the cause, "
-    "install what it imports beside pytest-youbencha, or set PYTEST_ADDOPTS=--noconftest"
-)
 
 
 @dataclass
@@ -48,10 +43,10 @@ def read_project(paths: Sequence[str] = (), *options: str) -> Project:
     """Collect `paths`. With none, load only the configuration that holds in the current folder."""
     reader = _Reader(collecting=bool(paths))
     named = [as_argument(path) for path in paths]
-    setting = Setting.of(named or ["."])
-    arguments = [*(named or _only_conftests(setting.root)), *setting.options(), *options]
+    driver = PytestDriver.of(named or ["."])
+    named = named or _only_conftests(driver.root)
     with redirect_stdout(io.StringIO()) as output:
-        status = pytest.main([*arguments, "--collect-only", "-qq"], plugins=[reader])
+        status = driver.run(named, [*options, "--collect-only", "-qq"], [reader])
     if reader.project is None or status not in (0, pytest.ExitCode.NO_TESTS_COLLECTED):
         click.echo(output.getvalue(), err=True, nl=False)
         raise reader.error or ConfigError(f"pytest could not read the project.\n{CONFTEST_HINT}")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.cli.invocation import as_argument
+from pytest_youbencha.cli.driver import as_argument
 from pytest_youbencha.cli.pytest_args import (
-    PassingOn,
+    CommandWithPytestOptions,
     config_option,
     paths_and_options,
     rest_argument,
@@ -31,7 +31,7 @@ _DOCUMENTS = ("*", "evaluations/*", "tools/*", "tasks/*/task.*")
 _NAMES_SHOWN = 10
 
 
-@click.command("validate", cls=PassingOn)
+@click.command("validate", cls=CommandWithPytestOptions)
 @config_option("A suite, any BERBench document, a .youbencharc, or a folder. Repeatable.")
 @click.option("-v", "--verbose", is_flag=True, help="Show what each file was read as.")
 @rest_argument()

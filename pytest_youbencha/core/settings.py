@@ -28,6 +28,7 @@ from pydantic_core import PydanticCustomError
 
 from pytest_youbencha.core.durations import parse_duration
 from pytest_youbencha.core.errors import ConfigError, Place, closest, shown, unknown
+from pytest_youbencha.core.percentages import parse_rate
 from pytest_youbencha.core.variables import UnsetVariableError, Variables, names_in
 
 T = TypeVar("T")
@@ -266,8 +267,8 @@ def _bytes(value: Any) -> Any:
 
 
 def _fraction(value: Any) -> Any:
-    if isinstance(value, str) and (found := re.fullmatch(r"(\d++(?:\.\d+)?)\s?%", value.strip())):
-        return float(f"{found[1]}e-2")
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        return parse_rate(value)
     return value
 
 

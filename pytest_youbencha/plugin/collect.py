@@ -1,9 +1,7 @@
 """Files become items: one for each trial, or one error for a file that cannot be read."""
 
-import gc
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pytest
@@ -15,28 +13,12 @@ from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.worker import Worker
 
 
-@contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    """Items all stay alive, and the collector would walk a large matrix again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class TrialFile(pytest.File):
     def __init__(self, *, format: type[Format], **arguments: Any) -> None:
         super().__init__(**arguments)
         self.format = format
 
-    def collect(self) -> list[pytest.Item]:
-        with _garbage_collector_paused():
-            return list(self._items())
-
-    def _items(self) -> Iterator[pytest.Item]:
+    def collect(self) -> Iterator[pytest.Item]:
         worker = Worker.of(self.config)
         try:
             planner = planner_for(self)

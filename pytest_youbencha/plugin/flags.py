@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_youbencha.core.durations import parse_duration
+from pytest_youbencha.core.percentages import parse_rate
 
 
 def count(text: str, least: int = 0) -> int:
@@ -45,10 +46,10 @@ def dollars(text: str) -> float:
 
 
 def rate(text: str) -> float:
-    value = _number(text[:-1]) / 100 if text.endswith("%") else _number(text)
-    if not 0 <= value <= 1:
-        raise ArgumentTypeError(f"'{text}' is not a rate between 0 and 1, such as 0.8 or 80%")
-    return value
+    try:
+        return parse_rate(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def shard(text: str) -> tuple[int, int]:

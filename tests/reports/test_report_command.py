@@ -247,7 +247,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(content, says):
         (["--from", "gone.json"], "gone.json: does not exist"),
         (["--from", "run-*/results.json"], "nothing matches"),
         (["--from", "empty"], "no results in this folder"),
-        (["--from", "s.json", "--min-pass-rate", "80"], "Write 0.8 or 80%"),
+        (["--from", "s.json", "--min-pass-rate", "80"], "such as 0.8 or 80%"),
         (["--from", "s.json", "--baseline", "gone.json"], "gone.json: does not exist"),
         (["--from", "s.json", "--output", "s.json"], "one of the results that were read"),
         (["--from", "s.json", "--output", "s.json/out.md"], "cannot be written"),

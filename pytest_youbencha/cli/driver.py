@@ -1,4 +1,4 @@
-"""The pytest command line behind a `yb` command.
+"""The one place where a `yb` command starts pytest.
 
 A project's `addopts` are written for its unit tests (`--cov`, `-x`, `-n auto`, a folder of tests),
 so only those that bear on trials are kept.
@@ -17,44 +17,60 @@ from pytest_youbencha.plugin.flags import VALUED
 _LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")
 _SELECTING = ("-m", "-k", "--deselect", "--ignore", "--ignore-glob")
 OURS_WITH_A_VALUE = ("--yb-copy-in", *(f"--yb-{name.replace('_', '-')}" for name in VALUED))
-# pytest cannot rewrite the asserts of a plugin that is already imported, and would warn of that.
-_PLAIN = "--assert=plain"
+CONFTEST_HINT = (
+    "yb loads the project's conftest.py for its agents and evaluators. If that is the cause, "
+    "install what it imports beside pytest-youbencha, or set PYTEST_ADDOPTS=--noconftest"
+)
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What pytest knows before it loads a conftest."""
+class PytestDriver:
+    """Runs pytest on a project, with the configuration that holds for some of its paths."""
 
     root: Path
-    addopts: list[str]
+    addopts: Sequence[str]
     plugins: frozenset[str]
 
     @classmethod
-    def of(cls, arguments: Sequence[str]) -> "Setting":
+    def of(cls, arguments: Sequence[str]) -> "PytestDriver":
+        """Let pytest find the configuration, and stop it before it loads a conftest."""
         try:
-            pytest.main([*arguments, _PLAIN], plugins=[_Probe()])
+            _main(arguments, [_Probe()])
         except _ProbedError as probed:
-            return probed.setting
+            return probed.driver
         raise ConfigError("pytest cannot start with this project's configuration: see above")
 
-    def options(self, *, selecting: bool = False) -> list[str]:
-        """`selecting`: let the project's `-m` and the like hold, as they should for a folder."""
-        kept = _kept(
-            self.addopts, (*_LOADING, *OURS_WITH_A_VALUE, *(_SELECTING if selecting else ()))
-        )
-        return [
-            _PLAIN,
-            # A project may keep the plugin out of its unit tests.
-            *([] if "youbencha" in self.plugins else ["-p", "youbencha"]),
-            *("-p", "pytest_youbencha.cli.named_files"),
-            f"--override-ini=addopts={shlex.join(kept)}",
-            # A limit meant for unit tests would cut a paid trial short.
-            *(["--timeout=0"] if "timeout" in self.plugins else []),
+    def run(
+        self,
+        paths: Sequence[str],
+        options: Sequence[str],
+        plugins: Sequence[object],
+        *,
+        selecting: bool = False,
+    ) -> int:
+        """With `selecting`, the project's `-m` and the like hold, as they should for a folder."""
+        with_value = (*_LOADING, *OURS_WITH_A_VALUE, *(_SELECTING if selecting else ()))
+        arguments = [
+            *paths,
+            f"--override-ini=addopts={shlex.join(_kept(self.addopts, with_value))}",
         ]
+        if "youbencha" not in self.plugins:
+            # A project may keep the plugin out of its unit tests.
+            arguments += ["-p", "youbencha"]
+        arguments += ["-p", "pytest_youbencha.cli.pytest_plugin"]
+        if "timeout" in self.plugins:
+            # A limit meant for unit tests would cut a paid trial short.
+            arguments.append("--timeout=0")
+        return _main([*arguments, *options], plugins)
+
+
+def _main(arguments: Sequence[str], plugins: Sequence[object]) -> int:
+    # pytest cannot rewrite the asserts of a plugin that is already imported, and would warn of it.
+    return pytest.main(["--assert=plain", *arguments], plugins=list(plugins))
 
 
 def as_argument(text: str) -> str:
-    """A file, folder or item id that the user named, as pytest must be given it."""
+    """Return a file, folder or item id that the user named, as pytest must be given it."""
     name, separator, item = text.partition("::")
     path = Path(name).expanduser()
     if not name or not path.exists():
@@ -65,8 +81,8 @@ def as_argument(text: str) -> str:
 
 
 class _ProbedError(Exception):
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(self, driver: PytestDriver) -> None:
+        self.driver = driver
 
 
 class _Probe:
@@ -76,7 +92,8 @@ class _Probe:
     ) -> Generator[None, None, None]:
         listed = early_config.pluginmanager.list_name_plugin()
         plugins = frozenset(name for name, plugin in listed if plugin is not None)
-        raise _ProbedError(Setting(early_config.rootpath, early_config.getini("addopts"), plugins))
+        addopts = early_config.getini("addopts")
+        raise _ProbedError(PytestDriver(early_config.rootpath, addopts, plugins))
         yield
 
 

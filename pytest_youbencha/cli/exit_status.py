@@ -20,7 +20,9 @@ _BY_STATUS: dict[int, Failure] = {
 }
 
 
-class Ending:
+class ExitStatus:
+    """A plugin that watches one run."""
+
     def __init__(self) -> None:
         self.conftest_failed = False
         self._started = False
@@ -29,7 +31,7 @@ class Ending:
         self._preview = False
         self._sharded = False
         self._unreadable = False
-        self._skipped = 0
+        self._skipped: set[str] = set()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(self) -> Generator[None, None, None]:
@@ -47,15 +49,17 @@ class Ending:
         self._unreadable |= report.failed
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._skipped += report.skipped and not hasattr(report, "wasxfail")
+        if report.skipped and not hasattr(report, "wasxfail"):
+            self._skipped.add(report.nodeid)
 
     def pytest_youbencha_trial_finished(self, config: pytest.Config, record: TrialRecord) -> None:
         self._records.append(record)
+        self._skipped.discard(record.id)
         if ControllerPlugin.of(config).controller.is_gated(record.min_pass_rate):
             self._gated.add(record.id)
 
     def exit_code(self, status: int) -> int:
-        """With several trials, the highest of their codes."""
+        """With several trials, return the highest of their codes."""
         if status == pytest.ExitCode.OK:
             if not self._records:
                 # A shard may be dealt nothing. `yb report` sees whether the whole run is there.
@@ -72,9 +76,10 @@ class Ending:
             return "No trial ran." if self._started and not self._preview else ""
         counts = Counter(record.outcome.replace("_", " ") for record in self._records)
         parts = [f"{n} {'with no verdict' if o == 'error' else o}" for o, n in counts.items()]
-        parts += [f"{self._skipped} skipped"] if self._skipped and not self._preview else []
-        total = counts.total() + (0 if self._preview else self._skipped)
-        return f"{count(total, 'trial')}: {', '.join(parts)}"
+        skipped = 0 if self._preview else len(self._skipped)
+        if skipped:
+            parts.append(f"{skipped} skipped")
+        return f"{count(counts.total() + skipped, 'trial')}: {', '.join(parts)}"
 
     def _is_gated(self, record: TrialRecord) -> bool:
         return record.id in self._gated

@@ -23,3 +23,14 @@ def pytest_collect_file(
     if file_path in search.named and (kind := discovery.format_of(file_path, search, named=True)):
         return [TrialFile.from_parent(parent, path=file_path, format=kind)]
     return [collector for collector in collectors if isinstance(collector, TrialFile)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    call: pytest.CallInfo[None],
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Mark the reports that hold a traceback, as of a conftest's fixture. No result has that."""
+    report = yield
+    if call.excinfo and not call.excinfo.errisinstance(pytest.fail.Exception):
+        report.youbencha_traceback = True  # type: ignore[attr-defined]
+    return report
