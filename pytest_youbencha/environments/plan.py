@@ -1,0 +1,179 @@
+"""From a task's `environment` key and its commit to the recipe, and the key that caches it."""
+
+import hashlib
+import json
+import platform
+import posixpath
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from pytest_youbencha.core.trial import EnvironmentSpec, SandboxSpec, Task
+from pytest_youbencha.core.variables import Variables, as_shell_code
+from pytest_youbencha.core.words import some
+from pytest_youbencha.environments import auto
+from pytest_youbencha.environments.commit import Commit, Files
+from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.recipe import Package, Recipe, Step
+from pytest_youbencha.sandbox.processes.program import Program, resolve_program
+from pytest_youbencha.workspace.change import Entry, Globs
+from pytest_youbencha.workspace.git import GitError
+from pytest_youbencha.workspace.origin import Origin
+from pytest_youbencha.workspace.trees import Trees
+
+_LAYOUT = 1
+"""Raise it when entries that an earlier release built must not be used."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    spec: EnvironmentSpec
+    commit: Commit
+    recipe: Recipe
+    """The automatic part. The user's `setup` follows it."""
+    setup: tuple[Program, ...]
+    inputs: Mapping[str, str]
+    """What decides whether a built one can be used again, by file."""
+    tree: str
+    """The id of the tree that it is built in."""
+    added: Mapping[str, Entry | None]
+    """The reference's versions of the inputs. The build sees them, and nothing else of the fix."""
+
+    @classmethod
+    def of(cls, task: Task, origin: Origin, trees: Trees, head: str, solved: str) -> "Plan":
+        """`head` is the commit that the agent starts from, and `solved` the tree with the answer."""
+        spec = task.environment
+        assert spec
+        before, after = trees.entries(head), trees.entries(solved)
+        touched = [path for path in {*before, *after} if before.get(path) != after.get(path)]
+        base = Files(before, partial(trees.read, head))
+        later = Files(after, partial(trees.read, solved)) if touched else base
+        commit = Commit(
+            base, later, touched, _date_of(origin, trees), partial(_last_release, origin, trees)
+        )
+        recipe = auto.recipe_for(commit, spec.folder) if spec.auto else Recipe()
+        if spec.python:
+            reasons = [
+                r
+                for r in recipe.reasons
+                if not recipe.pythons or not r.startswith(f"Python {recipe.pythons[0]} ")
+            ]
+            recipe = replace(
+                recipe, pythons=(spec.python,), distant_pythons=(), reasons=tuple(reasons)
+            )
+        named = _matching(spec.inputs, after, later)
+        inputs = {**recipe.inputs, **{path: after[path].blob for path in named}}
+        added = {path: after.get(path) for path in touched if path in inputs}
+        setup = tuple(_program(code, task.file.parent, base) for code in spec.setup)
+        tree = trees.git.text("rev-parse", f"{head}^{{tree}}")
+        return cls(task, spec, commit, recipe, setup, inputs, tree, added)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """Still with its `${NAME}` references."""
+        return {**self.recipe.env, **self.spec.env}
+
+    @property
+    def reasons(self) -> list[str]:
+        reasons = list(self.recipe.reasons)
+        if self.spec.setup and self.spec.inputs:
+            reasons.append(f"'setup' runs again when {some(self.spec.inputs)} changes.")
+        elif self.spec.setup:
+            reasons.append("'setup' runs again for each commit, since no 'inputs' are named.")
+        if self.added:
+            reasons.append(
+                f"The build reads {some(sorted(self.added))} as the reference leaves it."
+            )
+        return reasons
+
+    @property
+    def packages(self) -> list[Package]:
+        """The task's own, which a user's commands may install too."""
+        with suppress(BuildError):
+            return auto.find_packages(self.commit.base, self.commit.touched, self.spec.folder)
+        return []
+
+    def key(self, sandbox: SandboxSpec, toolchains: Mapping[str, str], variables: Variables) -> str:
+        dockerfile = sandbox.dockerfile if sandbox.backend == "container" else None
+        scripts = [file for program in self.setup for file in program.files]
+        facts = [
+            _LAYOUT,
+            [sys.platform, platform.machine(), sandbox.backend, toolchains],
+            [step.command for step in self.recipe.steps],
+            self.spec.setup,
+            variables.expand_all(self.env, keep_unset=True),
+            self.inputs,
+            [_digest(file) for file in (*scripts, *filter(None, [dockerfile]))],
+            self.tree if self.spec.setup and not self.spec.inputs else None,
+        ]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
+
+    def as_yaml(self, commands: Iterable[str] | None = None, python: str | None = None) -> str:
+        """The same environment with nothing automatic, for a user to paste and edit."""
+        steps: list[Step] = [step for step in self.recipe.steps if not step.is_check]
+        keys = {
+            "python": python or next(iter(self.recipe.pythons), None),
+            "setup": list(commands or [*(step.command for step in steps), *self.spec.setup]),
+            "inputs": [*self.recipe.inputs, *self.spec.inputs],
+            "env": self.env,
+            "allow_hosts": list(self.spec.allow_hosts),
+        }
+        if self.spec.setup and not self.spec.inputs:
+            del keys["inputs"]
+        given = {key: value for key, value in keys.items() if value} or "none"
+        comments = "".join(f"# {reason}\n" for reason in self.reasons)
+        return comments + yaml.safe_dump(
+            {"environment": given}, sort_keys=False, width=10_000, allow_unicode=True
+        )
+
+
+def _matching(patterns: Iterable[str], paths: Iterable[str], files: Files) -> list[str]:
+    """Patterns start at the repository's root, so `package.json` means that one alone."""
+    found: list[str] = []
+    for pattern in patterns:
+        globs = Globs([f"/{pattern}"])
+        matched = [pattern] if pattern in files else [path for path in paths if path in globs]
+        if not matched:
+            raise BuildError(
+                f"'{pattern}' in 'environment.inputs' matches no file of this commit",
+                "Correct it. Paths start at the repository's root, and `**/` stands for any folder",
+            )
+        found += matched
+    return found
+
+
+def _program(code: str, folder: Path, checkout: Files) -> Program:
+    """A script beside the task's file is run only if the checkout has none of that name."""
+    program = resolve_program(code, None, folder, Variables())
+    scripts = [word for word in program.words if isinstance(word, Path)]
+    if any(posixpath.relpath(script, folder) in checkout for script in scripts):
+        return Program(("sh", "-c", as_shell_code(code)), program.files[len(scripts) :])
+    return program
+
+
+def _digest(file: Path) -> str:
+    files = sorted(file.rglob("*")) if file.is_dir() else [file]
+    return hashlib.sha256(b"\0".join(f.read_bytes() for f in files if f.is_file())).hexdigest()
+
+
+def _date_of(origin: Origin, trees: Trees) -> datetime | None:
+    if origin.is_folder:
+        return None
+    seconds = trees.git.text("show", "--no-patch", "--format=%ct", origin.base)
+    return datetime.fromtimestamp(int(seconds), UTC)
+
+
+def _last_release(origin: Origin, trees: Trees) -> str | None:
+    source = replace(trees.git, git_dir=origin.objects.parent, work_tree=None)
+    with suppress(GitError):
+        tag = source.text("describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", origin.base)
+        return found[0] if (found := re.search(r"\d+(\.\d+)+", tag)) else None
+    return None

@@ -1,0 +1,128 @@
+"""Takes a task's environment from the cache, or builds it there: once, under a lock."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.folders import remove
+from pytest_youbencha.environments import cache, toolchains
+from pytest_youbencha.environments.build import Build, Interpreter, Job
+from pytest_youbencha.environments.cache import Entry
+from pytest_youbencha.environments.contents import Contents, DamagedError
+from pytest_youbencha.environments.environment import Environment
+from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.plan import Plan
+
+
+def provide(plan: Plan, job: Job) -> Environment:
+    """Raises BuildError if it cannot be had. The caller closes what is returned."""
+    interpreter = _interpreter(plan, job)
+    versions = toolchains.versions(plan.recipe.tools, job.sandbox, job.deadline)
+    python = {"python": interpreter.path or interpreter.version} if interpreter else {}
+    key = plan.key(job.sandbox.spec, versions | python, job.variables)
+    shared, own = Entry.named(key), Entry.named(f"{key}-{plan.tree[:12]}")
+    try:
+        environment = _open(shared, plan, job) or _open(own, plan, job)
+        if not environment:
+            job.announce()
+            with job.deadline.holding(cache.lock_file(key), "another trial built the environment"):
+                environment = _open(shared, plan, job) or _open(own, plan, job)
+                environment = environment or _build(
+                    Build(plan, job, interpreter, versions), shared, own
+                )
+    except OSError as error:
+        raise BuildError(
+            f"cannot keep it in {shown(cache.folder())}: {error.strerror or error}",
+            "Free some space with `yb clean --environments`, or set YB_CACHE_DIR to another folder",
+        ) from error
+    for release in _later_releases(environment):
+        environment.close()
+        raise BuildError(
+            f"it holds {release}, a later release of the project itself, which may have the fix",
+            "Pin what depends on the project to older versions under 'environment.setup'",
+        )
+    return environment
+
+
+def _interpreter(plan: Plan, job: Job) -> Interpreter | None:
+    recipe = plan.recipe
+    if not recipe.pythons:
+        return None
+    present = toolchains.pythons(job.sandbox, job.deadline)
+    for version in recipe.pythons:
+        if version in present:
+            return Interpreter(version, present[version])
+    instead = next(((v, present[v]) for v in recipe.distant_pythons if v in present), None)
+    # uv has nothing older than 3.8 to download.
+    wanted = next((version for version in recipe.pythons if version != "3.7"), recipe.pythons[0])
+    return Interpreter(wanted, None, instead)
+
+
+def _open(entry: Entry, plan: Plan, job: Job, *, was_built: bool = False) -> Environment | None:
+    """None if it is not there, or can no longer be used."""
+    if (hold := entry.hold()) is None:
+        return None
+    with ExitStack() as on_failure:
+        on_failure.callback(os.close, hold)
+        record = entry.record()
+        if not record or not all(map(os.path.exists, record.interpreters)):
+            return None
+        try:
+            contents = Contents.load(entry.path)
+            if not (job.sandbox.isolated or was_built):
+                contents.mend()
+        except (OSError, ValueError, DamagedError):
+            return None
+        if not all(os.path.lexists(contents.root("agent") / part.path) for part in contents.parts):
+            return None
+        on_failure.pop_all()
+    return Environment(plan, entry, record, contents, job.variables, was_built, hold)
+
+
+def _build(build: Build, shared: Entry, own: Entry) -> Environment:
+    cache.remove_unused()
+    draft = Entry.named(f"building-{uuid.uuid4().hex[:12]}")
+    draft.path.mkdir(parents=True)
+    hold = draft.hold()
+    try:
+        entry = shared if build.run(draft) else own
+        if entry.path.exists():
+            entry.set_aside().remove_if_free()
+        draft.path.rename(entry.path)
+        environment = _open(entry, build.plan, build.job, was_built=True)
+    finally:
+        remove(draft.path)
+        if hold is not None:
+            os.close(hold)
+    if not environment:
+        raise BuildError(
+            "it was built with a Python that is gone now",
+            "Make virtual environments with a Python that stays, or with 'environment.python'",
+            log=Path(build.job.log),
+        )
+    return environment
+
+
+def _later_releases(environment: Environment) -> Iterator[str]:
+    """A test tool may depend on the project. A release from before the commit does no harm."""
+    for package in environment.plan.packages:
+        # A version such as 0.0.0-development says that releases are numbered elsewhere.
+        if not re.match(r"\d+\.\d+", package.version) or package.version.startswith("0.0.0"):
+            continue
+        for installed in environment.record.packages.get(package.kind, ()):
+            name, _, version = installed.rpartition(" ")
+            if name == package.name and _is_later(version, package.version):
+                yield installed
+
+
+def _is_later(version: str, than: str) -> bool:
+    try:
+        return Version(version.partition("-")[0]) > Version(than.partition("-")[0])
+    except InvalidVersion:
+        return False

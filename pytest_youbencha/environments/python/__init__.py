@@ -1,0 +1,1 @@
+"""Python projects, installed with uv."""

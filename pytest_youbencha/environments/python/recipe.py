@@ -1,0 +1,299 @@
+"""The recipe for a Python project: from its lock file, or else by the commit's date."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from packaging.utils import canonicalize_name
+
+from pytest_youbencha.core.words import some
+from pytest_youbencha.environments.commit import Commit, Files, join, table, texts
+from pytest_youbencha.environments.python import interpreters
+from pytest_youbencha.environments.python.declared import (
+    Project,
+    TestNeeds,
+    installable,
+    is_pinned,
+    names_of,
+)
+from pytest_youbencha.environments.recipe import (
+    Fallback,
+    Package,
+    Recipe,
+    Step,
+    command_in,
+    options,
+    timestamp,
+)
+
+MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
+SUFFIXES = (".py", ".pyi", ".pyx")
+
+_INSTALL = "uv pip install"
+_LOCKED = '"$ENVIRONMENT_DIR/locked.txt"'
+_PINS_OF_A_LOCK = (
+    """awk -F'"' '/^name = /{n=$2} /^version = /{seen[n]++; v[n]=$2} """
+    """END{for (n in v) if (seen[n] == 1) print n "==" v[n]}'"""
+)
+# The first setuptools that uv can build with, and one of the last that builds the oldest packages.
+_SETUPTOOLS_THAT_BUILDS = datetime(2020, 1, 1, tzinfo=UTC)
+_BACKENDS_WITH_EDITABLES = datetime(2023, 1, 1, tzinfo=UTC)
+_FIRST_WITHOUT_SETUPTOOLS = datetime(2024, 1, 1, tzinfo=UTC)
+_UNRESOLVED = "No solution found"
+_UNBUILT = "Failed to (download and )?build"
+_VERSION_VARIABLES = {
+    r"setuptools[-_]scm|hatch-vcs|flit[-_]scm": "SETUPTOOLS_SCM_PRETEND_VERSION",
+    r"pdm-backend": "PDM_BUILD_SCM_VERSION",
+    r"poetry-dynamic-versioning": "POETRY_DYNAMIC_VERSIONING_BYPASS",
+    r"uv-dynamic-versioning": "UV_DYNAMIC_VERSIONING_BYPASS",
+    r"\bpbr\b": "PBR_VERSION",
+}
+_BUILD_TOOLS = ("uv", "poetry", "pdm", "setuptools", "setuptools_scm", "hatch", "flit", "maturin")
+
+
+def package(files: Files, folder: str) -> Package:
+    project = Project(files, folder)
+    name = canonicalize_name(project.name)
+    return Package("python", folder, "pytest", "python -m pytest", name, project.version)
+
+
+def recipe(commit: Commit, folder: str) -> Recipe:
+    project, base = Project(commit.solved, folder), Project(commit.base, folder)
+    lock = _lock_of(project)
+    needs = project.test_needs(locked=bool(lock))
+    members = [folder] if base.is_installable else []
+    if lock and lock.endswith("uv.lock"):
+        dependencies = _from_uv_lock(project, lock, needs)
+        members = _workspace_members(commit.base, lock) or members
+    elif lock:
+        dependencies = _from_other_lock(project, lock, needs, commit.date)
+    else:
+        dependencies = _from_declarations(commit, project, needs)
+    read = [*MANIFESTS[:3], *project.with_includes(needs.files)]
+    paths = [*map(project.path, read), *(join(m, "pyproject.toml") for m in members), lock or ""]
+    inputs = {path: _decisive(commit.solved, path) for path in paths if path in commit.solved}
+    return (
+        _interpreter(commit, project, lock)
+        .then(dependencies)
+        .then(_left_out_of(project, base, needs, lock, commit.date))
+        .then(_project_itself(commit, base, members))
+        .then(Recipe(inputs=inputs))
+    )
+
+
+def _lock_of(project: Project) -> str | None:
+    """A uv workspace keeps one lock file above its members."""
+    for name in ("uv.lock", "poetry.lock", "pdm.lock"):
+        if project.has(name) and project.pyproject:
+            return project.path(name)
+    lock = project.files.nearest(project.folder, "uv.lock")
+    return lock if lock and project.folder in _workspace_members(project.files, lock) else None
+
+
+def _workspace_members(files: Files, lock: str) -> list[str]:
+    found = re.findall(r'(?m)^source = \{ editable = "([^"]+)"', files.text(lock))
+    return [join(posixpath.dirname(lock), folder) for folder in found]
+
+
+def _interpreter(commit: Commit, project: Project, lock: str | None) -> Recipe:
+    requires = project.requires_python
+    if lock and (of_lock := re.search(r'(?m)^requires-python = "(.*)"', project.files.text(lock))):
+        requires = of_lock[1]
+    near, distant = interpreters.suitable(commit.date, requires)
+    why = (
+        f"it was in common use on {commit.date:%Y-%m-%d}" if commit.date else "it is in common use"
+    )
+    if requires:
+        why += f", or is the closest that '{requires}' allows"
+    file = project.files.nearest(project.folder, ".python-version")
+    named = re.search(r"(?m)^(?:cpython-)?(3\.\d+)", project.files.text(file or ""))
+    if named and named[1] in (*near, *distant):
+        others = [version for version in (*near, *distant) if version != named[1]]
+        near, distant, why = [named[1]], others, f"{file} names it"
+    if not near:
+        near, why = ["3.7"], f"it is the oldest that works here, though '{requires}' is asked for"
+    reason = f"Python {near[0]} is preferred, since {why}."
+    return Recipe(reasons=(reason,), pythons=tuple(near), distant_pythons=tuple(distant))
+
+
+def _from_uv_lock(project: Project, lock: str, needs: TestNeeds) -> Recipe:
+    in_lock = {*table(project.pyproject, "dependency-groups"), "dev"}
+    groups = [group for group in needs.groups if group in in_lock]
+    selection = [
+        "--frozen",
+        "--no-default-groups" if project.names_pytest(needs) and groups else "",
+        options("--group", groups),
+        options("--extra", needs.extras),
+        "--all-packages" if len(_workspace_members(project.files, lock)) > 1 else "",
+    ]
+    registries = set(re.findall(r'source = \{ registry = "([^"]+)"', project.files.text(lock)))
+    # `uv sync` downloads from the addresses in the lock file, and so passes by a user's mirror.
+    if registries <= {"https://pypi.org/simple"}:
+        export = ("uv export --quiet", *selection, f"--no-emit-workspace -o {_LOCKED}")
+        command = command_in(project.folder, *export, f"&& {_INSTALL} --no-deps -r {_LOCKED}")
+    else:
+        command = command_in(
+            project.folder, "uv sync", *selection, "--no-install-workspace --inexact"
+        )
+    return Recipe((Step(command),), (f"Packages are those of {lock}{_with(needs)}.",))
+
+
+def _from_other_lock(
+    project: Project, lock: str, needs: TestNeeds, date: datetime | None
+) -> Recipe:
+    """Poetry's and PDM's. uv cannot read them, so their versions become constraints."""
+    wanted = installable([*(project.dependencies or ()), *project.listed(needs)])
+    sources = project.poetry.get("source") or table(project.pyproject, "tool", "pdm").get("source")
+    indexes = [source["url"] for source in sources or () if "url" in source]
+    pins = f"{_PINS_OF_A_LOCK} {posixpath.basename(lock)} > {_LOCKED} &&"
+    install = (_INSTALL, f"-c {_LOCKED}", options("--index", indexes), shlex.join(wanted))
+    command = command_in(project.folder, pins, *install)
+    steps = (Step(command, _with_setuptools_of(command, date)),) if wanted else ()
+    return Recipe(steps, (f"Packages have the versions in {lock}{_with(needs)}.",))
+
+
+def _from_declarations(commit: Commit, project: Project, needs: TestNeeds) -> Recipe:
+    in_groups = [text for name in needs.groups for text in project.groups[name]]
+    loose = installable([*needs.requirements, *in_groups])
+    if project.manifest:
+        own = [f"-r {project.manifest}"]
+    else:
+        own = list(map(shlex.quote, installable(project.dependencies or ())))
+    if not project.names_pytest(needs):
+        loose.append("pytest")
+    wanted = [*own, options("--extra", needs.extras), options("-r", needs.files), shlex.join(loose)]
+    listed, dependencies = project.listed(needs), project.dependencies
+    is_complete = dependencies is not None and names_of(dependencies) <= names_of(listed)
+    pins_everything = is_complete and project.names_pytest(needs) and all(map(is_pinned, listed))
+    # Pins that were written by hand leave out what the pinned packages need.
+    is_compiled = any("# via" in project.text(name) for name in project.with_includes(needs.files))
+    if not commit.date or (pins_everything and is_compiled):
+        command = command_in(project.folder, _INSTALL, *wanted)
+        reason = f"Packages have the versions pinned in {some(needs.files)}."
+        if not pins_everything:
+            reason = f"Packages are today's{_with(needs)}, since a plain folder has no date."
+        return Recipe((Step(command, _with_setuptools_of(command, commit.date)),), (reason,))
+    editable = any(line.startswith(("-e", "--editable")) for line in listed)
+    step = _dated(project.folder, wanted, commit.date, editable=editable)
+    if needs.sources:
+        least = _dated(project.folder, [*own, "pytest"], commit.date).command
+        warning = (
+            f"what {some(needs.sources)} asks for cannot be installed, so the tests may lack it"
+        )
+        fallback = Fallback(least, warning, f"{_UNRESOLVED}|{_UNBUILT}")
+        step = replace(step, fallbacks=(*step.fallbacks, fallback))
+    reason = (
+        f"There is no lock file, so packages are as of {commit.date:%Y-%m-%d}, the commit's date"
+        f"{_with(needs)}."
+    )
+    return Recipe((step,), (reason,))
+
+
+def _dated(folder: str, wanted: Sequence[str], date: datetime, *, editable: bool = False) -> Step:
+    # Old projects import pkg_resources without saying so, since every environment had it.
+    usual = "setuptools" if date < _FIRST_WITHOUT_SETUPTOOLS else ""
+
+    def as_of(limit: datetime, backends: datetime) -> str:
+        later = [
+            f"{name}={backends:%Y-%m-%d}" for name in ("setuptools", "wheel") if backends > limit
+        ]
+        # PyPI lost this dependency of old pytests, and took it in again in July 2022.
+        later += ["atomicwrites=2022-08-01"] if limit < _BACKENDS_WITH_EDITABLES else []
+        limits = (f"--exclude-newer {timestamp(limit)}", options("--exclude-newer-package", later))
+        return command_in(folder, _INSTALL, *limits, *wanted, usual)
+
+    backends = _BACKENDS_WITH_EDITABLES if editable else _SETUPTOOLS_THAT_BUILDS
+    fallbacks = []
+    for days in (30, 365):
+        limit = date + timedelta(days=days)
+        warning = f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"
+        fallbacks.append(Fallback(as_of(limit, backends), warning, f"{_UNRESOLVED}|{_UNBUILT}"))
+    undated = Fallback(
+        command_in(folder, _INSTALL, *wanted),
+        "the package index gives no upload dates, so packages are today's and may be too new for "
+        "this commit. Use an index that gives them, or pin versions under 'environment.setup'",
+        "missing an upload date|has no publish time",
+    )
+    return Step(as_of(date, backends), (*fallbacks, undated))
+
+
+def _with_setuptools_of(command: str, date: datetime | None) -> tuple[Fallback, ...]:
+    if not date:
+        return ()
+    limit = f"{max(date, _SETUPTOOLS_THAT_BUILDS):%Y-%m-%d}"
+    older = command.replace(_INSTALL, f"{_INSTALL} --exclude-newer-package setuptools={limit}")
+    return (Fallback(older, f"packages were built with the setuptools of {limit}", _UNBUILT),)
+
+
+def _left_out_of(
+    project: Project, base: Project, needs: TestNeeds, lock: str | None, date: datetime | None
+) -> Recipe:
+    """What the reference no longer needs, and a pytest that the lock file lacks."""
+    kept = names_of(project.dependencies or ())
+    wanted = [text for text in installable(base.dependencies or ()) if not names_of([text]) <= kept]
+    reasons = [f"{some(sorted(names_of(wanted)))}: needed before the change."] if wanted else []
+    if lock and not project.names_pytest(needs):
+        wanted.append("pytest")
+        reasons.append(f"pytest is added, since no test dependency in {lock} names it.")
+    if not wanted:
+        return Recipe()
+    words = [shlex.join(wanted)]
+    if not date:
+        return Recipe((Step(command_in(project.folder, _INSTALL, *words)),), tuple(reasons))
+    # The commits of one year can then share an environment.
+    year = datetime(date.year, 1, 1, tzinfo=UTC) if wanted == ["pytest"] else date
+    return Recipe((_dated(project.folder, words, year),), tuple(reasons))
+
+
+def _project_itself(commit: Commit, base: Project, members: Sequence[str]) -> Recipe:
+    has_src = any(path.startswith(base.path("src") + "/") for path in commit.base.paths)
+    root = base.path("src") if has_src and not base.has("src/__init__.py") else base.folder
+    shown = f'"$PWD"/{shlex.quote(root)}' if root else '"$PWD"'
+    on_path = f'echo {shown} >> "$(echo "$VIRTUAL_ENV"/lib/*/site-packages)/checkout.pth"'
+    if not members:
+        reason = f"The project is no package, so {root or 'its root'} is put on Python's path."
+        return Recipe((Step(on_path, at_base=True),), (reason,))
+    editables = options("-e", [f"./{member}" if member else "." for member in members])
+    command = f"{_INSTALL} --no-deps {editables}"
+    fallbacks = []
+    if commit.date:
+        limit = f"{max(commit.date, _BACKENDS_WITH_EDITABLES):%Y-%m-%d}"
+        warning = f"the project was installed with the build tools of {limit}"
+        fallbacks.append(Fallback(f"{command} --exclude-newer {limit}", warning, _UNBUILT))
+    warning = "the project cannot be installed, so it is on Python's path without its metadata"
+    fallbacks.append(Fallback(on_path, warning, _UNBUILT))
+    env = dict(_version_variables(commit, base))
+    reasons = [
+        f"The project is installed as editable, so each tree imports its own {root or 'code'}."
+    ]
+    if env:
+        reasons.append(
+            f"Its version is given as {min(env.values())}, since a checkout has no tags."
+        )
+    return Recipe((Step(command, tuple(fallbacks), at_base=True),), tuple(reasons), env=env)
+
+
+def _version_variables(commit: Commit, project: Project) -> Iterator[tuple[str, str]]:
+    requires = texts(table(project.pyproject, "build-system").get("requires"))
+    written = " ".join([*requires, project.text("setup.py"), project.text("setup.cfg")])
+    for pattern, name in _VERSION_VARIABLES.items():
+        if re.search(pattern, written) and not project.version:
+            yield name, f"{commit.last_release() or '0.1'}.post1"
+
+
+def _decisive(files: Files, path: str) -> str:
+    """A linter's settings in pyproject.toml are no reason to build again."""
+    if posixpath.basename(path) != "pyproject.toml":
+        return files.text(path)
+    data = files.toml(path)
+    tools = {name: table(data, "tool", name) for name in _BUILD_TOOLS}
+    has_src = any(p.startswith(join(posixpath.dirname(path), "src") + "/") for p in files.paths)
+    return json.dumps([data | {"tool": tools}, has_src], sort_keys=True, default=str)
+
+
+def _with(needs: TestNeeds) -> str:
+    return f", with the test dependencies from {some(needs.sources)}" if needs.sources else ""
