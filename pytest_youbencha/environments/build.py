@@ -47,7 +47,7 @@ _KNOWN_CAUSES = (
         "Put one where the package manager reads it: ~/.netrc, ~/.npmrc or the index's URL",
     ),
     (
-        r"dns error|ENOTFOUND|EAI_AGAIN|ECONNREFUSED|Connection refused|no such host|Could not resolve",
+        r"dns error|ENOTFOUND|EAI_AGAIN|ECONNREFUSED|onnection refused|no such host|resolve host",
         "a package index cannot be reached",
         "Check the network, and the index that pip.conf, uv.toml, .npmrc or GOPROXY names",
     ),
@@ -209,7 +209,7 @@ class Build:
         sandbox.additions = replace(
             additions,
             variables={
-                **self.plan_variables(),
+                **self.job.variables.own,
                 **users.variables,
                 **variables,
                 **additions.variables,
@@ -217,9 +217,6 @@ class Build:
             mounts=mounts,
             programs=(*map(Path, filter(None, paths)), *users.folders),
         )
-
-    def plan_variables(self) -> Mapping[str, str]:
-        return self.job.variables.own
 
     def _make_venv(self, shell: "_Shell") -> str | None:
         """Returns the version of Python in it."""

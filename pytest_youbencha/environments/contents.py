@@ -84,7 +84,7 @@ class Contents:
         return self.folder / use
 
     def mend(self) -> None:
-        """Restore what was written to through a link. Raises DamagedError if that cannot be done."""
+        """Restore what was written to through a link. Raises DamagedError if both sets were."""
         sets = (self.root("agent"), self.root("checks"))
         for root, other in (sets, sets[::-1]):
             for folder, file in self._changed(root):

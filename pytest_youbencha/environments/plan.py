@@ -49,7 +49,7 @@ class Plan:
 
     @classmethod
     def of(cls, task: Task, origin: Origin, trees: Trees, head: str, solved: str) -> "Plan":
-        """`head` is the commit that the agent starts from, and `solved` the tree with the answer."""
+        """The agent starts from the commit `head`. The tree `solved` has the answer."""
         spec = task.environment
         assert spec
         before, after = trees.entries(head), trees.entries(solved)

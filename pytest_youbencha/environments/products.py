@@ -1,4 +1,4 @@
-"""Sorts out what a build left in its checkout: what is kept, and whether other commits may use it."""
+"""What a build left in its checkout: what is kept, and whether other commits may use it."""
 
 import filecmp
 import os
@@ -102,7 +102,7 @@ class Products:
         return path == OWN_FOLDER or path in self.venvs or path in self.node_modules
 
     def _copy_of_source(self, inputs: Collection[str]) -> str | None:
-        """In a folder of packages a file of the same name and content may be chance, as a licence is."""
+        """Only code counts, since a package may well have the same licence as the project."""
         by_name: dict[str, list[str]] = {}
         for path in self._tracked:
             if path not in inputs and re.search(

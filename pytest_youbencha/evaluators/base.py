@@ -14,6 +14,7 @@ from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.settings import Settings
 from pytest_youbencha.core.trial import AgentSpec, Pin, Trial, slug
 from pytest_youbencha.core.variables import Variables
+from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox
@@ -50,6 +51,8 @@ class Subject:
     redactor: Redactor
     variables: Variables
     max_cost_usd: float | None = None
+    environment: Environment | None = None
+    """The task's. Each tree from `own_tree` has it."""
 
     @property
     def path(self) -> Path:
@@ -86,6 +89,8 @@ class Subject:
             self.workspace.lay_tree(tree or self.change.end, path)
             scratch.mkdir(parents=True)
             with self.sandbox.beside(path, scratch) as sandbox:
+                if self.environment:
+                    self.environment.attach(sandbox)
                 yield sandbox
         finally:
             remove(path)

@@ -149,6 +149,7 @@ class SuiteFormat(YoubenchaFormat):
             checks=checks,
             reference=self._reference,
             start_patch=suite.start_patch,
+            environment=suite.environment.spec() if suite.environment else None,
             pre_hooks=entries.read_hooks(
                 suite.pre_execution, root["pre_execution"], PRE_EXECUTION, context
             ),

@@ -28,6 +28,7 @@ from pytest_youbencha.core.settings import (
     key_error,
 )
 from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.environments.config import EnvironmentKey
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 
 _ACTIVE_MARKERS = """
@@ -156,6 +157,9 @@ class SuiteFile(Settings):
     start_patch: ExistingFile | None = Field(None, description="Committed on top of the base.")
     copy_in: OneOrMany[SkipValidation[str | CopyEntry]] = Field(
         [], description="Today's files and folders that replace the checkout's."
+    )
+    environment: EnvironmentKey | None = Field(
+        None, description="What the task needs installed: auto, or a recipe."
     )
     expected_source: Literal["branch", "commit", "patch"] | None = Field(
         None, description="What 'expected' names."

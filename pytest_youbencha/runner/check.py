@@ -147,6 +147,7 @@ def _subject(
         prepared.redactor,
         prepared.variables,
         None if left is None else left / max(1, judging),
+        environment=prepared.environment.current,
     )
 
 

@@ -11,8 +11,11 @@ from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.trial import CopyIn, Pin, Task, Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
+from pytest_youbencha.environments.build import Job
+from pytest_youbencha.environments.plan import Plan
 from pytest_youbencha.runner import hooks
-from pytest_youbencha.runner.run import Opened, Prepared
+from pytest_youbencha.runner.environment import plan_for
+from pytest_youbencha.runner.run import Opened, Prepared, Progress
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Lookup, Origin, find_origin
@@ -65,6 +68,8 @@ def lay_out(prepared: Prepared) -> Workspace:
 
     workspace = _with_sound_cache(prepared, check_out)
     _prepare_sandbox(prepared)
+    if task.environment:
+        _get_environment(prepared, workspace)
     workspace.copy_in(copied_in(prepared.trial, [a.definition_folders for a in prepared.agents]))
     hooks.run_pre_hooks(prepared)
     workspace.record_start()
@@ -86,7 +91,15 @@ def settle_start(prepared: Prepared, workspace: Workspace, *, for_agent: bool) -
 
 
 def start_over(prepared: Prepared, workspace: Workspace) -> None:
-    workspace.start_over(prepared.deadline, partial(_prepare_sandbox, prepared))
+    def at_head() -> None:
+        _prepare_sandbox(prepared)
+        prepared.environment.attach(workspace, prepared.sandbox)
+
+    workspace.start_over(prepared.deadline, at_head)
+
+
+def environment_plan(task: Task, workspace: Workspace) -> Plan:
+    return plan_for(task, workspace, _answers(task))
 
 
 def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[CopyIn]:
@@ -116,6 +129,25 @@ def _prepare_sandbox(prepared: Prepared) -> None:
         prepared.sandbox.prepare(prepared.deadline, log)
     if not path.stat().st_size:
         path.unlink()
+
+
+def _get_environment(prepared: Prepared, workspace: Workspace) -> None:
+    trial = prepared.trial
+    job = Job(
+        workspace,
+        prepared.sandbox,
+        Variables(trial.variables, trial.task.variable_places),
+        prepared.redactor,
+        prepared.deadline,
+        log=prepared.folder.artifacts / "environment.log",
+        echo=prepared.context.echo,
+        announce=partial(prepared.announce, Progress.ENVIRONMENT),
+    )
+    plan = _with_sound_cache(prepared, lambda origin: environment_plan(trial.task, workspace))
+    environment = prepared.environment.fill(plan, job, prepared.clock, prepared.cleanup)
+    for warning in environment.record.warnings:
+        prepared.warn(f"environment: {warning}")
+    prepared.environment.attach(workspace, prepared.sandbox)
 
 
 def _with_sound_cache(prepared: Prepared, read: Callable[[Origin], T]) -> T:

@@ -15,11 +15,12 @@ from typing import Any
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.core.trial import CheckSpec, CopyIn, Step, Trial
+from pytest_youbencha.core.trial import CheckSpec, CopyIn, EnvironmentSpec, Step, Trial
 from pytest_youbencha.core.variables import Variables, names_in
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.registry import builtin_agents, builtin_evaluators
 from pytest_youbencha.runner import checkout, placeholders
+from pytest_youbencha.sandbox.processes.program import resolve_program
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.scan import scan
@@ -82,6 +83,8 @@ class Describer:
             facets["start_patch"] = _content(task.start_patch)
         if task.source.history:
             facets["history"] = str(task.source.history)
+        if task.environment:
+            facets["environment"] = self._environment(task.environment)
         facets |= self._sandbox()
         if any(agent.needs_reference for agent in agents) and (known := self._reference(origin)):
             facets["reference"] = known
@@ -103,6 +106,13 @@ class Describer:
     def _setup(self, agents: Sequence[Agent]) -> str:
         steps = [_step(step) for step in self._trial.setup.steps]
         return self._digest([steps, [_outside_code(type(agent)) for agent in agents]])
+
+    def _environment(self, spec: EnvironmentSpec) -> str:
+        """What the user wrote. A new release of a package or of uv is no reason to pay again."""
+        folder = self._trial.task.file.parent
+        programs = (resolve_program(code, None, folder, self._variables) for code in spec.setup)
+        scripts = [file for program in programs for file in program.files]
+        return self._digest([spec.auto, spec.setup, spec.python, spec.folder, spec.env, scripts])
 
     def _sandbox(self) -> dict[str, str]:
         sandbox = self._trial.sandbox

@@ -19,6 +19,7 @@ from pytest_youbencha.results.result import (
     ArtifactIndex,
     CheckCounts,
     CheckResult,
+    EnvironmentInfo,
     Execution,
     Metrics,
     SandboxInfo,
@@ -105,6 +106,8 @@ def result_of(run: TrialRun, verdict: Verdict | None = None) -> TrialResult:
             evaluator_artifacts=list(dict.fromkeys(files)),
         ),
     )
+    if environment := _task_environment(run, work):
+        result = result.model_copy(update={"environment": environment})
     clean = result.cleaned(lambda value: plain(run.redactor.data(plain(value))))
     # These are pytest's ids already, and other runs are matched by them.
     ids = {name: plain(getattr(result.trial, name)) for name in ("id", "task", "setup")}
@@ -303,6 +306,12 @@ def _metrics(work: Work, checks: Sequence[Check], usd: float | None) -> Metrics:
 
 def _numbers(check: Check) -> dict[str, Any]:
     return {str(k): value for k, value in check.metrics.items() if isinstance(value, int | float)}
+
+
+def _task_environment(run: TrialRun, work: Work) -> EnvironmentInfo | None:
+    if work.earlier and work.source is WorkSource.STORED:
+        return work.earlier.environment
+    return run.prepared.environment.info() if run.prepared else None
 
 
 def _sandbox(run: TrialRun, work: Work) -> SandboxInfo:

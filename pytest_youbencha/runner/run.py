@@ -24,6 +24,7 @@ from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Spend, total
 from pytest_youbencha.runner.budget import Account
 from pytest_youbencha.runner.clock import Clock
+from pytest_youbencha.runner.environment import EnvironmentSlot
 from pytest_youbencha.runner.slot import StoreSlot
 from pytest_youbencha.sandbox.base import Sandbox, Sink
 from pytest_youbencha.workspace.change import Change
@@ -37,6 +38,7 @@ class Progress(StrEnum):
 
     OPENED = auto()
     CHECKOUT = auto()
+    ENVIRONMENT = auto()
     PRE_HOOKS = auto()
     AGENT = auto()
     CHECKS = auto()
@@ -97,6 +99,7 @@ class Prepared(Opened):
     evaluators: Mapping[str, Evaluator]
     pre_hooks: Sequence[Hook]
     origin: Origin
+    environment: EnvironmentSlot = field(default_factory=EnvironmentSlot)
 
     @property
     def judges(self) -> list[Agent]:

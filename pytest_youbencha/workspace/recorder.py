@@ -35,6 +35,8 @@ class Recorder:
         self.left_out: list[str] = []
         """What lay in the folder then and is no part of `tree`; whole folders where possible."""
         self.rule_files: list[str] = []
+        self.passed_over: set[str] = set()
+        """What the task's environment takes up. It is neither in `tree` nor in `left_out`."""
         self._at_start: Collection[str] = ()
         self._expected: dict[str, Status | None] = {}
         self._clock_folder: Path | None = None
@@ -54,7 +56,9 @@ class Recorder:
 
         `forced` paths count even if ignored, and those in `leave` do not.
         """
-        found = scan(self._folder, folders_of(self.files) | folders_of(forced))
+        known = folders_of(self.files) | folders_of(forced)
+        self.passed_over.difference_update(forced)
+        found = scan(self._folder, known, passed_over=self.passed_over)
         self._adopt_rules(found)
         self._record(self._sift(found, forced, leave))
         self._at_start = self.files
@@ -68,7 +72,8 @@ class Recorder:
     def record(self) -> str:
         """Record the folder under the rules of the start."""
         at_most = len(self._at_start) + limits.MAX_LISTED + 1
-        found = scan(self._folder, folders_of(self._at_start), self._ignored_folders, at_most)
+        known = folders_of(self._at_start)
+        found = scan(self._folder, known, self._ignored_folders, at_most, self.passed_over)
         if len(found.files) >= at_most:
             raise limits.too_many_to_list(found.files.keys() - self._at_start)
         written = {

@@ -49,17 +49,21 @@ def scan(
     known_folders: Collection[str] | None,
     ignored: Callable[[list[str]], Collection[str]] = lambda folders: (),
     at_most: int = sys.maxsize,
+    passed_over: Collection[str] = (),
 ) -> Scan:
     """List files and links, and stop at `at_most`.
 
     Cache folders are entered only if known; with None, all are. `ignored` is asked once, about
     the outermost folders that are not known, and says which of them need not be entered.
+    The paths in `passed_over` are treated as if they were not there.
     """
     found = Scan()
 
     def walk(pending: list[str], unknown: list[str] | None) -> None:
         while pending and len(found.files) < at_most:
             for path in _note_files(root, pending.pop(), found, at_most):
+                if path in passed_over:
+                    continue
                 if known_folders is None or path in known_folders:
                     pending.append(path)
                 elif is_cache_folder(os.path.basename(path)) or not _may_be_opened(root / path):
@@ -72,6 +76,8 @@ def scan(
     closed = ignored(outermost) if outermost else ()
     found.skipped += closed
     walk([path for path in outermost if path not in closed], None)
+    for path in passed_over:
+        found.files.pop(path, None)
     return found
 
 

@@ -54,7 +54,7 @@ class Workspace:
     @property
     def submodules(self) -> list[str]:
         """Those that nothing has filled."""
-        return sorted(self._recorder.submodules)
+        return sorted(self._recorder.submodules - self._recorder.passed_over)
 
     @property
     def uses_lfs(self) -> bool:
@@ -77,6 +77,10 @@ class Workspace:
             self._lay_head()
         finally:
             self.trees.git = unlimited
+
+    def pass_over(self, paths: Iterable[str]) -> None:
+        """Keep what an environment put into the checkout out of the starting tree and the change."""
+        self._recorder.passed_over.update(paths)
 
     def copy_in(self, items: Iterable[CopyIn]) -> None:
         for item in items:

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from pytest_youbencha.core.settings import ExistingFile, OneOrMany, Size, StrictSettings, key_error
+from pytest_youbencha.environments.config import EnvironmentKey
 from pytest_youbencha.formats.berbench.fields import (
     Argument,
     Axis,
@@ -71,6 +72,9 @@ class ProjectFile(Document):
     defaults: Defaults = Field(default_factory=Defaults)
     source: ProjectSource = Field(default_factory=ProjectSource)
     dockerfile: Text | None = Field(None, description="Relative to the repository's root.")
+    environment: EnvironmentKey | None = Field(
+        None, description="What the tasks need installed: auto, or a recipe."
+    )
     results: Text | None = Field(None, description="The store: a folder outside the repository.")
     harvest: Harvest = Field(default_factory=Harvest)
     agent: AgentNetwork = Field(default_factory=AgentNetwork)
@@ -157,6 +161,7 @@ class TaskFile(Document):
     verify: Verify
     reference_patch: ExistingFile
     dockerfile: ExistingFile | None = Field(None, description="In place of the project's.")
+    environment: EnvironmentKey | None = Field(None, description="In place of the project's.")
     validation: Validation | None = None
 
 

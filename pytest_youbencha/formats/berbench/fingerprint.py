@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.textfile import as_utf8
-from pytest_youbencha.core.trial import slug
+from pytest_youbencha.core.trial import EnvironmentSpec, slug
 from pytest_youbencha.workspace.scan import scan
 
 _DIGITS = 8
@@ -78,6 +78,13 @@ def of_verify(verify: BaseModel) -> bytes:
     given = verify.model_dump(mode="json", exclude={"tests_patch"}, exclude_defaults=True)
     keys = [*_VERIFY_KEYS, *sorted(given.keys() - _VERIFY_KEYS)]
     return to_json({key: given[key] for key in keys if key in given})
+
+
+def of_environment(spec: EnvironmentSpec | None) -> bytes:
+    """The keys that decide what is installed."""
+    if spec is None:
+        return b""
+    return to_json([spec.auto, spec.setup, spec.python, spec.folder, sorted(spec.env.items())])
 
 
 def of_file(path: Path | None) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.settings import ValidationContext, resolve_path
 from pytest_youbencha.core.textfile import read_text
-from pytest_youbencha.core.trial import CheckSpec, Reference, Source, Task, slug
+from pytest_youbencha.core.trial import CheckSpec, EnvironmentSpec, Reference, Source, Task, slug
 from pytest_youbencha.formats.berbench import fingerprint, reading
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import TaskFile
@@ -60,6 +60,11 @@ class BenchTask:
         return self.values.dockerfile or self.bench.dockerfile
 
     @cached_property
+    def environment(self) -> EnvironmentSpec | None:
+        written = self.values.environment or self.bench.config.environment
+        return written.spec() if written else None
+
+    @cached_property
     def source(self) -> Source:
         given, bench = self.values.source, self.bench
         repo = given.remote or bench.remote or str(bench.clone or bench.root)
@@ -95,6 +100,7 @@ class BenchTask:
             "the reference patch": fingerprint.of_file(values.reference_patch),
             "the Dockerfile": fingerprint.of_file(self.dockerfile),
             MUST_PASS: fingerprint.of_file(self.must_pass),
+            "its environment": fingerprint.of_environment(self.environment),
         }
 
     @property
@@ -134,6 +140,7 @@ class BenchTask:
             source=self.source,
             prompt=self.prompt,
             checks=(self._check(request, with_must_pass),),
+            environment=self.environment,
             reference=Reference("patch", str(self.values.reference_patch)),
         )
 
