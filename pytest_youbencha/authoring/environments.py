@@ -1,0 +1,61 @@
+"""Works out or builds a task's environment with no agent, for `yb environment`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_youbencha.controller.client import ControllerClient
+from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.trial import AgentSpec, EnvironmentSpec, Setup, Step, Trial
+from pytest_youbencha.environments.environment import Environment
+from pytest_youbencha.environments.plan import Plan
+from pytest_youbencha.formats.request import Request
+from pytest_youbencha.runner import checkout, pipeline
+from pytest_youbencha.runner.run import Context, Prepared, TrialRun
+from pytest_youbencha.workspace.workspace import Workspace
+
+
+def plan_of(trial: Trial, request: Request) -> Plan:
+    """For a task with no `environment` key, what `auto` would do."""
+    task = replace(trial.task, environment=trial.task.environment or EnvironmentSpec(auto=True))
+    with _prepared(trial, request) as (_, prepared):
+        workspace = Workspace(prepared.folder, prepared.origin)
+        workspace.check_out(prepared.deadline, task.start_patch)
+        return checkout.environment_plan(task, workspace)
+
+
+def build(trial: Trial, request: Request) -> Environment:
+    """Build it unless it is in the cache. What is returned is closed, and only to be read."""
+    with _prepared(trial, request) as (run, prepared):
+        pipeline.lay_out(run)
+        if run.error:
+            raise run.error
+        assert prepared.environment.current
+        return prepared.environment.current
+
+
+@contextmanager
+def _prepared(trial: Trial, request: Request) -> Iterator[tuple[TrialRun, Prepared]]:
+    """The trial with nothing that needs a login. Its run folder stays only to keep a log."""
+    registry, task = request.registry, trial.task
+    free = [c for c in task.checks if not registry.evaluator(c.evaluator).agents_used(c.config)]
+    trial = replace(
+        trial,
+        task=replace(task, checks=tuple(free), pre_hooks=(), post_hooks=()),
+        setup=Setup("noop", (Step(AgentSpec("noop")),)),
+        workspace_name="environment",
+        delete_workspace=True,
+    )
+    client = ControllerClient.standalone(task.project)
+    context = Context(registry, client, Path.cwd(), request.allowed_repo_hosts, stored=False)
+    run = TrialRun(trial, context, trial.name)
+    try:
+        pipeline.prepare(run)
+        if run.error or not run.prepared:
+            raise run.error or AssertionError("a trial with no error is prepared")
+        yield run, run.prepared
+    finally:
+        pipeline.finish(run)
+        if run.opened and not run.error:
+            remove(run.folder.path)

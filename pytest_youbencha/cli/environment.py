@@ -1,0 +1,114 @@
+"""`yb environment`: what a task needs installed, why, and the recipe for it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from pytest_youbencha.authoring import environments
+from pytest_youbencha.cli.session import read_project, trials_of
+from pytest_youbencha.core.errors import MEANINGS, Failure, unknown
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.words import count, duration, printable
+from pytest_youbencha.environments import cache
+from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.formats.berbench.evaluation import TaskFormat
+from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
+from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.formats.request import Request
+
+
+@click.command("environment")
+@click.argument("names", nargs=-1, metavar="[SUITE | EVALUATION | TASK]...")
+@click.option("--recipe", is_flag=True, help="Print it as keys to paste into the file and edit.")
+@click.option("--build", is_flag=True, help="Build it now, unless it is in the cache.")
+@click.option("--sandbox", metavar="TYPE", help="none, bubblewrap or container.")
+def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | None) -> None:
+    """Say what is installed for a task, and why. With no argument, list what has been built.
+
+    A BERBench task is named by its id or its folder, and need not be validated.
+    """
+    if not names:
+        if recipe or build:
+            raise click.UsageError("Name a suite, an evaluation or a task.")
+        _list_cache()
+        return
+    request, trials = _one_trial_for_each_task(names, ["--yb-sandbox", sandbox] if sandbox else [])
+    broken = False
+    for trial in trials:
+        if len(trials) > 1 or not recipe:
+            click.secho(f"{'# ' if recipe else ''}{trial.task.name}", bold=True)
+        try:
+            lines = list(_recipe(trial, request, build) if recipe else _story(trial, request, build))
+        except BuildError as error:
+            broken = True
+            click.secho(printable(f"broken environment: {error.message}"), fg="red", err=True)
+        else:
+            click.echo(printable("\n".join(lines)))
+    if broken:
+        raise SystemExit(MEANINGS[Failure.ENVIRONMENT].exit_code)
+
+
+def _recipe(trial: Trial, request: Request, build: bool) -> Iterator[str]:
+    """After a build, it has the commands and the Python that worked."""
+    if build and trial.task.environment:
+        built = environments.build(trial, request)
+        yield built.plan.as_yaml(built.record.commands, built.record.python).rstrip()
+    else:
+        yield environments.plan_of(trial, request).as_yaml().rstrip()
+
+
+def _story(trial: Trial, request: Request, build: bool) -> Iterator[str]:
+    if not trial.task.environment:
+        yield "  It has no environment. With 'environment: auto':"
+    if not (build and trial.task.environment):
+        yield from (f"  {reason}" for reason in environments.plan_of(trial, request).reasons)
+        return
+    built = environments.build(trial, request)
+    record = built.record
+    yield from (f"  {reason}" for reason in (*built.plan.reasons, *record.notes))
+    yield from (f"  warning: {warning}" for warning in record.warnings)
+    how = f"Built in {duration(record.seconds)}" if built.was_built else "In the cache"
+    yield f"  {how}: {_contents(record)}. {built.entry.path}"
+
+
+def _list_cache() -> None:
+    built = [(entry, record) for entry in cache.entries() if (record := entry.record())]
+    for entry, record in sorted(built, key=lambda pair: pair[0].idle_s):
+        used = f"last used {duration(entry.idle_s)} ago"
+        click.echo(printable(f"{entry.path.name}  {record.built_for}: {_contents(record)}, {used}"))
+    click.echo(f"{count(len(built), 'environment')} in {cache.folder()}")
+
+
+def _contents(record: cache.Record) -> str:
+    python = [f"Python {record.python}"] if record.python else []
+    packages = [count(len(names), f"{kind} package") for kind, names in record.packages.items()]
+    return ", ".join([*python, *packages]) or "no package"
+
+
+def _one_trial_for_each_task(names: Sequence[str], options: list[str]) -> tuple[Request, list[Trial]]:
+    task_paths = {name: _task_file(name) for name in names}
+    project = read_project([name for name, file in task_paths.items() if not file], *options)
+    request, trials = project.request, trials_of(project)
+    for file in filter(None, task_paths.values()):
+        task = BenchTask.at(file, Bench.around(file.parent))
+        trials.append(Planner(request).trial(TaskFormat(task, request, "noop")))
+    if not trials:
+        raise click.UsageError(f"There is no task in {', '.join(names)}.")
+    return request, list({(trial.task.file, trial.task.name): trial for trial in trials}.values())
+
+
+def _task_file(name: str) -> Path | None:
+    """None for a path that is not a BERBench task."""
+    path = Path(name).absolute()
+    if path.exists():
+        files = [path, *(path / f"task.{ending}" for ending in ("yaml", "yml"))]
+        found = (file for file in files if file.is_file() and file.stem == "task")
+        return next((file for file in found if file.parent.parent.name == "tasks"), None)
+    if "/" in name or path.suffix in (".yaml", ".yml", ".json"):
+        raise click.UsageError(f"There is no file or folder {name}.")
+    known = task_files(Bench.around(Path.cwd()))
+    if name not in known:
+        raise click.UsageError(unknown("task", name, known))
+    return known[name]
