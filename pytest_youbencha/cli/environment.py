@@ -40,7 +40,9 @@ def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | No
         if len(trials) > 1 or not recipe:
             click.secho(f"{'# ' if recipe else ''}{trial.task.name}", bold=True)
         try:
-            lines = list(_recipe(trial, request, build) if recipe else _story(trial, request, build))
+            lines = list(
+                _recipe(trial, request, build) if recipe else _story(trial, request, build)
+            )
         except BuildError as error:
             broken = True
             click.secho(printable(f"broken environment: {error.message}"), fg="red", err=True)
@@ -87,7 +89,9 @@ def _contents(record: cache.Record) -> str:
     return ", ".join([*python, *packages]) or "no package"
 
 
-def _one_trial_for_each_task(names: Sequence[str], options: list[str]) -> tuple[Request, list[Trial]]:
+def _one_trial_for_each_task(
+    names: Sequence[str], options: list[str]
+) -> tuple[Request, list[Trial]]:
     task_paths = {name: _task_file(name) for name in names}
     project = read_project([name for name, file in task_paths.items() if not file], *options)
     request, trials = project.request, trials_of(project)

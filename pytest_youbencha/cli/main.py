@@ -17,6 +17,7 @@ _COMMANDS = {
     "report": "Report on finished trials, and merge and gate shards.",
     "audit": "Test a suite's checks before paying for an agent.",
     "task": "Turn the project's history into BERBench tasks.",
+    "environment": "Say what is installed for a task and why, or build it.",
     "init": "Write a first suite that runs as it is.",
     "list": "List the agents, evaluators and hooks that a suite may name.",
     "doctor": "Check git, agent CLIs, logins and sandboxes.",

@@ -402,6 +402,22 @@ class SandboxInfo(Part):
     denied_requests: list[DeniedRequest] = []
 
 
+class EnvironmentInfo(Part):
+    """What was installed for the task."""
+
+    id: str
+    built: bool = False
+    """This trial built it. If not, it came from the cache."""
+    build_seconds: float = 0.0
+    python: str | None = None
+    toolchains: dict[str, str] = {}
+    reasons: list[str] = []
+    """What was chosen and why."""
+    commands: list[str] = []
+    packages: dict[str, list[str]] = {}
+    """`name version` for each package, by language."""
+
+
 class HookResult(Part):
     when: str
     name: str
@@ -432,6 +448,7 @@ class TrialResult(Part):
     change: ChangeInfo | None = None
     steps: list[StepResult] = []
     sandbox: SandboxInfo = Field(default_factory=SandboxInfo)
+    environment: EnvironmentInfo | None = None
     hooks: list[HookResult] = []
     warnings: list[str] = []
     artifacts: ArtifactIndex = Field(default_factory=ArtifactIndex)

@@ -79,7 +79,7 @@ class Workspace:
             self.trees.git = unlimited
 
     def pass_over(self, paths: Iterable[str]) -> None:
-        """Keep what an environment put into the checkout out of the starting tree and the change."""
+        """Keep an environment's paths out of the starting tree and the change."""
         self._recorder.passed_over.update(paths)
 
     def copy_in(self, items: Iterable[CopyIn]) -> None:
