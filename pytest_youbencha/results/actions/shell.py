@@ -277,8 +277,8 @@ class ShellCode:
             if (known := self._variables.get(found[1] or found[2])) is None:
                 return None
             values = [v.replace(found[0], one) for v in values for one in known][:_MAX_VALUES]
-        if node.type == "concatenation" and values and (found := _ALTERNATIVES.search(values[0])):
-            values = [v.replace(found[0], one) for v in values for one in found[1].split(",")]
+        if node.type == "concatenation" and values and (braces := _ALTERNATIVES.search(values[0])):
+            values = [v.replace(braces[0], one) for v in values for one in braces[1].split(",")]
         return None if any("${" in value for value in values) else values
 
 
