@@ -26,9 +26,11 @@ _FORMATS = ("markdown", "json", "csv", "html")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
-def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+def _rate(_context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     try:
-        return None if text is None else parse_rate(text)
+        return parse_rate(text, may_exceed_one=option.name == "max_cost_increase")
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -69,6 +71,12 @@ def _rate(_context: click.Context, _option: click.Parameter, text: str | None) -
     metavar="N",
     help="Under a gate, allow this many trials with no verdict.",
 )
+@click.option(
+    "--max-cost-increase",
+    callback=_rate,
+    metavar="PERCENT",
+    help="Fail if an attempt is shown to cost this much more than in the baseline.",
+)
 def command(
     origins: tuple[str, ...],
     more: tuple[str, ...],
@@ -77,6 +85,7 @@ def command(
     baseline: Path | None,
     min_pass_rate: float | None,
     max_errors: int | None,
+    max_cost_increase: float | None,
 ) -> None:
     """Report on finished trials, and merge and gate the shards of a run.
 
@@ -87,7 +96,7 @@ def command(
     output = None if output == Path("-") else output
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
     sources = read_sources([*origins, *more])
-    report = _report(sources, baseline, min_pass_rate, max_errors)
+    report = _report(sources, baseline, min_pass_rate, max_errors, max_cost_increase)
     _deliver(_rendered(report, _only_result(report, sources), form, output), output, sources)
     if faults := _faults(report):
         click.echo("\n".join(faults), err=True)
@@ -95,7 +104,11 @@ def command(
 
 
 def _report(
-    sources: Sequence[Source], baseline: Path | None, floor: float | None, max_errors: int | None
+    sources: Sequence[Source],
+    baseline: Path | None,
+    floor: float | None,
+    max_errors: int | None,
+    max_cost_increase: float | None,
 ) -> Report:
     run = merge(sources)
     if not run.records and not run.gaps:
@@ -103,7 +116,13 @@ def _report(
     if floor is not None:
         run = replace(run, records=[replace(record, min_pass_rate=floor) for record in run.records])
     rules = recorded_rules(sources, load_baseline(baseline) if baseline else None)
-    return Report.of(run, rules if max_errors is None else replace(rules, max_errors=max_errors))
+    if max_errors is not None:
+        rules = replace(rules, max_errors=max_errors)
+    if max_cost_increase is not None:
+        if not rules.has_baseline:
+            raise ConfigError("--max-cost-increase needs something to compare with. Add --baseline")
+        rules = replace(rules, max_cost_increase=max_cost_increase)
+    return Report.of(run, rules)
 
 
 def _only_result(report: Report, sources: Sequence[Source]) -> "TrialResult | None":

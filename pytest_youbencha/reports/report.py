@@ -8,6 +8,7 @@ from pytest_youbencha.reports.leaderboard import Leaderboard, Totals, leaderboar
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.run import Run, by_cell, facet_values, has_verdict, in_order
+from pytest_youbencha.verdicts.comparison import Comparison, of_variants
 from pytest_youbencha.verdicts.gate import Gate, apply_gate
 
 
@@ -18,13 +19,19 @@ class Report:
     totals: Totals
     leaderboard: Leaderboard
     gate: Gate | None
+    comparisons: Sequence[Comparison] = ()
+    """Those that the gate judged, then those of variants that are under no gate."""
 
     @classmethod
     def of(cls, run: Run, rules: Rules) -> "Report":
         records = in_order(run.records)
         notes = list(dict.fromkeys([*run.notes, *_mixed_inputs(records)]))
         run = replace(run, records=records, notes=notes)
-        return cls(run, rules, Totals.of(records), leaderboard(records), apply_gate(run, rules))
+        gate = apply_gate(run, rules)
+        comparisons = list(gate.comparisons) if gate else []
+        if rules.against is None and not run.shard:
+            comparisons += of_variants(records)
+        return cls(run, rules, Totals.of(records), leaderboard(records), gate, comparisons)
 
     @property
     def has_leaderboard(self) -> bool:

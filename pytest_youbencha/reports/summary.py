@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.results.summary import VERSION, trial_entry
+from pytest_youbencha.results.summary import VERSION, rule_entries, trial_entry
 from pytest_youbencha.verdicts.comparison import Comparison
 from pytest_youbencha.verdicts.gate import Row
 
 
 def document(report: Report, folder: Path) -> dict[str, Any]:
     """`folder` is where the file will be. Paths start there, so that both can be moved."""
-    run, board, gate, baseline = report.run, report.leaderboard, report.gate, report.rules.baseline
+    run, board, gate = report.run, report.leaderboard, report.gate
     whole: dict[str, Any] = {
         "version": VERSION,
         "totals": asdict(report.totals),
@@ -28,14 +28,13 @@ def document(report: Report, folder: Path) -> dict[str, Any]:
         "shared_tasks": board.shared_tasks,
         "top_two": board.top_two and asdict(board.top_two),
         "gate": gate and {"held": gate.held, "rows": [_row(row) for row in gate.rows]},
-        "max_errors": report.rules.max_errors,
+        **rule_entries(report.rules),
         "shard": run.shard and run.shard._asdict(),
         "gaps": run.gaps,
         "notes": run.notes,
     }
-    if gate and baseline:
-        whole["comparisons"] = [_comparison(comparison) for comparison in gate.comparisons]
-        whole["baseline"] = vars(baseline)
+    if report.comparisons or report.rules.has_baseline:
+        whole["comparisons"] = [_comparison(comparison) for comparison in report.comparisons]
     whole["trials"] = [trial_entry(record, str(folder.absolute())) for record in run.records]
     return whole
 
@@ -61,4 +60,14 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "differences": [asdict(difference) for difference in comparison.differences],
         "baseline_only": comparison.baseline_only,
         "run_only": comparison.run_only,
+        "control": comparison.control,
+        "changes": comparison.changes,
+        "checks": {
+            name: {"before": rates.before, "after": rates.after, "p_value": rates.p_value}
+            for name, rates in comparison.checks.items()
+        },
+        "ratios": {measure: vars(ratio) for measure, ratio in comparison.ratios.items()},
+        "actions": {label: asdict(usage) for label, usage in comparison.actions.items()},
+        "early_stop": comparison.early_stop and asdict(comparison.early_stop),
+        "reused_control": comparison.reused_control and asdict(comparison.reused_control),
     }

@@ -13,10 +13,16 @@ from pytest_youbencha.results.sources import Source, read_sources
 
 
 def load_baseline(path: Path) -> Baseline:
-    run = merge(read_sources([str(path)]))
+    sources = read_sources([str(path)])
+    run = merge(sources)
     if not any(map(has_verdict, run.records)):
         raise ConfigError("this baseline has no trial with a verdict to compare with", Place(path))
-    return Baseline.of(shown(path), run.records)
+    stopped_early = any(
+        len(source.run.records) < len(source.rules.stop_early.order)
+        for source in sources
+        if source.rules and source.rules.stop_early
+    )
+    return replace(Baseline.of(shown(path), run.records), stopped_early=stopped_early)
 
 
 def merge(sources: Sequence[Source]) -> Run:
@@ -40,7 +46,16 @@ def recorded_rules(sources: Sequence[Source], baseline: Baseline | None) -> Rule
         baseline = baselines[0]
         if any(other.tallies != baseline.tallies for other in baselines):
             raise ConfigError("these runs had different baselines. Choose one with --baseline")
-    return Rules(baseline, min((rules.max_errors for rules in recorded), default=0))
+    revisions = list(dict.fromkeys(rules.against for rules in recorded if rules.against))
+    limits = [rules.max_cost_increase for rules in recorded if rules.max_cost_increase is not None]
+    return Rules(
+        baseline,
+        min((rules.max_errors for rules in recorded), default=0),
+        against=", ".join(revisions) if revisions and baseline is None else None,
+        max_cost_increase=min(limits, default=None),
+        # The stopping rule follows the order of one run, which pooled runs do not have.
+        stop_early=recorded[0].stop_early if len(recorded) == 1 else None,
+    )
 
 
 def _records(source: Source) -> Sequence[TrialRecord]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Outcome = Literal["passed", "failed", "error", "not_run"]
-"""Only `passed` and `failed` enter pass rates. `not_run` is a trial that the budget held back."""
+"""Only `passed` and `failed` enter pass rates. `not_run` is a trial that was held back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,20 @@ class TrialRecord:
     files_changed: int | None = None
     causes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Each check that failed, with what it says failed in it."""
+    checks: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each check that gave a verdict passed."""
+    turns: int | None = None
+    actions: Mapping[str, int] | None = None
+    """How often the agent did each thing: `tests`, `skill NAME`, `tool NAME`, `mcp SERVER/TOOL`.
+
+    None when the record of its actions is not whole.
+    """
+    ran_at: str = ""
+    """When the agent finished. Reuse keeps it."""
+    control: str | None = None
+    """The setup that this trial's variant is compared with."""
+    changes: Sequence[str] = field(default_factory=list)
+    """How that variant differs from its control, such as "AGENTS.md edited"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,3 +70,8 @@ class PlannedTrial:
     """False when `-k`, `-m`, `--lf` or the like left it out. Another shard's trial is selected."""
     in_shard: bool = True
     """False when it is another shard's to run."""
+    attempts: int = 0
+    """How many its file asks for. An attempt that is named by its id is collected alone."""
+    control: str | None = None
+    is_stored: bool = False
+    """It is a control that is expected to come from the store."""

@@ -316,6 +316,10 @@ class TrialInfo(Part):
     min_pass_rate: float | None = None
     fingerprint: str | None = None
     identity: dict[str, str] = {}
+    control: str | None = None
+    """The setup that this trial's variant is compared with."""
+    changes: list[str] = []
+    """How that variant differs from its control."""
 
 
 class TaskInfo(Part):
@@ -370,6 +374,9 @@ class Metrics(Part):
     agent_duration_ms: int | None = None
     total_tokens: int | None = None
     cost_usd: float | None = None
+    turns: int | None = None
+    actions: dict[str, int] | None = None
+    """How often the agent did each thing. None when the record of its actions is not whole."""
     evaluators: dict[str, dict[str, Any]] = {}
     """The numbers among each check's metrics."""
 
@@ -502,6 +509,14 @@ class TrialResult(Part):
             identity=trial.identity,
             run=trial.run,
             finished_at=self.execution.completed_at,
+            checks={
+                c.evaluator: c.status == "passed" for c in self.evaluators if c.status != "skipped"
+            },
+            turns=self.metrics.turns,
+            actions=self.metrics.actions,
+            ran_at=self.steps[-1].completed_at if self.steps else "",
+            control=trial.control,
+            changes=trial.changes,
             files_changed=self.metrics.files_changed,
             causes={
                 check.evaluator: [cause[:_CAUSE_CHARS] for cause in check.causes[:_CAUSES_KEPT]]

@@ -11,34 +11,43 @@ from typing import Any, get_args
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.results.record import Outcome, TrialRecord
-from pytest_youbencha.results.rules import Baseline, Rules
+from pytest_youbencha.results.rules import Baseline, Dealt, Measures, Rules, StopEarly
 from pytest_youbencha.results.run import Run, Shard
 from pytest_youbencha.stats.rates import Tally
 
 VERSION = "1.0.0"
 
+_STOPPING_RULE = 1
+"""It must change when the bounds in `stats/sequential.py` do, or old runs would be judged anew."""
+_ON_ONE_LINE = ("baseline", "stop_early")
 _MAX_SHARDS = 1_000_000
 _FIELDS = [field.name for field in fields(TrialRecord)]
 _OUTCOMES = get_args(Outcome)
 _TEXT, _NUMBER = (str,), (int, float, NoneType)
 _REQUIRED = ("id", "task", "setup", "attempt", "outcome")
 _TYPES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("id", "task", "setup", "outcome", "message", "run", "finished_at"), _TEXT),
+    **dict.fromkeys(("id", "task", "setup", "outcome", "message", "run"), _TEXT),
+    **dict.fromkeys(("finished_at", "ran_at"), _TEXT),
     **dict.fromkeys(("cost_usd", "judge_cost_usd", "seconds", "min_pass_rate"), _NUMBER),
-    **dict.fromkeys(("tokens", "lines_changed", "files_changed"), _NUMBER),
-    **dict.fromkeys(("results", "failure"), (str, NoneType)),
+    **dict.fromkeys(("tokens", "lines_changed", "files_changed", "turns"), _NUMBER),
+    **dict.fromkeys(("results", "failure", "control"), (str, NoneType)),
     "attempt": (int,),
     "reused": (bool,),
-    "identity": (dict,),
-    "causes": (dict,),
+    **dict.fromkeys(("identity", "causes", "checks"), (dict,)),
+    "actions": (dict, NoneType),
+    "changes": (list,),
 }
+_ITEM_TYPES = {"identity": str, "causes": list, "checks": bool, "actions": int, "changes": str}
 
 
 def as_json(whole: Mapping[str, Any]) -> str:
     """Indented, with one line a trial: that is quick to write, and easy to search."""
-    head = json.dumps({key: value for key, value in whole.items() if key != "trials"}, indent=2)
+    long = (*_ON_ONE_LINE, "trials")
+    head = json.dumps({key: value for key, value in whole.items() if key not in long}, indent=2)
+    parts = [head.removesuffix("\n}")]
+    parts += [f'  "{key}": {json.dumps(whole[key])}' for key in _ON_ONE_LINE if key in whole]
     trials = ",".join(f"\n    {json.dumps(trial)}" for trial in whole["trials"])
-    return head.removesuffix("\n}") + f',\n  "trials": [{trials}\n  ]\n}}\n'
+    return ",\n".join([*parts, f'  "trials": [{trials}\n  ]\n}}\n'])
 
 
 def is_summary(whole: object) -> bool:
@@ -55,16 +64,14 @@ def read(whole: Mapping[str, Any], path: Path) -> tuple[Run, Rules]:
         )
     records = [_record(trial, index, path) for index, trial in enumerate(whole["trials"])]
     try:
-        shard, baseline = whole.get("shard"), whole.get("baseline")
+        shard = whole.get("shard")
         run = Run(
             records,
             _shard(shard) if shard else None,
             gaps=[str(gap) for gap in whole.get("gaps", ())],
             notes=[str(note) for note in whole.get("notes", ())],
         )
-        return run, Rules(
-            _baseline(baseline) if baseline else None, int(whole.get("max_errors", 0))
-        )
+        return run, _rules(whole, path)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
         raise ConfigError("this summary is damaged. Write it again", Place(path)) from None
 
@@ -76,6 +83,41 @@ def is_sound(record: TrialRecord) -> bool:
 def trial_entry(record: TrialRecord, folder: str) -> dict[str, Any]:
     trial = {name: getattr(record, name) for name in _FIELDS}
     return trial | {"results": record.results and os.path.relpath(record.results, folder)}
+
+
+def rule_entries(rules: Rules) -> dict[str, Any]:
+    """Return the keys that record a run's gates. One that is not in use is left out."""
+    entries = {
+        "max_errors": rules.max_errors,
+        "against": rules.against,
+        "max_cost_increase": rules.max_cost_increase,
+        "baseline": rules.baseline and vars(rules.baseline),
+        "stop_early": rules.stop_early and {"rule": _STOPPING_RULE, **vars(rules.stop_early)},
+    }
+    return {key: value for key, value in entries.items() if value is not None}
+
+
+def _rules(whole: Mapping[str, Any], path: Path) -> Rules:
+    baseline, stop_early = whole.get("baseline"), whole.get("stop_early")
+    against, limit = whole.get("against"), whole.get("max_cost_increase")
+    if stop_early and stop_early["rule"] != _STOPPING_RULE:
+        cause = "this run stopped early by a rule that this release lacks. Upgrade pytest-youbencha"
+        raise ConfigError(cause, Place(path))
+    if limit is not None and not 0 <= limit < math.inf:
+        raise ValueError
+    return Rules(
+        _baseline(baseline) if baseline else None,
+        int(whole.get("max_errors", 0)),
+        None if against is None else str(against),
+        limit,
+        _stop_early(stop_early) if stop_early else None,
+    )
+
+
+def _stop_early(given: Mapping[str, Any]) -> StopEarly:
+    order = [Dealt(str(setup), str(task), int(attempt)) for setup, task, attempt in given["order"]]
+    controls = {setup: str(control) for setup, control in given["controls"].items()}
+    return StopEarly(list(dict.fromkeys(order)), controls)
 
 
 def _shard(given: Mapping[str, Any]) -> Shard:
@@ -91,6 +133,12 @@ def _baseline(given: Mapping[str, Any]) -> Baseline:
             raise ValueError
         return Tally(passed, attempts)
 
+    def measures(values: list[Any]) -> Measures:
+        attempt = Measures(*values)
+        if _invalid_field(attempt._asdict()):
+            raise ValueError
+        return attempt
+
     return Baseline(
         str(given["name"]),
         {
@@ -98,6 +146,11 @@ def _baseline(given: Mapping[str, Any]) -> Baseline:
             for s, tasks in given["tallies"].items()
         },
         {s: {t: dict(found) for t, found in tasks.items()} for s, tasks in given["facets"].items()},
+        {
+            s: {t: list(map(measures, attempts)) for t, attempts in tasks.items()}
+            for s, tasks in given.get("measures", {}).items()
+        },
+        bool(given.get("stopped_early")),
     )
 
 
@@ -118,9 +171,11 @@ def _invalid_field(values: Mapping[str, Any]) -> str | None:
             isinstance(value, int | float) and not 0 <= value < math.inf
         ):
             return name
-    if values["outcome"] not in _OUTCOMES:
+    if values.get("outcome", "passed") not in _OUTCOMES:
         return "outcome"
-    for causes in values.get("causes", {}).values():
-        if type(causes) is not list or any(type(cause) is not str for cause in causes):
-            return "causes"
-    return None if all(type(v) is str for v in values.get("identity", {}).values()) else "identity"
+    for name, kind in _ITEM_TYPES.items():
+        items = values.get(name)
+        if items and set(map(type, items.values() if type(items) is dict else items)) != {kind}:
+            return name
+    causes = (cause for of_check in values.get("causes", {}).values() for cause in of_check)
+    return None if all(type(cause) is str for cause in causes) else "causes"

@@ -195,7 +195,7 @@ def _trial(run: TrialRun, work: Work, verdict: Verdict) -> TrialInfo:
     if work.earlier and trial.rescore:
         # The facets of the work are those that held when it was done.
         facets = work.earlier.trial.identity | {identity.CHECKS: facets[identity.CHECKS]}
-    return TrialInfo(
+    info = TrialInfo(
         id=run.id,
         task=trial.task.name,
         setup=trial.setup.id,
@@ -210,6 +210,11 @@ def _trial(run: TrialRun, work: Work, verdict: Verdict) -> TrialInfo:
         fingerprint=fingerprint_of(run),
         identity=facets,
     )
+    if (variant := trial.setup.variant) and variant.control:
+        info = info.model_copy(
+            update={"control": variant.control, "changes": list(variant.differences)}
+        )
+    return info
 
 
 def _test_case(run: TrialRun) -> TaskInfo:

@@ -4,6 +4,7 @@ Failed attempts do not make a gated run red by themselves, so each way for one t
 has a row here that is not `passed`.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,10 +12,11 @@ from typing import Literal
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.rules import Baseline, Rules
+from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.run import Run, by_cell, causes, tallies, tally
-from pytest_youbencha.verdicts import sensitivity, wording
-from pytest_youbencha.verdicts.comparison import Comparison, compare
+from pytest_youbencha.stats import ratios
+from pytest_youbencha.verdicts import measures, sensitivity, wording
+from pytest_youbencha.verdicts.comparison import Comparison, level_for, under_the_gate
 
 Status = Literal["passed", "failed", "error"]
 
@@ -45,7 +47,7 @@ class Gate:
 
 
 def apply_gate(run: Run, rules: Rules) -> Gate | None:
-    """None when no gate was asked for."""
+    """Return None when no gate was asked for."""
     records = run.records
     if not rules.cover_any(records):
         return None
@@ -58,29 +60,30 @@ def apply_gate(run: Run, rules: Rules) -> Gate | None:
     common = [*_completeness(run), *_errors(errors, tolerable, rules.max_errors)]
     if run.shard:
         return Gate([_shard(run), *common])
-    comparisons = compare(records, rules.baseline) if rules.baseline else []
-    rows = [
-        *_floors(records),
-        *(_baseline(records, rules.baseline, comparisons) if rules.baseline else ()),
-        *_unjudged(records, comparisons),
-        *common,
-    ]
+    comparisons = under_the_gate(records, rules)
+    rows = list(_floors(records, rules))
+    if rules.has_baseline:
+        rows += _baseline(records, rules, comparisons)
+    if rules.max_cost_increase is not None:
+        rows += (_cost(comparison, rules, len(comparisons)) for comparison in comparisons)
+    rows += [*_unjudged(records, rules, comparisons), *common]
     rows.sort(key=lambda row: row.status == "passed")
     return Gate(rows, comparisons, frozenset(record.id for record in tolerable))
 
 
-def _floors(records: Sequence[TrialRecord]) -> Iterator[Row]:
+def _floors(records: Sequence[TrialRecord], rules: Rules) -> Iterator[Row]:
+    dealt = Counter((t.setup, t.task) for t in rules.stop_early.order) if rules.stop_early else {}
     below, unknown, floors = [], [], []
     for setup, tasks in sorted(by_cell(records).items()):
         for task, cell in tasks.items():
-            floor = max(
-                (r.min_pass_rate for r in cell if r.min_pass_rate is not None), default=None
-            )
+            floor = max((f for f in map(rules.floor_of, cell) if f is not None), default=None)
             if floor is None:
                 continue
             floors.append(floor)
             if (counted := tally(cell)) is None:
                 unknown.append(f"{task} [{setup}]: no attempt has a verdict")
+            elif len(cell) < dealt.get((setup, task), 0):
+                unknown.append(f"{task} [{setup}]: the run stopped early, with no floor to keep")
             elif counted.rate < floor - 1e-9:
                 shortfall = f"{counted.rate:.4g} < min_pass_rate {floor:g}"
                 below.append(f"{task} [{setup}]: {counted} passed, {shortfall}")
@@ -96,42 +99,95 @@ def _floors(records: Sequence[TrialRecord]) -> Iterator[Row]:
 
 
 def _baseline(
-    records: Sequence[TrialRecord], baseline: Baseline, comparisons: Sequence[Comparison]
+    records: Sequence[TrialRecord], rules: Rules, comparisons: Sequence[Comparison]
 ) -> Iterator[Row]:
-    if not comparisons:
-        yield Row("baseline", "error", sensitivity.nothing_shared(baseline, tallies(records)))
-        return
-    could_fail = any(
-        c.detectable_drop is not None or c.verdict != "inconclusive" for c in comparisons
-    )
-    for comparison in comparisons:
-        name, details = f"baseline-{comparison.setup}", wording.details(comparison)
-        properties = {"verdict": comparison.verdict, "p_value": comparison.p_value}
-        blind = None
-        if comparison.verdict == "inconclusive":
-            blind = sensitivity.too_few_attempts(list(comparison.tasks.values()), len(comparisons))
-        if blind or not could_fail:
-            yield Row(
-                name, "error", blind or sensitivity.too_few_passes(baseline), details, properties
-            )
-        else:
-            status: Status = "failed" if comparison.verdict == "regressed" else "passed"
-            yield Row(name, status, wording.verdict(comparison), details, properties)
-    compared = {comparison.setup for comparison in comparisons}
     verdicts = tallies(records)
+    if not comparisons:
+        yield Row("baseline", "error", sensitivity.nothing_shared(rules, verdicts))
+        return
+    could_fail = any(_could_fail(comparison) for comparison in comparisons)
+    for comparison in comparisons:
+        status: Status = "failed" if comparison.verdict == "regressed" else "passed"
+        message = wording.verdict(comparison, rules)
+        if why := _why_no_verdict(comparison, len(comparisons)):
+            status, message = "error", why
+        elif not could_fail:
+            status, message = "error", sensitivity.too_few_passes(rules)
+        yield Row(
+            f"baseline-{comparison.setup}",
+            status,
+            message,
+            wording.details(comparison, rules),
+            {"verdict": comparison.verdict, "p_value": comparison.p_value},
+        )
+    compared = {comparison.setup for comparison in comparisons}
     for setup, tasks in sorted(by_cell(records).items()):
-        comparable = tasks.keys() & baseline.tallies.get(setup, {}).keys()
+        if rules.baseline:
+            comparable = bool(tasks.keys() & rules.baseline.tallies.get(setup, {}).keys())
+        else:
+            comparable = any(record.control for cell in tasks.values() for record in cell)
         if setup not in compared and (comparable or not verdicts[setup]):
             yield Row(f"baseline-{setup}", "error", "no attempt has a verdict that can be compared")
 
 
-def _unjudged(records: Sequence[TrialRecord], comparisons: Sequence[Comparison]) -> Iterator[Row]:
+def _could_fail(comparison: Comparison) -> bool:
+    if comparison.verdict != "inconclusive" or comparison.detectable_drop is not None:
+        return True
+    # The trials that were not needed could have shown the loss of these passes.
+    stop = comparison.early_stop
+    return stop is not None and stop.used < stop.planned and comparison.before > 0
+
+
+def _why_no_verdict(comparison: Comparison, setups: int) -> str | None:
+    if comparison.verdict != "inconclusive":
+        return None
+    stop = comparison.early_stop
+    if stop and stop.decision is None:
+        return (
+            f"the stopping rule had reached no verdict after {stop.used:,} of "
+            f"{words.count(stop.planned, 'trial')}, and the next one is missing"
+        )
+    if stop and stop.used < stop.planned:
+        return None
+    return sensitivity.too_few_attempts(list(comparison.tasks.values()), setups)
+
+
+def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
+    """Fail when an attempt is shown to cost more than is allowed."""
+    assert rules.max_cost_increase is not None
+    name, sides = f"cost-{comparison.setup}", comparison.sides
+    costs = list(measures.samples(sides, "cost_usd").values())
+    unknown = sum(attempt.cost_usd is None for task in sides.values() for attempt in task.after)
+    if not costs:
+        return Row(name, "error", "no task has a known cost on both sides")
+    # The attempts whose cost is lost, such as those that ran out of time, may be the dearest.
+    if unknown > rules.max_errors:
+        found = f"{words.count(unknown, 'attempt')} reported no cost"
+        return Row(name, "error", f"{found}, more than the {rules.max_errors:,} of max-errors")
+    if "cost_usd" not in comparison.ratios:
+        return Row(name, "passed", "neither side costs anything")
+    ratio, interval = ratios.estimate(costs, min(ratios.TAIL, level_for(setups)))
+    if interval is None:
+        return Row(name, "error", sensitivity.TOO_FEW_COSTS)
+    dearer = interval[0] > (1 + rules.max_cost_increase) * (1 + 1e-9)
+    message = wording.cost(ratio, interval, rules.max_cost_increase, dearer=dearer)
+    properties = {"ratio": ratio, "low": interval[0], "high": interval[1]}
+    return Row(name, "failed" if dearer else "passed", message, properties=properties)
+
+
+def _unjudged(
+    records: Sequence[TrialRecord], rules: Rules, comparisons: Sequence[Comparison]
+) -> Iterator[Row]:
     """Where no gate looks, the usual rule holds: green means that every check passed."""
-    compared = {(c.setup, task) for c in comparisons for task in c.tasks}
+    judged = {(c.setup, task) for c in comparisons for task in c.tasks}
+    # A run that has stopped for a drop may have got to only one side of a task.
+    stopped = {c.setup for c in comparisons if c.early_stop and c.verdict == "regressed"}
+    controls = {record.control for record in records} if rules.against is not None else set()
     outside = tallies(
         record
         for record in records
-        if record.min_pass_rate is None and (record.setup, record.task) not in compared
+        if record.min_pass_rate is None and (record.setup, record.task) not in judged
+        if record.setup not in stopped and record.setup not in controls
     )
     lines = [
         f"{task} [{setup}]: {counted} passed"

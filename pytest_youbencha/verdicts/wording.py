@@ -24,37 +24,88 @@ def floors_held(floors: Sequence[float]) -> str:
     return f"every task that has a min_pass_rate ({values}) reached it"
 
 
-def verdict(comparison: Comparison) -> str:
+def verdict(comparison: Comparison, rules: Rules) -> str:
     chance = words.p_value(comparison.p_value)
     adjusted = words.p_value(comparison.adjusted_p_value)
     if adjusted != chance:
         chance += f", adjusted {adjusted}"
+    word = comparison.word
+    if rules.against is not None:
+        word += f" from {rules.against}" if word == "cannot tell" else f" than {rules.against}"
     return (
-        f"{comparison.verdict}, from {words.percent(comparison.before)} to "
+        f"{word}, from {words.percent(comparison.before)} to "
         f"{words.percent(comparison.after)} on {words.count(len(comparison.tasks), 'task')} "
         f"({chance})"
     )
 
 
-def details(comparison: Comparison) -> list[str]:
+def details(comparison: Comparison, rules: Rules) -> list[str]:
     moves = [f"{task} {pair.before} -> {pair.after}" for task, pair in comparison.moved.items()]
-    lines = [
-        *_differences(comparison),
-        f"moved: {words.some(moves, 10)}" if moves else "no task moved",
-        _reach(comparison.detectable_drop),
-    ]
-    if comparison.run_only:
-        lines.append(f"not compared, only in this run: {words.some(comparison.run_only)}")
-    if comparison.baseline_only:
-        lines.append(f"not compared, only in the baseline: {words.some(comparison.baseline_only)}")
+    if comparison.changes:
+        lines = [f"differs from {rules.against}: {change}" for change in comparison.changes]
+        lines = words.capped(lines, _DIFFERENCES_SHOWN)
+    else:
+        lines = _differences(comparison)
+    lines.append(f"moved: {words.some(moves, 10)}" if moves else "no task moved")
+    stop = comparison.early_stop
+    if stop and stop.decision and stop.used < stop.planned:
+        why = "the drop was clear" if stop.decision == "drop" else "no drop was likely to show"
+        lines.append(f"stopped early after {stop.used:,} of {stop.planned:,} trials: {why}")
+    else:
+        lines += [_reach(comparison.detectable_drop), *_not_compared(comparison)]
+    if stop and comparison.verdict == "inconclusive" and exact.significant(comparison.p_value):
+        lines.append("a run that may stop early needs a smaller p value than one that may not")
+    if reused := comparison.reused_control:
+        lines.append(
+            f"{reused.trials:,} of the control's {words.count(reused.of, 'trial')} came from the "
+            f"store; the oldest ran {age(reused.age_seconds)} earlier"
+        )
+    if rules.baseline and rules.baseline.stopped_early:
+        lines.append("the baseline stopped early, so its pass rates are biased. Run it in full")
     return lines
+
+
+def age(seconds: float) -> str:
+    for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+        if seconds >= length:
+            return words.count(round(seconds / length), unit)
+    return "less than a minute"
+
+
+def cost(ratio: float, interval: tuple[float, float], limit: float, *, dearer: bool) -> str:
+    low, high = interval
+    found = f"an attempt costs {ratio:.2f} times as much ({low:.2f} to {high:.2f})"
+    allowed = f"the {limit * 100:g}% more that max-cost-increase allows"
+    if dearer:
+        return f"{found}, which is over {allowed}"
+    if high > (1 + limit) * (1 + 1e-9):
+        return f"{found}, which is not shown to be over {allowed}"
+    return f"{found}, within {allowed}"
 
 
 def forecast(rules: Rules, planned: Sequence[PlannedTrial]) -> Iterator[str]:
     """Say, for a dry run, what the gates demand and what they could find."""
-    yield from _floor_forecast(planned)
+    yield from _floor_forecast([trial for trial in planned if rules.floor_of(trial) is not None])
+    attempts = sensitivity.planned_tallies(planned)
     if rules.baseline:
-        yield from _baseline_forecast(rules.baseline, sensitivity.planned_tallies(planned))
+        yield from _baseline_forecast(rules.baseline, attempts)
+    elif control := sensitivity.planned_baseline(rules, planned):
+        paired = control.pairs(attempts)
+        for setup, tasks in paired.items():
+            drop = exact.detectable_drop(list(tasks.values()), level_for(len(paired)))
+            yield (
+                f"gate: {setup} is compared with {control.name} on "
+                f"{words.count(len(tasks), 'task')}; if that passes every attempt, {_reach(drop)}"
+            )
+    if rules.max_cost_increase is not None:
+        yield f"gate: an attempt may cost up to {rules.max_cost_increase * 100:g}% more"
+
+
+def _not_compared(comparison: Comparison) -> Iterator[str]:
+    if comparison.run_only:
+        yield f"not compared, only in this run: {words.some(comparison.run_only)}"
+    if comparison.baseline_only:
+        yield f"not compared, only in the baseline: {words.some(comparison.baseline_only)}"
 
 
 def _floor_forecast(planned: Sequence[PlannedTrial]) -> Iterator[str]:

@@ -3,13 +3,18 @@
 import pytest
 
 from pytest_youbencha.reports import terminal
-from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.rules import Baseline
-from pytest_youbencha.results.run import Shard, tallies
+from pytest_youbencha.results.record import PlannedTrial, TrialRecord
+from pytest_youbencha.results.rules import Baseline, Rules
+from pytest_youbencha.results.run import Shard
 from pytest_youbencha.verdicts import sensitivity
 from tests.reports.samples import of, report_of, trials
 
 ALL = trials("a", {"x": of(10, 10)})
+
+
+def why_blind(baseline, now):
+    planned = [PlannedTrial(r.id, r.task, r.setup, r.attempt) for r in now]
+    return sensitivity.why_blind(Rules(Baseline.of("main.json", baseline)), planned)
 
 
 def gate(*args, **more):
@@ -107,7 +112,7 @@ def test_attempts_on_machines_with_different_inputs_are_pointed_out():
     ],
 )
 def test_a_gate_that_could_not_fail_is_an_error_before_the_run_and_after(now, baseline, says):
-    assert says in sensitivity.why_blind(Baseline.of("main.json", baseline), tallies(now))
+    assert says in why_blind(baseline, now)
     found = gate(now, baseline)
     assert set(red(found).values()) == {"error"}
     assert says in text(found)
@@ -115,7 +120,7 @@ def test_a_gate_that_could_not_fail_is_an_error_before_the_run_and_after(now, ba
 
 def test_against_a_baseline_with_no_pass_only_an_improvement_is_green():
     dead = trials("a", {"x": of(0, 10)})
-    assert sensitivity.why_blind(Baseline.of("main.json", dead), tallies(ALL)) is None
+    assert why_blind(dead, ALL) is None
     assert gate(ALL, dead).held
     assert red(gate(dead, dead)) == {"baseline-a": "error"}
 
