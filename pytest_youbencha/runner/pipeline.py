@@ -4,7 +4,7 @@ Each stage returns a value, which is put on the `TrialRun` here. A stage that fa
 there, and the later ones do nothing. `finish` always runs. Calling a stage again does nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -119,11 +119,16 @@ def finish(run: TrialRun) -> TrialResult:
 
 
 def run_alone(
-    trial: Trial, registry: Registry, allowed_repo_hosts: tuple[str, ...] = ()
+    trial: Trial,
+    registry: Registry,
+    allowed_repo_hosts: tuple[str, ...] = (),
+    on_stage: Callable[[TrialRun, Progress], None] = Context.on_stage,
 ) -> TrialRun:
     """Run a trial that tests a task and not an agent: no store, no budget and no post hooks."""
     client = ControllerClient.standalone(trial.task.project)
-    context = Context(registry, client, Path.cwd(), allowed_repo_hosts, stored=False)
+    context = Context(
+        registry, client, Path.cwd(), allowed_repo_hosts, stored=False, on_stage=on_stage
+    )
     run = TrialRun(replace(trial, task=replace(trial.task, post_hooks=())), context, trial.name)
     try:
         for stage in (prepare, act, check):
