@@ -23,9 +23,10 @@ from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, bench_folder_of
 from pytest_youbencha.formats.berbench.evaluation import document_to_check
+from pytest_youbencha.formats.entries import read_variants
 from pytest_youbencha.formats.planner import FilePlan, Planner
 from pytest_youbencha.formats.request import Request
-from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.formats.validation import YamlNode
 
 _DOCUMENTS = ("*", "evaluations/*", "tools/*", "tasks/*/task.*")
 _NAMES_SHOWN = 10
@@ -83,7 +84,7 @@ def _documents_in(path: Path) -> list[Path]:
 def _read(path: Path, request: Request, warnings: list[str]) -> Collected:
     try:
         if path.name in rc.NAMES:
-            plan = _read_rc(path)
+            plan = _read_rc(path, request)
         else:
             plan = Planner(request).plan(document_to_check(path, request))
     except TrialError as error:
@@ -92,10 +93,12 @@ def _read(path: Path, request: Request, warnings: list[str]) -> Collected:
     return Collected(plan.trials, skipped=dict(plan.skipped))
 
 
-def _read_rc(path: Path) -> FilePlan:
+def _read_rc(path: Path, request: Request) -> FilePlan:
     read = ValidationContext(path.parent)
     with suppress(loader.EmptyFileError):
-        validate(rc.RcFile, loader.load(path), read)
+        root = YamlNode.root(loader.load(path), path)
+        root.validated(rc.RcFile, read)
+        read_variants(root, request.context_for(path), request.project)
     return FilePlan(warnings=read.warnings)
 
 

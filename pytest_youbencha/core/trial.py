@@ -19,6 +19,9 @@ Rates = Mapping[str, Mapping[str, float]]
 Pin = Callable[[str, Callable[[], str]], str]
 """`pin(key, compute)`: one value for the whole run, the same on every worker."""
 
+BEFORE, AFTER = "before", "after"
+"""The names of the two variants of `--yb-against`."""
+
 
 @dataclass(frozen=True)
 class AgentSpec:
@@ -89,8 +92,6 @@ class Variant:
     """Patterns, as in `.gitignore`, of what leaves the checkout before anything is copied in."""
     copy_in: tuple[CopyIn, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
-    differences: tuple[str, ...] = ()
-    """How it differs from its control, for reports: "AGENTS.md edited", "MCP server docs added"."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,17 @@ class Setup:
     steps: tuple[Step, ...]
     variant: Variant | None = None
     """With a variant, the user's own instruction files stay out of the trial."""
+
+    @property
+    def stored_as(self) -> list[str]:
+        """The ids under which the store may hold the same work, its own first.
+
+        The files that one run calls `after`, or today's, are `before` in the next pull request.
+        """
+        if not self.variant:
+            return [self.id]
+        plain = self.id.removesuffix(f"-{self.variant.name}") if self.variant.name else self.id
+        return list(dict.fromkeys([self.id, plain, f"{plain}-{BEFORE}", f"{plain}-{AFTER}"]))
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,8 @@ class Format(ABC):
     """Otherwise a task's only trial is called by the task's name alone."""
     times_the_agent_only: ClassVar[bool] = False
     """The time limit covers the agent's steps, and what they left is checked when it runs out."""
+    compares_variants = True
+    """If not, neither `.youbencharc` nor `--yb-against` multiplies its setups."""
     workspace_name = "run"
 
     def __init__(self, path: Path, request: Request) -> None:

@@ -1,4 +1,4 @@
-"""The entries that several kinds of file share: agents, evaluators, hooks and copied-in files.
+"""The entries that several kinds of file share: agents, evaluators, hooks, variants and files.
 
 An entry's `config` is validated by the agent, evaluator or hook that the entry names.
 """
@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,16 @@ from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.errors import Place, shown, unknown
 from pytest_youbencha.core.settings import LocatedDict, LocatedList, ValidationContext, resolve_path
 from pytest_youbencha.core.textfile import read_text
-from pytest_youbencha.core.trial import AgentSpec, CheckSpec, CopyIn, HookSpec, short_slug, slug
+from pytest_youbencha.core.trial import (
+    AgentSpec,
+    CheckSpec,
+    CopyIn,
+    HookSpec,
+    McpServer,
+    Variant,
+    short_slug,
+    slug,
+)
 from pytest_youbencha.core.variables import names_in
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats import suite_schema as schema
@@ -43,6 +52,7 @@ def keys_elsewhere(registry: Registry) -> dict[str, str]:
         (schema.SuiteFile, "at the top level"),
         (schema.AgentEntry, "under 'agent'"),
         (schema.Prompt, "under 'agent.config'"),
+        (schema.VariantEntry, "in an entry of 'variants'"),
         (schema.EvaluatorEntry, "in an entry of 'evaluators'"),
         *((e.Config, f"under the 'config' of {name}") for name, e in registry.evaluators.items()),
         *((a.Config, f"under 'agent.config' for {name}") for name, a in registry.agents.items()),
@@ -122,7 +132,6 @@ def read_checks(
 ) -> tuple[CheckSpec, ...]:
     """Evaluators' own files are added to `files_read`."""
     checks = []
-    seen: Counter[str] = Counter()
     for index, entry in enumerate(entries):
         node, name, here = nodes[index], entry.name or "", context
         if entry.file:
@@ -145,14 +154,69 @@ def read_checks(
         config = given.validated(evaluator.Config, here).plain()
         with given.locate_errors():
             config = evaluator.settle(config, agents, registry.agent)
-        # Rows and artifact folders are named after the check, so no two may look alike.
-        unique = name
+        checks.append(CheckSpec(name, evaluator.name, config))
+    return with_unique_names(checks)
+
+
+def read_more_checks(
+    document: YamlNode,
+    registry: Registry,
+    context: ValidationContext,
+    agents: Sequence[AgentSpec],
+    files_read: list[YamlNode],
+) -> tuple[CheckSpec, ...]:
+    """The `evaluators` of a BERBench document, whose tasks always have a reference."""
+    if document["evaluators"].value is None:
+        return ()
+    written = document.only("evaluators")
+    files_read.append(written)
+    return read_checks(
+        written.validated(schema.EvaluatorsKey, context).evaluators,
+        written["evaluators"],
+        registry,
+        context,
+        agents,
+        has_reference=True,
+        files_read=files_read,
+    )
+
+
+def with_unique_names(checks: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
+    """Rows and artifact folders are named after the check, so no two may look alike."""
+    named = []
+    seen: Counter[str] = Counter()
+    for check in checks:
+        unique = check.name
         while seen[slug(unique)]:
-            seen[slug(name)] += 1
-            unique = f"{name}-{seen[slug(name)]}"
+            seen[slug(check.name)] += 1
+            unique = f"{check.name}-{seen[slug(check.name)]}"
         seen[slug(unique)] += 1
-        checks.append(CheckSpec(unique, evaluator.name, config))
-    return tuple(checks)
+        named.append(check if unique == check.name else replace(check, name=unique))
+    return tuple(named)
+
+
+def read_variants(
+    document: YamlNode, context: ValidationContext, project: Path
+) -> tuple[Variant, ...] | None:
+    """The `variants` of a suite, an evaluation or `.youbencharc`. None if it has no such key."""
+    if document["variants"].value is None:
+        return None
+    written = document.only("variants").validated(schema.VariantsKey, context).variants
+    variants: dict[str, Variant] = {}
+    for name, entry in written.items():
+        node, entry = document["variants"][name], entry or schema.VariantEntry()
+        if slug(name) in variants:
+            raise node.error("another variant has this name, but for its capitals. Rename one")
+        variants[slug(name)] = Variant(
+            slug(name),
+            remove=tuple(entry.remove),
+            copy_in=tuple(read_copy_in(entry.copy_in, node["copy_in"], context, project)),
+            mcp_servers=tuple(
+                McpServer(key, s.command, tuple(s.args), s.env, s.url, s.headers)
+                for key, s in entry.mcp_servers.items()
+            ),
+        )
+    return tuple(variants.values())
 
 
 def read_hooks(

@@ -28,6 +28,7 @@ _NO_START = (
 
 class FolderFormat(YoubenchaFormat):
     runs_an_agent = False
+    compares_variants = False
     reuse = Reuse.NEVER
     workspace_name = "eval"
 

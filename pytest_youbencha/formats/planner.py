@@ -6,15 +6,17 @@ own defaults for that kind of file, `.youbencharc`, and the built-in value.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pytest_youbencha.core.errors import Place
-from pytest_youbencha.core.trial import Task, Trial, trial_label
+from pytest_youbencha.core.trial import Task, Trial, Variant, trial_label
 from pytest_youbencha.formats.base import AgentOverrides, Format, Reuse
 from pytest_youbencha.formats.berbench.pricing import user_rates
+from pytest_youbencha.formats.entries import read_variants
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR, Request, RunSettings, first
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.formats.variants import VariantPlanner, refuse_shared_ids
 
 
 @dataclass
@@ -28,6 +30,8 @@ class FilePlan:
     warnings: list[tuple[Place | None, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Lines for the top of the run's output, such as which sandbox was chosen."""
+    unchanged: bool = False
+    """There is nothing to run, because `--yb-against` found no instruction file that differs."""
 
 
 class Planner:
@@ -35,6 +39,7 @@ class Planner:
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.variants = VariantPlanner(request)
         self._rc = request.rc.values
         self._rates = user_rates()
         self._unreported = list(request.rc.warnings)
@@ -42,20 +47,39 @@ class Planner:
     def plan(self, file: Format) -> FilePlan:
         settings = self._settings(file)
         setups = file.setups(self._agent_overrides())
-        tasks = file.tasks()
+        tasks = [self._with_settings(task, settings) for task in file.tasks()]
         attempts = settings.attempts or 1
-        file.refuse_too_many(len(setups), len(tasks) or 1, attempts)
-        makers = [self._trial_maker(file, task, settings) for task in tasks]
-        labelled = file.labels_every_trial or len(setups) * attempts > 1
+        against = bool(self.request.against) and file.compares_variants
+        variants = settings.variants or ()
+        if against and variants:
+            file.notes.append(f"--yb-against takes the place of the variants of {Place(file.path)}")
+        per_setup = 2 if against else len(variants) or 1
+        file.refuse_too_many(len(setups) * per_setup, len(tasks) or 1, attempts)
+        labelled = file.labels_every_trial or len(setups) * per_setup * attempts > 1
+        rows = []
+        for task in tasks:
+            if against:
+                varied = self.variants.against(task, setups, file.notes)
+            elif file.runs_an_agent:
+                varied = self.variants.declared(task, setups, variants, file.notes)
+            else:
+                varied = setups
+            if variants:
+                refuse_shared_ids(varied, file.path)
+            if varied:
+                rows.append((self._trial_maker(file, task, settings), varied))
         trials = [
             make(setup, attempt=attempt, label=trial_label(setup, attempt) if labelled else "")
             for attempt in range(1, attempts + 1)
-            for make in makers
-            for setup in setups
+            for make, varied in rows
+            for setup in varied
         ]
         file.review(trials)
         warnings, self._unreported = [*self._unreported, *file.warnings], []
-        return FilePlan(trials, file.skipped, warnings, list(dict.fromkeys(file.notes)))
+        notes = list(dict.fromkeys(file.notes))
+        if against and tasks and not trials:
+            return FilePlan(warnings=warnings, notes=notes, unchanged=True)
+        return FilePlan(trials, file.skipped, warnings, notes)
 
     def trial(self, file: Format) -> Trial:
         """The first trial of a file, for a caller that runs it by itself."""
@@ -85,17 +109,29 @@ class Planner:
             max_parallel_checks=strongest("max_parallel_checks"),
             # All of these are copied, and a later one replaces an earlier one.
             copy_in=tuple(item for source in reversed(sources) for item in source.copy_in),
+            variants=strongest("variants"),
         )
+        if settings.variants is None and file.compares_variants:
+            settings = replace(settings, variants=self._rc_variants)
         if file.times_the_agent_only:
             settings = replace(settings, timeout_s=None, agent_timeout_s=settings.timeout_s)
         if not file.runs_an_agent:
             settings = replace(settings, attempts=1, min_pass_rate=None, copy_in=())
         return settings
 
+    @cached_property
+    def _rc_variants(self) -> tuple[Variant, ...] | None:
+        if not (root := self.request.rc.with_variants):
+            return None
+        return read_variants(root, self.request.context_for(root.place.file), self.request.project)
+
+    def _with_settings(self, task: Task, settings: RunSettings) -> Task:
+        if not settings.copy_in and settings.min_pass_rate is None:
+            return task
+        return replace(task, copy_in=settings.copy_in, min_pass_rate=settings.min_pass_rate)
+
     def _trial_maker(self, file: Format, task: Task, settings: RunSettings) -> Callable[..., Trial]:
         """A function that makes the task's trials, given a setup, an attempt and a label."""
-        if settings.copy_in or settings.min_pass_rate is not None:
-            task = replace(task, copy_in=settings.copy_in, min_pass_rate=settings.min_pass_rate)
         return partial(
             Trial,
             task,

@@ -1,7 +1,6 @@
 """`.youbencharc`: a project's and a user's defaults."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +10,8 @@ from pydantic import Field, PositiveInt
 from pytest_youbencha.core.errors import Place
 from pytest_youbencha.core.settings import Milliseconds, Settings, ValidationContext
 from pytest_youbencha.formats import loader
-from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.formats.suite_schema import Variants
+from pytest_youbencha.formats.validation import YamlNode
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 NAMES = (
@@ -38,6 +38,7 @@ class RcFile(Settings):
     log_level: Literal["debug", "info", "warn", "error"] | None = None
     keep_workspace: bool | None = Field(None, description="False deletes the source trees.")
     variables: dict[str, str] = Field(default_factory=dict, description="Values for ${NAME}.")
+    variants: Variants = None
     agent: RcAgent = Field(default_factory=RcAgent)
     evaluators: RcEvaluators = Field(default_factory=RcEvaluators)
 
@@ -48,6 +49,8 @@ class Rc:
 
     values: RcFile = field(default_factory=RcFile)
     warnings: list[tuple[Place | None, str]] = field(default_factory=list)
+    with_variants: YamlNode | None = None
+    """The file whose `variants` hold. They are not merged, and their paths start at that file."""
 
 
 def load_rc(*project_folders: Path) -> Rc:
@@ -55,11 +58,17 @@ def load_rc(*project_folders: Path) -> Rc:
     home = Path(os.path.expanduser("~"))
     context = ValidationContext(home)
     merged: dict[str, Any] = {}
+    with_variants = None
     for path in filter(None, dict.fromkeys((_find(home), _find(*project_folders)))):
-        with suppress(loader.EmptyFileError):
-            for key, value in validate(RcFile, loader.load(path), context).plain().items():
-                merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
-    return Rc(RcFile.model_validate(merged), context.warnings)
+        try:
+            root = YamlNode.root(loader.load(path), path)
+        except loader.EmptyFileError:
+            continue
+        if root["variants"].value is not None:
+            with_variants = root
+        for key, value in root.without("variants").validated(RcFile, context).plain().items():
+            merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+    return Rc(RcFile.model_validate(merged), context.warnings, with_variants)
 
 
 def _find(*folders: Path) -> Path | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_youbencha.core.settings import ValidationContext, resolve_path
-from pytest_youbencha.core.trial import Backend, CopyIn
+from pytest_youbencha.core.trial import Backend, CopyIn, Variant
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.entries import keys_elsewhere
 from pytest_youbencha.formats.rc import Rc, load_rc
@@ -39,6 +39,7 @@ class RunSettings:
     min_pass_rate: float | None = None
     max_parallel_checks: int | None = None
     copy_in: tuple[CopyIn, ...] = ()
+    variants: tuple[Variant, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class Request:
     preview: bool = False
     """Nothing will run: this is a dry run, or collection alone."""
     allowed_repo_hosts: tuple[str, ...] = ()
+    instructions: bool = False
+    """Every checkout gets today's instruction files."""
+    against: str | None = None
+    """Today's instruction files are compared with those of this revision."""
+    instruction_files: tuple[str, ...] = ()
+    """Patterns of further files that count as instruction files."""
 
     @cached_property
     def rc(self) -> Rc:

@@ -88,7 +88,7 @@ class SuiteFormat(YoubenchaFormat):
         if scores_a_folder(document.keys()):
             cause = "this file scores a folder and is not a suite. Run it with `yb eval -c`"
             raise root["directory"].error(cause)
-        self._has_checks = keys is None
+        self._has_checks = self.compares_variants = keys is None
         if not self._has_checks:
             context.warnings_are_errors = True
             document = {**document, "evaluators": ["git-diff"]}
@@ -106,6 +106,7 @@ class SuiteFormat(YoubenchaFormat):
             copy_in=tuple(
                 entries.read_copy_in(suite.copy_in, root["copy_in"], context, request.project)
             ),
+            variants=entries.read_variants(root, context, request.project),
         )
         if suite.workspace_name:
             with root["workspace_name"].locate_errors():

@@ -27,9 +27,10 @@ from pytest_youbencha.core.settings import (
     Timeout,
     key_error,
 )
-from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.trial import Backend, slug
 from pytest_youbencha.environments.config import EnvironmentKey
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host
+from pytest_youbencha.workspace.change import check_glob
 
 _ACTIVE_MARKERS = """
     allow_hosts anyio asyncio benchmark block_network dependency depends disable_socket django_db
@@ -52,6 +53,19 @@ def valid_tag(tag: str) -> str:
 def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name):
         raise ValueError(f"'{name}' is not the name of a variable. Write it without '$'")
+    return name
+
+
+def _variant_name(name: str) -> str:
+    if slug(name) != name.lower() or not 0 < len(name.encode(errors="replace")) <= 40:
+        raise ValueError("a variant's name has up to 40 letters, digits, '-', '_' and '.'")
+    return name
+
+
+def _server_name(name: str) -> str:
+    # Each CLI puts the name into those of the server's tools, which model APIs restrict.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
+        raise ValueError("a server's name has up to 32 ASCII letters, digits, '-' and '_'")
     return name
 
 
@@ -138,7 +152,64 @@ class CopyEntry(StrictSettings):
     to: _Text = Field(description="Relative to the checkout.")
 
 
+class McpServerEntry(StrictSettings):
+    type: Literal["stdio", "http"] | None = Field(None, description="Follows from the other keys.")
+    command: _Text | None = Field(None, description="A program that the agent's CLI starts.")
+    args: OneOrMany[str] = Field([])
+    env: dict[Annotated[str, AfterValidator(_variable_name)], str] = Field({})
+    url: _Text | None = Field(None, description="A streamable HTTP endpoint.")
+    headers: dict[str, str] = Field({})
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either 'command' with a program, or 'url' with an address")
+        needed, others = ("url", ["headers"]) if self.command else ("command", ["args", "env"])
+        for key in others:
+            if getattr(self, key):
+                raise key_error(key, f"this is for a server with '{needed}'. Remove it")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            raise key_error("type", f"a server of type {self.type} needs '{needed}'")
+        if self.url and not self.url.startswith(("http://", "https://", "${")):
+            raise key_error("url", "this must begin with http:// or https://")
+        return self
+
+
+class VariantEntry(StrictSettings):
+    description: str | None = None
+    copy_in: OneOrMany[SkipValidation[str | CopyEntry]] = Field(
+        [], description="Files and folders that replace the checkout's."
+    )
+    remove: OneOrMany[Annotated[_Text, AfterValidator(check_glob)]] = Field(
+        [], description="What leaves the checkout first: patterns as in .gitignore."
+    )
+    mcp_servers: dict[Annotated[str, AfterValidator(_server_name)], McpServerEntry] = Field({})
+
+
+VariantsByName = dict[Annotated[str, AfterValidator(_variant_name)], VariantEntry | None]
+Variants = Annotated[
+    SkipValidation[VariantsByName | None],
+    Field(description="Sets of instruction files and MCP servers. The first is the control."),
+]
+"""Whatever file it stands in, `entries.read_variants` validates it."""
+
+
+class VariantsKey(Settings):
+    variants: VariantsByName = Field({})
+
+
 Evaluators = Annotated[list[Annotated[EvaluatorEntry, _shorthand("name")]], Field(min_length=1)]
+
+
+MoreEvaluators = Annotated[
+    SkipValidation[list[EvaluatorEntry] | None],
+    Field(description="Further checks, beside the hidden tests."),
+]
+"""In a BERBench document. `entries.read_more_checks` validates it."""
+
+
+class EvaluatorsKey(Settings):
+    evaluators: list[Annotated[EvaluatorEntry, _shorthand("name")]] = Field([])
 
 
 class SuiteFile(Settings):
@@ -169,6 +240,7 @@ class SuiteFile(Settings):
     agent: Annotated[OneOrMany[AgentEntry], Field(min_length=1)] = Field(
         description="The agent under test. A list: a matrix."
     )
+    variants: Variants = None
     attempts: PositiveInt | None = Field(None, description="How often each setup runs.")
     timeout: Timeout | None = Field(None, description="For the whole trial, in milliseconds.")
     sandbox: Annotated[SandboxEntry, _shorthand("type")] | None = Field(

@@ -89,6 +89,7 @@ class YamlNode:
         kept = LocatedDict({key: value for key, value in self.value.items() if wanted(key)})
         kept.place = getattr(self.value, "place", self.place)
         kept.lines = getattr(self.value, "lines", {})
+        kept.anchor_holders = getattr(self.value, "anchor_holders", frozenset())
         return YamlNode(kept, self.place, self.key)
 
 

@@ -17,6 +17,7 @@ from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import from_command_line, from_ini, project_of
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.workspace.change import check_glob
 
 _PLANNERS = pytest.StashKey[dict[tuple[type, ...], Planner]]()
 
@@ -73,12 +74,22 @@ def request_of(config: pytest.Config, registry: Registry | None = None) -> Reque
         fresh=option.yb_fresh,
         preview=flags.is_preview(config),
         allowed_repo_hosts=allowed_repo_hosts(config),
+        instructions=option.yb_instructions or bool(config.getini("youbencha_instructions")),
+        against=option.yb_against,
+        instruction_files=_instruction_files(config),
     )
 
 
 def allowed_repo_hosts(config: pytest.Config) -> tuple[str, ...]:
     listed = config.getini("youbencha_allow_repo_hosts")
     return tuple(host for item in listed for host in item.split(",") if host)
+
+
+def _instruction_files(config: pytest.Config) -> tuple[str, ...]:
+    try:
+        return tuple(map(check_glob, config.getini("youbencha_instruction_files")))
+    except ValueError as error:
+        raise ConfigError(str(error), key="youbencha_instruction_files") from None
 
 
 def _copied(paths: Iterable[str], key: str, project: Path, nearby: Path) -> tuple[CopyIn, ...]:

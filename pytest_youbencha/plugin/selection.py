@@ -9,6 +9,7 @@ import pytest
 from pytest_youbencha.controller.plan import InvalidFile, Plan
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
+from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.results.bundle import read_json
 from pytest_youbencha.results.record import PlannedTrial
 from pytest_youbencha.workspace.run_folder import artifacts_in
@@ -50,7 +51,7 @@ def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker
             _invalid(items),
             list({worker.client.store_of(i.trial) for i in items if isinstance(i, TrialItem)}),
             clashes,
-            worker.notes,
+            [*worker.notes, *_untested_instructions(selected, worker)],
         )
         if order := worker.client.send_plan(plan):
             _reorder(items, order)
@@ -60,6 +61,18 @@ def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker
             Placeholder.of(session, "plan", refusal.message, worker, nodeid="youbencha::plan")
         )
         worker.client.report_refusal(refusal.message, _invalid(items))
+
+
+def _untested_instructions(selected: set[pytest.Item], worker: "Worker") -> list[str]:
+    """A gate that could fail is taken to guard the project's instruction files too."""
+    items = [item for item in selected if isinstance(item, TrialItem)]
+    trials = [item.trial for item in items]
+    if not trials or not (worker.options.baseline or any(t.task.min_pass_rate for t in trials)):
+        return []
+    try:
+        return planner_for(items[0]).variants.unreceived(trials)
+    except TrialError as error:
+        return [f"warning: cannot tell which instruction files the trials receive: {error.message}"]
 
 
 def _planned(
@@ -98,8 +111,20 @@ def _repeats_and_clashes(items: list[pytest.Item]) -> tuple[set[pytest.Item], li
                 f"{Place(task.file)}: it is called '{task.name}', like {Place(known)}, and "
                 "results are compared by name. Rename one",
             )
-        elif first.setdefault((task.name, trial.setup.id, trial.attempt), item) is not item:
-            repeats.add(item)
+            continue
+        other = first.setdefault((task.name, trial.setup.id, trial.attempt), item)
+        if other is item:
+            continue
+        if (other.trial.task.checks, other.trial.setup.variant) != (
+            task.checks,
+            trial.setup.variant,
+        ):
+            raise ConfigError(
+                f"it gives {trial.name} other checks or files than {Place(other.path)} does, and "
+                f"a run holds one result for it. Run one of these files at a time",
+                Place(item.path),
+            )
+        repeats.add(item)
     return repeats, list(clashes.values())
 
 

@@ -59,18 +59,20 @@ def fetch_origin(opened: Opened, variables: Variables) -> Origin:
 
 def lay_out(prepared: Prepared) -> Workspace:
     """Make the checkout, copy files in and run the hooks."""
-    task = prepared.trial.task
+    task, variant = prepared.trial.task, prepared.trial.setup.variant
+    copies = copied_in(prepared.trial, [agent.definition_folders for agent in prepared.agents])
 
     def check_out(origin: Origin) -> Workspace:
         workspace = Workspace(prepared.folder, origin, task.source.history)
-        workspace.check_out(prepared.deadline, task.start_patch)
+        workspace.check_out(prepared.deadline, task.start_patch, variant, copies)
         return workspace
 
     workspace = _with_sound_cache(prepared, check_out)
     _prepare_sandbox(prepared)
     if task.environment:
         _get_environment(prepared, workspace)
-    workspace.copy_in(copied_in(prepared.trial, [a.definition_folders for a in prepared.agents]))
+    if not variant:
+        workspace.copy_in(copies)
     hooks.run_pre_hooks(prepared)
     workspace.record_start()
     return workspace

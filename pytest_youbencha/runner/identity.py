@@ -15,13 +15,21 @@ from typing import Any
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.core.trial import CheckSpec, CopyIn, EnvironmentSpec, Step, Trial
+from pytest_youbencha.core.trial import (
+    CheckSpec,
+    CopyIn,
+    EnvironmentSpec,
+    McpServer,
+    Step,
+    Trial,
+    Variant,
+)
 from pytest_youbencha.core.variables import Variables, names_in
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.registry import builtin_agents, builtin_evaluators
 from pytest_youbencha.runner import checkout, placeholders
 from pytest_youbencha.sandbox.processes.program import resolve_program
-from pytest_youbencha.workspace.change import Entry
+from pytest_youbencha.workspace.change import Entry, Globs
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.scan import scan
 
@@ -92,7 +100,9 @@ class Describer:
         programs = [file for agent in agents for file in agent.identity_files()]
         facets |= _scripts([*scripts, *programs])
         definitions = [agent.definition_folders for agent in agents]
-        facets |= _files(checkout.copied_in(self._trial, definitions))
+        files = _files(checkout.copied_in(self._trial, definitions))
+        variant = self._trial.setup.variant
+        facets |= self._variant(variant, files) if variant else files
         if timeout := self._timeout():
             facets[TIMEOUT] = timeout
         return facets
@@ -113,6 +123,36 @@ class Describer:
         programs = (resolve_program(code, None, folder, self._variables) for code in spec.setup)
         scripts = [file for program in programs for file in program.files]
         return self._digest([spec.auto, spec.setup, spec.python, spec.folder, spec.env, scripts])
+
+    def _variant(self, variant: Variant, under: Mapping[str, str]) -> dict[str, str]:
+        """A variant counts by content and not by name, so equal files are paid for once.
+
+        `under` holds the facets of the files that were copied in before it.
+        """
+        removed = Globs(variant.remove)
+        paths = {name: name.removeprefix("file ") for name in under}
+        facets = {
+            name: under[name]
+            for name, path in paths.items()
+            if path not in removed and f"{path}/" not in removed
+        }
+        facets |= _files(variant.copy_in)
+        files = (item for item in variant.copy_in if item.source.is_file())
+        executables = [item.target for item in files if item.source.stat().st_mode & 0o100]
+        facets["variant"] = _digest([variant.remove, executables])
+        for server in variant.mcp_servers:
+            facets[f"MCP server {server.name}"] = self._server(server)
+        return facets
+
+    def _server(self, server: McpServer) -> str:
+        """A server that is one of the project's own scripts counts by its content too."""
+        task = self._trial.task
+        variables = self._variables.including({"SUITE_DIR": str(task.file.parent)})
+        words = (variables.expand(w, keep_unset=True) for w in (server.command or "", *server.args))
+        paths = (Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word))
+        scripts = [path for path in paths if path.is_relative_to(task.project)]
+        settings = [server.command, server.args, server.env, server.url, server.headers]
+        return self._digest([settings, scripts])
 
     def _sandbox(self) -> dict[str, str]:
         sandbox = self._trial.sandbox

@@ -3,23 +3,23 @@
 import glob
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import empty, make_real_folder, remove
-from pytest_youbencha.core.trial import CopyIn
+from pytest_youbencha.core.trial import CopyIn, Variant
 from pytest_youbencha.workspace import dependencies
 from pytest_youbencha.workspace.agent_repository import write_repository
-from pytest_youbencha.workspace.change import SUBMODULE, Change, Entry
+from pytest_youbencha.workspace.change import LINK, SUBMODULE, Change, Entry, Globs
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.recorder import Recorder, snapshot
 from pytest_youbencha.workspace.run_folder import RunFolder
-from pytest_youbencha.workspace.scan import scan
+from pytest_youbencha.workspace.scan import folders_of, scan
 from pytest_youbencha.workspace.trees import Trees
 
 REDACTED_PATCH_MARK = b"# A secret was redacted from this patch, so it cannot be replayed.\n"
@@ -67,9 +67,22 @@ class Workspace:
         self.record_start()
         return self.trees.diff(before, self.start).edits()
 
-    def check_out(self, deadline: Deadline, start_patch: Path | None = None) -> None:
+    def check_out(
+        self,
+        deadline: Deadline,
+        start_patch: Path | None = None,
+        variant: Variant | None = None,
+        under_variant: Iterable[CopyIn] = (),
+    ) -> None:
+        """A variant becomes part of the first commit, with the files copied in under it.
+
+        So `git status` is clean on every side of a comparison, and `git stash` does not undo it.
+        """
         if start_patch:
             tree = self._patched(self.origin.base, start_patch, "the base commit")
+            self.head = self.trees.commit(tree, self.origin.base, "Update")
+        if variant:
+            tree = self._with_variant(variant, under_variant)
             self.head = self.trees.commit(tree, self.origin.base, "Update")
         unlimited = self.trees.git
         self.trees.git = replace(unlimited, deadline=deadline)
@@ -84,13 +97,7 @@ class Workspace:
 
     def copy_in(self, items: Iterable[CopyIn]) -> None:
         for item in items:
-            target = self._make_room(item.target)
-            if item.source.is_dir():
-                shutil.copytree(item.source, target, ignore=_not_copied)
-                self._copied_files.update(f"{item.target}/{p}" for p in scan(target, ()).files)
-            elif item.source.exists():
-                shutil.copy(item.source, target)
-                self._copied_files.add(item.target)
+            self._copied_files.update(_copy(item, self.path))
             self._copied_in.append(item.target)
 
     def record_start(self) -> None:
@@ -189,13 +196,35 @@ class Workspace:
         )
         self.trees.export(commit, into, keep_index=into / ".git/index")
 
-    def _make_room(self, target: str) -> Path:
-        path = self.path
-        for part in Path(target).parts[:-1]:
-            path = path / part
-            make_real_folder(path)
-        remove(self.path / target)
-        return self.path / target
+    def _with_variant(self, variant: Variant, under: Iterable[CopyIn]) -> str:
+        entries, removed = self.trees.entries(self.head), Globs(variant.remove)
+        tree = self._with_copies(self.head, entries, list(under))
+        if tree != self.head:
+            entries = self.trees.entries(tree)
+        # A link or a submodule may stand where a pattern names a folder.
+        gone = [
+            path
+            for path, entry in entries.items()
+            if path in removed or (entry.mode in (LINK, SUBMODULE) and f"{path}/" in removed)
+        ]
+        self._copied_in += gone
+        tree = self.trees.edited(tree, dict.fromkeys(gone))
+        return self._with_copies(tree, entries, variant.copy_in)
+
+    def _with_copies(self, tree: str, paths: Collection[str], items: Sequence[CopyIn]) -> str:
+        """Do to a tree what `copy_in` does to the checkout. `paths` holds all of the tree's."""
+        if not items:
+            return tree
+        staging = self.folder.scratch / "variant"
+        empty(staging)
+        copied = {path for item in items for path in _copy(item, staging)}
+        added = self.trees.add_files(staging, [p for p in copied if (staging / p).is_file()])
+        remove(staging)
+        targets = [item.target for item in items]
+        self._copied_in += targets
+        in_the_way, replaced = {*targets, *folders_of(targets)}, tuple(f"{t}/" for t in targets)
+        gone = (path for path in paths if path in in_the_way or path.startswith(replaced))
+        return self.trees.edited(self.trees.edited(tree, dict.fromkeys(gone)), added)
 
     def _patched(self, tree: str, patch: Path, onto: str, skip: Iterable[str] = ()) -> str:
         content = read_patch(patch)
@@ -221,6 +250,22 @@ class Workspace:
                 f"{name} does not apply to {onto}. Make it again from that tree, and check that "
                 f"no hook edits the same lines.\n{problem}"
             ) from None
+
+
+def _copy(item: CopyIn, root: Path) -> list[str]:
+    """Put a file or folder in place of what `root` has there. Returns the paths of its files."""
+    folder = root
+    for part in Path(item.target).parts[:-1]:
+        folder = folder / part
+        make_real_folder(folder)
+    remove(target := root / item.target)
+    if item.source.is_dir():
+        shutil.copytree(item.source, target, ignore=_not_copied)
+        return [f"{item.target}/{path}" for path in scan(target, ()).files]
+    if not item.source.exists():
+        return []
+    shutil.copy(item.source, target)
+    return [item.target]
 
 
 def _not_copied(folder: str, names: list[str]) -> list[str]:

@@ -129,7 +129,7 @@ class TestTheCommandLine:
         assert list(bench.setups(agent="codex")) == ["codex-gpt-5.6-sol"]
         assert list(bench.setups(agent="reference")) == ["reference"]
         assert list(bench.setups(agent="copilot", model="gpt-5")) == ["copilot-gpt-5"]
-        assert "--yb-model: copilot-cli needs a model" in bench.error(agent="copilot")
+        assert "--yb-model: gemini-cli needs a model" in bench.error(agent="gemini-cli")
 
     def test_replaces_the_model_by_key_or_id(self, bench):
         bench.evaluation(CLAUDE | {"model": ["sonnet-5", "opus-4-8"]}, {"tool": "noop"})

@@ -29,6 +29,7 @@ from pytest_youbencha.formats.berbench.fields import (
 )
 from pytest_youbencha.formats.berbench.pricing import PricingFile
 from pytest_youbencha.formats.berbench.reading import Document
+from pytest_youbencha.formats.suite_schema import MoreEvaluators, Variants
 
 PromptSource = Literal["issue", "pull_request", "auto"]
 Provider = Literal["github", "gitlab"]
@@ -78,6 +79,7 @@ class ProjectFile(Document):
     results: Text | None = Field(None, description="The store: a folder outside the repository.")
     harvest: Harvest = Field(default_factory=Harvest)
     agent: AgentNetwork = Field(default_factory=AgentNetwork)
+    evaluators: MoreEvaluators = None
 
 
 class CredentialHint(StrictSettings):
@@ -162,6 +164,7 @@ class TaskFile(Document):
     reference_patch: ExistingFile
     dockerfile: ExistingFile | None = Field(None, description="In place of the project's.")
     environment: EnvironmentKey | None = Field(None, description="In place of the project's.")
+    evaluators: MoreEvaluators = None
     validation: Validation | None = None
 
 
@@ -184,6 +187,8 @@ class EvaluationFile(Document):
     kind: Literal["Evaluation"]
     attempts: PositiveInt | None = None
     tools: Annotated[OneOrMany[Block], Field(min_length=1)]
+    variants: Variants = None
+    evaluators: MoreEvaluators = None
 
 
 class ModelEntry(StrictSettings):

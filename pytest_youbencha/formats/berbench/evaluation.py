@@ -1,17 +1,30 @@
 """The BERBench documents that give trials: an evaluation, and a task by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.core.trial import AgentSpec, Backend, SandboxSpec, Setup, Step, Task, Trial
+from pytest_youbencha.core.trial import (
+    AgentSpec,
+    Backend,
+    CheckSpec,
+    SandboxSpec,
+    Setup,
+    Step,
+    Task,
+    Trial,
+)
+from pytest_youbencha.formats import entries
 from pytest_youbencha.formats.base import AgentOverrides, Format, Reuse
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.axes import axes_of
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.documents import Block, EvaluationFile, WorkflowFile
 from pytest_youbencha.formats.berbench.hidden_paths import refuse_hidden_arguments
-from pytest_youbencha.formats.berbench.matrix import BlockAxes, blocks_of, expand
+from pytest_youbencha.formats.berbench.matrix import BlockAxes, blocks_of, expand, runs_tool
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
 from pytest_youbencha.formats.request import Request, RunSettings, first
@@ -19,6 +32,8 @@ from pytest_youbencha.formats.validation import YamlNode
 
 DEFAULT_CELL_TIMEOUT_S = 20 * 60.0
 _TASKS_SHOWN = 10
+_ANY_AGENT = (AgentSpec("claude-code"),)
+"""Stands for an evaluation's agent, which a judge defaults to, while no evaluation is read."""
 
 
 class BenchFormat(Format):
@@ -43,6 +58,7 @@ class BenchFormat(Format):
         self.store = bench.store()
         self._tasks: dict[Path, BenchTask] = {}
         """The tasks that will run, by their file."""
+        self._evaluators: dict[Path, tuple[Sequence[CheckSpec], list[YamlNode]]] = {}
 
     def sandbox(self, task: Task, backend: Backend | None) -> SandboxSpec:
         written = self._tasks[task.file]
@@ -57,6 +73,38 @@ class BenchFormat(Format):
             )
             self.warnings.append((Place(task.file), cause))
         return spec
+
+    def _with_all_checks(
+        self, task: BenchTask, agents: Sequence[AgentSpec], evaluation: YamlNode | None = None
+    ) -> Task:
+        """The hidden tests, then the evaluators of the project, the evaluation and the task."""
+        planned = task.task(self.request)
+        checks, files = list(planned.checks), []
+        for document in filter(None, (self.bench.node, evaluation, task.node)):
+            more, read = self._evaluators_of(document, agents)
+            checks += more
+            files += read
+        if not files:
+            return planned
+        return replace(
+            planned,
+            checks=entries.with_unique_names(checks),
+            variable_places={**planned.variable_places, **entries.variable_places(*files)},
+        )
+
+    def _evaluators_of(
+        self, document: YamlNode, agents: Sequence[AgentSpec]
+    ) -> tuple[Sequence[CheckSpec], list[YamlNode]]:
+        """A document's checks, and the files that define them. Each document is read once."""
+        file = document.place.file
+        if file not in self._evaluators:
+            context, read = self.request.context_for(file), list[YamlNode]()
+            checks = entries.read_more_checks(
+                document, self.request.registry, context, agents, read
+            )
+            self.warnings += context.warnings
+            self._evaluators[file] = checks, read
+        return self._evaluators[file]
 
     def _admit(self, task: BenchTask, *, preview: bool) -> None:
         """Keep a task that is valid, and skip any other with the reason."""
@@ -87,6 +135,8 @@ class EvaluationFormat(BenchFormat):
         super().__init__(
             path, request, Bench.at(path.parent.parent), self._document.values.attempts
         )
+        variants = entries.read_variants(node, request.context_for(path), self.bench.root)
+        self.settings = replace(self.settings, variants=variants)
         self._catalogue = load_catalogue(self.bench, request.registry)
         self.warnings = self._catalogue.warnings
         self.warnings += _missing_dockerfile(self.bench)
@@ -94,11 +144,37 @@ class EvaluationFormat(BenchFormat):
             self._admit(task, preview=checking or request.preview)
 
     def setups(self, overrides: AgentOverrides) -> list[Setup]:
-        blocks = blocks_of(self._document, self._catalogue, overrides)
+        if overrides.agent and not overrides.model:
+            blocks = self._blocks_for(overrides.agent, overrides)
+        else:
+            blocks = blocks_of(self._document, self._catalogue, overrides)
         # The size is checked first, since making a huge matrix would take all the memory.
         self.refuse_too_many(sum(block.size for block in blocks), len(self._tasks) or 1)
         self._setups = expand(blocks)
         return self._setups
+
+    def _blocks_for(self, tool: str, overrides: AgentOverrides) -> list[BlockAxes]:
+        """Find a model for `--yb-agent`, so that it needs no edit to any file.
+
+        An evaluation without that tool takes the blocks of one that has it. Both then plan the
+        same cells, which are paid for once.
+        """
+        catalogue = self._catalogue
+        for document in chain([self._document], self._other_evaluations()):
+            if any(runs_tool(block, tool, catalogue) for block in document.values.tools):
+                return blocks_of(document, catalogue, overrides)
+        known = catalogue.tools[tool].models if tool in catalogue.tools else {}
+        # The project's default model may be meant for another tool.
+        usual = [key for key, m in known.items() if overrides.default_model in (key, m.id)]
+        if model := first(*usual, *known):
+            self.notes.append(f"{tool} runs with {model}. Choose another model with --yb-model")
+        return blocks_of(self._document, catalogue, replace(overrides, model=model))
+
+    def _other_evaluations(self) -> Iterator[reading.Parsed[EvaluationFile]]:
+        for path in reading.yaml_files(self.path.parent):
+            # An invalid one is reported when it is collected itself.
+            with suppress(ConfigError):
+                yield reading.read(path, EvaluationFile)
 
     def tasks(self) -> list[Task]:
         if not self._tasks and self._checking:
@@ -107,7 +183,11 @@ class EvaluationFormat(BenchFormat):
             reasons = [f"\n  {name}: {why}" for name, why in self.skipped[:_TASKS_SHOWN]]
             advice = "".join(reasons) or " Make one with `yb task scan` and `yb task create`"
             raise ConfigError(f"there is no valid task to run.{advice}", Place(self.path))
-        return [task.task(self.request) for task in self._tasks.values()]
+        # A judge with no type takes the agent's, as in a suite, if there is only one.
+        agents = {step.agent.type: step.agent for setup in self._setups for step in setup.steps}
+        specs, node = list(agents.values()), self._document.node
+        self._evaluators_of(node, specs)
+        return [self._with_all_checks(task, specs, node) for task in self._tasks.values()]
 
     def review(self, trials: Sequence[Trial]) -> None:
         if any(trial.sandbox.backend != "none" for trial in trials):
@@ -118,8 +198,12 @@ class EvaluationFormat(BenchFormat):
 
 
 class TaskFormat(BenchFormat):
-    """One task, valid or not, with a free agent such as `noop`. Validation runs these."""
+    """One task, valid or not, with a free agent such as `noop`. Validation runs these.
 
+    Its only check is the hidden tests, since validation must cost nothing.
+    """
+
+    compares_variants = False
     reuse = Reuse.NEVER
 
     def __init__(
@@ -140,6 +224,8 @@ class TaskFormat(BenchFormat):
 class _CheckedDocument(BenchFormat):
     """A document that is not an evaluation, read as a run would read it."""
 
+    compares_variants = False
+
     def __init__(self, path: Path, request: Request, kind: str, node: YamlNode) -> None:
         bench = Bench.at(bench_folder_of(path) or request.project / BENCH_FOLDER)
         super().__init__(path, request, bench)
@@ -147,7 +233,7 @@ class _CheckedDocument(BenchFormat):
         self.warnings = catalogue.warnings
         if kind == "Task":
             task = BenchTask.at(path, bench)
-            task.task(request)
+            self._with_all_checks(task, _ANY_AGENT)
             self._admit(task, preview=True)
         elif kind == "Workflow":
             # A step may leave its model to the evaluation, so only what it does give is checked.
@@ -156,6 +242,7 @@ class _CheckedDocument(BenchFormat):
             expand([BlockAxes(name, axes_of(Block(tool=name), node, catalogue), (), node)])
         elif kind == "Project":
             self.warnings += _missing_dockerfile(bench)
+            self._evaluators_of(node, _ANY_AGENT)
 
     def setups(self, overrides: AgentOverrides) -> list[Setup]:
         return []

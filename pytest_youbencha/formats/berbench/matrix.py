@@ -53,15 +53,19 @@ def blocks_of(
     nodes = evaluation.node["tools"]
     blocks = [(block, nodes[index]) for index, block in enumerate(evaluation.values.tools)]
     if wanted := agents.agent:
-        tools = catalogue.tools
-        same = {wanted, *(name for name in tools if tools[name] is tools.get(wanted))}
         bare = Block(tool=wanted), YamlNode(None, evaluation.node.place, f"--yb-agent {wanted}")
-        blocks = [(block, node) for block, node in blocks if block.tool in same] or [bare]
+        blocks = [pair for pair in blocks if runs_tool(pair[0], wanted, catalogue)] or [bare]
     found = []
     for block, node in blocks:
         steps = [_with_model(a, node, agents.model) for a in axes_of(block, node, catalogue)]
         found.append(BlockAxes(block.tool, steps, tuple(block.pre), node))
     return found
+
+
+def runs_tool(block: Block, name: str, catalogue: Catalogue) -> bool:
+    """Whether a block is for this tool or workflow. Copilot has two names."""
+    tools = catalogue.tools
+    return block.tool == name or (name in tools and tools.get(block.tool) is tools[name])
 
 
 def _with_model(axes: StepAxes, node: YamlNode, wanted: str | None) -> StepAxes:

@@ -1,0 +1,223 @@
+"""Variants as they are planned: which files each side gets, and what the user is told first."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.trial import McpServer
+from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.formats.request import Request
+from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.registry import Registry
+from tests.formats.support import whole
+from tests.support.repos import Repo
+
+SKILL = ".claude/skills/notes/SKILL.md"
+
+
+def agent(kind):
+    return f"agent: {{type: {kind}, config: {{prompt: Do it.}}}}\n"
+
+
+def plan(folder, fragment="", **request):
+    folder.write({folder.file: whole(fragment)})
+    request = replace(Request(Registry.builtin(), folder.path, folder.path), **request)
+    return Planner(request).plan(SuiteFormat(folder.file, request))
+
+
+def files_of(trial):
+    return {item.target: item.source.read_text() for item in trial.setup.variant.copy_in}
+
+
+def sides(folder, fragment="", **request):
+    before, after = plan(folder, fragment, **{"against": "HEAD"} | request).trials
+    return files_of(before), files_of(after)
+
+
+def warnings_of(planned):
+    return [note for note in planned.notes if note.startswith("warning: ")]
+
+
+def test_variants_multiply_with_setups_and_each_names_its_control(folder):
+    folder.write({"AGENTS.md": "Rules.", "auth/short.md": "Short."})
+    trials = folder.load("""
+        agent: {type: codex, model: [a, b], config: {prompt: Go.}}
+        variants:
+          bare:
+          Short: {copy_in: [{from: short.md, to: AGENTS.md}], remove: .claude/skills}
+          docs: {mcp_servers: {docs: {command: docs-server, args: [--port, 80]}}}
+    """).trials
+    assert [(t.setup.id, t.setup.variant.control) for t in trials] == [
+        ("codex-a-bare", None),
+        ("codex-a-short", "codex-a-bare"),
+        ("codex-a-docs", "codex-a-bare"),
+        ("codex-b-bare", None),
+        ("codex-b-short", "codex-b-bare"),
+        ("codex-b-docs", "codex-b-bare"),
+    ]
+    assert [files_of(trial) for trial in trials[:3]] == [{}, {"AGENTS.md": "Short."}, {}]
+    assert trials[1].setup.variant.remove == (".claude/skills",)
+    assert trials[2].setup.variant.mcp_servers == (
+        McpServer("docs", "docs-server", ("--port", "80")),
+    )
+
+
+def test_a_suites_variants_replace_those_of_youbencharc(folder):
+    rc = "variants: {bare: {}, ruled: {copy_in: {from: rules.md, to: AGENTS.md}}}"
+    folder.write({".youbencharc": rc, "rules.md": "Rules."})
+    assert [files_of(trial) for trial in folder.load().trials] == [{}, {"AGENTS.md": "Rules."}]
+    assert folder.ids("variants: {own: {}}") == ["copilot-cli-own"]
+    assert folder.ids("variants: {}") == ["copilot-cli"]
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ("[a, b]", "variants: expected 'key: value' lines"),
+        ("{a b: {}}", "a variant's name"),
+        ("{a: {}, A: {}}", "variants.A: another variant has this name"),
+        ("{a: {copyin: x}}", "Did you mean 'copy_in'?"),
+        ("{a: {copy_in: nothing.md}}", "variants.a.copy_in: there is no nothing.md"),
+        ("{a: {copy_in: {from: suite.yaml, to: ../x}}}", "must be a path inside the project"),
+        ("{a: {mcp_servers: {d: {}}}}", "either 'command' with a program, or 'url'"),
+        ("{a: {mcp_servers: {d: {command: x, headers: {a: b}}}}}", "for a server with 'url'"),
+        ("{a: {mcp_servers: {d: {url: docs.example}}}}", "must begin with http"),
+        ("{a: {mcp_servers: {my.docs: {command: x}}}}", "a server's name"),
+    ],
+)
+def test_a_mistake_in_a_variant_names_its_line(folder, written, words):
+    message = folder.error(f"variants: {written}")
+    assert "suite.yaml:1: " in message
+    assert words in message
+
+
+def test_two_setups_never_share_an_id(folder):
+    agents = "agent: {type: codex, model: [a, a-b], config: {prompt: Go.}}\n"
+    assert "both be called codex-a-b-c" in folder.error(agents + "variants: {b-c: {}, c: {}}")
+
+
+def test_added_edited_and_deleted_files_all_count(folder):
+    start = {"AGENTS.md": "Old.", "src/AGENTS.md": "Gone.", ".mcp.json": "{}", "app.py": "old"}
+    commit = Repo(folder.path, start).git("rev-parse", "HEAD")
+    folder.write({"AGENTS.md": "New.", "src/AGENTS.md": None, SKILL: "Added.", "app.py": "new"})
+    planned = plan(folder, against="HEAD")
+    assert [(t.name, files_of(t)) for t in planned.trials] == [
+        (
+            "auth[copilot-cli-before-attempt1]",
+            {".mcp.json": "{}", "AGENTS.md": "Old.", "src/AGENTS.md": "Gone."},
+        ),
+        (
+            "auth[copilot-cli-after-attempt1]",
+            {".mcp.json": "{}", "AGENTS.md": "New.", SKILL: "Added."},
+        ),
+    ]
+    assert planned.notes == [
+        f"against HEAD ({commit[:12]}): {SKILL} added, AGENTS.md edited, src/AGENTS.md deleted"
+    ]
+
+
+def test_imported_prose_comes_along_and_imported_code_does_not(folder):
+    text = "See @docs/style.md, @src/fix.py and `@docs/quoted.md`. Ask a@docs/mail.md @../out.md"
+    docs = {"docs/style.md": "@more.md", "docs/more.md": "Old.", "src/fix.py": "the fix"}
+    Repo(folder.path, {"CLAUDE.md": text, "docs/quoted.md": "", "docs/mail.md": "", **docs})
+    folder.write({"docs/more.md": None})
+    before, after = plan(folder, against="HEAD").trials
+    assert list(files_of(before)) == ["CLAUDE.md", "docs/more.md", "docs/style.md"]
+    assert list(files_of(after)) == ["CLAUDE.md", "docs/style.md"]
+    assert "/docs/more.md" in after.setup.variant.remove
+
+
+def test_links_are_followed_on_each_side(folder):
+    repo = Repo(folder.path, {"AGENTS.md": "Old.", "skills/notes/SKILL.md": "Old skill."})
+    (folder.path / ".claude").mkdir()
+    links = {"CLAUDE.md": "AGENTS.md", ".claude/skills": "../skills", ".claude/loop": "."}
+    for name, target in (links | {"GEMINI.md": "/etc/hostname"}).items():
+        os.symlink(target, folder.path / name)
+    repo.git("add", "-A")
+    repo.commit({})
+    folder.write({"AGENTS.md": "New.", "skills/notes/SKILL.md": "New skill."})
+    assert sides(folder) == (
+        {"AGENTS.md": "Old.", "CLAUDE.md": "Old.", SKILL: "Old skill."},
+        {"AGENTS.md": "New.", "CLAUDE.md": "New.", SKILL: "New skill."},
+    )
+
+
+def test_a_submodule_of_skills_is_compared_by_its_files(folder, tmp_path_factory):
+    shared = Repo(tmp_path_factory.mktemp("shared"), {"notes/SKILL.md": "Old."})
+    repo = Repo(folder.path, {"app.py": ""})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", shared.path, ".claude/skills")
+    repo.commit({})
+    folder.write({SKILL: "New."})
+    assert sides(folder) == ({SKILL: "Old."}, {SKILL: "New."})
+    repo.git("submodule", "deinit", "-f", "--all")
+    with pytest.raises(ConfigError, match="git submodule update --init"):
+        sides(folder)
+
+
+def test_what_is_not_the_projects_own_makes_no_difference(folder):
+    attributes = {".gitattributes": "*.md eol=crlf\n", ".gitignore": "CLAUDE.local.md\n"}
+    Repo(folder.path, {"AGENTS.md": b"Rules.\r\n", **attributes})
+    others = ["CLAUDE.local.md", ".claude/settings.local.json", "node_modules/a/AGENTS.md"]
+    others += ["runs/1/.youbencha.lock", "runs/1/src-expected/AGENTS.md", "app.py"]
+    folder.write(dict.fromkeys(others, "x"))
+    planned = plan(folder, against="HEAD")
+    assert (planned.trials, planned.unchanged) == ([], True)
+    assert planned.notes == [
+        "no instruction file differs from HEAD: nothing to compare",
+        "warning: git ignores CLAUDE.local.md, so no change there is compared",
+    ]
+
+
+def test_the_ini_key_adds_files(folder):
+    Repo(folder.path, {"docs/rules/a.md": "Old."})
+    folder.write({"docs/rules/a.md": "New."})
+    assert plan(folder, against="HEAD").unchanged
+    assert sides(folder, instruction_files=("docs/rules/",))[1] == {"docs/rules/a.md": "New."}
+
+
+def test_a_task_on_a_sub_folder_gets_that_folders_files(folder):
+    Repo(folder.path, {"AGENTS.md": "Top.", "api/AGENTS.md": "Old."})
+    folder.write({"AGENTS.md": "New top."})
+    assert "do not receive AGENTS.md" in plan(folder, "repo: ../api", against="HEAD").notes[1]
+    folder.write({"api/AGENTS.md": "New."})
+    assert sides(folder, "repo: ../api") == ({"AGENTS.md": "Old."}, {"AGENTS.md": "New."})
+
+
+def test_a_project_in_a_sub_folder_finds_the_repositorys_files(folder):
+    Repo(folder.path, {"AGENTS.md": "Old."})
+    folder.write({"AGENTS.md": "New."})
+    assert sides(folder, project=folder.file.parent)[1] == {"AGENTS.md": "New."}
+
+
+def test_three_dots_mean_the_merge_base(folder):
+    repo = Repo(folder.path, {"AGENTS.md": "Shared."})
+    repo.branch("base", {"AGENTS.md": "Later on the base."})
+    repo.commit({"AGENTS.md": "Ours."})
+    assert sides(folder, against="base")[0] == {"AGENTS.md": "Later on the base."}
+    assert sides(folder, against="base...")[0] == {"AGENTS.md": "Shared."}
+
+
+def test_a_revision_that_is_not_there_is_an_error(folder):
+    with pytest.raises(ConfigError, match="is in no git repository"):
+        plan(folder, against="main")
+    Repo(folder.path, {"AGENTS.md": "Rules."})
+    with pytest.raises(ConfigError, match="--yb-against: 'origin/main' names no commit"):
+        plan(folder, against="origin/main")
+
+
+def test_todays_files_change_no_id_and_lie_under_a_variants_own(folder):
+    folder.write({"AGENTS.md": "Today.", SKILL: "Skill."})
+    [trial] = plan(folder, instructions=True).trials
+    assert (trial.name, trial.setup.id) == ("auth", "copilot-cli")
+    assert files_of(trial) == {"AGENTS.md": "Today.", SKILL: "Skill."}
+    _, less = plan(folder, "variants: {a: {}, b: {remove: .claude/}}", instructions=True).trials
+    assert files_of(less) == {"AGENTS.md": "Today."}
+
+
+def test_an_edit_after_planning_reaches_no_trial(folder):
+    folder.write({"AGENTS.md": "Planned."})
+    [trial] = plan(folder, instructions=True).trials
+    folder.write({"AGENTS.md": "Edited meanwhile."})
+    assert files_of(trial) == {"AGENTS.md": "Planned."}
