@@ -15,6 +15,7 @@ _COMMANDS = {
     "validate": "Check files, with no agent, secret or network.",
     "eval": "Score a finished trial again, or a folder, with no agent.",
     "report": "Report on finished trials, and merge and gate shards.",
+    "comment": "Keep one comment with a report on a pull request.",
     "audit": "Test a suite's checks before paying for an agent.",
     "task": "Turn the project's history into BERBench tasks.",
     "environment": "Say what is installed for a task and why, or build it.",

@@ -1,4 +1,4 @@
-"""A read-only JSON API with a token, pages and rate limits."""
+"""A JSON API with a token, pages and rate limits."""
 
 import os
 import time
@@ -50,6 +50,19 @@ class Api:
 
     def get(self, path: str) -> Any:
         return self._json(self._response(self._root + path))
+
+    def send(self, method: str, path: str, body: Mapping[str, str]) -> None:
+        """Try once only, since a request that got no answer may still have had its effect."""
+        import httpx
+
+        url = self._root + path
+        try:
+            response = httpx.request(method, url, json=body, headers=self._headers, timeout=30)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise ForgeError(f"cannot reach {self._root}: {error}") from None
+        if not response.is_success:
+            status = f"{url} answered {response.status_code} {response.reason_phrase}"
+            raise ForgeError(f"{status}. {self._advice}. It must be allowed to write comments")
 
     def pages(self, path: str) -> Iterator[Any]:
         """Every item of a list."""

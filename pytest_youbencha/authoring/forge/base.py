@@ -1,4 +1,4 @@
-"""What harvesting asks of a forge."""
+"""What harvesting and `yb comment` ask of a forge."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -37,6 +37,12 @@ class PullRequest:
     """Empty if the forge says that they were squashed."""
 
 
+@dataclass(frozen=True)
+class Comment:
+    id: int
+    text: str
+
+
 class Forge(ABC):
     @abstractmethod
     def pull_request(self, number: int) -> PullRequest:
@@ -47,6 +53,16 @@ class Forge(ABC):
 
     @abstractmethod
     def issue(self, number: int) -> Writing: ...
+
+    @abstractmethod
+    def comments(self, number: int) -> list[Comment]:
+        """The comments on a pull request."""
+
+    @abstractmethod
+    def add_comment(self, number: int, text: str) -> None: ...
+
+    @abstractmethod
+    def edit_comment(self, number: int, comment: int, text: str) -> None: ...
 
 
 def epoch_of(timestamp: str | None) -> int | None:

@@ -9,6 +9,7 @@ from typing import Any
 from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.authoring.forge.api import Api, ForgeError, NotFoundError
 from pytest_youbencha.authoring.forge.base import (
+    Comment,
     Forge,
     ProposedCommit,
     PullRequest,
@@ -72,6 +73,16 @@ class GitHub(Forge):
 
     def issue(self, number: int) -> Writing:
         return _writing(self._api.get(f"/repos/{self._path}/issues/{number}"))
+
+    def comments(self, number: int) -> list[Comment]:
+        listed = self._api.pages(f"/repos/{self._path}/issues/{number}/comments")
+        return [Comment(found["id"], found.get("body") or "") for found in listed]
+
+    def add_comment(self, number: int, text: str) -> None:
+        self._api.send("POST", f"/repos/{self._path}/issues/{number}/comments", {"body": text})
+
+    def edit_comment(self, number: int, comment: int, text: str) -> None:
+        self._api.send("PATCH", f"/repos/{self._path}/issues/comments/{comment}", {"body": text})
 
     def _merge_event(self, number: int) -> str:
         for event in self._api.pages(f"/repos/{self._path}/issues/{number}/events"):

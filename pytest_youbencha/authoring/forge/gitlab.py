@@ -8,6 +8,7 @@ from urllib.parse import quote
 from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.authoring.forge.api import Api, ForgeError
 from pytest_youbencha.authoring.forge.base import (
+    Comment,
     Forge,
     ProposedCommit,
     PullRequest,
@@ -42,6 +43,22 @@ class GitLab(Forge):
 
     def issue(self, number: int) -> Writing:
         return _writing(self._api.get(f"{self._project}/issues/{number}"))
+
+    def comments(self, number: int) -> list[Comment]:
+        listed = self._api.pages(f"{self._project}/merge_requests/{number}/notes")
+        return [Comment(found["id"], found.get("body") or "") for found in listed]
+
+    def add_comment(self, number: int, text: str) -> None:
+        self._api.send("POST", f"{self._project}/merge_requests/{number}/notes", _note(text))
+
+    def edit_comment(self, number: int, comment: int, text: str) -> None:
+        path = f"{self._project}/merge_requests/{number}/notes/{comment}"
+        self._api.send("PUT", path, _note(text))
+
+
+def _note(text: str) -> dict[str, str]:
+    """GitLab obeys a line such as `/merge` unless it is indented, and reports quote agents."""
+    return {"body": text.replace("\n/", "\n /")}
 
 
 def _headers(token: str | None) -> dict[str, str]:

@@ -1,0 +1,185 @@
+name: pytest-youbencha
+description: Tells whether a pull request's change to AGENTS.md, a skill or an MCP server helps.
+
+inputs:
+  args:
+    description: What to run, with any options, as pytest's command line takes them.
+    default: .ber/bench
+  agent-cli:
+    description: npm packages to install, each with its version, such as @openai/codex@0.177.3.
+    default: ""
+  requirements:
+    description: A requirements file for what your conftest.py and your own evaluators import.
+    default: ""
+  against:
+    description: The revision to compare with. On a pull request it is the merge base by default.
+    default: ""
+  max-cost:
+    description: The most that one run may spend, in US dollars.
+    default: "20"
+  sandbox:
+    description: bubblewrap, container or none.
+    default: bubblewrap
+  comment:
+    description: Whether to keep one comment with the report on the pull request.
+    default: "true"
+  github-token:
+    description: The token for that comment. No other step gets it.
+    default: ${{ github.token }}
+  name:
+    description: Names the caches, the artifact and the comment. Each job needs its own.
+    default: evals
+  python-version:
+    description: The Python that runs the plugin. The job's own Python is left as it is.
+    default: "3.12"
+
+outputs:
+  folder:
+    description: The folder with report.md, report.html, summary.json, junit.xml and the trials.
+    value: ${{ runner.temp }}/youbencha/out
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+
+    - name: Install
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        REQUIREMENTS: ${{ inputs.requirements }}
+        AGENT_CLI: ${{ inputs.agent-cli }}
+      run: |
+        venv=$RUNNER_TEMP/youbencha/venv
+        "$PYTHON" -m venv "$venv"
+        "$venv/bin/pip" install --quiet "$GITHUB_ACTION_PATH" ${REQUIREMENTS:+-r "$REQUIREMENTS"}
+        xargs -r npm install --global <<<"$AGENT_CLI"
+
+    - name: Set up the sandbox
+      if: inputs.sandbox == 'bubblewrap'
+      shell: bash
+      run: |
+        if ! command -v bwrap >/dev/null; then
+          sudo apt-get update -q
+          sudo apt-get install -qy bubblewrap
+        fi
+        # Ubuntu 24.04 keeps ordinary users from making the namespaces that bubblewrap needs.
+        restriction=kernel.apparmor_restrict_unprivileged_userns
+        if [ "$(sysctl -n "$restriction" 2>/dev/null)" = 1 ]; then
+          sudo sysctl -w "$restriction=0"
+        fi
+
+    - name: Restore the store
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/youbencha/store
+        key: yb-store:${{ inputs.name }}:${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: "yb-store:${{ inputs.name }}:"
+
+    - id: environments
+      name: Restore the environments
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/youbencha/cache/environments
+        key: yb-environments:${{ inputs.name }}:${{ runner.os }}-${{ runner.arch }}:none
+        restore-keys: "yb-environments:${{ inputs.name }}:${{ runner.os }}-${{ runner.arch }}:"
+
+    - id: trials
+      name: Run the trials
+      shell: bash
+      env:
+        ARGS: ${{ inputs.args }}
+        AGAINST: ${{ inputs.against }}
+        MAX_COST: ${{ inputs.max-cost }}
+        SANDBOX: ${{ inputs.sandbox }}
+      run: |
+        home=$RUNNER_TEMP/youbencha
+        out=$home/out
+        rm -rf "$out"
+        mkdir -p "$out"
+        if [ -n "$AGAINST$GITHUB_BASE_REF" ]; then
+          gate=(--yb-against="${AGAINST:-origin/$GITHUB_BASE_REF...}")
+        else
+          # This stores the control for pull requests. A task that fails is no fault of the push.
+          gate=(--yb-instructions --yb-min-pass-rate=0)
+        fi
+        # xargs splits the text as a shell would, and expands nothing.
+        xargs -r printf '%s\0' <<<"$ARGS" >"$home/args"
+        mapfile -d '' args <"$home/args"
+        YB_CACHE_DIR=$home/cache "$home/venv/bin/pytest" "${gate[@]}" \
+          --yb-sandbox="$SANDBOX" --yb-max-cost="$MAX_COST" --yb-resume --yb-store="$home/store" \
+          --yb-workspace-dir="$out/trials" --yb-delete-workspace --yb-summary="$out/summary.json" \
+          --junitxml="$out/junit.xml" --html="$out/report.html" --self-contained-html "${args[@]}"
+
+    - id: report
+      name: Write the report
+      if: always()
+      shell: bash
+      env:
+        OUTCOME: ${{ steps.trials.outcome }}
+      run: |
+        home=$RUNNER_TEMP/youbencha
+        out=$home/out
+        mkdir -p "$out"
+        if [ -d "$home/store" ]; then
+          echo "has-store=true" >>"$GITHUB_OUTPUT"
+        fi
+        if [ -d "$home/cache/environments" ]; then
+          built=$(printf '%s\n' "$home"/cache/environments/* | sha256sum)
+          echo "environments=${built:0:16}" >>"$GITHUB_OUTPUT"
+        fi
+        if [ -f "$out/summary.json" ]; then
+          # Exit code 1 is a gate that did not hold, which has failed the job already.
+          "$home/venv/bin/yb" report --from "$out/summary.json" -o "$out/report.md" || [ $? -eq 1 ]
+        elif [ "$OUTCOME" = success ]; then
+          echo "No instruction file differs from the base, so no trial ran." >"$out/report.md"
+          echo "quiet=true" >>"$GITHUB_OUTPUT"
+        else
+          echo "The trials gave no verdict. The job's log says why." >"$out/report.md"
+        fi
+        cat "$out/report.md" >>"$GITHUB_STEP_SUMMARY"
+
+    - name: Save the store
+      # What was paid for is kept after a failure too.
+      if: always() && steps.report.outputs.has-store && !steps.report.outputs.quiet
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/youbencha/store
+        key: yb-store:${{ inputs.name }}:${{ github.run_id }}-${{ github.run_attempt }}
+
+    - name: Save the environments
+      if: >-
+        always() && steps.report.outputs.environments &&
+        !endsWith(steps.environments.outputs.cache-matched-key, steps.report.outputs.environments)
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/youbencha/cache/environments
+        key: yb-environments:${{ inputs.name }}:${{ runner.os }}-${{ runner.arch }}:${{ steps.report.outputs.environments }}
+
+    - name: Upload the results
+      if: always()
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.name }}
+        overwrite: true
+        include-hidden-files: true
+        path: ${{ runner.temp }}/youbencha/out
+
+    - name: Comment
+      if: ${{ !cancelled() && inputs.comment == 'true' && github.event.pull_request.html_url }}
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ inputs.github-token }}
+        PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+        NAME: ${{ inputs.name }}
+        QUIET: ${{ steps.report.outputs.quiet }}
+      run: |
+        home=$RUNNER_TEMP/youbencha
+        # The verdict is the gate's alone, so a comment that cannot be posted is only a warning.
+        "$home/venv/bin/yb" comment "$home/out/report.md" --on "$PULL_REQUEST" --name "$NAME" \
+          ${QUIET:+--update-only} ||
+          echo "::warning::No comment was posted. The job needs 'pull-requests: write'."
