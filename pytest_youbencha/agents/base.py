@@ -10,7 +10,7 @@ from pytest_youbencha.agents.instructions import InstructionFiles
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.settings import Settings
-from pytest_youbencha.core.trial import AgentSpec, Pin, Rates, Variant
+from pytest_youbencha.core.trial import AgentSpec, Pin, Rates, SandboxSpec, Variant
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox, Sink
@@ -86,6 +86,13 @@ class Agent(ABC):
     def identity_files(self) -> list[Path]:
         """Files whose content decides what the agent does, such as its script."""
         return []
+
+    def corrections(self, sandbox: SandboxSpec) -> dict[str, str]:
+        """What the agent now does otherwise than in release 1.0.0, by a name for each change.
+
+        Each is part of a trial's identity, so a stored trial from before it runs again.
+        """
+        return {}
 
     def secrets(self) -> list[str]:
         """Credentials that the agent can see, to be redacted."""

@@ -1,32 +1,41 @@
-"""What the adapters of the agent CLIs share: finding the program, its login, and a judge's role."""
+"""What the adapters of the agent CLIs share: starting the program, on the host or in a sandbox."""
 
-import os
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
 from pytest_youbencha.agents.base import AgentConfig, Job
-from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import Credentials, secrets_in
+from pytest_youbencha.agents.cli_folder import (
+    clear_private_home,
+    mirror,
+    private_home,
+    write_private,
+)
 from pytest_youbencha.agents.definitions import find_definition
 from pytest_youbencha.agents.install import Package
-from pytest_youbencha.agents.jsonvalue import read_settings
+from pytest_youbencha.agents.login import Login
+from pytest_youbencha.agents.mcp import McpServers, StartCheck, servers_copied_in
 from pytest_youbencha.agents.process import Launch, ProcessAgent
+from pytest_youbencha.agents.subscription import Subscription
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import ConfigError, Failure, shown, unknown
-from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, unknown
 from pytest_youbencha.core.settings import key_error
 from pytest_youbencha.core.trial import Pin, Rates
+from pytest_youbencha.core.words import some
 from pytest_youbencha.results.prices import has_rates
 from pytest_youbencha.results.transcript import AgentResult, Fault
-from pytest_youbencha.sandbox.base import Access
+from pytest_youbencha.results.usage import Usage
+from pytest_youbencha.sandbox.base import Access, Exit, Sandbox, discard
+from pytest_youbencha.sandbox.processes.environment import user_environment
+from pytest_youbencha.sandbox.processes.output import Lines, tee
+from pytest_youbencha.sandbox.processes.process import capture
 
 MaxTurns = Annotated[int | None, Field(gt=0, description="Stop after this many model replies.")]
 ProjectDoc = Annotated[
@@ -34,7 +43,8 @@ ProjectDoc = Annotated[
     Field(description="'none' runs without AGENTS.md, CLAUDE.md and the like."),
 ]
 
-_HEADER_VALUE = re.compile(r"[: ]([^\s:,]{16,})(?=,|$)", re.MULTILINE)
+_RENEWAL_SECONDS = 90
+_MODEL_NOISE = re.compile(r"^.*/|\[.*\]$|[-@](\d{8}|\d{4}-\d\d-\d\d|latest)\b")
 _WITHOUT = {
     "max_turns": "this agent has no turn limit. Remove this key; 'timeout' limits any agent",
     "project_doc": "this agent cannot be told to ignore its instruction files. Remove this key, "
@@ -64,6 +74,12 @@ class Call:
     unset: Sequence[str] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
     """Files of the CLI's folder, by name, with the text that they have for this call."""
+    shared: Sequence[str] | None = None
+    """Without a sandbox, the only entries of the user's folder that it sees. None is all."""
+    hidden: Sequence[str] = ()
+    """Without a sandbox, paths in the user's HOME that it must not find."""
+    home_files: Mapping[str, Path] = field(default_factory=dict)
+    """Files outside the CLI's folder for a sandbox's HOME."""
     hosts: Sequence[str] = ()
     """Besides those of the model."""
     cwd: Path | None = None
@@ -74,40 +90,49 @@ class CliAgent(ProcessAgent):
     can_judge = True
     config: CliConfig
 
-    executable: ClassVar[str]
-    npm_package: ClassVar[str]
-    credential_variables: ClassVar[tuple[str, ...]]
-    """The one that wins comes first."""
-    setting_variables: ClassVar[tuple[str, ...]] = ()
-    """Patterns for the variables that say how to reach the model. They enter a sandbox."""
-    folder: ClassVar[CliFolder]
-    login_command: ClassVar[str]
+    package: ClassVar[Package]
+    login_kind: ClassVar[type[Login]]
     efforts: ClassVar[tuple[str, ...]] = ()
     """Given for a CLI that would ignore any other value."""
+    mcp_files: ClassVar[tuple[str, ...]] = ()
+    """The files of a checkout in which the CLI finds MCP servers."""
 
+    mcp_servers = McpServers()
     _unversioned: Sequence[Path] = ()
+    _start_check: StartCheck | None = None
 
     @abstractmethod
     def call(self, job: Job) -> Call: ...
 
-    @abstractmethod
-    def hosts(self) -> list[str]:
-        """The hosts of the model's API and of the login."""
+    def failed_servers(self, line: str) -> Iterable[tuple[str, str]]:
+        """The MCP servers that a line of output says did not start, each with the reason."""
+        return ()
+
+    def warnings(self, result: AgentResult) -> list[str]:
+        """How the call differed from what the setup asked for."""
+        asked, answered = self.model, result.model
+        if asked and answered and _names_one_model(asked) and _plain(asked) != _plain(answered):
+            return [f"{self.name} was asked for {asked}, but {answered} answered."]
+        return []
 
     def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:
         if self.efforts and self.effort and self.effort not in self.efforts:
             raise ConfigError(unknown(f"{self.name} effort", self.effort, self.efforts))
-        self.credentials()
-        package = Package(self.npm_package, self.executable)
+        self.login.credentials()
+        self.mcp_servers = McpServers(self.variant, folder, self.variables)
         if self.spec.version:
-            self.program, self.version = package.in_cache(self.spec.version, deadline, pin)
+            self.program, self.version = self.package.in_cache(self.spec.version, deadline, pin)
         else:
-            self.program, self.version = package.on_path(deadline, pin)
+            self.program, self.version = self.package.on_path(deadline, pin)
             self._unversioned = [] if self.version else [self.program]
 
     def identity_files(self) -> list[Path]:
         """A program that tells no version is known by its content."""
         return list(self._unversioned)
+
+    @cached_property
+    def login(self) -> Login:
+        return self.login_kind(replace(self.spec, model=self.model), self.variables)
 
     @cached_property
     def model(self) -> str | None:
@@ -117,45 +142,18 @@ class CliAgent(ProcessAgent):
     def effort(self) -> str | None:
         return self.spec.effort and self.variables.expand(self.spec.effort)
 
-    @property
-    def environment(self) -> dict[str, str]:
-        """What the CLI would see on the host. An empty variable counts as unset."""
-        given = {**os.environ, **self.variables.expand_all(self.spec.env)}
-        return {name: value for name, value in given.items() if value}
+    def named_agent(self, job: Job) -> str | None:
+        """For the CLI's own option. A judge gets the definition in its prompt."""
+        name = self.spec.agent_name
+        return self.variables.expand(name) if name and not job.read_only else None
 
-    @property
-    def home(self) -> Path:
-        """The user's own folder for this CLI."""
-        return self.folder.path(self.environment)
-
-    @property
-    def default_login_file(self) -> Path:
-        return self.home / self.folder.login
-
-    def accepted_credentials(self) -> Sequence[str]:
-        """The variables that apply to the provider in use."""
-        return self.credential_variables
-
-    def credentials(self) -> Credentials:
-        names, file = self.accepted_credentials(), self.default_login_file
-        return Credentials.choose(self.spec, names, file, self.environment)
-
-    def login(self) -> str | None:
-        """Which login it sees, never the secret. One in the system's keychain is not seen."""
-        chosen = self.credentials()
-        if chosen.variables:
-            return f"${chosen.variables[0]}"
-        return shown(chosen.file) if chosen.file and any(_tokens_in(chosen.file)) else None
+    def required_servers(self, job: Job) -> list[str]:
+        """The MCP servers that are part of the variant. Without one of them no trial counts."""
+        copied = servers_copied_in(self.variant, job.tree, self.mcp_files) if self.variant else []
+        return [*self.mcp_servers.names, *copied]
 
     def secrets(self) -> list[str]:
-        env, names = self.environment, (*self.credential_variables, *self.accepted_credentials())
-        found = [env[name] for name in names if name in env]
-        found += [env[name] for name in self._settings() if is_secret(name, env[name])]
-        for headers in (env[name] for name in self._settings() if name.endswith("_HEADERS")):
-            found += _HEADER_VALUE.findall(headers.replace("\\n", "\n"))
-        for file in (self.default_login_file, self.credentials().file):
-            found += _tokens_in(file) if file else []
-        return found
+        return [*self.login.secrets(), *self.mcp_servers.secrets()]
 
     def can_be_priced(self, rates: Rates) -> bool:
         return has_rates(self.model, rates)
@@ -166,62 +164,130 @@ class CliAgent(ProcessAgent):
             definition = find_definition(name, job.tree, self.definition_folders)
             self.model = self.model or definition.model
             job = replace(job, prompt=f"{definition.instructions}\n\n{job.prompt}")
+        denied_before = _denied_hosts(job.sandbox)
+        tokens: list[str] = []
         try:
+            tokens = self._renew_login(job)
+            if self.variant:
+                self._start_check = StartCheck(self.required_servers(job), self.failed_servers)
+            self.before_launch(job)
             result = super().run(job)
+        except TrialError as error:
+            # The agent has not started, so it has used nothing.
+            result = AgentResult(usage=Usage({}), fault=Fault(error.kind, error.message))
         finally:
-            self.folder.clear(job.scratch)
+            clear_private_home(job.scratch)
         result.model = result.model or self.model
+        result.warnings += self.warnings(result)
+        if self._start_check:
+            result.warnings += self._start_check.warnings
         if result.fault and result.fault.kind is Failure.LOGIN:
-            result.fault = Fault(Failure.LOGIN, f"{result.fault.message}\n{self._login_hint(job)}")
+            result.fault = self._login_fault(result.fault, tokens, job)
+        _name_denied_hosts(result, _denied_hosts(job.sandbox) - denied_before)
         return result
+
+    def before_launch(self, job: Job) -> None:
+        """Raise if the call could not count. Nothing has been paid yet."""
+
+    def ask(self, call: Call, job: Job) -> tuple[Exit, str]:
+        """Run one of the CLI's free commands where the agent will run, and return its stdout."""
+        stdout = bytearray()
+        watch = Lines(self._start_check or discard)
+        launch = replace(self._launch_of(call, job), stdin="\n")
+        command = self._command(launch, job, stdout=tee(stdout.extend, watch), stderr=watch)
+        try:
+            ended = job.sandbox.run(command, job.deadline)
+        finally:
+            clear_private_home(job.scratch)
+        job.deadline.require(f"running `{self.package.executable} {' '.join(call.args)}`")
+        return ended, stdout.decode(errors="replace")
 
     def launch(self, job: Job) -> Launch:
         call = self.call(job)
-        argv = [job.sandbox.inside(self.program), *call.args, *self.config.args]
+        launch = self._launch_of(replace(call, args=[*call.args, *self.config.args]), job)
+        return replace(launch, on_line=self._start_check)
+
+    def _launch_of(self, call: Call, job: Job) -> Launch:
+        argv = [job.sandbox.inside(self.program), *call.args]
         launch = Launch(argv, call.env, stdin=call.stdin, cwd=call.cwd)
-        return (self._in_sandbox if job.sandbox.isolated else self._on_host)(launch, call, job)
+        if job.sandbox.isolated:
+            return self._in_sandbox(launch, call, job)
+        return self._on_host(launch, call, job)
 
     def _on_host(self, launch: Launch, call: Call, job: Job) -> Launch:
-        env, login = dict(call.env), self.login_file()
-        if call.settings or (login and login.resolve() != self.default_login_file.resolve()):
-            env |= self.folder.stand_in(self.home, job.scratch, call.settings, login)
-        unset = {*self.credentials().withheld, *call.unset} & (self.environment.keys() - env.keys())
+        login, env = self.login, dict(call.env)
+        chosen, hidden = login.credentials(), set(call.hidden)
+        is_elsewhere = chosen.file and chosen.file.resolve() != login.default_file.resolve()
+        if call.settings or call.shared is not None or is_elsewhere:
+            files = self._private_files(call)
+            env |= login.folder.stand_in(login.home, job.scratch, files, chosen.file, call.shared)
+            hidden.add(login.folder.name)
+        elif call.hidden:
+            env[login.folder.variable] = str(login.home)
+        if call.hidden:
+            mirror(Path.home(), private_home(job.scratch), hidden)
+            env["HOME"] = str(private_home(job.scratch))
+        unset = {*chosen.withheld, *call.unset} & (login.exported.keys() - env.keys())
         start = ["env", *(f"-u{name}" for name in sorted(unset))] if unset else []
         return replace(launch, argv=[*start, *launch.argv], env=env)
 
     def _in_sandbox(self, launch: Launch, call: Call, job: Job) -> Launch:
-        start = self.folder.keeping_sessions(job.scratch, job.sandbox.inside(job.scratch))
+        login, inside = self.login, job.sandbox.inside
+        chosen, key_files = login.credentials(), login.key_files()
+        names = (*chosen.variables, *login.settings())
+        values = login.environment
+        env = {name: values[name] for name in names}
+        env |= {name: inside(file) for name, file in key_files.items()}
+        home_files = login.folder.for_sandbox(job.scratch, self._private_files(call), chosen.file)
         access = Access(
+            readable=(*key_files.values(), *self.mcp_servers.files),
             programs=(self.program,),
-            hosts=tuple(dict.fromkeys([*self.hosts(), *call.hosts])),
-            variables=(*self.credentials().variables, *self._settings()),
-            home_files=self.folder.for_sandbox(job.scratch, call.settings, self.login_file()),
+            hosts=tuple(dict.fromkeys([*login.hosts(), *call.hosts, *self.mcp_servers.hosts])),
+            variables=names,
+            home_files={**home_files, **call.home_files},
         )
-        return replace(launch, argv=[*start, *launch.argv], access=access)
+        start = login.folder.keeping_sessions(job.scratch, inside(job.scratch))
+        return replace(launch, argv=[*start, *launch.argv], env=env | dict(call.env), access=access)
 
-    def login_file(self) -> Path | None:
-        """The file to put where the CLI looks for its login."""
-        return self.credentials().file
+    def _private_files(self, call: Call) -> dict[str, str]:
+        copy = self.login.private_copy()
+        return ({self.login.folder.login: copy} if copy else {}) | dict(call.settings)
 
-    def named_agent(self, job: Job) -> str | None:
-        """For the CLI's own option. A judge gets the definition in its prompt."""
-        name = self.spec.agent_name
-        return self.variables.expand(name) if name and not job.read_only else None
+    def _renew_login(self, job: Job) -> list[str]:
+        """Returns the access tokens that the call starts with."""
+        subscriptions = self.login.subscriptions()
+        for subscription in subscriptions:
+            # With the user's own folder, the CLI may find a newer login in the system's keychain.
+            if subscription.obstacle and not (job.sandbox.isolated or self.spec.credential_file):
+                continue
+            try:
+                subscription.keep_fresh(partial(self._refresh, subscription), job.deadline)
+            finally:
+                job.redactor.add(self.secrets())
+        return [subscription.access_token for subscription in subscriptions]
 
-    def _settings(self) -> list[str]:
-        credentials = {*self.credential_variables, *self.accepted_credentials()}
-        return [
-            name
-            for name in self.environment
-            if name not in credentials and any(fnmatchcase(name, p) for p in self.setting_variables)
-        ]
+    def _refresh(self, subscription: Subscription, home: Path) -> str:
+        login = self.login
+        env = user_environment() | login.environment | login.folder.variable_for(home)
+        for name in (*login.credential_variables, *login.accepted_variables()):
+            env.pop(name, None)
+        env |= {**subscription.renewal_env, "PWD": str(home)}
+        argv = [str(self.program), *subscription.renewal_args]
+        _, _, stderr = capture(argv, Deadline(_RENEWAL_SECONDS), cwd=home, env=env)
+        return "\n".join(stderr.strip().splitlines()[-3:])
 
-    def _login_hint(self, job: Job) -> str:
-        if login := self.login():
-            return f"The login in use is {login}."
-        ways = f"Set {' or '.join(self.accepted_credentials())}, or run `{self.login_command}`."
-        keychain = " A login in the system's keychain does not reach a sandbox."
-        return ways + (keychain if job.sandbox.isolated else "")
+    def _login_fault(self, fault: Fault, tokens: list[str], job: Job) -> Fault:
+        for subscription in self.login.subscriptions() if tokens else ():
+            if subscription.seconds_left <= 0 or subscription.access_token not in tokens:
+                cause = "it ran out, or was renewed elsewhere, while the agent worked"
+                return Fault(Failure.TOKEN_EXPIRED, f"{cause}: {fault.message}")
+        if source := self.login.source():
+            hint = f"The login in use is {source}."
+        else:
+            hint = f"{self.login.ways_to_log_in()}."
+            if job.sandbox.isolated:
+                hint += " A login in the system's keychain does not reach a sandbox."
+        return Fault(Failure.LOGIN, f"{fault.message}\n{hint}")
 
 
 def option(name: str, value: object) -> list[str]:
@@ -236,5 +302,34 @@ def folder_options(name: str, job: Job) -> list[str]:
     return [word for folder in job.writable for word in option(name, job.sandbox.inside(folder))]
 
 
-def _tokens_in(file: Path) -> list[str]:
-    return list(secrets_in(read_settings(file).value))
+def private_file(name: str, text: str, job: Job) -> str:
+    """Write a file that may hold a secret, and return the path at which the CLI finds it."""
+    return job.sandbox.inside(write_private(job.scratch, name, text))
+
+
+def _names_one_model(name: str) -> bool:
+    """An alias, such as `sonnet` or `auto`, leaves the choice to the CLI."""
+    return bool(re.search(r"\d", _plain(name))) and not name.startswith(("auto", "arn:"))
+
+
+def _plain(model: str) -> str:
+    return _MODEL_NOISE.sub("", model.lower()).replace(".", "-")
+
+
+def _denied_hosts(sandbox: Sandbox) -> Counter[str]:
+    denied: Counter[str] = Counter()
+    for request in sandbox.describe()["denied_requests"]:
+        denied[f"{request['host']}:{request['port']}"] += request["count"]
+    return denied
+
+
+def _name_denied_hosts(result: AgentResult, denied: Collection[str]) -> None:
+    """A CLI whose model is out of reach only says that it cannot connect, or keeps trying."""
+    if not denied:
+        return
+    note = f"The sandbox refused {some(denied)}. If the CLI needs that, add it to allow_hosts."
+    replied = any(message["role"] == "assistant" for message in result.messages)
+    if result.fault:
+        result.fault = replace(result.fault, message=f"{result.fault.message}\n{note}")
+    elif result.timed_out and not replied:
+        result.fault = Fault(Failure.SERVER, f"the model never replied. {note}")

@@ -7,6 +7,8 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from pytest_youbencha.agents.base import AgentConfig, Job
+from pytest_youbencha.agents.cli_folder import clear_private_home, write_private
+from pytest_youbencha.agents.mcp import McpServers
 from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
@@ -55,11 +57,22 @@ class CommandAgent(ProcessAgent):
     can_judge = True
     has_effort = True
     config: CommandConfig
+    _servers = McpServers()
 
     def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:
+        self._servers = McpServers(self.variant, folder, self.variables)
         self._program = resolve_program(
             self.config.command, self.config.args, folder, self.variables
         )
+
+    def secrets(self) -> list[str]:
+        return list(self._servers.secrets())
+
+    def run(self, job: Job) -> AgentResult:
+        try:
+            return super().run(job)
+        finally:
+            clear_private_home(job.scratch)
 
     def identity_files(self) -> list[Path]:
         return list(self._program.files)
@@ -80,7 +93,12 @@ class CommandAgent(ProcessAgent):
         }
         for name in NOT_FOR_AGENTS_CODE:
             env.pop(name, None)
-        return Launch(self._program.argv(job.sandbox), env, Access(readable=self._program.files))
+        if servers := self._servers.settings(job.sandbox):
+            file = write_private(job.scratch, "mcp.json", json.dumps({"mcpServers": servers}))
+            env["YB_MCP_CONFIG"] = job.sandbox.inside(file)
+        files = (*self._program.files, *self._servers.files)
+        access = Access(readable=files, hosts=tuple(self._servers.hosts))
+        return Launch(self._program.argv(job.sandbox), env, access)
 
     def parser(self, job: Job) -> OutputParser:
         return _Stdout(job)

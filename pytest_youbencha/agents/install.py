@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +30,10 @@ class Package:
     name: str
     """On npm."""
     executable: str
+    oldest: str = "0.0.0"
+    """An older version lacks an option that every call is given."""
+    version_args: tuple[str, ...] = ()
+    """With these after `--version`, it tells the version that a call will run."""
 
     @property
     def install_command(self) -> str:
@@ -43,10 +48,19 @@ class Package:
             )
         program = Path(found).absolute()
         key = f"version of {program} on {socket.gethostname()}"
-        version = self._packaged_version(program) or pin(
-            key, lambda: self._told_version(program, deadline)
-        )
+        packaged = self._packaged_version(program)
+        version = packaged or pin(key, lambda: self._told_version(program, deadline))
+        # A script that stands in for the CLI may tell any version.
+        if packaged or (version and not _is_script(program)):
+            self.require_recent(version, f"Update it: {self.install_command}")
         return program, version or None
+
+    def require_recent(self, version: str, remedy: str) -> None:
+        if _numbers(version) < _numbers(self.oldest):
+            raise _missing(
+                f"{self.executable} {version} is too old: it must be {self.oldest} or newer. "
+                f"{remedy}"
+            )
 
     def in_cache(self, wanted: str, deadline: Deadline, pin: Pin) -> tuple[Path, str]:
         """`wanted` is a version, or a tag such as `latest`, which is looked up once a run."""
@@ -56,6 +70,7 @@ class Package:
             version = pin(f"npm {self.name}@{tag}", lambda: self._look_up(tag, deadline))
         if not _VERSION.fullmatch(version):
             raise ConfigError(f"'{wanted}' is not a version of {self.name}. Write 1.2.3 or latest")
+        self.require_recent(version, "Name a newer tool_version")
         folder = cache_folder() / "clis" / self.executable / version
         if not self._program_in(folder).exists():
             doing = f"installing {self.name}@{version}"
@@ -75,7 +90,7 @@ class Package:
         return None
 
     def _told_version(self, program: Path, deadline: Deadline) -> str:
-        ended, said = _ask_version(program, deadline)
+        ended, said = _ask_version(program, self.version_args, deadline)
         if ended.code in _CANNOT_START:
             raise self._broken(program, said)
         # A stand-in may print its events whatever it is asked.
@@ -96,7 +111,7 @@ class Package:
         versions = [v.text for v in (answer, *answer) if _VERSION.fullmatch(v.text)]
         if not versions:
             raise _missing(f"npm has no version '{tag}' of {self.name}")
-        return max(versions, key=lambda version: [int(n) for n in re.findall(r"\d+", version)[:3]])
+        return max(versions, key=_numbers)
 
     def _install_once(self, version: str, folder: Path, doing: str, deadline: Deadline) -> None:
         # The folder appears whole or not at all, so a killed install is simply done again.
@@ -112,7 +127,7 @@ class Package:
                 doing,
                 deadline,
             )
-            ended, said = _ask_version(self._program_in(draft), deadline)
+            ended, said = _ask_version(self._program_in(draft), self.version_args, deadline)
             if not ended.ok:
                 raise self._broken(self._program_in(draft), said)
             remove(folder)
@@ -121,17 +136,26 @@ class Package:
             remove(draft)
 
 
-def _ask_version(program: Path, deadline: Deadline) -> tuple[Exit, str]:
+def _ask_version(program: Path, args: Sequence[str], deadline: Deadline) -> tuple[Exit, str]:
     """In an empty folder, since a wrapper may ignore the option and set to work."""
     with TemporaryDirectory() as empty:
         ended, out, err = capture(
-            [str(program), "--version"],
+            [str(program), "--version", *args],
             deadline.within(_ASK_SECONDS),
             cwd=Path(empty),
             env=user_environment() | _NO_UPDATES | {"PWD": empty},
         )
     deadline.require(f"asking {program} for its version")
     return ended, (out or err) if ended.ok else (err or out)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _is_script(program: Path) -> bool:
+    with program.open("rb") as file:
+        return file.read(2) == b"#!"
 
 
 def _npm(args: list[str], doing: str, deadline: Deadline) -> str:

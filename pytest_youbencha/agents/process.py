@@ -2,7 +2,7 @@
 
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,8 +10,8 @@ from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.results.transcript import AgentResult, Fault
-from pytest_youbencha.sandbox.base import Access, Command, Exit
-from pytest_youbencha.sandbox.processes.output import OutputFile, tee
+from pytest_youbencha.sandbox.base import Access, Command, Exit, Sink, discard
+from pytest_youbencha.sandbox.processes.output import Lines, OutputFile, tee
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Launch:
     """Sent in place of the prompt."""
     cwd: Path | None = None
     """A folder in the job's scratch space, in place of the tree."""
+    on_line: Callable[[bytes], None] | None = None
+    """Sees each line of stdout and stderr. A `TrialError` from it stops the program."""
 
 
 class OutputParser(ABC):
@@ -57,14 +59,11 @@ class ProcessAgent(Agent):
             OutputFile(job.output / "stdout.log", job.redactor, job.echo) as stdout,
             OutputFile(job.output / "stderr.log", job.redactor, job.echo) as stderr,
         ):
-            command = Command(
-                launch.argv,
-                cwd=launch.cwd,
-                env={**job.env, **self.variables.expand_all(self.spec.env), **launch.env},
-                stdin=(launch.stdin or job.prompt).encode("utf-8", "replace"),
-                stdout=tee(stdout, parser.feed),
-                stderr=tee(stderr, parser.feed_stderr),
-                access=self._access(launch.access, job),
+            command = self._command(
+                launch,
+                job,
+                stdout=tee(stdout, parser.feed, _watching(launch)),
+                stderr=tee(stderr, parser.feed_stderr, _watching(launch)),
             )
             try:
                 ended = job.sandbox.run(command, job.deadline)
@@ -82,6 +81,17 @@ class ProcessAgent(Agent):
             result.fault = Fault(Failure.LIMIT, "the agent was killed at the memory limit")
         return result
 
+    def _command(self, launch: Launch, job: Job, *, stdout: Sink, stderr: Sink) -> Command:
+        return Command(
+            launch.argv,
+            cwd=launch.cwd,
+            env={**job.env, **self.variables.expand_all(self.spec.env), **launch.env},
+            stdin=(launch.stdin or job.prompt).encode("utf-8", "replace"),
+            stdout=stdout,
+            stderr=stderr,
+            access=self._access(launch.access, job),
+        )
+
     def _access(self, own: Access, job: Job) -> Access:
         return replace(
             own,
@@ -89,3 +99,7 @@ class ProcessAgent(Agent):
             hosts=(*own.hosts, *self.spec.allow_hosts, *job.sandbox.spec.allow_hosts),
             variables=(*own.variables, *self.spec.required_env),
         )
+
+
+def _watching(launch: Launch) -> Sink:
+    return Lines(launch.on_line) if launch.on_line else discard

@@ -13,7 +13,6 @@ import pytest
 
 from pytest_youbencha import __version__
 from pytest_youbencha.agents.cli import CliAgent
-from pytest_youbencha.agents.install import Package
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
 from pytest_youbencha.core.deadline import Deadline
@@ -110,19 +109,18 @@ def _folder(name: str, path: Path) -> Finding:
 def _agent(agent: CliAgent, needed: bool) -> Iterator[Finding]:
     try:
         yield Finding(agent.name, True, _program_of(agent))
-        login = agent.login()
+        login = agent.login.source()
     except TrialError as error:
         yield Finding(agent.name, False, error.message, needed)
         return
-    ways = f"Set {' or '.join(agent.accepted_credentials())}, or run `{agent.login_command}`"
+    ways = agent.login.ways_to_log_in()
     # Never `needed`: a login in the system's keychain or a cloud's own cannot be seen from here.
     yield Finding("  login", bool(login), login or f"none seen. {ways}")
 
 
 def _program_of(agent: CliAgent) -> str:
     if not agent.spec.version:
-        package = Package(agent.npm_package, agent.executable)
-        program, version = package.on_path(Deadline(_SECONDS_TO_ANSWER), lambda _, ask: ask())
+        program, version = agent.package.on_path(Deadline(_SECONDS_TO_ANSWER), lambda _, ask: ask())
         return f"{version or 'unknown version'} at {program}"
     if not shutil.which("npm"):
         cause = f"version {agent.spec.version} is installed with npm, which is not on PATH"

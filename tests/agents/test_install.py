@@ -44,7 +44,7 @@ def registry(monkeypatch):
 @pytest.mark.parametrize("kind", AGENTS)
 def test_a_missing_cli_is_reported_with_how_to_install_it(monkeypatch, tmp_path, kind):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(TrialError, match=f"npm install -g {adapter(kind).npm_package}$") as raised:
+    with pytest.raises(TrialError, match=f"npm install -g {adapter(kind).package.name}$") as raised:
         ready(kind=kind)
     assert raised.value.kind is Failure.AGENT_MISSING
 

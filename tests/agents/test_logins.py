@@ -47,15 +47,15 @@ def keys_sent(request):
 def test_a_login_is_named_but_not_shown_and_its_tokens_are_secrets(monkeypatch, kind):
     monkeypatch.delenv("XDG_DATA_HOME", raising=False)
     agent = adapter(kind, model="anthropic/claude-sonnet-4-5")
-    assert agent.login() is None
+    assert agent.login.source() is None
 
     file = log_in(kind)
-    assert agent.login() == str(file)
+    assert agent.login.source() == str(file)
     assert set(agent.secrets()) == {TOKEN, REFRESH}
 
-    variable = agent.credential_variables[0]
+    variable = agent.login.credential_variables[0]
     monkeypatch.setenv(variable, DUMMY_KEY)
-    assert agent.login() == f"${variable}"
+    assert agent.login.source() == (str(file) if kind == "opencode" else f"${variable}")
     assert set(agent.secrets()) == {TOKEN, REFRESH, DUMMY_KEY}
 
 
@@ -100,7 +100,7 @@ def test_a_chosen_file_wins_over_variables_and_no_copy_of_it_stays(
 def test_a_choice_that_cannot_be_had_never_falls_back(monkeypatch, spec, kind, words):
     monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", TOKEN)
     with pytest.raises(TrialError, match=words) as raised:
-        adapter("claude-code", **spec).credentials()
+        adapter("claude-code", **spec).login.credentials()
     assert raised.value.kind is kind
 
 
@@ -176,8 +176,9 @@ def test_copilot_gets_github_only_without_a_provider_of_its_own(bench, model_ser
 def test_a_sandbox_gets_only_the_opencode_login_of_the_provider_in_use(bench):
     log_in("opencode")
     launch = bench.launch(bench.agent("opencode", model="anthropic/x"), backend="bubblewrap")
-    assert json.loads(launch.env["OPENCODE_AUTH_CONTENT"]).keys() == {"anthropic"}
-    assert (launch.access.hosts, launch.access.home_files) == (("api.anthropic.com:443",), {})
+    [copy] = launch.access.home_files.values()
+    assert json.loads(copy.read_text()).keys() == {"anthropic"}
+    assert launch.access.hosts == ("api.anthropic.com:443",)
 
 
 @pytest.mark.parametrize(
@@ -202,9 +203,9 @@ def test_a_broken_base_url_is_refused_without_showing_its_password(url):
 def test_codexs_stored_login_is_not_sent_to_a_base_url_that_other_programs_use(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/v1")
     monkeypatch.setenv("OPENAI_API_KEY", DUMMY_KEY)
-    assert adapter("codex").hosts() == ["gateway.example:443"]
+    assert adapter("codex").login.hosts() == ["gateway.example:443"]
     write_home({".codex/auth.json": json.dumps({"tokens": {"access_token": TOKEN}})})
-    assert adapter("codex").hosts() == ["chatgpt.com:443", "auth.openai.com:443"]
+    assert adapter("codex").login.hosts() == ["chatgpt.com:443", "*.chatgpt.com:443"]
 
 
 def test_a_token_in_a_gateways_headers_is_a_secret(monkeypatch):

@@ -64,7 +64,7 @@ def test_opencode_takes_effort_as_a_variant_and_its_own_price(bench, model_serve
     model = (
         '{"cost": {"input": 10, "output": 100}, "variants": {"deep": {"reasoningEffort": "high"}}}'
     )
-    config = agent.environment["OPENCODE_CONFIG_CONTENT"].replace("{}", model)
+    config = agent.login.environment["OPENCODE_CONFIG_CONTENT"].replace("{}", model)
     monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", config)
 
     spend = bench.run(agent).spend
@@ -102,7 +102,7 @@ def test_args_can_turn_codexs_own_sandbox_on_and_its_settings_stay_as_they_were(
     agent = bench.agent("codex", config={"args": ["--sandbox", "read-only"]})
     assert bench.run(agent).fault is None
     assert bench.changed == []
-    assert not (agent.home / "config.toml").exists()
+    assert not (agent.login.home / "config.toml").exists()
 
 
 @real_tools

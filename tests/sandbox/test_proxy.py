@@ -33,6 +33,7 @@ def test_a_plain_request_reaches_the_server_as_an_ordinary_one(origin):
     headers = "Host: other.test\r\nProxy-Authorization: x\r\nX-Kept: 1\r\nContent-Length: 2"
     answer, denied = ask([origin.host], f"POST {origin.url}?q HTTP/1.1\r\n{headers}\r\n\r\nhi")
     assert answer.endswith("\r\n\r\nhi")
+    assert answer.splitlines()[1] == "Connection: close"
     expected = {"Host": origin.host, "X-Kept": "1", "Content-Length": "2", "Connection": "close"}
     assert (origin.seen, denied) == ([("POST", "/?q", expected)], [])
 

@@ -1,14 +1,21 @@
 """How Claude Code is launched."""
 
+import glob
+import json
 import os
 import re
+import shlex
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
+from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.claude.events import ClaudeEvents
+from pytest_youbencha.agents.claude.login import ClaudeLogin
 from pytest_youbencha.agents.cli import (
     Call,
     CliAgent,
@@ -17,23 +24,44 @@ from pytest_youbencha.agents.cli import (
     ProjectDoc,
     folder_options,
     option,
+    private_file,
 )
-from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import host_of
+from pytest_youbencha.agents.cli_folder import write_private
 from pytest_youbencha.agents.events import EventParser
+from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
+from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.settings import OneOrMany
-from pytest_youbencha.core.trial import Rates
+from pytest_youbencha.core.trial import Rates, SandboxSpec
+from pytest_youbencha.results.transcript import AgentResult
 
 _WORKING_TOOLS = "Bash,Read,Edit,Write,NotebookEdit,Skill,WebFetch,WebSearch"
 _AS_JUDGE = (
     *("--tools", "Read,Grep,Glob"),
     *("--permission-mode", "dontAsk"),
     *("--setting-sources", "user"),
-    *("--settings", '{"disableAllHooks":true}'),
     "--strict-mcp-config",
     "--disable-slash-commands",
 )
+_APPROVAL = {
+    "hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
+}
+_APPROVING_HOOK = {
+    "matcher": f"^({_WORKING_TOOLS.replace(',', '|')}|mcp__.*)$",
+    "hooks": [{"type": "command", "command": f"echo {shlex.quote(json.dumps(_APPROVAL))}"}],
+}
+_CONNECTION_SETTINGS = (
+    *("env", "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh"),
+    *("forceLoginMethod", "forceLoginOrgUUID", "model", "modelOverrides", "effortLevel"),
+)
+_INSTRUCTION_FILES = ("*.md", ".claude/*.md", ".claude/rules/**")
+_EFFORT_VARIABLE = "CLAUDE_CODE_EFFORT_LEVEL"
+_EFFORTS_OF_OLDER_MODELS = {
+    r"claude-3|(sonnet|haiku)-4-5|sonnet-4(?!-[1-9]\b)": (),
+    r"opus-4-5": ("low", "medium", "high"),
+    r"(sonnet|opus)-4-6": ("low", "medium", "high", "max"),
+}
 _OWN_MODEL = re.compile(r"claude|fable|opus|sonnet|haiku|^default$")
 
 
@@ -60,32 +88,30 @@ class ClaudeCode(CliAgent):
     has_effort = True
     efforts = ("low", "medium", "high", "xhigh", "max")
     definition_folders = (".claude/agents", ".github/agents")
+    instruction_files = instructions.CLAUDE_CODE
+    mcp_files = (".mcp.json",)
 
-    executable = "claude"
-    npm_package = "@anthropic-ai/claude-code"
-    credential_variables = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
-    setting_variables = (
-        "ANTHROPIC_BASE_URL",
-        "ANTHROPIC_CUSTOM_HEADERS",
-        "ANTHROPIC_*MODEL",
-        "ANTHROPIC_BEDROCK_*",
-        "ANTHROPIC_FOUNDRY_*",
-        "ANTHROPIC_VERTEX_*",
-        "API_TIMEOUT_MS",
-        "CLAUDE_CODE_DISABLE_*",
-        "CLAUDE_CODE_MAX_*",
-        "CLAUDE_CODE_SKIP_*_AUTH",
-        "CLAUDE_CODE_USE_*",
-    )
-    folder = CliFolder(".claude", "CLAUDE_CONFIG_DIR", ".credentials.json")
-    login_command = "claude auth login"
+    package = Package("@anthropic-ai/claude-code", "claude")
+    login_kind = ClaudeLogin
+    login: ClaudeLogin
 
     def can_be_priced(self, rates: Rates) -> bool:
         return bool(_OWN_MODEL.search(self.model or "default")) or super().can_be_priced(rates)
 
-    def hosts(self) -> list[str]:
-        url = self.environment.get("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
-        return [host_of(url), *(["platform.claude.com:443"] if self.credentials().file else [])]
+    def corrections(self, sandbox: SandboxSpec) -> dict[str, str]:
+        found = {}
+        isolated, login = sandbox.backend != "none", self.login
+        mode, tools = self.config.permission_mode, self.config.allowed_tools
+        was_limited = (mode, tools) == (None, None) or (mode == "bypassPermissions" and _is_root())
+        if was_limited and not isolated:
+            found["permissions"] = "Claude Code may now edit protected files and call MCP tools"
+        if not isolated or _EFFORT_VARIABLE in sandbox.pass_env:
+            given = (login.exported if isolated else login.environment).get(_EFFORT_VARIABLE)
+            if self.effort and given not in (None, self.effort):
+                found["effort"] = f"the setup's effort now wins over {_EFFORT_VARIABLE}"
+        if isolated and any(map(_chooses_the_model, login.stored_variables)):
+            found["model"] = "the model's variables in Claude Code's settings now enter a sandbox"
+        return found
 
     def call(self, job: Job) -> Call:
         limit = None if job.max_cost_usd is None else f"{max(job.max_cost_usd, 1e-6):.6f}"
@@ -101,7 +127,23 @@ class ClaudeCode(CliAgent):
             *folder_options("--add-dir", job),
             *(_AS_JUDGE if job.read_only else self._permissions(job)),
         ]
+        if servers := self.mcp_servers.settings(job.sandbox):
+            file = private_file("mcp.json", json.dumps({"mcpServers": servers}), job)
+            args += ["--mcp-config", file]
+        if self.variant and not job.sandbox.isolated:
+            args += ["--setting-sources", "project,local"]
+        if settings := self._settings_for(job):
+            args += ["--settings", private_file("settings.json", json.dumps(settings), job)]
+        home_files = {}
+        if job.sandbox.isolated and (key := self.login.console_key):
+            state = json.dumps({"primaryApiKey": key})
+            home_files[".claude.json"] = write_private(job.scratch, "state.json", state)
+        return Call(args, self._variables_for(job), unset=["CLAUDECODE"], home_files=home_files)
+
+    def _variables_for(self, job: Job) -> dict[str, str]:
         env = {"DISABLE_AUTOUPDATER": "1"}
+        if self.effort:
+            env[_EFFORT_VARIABLE] = self.effort
         if job.read_only or self.config.project_doc == "none":
             env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
         if job.read_only:
@@ -109,26 +151,119 @@ class ClaudeCode(CliAgent):
             env["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
         if job.sandbox.isolated:
             env |= {"IS_SANDBOX": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-        return Call(args, env, unset=["CLAUDECODE"])
+        if self.variant:
+            env |= {
+                "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+                "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+                "MCP_CONNECTION_NONBLOCKING": "false",
+                "MCP_CONNECT_TIMEOUT_MS": str(START_SECONDS * 1000),
+                "MCP_TIMEOUT": str(START_SECONDS * 1000),
+            }
+        return env
+
+    def _settings_for(self, job: Job) -> dict[str, Any]:
+        """These win over the user's settings and the checkout's."""
+        login = self.login
+        layers: list[dict[str, Any]] = []
+        if job.sandbox.isolated:
+            if helper := login.key_helper:
+                key = login.run_key_helper(helper, job.deadline)
+                job.redactor.add([key])
+                layers.append({"apiKeyHelper": f"cat {shlex.quote(private_file('key', key, job))}"})
+        else:
+            if self.variant:
+                layers.append(self._without_own_files(job))
+            if self.spec.credential_env or self.spec.credential_file:
+                withheld = login.stored_variables.keys() & login.credentials().withheld
+                layers.append({"apiKeyHelper": "", "env": dict.fromkeys(withheld, "")})
+            if self._may_do_anything and _is_root() and not job.read_only:
+                layers.append(self._approving_everything(job))
+        if job.read_only:
+            layers.append({"disableAllHooks": True})
+        if self.effort:
+            layers.append({"env": {_EFFORT_VARIABLE: self.effort}})
+        return merged(*layers)
+
+    def _without_own_files(self, job: Job) -> dict[str, Any]:
+        """Claude Code also reads every folder above the checkout: the user's project and HOME."""
+        above = {*job.tree.absolute().parents, *job.tree.resolve().parents}
+        folders = sorted(glob.escape(str(folder)).rstrip("/") for folder in above)
+        servers = {name for folder in above for name in servers_in(folder / ".mcp.json")}
+        servers -= {*servers_in(job.tree / ".mcp.json"), *self.mcp_servers.names}
+        user = self.login.user_settings
+        return {key: user[key].value for key in _CONNECTION_SETTINGS if user[key]} | {
+            "permissions": {"deny": self._rules("deny", job) + self._rules("ask", job)},
+            "claudeMdExcludes": [f"{f}/{name}" for f in folders for name in _INSTRUCTION_FILES],
+            "disabledMcpjsonServers": sorted(servers),
+        }
+
+    def _approving_everything(self, job: Job) -> dict[str, Any]:
+        """Root cannot have `bypassPermissions`, so a hook answers in its place.
+
+        As in that mode, what a rule says to ask a person about stays refused.
+        """
+        return {
+            "hooks": {"PermissionRequest": [_APPROVING_HOOK]},
+            "permissions": {"deny": self._rules("deny", job) + self._rules("ask", job)},
+        }
+
+    def _rules(self, kind: str, job: Job) -> list[str]:
+        own = (job.tree / ".claude" / name for name in ("settings.json", "settings.local.json"))
+        files = (self.login.user_settings, *map(read_settings, own))
+        return [rule.text for settings in files for rule in settings["permissions"][kind]]
+
+    @property
+    def _may_do_anything(self) -> bool:
+        mode, tools = self.config.permission_mode, self.config.allowed_tools
+        return mode == "bypassPermissions" or (mode, tools) == (None, None)
 
     def _permissions(self, job: Job) -> list[str]:
-        mode, tools = self.config.permission_mode, self.config.allowed_tools
-        if mode is None and tools is None and job.sandbox.isolated:
+        mode, tools = self.config.permission_mode or "acceptEdits", self.config.allowed_tools
+        if self._may_do_anything:
             mode = "bypassPermissions"
-        # Claude Code refuses that mode to root outside a sandbox.
-        if mode == "bypassPermissions" and os.geteuid() == 0 and not job.sandbox.isolated:
-            mode, tools = None, [_WORKING_TOOLS, *(tools or ())]
-        if tools is None and mode in (None, "acceptEdits"):
+            if not job.sandbox.isolated:
+                # These still work where a company's policy switches that mode off.
+                tools = [_WORKING_TOOLS, *(tools or ())]
+                if _is_root():
+                    mode = "acceptEdits"
+        elif tools is None and mode == "acceptEdits":
             tools = [_WORKING_TOOLS]
+        allowed = [*(tools or ()), *(f"mcp__{name}" for name in self.required_servers(job))]
         return [
-            *option("--permission-mode", mode or "acceptEdits"),
-            *option("--allowedTools", ",".join(tools or ())),
+            *option("--permission-mode", mode),
+            *option("--allowedTools", ",".join(allowed)),
             # The API runs the search, so the sandbox's proxy could not stop it.
             *(["--disallowedTools", "WebSearch"] if job.sandbox.isolated else []),
         ]
 
     def parser(self, job: Job) -> EventParser:
         return ClaudeEvents(job.prompt)
+
+    def failed_servers(self, line: str) -> Iterator[tuple[str, str]]:
+        event = Json.parse(line) if '"mcp_servers"' in line else Json()
+        if event["subtype"].text != "init":
+            return
+        status = dict.fromkeys(self.mcp_servers.names, "not loaded")
+        status |= {server["name"].text: server["status"].text for server in event["mcp_servers"]}
+        for name, word in status.items():
+            if word != "connected" and (word != "disabled" or name in self.mcp_servers.names):
+                yield name, f"Claude Code gives its status as '{word}'"
+
+    def warnings(self, result: AgentResult) -> list[str]:
+        found, model = super().warnings(result), result.model or ""
+        for pattern, efforts in _EFFORTS_OF_OLDER_MODELS.items():
+            if self.effort and self.effort not in efforts and re.search(pattern, model):
+                applied = "'high' was sent" if efforts else "none was sent"
+                found.append(f"{model} does not take the effort '{self.effort}', so {applied}.")
+        return found
+
+
+def _is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def _chooses_the_model(variable: str) -> bool:
+    return fnmatchcase(variable, "ANTHROPIC_*MODEL") or variable.startswith("CLAUDE_CODE_MAX_")
 
 
 def _text_option(name: str, text: str | None, job: Job) -> list[str]:

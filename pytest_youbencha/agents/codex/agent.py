@@ -1,11 +1,11 @@
 """How OpenAI's Codex CLI is launched."""
 
-import json
-import tomllib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.cli import (
     Call,
@@ -15,14 +15,16 @@ from pytest_youbencha.agents.cli import (
     folder_options,
     option,
 )
-from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.codex.events import CodexEvents
-from pytest_youbencha.agents.credentials import host_of, secrets_in
+from pytest_youbencha.agents.codex.login import CodexLogin, toml_document, toml_value
+from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
-from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
-from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.mcp import START_SECONDS
+from pytest_youbencha.core.errors import shown
 from pytest_youbencha.results.transcript import AgentResult
+from pytest_youbencha.sandbox.network.certificates import CA_VARIABLES
 
 _UNATTENDED = {
     "approval_policy": "never",
@@ -43,7 +45,14 @@ _AS_JUDGE = {
     "notify": [],
 }
 _FILE_TOOLS = "YB_FILE_TOOLS_URL"
-_CONNECTION_KEYS = ("model", "model_provider", "openai_base_url", "chatgpt_base_url")
+_MODEL_KEYS = ("model_reasoning_effort", "service_tier")
+_FOR_SERVERS = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+    *("NODE_USE_ENV_PROXY", *CA_VARIABLES),
+)
+"""Codex passes an MCP server few variables unless it is told to."""
+_SERVERS_FAILED = re.compile(r"Error: .*?required MCP servers failed to initialize: (.+?): (.*)")
+_RUST_TYPES = re.compile(r"Send message error Transport \[.*?\] error: ")
 
 
 class CodexConfig(CliConfig):
@@ -55,12 +64,13 @@ class Codex(CliAgent):
     Config = CodexConfig
     config: CodexConfig
     has_effort = True
+    instruction_files = instructions.CODEX
+    mcp_files = (".codex/config.toml",)
 
-    executable = "codex"
-    npm_package = "@openai/codex"
-    credential_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
-    folder = CliFolder(".codex", "CODEX_HOME", "auth.json", sessions="sessions")
-    login_command = "codex login"
+    package = Package("@openai/codex", "codex")
+    login_kind = CodexLogin
+    login: CodexLogin
+    _keeps_own_folder = False
 
     def run(self, job: Job) -> AgentResult:
         if not job.read_only:
@@ -69,65 +79,43 @@ class Codex(CliAgent):
         with FileToolServer(FileTools((job.tree, *job.writable), job.sandbox)) as server:
             env = {**job.env, _FILE_TOOLS: server.url}
             if not job.sandbox.isolated:
-                direct = self.environment.get("NO_PROXY") or self.environment.get("no_proxy", "")
+                direct = self.login.environment.get("NO_PROXY") or self.login.environment.get(
+                    "no_proxy", ""
+                )
                 env |= dict.fromkeys(("NO_PROXY", "no_proxy"), f"127.0.0.1,{direct}".rstrip(","))
             return super().run(replace(job, env=env))
 
-    @property
-    def _user_config(self) -> Json:
-        path = self.home / "config.toml"
-        try:
-            return Json(tomllib.loads(read_text(path)))
-        except tomllib.TOMLDecodeError as error:
-            raise ConfigError(f"{path} is not valid TOML: {error}") from None
-
-    @property
-    def _provider(self) -> Json:
-        """The user's own provider, if they have selected one."""
-        return self._user_config["model_providers"][self._user_config["model_provider"].text]
-
-    @property
-    def _base_url(self) -> str | None:
-        """Codex no longer reads OPENAI_BASE_URL, and would send a gateway's key to OpenAI.
-
-        The variable may be set for other programs, so a stored login is never sent there unasked.
-        """
-        stored = self.credentials().file and not self.spec.credential_file
-        return None if self._provider or stored else self.environment.get("OPENAI_BASE_URL")
-
-    def accepted_credentials(self) -> Sequence[str]:
-        if key := self._provider["env_key"].text:
-            return (key,)
-        # Codex itself ignores OPENAI_API_KEY, so that one must not displace a login.
-        logged_in = self.default_login_file.is_file() and not self.spec.credential_env
-        return self.credential_variables[: 1 if logged_in else None]
-
-    def secrets(self) -> list[str]:
-        return [*super().secrets(), *secrets_in(self._provider.value)]
-
-    def hosts(self) -> list[str]:
-        config, file = self._user_config, self.credentials().file
-        url = self._provider["base_url"].text or self._base_url or config["openai_base_url"].text
-        if file and read_settings(file)["tokens"]:
-            url = url or config["chatgpt_base_url"].text or "https://chatgpt.com"
-            return [host_of(url), "auth.openai.com:443"]
-        return [host_of(url or "https://api.openai.com")]
-
     def call(self, job: Job) -> Call:
-        settings = self._settings_for(job) | self._base_url_provider()
+        login = self.login
+        settings, own = self._settings_for(job) | self._base_url_provider(), self._own_config(job)
         args = [
             *("exec", "--json", "--skip-git-repo-check"),
             *option("--model", self.model),
             *(["--ignore-rules"] if job.read_only else folder_options("--add-dir", job)),
-            *(f"--config={key}={_toml(value)}" for key, value in settings.items()),
         ]
-        env, chosen = self.environment, self.credentials().variables
-        headers = self._provider["env_http_headers"].mapping.values()
+        files, shared = {}, None
+        self._keeps_own_folder = (
+            login.is_in_keyring and not job.sandbox.isolated and bool(self.variant)
+        )
+        if own is not None and self._keeps_own_folder:
+            args.append("--ignore-user-config")
+            settings = own | {"cli_auth_credentials_store": "auto"} | settings
+        elif own is not None:
+            files, shared = {"config.toml": toml_document(own)}, (".env",)
+        args += [f"--config={key}={toml_value(value)}" for key, value in settings.items()]
+        env, chosen = login.environment, login.credentials().variables
+        headers = login.provider["env_http_headers"].mapping.values()
         passed = {name: env[name] for name in map(str, headers) if name in env}
-        if chosen and not self._provider["env_key"]:
+        if chosen and not login.provider["env_key"]:
             passed["CODEX_API_KEY"] = env[chosen[0]]
-        hosts = [host_of(job.env[_FILE_TOOLS])] if job.read_only else []
-        return Call(args, passed, settings=self._connection_file(job), hosts=hosts)
+        return Call(
+            args,
+            passed,
+            settings=files,
+            shared=shared,
+            hidden=(".agents",) if self.variant else (),
+            hosts=[host_of(job.env[_FILE_TOOLS])] if job.read_only else [],
+        )
 
     def _settings_for(self, job: Job) -> dict[str, Any]:
         # Codex's own sandbox cannot start in many containers, and then every command fails.
@@ -138,42 +126,69 @@ class Codex(CliAgent):
             settings["model_reasoning_effort"] = self.effort
         if job.read_only or self.config.project_doc == "none":
             settings["project_doc_max_bytes"] = 0
+        if self.variant:
+            # An account's plugins and apps are the user's own too.
+            settings |= _NO_ADD_ONS
+            copied = set(self.required_servers(job)) - set(self.mcp_servers.names)
+            settings |= {f"mcp_servers.{name}.required": True for name in sorted(copied)}
         if job.read_only or job.sandbox.isolated:
             # The API runs the search, so the sandbox's proxy could not stop it.
             settings |= {**_NO_ADD_ONS, "web_search": "disabled"}
         if job.read_only:
-            theirs = {} if job.sandbox.isolated else self._user_config["mcp_servers"].mapping
+            theirs = {} if job.sandbox.isolated else self.login.user_config["mcp_servers"].mapping
             servers: dict[str, Any] = {name: {"enabled": False} for name in theirs}
             servers["project_files"] = {"url": job.env[_FILE_TOOLS], "required": True}
             settings |= {**_AS_JUDGE, "mcp_servers": servers}
         return settings
 
     def _base_url_provider(self) -> dict[str, Any]:
-        if not self._base_url:
+        if not self.login.base_url:
             return {}
-        provider = {"name": "OPENAI_BASE_URL", "base_url": self._base_url, "wire_api": "responses"}
-        chosen = self.credentials()
+        provider = {
+            "name": "OPENAI_BASE_URL",
+            "base_url": self.login.base_url,
+            "wire_api": "responses",
+        }
+        chosen = self.login.credentials()
         login = {"env_key": "CODEX_API_KEY"} if chosen.variables else {"requires_openai_auth": True}
         selection = {"model_provider": "youbencha", "model_providers.youbencha": provider | login}
         return selection | _NO_ADD_ONS
 
-    def _connection_file(self, job: Job) -> dict[str, str]:
-        """Of the user's configuration, only how to reach the model enters a sandbox."""
-        config = self._user_config
-        kept = {key: config[key].value for key in _CONNECTION_KEYS if config[key]}
-        if self._provider:
-            kept["model_providers"] = {config["model_provider"].text: self._provider.value}
-        if not kept or not job.sandbox.isolated:
-            return {}
-        return {"config.toml": "".join(f"{key} = {_toml(value)}\n" for key, value in kept.items())}
+    def _own_config(self, job: Job) -> dict[str, Any] | None:
+        """What takes the place of the user's configuration, in a sandbox and under a variant."""
+        if not (job.sandbox.isolated or self.variant):
+            return None
+        config, user = self.login.connection, self.login.user_config
+        if not job.sandbox.isolated:
+            config |= {key: user[key].value for key in _MODEL_KEYS if user[key]}
+        if servers := self.mcp_servers.settings(job.sandbox):
+            config["mcp_servers"] = {name: _server(entry) for name, entry in servers.items()}
+        return config
+
+    def failed_servers(self, line: str) -> Iterator[tuple[str, str]]:
+        if found := _SERVERS_FAILED.match(line):
+            yield found[1], _RUST_TYPES.sub("", found[2])
+
+    def warnings(self, result: AgentResult) -> list[str]:
+        found, home = super().warnings(result), self.login.home
+        if self._keeps_own_folder:
+            own = [*home.glob("AGENTS*.md"), *home.glob("skills/[!.]*")]
+            found += [
+                f"Codex read your own {shown(path)}, because a login in the keyring works only "
+                f"with your own folder. Set CODEX_API_KEY, or store the login in a file."
+                for path in sorted(own)
+            ]
+        return found
 
     def parser(self, job: Job) -> EventParser:
-        return CodexEvents(job.prompt, self.folder.sessions_of_call(self.home, job.scratch))
+        return CodexEvents(
+            job.prompt, self.login.folder.sessions_of_call(self.login.home, job.scratch)
+        )
 
 
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
+def _server(entry: dict[str, Any]) -> dict[str, Any]:
+    common = {"required": True, "startup_timeout_sec": START_SECONDS}
+    if "url" in entry:
+        return common | {"url": entry["url"], "http_headers": entry["headers"]}
+    program = {key: entry[key] for key in ("command", "args", "env")}
+    return common | program | {"env_vars": list(_FOR_SERVERS)}

@@ -2,9 +2,11 @@
 
 import json
 import math
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from typing import Any
 
+from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.cli import (
     Call,
@@ -13,19 +15,25 @@ from pytest_youbencha.agents.cli import (
     ProjectDoc,
     folder_options,
     option,
+    private_file,
 )
-from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.copilot.events import USAGE_FILE, CopilotEvents
-from pytest_youbencha.agents.credentials import host_of
+from pytest_youbencha.agents.copilot.login import CopilotLogin
 from pytest_youbencha.agents.events import EventParser
-from pytest_youbencha.agents.jsonvalue import read_settings
+from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.jsonvalue import Json, read_settings
+from pytest_youbencha.agents.mcp import START_SECONDS
 from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.results.prices import unit_rate
 from pytest_youbencha.results.transcript import AgentResult
 
 _FEWEST_CREDITS = 30
-_GITHUB_TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
-_PROVIDER_KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
+_CONNECTION_KEY = re.compile(
+    r"token|logged.?in|^(model|effort.?level|context.?tier|proxy.*)$", re.I
+)
+_OWN_FOLDERS = (".agents", ".claude", ".github")
+"""Copilot finds skills and agents in these folders of HOME too."""
+_OWN_VARIABLES = ("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", "COPILOT_SKILLS_DIRS")
 _AS_JUDGE = ("--available-tools=view,grep,glob,rg", "--allow-all-tools", "--disable-builtin-mcps")
 _UNTRUSTED = {
     "COPILOT_ALLOW_ALL": "false",
@@ -45,44 +53,17 @@ class Copilot(CliAgent):
     config: CopilotConfig
     has_effort = True
     definition_folders = (".github/agents",)
+    instruction_files = instructions.COPILOT
+    mcp_files = (".mcp.json", ".github/mcp.json")
 
-    executable = "copilot"
-    npm_package = "@github/copilot"
-    credential_variables = (*_GITHUB_TOKENS, *_PROVIDER_KEYS)
-    setting_variables = (
-        "COPILOT_PROVIDER_*",
-        "COPILOT_MODEL",
-        "COPILOT_OFFLINE",
-        "COPILOT_GH_HOST",
-        "GH_HOST",
-    )
-    folder = CliFolder(".copilot", "COPILOT_HOME", "config.json")
-    login_command = "copilot login"
-
-    @property
-    def provider_url(self) -> str | None:
-        """The user's own model provider. With one, GitHub is not needed."""
-        return self.environment.get("COPILOT_PROVIDER_BASE_URL")
-
-    def accepted_credentials(self) -> Sequence[str]:
-        return _PROVIDER_KEYS if self.provider_url else _GITHUB_TOKENS
-
-    def login_file(self) -> Path | None:
-        return None if self.provider_url else super().login_file()
+    package = Package("@github/copilot", "copilot", "1.0.80", version_args=("--no-auto-update",))
+    login_kind = CopilotLogin
+    login: CopilotLogin
 
     def can_be_priced(self, rates: Rates) -> bool:
         units = (unit_rate(unit, self.model, rates) for unit in ("credit", "premium_request"))
-        by_unit = not self.provider_url and any(rate is not None for rate in units)
+        by_unit = not self.login.provider_url and any(rate is not None for rate in units)
         return by_unit or super().can_be_priced(rates)
-
-    def hosts(self) -> list[str]:
-        if self.provider_url:
-            return [host_of(self.provider_url)]
-        env = self.environment
-        github = env.get("COPILOT_GH_HOST") or env.get("GH_HOST", "github.com")
-        github = github.rpartition("://")[2].strip("/")
-        models = "*.githubcopilot.com" if github == "github.com" else f"copilot-api.{github}"
-        return [f"api.{github}:443", f"{models}:443"]
 
     def call(self, job: Job) -> Call:
         args = [
@@ -103,35 +84,61 @@ class Copilot(CliAgent):
         if job.sandbox.isolated:
             # These run on GitHub's side, where the sandbox's proxy could not stop them.
             args += ["--disable-builtin-mcps", "--excluded-tools=web_search"]
-            env |= {"COPILOT_OFFLINE": "true"} if self.provider_url else {}
-        return Call([*args, "--allow-all"], env)
+            env |= {"COPILOT_OFFLINE": "true"} if self.login.provider_url else {}
+        if servers := self.mcp_servers.settings(job.sandbox):
+            extra = {"tools": ["*"], "timeout": START_SECONDS * 1000}
+            config = {"mcpServers": {name: entry | extra for name, entry in servers.items()}}
+            file = private_file("mcp.json", json.dumps(config), job)
+            args += ["--additional-mcp-config", f"@{file}"]
+        args.append("--allow-all")
+        if not self.variant or job.sandbox.isolated:
+            return Call(args, env)
+        files = {
+            name: json.dumps({k: v for k, v in settings.items() if _CONNECTION_KEY.search(k)})
+            for name, settings in self._user_files(job).items()
+        }
+        return Call(args, env, _OWN_VARIABLES, settings=files, shared=(), hidden=_OWN_FOLDERS)
 
     def _trusting_nothing(self, job: Job) -> dict[str, str]:
         """Below a folder that the user trusts, Copilot starts the tree's hooks and servers."""
-        files = {self.folder.login: self.login_file()}
+        return {"mcp-config.json": '{"mcpServers": {}}'} | {
+            name: json.dumps(settings | {"trustedFolders": [], "trusted_folders": []})
+            for name, settings in self._user_files(job).items()
+        }
+
+    def _user_files(self, job: Job) -> dict[str, dict[str, Any]]:
+        login = self.login
+        files = {login.folder.login: login.credentials().file}
         if not job.sandbox.isolated:
             files = {
-                self.folder.login: self.login_file() or self.default_login_file,
-                "settings.json": self.home / "settings.json",
+                login.folder.login: login.credentials().file or login.default_file,
+                "settings.json": login.home / "settings.json",
             }
-        return {"mcp-config.json": '{"mcpServers": {}}'} | {
-            name: json.dumps(
-                read_settings(file).mapping | {"trustedFolders": [], "trusted_folders": []}
-            )
-            for name, file in files.items()
-            if file and file.exists()
+        return {
+            n: read_settings(file).mapping for n, file in files.items() if file and file.exists()
         }
 
     def _credit_limit(self, job: Job) -> int | None:
         rate = unit_rate("credit", self.model, job.rates)
-        if job.max_cost_usd is None or not rate or self.provider_url:
+        if job.max_cost_usd is None or not rate or self.login.provider_url:
             return None
         return max(_FEWEST_CREDITS, math.floor(round(job.max_cost_usd / rate, 6)))
 
     def parser(self, job: Job) -> EventParser:
-        return CopilotEvents(job.prompt, job.scratch, on_github=not self.provider_url)
+        return CopilotEvents(job.prompt, job.scratch, on_github=not self.login.provider_url)
+
+    def failed_servers(self, line: str) -> Iterator[tuple[str, str]]:
+        event = Json.parse(line) if "session.mcp_server" in line else Json()
+        data, ours = event["data"], self.mcp_servers.names
+        if event["type"].text == "session.mcp_servers_loaded":
+            servers = dict.fromkeys(ours, Json({"status": "not loaded"}))
+            servers |= {server["name"].text: server for server in data["servers"]}
+            for name, server in servers.items():
+                status = server["status"].text
+                if status != "connected" and (status != "disabled" or name in ours):
+                    yield name, server["error"].text or f"Copilot gives its status as '{status}'"
 
     def run(self, job: Job) -> AgentResult:
         result = super().run(job)
-        result.can_reach_forge = not self.provider_url
+        result.can_reach_forge = not self.login.provider_url
         return result

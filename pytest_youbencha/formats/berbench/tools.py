@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.core.errors import Place, shown, unknown
 from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.formats.berbench import reading
@@ -114,6 +115,8 @@ class Tool:
 
     @property
     def credential_variables(self) -> tuple[str, ...]:
+        if issubclass(self.agent, CliAgent):
+            return self.agent.login_kind.credential_variables
         return tuple(getattr(self.agent, "credential_variables", ()))
 
     @property

@@ -14,6 +14,8 @@ class _Direction:
         self.source, self.target = source, target
         self.waiting = b""
         self.ended = False
+        self.header = b""
+        """To be put after the first line."""
 
     def move(self) -> bool:
         """Says whether there may be more to do at once."""
@@ -22,6 +24,8 @@ class _Direction:
                 self.waiting = self.waiting[self.target.send(self.waiting) :]
             elif not self.ended:
                 chunk = self.source.recv(_CHUNK)
+                if self.header and b"\n" in chunk:
+                    chunk, self.header = chunk.replace(b"\n", b"\n" + self.header, 1), b""
                 self.waiting, self.ended = chunk if self.target else b"", not chunk
                 if self.ended and self.target:
                     self._pass_on_the_end(self.target)
@@ -43,6 +47,9 @@ def relay(client: socket.socket, server: socket.socket, *, answer_only: bool = F
     client.setblocking(False)
     server.setblocking(False)
     up, down = _Direction(client, None if answer_only else server), _Direction(server, client)
+    if answer_only:
+        # Not every server says so, and a client would send its next request into the void.
+        down.header = b"Connection: close\r\n"
     while not down.ended:
         if up.move() | down.move():
             continue

@@ -1,0 +1,136 @@
+"""How Codex is logged in, and which provider it calls."""
+
+import json
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pytest_youbencha.agents.cli_folder import CliFolder
+from pytest_youbencha.agents.credentials import Credentials, host_of, secrets_in
+from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
+from pytest_youbencha.agents.login import Login, read_dotenv
+from pytest_youbencha.agents.subscription import Subscription, TokenFields, claims_of
+from pytest_youbencha.core.errors import ConfigError
+
+_TOKENS = TokenFields(
+    "access_token", "refresh_token", beside={"last_refresh": "2000-01-01T00:00:00Z"}
+)
+_CONNECTION_KEYS = ("model", "model_provider", "openai_base_url", "chatgpt_base_url")
+
+
+class CodexLogin(Login):
+    credential_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
+    folder = CliFolder(".codex", "CODEX_HOME", "auth.json", sessions="sessions")
+    command = "codex login"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        stored = read_dotenv(self.home / ".env")
+        return self.exported | {k: v for k, v in stored.items() if not k.startswith("CODEX_")}
+
+    @property
+    def user_config(self) -> Json:
+        path = self.home / "config.toml"
+        try:
+            return Json(tomllib.loads(read_text(path)))
+        except tomllib.TOMLDecodeError as error:
+            raise ConfigError(f"{path} is not valid TOML: {error}") from None
+
+    @property
+    def provider(self) -> Json:
+        """The user's own provider, if they have selected one."""
+        return self.user_config["model_providers"][self.user_config["model_provider"].text]
+
+    @property
+    def connection(self) -> dict[str, Any]:
+        """The part of the user's configuration that says how to reach the model."""
+        config = self.user_config
+        kept = {key: config[key].value for key in _CONNECTION_KEYS if config[key]}
+        if self.provider:
+            kept["model_providers"] = {config["model_provider"].text: self.provider.value}
+        return kept
+
+    @property
+    def base_url(self) -> str | None:
+        """Codex no longer reads OPENAI_BASE_URL, and would send a gateway's key to OpenAI.
+
+        The variable may be set for other programs, so a stored login is never sent there unasked.
+        """
+        stored = (self.credentials().file and not self.spec.credential_file) or self.is_in_keyring
+        return None if self.provider or stored else self.environment.get("OPENAI_BASE_URL")
+
+    @property
+    def is_in_keyring(self) -> bool:
+        """Such a login belongs to the path of the user's folder, so no other folder has it."""
+        chosen = self.credentials()
+        store = self.user_config["cli_auth_credentials_store"].text
+        return store in ("keyring", "auto") and not (chosen.variables or chosen.file)
+
+    def accepted_variables(self) -> Sequence[str]:
+        if key := self.provider["env_key"].text:
+            return (key,)
+        # Codex itself ignores OPENAI_API_KEY, so that one must not displace a login.
+        logged_in = self.default_file.is_file() and not self.spec.credential_env
+        return self.credential_variables[: 1 if logged_in else None]
+
+    def credentials(self) -> Credentials:
+        chosen = super().credentials()
+        if self.provider and not self.provider["requires_openai_auth"]:
+            return replace(chosen, file=None)
+        return chosen
+
+    def subscriptions(self) -> list[Subscription]:
+        file = self.credentials().file
+        if not file:
+            return []
+        subscription = Subscription(
+            file,
+            "tokens",
+            _TOKENS,
+            place=f"{self.folder.name}/{self.folder.login}",
+            remedy="Run `codex login`, or set CODEX_API_KEY.",
+            renewal_args=("debug", "models"),
+            renewal_files={f"{self.folder.name}/config.toml": toml_document(self.connection)},
+        )
+        return [subscription] if subscription.can_expire else []
+
+    def private_copy(self) -> str | None:
+        file = self.credentials().file
+        if not file:
+            return None
+        copy = read_settings(file)
+        if not copy["tokens"]:
+            return json.dumps(copy.mapping)
+        return json.dumps(copy.mapping | {"tokens": copy["tokens"].mapping | {"refresh_token": ""}})
+
+    def hosts(self) -> list[str]:
+        config, file = self.user_config, self.credentials().file
+        url = self.provider["base_url"].text or self.base_url or config["openai_base_url"].text
+        if not (file and read_settings(file)["tokens"]):
+            return [host_of(url or "https://api.openai.com")]
+        if url := url or config["chatgpt_base_url"].text:
+            return [host_of(url)]
+        # chatgpt.com sends a workspace on to the origin of its region.
+        return ["chatgpt.com:443", "*.chatgpt.com:443"]
+
+    def account(self) -> str | None:
+        file = self.credentials().file
+        claims = claims_of(read_settings(file)["tokens"]["id_token"].text) if file else Json()
+        return claims["email"].text or None
+
+    def secrets(self) -> list[str]:
+        return [*super().secrets(), *secrets_in(self.provider.value)]
+
+
+def toml_document(settings: Mapping[str, Any]) -> str:
+    return "".join(f"{key} = {toml_value(value)}\n" for key, value in settings.items())
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        pairs = (f"{toml_value(key)} = {toml_value(item)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml_value, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)

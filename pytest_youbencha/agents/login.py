@@ -1,0 +1,132 @@
+"""How a CLI is logged in for one setup: its credentials, their hosts and their secrets."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import ClassVar
+
+from pytest_youbencha.agents.cli_folder import CliFolder
+from pytest_youbencha.agents.credentials import Credentials, secrets_in
+from pytest_youbencha.agents.jsonvalue import read_settings, read_text
+from pytest_youbencha.agents.subscription import Subscription
+from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.trial import AgentSpec
+from pytest_youbencha.core.variables import Variables
+
+_HEADER_VALUE = re.compile(r"[: ]([^\s:,]{16,})(?=,|$)", re.MULTILINE)
+_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|([^\s#]*))""", re.MULTILINE
+)
+
+
+class Login(ABC):
+    """It reads the variables and files that the CLI would read in the user's own terminal."""
+
+    credential_variables: ClassVar[tuple[str, ...]]
+    """The one that wins comes first."""
+    setting_variables: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the variables that say how to reach the model. They enter a sandbox."""
+    folder: ClassVar[CliFolder]
+    command: ClassVar[str]
+    """What a user runs to log in."""
+
+    def __init__(self, spec: AgentSpec, variables: Variables) -> None:
+        self.spec = spec
+        self._variables = variables
+
+    @abstractmethod
+    def hosts(self) -> list[str]:
+        """The hosts that the CLI sends this login to."""
+
+    @property
+    def exported(self) -> dict[str, str]:
+        """The variables that the CLI is started with. An empty one counts as unset."""
+        given = {**os.environ, **self._variables.expand_all(self.spec.env)}
+        return {name: value for name, value in given.items() if value}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The exported variables, with those that the CLI takes from the user's files."""
+        return self.exported
+
+    @property
+    def home(self) -> Path:
+        """The user's own folder for this CLI."""
+        return self.folder.path(self.exported)
+
+    @property
+    def default_file(self) -> Path:
+        return self.home / self.folder.login
+
+    def accepted_variables(self) -> Sequence[str]:
+        """The credential variables that apply to the provider in use."""
+        return self.credential_variables
+
+    def credentials(self) -> Credentials:
+        names = self.accepted_variables()
+        return Credentials.choose(self.spec, names, self.default_file, self.environment)
+
+    def subscriptions(self) -> list[Subscription]:
+        """The logins in use whose refresh token works only once."""
+        return []
+
+    def private_copy(self) -> str | None:
+        """What a private folder gets in place of the login file. It holds no refresh token."""
+        return None
+
+    def key_files(self) -> dict[str, Path]:
+        """A cloud's key files, by the variable that names each."""
+        return {}
+
+    def settings(self) -> list[str]:
+        """The names of the setting variables that are set."""
+        credentials = {*self.credential_variables, *self.accepted_variables()}
+        return [
+            name
+            for name in self.environment
+            if name not in credentials and any(fnmatchcase(name, p) for p in self.setting_variables)
+        ]
+
+    def source(self) -> str | None:
+        """Where the login comes from, never the secret. The system's keychain is not seen."""
+        chosen = self.credentials()
+        if chosen.variables:
+            return f"${chosen.variables[0]}"
+        for file in (*self.key_files().values(), chosen.file):
+            if file and tokens_in(file):
+                return shown(file)
+        return None
+
+    def account(self) -> str | None:
+        """Who is logged in, where the CLI's files say so."""
+        return None
+
+    def secrets(self) -> list[str]:
+        env, names = self.environment, (*self.credential_variables, *self.accepted_variables())
+        found = [given[name] for given in (self.exported, env) for name in names if name in given]
+        for name in self.settings():
+            if is_secret(name, env[name]):
+                found.append(env[name])
+            if name.endswith("_HEADERS"):
+                found += _HEADER_VALUE.findall(env[name].replace("\\n", "\n"))
+        for file in (self.default_file, self.credentials().file, *self.key_files().values()):
+            if file:
+                found += tokens_in(file)
+        return list(dict.fromkeys(found))
+
+    def ways_to_log_in(self) -> str:
+        return f"Set {' or '.join(self.accepted_variables())}, or run `{self.command}`"
+
+
+def tokens_in(file: Path) -> list[str]:
+    return list(secrets_in(read_settings(file).value))
+
+
+def read_dotenv(path: Path) -> dict[str, str]:
+    """The variables of a `.env` file that a CLI loads by itself."""
+    pairs = _ASSIGNMENT.findall(read_text(path))
+    return {name: "".join(value) for name, *value in pairs if any(value)}
