@@ -92,6 +92,8 @@ class Variant:
     """Patterns, as in `.gitignore`, of what leaves the checkout before anything is copied in."""
     copy_in: tuple[CopyIn, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
+    differences: tuple[str, ...] = field(default=(), compare=False)
+    """How it differs from its control, for reports: "AGENTS.md edited", "MCP server docs added"."""
 
 
 @dataclass(frozen=True)

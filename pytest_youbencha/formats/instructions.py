@@ -124,7 +124,7 @@ class ProjectInstructions:
         return Snapshot(files, (*self._patterns, *gone))
 
 
-def differences(before: Files, after: Files) -> dict[str, str]:
+def differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, str]:
     """Say of each path that differs whether it was added, edited or deleted."""
     changes = {}
     for path in sorted(before.keys() | after.keys()):

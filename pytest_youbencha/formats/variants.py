@@ -1,7 +1,7 @@
 """Multiplies setups with variants, and warns when a variant's files would not reach the agent."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,16 @@ from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.instructions import INSTRUCTION_FILES, InstructionFiles
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.settings import resolve_path
-from pytest_youbencha.core.trial import AFTER, BEFORE, CopyIn, Setup, Task, Trial, Variant
+from pytest_youbencha.core.trial import (
+    AFTER,
+    BEFORE,
+    CopyIn,
+    McpServer,
+    Setup,
+    Task,
+    Trial,
+    Variant,
+)
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
 from pytest_youbencha.formats.instructions import (
@@ -46,14 +55,14 @@ class VariantPlanner:
         if not (changes := differences(before.files, after.files)):
             notes += self._why_unchanged(project, folder, commit)
             return []
-        listed = some(f"{path} {how}" for path, how in changes.items())
-        notes.append(f"against {revision} ({commit[:12]}): {listed}")
+        described = _in_words(changes)
+        notes.append(f"against {revision} ({commit[:12]}): {some(described)}")
         notes += self._unread(task, setups, changes, before.files, after.files)
         return _multiplied(
             setups,
             [
                 Variant(BEFORE, remove=before.patterns, copy_in=before.copy_in),
-                Variant(AFTER, remove=after.patterns, copy_in=after.copy_in),
+                Variant(AFTER, remove=after.patterns, copy_in=after.copy_in, differences=described),
             ],
         )
 
@@ -68,17 +77,8 @@ class VariantPlanner:
         if not variants:
             return list(setups)
         control, *others = variants
-        for variant in others:
-            before, after = self._given(task, control), self._given(task, variant)
-            if changes := differences(before, after):
-                notes += self._unread(task, setups, changes, before, after)
-            elif (control.remove, control.mcp_servers) == (variant.remove, variant.mcp_servers):
-                notes.append(
-                    f"warning: the variant {variant.name} gives the agent the same files as its "
-                    f"control, {control.name}. A variant keeps the checkout's own files unless it "
-                    f"lists them under 'remove'"
-                )
-        return _multiplied(setups, variants)
+        compared = (self._compared(task, setups, control, other, notes) for other in others)
+        return _multiplied(setups, [control, *compared])
 
     def unreceived(self, trials: Iterable[Trial]) -> list[str]:
         """Warn of the project's instruction files that a gate over these trials would not test."""
@@ -103,6 +103,31 @@ class VariantPlanner:
                 f"gate cannot see a change there. Add --yb-instructions, or --yb-against REV"
             ]
         return []
+
+    def _compared(
+        self,
+        task: Task,
+        setups: Sequence[Setup],
+        control: Variant,
+        variant: Variant,
+        notes: list[str],
+    ) -> Variant:
+        """The variant, with its differences from the control."""
+        before, after = self._given(task, control), self._given(task, variant)
+        if changes := differences(before, after):
+            notes += self._unread(task, setups, changes, before, after)
+        # A pattern may match files that the plan does not know, as in another repository.
+        for pattern in sorted({*control.remove} ^ {*variant.remove}):
+            if not any(path in Globs([pattern]) for path in changes):
+                changes[pattern] = "removed" if pattern in variant.remove else "kept"
+        changes |= differences(_servers_of(control), _servers_of(variant))
+        if not changes:
+            notes.append(
+                f"warning: the variant {variant.name} gives the agent the same files as its "
+                f"control, {control.name}. A variant keeps the checkout's own files unless it "
+                f"lists them under 'remove'"
+            )
+        return replace(variant, differences=_in_words(changes))
 
     def _project(self, root: Path) -> ProjectInstructions:
         if root not in self._projects:
@@ -269,6 +294,14 @@ def _multiplied(setups: Sequence[Setup], variants: Sequence[Variant]) -> list[Se
             multiplied.append(Setup(name, setup.steps, replace(variant, control=control)))
             control = control or name
     return multiplied
+
+
+def _servers_of(variant: Variant) -> dict[str, McpServer]:
+    return {f"MCP server {server.name}": server for server in variant.mcp_servers}
+
+
+def _in_words(changes: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"{what} {how}" for what, how in changes.items())
 
 
 def _files_of(item: CopyIn) -> Iterator[tuple[str, ProjectFile]]:

@@ -11,7 +11,7 @@ from typing import Self
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.workspace.change import EXECUTABLE, LINK, SUBMODULE
 from pytest_youbencha.workspace.git import Git
-from pytest_youbencha.workspace.scan import scan
+from pytest_youbencha.workspace.scan import folders_of, scan
 
 _MAX_LINKS = 8
 """A longer chain of symbolic links is taken to be a loop."""
@@ -116,7 +116,11 @@ def ignored_paths(root: Path) -> list[str]:
 
 def _names_in(root: Path) -> list[str]:
     if not (root / ".git").exists():
-        return list(scan(root, ()).files)
+        # Like git, this does not look into a repository that lies inside.
+        found = scan(root, ()).files
+        nested = [folder for folder in folders_of(found) if (root / folder / ".git").exists()]
+        inside = tuple(f"{folder}/" for folder in nested)
+        return [*nested, *(name for name in found if not name.startswith(inside))]
     names = _listed(root, "--cached", "--others", "--exclude-standard")
     return [name.removesuffix("/") for name in names]
 

@@ -58,6 +58,11 @@ def test_variants_multiply_with_setups_and_each_names_its_control(folder):
         ("codex-b-docs", "codex-b-bare"),
     ]
     assert [files_of(trial) for trial in trials[:3]] == [{}, {"AGENTS.md": "Short."}, {}]
+    assert [trial.setup.variant.differences for trial in trials[:3]] == [
+        (),
+        ("AGENTS.md added", ".claude/skills removed"),
+        ("MCP server docs added",),
+    ]
     assert trials[1].setup.variant.remove == (".claude/skills",)
     assert trials[2].setup.variant.mcp_servers == (
         McpServer("docs", "docs-server", ("--port", "80")),
