@@ -12,6 +12,7 @@ from pytest_youbencha.core.errors import ConfigError, TrialError
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.textfile import read_text
 from pytest_youbencha.core.trial import AgentSpec, slug
+from pytest_youbencha.core.words import one_line
 from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
 from pytest_youbencha.evaluators.judging import prompt, tree
 from pytest_youbencha.evaluators.judging.config import BUILT_IN_AGENT, JudgeConfig, settled
@@ -166,4 +167,4 @@ def _against_threshold(score: Score) -> str:
 def _explained(key: str, score: Score) -> str:
     low, high, count = min(score.samples), max(score.samples), len(score.samples)
     spread = f" (median of {count}, from {low:g} to {high:g})" if count > 1 else ""
-    return f"{key} {score.value:g}{spread}: {score.reason or 'no reason was given'}"
+    return f"{key} {score.value:g}{spread}: {one_line(score.reason) or 'no reason was given'}"

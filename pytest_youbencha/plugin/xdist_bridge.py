@@ -88,4 +88,4 @@ class XdistBridge:
             self._plugin.register()
 
     # A Python test's `run_agent` wakes the controller only after collection.
-    pytest_runtest_logfinish = pytest_xdist_node_collection_finished
+    pytest_runtest_logreport = pytest_xdist_node_collection_finished

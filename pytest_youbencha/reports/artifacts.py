@@ -9,9 +9,13 @@ LOG = "youbencha.log.json"
 _MAX_BYTES = 64 << 20
 
 
-def start_of(path: Path) -> bytes | None:
+def is_plain_file(path: Path) -> bool:
     """A link could lead anywhere, so it is not followed."""
-    if path.is_symlink() or not path.is_file():
+    return path.is_file() and not path.is_symlink()
+
+
+def start_of(path: Path) -> bytes | None:
+    if not is_plain_file(path):
         return None
     try:
         with path.open("rb") as file:

@@ -1,19 +1,50 @@
 """One side against another, in words: a variant and its control, or a run and its baseline."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_youbencha.core import words
+from pytest_youbencha.reports import diffs
 from pytest_youbencha.reports.diffs import FileDiff
 from pytest_youbencha.reports.report import Report
+from pytest_youbencha.stats import exact
+from pytest_youbencha.verdicts import wording
 from pytest_youbencha.verdicts.comparison import Comparison, Difference
+from pytest_youbencha.verdicts.measures import ActionUsage, CheckRates, Ratio, Usage
 
 _VERDICTS = {"regressed": "worse", "improved": "better", "inconclusive": "cannot tell"}
-_TONES = {"regressed": "failed", "improved": "passed"}
+_TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}
+_WIDEST_RATIO = 4
+"""The ratio at the right end of a track. Its inverse is at the left end."""
+_TOOLS_SHOWN = 6
+_DIFFERENCES_SHOWN = 10
+_DIFF_CHARS = 20_000
+_FACETS = {"prompt": "the prompt", "setup": "the agent's settings", "hooks": "the hooks"}
+"""Plain words for the facets of an identity whose names say little."""
+
+
+class _Quantity(NamedTuple):
+    title: str
+    noun: str
+    text: Callable[[float], str]
+    less_is_better: bool
+
+
+_QUANTITIES = {
+    "cost_usd": _Quantity("Cost", "cost", words.dollars, True),
+    "tokens": _Quantity("Tokens", "tokens", words.amount, True),
+    "seconds": _Quantity("Time", "time", words.duration, True),
+    "turns": _Quantity("Turns", "turns", words.amount, False),
+    "lines_changed": _Quantity("Lines changed", "changed lines", words.amount, False),
+}
 
 
 @dataclass(frozen=True)
 class Measure:
+    """One row of a comparison."""
+
     name: str
     before: str
     after: str
@@ -33,61 +64,235 @@ class DifferenceView:
     diff: FileDiff | None = None
 
 
-@dataclass(frozen=True)
 class ComparisonView:
-    name: str
-    control: str
-    verdict: str
-    """`better`, `worse` or `cannot tell`."""
-    tone: str
-    sentence: str
-    support: Sequence[str]
-    measures: Mapping[str, Sequence[Measure]]
-    """By the title of their group. The first group has none."""
-    differences: Sequence[DifferenceView]
-    notes: Sequence[str]
-    by_task: Sequence[Sequence[str]]
-    """A table, with its head as the first row."""
+    def __init__(self, comparison: Comparison, report: Report) -> None:
+        self._comparison, self._report = comparison, report
+        self.verdict = _VERDICTS[comparison.verdict]
+        self.tone = _TONES[comparison.verdict]
+        rules = report.rules
+        self._shared = ""
+        if comparison.control is None:
+            assert rules.baseline
+            self._shared, self.name, self.control = (
+                comparison.setup,
+                "this run",
+                rules.baseline.name,
+            )
+            return
+        # A variant's id and its control's differ only in their ends.
+        own, other = comparison.setup.split("-"), comparison.control.split("-")
+        shared = []
+        while len(own) > 1 and len(other) > 1 and own[0] == other[0]:
+            shared.append(own.pop(0))
+            other.pop(0)
+        self._shared, self.name, self.control = "-".join(shared), "-".join(own), "-".join(other)
+        if rules.against is not None:
+            self.name, self.control = "this change", rules.against
 
     @classmethod
     def all_of(cls, report: Report) -> list["ComparisonView"]:
         """The worst news comes first."""
-        if report.gate is None or report.rules.baseline is None:
-            return []
         order = list(_VERDICTS)
-        ranked = sorted(report.gate.comparisons, key=lambda c: (order.index(c.verdict), c.p_value))
-        return [cls._of(comparison, report.rules.baseline.name) for comparison in ranked]
+        ranked = sorted(report.comparisons, key=lambda c: (order.index(c.verdict), c.p_value))
+        return [cls(comparison, report) for comparison in ranked]
 
-    @classmethod
-    def _of(cls, comparison: Comparison, control: str) -> "ComparisonView":
-        name, verdict = comparison.setup, _VERDICTS[comparison.verdict]
-        before, after = words.percent(comparison.before), words.percent(comparison.after)
-        chance, tone = (
-            words.p_value(comparison.adjusted_p_value),
-            _TONES.get(comparison.verdict, ""),
+    @property
+    def title(self) -> str:
+        sides = f"{self.name} against {self.control}"
+        return f"{self._shared}: {sides}" if self._shared else sides
+
+    @property
+    def sentence(self) -> str:
+        comparison = self._comparison
+        subject = f"With {self._shared}, {self.name}" if self._shared else self.name
+        figures = (
+            f"{words.percent(comparison.after)} against {words.percent(comparison.before)} "
+            f"on {words.count(len(comparison.tasks), 'task')} ({self._certainty()})"
         )
-        figures = f"{after} against {before} on {words.count(len(comparison.tasks), 'task')}"
-        if tone:
-            sentence = f"{name} is {verdict} than {control}: it passes {figures} ({chance})."
+        if self.tone:
+            return f"{subject} is {self.verdict} than {self.control}: it passes {figures}."
+        sentence = f"{subject} cannot be told from {self.control} in passes: {figures}"
+        cost = comparison.ratios.get("cost_usd")
+        if cost and cost.changed:
+            sentence += f", but it costs {cost.ratio:.2f} times as much"
+        return f"{sentence}."
+
+    @property
+    def support(self) -> list[str]:
+        return [*self._how_sure(), *self._what_else_moved()]
+
+    @property
+    def measures(self) -> dict[str, list[Measure]]:
+        """By the title of their group. The first group has none."""
+        comparison = self._comparison
+        before, after = comparison.before, comparison.after
+        passes = Measure(
+            "Pass rate",
+            *_rates(before, after),
+            self._certainty(),
+            is_shown=bool(self.tone),
+            tone=self.tone,
+        )
+        groups = {
+            "": [passes],
+            "Each check": [_check(name, rates) for name, rates in comparison.checks.items()],
+            "A typical attempt": [_ratio(_QUANTITIES[m], r) for m, r in comparison.ratios.items()],
+            "Attempts that": list(_actions(comparison.actions)),
+        }
+        return {title: measures for title, measures in groups.items() if measures}
+
+    @property
+    def by_task(self) -> list[list[str]]:
+        """A table, with its head as the first row. The tasks that moved most come first."""
+        comparison = self._comparison
+        ratios = comparison.ratios
+        rows = [["Task", self.control, self.name, *(_QUANTITIES[m].title for m in ratios)]]
+        for task, pair in {**comparison.moved, **comparison.tasks}.items():
+            times = [_times(r.by_task[task]) if task in r.by_task else "-" for r in ratios.values()]
+            rows.append([task, str(pair.before), str(pair.after), *times])
+        return rows
+
+    @property
+    def differences(self) -> list[DifferenceView]:
+        comparison = self._comparison
+        found = [self._difference(d) for d in comparison.differences[:_DIFFERENCES_SHOWN]]
+        if comparison.changes:
+            # A variant names its own changes, and only their lines are still to be shown.
+            named = DifferenceView(f"{words.some(comparison.changes, _DIFFERENCES_SHOWN)}.")
+            return [named, *(DifferenceView("", view.diff) for view in found if view.diff)]
+        if not comparison.inputs_known:
+            return [DifferenceView("Unknown: one side does not record its inputs.")]
+        if rest := comparison.differences[_DIFFERENCES_SHOWN:]:
+            found.append(DifferenceView(f"And {words.count(len(rest), 'more difference')}."))
+        return found or [DifferenceView(f"No recorded input differs from {self.control}.")]
+
+    @property
+    def notes(self) -> list[str]:
+        comparison, notes = self._comparison, []
+        if reused := comparison.reused_control:
+            notes.append(
+                f"{reused.trials:,} of the {words.count(reused.of, 'trial')} of {self.control} "
+                f"came from the store. The oldest ran {wording.age(reused.age_seconds)} earlier."
+            )
+        if self._stopped_early:
+            notes.append("The figures of a run that stopped early are biased, and only a guide.")
+        if left_out := [*comparison.baseline_only, *comparison.run_only]:
+            notes.append(f"Not compared, as only one side has a verdict: {words.some(left_out)}.")
+        for measure, ratio in comparison.ratios.items():
+            if ratio.unknown:
+                attempts = words.count(ratio.unknown, "attempt")
+                notes.append(f"{attempts} reported no {_QUANTITIES[measure].noun}.")
+        if comparison.ratios:
+            notes.append("A typical attempt is a geometric mean. Ratios have 95% intervals.")
+        return notes
+
+    @property
+    def _stopped_early(self) -> bool:
+        stop = self._comparison.early_stop
+        return bool(stop and stop.decision and stop.used < stop.planned)
+
+    def _certainty(self) -> str:
+        """After an early stop the rule has decided, and a p value would mislead."""
+        if self._stopped_early:
+            return "stopped early"
+        return words.p_value(self._comparison.adjusted_p_value)
+
+    def _how_sure(self) -> Iterator[str]:
+        comparison, stop = self._comparison, self._comparison.early_stop
+        if stop and self._stopped_early:
+            why = "The drop was clear" if stop.decision == "drop" else "No drop was likely to show"
+            yield f"{why} after {stop.used:,} of {words.count(stop.planned, 'trial')}."
+        elif self.tone:
+            yield f"{words.by_chance(comparison.adjusted_p_value)}."
+        elif comparison.detectable_drop is None:
+            yield "There are too few attempts or passes for any drop to show."
         else:
-            sentence = f"{name} cannot be told from {control}: it passes {figures} ({chance})."
-        points = f"{100 * (comparison.after - comparison.before):+.0f} points"
-        return cls(
-            name,
-            control,
-            verdict,
-            tone,
-            sentence,
-            [],
-            {"": [Measure("Pass rate", before, after, points, chance, bool(tone), tone)]},
-            [_difference(difference) for difference in comparison.differences],
-            [],
-            [
-                ["Task", control, name],
-                *([task, str(p.before), str(p.after)] for task, p in comparison.tasks.items()),
-            ],
-        )
+            drop = words.points(comparison.detectable_drop)
+            yield f"This many attempts can show a drop of {drop} or more. A smaller one may hide."
+
+    def _what_else_moved(self) -> Iterator[str]:
+        moved = [
+            f"{ratio.ratio:.2f} times the {_QUANTITIES[measure].noun}"
+            for measure, ratio in self._comparison.ratios.items()
+            if ratio.changed
+        ]
+        if moved:
+            yield f"A typical attempt has {words.joined(moved)}."
+
+    def _difference(self, difference: Difference) -> DifferenceView:
+        texts = self._report.texts
+        what = _FACETS.get(difference.what, difference.what)
+        before, after = difference.before, difference.after
+        where = ""
+        if len(difference.tasks) < len(self._comparison.tasks):
+            where = f", in {words.some(difference.tasks, 4)}"
+        if before is None or after is None:
+            sentence = f"{'Added' if before is None else 'Removed'} since {self.control}: {what}"
+        else:
+            sentence = f"Changed since {self.control}: {what}"
+        old, new = ("" if digest is None else texts.get(digest) for digest in (before, after))
+        if old is None or new is None:
+            values = f" ({before} to {after})" if before and after else ""
+            return DifferenceView(f"{sentence}{values}{where}.")
+        diff = diffs.between(difference.what.removeprefix("file "), old, new)
+        if not diff.hunks:
+            return DifferenceView(f"{sentence}{where}, in a variable, file or line ending.")
+        return DifferenceView(f"{sentence}{where}.", diff.within(_DIFF_CHARS))
 
 
-def _difference(difference: Difference) -> DifferenceView:
-    return DifferenceView(f"{difference.what}, in {words.some(difference.tasks, 4)}")
+def _rates(before: float, after: float) -> tuple[str, str, str]:
+    points = round(100 * (after - before))
+    change = f"{points:+} points" if abs(points) > 1 else f"{points:+} point"
+    return words.percent(before), words.percent(after), change if points else "0 points"
+
+
+def _check(name: str, rates: CheckRates) -> Measure:
+    is_shown = exact.significant(rates.p_value)
+    tone = ""
+    if is_shown:
+        tone = "passed" if rates.after > rates.before else "failed"
+    return Measure(
+        name, *_rates(rates.before, rates.after), words.p_value(rates.p_value), is_shown, tone
+    )
+
+
+def _ratio(quantity: _Quantity, ratio: Ratio) -> Measure:
+    cells = quantity.title, quantity.text(ratio.before), quantity.text(ratio.after)
+    if ratio.interval is None:
+        return Measure(*cells, _times(ratio.ratio), "too few attempts")
+    low, high = ratio.interval
+    tone = ""
+    if ratio.changed and quantity.less_is_better:
+        tone = "passed" if ratio.ratio < 1 else "failed"
+    plot = _on_track(low), _on_track(ratio.ratio), _on_track(high)
+    interval = f"{low:.2f} to {high:.2f}"
+    return Measure(*cells, _times(ratio.ratio), interval, ratio.changed, tone, plot)
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def _on_track(ratio: float) -> float:
+    ratio = min(max(ratio, 1 / _WIDEST_RATIO), _WIDEST_RATIO)
+    return 0.5 + math.log(ratio, _WIDEST_RATIO) / 2
+
+
+def _actions(actions: Mapping[str, ActionUsage]) -> Iterator[Measure]:
+    """Tests, skills and MCP tools come first, then the built-in tools whose use changed most."""
+    verbs = {"tests": "ran the tests", "skill": "used the skill", "mcp": "called", "tool": "called"}
+    tools: Sequence[str] = sorted(
+        (label for label in actions if label.startswith("tool ")),
+        key=lambda label: -abs(actions[label].after.mean - actions[label].before.mean),
+    )
+    others = sorted(actions.keys() - set(tools), key=lambda label: (label != "tests", label))
+    for label in [*others, *tools[:_TOOLS_SHOWN]]:
+        kind, _, name = label.partition(" ")
+        usage = actions[label]
+        shares = _rates(usage.before.share, usage.after.share)
+        times = f"{_calls(usage.before)} to {_calls(usage.after)} times"
+        yield Measure(f"{verbs.get(kind, kind)} {name}".rstrip(), *shares, times)
+
+
+def _calls(usage: Usage) -> str:
+    return words.amount(usage.mean)

@@ -89,14 +89,15 @@ def _comparison(comparison: ComparisonView) -> Iterator[str]:
                 change += f" ({text(measure.certainty)})"
             rows.append([text(measure.name), measure.before, measure.after, change])
     control, name = text(comparison.control), text(comparison.name)
-    yield f"## {name} against {control}: {comparison.verdict}"
+    yield f"## {text(comparison.title)}: {comparison.verdict}"
     yield _table(["Measure", control, name, "Change"], rows, left=1)
     yield _list(comparison.notes)
     for difference in comparison.differences:
         yield text(difference.sentence)
         if difference.diff:
             lines = words.capped(difference.diff.hunks.split("\n"), _DIFF_LINES_SHOWN)
-            yield _block([line[:_MESSAGE_CHARS] for line in lines], "diff")
+            header = f"diff {difference.diff.path}"
+            yield _block([line[:_MESSAGE_CHARS] for line in (header, *lines)], "diff")
     head, *tasks = [list(map(text, row)) for row in comparison.by_task]
     yield _folded("By task", _first_rows(head, tasks, _TASKS_COMPARED))
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pytest_youbencha.core import words
 from pytest_youbencha.reports.leaderboard import Leaderboard, Totals, leaderboard
+from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.run import Run, by_cell, facet_values, has_verdict, in_order
@@ -32,6 +34,12 @@ class Report:
         if rules.against is None and not run.shard:
             comparisons += of_variants(records)
         return cls(run, rules, Totals.of(records), leaderboard(records), gate, comparisons)
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """The texts behind the identities of the run and of its baseline, by digest."""
+        baseline = self.rules.baseline
+        return {**(baseline.texts if baseline else {}), **texts_of(self.run)}
 
     @property
     def has_leaderboard(self) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.reports.report import Report
+from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.summary import VERSION, rule_entries, trial_entry
 from pytest_youbencha.verdicts.comparison import Comparison
 from pytest_youbencha.verdicts.gate import Row
@@ -35,6 +36,8 @@ def document(report: Report, folder: Path) -> dict[str, Any]:
     }
     if report.comparisons or report.rules.has_baseline:
         whole["comparisons"] = [_comparison(comparison) for comparison in report.comparisons]
+    if texts := texts_of(run):
+        whole["texts"] = texts
     whole["trials"] = [trial_entry(record, str(folder.absolute())) for record in run.records]
     return whole
 

@@ -29,8 +29,7 @@ def sections(report: Report, width: int) -> Iterator[tuple[str, list[Line]]]:
     if report.has_leaderboard:
         yield view.board_title.lower(), list(_leaderboard(view, width))
         for comparison in view.comparisons:
-            title = words.one_line(f"{comparison.name} against {comparison.control}")
-            yield title, list(_comparison(comparison))
+            yield words.one_line(comparison.title), list(_comparison(comparison))
         # When pytest has shown each failure and no two are alike, this would only repeat it.
         if any(len(group.records) > 1 for group in view.failures):
             yield "failures by cause", list(_failures(view))
@@ -80,8 +79,10 @@ def _comparison(comparison: ComparisonView) -> Iterator[Line]:
     yield from map(Line, _table(rows, left=1), tones)
     yield Line("")
     for difference in comparison.differences:
-        yield Line(words.one_line(difference.sentence))
+        if difference.sentence:
+            yield Line(words.one_line(difference.sentence))
         if difference.diff:
+            yield Line(f"  {words.one_line(difference.diff.path)}")
             changed = [line for line in difference.diff.hunks.split("\n") if line[:1] in ("+", "-")]
             for line in words.capped(changed, _DIFF_LINES_SHOWN):
                 yield Line("    " + words.printable(line)[:200])

@@ -1,17 +1,33 @@
 """What an agent was asked, what it did step by step, and what it said at the end."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.reports import artifacts
+from pytest_youbencha.results.actions import trajectory
+from pytest_youbencha.results.actions.action import ACTION_KINDS, Action, Message
 from pytest_youbencha.results.transcript import shorten
 
 _MARKUP_OF_AN_EVENT = 100
 _LEAST_OF_A_TEXT = 200
 _OPEN_UP_TO_LINES = 12
+_DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+_SPEAKERS = {"user": "Asked", "agent": "Said", "system": "Note"}
+_VERBS = {
+    "command": "Ran",
+    "read": "Read",
+    "edit": "Edited",
+    "skill": "Skill",
+    "mcp": "MCP",
+    "subagent": "Sub-agent",
+    "other": "Called",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,8 @@ class Event:
     ending: str = ""
     """How it went wrong: `exit 1`, `refused`."""
     is_command: bool = False
+    nested: bool = False
+    """A sub-agent did it."""
 
     @property
     def tone(self) -> str:
@@ -52,15 +70,58 @@ class Timeline:
 
 
 def timeline_of(folder: Path, room: int) -> Timeline | None:
-    """Read it from a trial's artifacts, and keep about `room` characters."""
-    path = folder / artifacts.LOG
-    try:
-        log = json.loads(artifacts.start_of(path) or b"")
+    """Read it from a trial's artifacts, and keep about `room` characters.
+
+    A trial of release 1.0.0, or of an agent that records no actions, has only its transcript.
+    """
+    with suppress(*_DAMAGED):
+        if timeline := _of_trajectory(folder, room):
+            return timeline
+    with suppress(*_DAMAGED):
+        log = json.loads(artifacts.start_of(folder / artifacts.LOG) or b"")
         events = _from_transcript(log["messages"])
-        final_message = str(log.get("final_message") or "")
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return _fitted(events, str(log.get("final_message") or ""), folder / artifacts.LOG, room)
+    return None
+
+
+def _of_trajectory(folder: Path, room: int) -> Timeline | None:
+    path = folder / trajectory.FILE_NAME
+    if not artifacts.is_plain_file(path):
         return None
-    return _fitted(events, final_message, path, room)
+    record = trajectory.Trajectory.read(folder)
+    if next(record.actions(), None) is None:
+        return None
+    events = (
+        _action(entry) if isinstance(entry, Action) else _message(entry)
+        for entry in record.entries()
+    )
+    note = ""
+    if reasons := {why for kind, why in record.gaps.items() if kind in ACTION_KINDS}:
+        note = f"Some actions may be missing: {'; '.join(sorted(reasons))}."
+    return replace(_fitted(events, "", path, room), note=note)
+
+
+def _message(message: Message) -> Event:
+    label = _SPEAKERS[message.source] if message.text else "Thought"
+    return Event(label, text=message.text or message.reasoning, nested=bool(message.subagent))
+
+
+def _action(action: Action) -> Event:
+    subject = action.target
+    if not subject or action.kind in ("mcp", "other"):
+        arguments = json.dumps(action.arguments, ensure_ascii=False)
+        subject = f"{action.target or action.tool} {arguments}"
+    ending: str = "" if action.status == "ok" else action.status
+    if action.exit_code:
+        ending = f"exit {action.exit_code}"
+    return Event(
+        _VERBS[action.kind],
+        subject,
+        action.output.strip("\n"),
+        ending,
+        is_command=action.kind == "command",
+        nested=bool(action.subagent),
+    )
 
 
 def _from_transcript(messages: Sequence[Mapping[str, Any]]) -> list[Event]:
@@ -78,17 +139,25 @@ def _from_transcript(messages: Sequence[Mapping[str, Any]]) -> list[Event]:
     return events
 
 
-def _fitted(events: list[Event], final_message: str, path: Path, room: int) -> Timeline:
+def _fitted(events: Iterable[Event], final_message: str, path: Path, room: int) -> Timeline:
+    """However many events there are, only as many as could fit are held in memory."""
+    most = max(2, room // (2 * _MARKUP_OF_AN_EVENT))
+    shortened = (event.within(room // 3) for event in events)
+    kept = list(islice(shortened, most))
+    last = deque(enumerate(shortened, 1), maxlen=most)
+    dropped = last[0][0] - 1 if last else 0
+    kept += [event for _, event in last]
     prompt = ""
-    if events and events[0].label == "Asked":
-        prompt = events.pop(0).text
-    if events and events[-1].label == "Said" and final_message.strip() in ("", events[-1].text):
-        final_message = events.pop().text
-    share = min(room // 4, max(_LEAST_OF_A_TEXT, room // max(1, len(events))))
-    start = _fitting(events, share, room // 2)
-    end = _fitting(events[len(start) :][::-1], share, room // 2)[::-1]
-    left_out = len(events) - len(start) - len(end)
-    prompt, final_message = shorten(prompt, room // 3), shorten(final_message, room // 3)
+    if kept and kept[0].label == "Asked":
+        prompt = kept.pop(0).text
+    final_message = shorten(final_message.strip(), room // 3)
+    ends_with_words = kept and kept[-1].label == "Said" and not kept[-1].nested
+    if ends_with_words and kept[-1].text.strip().startswith(final_message[:100]):
+        final_message = kept.pop().text
+    share = min(room // 4, max(_LEAST_OF_A_TEXT, room // max(1, len(kept))))
+    start = _fitting(kept, share, room // 2)
+    end = _fitting(kept[len(start) :][::-1], share, room // 2)[::-1]
+    left_out = dropped + len(kept) - len(start) - len(end)
     return Timeline(prompt, start, left_out, end, final_message, path)
 
 

@@ -116,6 +116,9 @@ def _facts(record: TrialRecord, result: "TrialResult | None") -> list[tuple[str,
     if result:
         task = result.test_case
         facts |= {"Repository": task.repo, "Branch": task.branch, "Commit": task.commit[:12]}
+        if environment := result.environment:
+            versions = {"Python": environment.python, **environment.toolchains}
+            facts["Environment"] = ", ".join(f"{name} {v}" for name, v in versions.items() if v)
     if record.outcome != "not_run":
         facts["Time"] = words.duration(record.seconds)
         if record.tokens or record.cost_usd != 0:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
+from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.rules import Baseline, Rules
 from pytest_youbencha.results.run import Run, has_verdict
@@ -22,7 +23,8 @@ def load_baseline(path: Path) -> Baseline:
         for source in sources
         if source.rules and source.rules.stop_early
     )
-    return replace(Baseline.of(shown(path), run.records), stopped_early=stopped_early)
+    baseline = Baseline.of(shown(path), run.records)
+    return replace(baseline, stopped_early=stopped_early, texts=texts_of(run))
 
 
 def merge(sources: Sequence[Source]) -> Run:
@@ -35,7 +37,12 @@ def merge(sources: Sequence[Source]) -> Run:
     notes = [note for source in sources for note in source.run.notes]
     if copies := len(found) - len(records):
         notes.append(f"Left out {words.count(copies, 'repeated record')}: each trial counts once.")
-    return Run(records, gaps=list(dict.fromkeys(gaps)), notes=list(dict.fromkeys(notes)))
+    return Run(
+        records,
+        gaps=list(dict.fromkeys(gaps)),
+        notes=list(dict.fromkeys(notes)),
+        texts={digest: text for source in sources for digest, text in source.run.texts.items()},
+    )
 
 
 def recorded_rules(sources: Sequence[Source], baseline: Baseline | None) -> Rules:

@@ -36,6 +36,8 @@ class Baseline:
     """Of each attempt that has a verdict."""
     stopped_early: bool = False
     """Its pass rates are then biased."""
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """The texts behind its facets, by digest."""
 
     @classmethod
     def of(cls, name: str, records: Sequence[TrialRecord]) -> "Baseline":

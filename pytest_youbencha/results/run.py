@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Run:
     gaps: Sequence[str] = ()
     """Why the records are not the whole run, where they cannot show that themselves."""
     notes: Sequence[str] = ()
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """What a summary holds of the texts behind its trials' identities, by digest."""
 
     def shortfalls(self) -> list[str]:
         """Every way in which the run is not complete."""

@@ -10,6 +10,7 @@ from types import NoneType
 from typing import Any, get_args
 
 from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.results.inputs import valid_texts
 from pytest_youbencha.results.record import Outcome, TrialRecord
 from pytest_youbencha.results.rules import Baseline, Dealt, Measures, Rules, StopEarly
 from pytest_youbencha.results.run import Run, Shard
@@ -70,6 +71,7 @@ def read(whole: Mapping[str, Any], path: Path) -> tuple[Run, Rules]:
             _shard(shard) if shard else None,
             gaps=[str(gap) for gap in whole.get("gaps", ())],
             notes=[str(note) for note in whole.get("notes", ())],
+            texts=valid_texts(whole.get("texts", {})),
         )
         return run, _rules(whole, path)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
@@ -151,6 +153,7 @@ def _baseline(given: Mapping[str, Any]) -> Baseline:
             for s, tasks in given.get("measures", {}).items()
         },
         bool(given.get("stopped_early")),
+        valid_texts(given.get("texts", {})),
     )
 
 

@@ -79,16 +79,15 @@ class Describer:
     ) -> dict[str, str]:
         """The facets of the agent's work. `scripts` are the files that the hooks run."""
         task = self._trial.task
-        prompt = placeholders.task_prompt(task, self._variables)
         facets = {}
         if origin:
             facets["commit"] = origin.base[:12]
-        facets["prompt"] = _digest(self._redactor.text(prompt))
+        facets["prompt"] = _digest(self.prompt())
         facets["setup"] = self._setup(agents)
         if task.pre_hooks:
             facets["hooks"] = self._digest([hook.config for hook in task.pre_hooks])
         if task.start_patch:
-            facets["start_patch"] = _content(task.start_patch)
+            facets["start_patch"] = content(task.start_patch)
         if task.source.history:
             facets["history"] = str(task.source.history)
         if task.environment:
@@ -106,6 +105,9 @@ class Describer:
         if timeout := self._timeout():
             facets[TIMEOUT] = timeout
         return facets
+
+    def prompt(self) -> str:
+        return self._redactor.text(placeholders.task_prompt(self._trial.task, self._variables))
 
     def checks(self, evaluators: Mapping[str, Evaluator], origin: Origin) -> str:
         """One digest of all that decides the verdict on a given change."""
@@ -172,7 +174,7 @@ class Describer:
     def _reference(self, origin: Origin | None) -> str | None:
         path = checkout.reference_path(self._trial.task)
         if path:
-            return _content(path)
+            return content(path)
         return _digest([origin.reference, origin.fork]) if origin else None
 
     def _digest(self, value: Any) -> str:
@@ -180,7 +182,7 @@ class Describer:
 
     def _described(self, value: Any) -> Any:
         if isinstance(value, Path):
-            return _content(value)
+            return content(value)
         if isinstance(value, str):
             used = [self._variables.get(name) for name in names_in(value)]
             return self._redactor.data([value, *used])
@@ -229,25 +231,29 @@ def _check(spec: CheckSpec, evaluator: Evaluator) -> list[Any]:
 def _scripts(paths: Iterable[Path]) -> dict[str, str]:
     by_name: dict[str, list[str]] = {}
     for path in dict.fromkeys(paths):
-        by_name.setdefault(path.name, []).append(_content(path))
+        by_name.setdefault(path.name, []).append(content(path))
     return {f"script {name}": _digest(contents) for name, contents in by_name.items()}
 
 
 def _files(copied: Iterable[CopyIn]) -> dict[str, str]:
-    """File by file, so that a comparison of two runs can name the one that changed."""
-    facets: dict[str, str] = {}
+    return {name: content(path) for name, path in named_files(copied).items()}
+
+
+def named_files(copied: Iterable[CopyIn]) -> dict[str, Path]:
+    """By facet. They count file by file, so that a comparison can name the one that changed."""
+    paths: dict[str, Path] = {}
     for item in copied:
         inner = sorted(scan(item.source, ()).files) if item.source.is_dir() else []
         if 0 < len(inner) <= _FILES_NAMED:
-            facets |= {f"file {item.target}/{name}": _content(item.source / name) for name in inner}
+            paths |= {f"file {item.target}/{name}": item.source / name for name in inner}
         else:
-            facets[f"file {item.target}"] = _content(item.source)
-    return facets
+            paths[f"file {item.target}"] = item.source
+    return paths
 
 
-def _content(path: Path) -> str:
+def content(path: Path) -> str:
     if path.is_dir():
-        return _digest({name: _content(path / name) for name in scan(path, ()).files})
+        return _digest({name: content(path / name) for name in scan(path, ()).files})
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:12]
@@ -261,7 +267,7 @@ def _outside_code(kind: type, *, whole_file: bool = False) -> str | None:
         return None
     methods = [member for member in vars(kind).values() if inspect.isfunction(member)]
     if methods and whole_file:
-        return _content(Path(methods[0].__code__.co_filename))
+        return content(Path(methods[0].__code__.co_filename))
     try:
         return _digest([inspect.getsource(method) for method in methods])
     except (OSError, TypeError):

@@ -14,7 +14,7 @@ from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.runner import artifacts, checkout, results, reuse
+from pytest_youbencha.runner import artifacts, checkout, inputs, results, reuse
 from pytest_youbencha.runner.act import run_steps, take_change
 from pytest_youbencha.runner.check import requested_evaluator, run_checks, run_evaluators
 from pytest_youbencha.runner.finish import clear_up, publish, report
@@ -53,6 +53,7 @@ def act(run: TrialRun) -> None:
     with run.recording_errors():
         run.identity = reuse.identify(prepared, run.workspace)
         run.work = reuse.earlier_work(prepared, run.identity)
+        inputs.write(prepared, run.identity)
         if run.work is None:
             _run_agent(run, prepared)
         elif run.work.source is WorkSource.RESCORED:

@@ -119,5 +119,5 @@ def _score(key: str, value: Any) -> float:
 
 
 def _prose(value: Any) -> str:
-    text = " ".join(value.split()) if isinstance(value, str) else ""
+    text = "\n".join(value.strip().splitlines()) if isinstance(value, str) else ""
     return text.encode(errors="replace").decode()

@@ -1,0 +1,39 @@
+"""The texts behind the digests of a trial's identity, so that a report can show what changed.
+
+A trial keeps them in `inputs.json`, and a summary keeps each of them once. Both map a digest to
+its text.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_youbencha.results.run import Run
+
+FILE_NAME = "inputs.json"
+MAX_TEXT_BYTES = 64_000
+_MAX_FILE_BYTES = 8 << 20
+
+
+def texts_of(run: Run) -> dict[str, str]:
+    """Gather the texts of a run. A trial's file is read only if it has a digest that is new."""
+    texts = dict(run.texts)
+    seen = set(texts)
+    for record in run.records:
+        digests = record.identity.values()
+        if record.results and not seen.issuperset(digests):
+            seen.update(digests)
+            texts |= _read(Path(record.results).with_name(FILE_NAME))
+    return dict(sorted(texts.items()))
+
+
+def valid_texts(given: Mapping[object, object]) -> dict[str, str]:
+    return {str(digest): text for digest, text in given.items() if isinstance(text, str)}
+
+
+def _read(path: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError, AttributeError, RecursionError):
+        if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_FILE_BYTES:
+            return valid_texts(json.loads(path.read_bytes()))
+    return {}
