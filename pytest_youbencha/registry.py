@@ -13,6 +13,7 @@ from pytest_youbencha.agents.opencode import Opencode
 from pytest_youbencha.agents.recorded import Noop, ReferenceAgent, Replay
 from pytest_youbencha.core.errors import ConfigError, unknown
 from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.evaluators.actions import Actions
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.evaluators.expected_diff import ExpectedDiff
 from pytest_youbencha.evaluators.git_diff import GitDiff
@@ -27,7 +28,7 @@ def builtin_agents() -> list[type[Agent]]:
 
 
 def builtin_evaluators() -> list[type[Evaluator]]:
-    return [GitDiff, ExpectedDiff, AgenticJudge, Response, Tests]
+    return [GitDiff, ExpectedDiff, AgenticJudge, Response, Tests, Actions]
 
 
 @dataclass(frozen=True)

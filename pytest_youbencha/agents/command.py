@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
+from pytest_youbencha.agents import reported_actions
+from pytest_youbencha.agents.actions import STOPPED
 from pytest_youbencha.agents.base import AgentConfig, Job
 from pytest_youbencha.agents.cli_folder import clear_private_home, write_private
 from pytest_youbencha.agents.mcp import McpServers
@@ -88,6 +90,7 @@ class CommandAgent(ProcessAgent):
             "YB_MODEL": self.spec.model or "",
             "YB_EFFORT": self.spec.effort or "",
             "YB_USAGE_FILE": f"{job.sandbox.inside(job.scratch)}/{_USAGE_FILE}",
+            "YB_ACTIONS_FILE": f"{job.sandbox.inside(job.scratch)}/{reported_actions.FILE_NAME}",
             "YB_MAX_COST_USD": "" if job.max_cost_usd is None else f"{job.max_cost_usd:.6f}",
             **self.config.env,
         }
@@ -127,6 +130,10 @@ class _Stdout(OutputParser):
             message = "[earlier output left out]\n" + (message.partition("\n")[2] or message[4096:])
         self._transcript.say("assistant", message)
         result = AgentResult(message, self._transcript.messages, message_is_whole=not self._cut)
+        job = self._job
+        result.recorder, result.warnings = reported_actions.read(job.scratch, job.prompt, message)
+        if ended.timed_out:
+            result.recorder.gap(STOPPED)
         try:
             result.usage = _read_usage(self._job.scratch / _USAGE_FILE, ended)
         except TrialError as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
+from pytest_youbencha.agents.actions import STOPPED, UNREADABLE, ActionReader
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.agents.process import OutputParser
@@ -26,7 +27,9 @@ _MAX_MODELS = 100
 class EventParser(OutputParser):
     """A call counts only if the model replied and the CLI said that it had finished."""
 
-    def __init__(self, prompt: str) -> None:
+    def __init__(self, prompt: str, actions: ActionReader) -> None:
+        self.actions = actions
+        self.warnings: list[str] = []
         self.transcript = Transcript()
         self.transcript.say("user", prompt)
         self.final_message = ""
@@ -99,7 +102,10 @@ class EventParser(OutputParser):
             return
         if (event := Json.parse(line)).mapping:
             self.on_event(event)
-        elif len(line) >= MAX_LINE_BYTES:
+            self.actions.on_event(event)
+            return
+        self.actions.recorder.gap(UNREADABLE)
+        if len(line) >= MAX_LINE_BYTES:
             self.transcript.say("system", "[an event too long to read; the raw output has it]")
 
     def finish(self, ended: Exit, stderr: str) -> AgentResult:
@@ -115,6 +121,9 @@ class EventParser(OutputParser):
             usage, fault = replace(usage, complete=False), self.retrying
         else:
             fault = None if self.limit_reached else self.failure(ended, stderr)
+        recorder = self.actions.finish()
+        if ended.timed_out or not (self.finished or self.limit_reached):
+            recorder.gap(STOPPED)
         return AgentResult(
             self.final_message,
             self.transcript.messages,
@@ -124,6 +133,8 @@ class EventParser(OutputParser):
             limit_reached=self.limit_reached,
             fault=fault,
             message_is_whole=self.message_is_whole,
+            recorder=recorder,
+            warnings=self.warnings,
         )
 
 

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.base import Agent, AgentConfig, Job
 from pytest_youbencha.core.settings import ExistingFile, key_error
+from pytest_youbencha.results.actions.recorder import ActionRecorder
 from pytest_youbencha.results.transcript import AgentResult, Transcript
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -18,6 +19,7 @@ class _Recorded(Agent):
     instruction_files = instructions.NONE
     costless = True
     needs_prompt = False
+    does_nothing = False
 
     @abstractmethod
     def change(self, workspace: Workspace) -> str:
@@ -29,7 +31,12 @@ class _Recorded(Agent):
         transcript.say("user", job.prompt)
         message = self.change(job.workspace)
         transcript.say("assistant", message)
-        return AgentResult(message, transcript.messages)
+        recorder = ActionRecorder()
+        recorder.say("user", job.prompt)
+        recorder.say("agent", message)
+        if not self.does_nothing:
+            recorder.gap(f"the {self.name} agent applies a change without the actions that made it")
+        return AgentResult(message, transcript.messages, recorder=recorder)
 
 
 class ReplayConfig(AgentConfig):
@@ -70,6 +77,7 @@ class ReferenceAgent(_Recorded):
 
 class Noop(_Recorded):
     name = "noop"
+    does_nothing = True
 
     def change(self, workspace: Workspace) -> str:
         return ""

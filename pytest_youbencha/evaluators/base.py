@@ -15,6 +15,7 @@ from pytest_youbencha.core.settings import Settings
 from pytest_youbencha.core.trial import AgentSpec, Pin, Trial, slug
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.environments.environment import Environment
+from pytest_youbencha.results.actions.trajectory import Trajectory
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox
@@ -64,6 +65,11 @@ class Subject:
         return self.workspace.reference
 
     @property
+    def trajectory(self) -> Trajectory:
+        """What the agent said and did. Its `gaps` say what it may lack."""
+        return Trajectory.read(self.workspace.folder.artifacts)
+
+    @property
     def output(self) -> Path:
         """This check's own folder among the artifacts. It is made by whoever first writes there."""
         return self.workspace.folder.artifacts / "evaluators" / slug(self.name)
@@ -107,6 +113,8 @@ class Evaluator(ABC):
     takes_suffix: ClassVar[bool] = False
     """A suite may also call it `NAME-anything`, as it may call any evaluator `NAME:anything`."""
     needs_reference: ClassVar[bool] = False
+    needs_trajectory: ClassVar[bool] = False
+    """It scores what the agent did, so it cannot score a change by itself, as an audit asks."""
     needs_dependencies: ClassVar[bool] = False
     """It calls `Workspace.restore_dependencies`, so they are kept before the agent runs."""
     runs_programs: ClassVar[bool] = False
@@ -124,6 +132,11 @@ class Evaluator(ABC):
     ) -> dict[str, Any]:
         """At collection: complete a valid config from the suite's agents, or raise ValueError."""
         return config
+
+    @classmethod
+    def uses_reference(cls, config: Mapping[str, Any]) -> bool:
+        """Whether the task must have a reference, for an evaluator whose config decides that."""
+        return cls.needs_reference
 
     @classmethod
     def agents_used(cls, config: Mapping[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""`git-diff`: limits on the size and spread of the change."""
+"""`git-diff`: limits on the size and spread of the change, and on the files that it touches."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,20 +10,35 @@ from pytest_youbencha.core.settings import OneOrMany, Settings, key_error
 from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.workspace.change import FileChange, Globs, check_glob
+from pytest_youbencha.workspace.change import Change, FileChange, Globs, check_glob
 
 _Count = Annotated[int, Field(ge=0)] | None
 _Bits = Annotated[float, Field(ge=0)] | None
 _FILES_SHOWN = 20
+_PATH_RULES = ("forbidden_paths", "required_paths")
+
+
+def _matches_something(pattern: str) -> str:
+    if not pattern.strip() or pattern.startswith(("!", "#")):
+        raise ValueError(
+            f"'{pattern}' matches no file. Write a pattern as in .gitignore, such as *.lock or "
+            f"docs/, with \\ before a first ! or #"
+        )
+    return pattern
+
+
+_Glob = Annotated[str, AfterValidator(check_glob)]
+PathPattern = Annotated[_Glob, AfterValidator(_matches_something)]
+"""A pattern that stands alone, and so cannot be an exception to others."""
 
 Ignore = Annotated[
-    OneOrMany[Annotated[str, AfterValidator(check_glob)]],
+    OneOrMany[_Glob],
     Field(description="Files that do not count, as in .gitignore."),
 ]
 
 
 class Limits(Settings):
-    """Each is inclusive, and named `min_` or `max_` plus its metric."""
+    """A number is an inclusive limit, and is named `min_` or `max_` plus its metric."""
 
     refuse_unknown = "assertion"
 
@@ -33,13 +48,20 @@ class Limits(Settings):
     max_total_changes: _Count = None
     min_change_entropy: _Bits = None
     max_change_entropy: _Bits = None
+    forbidden_paths: Annotated[OneOrMany[_Glob], Field(min_length=1)] | None = Field(
+        None, description="No such file may be added, edited, moved or deleted. As in .gitignore."
+    )
+    required_paths: Annotated[OneOrMany[PathPattern], Field(min_length=1)] | None = Field(
+        None, description="For each pattern, such a file must be added or edited."
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _no_limit_is_blank(cls, data: Any) -> Any:
         for key, value in data.items() if isinstance(data, Mapping) else ():
             if value is None:
-                raise key_error(key, "this limit has no value. Give it a number, or remove it")
+                needed = "a pattern" if key in _PATH_RULES else "a number"
+                raise key_error(key, f"this limit has no value. Give it {needed}, or remove it")
         return data
 
     @model_validator(mode="after")
@@ -47,6 +69,10 @@ class Limits(Settings):
         low, high = self.min_change_entropy, self.max_change_entropy
         if low is not None and high is not None and low > high:
             raise key_error("min_change_entropy", "this is above max_change_entropy. Swap them")
+        if self.forbidden_paths and all(p.startswith(("!", "#")) for p in self.forbidden_paths):
+            raise key_error(
+                "forbidden_paths", "these forbid nothing. Start with a pattern such as *"
+            )
         return self
 
 
@@ -75,8 +101,9 @@ class GitDiff(Evaluator):
         broken = {
             f"{name} {limit:.10g}": violation
             for name, limit in limits.items()
-            if (violation := _violation(name, limit, metrics))
+            if name not in _PATH_RULES and (violation := _violation(name, limit, metrics))
         }
+        broken |= _path_violations(self.config.assertions, subject.change)
         violations = list(broken.values())
         files = count(len(counted), "file")
         size = f"{files} changed, +{metrics['lines_added']} -{metrics['lines_removed']}"
@@ -123,6 +150,22 @@ def _violation(name: str, limit: float, metrics: dict[str, Any]) -> str | None:
         return None
     shown = str(value) if isinstance(value, int) else f"{value:.6g}"
     return f"{metric} {shown} {'>' if bound == 'max' else '<'} {name} {limit:.10g}"
+
+
+def _path_violations(limits: Limits, change: Change) -> dict[str, str]:
+    """By the rule that is broken. `ignore` is about sizes, and hides no file from these."""
+    broken = {}
+    forbidden = Globs(limits.forbidden_paths or ())
+    touched = dict.fromkeys(path for file in change.files for path in (file.old_path, file.path))
+    if found := [path for path in touched if path in forbidden]:
+        rule = f"forbidden_paths {', '.join(limits.forbidden_paths or ())}"
+        broken[rule] = f"forbidden_paths: changed {some(found, _FILES_SHOWN)}"
+    written = [file.path for file in change.files if file.new]
+    for pattern in limits.required_paths or ():
+        required = Globs([pattern])
+        if not any(path in required for path in written):
+            broken[f"required_paths {pattern}"] = f"required_paths: did not add or edit {pattern}"
+    return broken
 
 
 def _listing(counted: list[FileChange], ignored: list[str]) -> list[str]:

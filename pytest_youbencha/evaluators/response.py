@@ -29,7 +29,8 @@ def _pattern(text: str) -> str:
     return text
 
 
-_Patterns = OneOrMany[Annotated[str, Field(min_length=1), AfterValidator(_pattern)]]
+Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
+_Patterns = OneOrMany[Pattern]
 
 
 class ResponseConfig(Settings):

@@ -146,12 +146,12 @@ def read_checks(
             evaluator = registry.evaluator(name := context.variables.expand(name))
             if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
                 raise ValueError(f"this is longer than {MAX_NAME_BYTES} bytes. Shorten it")
-        if evaluator.needs_reference and not has_reference:
+        given = node["config"]
+        config = given.validated(evaluator.Config, here).plain()
+        if evaluator.uses_reference(config) and not has_reference:
             raise node["name"].error(
                 f"{name} needs a reference. Add 'expected_source' and 'expected'"
             )
-        given = node["config"]
-        config = given.validated(evaluator.Config, here).plain()
         with given.locate_errors():
             config = evaluator.settle(config, agents, registry.agent)
         checks.append(CheckSpec(name, evaluator.name, config))

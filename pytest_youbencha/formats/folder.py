@@ -71,7 +71,7 @@ class FolderFormat(YoubenchaFormat):
             variable_places=entries.variable_places(root),
         )
         for check in task.checks:
-            if registry.evaluator(check.evaluator).needs_reference and not reference:
+            if registry.evaluator(check.evaluator).uses_reference(check.config) and not reference:
                 raise root["evaluators"].error(f"{check.name} needs 'expected_directory'. Add it")
         return [task]
 

@@ -11,6 +11,7 @@ import pytest
 
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.plugin.items import TrialEndedError, TrialItem
+from pytest_youbencha.results.actions.trajectory import Trajectory
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.runner import pipeline
@@ -57,6 +58,11 @@ class AgentRun:
     def log(self) -> dict[str, Any]:
         """`youbencha.log.json`: `messages`, `final_message`, `usage` and more."""
         return read_json(self._run.folder.log)
+
+    @property
+    def trajectory(self) -> Trajectory:
+        """What the agent said and did. Its `gaps` say what it may lack."""
+        return Trajectory.read(self._run.folder.artifacts)
 
     def evaluate(self, name: str, **config: Any) -> Check:
         """Run one evaluator. The check is true only if it passed, so it can be asserted."""
@@ -119,6 +125,7 @@ class _Idle:
         self.path: Path = request.getfixturevalue("tmp_path")
         self.change = SimpleNamespace(files=(), paths=[], patch=b"", lines_changed=0)
         self.log: dict[str, Any] = {"messages": [], "final_message": "", "usage": {}}
+        self.trajectory = Trajectory(gaps={})
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)

@@ -7,9 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_youbencha.core.redaction import Redactor
+from pytest_youbencha.results.actions.atif import AgentCall, write_trajectory
 from pytest_youbencha.results.prices import price
 from pytest_youbencha.results.usage import Tokens
 from pytest_youbencha.sandbox.base import Exit
+from tests.actions.atif import valid_trajectory
 from tests.agents.parsing import FIXTURES, as_bytes, ending, parse, parser, saying
 from tests.support.clis import AGENTS
 
@@ -39,12 +42,12 @@ def damaged(value, random):
 
 def outcome(result):
     messages = [{**message, "timestamp": ""} for message in result.messages]
-    return asdict(result) | {"messages": messages}
+    return asdict(result) | {"messages": messages, "recorder": result.recorder.gaps}
 
 
 @settings(max_examples=60)
 @given(random=st.randoms(use_true_random=True), noise=st.binary(), code=st.sampled_from([0, 1]))
-def test_any_output_gives_a_result_that_can_be_saved(kind, random, noise, code):
+def test_any_output_gives_a_result_that_can_be_saved(kind, tmp_path_factory, random, noise, code):
     reader = parser(kind)
     reader.feed(
         as_bytes(json.dumps(damaged(e, random)) for e in random.choices(EVENTS[kind], k=30))
@@ -56,6 +59,10 @@ def test_any_output_gives_a_result_that_can_be_saved(kind, random, noise, code):
 
     json.dumps(outcome(result), ensure_ascii=False, allow_nan=False).encode()
     spend = price(result.usage, "gpt-5", {})
+    path = tmp_path_factory.getbasetemp() / "trajectory.json"
+    calls = [AgentCall("agent", kind, None, result.model, result.recorder)]
+    write_trajectory(path, calls, spend, "/tree", Redactor())
+    assert valid_trajectory(path)["extra"]["gaps"]
     assert all(type(n) is int and n >= 0 for n in astuple(spend.tokens or Tokens()))
     assert spend.usd is None or spend.usd >= 0
     assert not code or result.fault or result.limit_reached

@@ -1,16 +1,21 @@
 """What Claude Code prints."""
 
+from posixpath import basename
+
+from pytest_youbencha.agents.claude.actions import ClaudeActions
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
+from pytest_youbencha.core.words import some
 from pytest_youbencha.results.usage import Tokens, Usage
 
 _OPEN_MESSAGES = 1000
+_REFUSALS_NAMED = 5
 
 
 class ClaudeEvents(EventParser):
     def __init__(self, prompt: str) -> None:
-        super().__init__(prompt)
+        super().__init__(prompt, ClaudeActions(prompt))
         self.provider = "anthropic"
         self._result = Json()
         self._category = ""
@@ -53,6 +58,9 @@ class ClaudeEvents(EventParser):
         """Background subagents lead to several results. Each counts all that came before."""
         self._result, self.finished = event, True
         subtype, text = event["subtype"].text, event["result"].text
+        if refused := [_refused_call(denial) for denial in event["permission_denials"]]:
+            calls = some(list(dict.fromkeys(refused)), _REFUSALS_NAMED)
+            self.warnings = [f"Claude Code's permissions refused {calls}"]
         if subtype == "error_max_turns":
             self.limit_reached = "turns"
         elif subtype == "error_max_budget_usd":
@@ -78,6 +86,13 @@ class ClaudeEvents(EventParser):
         # For a model that it does not know, Claude Code reports another model's price.
         guessed = any(used["costBasis"].text == "unknown" for _, used in models)
         return Usage(tally.by_model, None if guessed else result["total_cost_usd"].amount)
+
+
+def _refused_call(denial: Json) -> str:
+    """Name the tool and its file or program. The rest of a command may hold a secret."""
+    given = denial["tool_input"]
+    target = basename(given["file_path"].text) or given["command"].text.strip().partition(" ")[0]
+    return f"{denial['tool_name'].text} {target}".strip()
 
 
 def _text(content: Json) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_youbencha.agents.codex.actions import CodexActions
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
@@ -16,7 +17,7 @@ _CLOCK_SLACK_SECONDS = 3600
 
 class CodexEvents(EventParser):
     def __init__(self, prompt: str, sessions: Path) -> None:
-        super().__init__(prompt)
+        super().__init__(prompt, CodexActions(prompt, sessions, self._session_files))
         self._sessions = sessions
         self._since = time.time() - _CLOCK_SLACK_SECONDS
         self._thread = ""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pytest_youbencha.agents.copilot.actions import CopilotActions
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_document
@@ -12,7 +13,7 @@ USAGE_FILE = "usage.json"
 
 class CopilotEvents(EventParser):
     def __init__(self, prompt: str, scratch: Path, *, on_github: bool) -> None:
-        super().__init__(prompt)
+        super().__init__(prompt, CopilotActions(prompt))
         self.provider = "github" if on_github else "custom"
         self._scratch = scratch
         self._on_github = on_github

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
+from pytest_youbencha.agents.gemini.actions import GeminiActions
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.transcript import MAX_FINAL_MESSAGE_CHARS, AgentResult, Fault
@@ -19,8 +20,10 @@ _HTTP_EXITS = range(400 - 256, 256)
 
 
 class GeminiEvents(EventParser):
+    actions: GeminiActions
+
     def __init__(self, prompt: str, sessions: Path) -> None:
-        super().__init__(prompt)
+        super().__init__(prompt, GeminiActions(prompt, sessions))
         self.provider = "google"
         self._sessions = sessions
         self._pieces: list[str] = []
@@ -59,12 +62,20 @@ class GeminiEvents(EventParser):
 
     def _end_message(self) -> None:
         if self._pieces:
-            retrying = self.retrying
-            self.said("".join(self._pieces))
+            retrying, text = self.retrying, "".join(self._pieces)
+            self.said(text)
+            self.actions.on_message(text)
             self._pieces, self._length, self.retrying = [], 0, retrying
 
     def _on_result(self, event: Json) -> None:
         self._result, self.finished = event, True
+        # The first event names the model that was asked for, which may be `auto` or be replaced.
+        output = {
+            name: used["output_tokens"].count or 0
+            for name, used in event["stats"]["models"].items()
+        }
+        if any(output.values()):
+            self.model = max(output, key=output.__getitem__)
         if event["error"]["type"].text == "FatalTurnLimitedError":
             self.limit_reached = "turns"
         elif event["status"].text != "success":

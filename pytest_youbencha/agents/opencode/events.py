@@ -2,14 +2,16 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file
+from pytest_youbencha.agents.opencode.actions import OpencodeActions
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.transcript import Fault
 from pytest_youbencha.results.usage import Tokens, Usage
@@ -45,8 +47,10 @@ class _Bill:
 
 
 class OpencodeEvents(EventParser):
-    def __init__(self, prompt: str, scratch: Path, *, logged_in: bool) -> None:
-        super().__init__(prompt)
+    def __init__(
+        self, prompt: str, scratch: Path, *, logged_in: bool, servers: Iterable[str] = ()
+    ) -> None:
+        super().__init__(prompt, OpencodeActions(prompt, self._query, servers))
         self._scratch = scratch
         self._logged_in = logged_in
         self._printed = _Bill()
@@ -109,6 +113,10 @@ class OpencodeEvents(EventParser):
         return replace(printed, complete=ended and not self._delegated)
 
     def _recorded_replies(self) -> Iterator[Json]:
+        messages = (Json.parse(str(data)) for (data,) in self._query(_REPLIES))
+        return (message for message in messages if message["role"].text == "assistant")
+
+    def _query(self, query: str) -> Iterator[Any]:
         path = self._scratch / DATABASE
         if is_plain_file(path, self._scratch):
             with closing(
@@ -116,8 +124,7 @@ class OpencodeEvents(EventParser):
             ) as database:
                 # The agent could write here, so the query must not be able to run for ever.
                 database.set_progress_handler(lambda: 1, _MAX_QUERY_STEPS)
-                messages = (Json.parse(str(data)) for (data,) in database.execute(_REPLIES))
-                yield from (message for message in messages if message["role"].text == "assistant")
+                yield from database.execute(query)
 
 
 def _total(usage: Usage) -> int:

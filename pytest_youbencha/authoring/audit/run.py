@@ -66,10 +66,17 @@ class Audit:
         evaluator = self.request.registry.evaluator
         return [c for c in self.trial.task.checks if evaluator(c.evaluator).agents_used(c.config)]
 
+    @property
+    def _of_actions(self) -> list[CheckSpec]:
+        evaluator = self.request.registry.evaluator
+        return [c for c in self.trial.task.checks if evaluator(c.evaluator).needs_trajectory]
+
     def run(self) -> Iterator[Finding]:
         if self.judges and not self.with_judges:
             names = some(check.name for check in self.judges)
             self.notes.append(f"Left out: {names}. --judges runs judges too, and pays for them.")
+        if names := some(check.name for check in self._of_actions):
+            self.notes.append(f"Left out: {names}. An audit tries changes, which have no actions.")
         if not self._checks(NOTHING):
             self.notes.append("The task has no other check, so nothing was audited.")
             return
@@ -112,7 +119,7 @@ class Audit:
         return [code[index * len(code) // most] for index in range(most)]
 
     def _checks(self, variant: Variant) -> tuple[CheckSpec, ...]:
-        unwanted = [] if self.with_judges else self.judges
+        unwanted = self._of_actions + ([] if self.with_judges else self.judges)
         # A reference is a change: it has no final message.
         speaks = variant.kind in ("nothing", "cheat")
         return tuple(

@@ -1,5 +1,6 @@
 """The entries of a trajectory: what was said, and what was done."""
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
@@ -9,7 +10,7 @@ Status = Literal["ok", "failed", "refused", "unfinished"]
 Source = Literal["user", "agent", "system"]
 
 TURNS = "turns"
-ACTION_KINDS = ("command", "read", "edit", "skill", "mcp", "subagent")
+ACTION_KINDS: tuple[Kind, ...] = ("command", "read", "edit", "skill", "mcp", "subagent")
 EVERYTHING = (*ACTION_KINDS, TURNS)
 """What a complete record shows."""
 
@@ -57,3 +58,9 @@ class Message:
     reasoning: str = ""
     subagent: str = ""
     timestamp: str = ""
+
+
+def skill_of(path: str) -> str | None:
+    """Return the skill that is loaded by reading this file, which is how Codex loads one."""
+    folder, name = posixpath.split(path)
+    return posixpath.basename(folder) if name == "SKILL.md" else None

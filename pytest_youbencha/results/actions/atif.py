@@ -5,7 +5,6 @@ ATIF has no field for is under `extra`.
 """
 
 import json
-import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from typing import Any, BinaryIO
 
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action, Message
+from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action, Message, skill_of
 from pytest_youbencha.results.actions.recorder import ActionRecorder, Row
 from pytest_youbencha.results.actions.shell import ShellCode, in_checkout
 from pytest_youbencha.results.usage import Spend
@@ -213,7 +212,7 @@ class _Writer:
             paths = reads if action.kind == "read" else edits
             paths += [in_checkout(action.target, root)] if action.target else []
             action = replace(action, target=", ".join(dict.fromkeys(paths)))
-        skills = [*action.skills, *filter(None, map(_skill_of, reads))]
+        skills = [*action.skills, *filter(None, map(skill_of, reads))]
         skills += [action.target] if action.kind == "skill" and action.target else []
         skills = list(dict.fromkeys(skills))
         if action.happened:
@@ -241,11 +240,6 @@ class _Writer:
 
 def _source(entry: Message | Action) -> str:
     return entry.source if isinstance(entry, Message) else "agent"
-
-
-def _skill_of(path: str) -> str | None:
-    folder, name = posixpath.split(path)
-    return posixpath.basename(folder) if name == "SKILL.md" else None
 
 
 def _metrics(spend: Spend, steps: int) -> dict[str, Any]:

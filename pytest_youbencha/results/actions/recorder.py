@@ -116,6 +116,14 @@ class ActionRecorder:
             (outcome, _short(subagent), _short(call_id)),
         )
 
+    def refuse(self, call_id: str, *, subagent: str = "") -> None:
+        """Note that a call which failed was in fact not allowed to run."""
+        self._execute(
+            "UPDATE entries SET outcome = json_set(outcome, '$.status', 'refused') "
+            f"WHERE number = ({_LATEST_CALL}) AND json_extract(outcome, '$.status') = 'failed'",
+            (_short(subagent), _short(call_id)),
+        )
+
     def delegate(self, call_id: str, started: str, *, subagent: str = "") -> None:
         """Note that a call started the sub-agent with the id `started`."""
         self._execute(

@@ -52,9 +52,15 @@ _TEST_RUNNER = re.compile(
     r"(?:manage\.py test|(?:run[_-]?tests?|tests?)\.(?:py|sh))"
     r")(?: |$)"
 )
-_INSTALLS = re.compile(r"(?:npm|yarn|pnpm|bun) (?:add|install|i|remove|ls|view) ")
+_TAKE_PATHS = {*_WRITE_FILES, "cp", "cd", "mkdir", "rmdir", "chmod", "ln"}
+_TAKES_NAMES = re.compile(
+    r"(?:npm|yarn|pnpm|bun|poetry|uv|(?:uv |python[\d.]* -m )?pip3?) "
+    r"(?:add|install|i|remove|ls|view|show) |git (?:add|diff|show|log|blame|status|grep|rm|mv) "
+)
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+# This is how Claude Code passes a commit message.
+_QUOTED_DOCUMENT = re.compile(r"""["]\$\(cat <<'(\w+)'\n(?:(?!\1\n).*\n)*\1\n\s*\)["]""")
 _PATH_LIKE = re.compile(r"[\w./@+*-]+")
 _MAX_CODE_BYTES = 1 << 20
 _MAX_VALUES = 100
@@ -92,7 +98,7 @@ class ShellCode:
     def runs(self, pattern: re.Pattern[str], *, or_looks_at: bool = False) -> bool:
         """Whether the pattern is found outside of what is only printed, searched for or noted.
 
-        `cat pytest.ini` only looks at what is called pytest.
+        `cat pytest.ini` and `pip install pytest` only look at what is called pytest.
         """
         spans = self._said if or_looks_at else self._said + self._looked_at
         position = offset = 0
@@ -156,6 +162,7 @@ class ShellCode:
     def _on_redirection(self, node: "Node") -> None:
         operator = next((child.type for child in node.children if not child.is_named), "")
         words = self._words(node.children_by_field_name("destination")[:1])
+        self._looked_at += [word.span for word in words if word.known]
         if operator == "<":
             self._read(words)
         elif operator in (">", ">>", ">|", "&>", "&>>"):
@@ -183,7 +190,12 @@ class ShellCode:
         line = " ".join([program, *texts[:20]])
         is_text = arguments and not fed_to_program and not _has_substitution(node)
         rest = [(arguments[0].span[0], arguments[-1].span[1])] if is_text else []
-        if _TEST_RUNNER.match(line) and not _INSTALLS.match(line):
+        operands = _operands(program, arguments)
+        if is_text and program in _TAKE_PATHS:
+            self._looked_at += [word.span for word in operands]
+        elif is_text and _TAKES_NAMES.match(line):
+            self._looked_at += [word.span for word in operands[1:]]
+        if _TEST_RUNNER.match(line) and not _TAKES_NAMES.match(line):
             self.runs_tests |= not {"--version", "--help"} & set(texts)
         elif program in ("echo", "printf"):
             self._said += rest
@@ -195,9 +207,9 @@ class ShellCode:
             self._on_filter(program, arguments, quoted=bool(rest))
             self._looked_at += rest
         elif program in _WRITE_FILES:
-            self._edit(_operands(program, arguments))
+            self._edit(operands)
         elif program == "cp":
-            self._edit(_operands(program, arguments)[-1:])
+            self._edit(operands[-1:])
             self._mention(*texts[:-1])
         elif program == "xargs" or (program == "find" and {"-exec", "-execdir"} & set(texts)):
             self.reads_unknown_files |= not _SHOW_FILES.union(["sed", "awk"]).isdisjoint(texts)
@@ -224,7 +236,8 @@ class ShellCode:
 
     def _on_git(self, arguments: list[_Word]) -> None:
         for option, value in pairwise(arguments):
-            if re.fullmatch(r"-a?m|--message", option.text) and value.known:
+            is_text = value.known or _QUOTED_DOCUMENT.fullmatch(value.text)
+            if re.fullmatch(r"-a?m|--message", option.text) and is_text:
                 self._said.append(value.span)
 
     def _run_inner(self, code: str, depth: int) -> None:
