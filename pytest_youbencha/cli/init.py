@@ -58,7 +58,7 @@ def command(file: Path | None, force: bool, bench: bool) -> None:
     if bench:
         written = [f"wrote {shown(path)}" for path in init_bench(Path.cwd())]
         click.echo("\n".join(written) or f"{BENCH_FOLDER} is set up already")
-        click.echo("Next, find changes that can become tasks: yb task scan")
+        click.echo("Next, make tasks from the project's history: yb task harvest")
         return
     file = file or Path()
     path = Path(os.path.abspath(file if file.suffix and not file.is_dir() else file / "suite.yaml"))

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_youbencha.authoring.validation.run import validate_task
+from pytest_youbencha.authoring.pool import TrialPool
+from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of
-from pytest_youbencha.formats.berbench.cells import Cells
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.patterns import named_paths
@@ -32,11 +32,11 @@ def before_run(config: pytest.Config) -> None:
     say = terminal.write_line if terminal else lambda line: None
     for bench in _benches(config):
         with suppress(ConfigError):
-            cells = Cells(bench, request_of(config))
+            validator = Validator(request_of(config), TrialPool())
             for task in (task for task in load_tasks(bench) if task.validated_elsewhere):
                 say(f"task {task.id} was validated by another tool; validating it again")
                 # A failure may be this machine's alone, so it does not erase the older evidence.
-                for line in validate_task(task, cells, record_failure=False).lines(task.id):
+                for line in validator.validate(task, record_failure=False).lines(task.id):
                     say(line)
 
 

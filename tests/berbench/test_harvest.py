@@ -4,7 +4,9 @@ import os
 import pytest
 import yaml
 
+from pytest_youbencha.authoring.commands import on_the_path
 from pytest_youbencha.authoring.harvest.init import init_bench
+from pytest_youbencha.authoring.history import History
 from tests.berbench.support import BROKEN, FIX, FIXED, NEW_TEST, SMOKE
 from tests.support.repos import Repo, git, write_files
 
@@ -130,7 +132,7 @@ class TestCreateFromACommit:
         task = task_of(empty, fix[:8])
         assert task["source"] == {"base_commit": base, "fix_commit": fix}
         assert task["verify"]["protected_paths"] == ["tests/"]
-        assert task["verify"]["command"] == "python3 -m pytest -q tests/test_calc.py"
+        assert task["verify"]["command"] == "python3 -m pytest -q"
         assert "test_sum" not in text_of(empty, f"{fix[:8]}/reference.patch")
         empty.repo.git("read-tree", base)
         for patch in ("tests.patch", "reference.patch"):
@@ -194,21 +196,50 @@ class TestCreateFromACommit:
         assert "git fetch --unshallow" in empty.yb("create", "--commit", "fetched").output
 
     @pytest.mark.parametrize(
-        ("files", "expected"),
+        ("files", "whole", "hidden"),
         [
             (
                 {"src/p/a.py": "", "tests/test_a.py": ""},
-                "PYTHONPATH=src python3 -m pytest -q tests/",
+                "PYTHONPATH=src python3 -m pytest -q",
+                "PYTHONPATH=src python3 -m pytest -q tests/test_a.py",
             ),
-            ({"a.go": "", "a_test.go": "", "p/b_test.go": ""}, "go test . ./p"),
-            ({"package.json": '{"vitest": 1}', "a b.test.ts": ""}, "test-report.xml 'a b.test.ts'"),
-            ({"a.js": "", "test/a.js": ""}, "node --test test/a.js"),
-            ({"a.c": "", "tests/a.c": ""}, "Set verify.command"),
+            ({"a.go": "", "a_test.go": "", "p/b_test.go": ""}, "go test ./...", "go test . ./p"),
+            (
+                {"package.json": '{"vitest": 1}', "a b.test.ts": ""},
+                "npx vitest run",
+                "npx vitest run 'a b.test.ts'",
+            ),
+            ({"a.js": "", "test/a.js": ""}, "node --test", "node --test test/a.js"),
         ],
     )
-    def test_guesses_how_the_tests_are_run(self, empty, files, expected):
-        empty.yb("create", "--commit", empty.repo.commit(files), "--id", "t")
-        assert expected in task_of(empty, "t")["verify"]["command"]
+    def test_works_out_how_the_tests_are_run(self, empty, files, whole, hidden):
+        empty.config(environment="none")
+        commit = empty.repo.commit(files)
+        empty.yb("create", "--commit", commit, "--id", "t")
+        assert task_of(empty, "t")["verify"]["command"] == whole
+        tests = [path for path in files if "test" in path]
+        assert on_the_path(History.at(empty.path), commit, tests).hidden == hidden
+
+    def test_says_when_it_cannot_tell_how_the_tests_are_run(self, empty):
+        empty.yb("create", "--commit", empty.repo.commit({"a.c": "", "tests/a.c": ""}), "--id", "t")
+        assert "Set verify.command" in task_of(empty, "t")["verify"]["command"]
+
+    def test_a_package_in_a_folder_gets_an_environment_and_its_own_command(self, empty):
+        manifest = '{"name": "web", "devDependencies": {"vitest": "1"}}'
+        empty.repo.commit({"web/package.json": manifest})
+        empty.repo.commit({"web/a.js": "", "web/a.test.js": ""})
+        empty.yb("create", "--commit", "HEAD", "--id", "t")
+        empty.yb("create", "--commit", "HEAD", "--id", "own", "--command", "make test")
+        task = task_of(empty, "t")
+        assert task["environment"] == "auto"
+        assert task["verify"]["command"].startswith("cd web && vitest")
+        assert "environment" not in task_of(empty, "own")
+
+    def test_tests_are_the_files_that_the_verifier_takes_for_tests(self, empty):
+        files = {"polls/models.py": "", "polls/tests.py": "", "web/test/client.py": ""}
+        output = empty.yb("create", "--commit", empty.repo.commit(files)).output
+        assert "hidden tests: polls/tests.py\n" in output
+        assert "reference: polls/models.py, web/test/client.py\n" in output
 
 
 class TestLint:

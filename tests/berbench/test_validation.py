@@ -59,7 +59,7 @@ def test_hidden_tests_may_import_what_the_fix_adds(empty):
         (
             {"tests": {TESTS: NEW_TEST + "def test_other():\n    assert 0\n"}},
             1,
-            f"--deselect {TESTS}::test_other",
+            f"failed: {TESTS}::test_other",
             (True, False),
         ),
         ({"tests": {TESTS: f"import absent\n{NEW_TEST}"}}, 3, "broken environment", (False, False)),

@@ -6,9 +6,10 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import edit_text
 from pytest_youbencha.authoring.forge.address import Address, remote_of
-from pytest_youbencha.authoring.harvest.commands import Runner, guess_runner, with_tests
+from pytest_youbencha.authoring.harvest.duplicates import by_change, change_key
 from pytest_youbencha.authoring.harvest.fixes import Fix
 from pytest_youbencha.authoring.harvest.split import Split, Splitter
 from pytest_youbencha.authoring.harvest.writing import Quoted, document
@@ -19,11 +20,15 @@ from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.trial import slug
 from pytest_youbencha.formats.berbench.bench import Bench
-from pytest_youbencha.formats.berbench.tasks import BenchTask
+from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.workspace.origin import is_remote
 
-_NO_RUNNER = Runner("echo 'Set verify.command in task.yaml' >&2; exit 127")
+_NO_COMMAND = "echo 'Set verify.command in task.yaml' >&2; exit 127"
 _COMMENT = re.compile(r"(```.*?```)|<!--.*?-->\n*", re.DOTALL)
+
+
+class DuplicateError(ConfigError):
+    """The project has a task of this change."""
 
 
 @dataclass(frozen=True)
@@ -51,55 +56,95 @@ def folder_for(bench: Bench, task_id: str) -> Path:
     return folder
 
 
-def create_task(bench: Bench, fix: Fix, overrides: TaskOverrides) -> Created:
-    folder = folder_for(bench, overrides.id or str(fix.number or fix.commit[:8]))
-    history, splitter = fix.history, Splitter(bench.config.harvest)
+def create_task(
+    bench: Bench, fix: Fix, overrides: TaskOverrides, into: Path | None = None
+) -> Created:
+    """With `into`, the task is a draft in that folder, and not yet one of the project's."""
+    folder = folder_for(bench, overrides.id or _free_id(bench, fix, into))
+    history = fix.history
+    splitter = Splitter(bench.config.harvest, history.paths(fix.commit))
     split = splitter.split(history.changes([(fix.base, fix.commit)])[fix.commit])
     if why := split.why_no_task():
         raise ConfigError(f"{fix.commit[:12]} cannot be a task: {why}")
+    tests_patch = history.patch(fix.base, fix.commit, split.tests)
+    if not (overrides.id or into) and (
+        twin := by_change(load_tasks(bench)).get(change_key(tests_patch))
+    ):
+        raise DuplicateError(
+            f"{fix.commit[:12]} is the same change as the task {twin}. With --id it is made anyway"
+        )
     warnings = list(fix.warnings)
-    tests = [file.path for file in split.tests if not file.deleted]
-    runner = with_tests(overrides.command, tests) if overrides.command else None
-    if not (runner := runner or guess_runner(history, fix.commit, tests)):
+    command, environment = _how_to_test(bench, fix, split, overrides)
+    if not command:
         warnings.append("cannot tell how the tests are run. Set verify.command in task.yaml")
     written = _COMMENT.sub(r"\1", fix.prompt.replace("\r\n", "\n")).strip()
     pointers = Pointers.to(fix.url or str(fix.number), fix.commit, [Address.of(bench)])
     if (prompt := pointers.removed_from(written)) != written:
         warnings.append(f"what led from the prompt to the fix now reads {REMOVED}")
-    text = _document(bench, fix, runner or _NO_RUNNER, splitter.protected_paths(split), overrides)
+    verify = {
+        "network": False,
+        "protected_paths": splitter.protected_paths(split),
+        "tests_patch": "tests.patch",
+        "setup": list(overrides.setup),
+        "command": command or _NO_COMMAND,
+    }
+    fields = {
+        "source": _source(bench, fix),
+        "prompt": "prompt.md",
+        "environment": environment,
+        "verify": verify,
+        "reference_patch": "reference.patch",
+    }
     files = {
-        "task.yaml": text.encode(),
+        "task.yaml": document("Task", fields).encode(),
         "prompt.md": f"{prompt or 'Describe the task here.'}\n".encode(errors="replace"),
-        "tests.patch": history.patch(fix.base, fix.commit, split.tests),
+        "tests.patch": tests_patch,
         "reference.patch": history.patch(fix.base, fix.commit, split.reference),
     }
+    if into:
+        folder = into / folder.name
     _write_whole(folder, files)
     task = BenchTask.at(folder / "task.yaml", bench)
     edit_text(task.values.prompt, Linter(task).mended)
     return Created(BenchTask.at(task.file, bench), split, warnings)
 
 
-def _document(
-    bench: Bench, fix: Fix, runner: Runner, protected: list[str], overrides: TaskOverrides
-) -> str:
+def _free_id(bench: Bench, fix: Fix, drafts: Path | None) -> str:
+    """A harvest may meet one pull request's number on several commits."""
+    number = str(fix.number or "")
+    taken = drafts and any(
+        (folder / number).exists() for folder in (drafts, bench.folder / "tasks")
+    )
+    return number if number and not taken else fix.commit[:8]
+
+
+def _how_to_test(
+    bench: Bench, fix: Fix, split: Split, overrides: TaskOverrides
+) -> tuple[str | None, str | None]:
+    """The task's command, and its `environment` if it needs one of its own."""
+    tests = [file.path for file in split.tests if not file.deleted]
+    given = overrides.command and commands.with_tests(overrides.command, tests)
+    project = bench.config.environment
+    if project is None:
+        # A Dockerfile, or a command of the user's, was written for programs that are there.
+        automatic = not (bench.dockerfile or given or overrides.setup)
+    else:
+        automatic = project.auto
+    found = commands.in_environment(fix.history, fix.commit, tests) if automatic else None
+    environment = "auto" if found and project is None else None
+    found = found or commands.on_the_path(fix.history, fix.commit, tests)
+    return given or (found.whole if found else None), environment
+
+
+def _source(bench: Bench, fix: Fix) -> dict[str, object]:
     remote = remote_of(bench)
-    source = {
+    return {
         # A path on this machine would mean nothing to the next person.
         "remote": without_login(remote) if remote and is_remote(remote) else None,
         "pull_request": fix.url or fix.number,
         "base_commit": Quoted(fix.base),
         "fix_commit": Quoted(fix.commit),
     }
-    verify = {
-        "network": False,
-        "protected_paths": protected,
-        "tests_patch": "tests.patch",
-        "setup": list(overrides.setup),
-        "command": runner.command,
-        "junit": runner.junit,
-    }
-    fields = {"prompt": "prompt.md", "verify": verify, "reference_patch": "reference.patch"}
-    return document("Task", {"source": source, **fields})
 
 
 def _write_whole(folder: Path, files: dict[str, bytes]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_youbencha.authoring.forge.address import Address, remote_of
 from pytest_youbencha.authoring.forge.api import ForgeError
@@ -76,6 +76,24 @@ def fix_of_pull_request(
     commits = history.log(request.landed_as, limit=len(request.commits) + 1, first_parent=True)
     base = _base_of(commits, request, history)
     return Fix(history, base, commits[0].id, prompt, number, request.url, warnings)
+
+
+def has_forge(bench: Bench) -> bool:
+    address = Address.of(bench)
+    return bool(address and address.provider)
+
+
+def with_forge_prompt(bench: Bench, fix: Fix, tell: Callable[[str], None]) -> Fix:
+    """The same commits, with the words of the pull request or of its issues."""
+    assert fix.number
+    forge = _forge_of(bench, tell)
+    with _understood():
+        request = forge.pull_request(fix.number)
+        if request.landed_as != fix.commit:
+            # The number in a fork's or a backport's message belongs to another change.
+            return fix
+        prompt, warnings = _prompt(forge, request, bench.config.harvest.prompt_source, None)
+    return replace(fix, prompt=prompt, url=request.url, warnings=warnings)
 
 
 def _forge_of(bench: Bench, tell: Callable[[str], None]) -> Forge:

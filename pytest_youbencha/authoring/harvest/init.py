@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pytest_youbencha.authoring.forge.address import Address
-from pytest_youbencha.authoring.harvest.split import NOISE_PATTERNS, TEST_PATTERNS
+from pytest_youbencha.authoring.harvest.split import NOISE_PATTERNS
 from pytest_youbencha.authoring.harvest.writing import document
 from pytest_youbencha.authoring.history import History
 from pytest_youbencha.core.folders import repository_around, write_atomically
@@ -16,9 +16,9 @@ from pytest_youbencha.formats.berbench.bench import (
 from pytest_youbencha.workspace.origin import is_remote
 
 _CONTAINER_NOTE = f"""
-# Without a Dockerfile, agents and tests run in bubblewrap with the programs on your PATH.
-# To use a container, write one that copies the repository to /workspace and installs what
-# the tests need.
+# `environment: auto` installs what each commit's own files ask for.
+# Agents and tests run in bubblewrap. To use a container, write a Dockerfile that holds the
+# programs that the tests need.
 # dockerfile: {USUAL_DOCKERFILE}
 """
 _SMOKE = f"""\
@@ -45,10 +45,12 @@ _ATTRIBUTES = "# A patch applies only with the line endings that it was made wit
 def init_bench(project: Path) -> list[Path]:
     """Returns the files that it wrote, and replaces none. They go in the repository's root."""
     clone = repository_around(project.absolute())
-    folder = (clone or project) / BENCH_FOLDER
+    root = clone or project
+    folder = root / BENCH_FOLDER
     files = {}
     if not reading.find(folder, "config"):
-        files[folder / "config.yaml"] = _config(History.at(clone).remote() if clone else None)
+        remote = History.at(clone).remote() if clone else None
+        files[folder / "config.yaml"] = _config(remote, (root / USUAL_DOCKERFILE).is_file())
     if not reading.yaml_files(folder / "evaluations"):
         files[folder / "evaluations" / "smoke.yaml"] = _SMOKE
     if not (folder / ".gitattributes").exists():
@@ -58,7 +60,7 @@ def init_bench(project: Path) -> list[Path]:
     return list(files)
 
 
-def _config(remote: str | None) -> str:
+def _config(remote: str | None, has_dockerfile: bool) -> str:
     source = None
     if remote and is_remote(remote) and (address := Address.of_remote(remote)):
         owner, _, repo = address.path.rpartition("/")
@@ -71,11 +73,11 @@ def _config(remote: str | None) -> str:
         }
     harvest = {
         "prompt_source": "auto",
-        "test_patterns": list(TEST_PATTERNS),
         "noise_patterns": list(NOISE_PATTERNS),
     }
     fields: dict[str, object] = {
         "defaults": {"cell_timeout": "20m"},
+        "environment": None if has_dockerfile else "auto",
         "source": source,
         "harvest": harvest,
         "agent": {"allow_hosts": []},

@@ -49,7 +49,8 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
     existing = load_tasks(bench)
     tasks = {task.values.source.fix_commit: task.id for task in existing}
     seen = {key: f"the task {name}" for key, name in by_change(existing).items()}
-    splitter = Splitter(bench.config.harvest)
+    touched = (file.path for changed in files.values() for file in changed)
+    splitter = Splitter(bench.config.harvest, {*history.paths(tip.id), *touched})
     candidates = []
     for commit in (commit for commit in commits.values() if commit.id in merged):
         split = splitter.split(files.get(commit.id, ()))

@@ -6,10 +6,12 @@ from pathlib import PurePosixPath
 
 from pytest_youbencha.authoring.history import ChangedFile
 from pytest_youbencha.authoring.prompts.lint import PROSE
+from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles
 from pytest_youbencha.formats.berbench.documents import Harvest
 from pytest_youbencha.workspace.change import Globs
 
-TEST_PATTERNS = (
+# `yb init --bench` of release 1.0.0 wrote these into every project. They stand for the default.
+_FORMER_DEFAULT = [
     "**/tests/**",
     "**/test/**",
     "**/__tests__/**",
@@ -21,7 +23,7 @@ TEST_PATTERNS = (
     "*_test.go",
     "*.test.*",
     "*.spec.*",
-)
+]
 NOISE_PATTERNS = ("CHANGELOG*", "CHANGES*", "NEWS*", "changelog.d/**", ".changeset/**")
 _OUR_FILES = ".ber/"
 
@@ -49,9 +51,12 @@ class Split:
 
 
 class Splitter:
-    def __init__(self, settings: Harvest) -> None:
+    def __init__(self, settings: Harvest, paths: Iterable[str]) -> None:
+        """`paths` are the project's files."""
         noise = NOISE_PATTERNS if settings.noise_patterns is None else settings.noise_patterns
-        self._tests = Globs(settings.test_patterns or TEST_PATTERNS)
+        self._tests: TestFiles | Globs = TestFiles(paths)
+        if settings.test_patterns not in (None, _FORMER_DEFAULT):
+            self._tests = Globs(settings.test_patterns or ())
         self._noise = Globs((*noise, _OUR_FILES))
 
     def split(self, files: Iterable[ChangedFile]) -> Split:

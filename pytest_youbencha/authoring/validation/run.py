@@ -1,57 +1,149 @@
-"""Runs a task's hidden tests without and with the reference, and records the evidence."""
+"""Runs a task's hidden tests with and without the reference, and records the evidence."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from pytest_youbencha.authoring.editing import write_validation
+from pytest_youbencha.authoring import commands
+from pytest_youbencha.authoring.editing import write_key, write_validation
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.prompts.lint import lint
-from pytest_youbencha.authoring.validation.verdict import Phase, Verdict, judge
-from pytest_youbencha.core.errors import Failure, TrialError, shown
+from pytest_youbencha.authoring.pool import TrialPool
+from pytest_youbencha.authoring.prompts.edits import file_edits
+from pytest_youbencha.authoring.validation import agent_side
+from pytest_youbencha.authoring.validation.verdict import (
+    Phase,
+    Verdict,
+    judge,
+    of_error,
+    with_agent_side,
+)
+from pytest_youbencha.core.errors import TrialError, shown
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.core.trial import AgentSpec, Setup, Step
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.words import duration
 from pytest_youbencha.formats.berbench import fingerprint
-from pytest_youbencha.formats.berbench.cells import Cells
+from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask
-from pytest_youbencha.runner import pipeline
+from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.formats.request import Request
+from pytest_youbencha.registry import Registry
+from pytest_youbencha.runner.run import TrialRun
 
 
-def validate_task(
-    task: BenchTask, cells: Cells, repeat: int = 1, *, record_failure: bool = True
-) -> Verdict:
-    """A task that could not be checked at all keeps the block that it has."""
-    inputs = task.inputs()
-    try:
-        verdict = _run_phases(task, cells, repeat)
-    except TrialError as error:
-        summary, *details = error.message.splitlines()
-        return Verdict(
-            "invalid" if error.kind == Failure.CONFIG else "not checked", summary, details
-        )
-    if BenchTask.at(task.file, task.bench).inputs() != inputs:
-        return Verdict("not checked", "it was edited meanwhile. Validate it again")
-    if verdict.finding == "valid" or record_failure:
+class Validator:
+    """Any thread may call `validate`, each with a task of its own."""
+
+    def __init__(self, request: Request, pool: TrialPool, repeat: int = 1) -> None:
+        self.pool = pool
+        self._request = request
+        self._planner = Planner(request)
+        self._repeat = repeat
+        self._suite_is_slow = False
+
+    def notes(self, task: BenchTask) -> list[str]:
+        """Which sandbox the task is validated in, and why."""
+        return self._planner.plan(self._format(task, "noop")).notes
+
+    def validate(self, task: BenchTask, *, record_failure: bool = True) -> Verdict:
+        """A task that could not be checked at all keeps the block that it has."""
+        inputs = task.inputs()
         try:
-            _record(task, cells.sandbox(task).backend, verdict)
-        except OSError as error:
-            return Verdict(
-                "not checked", f"cannot write in {shown(task.file.parent)}: {error.strerror}"
-            )
-    verdict.warnings.extend(map(str, lint(task)))
-    return verdict
+            verdict = self._check(task)
+        except TrialError as error:
+            verdict = of_error(error)
+            if verdict.status != "broken environment":
+                return verdict
+        if BenchTask.at(task.file, task.bench).inputs() != inputs:
+            return Verdict("not checked", "it was edited meanwhile. Validate it again")
+        if verdict.status == "valid" or record_failure:
+            try:
+                _record(task, self._trial(task, "noop").sandbox.backend, verdict)
+            except OSError as error:
+                cause = f"cannot write in {shown(task.file.parent)}: {error.strerror}"
+                return Verdict("not checked", cause)
+        return verdict
+
+    def _check(self, task: BenchTask) -> Verdict:
+        if answer := _answer_in_base(task):
+            summary = f"the base commit holds {answer}, so an agent could read it"
+            advice = "Start from a commit from before the task was added"
+            return Verdict("invalid", summary, [advice])
+        narrow = _command_for_hidden_tests(task)
+        verdict = self._check_whole_suite(task, narrow) if narrow else self._check_command(task)
+        if verdict.status != "valid":
+            return verdict
+        trial = agent_side.agent_side_trial(self._trial(task, "noop"))
+        agent = agent_side.test_runner(task.values.verify, narrow or task.values.verify.command)
+        registry = self._request.registry
+        run = self._run(trial, replace(registry, agents=registry.agents | {agent.name: agent}))
+        return with_agent_side(verdict, run)
+
+    def _check_whole_suite(self, task: BenchTask, narrow: str) -> Verdict:
+        """Where the whole suite cannot serve, the hidden tests alone may."""
+        limit = task.bench.config.harvest.max_suite_time
+        if not self._suite_is_slow:
+            verdict = self._check_command(task, limit_s=limit)
+            if verdict.status == "valid":
+                return verdict
+            if verdict.timed_out:
+                self._suite_is_slow = True
+            why = f"with the whole suite, {verdict.summary}"
+        if self._suite_is_slow:
+            why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
+        verdict = self._check_command(_with_verify(task, command=narrow))
+        if verdict.status != "valid":
+            return verdict
+        warning = f"only the hidden tests' files are run, since {why}"
+        return replace(verdict, command=(narrow, warning), warnings=[warning, *verdict.warnings])
+
+    def _check_command(self, task: BenchTask, limit_s: float | None = None) -> Verdict:
+        # The reference comes first, since its run is kept as the control for the others.
+        reference = self._phase(task, "reference", limit_s)
+        if reference.timed_out:
+            return Verdict("invalid", "the tests time out", reference.evidence, timed_out=True)
+        references, bases = [reference], [self._phase(task, "noop", limit_s)]
+        repeat = self._repeat if reference.check.passed else 1
+        bases += [self._phase(task, "noop", limit_s) for _ in range(repeat - 1)]
+        # An id that was seen only once may hold a time or a random value, and never come again.
+        if reference.check.passed and reference.passed - bases[0].passed - bases[0].failed:
+            repeat = max(repeat, 2)
+        references += [self._phase(task, "reference", limit_s) for _ in range(repeat - 1)]
+        return judge(bases, references)
+
+    def _phase(self, task: BenchTask, agent: str, limit_s: float | None) -> Phase:
+        if limit_s and not task.values.verify.timeout:
+            task = _with_verify(task, timeout=limit_s)
+        return Phase.of(self._run(self._trial(task, agent), self._request.registry))
+
+    def _format(self, task: BenchTask, agent: str) -> TaskFormat:
+        return TaskFormat(task, self._request, agent, with_must_pass=False)
+
+    def _trial(self, task: BenchTask, agent: str) -> Trial:
+        trial = self._planner.trial(self._format(task, agent))
+        # Further checks have no say in validity, and a judge among them would cost money.
+        only_tests = replace(trial.task, checks=trial.task.checks[:1])
+        return replace(trial, task=only_tests, workspace_name="validate", delete_workspace=True)
+
+    def _run(self, trial: Trial, registry: Registry) -> TrialRun:
+        run = self.pool.run(trial, registry)
+        if run.error:
+            raise run.error
+        return run
 
 
-def _run_phases(task: BenchTask, cells: Cells, repeat: int) -> Verdict:
-    if answer := _answer_in_base(task):
-        summary = f"the base commit holds {answer}, so an agent could read it"
-        return Verdict("invalid", summary, ["Start from a commit from before the task was added"])
-    bases = [_phase(task, cells, "noop", n + 1) for n in range(repeat)]
-    references = [_phase(task, cells, "reference", n + 1) for n in range(repeat)]
-    base, reference = bases[0], references[0]
-    # An id that was seen only once may hold a time or a random value, and never come again.
-    if repeat == 1 and reference.check.passed and reference.passed - base.passed - base.failed:
-        references.append(_phase(task, cells, "reference", 2))
-    return judge(bases, references)
+@contextmanager
+def carry_over(task: BenchTask) -> Iterator[None]:
+    """Keep a valid task valid through an edit that cannot change what its tests do."""
+    block = None if task.why_skipped() else task.values.validation
+    yield
+    if block and task.validated_in:
+        _write_block(BenchTask.at(task.file, task.bench), task.validated_in, block.at, True, True)
+
+
+def _with_verify(task: BenchTask, **keys: object) -> BenchTask:
+    verify = task.values.verify.model_copy(update=keys)
+    return replace(task, values=task.values.model_copy(update={"verify": verify}))
 
 
 def _answer_in_base(task: BenchTask) -> str | None:
@@ -64,28 +156,41 @@ def _answer_in_base(task: BenchTask) -> str | None:
     return next((path for path in paths if History.at(clone).text(base, path)), None)
 
 
-def _phase(task: BenchTask, cells: Cells, agent: str, attempt: int) -> Phase:
-    request = cells.request
-    setup = Setup(agent, (Step(AgentSpec(agent)),))
-    trial = cells.trial(
-        task.task(request, with_must_pass=False), cells.sandbox(task), setup, attempt
-    )
-    trial = replace(trial, workspace_name="validate", delete_workspace=True, reuse=False)
-    run = pipeline.run_alone(trial, request.registry)
-    if run.error:
-        raise run.error
-    return Phase.of(run.checks[0], run.folder.artifacts)
+def _command_for_hidden_tests(task: BenchTask) -> str | None:
+    """None unless the task runs the whole suite with the command that `create` would write."""
+    history = task.bench.clone and History.at(task.bench.clone)
+    fix = task.values.source.fix_commit
+    if not (history and fix and history.git.commit_of(fix)):
+        return None
+    patch = fingerprint.of_file(task.values.verify.tests_patch).decode(errors="replace")
+    tests = [edit.path for edit in file_edits(patch, lambda path: "")]
+    for work_out in (commands.in_environment, commands.on_the_path):
+        found = work_out(history, fix, tests)
+        if found and found.whole == task.values.verify.command != found.hidden:
+            return found.hidden
+    return None
 
 
 def _record(task: BenchTask, backend: str, verdict: Verdict) -> None:
+    if verdict.command:
+        command, why = verdict.command
+        write_key(task.file, ("verify", "command"), command, comment=f"{why[0].upper()}{why[1:]}.")
     if verdict.must_pass:
         write_atomically(task.must_pass, "".join(f"{name}\n" for name in sorted(verdict.must_pass)))
-    elif verdict.finding == "valid":
+    elif verdict.status == "valid":
         task.must_pass.unlink(missing_ok=True)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    task = BenchTask.at(task.file, task.bench)
+    _write_block(task, backend, now, verdict.base_failed, verdict.reference_passed)
+
+
+def _write_block(
+    task: BenchTask, backend: str, at: str, base_failed: bool, reference_passed: bool
+) -> None:
     block = {
-        "at": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "at": at,
         "fingerprint": fingerprint.make(backend, task.inputs()),
-        "base_failed": str(verdict.base_failed).lower(),
-        "reference_passed": str(verdict.reference_passed).lower(),
+        "base_failed": str(base_failed).lower(),
+        "reference_passed": str(reference_passed).lower(),
     }
     write_validation(task.file, block)

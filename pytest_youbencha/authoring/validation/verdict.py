@@ -1,23 +1,25 @@
 """Says from the runs of both phases whether a task is sound, and if not, whose fault that is."""
 
-import json
 import re
-import shlex
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from pytest_youbencha.core.errors import shown
-from pytest_youbencha.core.words import some
+from pytest_youbencha.core.errors import Failure, TrialError, shown
+from pytest_youbencha.core.words import count, some
+from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.results.check import Check
+from pytest_youbencha.runner.run import TrialRun
 
-Finding = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
+Status = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
 
+# Runners say this only in their own words.
 _MISSING_DEPENDENCY = re.compile(
-    r"No module named|Cannot find (module|package)|(command|:|fixture '.*') not found"
+    r"No module named \S+|Cannot find (?:module|package) \S+|\S+(?: command|:) not found"
+    r"|fixture '.*' not found"
 )
-_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -26,24 +28,50 @@ class Phase:
 
     check: Check
     artifacts: Path
-    passed: frozenset[str]
-    failed: frozenset[str]
-    uncollected: frozenset[str]
+    results: TestResults
+    refused_hosts: Sequence[str]
 
     @classmethod
-    def of(cls, check: Check, artifacts: Path) -> Self:
-        # The lists among a check's metrics are cut short.
-        whole = [artifacts / a.path for a in check.artifacts if a.path.endswith("/tests.json")]
-        lists = json.loads(whole[0].read_bytes()) if whole else {}
-        keys = ("passed_tests", "failed_tests", "collection_errors")
-        passed, failed, uncollected = (frozenset(lists.get(key, ())) for key in keys)
-        return cls(check, artifacts, passed, failed, uncollected)
+    def of(cls, run: TrialRun) -> Self:
+        assert run.folder
+        check, artifacts = run.checks[0], run.folder.artifacts
+        results = TestResults.of(check, artifacts) or TestResults(exit_code=1, ending="not_started")
+        return cls(check, artifacts, results, _refused_hosts(run))
+
+    @property
+    def passed(self) -> frozenset[str]:
+        return frozenset(self.results.passed_tests) - frozenset(self.results.own_tests)
+
+    @property
+    def failed(self) -> frozenset[str]:
+        return frozenset(self.results.failed_tests)
+
+    @property
+    def timed_out(self) -> bool:
+        return self.results.ending == "timed_out"
+
+    @property
+    def is_green(self) -> bool:
+        return self.results.ending == "finished" and self.results.exit_code == 0
+
+    @property
+    def cause(self) -> str | None:
+        """The commonest reason that the runner gave for tests that did not pass."""
+        if causes := Counter(self.results.causes.values()):
+            return causes.most_common(1)[0][0]
+        found = _MISSING_DEPENDENCY.search("\n".join(self.check.details))
+        return found[0] if found else None
 
     @property
     def cannot_run(self) -> bool:
-        """A runner that gives no report shows a missing dependency only in its output."""
-        lacking = not self.passed and any(map(_MISSING_DEPENDENCY.search, self.check.details))
-        return self.check.status == "error" or lacking
+        """No test passes, and not because each has found a fault."""
+        if self.passed:
+            return False
+        if self.results.ending != "finished" or self.results.collection_errors:
+            return True
+        if len(self.failed) > 1 and len(set(self.results.causes.values())) == 1:
+            return True
+        return bool(_MISSING_DEPENDENCY.search("\n".join(self.check.details)))
 
     @property
     def evidence(self) -> list[str]:
@@ -52,54 +80,95 @@ class Phase:
 
 @dataclass(frozen=True)
 class Verdict:
-    finding: Finding
+    status: Status
     summary: str
     details: Sequence[str] = ()
     base_failed: bool = False
     reference_passed: bool = False
     must_pass: frozenset[str] = frozenset()
     warnings: list[str] = field(default_factory=list)
+    timed_out: bool = False
+    reference: Phase | None = None
+    """The run that showed a valid task to be valid."""
+    command: tuple[str, str] | None = None
+    """The command that the task is valid with, if it is not its own, and the reason."""
 
     def lines(self, task_id: str) -> list[str]:
         below = [*self.details, *(f"warning: {warning}" for warning in self.warnings)]
         indented = [f"  {line}" for text in below for line in text.splitlines()]
-        return [f"{task_id}: {self.finding}: {self.summary}", *indented]
+        return [f"{task_id}: {self.status}: {self.summary}", *indented]
+
+
+def of_error(error: TrialError) -> Verdict:
+    summary, *details = error.message.splitlines()
+    statuses: dict[Failure, Status] = {
+        Failure.CONFIG: "invalid",
+        Failure.ENVIRONMENT: "broken environment",
+    }
+    return Verdict(statuses.get(error.kind, "not checked"), summary, details)
 
 
 def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
     base, reference = bases[0], references[0]
     if unstable := _flakiness("with the reference", references) or _flakiness("on the base", bases):
         return unstable
-    if not reference.check.passed:
-        return _reference_fails(base, reference)
-    if base.check.passed:
+    if base.check.passed or (base.is_green and reference.is_green):
         advice = (
-            "An agent that does nothing would pass. Check that verify.command runs the new tests, "
-            "and that it imports the checkout and not an installed copy"
+            "An agent that does nothing would pass. Check that verify.command runs the new tests"
         )
         return Verdict("invalid", "the tests pass without the fix", [advice], reference_passed=True)
+    if not reference.check.passed:
+        return _reference_fails(base, reference)
     if base.check.status == "error":
         summary = "without the fix the tests give no verdict, so they would give none on an agent"
         return Verdict("invalid", summary, base.evidence, reference_passed=True)
     return _sound(base, references)
 
 
+def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
+    """`run` ran the tests in the agent's sandbox, on the tree on which they had passed."""
+    assert run.work
+    assert verdict.reference
+    ran, usual = run.work.agent_result, verdict.reference
+    missing = set(_MISSING_DEPENDENCY.findall(ran.final_message))
+    newly_missing = [text for text in missing if text not in str(usual.results.causes)]
+    # Where some tests fail with the reference too, the exit code says little.
+    if ran.exit_code == 0 or not (usual.is_green or newly_missing or ran.exit_code in (126, 127)):
+        return verdict
+    cause = min(newly_missing, default=f"they exit with {ran.exit_code}")
+    summary = f"an agent cannot run the tests in its own sandbox: {cause}"
+    advice = [
+        "What the tests need belongs in the task's `environment`, which the agent gets too",
+        *_host_advice(_refused_hosts(run), "agent.allow_hosts"),
+    ]
+    if run.trial.task.environment:
+        return Verdict("broken environment", summary, [ran.final_message, *advice], True)
+    # The agent may find another way, and such tasks have always counted as valid.
+    return replace(verdict, warnings=[*verdict.warnings, ". ".join([summary, *advice])])
+
+
 def _sound(base: Phase, references: Sequence[Phase]) -> Verdict:
+    reference = references[0]
     must_pass = frozenset.intersection(*(phase.passed for phase in references))
     summary = "the tests fail without the fix and pass with it"
     if (before := len(must_pass & base.passed)) < len(must_pass):
         summary = f"tests that pass: {before} without the fix, {len(must_pass)} with it"
     warnings = []
-    if base.uncollected:
+    if uncollected := set(base.results.collection_errors) - set(reference.results.not_counted):
         warnings.append(
-            f"without the fix, {_some(base.uncollected)} cannot be imported. If the tests use new "
+            f"without the fix, {_some(uncollected)} cannot be imported. If the tests use new "
             f"names, the prompt must give them"
         )
-    if moving := references[0].passed - must_pass:
+    if uncounted := reference.results.not_counted:
+        warnings.append(
+            f"not counted, since they fail with the reference too ({count(len(uncounted), 'test')})"
+            f": {_some(uncounted)}"
+        )
+    if moving := reference.passed - must_pass:
         warnings.append(f"not required, since the id changes from run to run: {_some(moving)}")
-    if not references[0].passed:
+    if not reference.passed:
         warnings.append("no test report was read, so the exit code alone decides. Set verify.junit")
-    return Verdict("valid", summary, (), True, True, must_pass, warnings)
+    return Verdict("valid", summary, (), True, True, must_pass, warnings, reference=reference)
 
 
 def _flakiness(where: str, phases: Sequence[Phase]) -> Verdict | None:
@@ -114,22 +183,29 @@ def _flakiness(where: str, phases: Sequence[Phase]) -> Verdict | None:
 
 
 def _reference_fails(base: Phase, reference: Phase) -> Verdict:
-    base_failed = base.check.status == "failed"
-    if base.cannot_run and reference.cannot_run:
-        advice = "Install what the tests need: in the Dockerfile, in verify.setup, or on your PATH"
+    hosts = _host_advice(reference.refused_hosts, "verify.allow_hosts, with `network: true`")
+    if (reference.cannot_run and base.cannot_run) or (hosts and not reference.passed):
         summary = "the tests cannot run, with or without the fix"
-        return Verdict("broken environment", summary, [*reference.evidence, advice])
-    details = reference.evidence
-    if reference.failed and reference.failed <= base.failed and reference.passed - base.passed:
-        details.append(
-            "These fail without the fix too, while it makes others pass, so they may need other "
-            "versions of a dependency. Install those, or leave them out of verify.command"
-        )
-        if len(reference.failed) <= _NAMES_SHOWN and all(".py::" in t for t in reference.failed):
-            options = (f"--deselect {shlex.quote(test)}" for test in sorted(reference.failed))
-            details[-1] += f" by adding: {' '.join(options)}"
-    return Verdict("invalid", "the tests fail with the reference", details, base_failed)
+        if reference.refused_hosts:
+            summary += f": the sandbox refused {some(reference.refused_hosts)}"
+        elif reference.cause:
+            summary += f": {reference.cause}"
+        advice = "Install what the tests need with the task's `environment`, or in its Dockerfile"
+        return Verdict("broken environment", summary, [*reference.evidence, *hosts, advice])
+    summary = "the tests fail with the reference"
+    if reference.results.fault == "hidden_tests_not_run":
+        summary = "the command does not run the hidden tests"
+    return Verdict("invalid", summary, [*reference.evidence, *hosts], not base.is_green)
+
+
+def _refused_hosts(run: TrialRun) -> list[str]:
+    denied = run.sandbox.describe().get("denied_requests", ()) if run.sandbox else ()
+    return list(dict.fromkeys(request["host"] for request in denied))
+
+
+def _host_advice(hosts: Sequence[str], key: str) -> list[str]:
+    return [f"The sandbox refused {some(hosts)}. To admit a host, add it to {key}"] if hosts else []
 
 
 def _some(names: Iterable[str]) -> str:
-    return some(sorted(names), _NAMES_SHOWN)
+    return some(sorted(names), 5)

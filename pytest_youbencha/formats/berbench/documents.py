@@ -60,6 +60,9 @@ class Harvest(StrictSettings):
     prompt_source: PromptSource = "auto"
     test_patterns: Annotated[OneOrMany[Text], Field(min_length=1)] | None = None
     noise_patterns: OneOrMany[Text] | None = None
+    max_suite_time: Duration = Field(
+        120.0, description="A slower suite is left out, and only the hidden tests' files run."
+    )
 
 
 class AgentNetwork(StrictSettings):
@@ -160,6 +163,7 @@ class TaskFile(Document):
     kind: Literal["Task"]
     source: TaskSource
     prompt: ExistingFile
+    prompt_written_by: Text | None = Field(None, description="The model that wrote the prompt.")
     verify: Verify
     reference_patch: ExistingFile
     dockerfile: ExistingFile | None = Field(None, description="In place of the project's.")

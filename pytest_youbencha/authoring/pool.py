@@ -1,0 +1,55 @@
+"""Runs trials that test a task side by side, and stops them all at Ctrl-C."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import ParamSpec, Self, TypeVar
+
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.registry import Registry
+from pytest_youbencha.runner.pipeline import run_alone
+from pytest_youbencha.runner.run import Progress, TrialRun
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class TrialPool:
+    """Leaving the `with` block cancels what has not ended, and waits until it has cleared up."""
+
+    def __init__(self, jobs: int = 1) -> None:
+        self.jobs = jobs
+        self._threads = ThreadPoolExecutor(jobs)
+        self._lock = threading.Lock()
+        self._running: dict[int, TrialRun] = {}
+        self._stopped = False
+
+    def submit(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._threads.submit(job, *args, **kwargs)
+
+    def run(
+        self, trial: Trial, registry: Registry, allowed_repo_hosts: tuple[str, ...] = ()
+    ) -> TrialRun:
+        """Run one trial in the caller's thread. A trial that was cut off gives no result."""
+        run = run_alone(trial, registry, allowed_repo_hosts, on_stage=self._follow)
+        if self._stopped:
+            raise CancelledError
+        return run
+
+    def _follow(self, run: TrialRun, progress: Progress) -> None:
+        with self._lock:
+            self._running[id(run)] = run
+            if progress is Progress.FINISHED:
+                del self._running[id(run)]
+            elif self._stopped:
+                run.deadline.cancel()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._stopped = True
+            for run in self._running.values():
+                run.deadline.cancel()
+        self._threads.shutdown(cancel_futures=True)

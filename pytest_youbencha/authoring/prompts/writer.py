@@ -1,0 +1,134 @@
+"""Has an agent write a task's prompt as a user would have reported the problem."""
+
+from dataclasses import dataclass, replace
+
+from pytest_youbencha.agents.command import CommandAgent
+from pytest_youbencha.authoring.editing import edit_text, write_key
+from pytest_youbencha.authoring.prompts.lint import Linter
+from pytest_youbencha.authoring.validation.run import carry_over
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, unknown
+from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.core.trial import AgentSpec, Setup, Step, Trial
+from pytest_youbencha.core.words import count, dollars
+from pytest_youbencha.formats.berbench import fingerprint
+from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.formats.berbench.evaluation import TaskFormat
+from pytest_youbencha.formats.berbench.tasks import BenchTask
+from pytest_youbencha.formats.berbench.tools import load_catalogue
+from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.formats.request import Request
+from pytest_youbencha.results.prices import price
+from pytest_youbencha.results.usage import Tokens, Usage
+from pytest_youbencha.runner.pipeline import run_alone
+
+ORIGINAL = "prompt.original.md"
+_CHARACTERS_PER_TOKEN = 4
+_LONGEST_PATCH = 40_000
+_REQUEST = """\
+This folder holds a project just before the change below was made. Write the issue that a user of \
+the project could have filed to ask for that change. Another developer will get only your text and \
+this folder, and their work must pass the new tests.
+
+- Say what happens today and what should happen, with a short example if that helps.
+- Cover every behaviour that the new tests check. Give each new name and message that they rely \
+on exactly as it is written.
+- Do not say how to do it. Do not quote the change, and do not mention the tests or a commit.
+- Change no file. Reply with the issue alone, in Markdown, with its title on the first line.
+
+What the authors wrote about the change:
+
+{prompt}
+
+The change:
+
+{reference}
+
+The new tests:
+
+{tests}
+"""
+
+
+@dataclass(frozen=True)
+class Written:
+    task: BenchTask
+    usd: float | None
+
+
+class PromptWriter:
+    def __init__(self, bench: Bench, request: Request, choice: str) -> None:
+        """`choice` is `AGENT`, `AGENT:MODEL`, or `command:CODE`."""
+        self._request = request
+        self._planner = Planner(request)
+        name, _, detail = choice.partition(":")
+        if name == CommandAgent.name and detail:
+            self._agent = AgentSpec(name, config={"command": detail})
+            return
+        tools = load_catalogue(bench, request.registry).tools
+        writers = {name: tool for name, tool in tools.items() if not tool.agent.costless}
+        if name not in writers:
+            raise ConfigError(
+                unknown("agent", name, [*writers, "command:CODE"]), key="--write-prompt"
+            )
+        tool = writers[name]
+        self._agent = AgentSpec(
+            tool.name,
+            model=tool.models[detail].id if detail in tool.models else detail or None,
+            credential_env=tool.credential_env,
+            credential_file=tool.credential_file,
+        )
+
+    def cost_notice(self, tasks: list[BenchTask]) -> str:
+        agent, model = self._agent.type, self._agent.model
+        tokens = sum(len(_request_for(task)) for task in tasks) // _CHARACTERS_PER_TOKEN
+        notice = (
+            f"Writing {count(len(tasks), 'prompt')} takes {count(len(tasks), 'call')} of {agent}. "
+            f"The requests are about {count(tokens, 'token')}"
+        )
+        usd = price(Usage({"": Tokens(input=tokens)}), model, self._trial(tasks[0]).rates).usd
+        if usd is None:
+            return f"{notice}, at a price that is not known here. AGENT:MODEL names the model."
+        return (
+            f"{notice}, or {dollars(usd)} with {model}. What the agent reads and writes comes on "
+            f"top of that, and is usually more."
+        )
+
+    def write(self, task: BenchTask) -> Written:
+        """The earlier prompt is kept beside the new one, and a valid task stays valid."""
+        run = run_alone(self._trial(task), self._request.registry)
+        if run.error:
+            raise run.error
+        assert run.work
+        reply = run.work.agent_result
+        text = run.redactor.text(reply.final_message).strip()
+        if reply.timed_out or reply.limit_reached or not (text and reply.message_is_whole):
+            raise TrialError(Failure.NO_VERDICT, f"{self._agent.type} gave no whole reply")
+        original = task.values.prompt.with_name(ORIGINAL)
+        if not original.exists():
+            write_atomically(original, task.values.prompt.read_bytes())
+        with carry_over(task):
+            edit_text(task.values.prompt, lambda old: Linter(task).mended(f"{text}\n"))
+            model = reply.model or self._agent.model
+            author = f"{self._agent.type} ({model})" if model else self._agent.type
+            write_key(task.file, ("prompt_written_by",), author)
+        return Written(BenchTask.at(task.file, task.bench), run.work.spend.usd)
+
+    def _trial(self, task: BenchTask) -> Trial:
+        trial = self._planner.trial(TaskFormat(task, self._request, "noop"))
+        return replace(
+            trial,
+            task=replace(
+                trial.task, prompt=_request_for(task), checks=(), copy_in=(), environment=None
+            ),
+            setup=Setup(self._agent.type, (Step(self._agent),)),
+            workspace_name="prompt",
+            delete_workspace=True,
+        )
+
+
+def _request_for(task: BenchTask) -> str:
+    reference, tests = (
+        fingerprint.of_file(path).decode(errors="replace")[:_LONGEST_PATCH]
+        for path in (task.values.reference_patch, task.values.verify.tests_patch)
+    )
+    return _REQUEST.format(prompt=task.prompt.strip(), reference=reference, tests=tests)

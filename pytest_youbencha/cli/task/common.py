@@ -1,0 +1,98 @@
+"""The options and the output that the commands of `yb task` share."""
+
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from pytest_youbencha.authoring.harvest.scan import Limits
+from pytest_youbencha.authoring.prompts.lint import lint
+from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.cli.session import read_project
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, TrialError, shown, unknown
+from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.words import dollars
+from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
+from pytest_youbencha.formats.request import Request
+
+POSITIVE = click.IntRange(min=1)
+
+
+def _date(context: click.Context, option: click.Parameter, value: datetime | None) -> str | None:
+    return value.date().isoformat() if value else None
+
+
+since = click.option(
+    "--since",
+    type=click.DateTime(["%Y-%m-%d", "%Y-%m", "%Y"]),
+    callback=_date,
+    metavar="DATE",
+    help="Leave out older changes. Write it like 2024, 2024-06 or 2024-06-30.",
+)
+max_files = click.option(
+    "--max-files", type=POSITIVE, metavar="N", default=Limits.files, help="Code files in a fix."
+)
+max_lines = click.option(
+    "--max-lines", type=POSITIVE, metavar="N", default=Limits.lines, help="Changed lines of code."
+)
+test_command = click.option(
+    "--command", "test_command", help="Runs the tests. {tests} stands for their files."
+)
+sandbox = click.option(
+    "--sandbox", "--yb-sandbox", type=click.Choice(get_args(Backend)), help="Default: as for a run."
+)
+write_prompt = click.option(
+    "--write-prompt",
+    metavar="AGENT[:MODEL]",
+    help="Pay an agent to write each prompt as a user's report.",
+)
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before paying for --write-prompt.")
+
+
+def request_with(backend: Backend | None) -> Request:
+    return read_project((), *(["--yb-sandbox", backend] if backend else [])).request
+
+
+def chosen_tasks(bench: Bench, ids: Sequence[str]) -> list[BenchTask]:
+    """By id, or by the path of the task's folder or file."""
+    files = task_files(bench)
+    if not files:
+        raise ConfigError("there are no tasks yet. Find some with `yb task scan`")
+    names = [Path(text).parent.name if Path(text).is_file() else Path(text).name for text in ids]
+    for name in names:
+        if name not in files:
+            raise ConfigError(unknown("task", name, files))
+    return [BenchTask.at(files[name], bench) for name in dict.fromkeys(names or files)]
+
+
+def write_prompts(writer: PromptWriter, tasks: list[BenchTask], *, ask: bool) -> int:
+    """Say the cost, and have each prompt written. Returns the exit code."""
+    if not tasks:
+        return 0
+    click.echo(writer.cost_notice(tasks))
+    if ask and sys.stdin.isatty() and not click.confirm("Go on?"):
+        return 0
+    for task in tasks:
+        try:
+            written = writer.write(task)
+        except TrialError as error:
+            # The next call would most likely be paid for and fail in the same way.
+            note(f"error: no prompt was written for {task.id}: {error.message}")
+            return MEANINGS[error.kind].exit_code
+        say(f"wrote {shown(task.values.prompt)} (cost: {dollars(written.usd)})")
+        for finding in lint(written.task):
+            say(f"  warning: {finding}")
+    return 0
+
+
+def say(line: str) -> None:
+    """Commit messages and file names are strangers' text, and must not steer the terminal."""
+    click.echo("".join(c if c.isprintable() else " " for c in line).rstrip())
+
+
+def note(text: str) -> None:
+    click.echo(text, err=True)

@@ -1,0 +1,215 @@
+"""`yb task harvest`: from a repository to valid tasks, in one command."""
+
+import os
+import shlex
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from pytest_youbencha.authoring.harvest.create import TaskOverrides
+from pytest_youbencha.authoring.harvest.init import init_bench
+from pytest_youbencha.authoring.harvest.journal import Journal
+from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvest
+from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
+from pytest_youbencha.authoring.pool import TrialPool
+from pytest_youbencha.authoring.prompts.lint import lint
+from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.authoring.validation.run import Validator
+from pytest_youbencha.cli.task import common
+from pytest_youbencha.cli.task.common import POSITIVE, say
+from pytest_youbencha.core.errors import (
+    ConfigError,
+    Failure,
+    TrialError,
+    shown,
+)
+from pytest_youbencha.core.folders import repository_around
+from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.words import capped, count, duration, some
+from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
+from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
+from pytest_youbencha.formats.request import first
+from pytest_youbencha.sandbox.registry import why_unavailable
+
+_COMMITS = 3000
+_CAUSES_SHOWN = 3
+
+
+@click.command("harvest", short_help="Make and validate tasks from history until there are enough.")
+@click.argument("revision", default="HEAD")
+@click.option(
+    "--count",
+    "wanted",
+    type=POSITIVE,
+    metavar="N",
+    default=20,
+    help="Valid tasks to end with, those that exist included.",
+)
+@click.option("--limit", type=POSITIVE, metavar="N", default=_COMMITS, help="Commits to read.")
+@common.since
+@common.max_files
+@common.max_lines
+@click.option(
+    "-j",
+    "--jobs",
+    type=POSITIVE,
+    metavar="N",
+    help="Tasks to check at once. Default: one for each core, up to 8.",
+)
+@click.option(
+    "--repeat",
+    type=POSITIVE,
+    metavar="N",
+    default=2,
+    help="Runs of each phase, to find flaky tests.",
+)
+@click.option("--offline", is_flag=True, help="Do not ask the forge for the issues' text.")
+@click.option("--retry", is_flag=True, help="Try again the fixes that an earlier harvest lost.")
+@common.test_command
+@common.sandbox
+@common.write_prompt
+@common.yes
+def command(
+    revision: str,
+    wanted: int,
+    limit: int,
+    since: str | None,
+    max_files: int,
+    max_lines: int,
+    jobs: int | None,
+    repeat: int,
+    offline: bool,
+    retry: bool,
+    test_command: str | None,
+    sandbox: Backend | None,
+    write_prompt: str | None,
+    yes: bool,
+) -> None:
+    """Make and validate tasks from the project's history until there are enough.
+
+    Stop it at any time: the same command goes on where it ended.
+    """
+    started = time.monotonic()
+    bench = _bench_here()
+    request = common.request_with(sandbox)
+    writer = PromptWriter(bench, request, write_prompt) if write_prompt else None
+    spec, sandbox_note = bench.sandbox(
+        first(request.options.sandbox, request.defaults.sandbox), bench.dockerfile
+    )
+    if why := why_unavailable(spec):
+        raise TrialError(Failure.SANDBOX, f"{why}\nTo harvest with no sandbox, add --sandbox none")
+    click.echo(sandbox_note)
+    changes = scan(bench, revision, Limits(limit, max_files, max_lines, since))
+    journal = Journal.of(bench, f"{bench.config.model_dump_json()} {spec.backend} {test_command}")
+    if retry:
+        journal.lost.clear()
+    validator = Validator(request, TrialPool(jobs or min(os.cpu_count() or 1, 8)), repeat)
+    overrides = TaskOverrides(command=test_command)
+    harvest = Harvest(bench, changes, validator, journal, overrides, say, use_forge=not offline)
+    fit = count(len(harvest.untried), "fix", "fixes")
+    click.echo(f"{fit} to choose from, in {count(len(changes), 'change')}")
+    try:
+        _show_progress(harvest, wanted)
+    except KeyboardInterrupt:
+        _show_funnel(changes, journal, harvest)
+        click.echo("\nStopped. The same command goes on from here.")
+        raise
+    _show_funnel(changes, journal, harvest)
+    click.echo(f"That took {duration(time.monotonic() - started)}.")
+    status = 0
+    if writer:
+        unwritten = [
+            task for task in _harvested(bench, journal) if not task.values.prompt_written_by
+        ]
+        status = common.write_prompts(writer, unwritten, ask=not yes)
+    _show_next_steps(bench, harvest, journal, wanted, sandbox)
+    raise SystemExit(status or int(harvest.valid < wanted))
+
+
+def _bench_here() -> Bench:
+    here = Path.cwd()
+    if not any((folder / BENCH_FOLDER).is_dir() for folder in (here, *here.parents)):
+        if not repository_around(here):
+            raise ConfigError("this folder is not in a git repository. Run this in your project")
+        for path in init_bench(here):
+            click.echo(f"wrote {shown(path)}")
+    return Bench.around(here)
+
+
+def _harvested(bench: Bench, journal: Journal) -> list[BenchTask]:
+    return [task for task in load_tasks(bench) if task.id in journal.made]
+
+
+def _show_progress(harvest: Harvest, wanted: int) -> None:
+    explained: set[str] = set()
+    for draft, verdict in harvest.run(wanted):
+        candidate = draft.candidate
+        progress = f"[{harvest.valid:>{len(str(wanted))}}/{wanted}]"
+        what = f"{draft.task.id:8}  {candidate.commit.date}  {candidate.title[:50]:50}"
+        say(f"{progress} {what}  {verdict.status}")
+        lines = [f"warning: {each}" for each in verdict.warnings if each not in explained]
+        explained.update(verdict.warnings)
+        if verdict.status != "valid":
+            lines.append(verdict.summary)
+        if (
+            verdict.status in ("broken environment", "not checked")
+            and verdict.summary not in explained
+        ):
+            # The user can mend these, so the remedy is shown, but only once.
+            explained.add(verdict.summary)
+            lines += [line for text in verdict.details for line in text.splitlines()]
+        for line in lines:
+            say(f"{'':{len(progress)}}   {line}")
+
+
+def _show_funnel(changes: Sequence[Candidate], journal: Journal, harvest: Harvest) -> None:
+    click.echo(f"\n{len(changes):6,}  changes were read")
+    rejections = Counter(
+        change.rejection for change in changes if change.rejection and not change.task
+    )
+    for reason, number in rejections.most_common():
+        click.echo(f"{-number:6,}  {reason}")
+    fit = [change for change in changes if change.task or not change.rejection]
+    click.echo(f"{len(fit):6,}  could be tasks")
+    losses = [
+        journal.lost[change.commit.id]
+        for change in fit
+        if not change.task and change.commit.id in journal.lost
+    ]
+    for status, number in Counter(loss.status for loss in losses).most_common():
+        click.echo(f"{-number:6,}  {status}")
+        causes = Counter(loss.summary for loss in losses if loss.status == status)
+        for line in capped((f"{n}: {cause}" for cause, n in causes.most_common()), _CAUSES_SHOWN):
+            say(f"{'':10}{line}")
+    made = harvest.made + sum(bool(change.task) for change in fit)
+    if untried := len(fit) - len(losses) - made:
+        click.echo(f"{-untried:6,}  not tried")
+    click.echo(f"{made:6,}  became tasks. The project has {count(harvest.valid, 'valid task')}.")
+
+
+def _show_next_steps(
+    bench: Bench, harvest: Harvest, journal: Journal, wanted: int, sandbox: Backend | None
+) -> None:
+    if unfair := [task.id for task in _harvested(bench, journal) if lint(task)]:
+        say(f"These prompts may be unfair: {some(unfair)}. `yb task lint` says why.")
+    if harvest.gave_up:
+        click.echo(
+            f"The first {PATIENCE} fixes were all lost, so the rest were not tried. Mend the cause "
+            f"above, and run this again with --retry."
+        )
+    elif harvest.valid < wanted:
+        click.echo(
+            f"History gave fewer than {wanted}. A higher --limit, --max-files or --max-lines may "
+            f"give more, and --retry tries the lost ones again."
+        )
+    if harvest.valid:
+        run = f"pytest {shlex.quote(shown(bench.folder))}"
+        run += f" --yb-sandbox {sandbox}" if sandbox else ""
+        click.echo(
+            f"\nNext, edit AGENTS.md and compare it with the one that is committed:\n"
+            f"  {run} --yb-agent claude-code --yb-model sonnet-5 --yb-against HEAD\n"
+            f"With --yb-dry-run it only says what it would pay for."
+        )

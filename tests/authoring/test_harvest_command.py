@@ -1,0 +1,212 @@
+"""`yb task harvest` makes, validates and picks tasks with no hand work."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+
+from tests.berbench.support import BenchProject
+from tests.support.clis import model_server, use_cli  # noqa: F401
+from tests.support.model_server import Say
+from tests.support.repos import GIT_ENV
+
+
+@pytest.fixture
+def bench(project):
+    """A repository with no `.ber/bench` yet. Its tests are shell scripts, which start quickly."""
+    bench = BenchProject(project.path)
+    bench.repo.commit({"README.md": "A project.\n"})
+    bench.folder.rmdir()
+    return bench
+
+
+@pytest.fixture
+def fix(bench, monkeypatch):
+    def commit(name, date="2025-01-01", *, file=None, test=None, message=None):
+        for variable in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
+            monkeypatch.setitem(GIT_ENV, variable, f"{date}T12:00:00Z")
+        file = file or f"{name}.txt"
+        files = {file: f"{name}\n", f"tests/{name}.sh": test or f"grep -q {name} {file}\n"}
+        return bench.repo.commit(files, message or f"Make {name} work")[:8]
+
+    return commit
+
+
+def harvest(bench, *args):
+    return bench.yb("harvest", "--sandbox", "none", "--repeat", 1, *args)
+
+
+def tasks(bench):
+    return {path.name for path in (bench.folder / "tasks").iterdir()}
+
+
+def funnel(result):
+    return [" ".join(line.split()) for line in result.output.splitlines()]
+
+
+def test_it_goes_on_past_losses_and_ends_with_tasks_that_run(bench, fix, project):
+    good = {fix("a", "2024-01-01"), fix("b", "2024-06-01")}
+    fix("moot", "2025-01-01", test="true\n")
+    fix("unmet", "2025-02-01", test="no-such-program\n")
+
+    result = harvest(bench, "--count", 3, "-j", 2)
+
+    assert (result.exit_code, tasks(bench)) == (1, good), result.output
+    for line in ("4 could be tasks", "-1 invalid", "-1 broken environment"):
+        assert line in funnel(result)
+    assert "1: the tests pass without the fix" in funnel(result)
+    assert "2 became tasks. The project has 2 valid tasks." in funnel(result)
+    assert "--yb-against HEAD" in result.output
+    project.run("--yb-sandbox", "none", path=".ber/bench").assert_outcomes(passed=2)
+    noop = project.run("--yb-sandbox", "none", "--yb-agent", "noop", path=".ber/bench")
+    noop.assert_outcomes(failed=2)
+
+
+def test_a_second_harvest_tries_nothing_twice_unless_it_is_asked_to(bench, fix):
+    first, lost = fix("a", "2024-01-01"), fix("moot", test="true\n")
+    assert harvest(bench, "--count", 1).exit_code == 0
+    second = fix("b", "2024-06-01")
+
+    result = harvest(bench, "--count", 2)
+
+    assert (result.exit_code, tasks(bench)) == (0, {first, second})
+    assert (first in result.output, lost in result.output) == (False, False)
+    assert "-1 invalid" in funnel(result)
+    assert lost in harvest(bench, "--count", 3, "--retry").output
+
+
+def test_ctrl_c_keeps_what_is_valid_and_leaves_no_draft(bench, fix, tmp_path):
+    started, go = tmp_path / "started", tmp_path / "go"
+    test = f"echo $$ > {started}; test -e {go} || sleep 300; grep -q slow slow.txt\n"
+    slow, quick = fix("slow", "2024-01-01", test=test), fix("quick")
+    command = [sys.executable, "-m", "pytest_youbencha.cli.main", "task", "harvest", "-j1"]
+    with subprocess.Popen(
+        [*command, "--sandbox=none", "--count=2", "--repeat=1"],
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while not (started.exists() and started.read_text()) and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert "The same command goes on" in process.communicate(timeout=120)[0]
+
+    assert tasks(bench) == {quick}
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(started.read_text()), 0)
+    go.touch()
+    assert (harvest(bench, "--count", 2).exit_code, tasks(bench)) == (0, {quick, slow})
+
+
+def test_tasks_are_spread_over_time_and_over_files(bench, fix):
+    fix("ancient", "2012-01-01")
+    fix("same", "2022-01-01", file="core.txt")
+    other = fix("other", "2022-03-01")
+    fix("near", "2025-05-01")
+    newest = fix("newest", "2025-06-01", file="core.txt")
+
+    harvest(bench, "--count", 2)
+
+    assert tasks(bench) == {newest, other}
+
+
+def test_a_prompt_with_a_finding_is_the_last_resort_and_is_marked(bench, fix):
+    fair = fix("a", "2024-01-01")
+    line = "a line that is long enough to tell"
+    files = {"b.txt": f"{line}\n", "tests/b.sh": "grep -q long b.txt\n"}
+    unfair = bench.repo.commit(files, f"Write {line}")[:8]
+
+    harvest(bench, "--count", 1)
+    assert tasks(bench) == {fair}
+
+    assert f"These prompts may be unfair: {unfair}." in harvest(bench, "--count", 2).output
+    assert bench.yb("list").output.count("valid; 1 lint finding") == 1
+
+
+def test_it_gives_up_when_nothing_can_run(bench, fix, monkeypatch):
+    monkeypatch.setattr("pytest_youbencha.authoring.harvest.run.PATIENCE", 2)
+    for name in "abcd":
+        fix(name, test=f"no-such-program {name}\n")
+
+    result = harvest(bench, "-j", 1)
+
+    assert (result.exit_code, "-2 not tried" in funnel(result)) == (1, True)
+    assert "Mend the cause above" in result.output
+
+
+def test_a_merge_and_a_commit_that_hold_one_change_are_one_task(bench, fix):
+    bench.repo.git("checkout", "-q", "-b", "side")
+    own = fix("a")
+    bench.repo.git("checkout", "-q", "-")
+    bench.repo.git("merge", "-q", "--no-ff", "-m", "Merge pull request #7 from x/side", "side")
+    bench.repo.git("revert", "--no-edit", "-m1", "HEAD")
+    again = fix("a", "2025-03-01")
+    bench.folder.mkdir()
+
+    changes = json.loads(bench.yb("scan", "--json").stdout)
+    assert [c["commit"][:8] for c in changes if not c["rejected"]] == [again]
+    assert [c["pull_request"] for c in changes if c["same_as"] == again] == [7]
+    result = bench.yb("create", "--commit", own, "--commit", "HEAD~2")
+    assert (result.exit_code, tasks(bench)) == (0, {own})
+    assert f"the same change as the task {own}" in result.output
+
+
+def test_scan_shows_dates_and_leaves_out_older_changes(bench, fix):
+    old, new = fix("a", "2023-12-31"), fix("b", "2024-01-01")
+    bench.folder.mkdir()
+
+    output = bench.yb("scan", "--since", "2024").output
+
+    assert (f"{new}  2024-01-01" in output, old in output) == (True, False)
+
+
+class TestWritePrompt:
+    @pytest.mark.real_tools
+    def test_a_real_cli_writes_it_after_the_cost_is_said(self, bench, fix, use_cli, model_server):  # noqa: F811
+        name = fix("a")
+        use_cli("claude-code")
+        model_server.script(Say(f"# It lacks a\n\nSee {name}."))
+        agent = ("--write-prompt", "claude-code:claude-sonnet-4-5")
+
+        result = harvest(bench, "--count", 1, *agent)
+
+        folder = bench.folder / "tasks" / name
+        assert (folder / "prompt.md").read_text() == "# It lacks a\n\nSee [removed].\n"
+        assert (folder / "prompt.original.md").read_text() == "Make a work\n"
+        author = yaml.safe_load((folder / "task.yaml").read_text())["prompt_written_by"]
+        assert author == "claude-code (claude-sonnet-4-5)"
+        before, after = result.output.split(f"wrote .ber/bench/tasks/{name}/prompt.md")
+        assert ("1 call of claude-code" in before, after.startswith(" (cost: $")) == (True, True)
+        assert bench.read_task(folder / "task.yaml").why_skipped() is None
+        assert "call of" not in harvest(bench, "--count", 1, *agent).output
+
+    def test_the_writer_sees_the_change_and_its_text_is_linted(self, bench):
+        line = "a line that is long enough to tell"
+        bench.repo.commit({"b.txt": f"{line}\n", "tests/b.sh": "grep -q long b.txt\n"})
+        bench.folder.mkdir()
+
+        result = bench.yb(
+            "create", "--commit=HEAD", "--sandbox=none", "--write-prompt", "command:grep ^+a"
+        )
+
+        assert f"warning: the prompt's line 1 quotes a line of the reference patch: {line}" in (
+            result.output
+        )
+
+    def test_a_writer_that_fails_changes_nothing_and_is_not_called_again(
+        self, bench, fix, tmp_path
+    ):
+        names = [fix("a"), fix("b")]
+        bench.folder.mkdir()
+        bench.yb("create", *(f"--commit={name}" for name in names))
+        writer = f"command:echo called >> {tmp_path}/calls; exit 9"
+
+        result = bench.yb("lint", *names, "--sandbox=none", "--write-prompt", writer)
+
+        assert (result.exit_code, (tmp_path / "calls").read_text()) == (3, "called\n")
+        assert (bench.folder / "tasks" / names[0] / "prompt.md").read_text() == "Make a work\n"
