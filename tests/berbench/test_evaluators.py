@@ -90,6 +90,7 @@ def test_an_agent_on_the_command_line_needs_no_edit_to_find_a_model(bench):
     usual = RunSettings(model="claude-opus-5")
     assert list(bench.setups(agent="claude-code", defaults=usual)) == ["claude-code-opus-5"]
     assert list(bench.setups(agent="codex", defaults=usual)) == ["codex-gpt-5.6-sol"]
+    assert list(bench.setups(agent="opencode", model="a/b")) == ["opencode-a--b"]
     # The same cells as the other evaluation's are paid for once.
     bench.write("evaluations/real.yaml", "Evaluation", {"tools": [CLAUDE | {"effort": "low"}]})
     assert list(bench.setups(agent="claude-code")) == ["claude-code-sonnet-5-low"]

@@ -226,3 +226,48 @@ def test_an_edit_after_planning_reaches_no_trial(folder):
     [trial] = plan(folder, instructions=True).trials
     folder.write({"AGENTS.md": "Edited meanwhile."})
     assert files_of(trial) == {"AGENTS.md": "Planned."}
+
+
+@pytest.mark.parametrize(
+    ("kind", "others", "edited", "warning"),
+    [
+        ("claude-code", {}, "AGENTS.md", None),
+        ("claude-code", {"CLAUDE.md": "Own."}, "AGENTS.md", "It reads CLAUDE.md in place of"),
+        ("claude-code", {"CLAUDE.md": "@AGENTS.md"}, "AGENTS.md", None),
+        ("claude-code", {}, ".agents/skills/a/SKILL.md", "never reads .agents/skills/a/SKILL.md"),
+        ("codex", {}, "CLAUDE.md", "codex never reads CLAUDE.md"),
+        ("codex", {"AGENTS.override.md": "Own."}, "AGENTS.md", "reads AGENTS.override.md"),
+        ("codex", {}, ".agents/skills/a/SKILL.md", None),
+        ("copilot-cli", {}, SKILL, None),
+        ("copilot-cli", {}, ".codex/config.toml", "never reads .codex/config.toml"),
+        ("gemini-cli", {}, "AGENTS.md", "gemini-cli never reads AGENTS.md"),
+        ("gemini-cli", {".gemini/settings.json": '"fileName": "AGENTS.md"'}, "AGENTS.md", None),
+        ("opencode", {"AGENTS.md": "Own."}, "CLAUDE.md", "It reads AGENTS.md in place of"),
+        ("noop", {}, "AGENTS.md", "noop reads no instruction file"),
+    ],
+)
+def test_a_file_that_the_cli_never_reads_draws_a_warning(folder, kind, others, edited, warning):
+    Repo(folder.path, {edited: "Old.", **others})
+    folder.write({edited: "New."})
+    found = warnings_of(plan(folder, agent(kind), against="HEAD"))
+    assert [warning in text for text in found] == ([True] if warning else [])
+
+
+def test_the_checkouts_own_files_count_in_warnings_about_variants(folder):
+    Repo(folder.path, {"AGENTS.md": "Rules.", "CLAUDE.md": "Own.", "auth/short.md": "Short."})
+    variants = """
+variants:
+  bare: {}
+  ruled: {copy_in: AGENTS.md}
+  short: {copy_in: {from: short.md, to: AGENTS.md}}
+"""
+    same, hidden = warnings_of(plan(folder, f"repo: ..\n{agent('claude-code')}{variants}"))
+    assert "ruled gives the agent the same files as its control, bare" in same
+    assert "It reads CLAUDE.md in place of AGENTS.md" in hidden
+
+
+def test_copied_files_draw_a_warning_only_if_the_cli_reads_none(folder):
+    folder.write({"AGENTS.md": "Rules.", "GEMINI.md": "Other rules."})
+    [warning] = plan(folder, agent("gemini-cli") + "copy_in: AGENTS.md").notes
+    assert "gemini-cli never reads AGENTS.md" in warning
+    assert plan(folder, agent("gemini-cli") + "copy_in: [AGENTS.md, GEMINI.md]").notes == []

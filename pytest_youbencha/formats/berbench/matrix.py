@@ -14,6 +14,7 @@ from pytest_youbencha.core.trial import AgentSpec, Setup, Step, setup_id
 from pytest_youbencha.formats.base import AgentOverrides
 from pytest_youbencha.formats.berbench.axes import AxisValue, StepAxes, axes_of
 from pytest_youbencha.formats.berbench.documents import Block, EvaluationFile
+from pytest_youbencha.formats.berbench.models import Model
 from pytest_youbencha.formats.berbench.reading import Parsed
 from pytest_youbencha.formats.berbench.tools import Catalogue, OptionValue
 from pytest_youbencha.formats.validation import YamlNode
@@ -72,6 +73,9 @@ def _with_model(axes: StepAxes, node: YamlNode, wanted: str | None) -> StepAxes:
     if not axes.tool.takes_model:
         return axes
     if wanted:
+        if not axes.tool.models:
+            # A tool with no table of models takes the name as its CLI would.
+            axes = replace(axes, tool=replace(axes.tool, models={wanted: Model(wanted, ())}))
         keys = [key for key, model in axes.tool.models.items() if model.id == wanted]
         key = keys[0] if keys and wanted not in axes.tool.models else wanted
         return replace(axes, models=[AxisValue(key, YamlNode(None, node.place, "--yb-model"))])
