@@ -1,6 +1,7 @@
 import importlib
 import os
 import pkgutil
+import signal
 from contextlib import suppress
 
 import pytest
@@ -11,6 +12,10 @@ from tests.support.project import Project
 
 # Hundreds of tests start Python, and each would compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# A background job starts with SIGINT ignored, and so would each pytest that a test interrupts.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -18,8 +18,12 @@ _FILES_SHOWN = 20
 _PATH_RULES = ("forbidden_paths", "required_paths")
 
 
-def _matches_something(pattern: str) -> str:
-    if not pattern.strip() or pattern.startswith(("!", "#")):
+def _matches_nothing(pattern: str) -> bool:
+    return not pattern.strip() or pattern.startswith(("!", "#"))
+
+
+def _stands_alone(pattern: str) -> str:
+    if _matches_nothing(pattern):
         raise ValueError(
             f"'{pattern}' matches no file. Write a pattern as in .gitignore, such as *.lock or "
             f"docs/, with \\ before a first ! or #"
@@ -28,7 +32,7 @@ def _matches_something(pattern: str) -> str:
 
 
 _Glob = Annotated[str, AfterValidator(check_glob)]
-PathPattern = Annotated[_Glob, AfterValidator(_matches_something)]
+PathPattern = Annotated[_Glob, AfterValidator(_stands_alone)]
 """A pattern that stands alone, and so cannot be an exception to others."""
 
 Ignore = Annotated[
@@ -69,7 +73,7 @@ class Limits(Settings):
         low, high = self.min_change_entropy, self.max_change_entropy
         if low is not None and high is not None and low > high:
             raise key_error("min_change_entropy", "this is above max_change_entropy. Swap them")
-        if self.forbidden_paths and all(p.startswith(("!", "#")) for p in self.forbidden_paths):
+        if self.forbidden_paths and all(map(_matches_nothing, self.forbidden_paths)):
             raise key_error(
                 "forbidden_paths", "these forbid nothing. Start with a pattern such as *"
             )

@@ -43,12 +43,18 @@ class AgenticJudge(Evaluator):
         return settled(config, agents, agent_class)
 
     @classmethod
+    def uses_reference(cls, config: Mapping[str, Any]) -> bool:
+        return bool(config.get("reference"))
+
+    @classmethod
     def agents_used(cls, config: Mapping[str, Any]) -> list[str]:
         return [config["type"]]
 
     def get_ready(self, plan: Plan) -> None:
         config, task = self.config, plan.trial.task
         assert config.type
+        if config.reference and not task.reference:
+            raise ConfigError("the judge has 'reference: true', and the task has no reference")
         spec = AgentSpec(config.type, config.model, config.effort, config=config.config)
         self._judge, self._definitions = plan.make_agent(spec), {}
         if name := config.agent_name:
@@ -86,16 +92,22 @@ class AgenticJudge(Evaluator):
         review_tree, set_back = tree.review_tree(change, self._definitions)
         patch = subject.workspace.folder.scratch / f"{slug(subject.name)}.patch"
         _write_patch(change, patch)
+        reference = None
+        if config.reference:
+            assert subject.reference
+            reference = prompt.Patch(subject.reference, patch.with_suffix(".reference"))
+            _write_patch(reference.change, reference.file)
         question = prompt.ask(
             task=subject.prompt,
             assertions=config.to_score,
             instructions=self._instructions,
-            change=change,
-            patch=patch,
+            work=prompt.Patch(change, patch),
+            reference=reference,
             message=subject.agent.final_message,
             set_back=set_back,
         )
-        session = Session(self._judge, subject, review_tree, patch, config.timeout / 1000)
+        seconds, shown = config.timeout / 1000, reference.file if reference else None
+        session = Session(self._judge, subject, review_tree, patch, seconds, shown)
         try:
             replies = [session.sample(question, config.to_score) for _ in range(config.samples)]
             check = self._verdict(replies, subject.redactor.text)

@@ -14,6 +14,7 @@ from tests.berbench.support import BY_GREP, FIX, SMOKE, THEIRS
 from tests.support.git_server import GitServer
 from tests.support.repos import write_files
 from tests.support.sandboxes import DOCKERFILE, ISOLATED, require_backend
+from tests.support.tools import missing
 
 NO_SANDBOX = ("--yb-sandbox", "none")
 EXAMPLE = Path(__file__).parents[2] / "example_suites/berbench"
@@ -178,12 +179,30 @@ def test_a_cell_is_isolated_with_no_option_given(empty, project, monkeypatch, ba
         command = f"{tests} && ! {agents} && {BY_GREP}"
         empty.cheap_task("online", command=command, network=True, allow_hosts=[for_tests.host])
         empty.cheap_task("offline", command=f"! {tests} && ! {agents} && {BY_GREP}")
-        empty.config(agent={"allow_hosts": [for_agent.host]}, defaults={"resources": {"pids": 99}})
+        empty.config(agent={"allow_hosts": [for_agent.host]})
         probes = [agents, f"! {tests}", f"! cat {empty.folder}/tasks/online/reference.patch"]
         empty.evaluation({"tool": "reference", "pre": probes})
         result = project.run(path=SMOKE)
     assert list(outcomes(project).values()) == ["passed"] * 2
     result.stdout.fnmatch_lines([f"sandbox: {backend} (*"])
+    assert project.results()["sandbox"]["backend"] == backend
+
+
+@pytest.mark.parametrize("backend", ISOLATED)
+def test_a_cell_gets_no_more_processes_than_the_project_allows(
+    empty, project, monkeypatch, backend
+):
+    require_backend(backend, monkeypatch)
+    write_files(empty.path, {"Dockerfile.berbench": DOCKERFILE})
+    empty.cheap_task()
+    empty.config(defaults={"resources": {"pids": 30}})
+    forks = "sh -c 'for n in $(seq 60); do sleep 1 & echo $n > started; done' > /dev/null 2>&1"
+    empty.evaluation({"tool": "reference", "pre": [f"{forks} || true"]})
+
+    project.run("--yb-sandbox", backend, path=SMOKE)
+
     sandbox = project.results()["sandbox"]
-    assert sandbox["backend"] == backend
-    assert sandbox["limits"].get("pids") == 99 or "pids" in sandbox["limits_not_enforced"]
+    if sandbox["limits_not_enforced"]:
+        missing("this user has no control groups")
+    assert sandbox["limits"] == {"pids": 30}
+    assert 0 < int((project.last / "src-modified/started").read_text()) < 30

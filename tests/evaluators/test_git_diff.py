@@ -2,6 +2,8 @@ import random
 
 import pytest
 
+from pytest_youbencha.core.errors import ConfigError
+from tests.evaluators.harness import load
 from tests.support.project import shell
 from tests.support.repos import git
 
@@ -167,3 +169,39 @@ def test_a_limit_that_could_not_work_is_refused_before_the_agent_runs(project, c
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines([f"*suite.yaml:{words}"])
     assert project.run_folders() == []
+
+
+def test_forbidden_and_required_paths(project):
+    base = {"uv.lock": lines(9), "old.lock": lines(5, "old"), "NEWS.md": "n\n", "docs/a.md": "a\n"}
+    fix = {"uv.lock": lines(10), "old.lock": None, "moved": lines(5, "old"), "NEWS.md": None}
+    cases = [
+        ({"forbidden_paths": "*.lock"}, "forbidden_paths: changed old.lock, uv.lock"),
+        (
+            {"forbidden_paths": ["*", "!*.lock", "!moved", "!docs/**"]},
+            "forbidden_paths: changed NEWS.md",
+        ),
+        ({"forbidden_paths": ["src/", "/a.md"], "required_paths": ["docs/", "*.lock"]}, None),
+        ({"required_paths": ["docs/", "NEWS.md"]}, "required_paths: did not add or edit NEWS.md"),
+    ]
+
+    checks = [limited(ignore=["*.lock"], **rules) for rules, _ in cases]
+    measure(project, base, fix | {"docs/a.md": "b\n"}, *checks)
+
+    found = [check["metrics"]["violations"] for check in project.results()["evaluators"]]
+    assert found == [[message] if message else [] for _, message in cases]
+    assert project.check("git-diff")["causes"] == ["forbidden_paths *.lock"]
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"forbidden_paths": []},
+        {"forbidden_paths": None},
+        {"forbidden_paths": "!src/"},
+        {"forbidden_paths": ""},
+        {"required_paths": "!a"},
+    ],
+)
+def test_a_path_rule_that_could_match_nothing_is_refused(project, rules):
+    with pytest.raises(ConfigError, match=next(iter(rules))):
+        load(project, evaluators=[limited(**rules)])

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_youbencha.core.errors import ConfigError, Failure
 from pytest_youbencha.evaluators.judge import AgenticJudge
-from tests.evaluators.harness import load, only_check, run_trial, writes
+from tests.evaluators.harness import load, only_check, reference, run_trial, writes
 from tests.support.project import shell
 from tests.support.sandboxes import DOCKERFILE, ISOLATED, require_backend
 
@@ -269,3 +269,26 @@ def test_a_judge_that_could_not_work_is_refused_with_its_line(project, config, a
     with pytest.raises(ConfigError, match=r"suite\.yaml:\d+") as refusal:
         load(project, agent=agent or {"type": "noop"}, evaluators=evaluators)
     assert words in refusal.value.message
+
+
+@pytest.mark.parametrize("size", [1, 70_000])
+def test_a_judge_sees_the_reference_only_when_it_is_allowed_to(project, size):
+    suite = reference(project, {"app.py": "x = 'the real fix'\n" + "#" * size + "\n"})
+    look = f"cat .youbencha-review/* app.py > {project.path}/seen"
+    judge = replying(project, verdict(quality=1), first=look)
+
+    assert judged(project, judge, suite=suite).passed
+    assert "the real fix" not in asked(project) + (project.path / "seen").read_text()
+
+    assert judged(project, judge, suite=suite, reference=True).passed
+    assert "+x = 'the real fix'" in (project.path / "seen").read_text()
+    assert (project.path / "seen").read_text().endswith("\nx = 2\n")
+    assert ".youbencha-review/reference.patch" in asked(project)
+    assert ("+x = 'the real fix'" in asked(project)) == (size == 1)
+
+
+def test_a_judge_that_is_to_see_a_reference_needs_one_before_anything_runs(project):
+    config = replying(project, "") | {"assertions": QUALITY, "reference": True}
+
+    with pytest.raises(ConfigError, match="agentic-judge needs a reference"):
+        load(project, evaluators=[{"name": "agentic-judge", "config": config}])

@@ -13,7 +13,7 @@ from pytest_youbencha.agents.cli_folder import mirror, private_home
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.install import Package
 from pytest_youbencha.agents.jsonvalue import merged
-from pytest_youbencha.agents.mcp import START_SECONDS
+from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
 from pytest_youbencha.agents.opencode.events import DATABASE, OpencodeEvents
 from pytest_youbencha.agents.opencode.login import OpencodeLogin
 from pytest_youbencha.core.deadline import Deadline
@@ -108,7 +108,10 @@ class Opencode(CliAgent):
         return merged(inline, config)
 
     def parser(self, job: Job) -> EventParser:
-        return OpencodeEvents(job.prompt, job.scratch, logged_in=self.login.is_logged_in)
+        servers = list(self.mcp_servers.names)
+        servers += [name for file in self.mcp_files for name in servers_in(job.tree / file)]
+        logged_in = self.login.is_logged_in
+        return OpencodeEvents(job.prompt, job.scratch, logged_in=logged_in, servers=servers)
 
     def failed_servers(self, line: str) -> Iterator[tuple[str, str]]:
         if found := _SERVER_FAILED.match(line):

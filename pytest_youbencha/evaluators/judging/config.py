@@ -93,6 +93,7 @@ class JudgeConfig(Settings):
     prompt_file: ExistingFile | None = None
     assertions: _Assertions = Field({})
     criteria: _Assertions = Field({}, description="The older name of assertions.")
+    reference: bool = Field(False, description="Show the judge the reference change too.")
     threshold: Fraction = Field(0.7, description="The score that every assertion must reach.")
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = 1
     timeout: Timeout = Field(300_000, description="For each call, in milliseconds.")

@@ -26,6 +26,8 @@ class Session:
     patch: Path
     seconds: float
     """For each call."""
+    reference: Path | None = None
+    """The reference's patch, for a judge that may see it."""
     results: list[AgentResult] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     _calling: bool = False
@@ -74,6 +76,8 @@ class Session:
         with subject.own_tree(self.tree, label) as sandbox:
             write_atomically(sandbox.site.tree / prompt.MESSAGE_FILE, subject.agent.final_message)
             shutil.copyfile(self.patch, sandbox.site.tree / prompt.PATCH_FILE)
+            if self.reference:
+                shutil.copyfile(self.reference, sandbox.site.tree / prompt.REFERENCE_FILE)
             places = dict.fromkeys(("WORKSPACE_DIR", "REPO_DIR"), sandbox.inside(sandbox.site.tree))
             self.judge.variables = self.judge.variables.including(places)
             job = Job(
