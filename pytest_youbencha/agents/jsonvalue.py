@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
 
 _MAX_COUNT = 10**15
@@ -85,7 +86,7 @@ def read_settings(path: Path) -> Json:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig", "replace")
+        return decode(path.read_bytes())
     except OSError:
         return ""
 

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ValidationError, model_validator
 
 from pytest_youbencha.agents.jsonvalue import is_plain_file
+from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action, Status
 from pytest_youbencha.results.actions.recorder import ActionRecorder
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
@@ -56,7 +57,7 @@ def _read_lines(path: Path, recorder: ActionRecorder) -> str | None:
     with path.open("rb") as file:
         for number, raw in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
             try:
-                if text := raw.decode("utf-8-sig", "replace").strip():
+                if text := decode(raw).strip():
                     _record(_Line.model_validate_json(text), recorder)
             except ValidationError as invalid:
                 error = invalid.errors()[0]

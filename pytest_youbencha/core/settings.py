@@ -81,9 +81,6 @@ class ValidationContext:
     """The caller refuses whatever has a warning, as it does for the arguments of Python code."""
 
 
-Reading = ValidationContext
-
-
 def key_error(key: str, message: str) -> PydanticCustomError:
     """An error for a model validator to raise that points at the line of one key."""
     return PydanticCustomError("key", "{message}", {"key": key, "message": message})

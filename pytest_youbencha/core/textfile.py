@@ -1,7 +1,10 @@
-"""Reads users' text files as editors save them. No other module tells encodings apart."""
+"""Reads users' text files as editors save them. No other module tells encodings apart.
 
-import json
+`detect_encoding` knows UTF-8, UTF-16 and UTF-32, each with or without a byte-order mark.
+"""
+
 from collections.abc import Callable
+from json import detect_encoding
 from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
@@ -11,19 +14,14 @@ _USUAL_BYTES = 32 << 10
 _WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
 
 
-def encoding_of(raw: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    return json.detect_encoding(raw)
-
-
 def decode(raw: bytes) -> str:
     """The text in `raw`, without its byte-order mark. Invalid bytes become U+FFFD."""
-    return raw.decode(encoding_of(raw), "replace").lstrip("\ufeff")
+    return raw.decode(detect_encoding(raw), "replace").lstrip("\ufeff")
 
 
 def as_utf8(raw: bytes) -> bytes:
     """Convert text that has a byte-order mark. Anything else may be binary, and stays as it is."""
-    encoding = encoding_of(raw)
+    encoding = detect_encoding(raw)
     if encoding not in _WITH_A_MARK:
         return raw
     errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
@@ -32,7 +30,7 @@ def as_utf8(raw: bytes) -> bytes:
 
 def rewrite(raw: bytes, change: Callable[[str], str]) -> bytes:
     """Apply `change` to the text in `raw`, and keep its encoding and byte-order mark."""
-    encoding = encoding_of(raw)
+    encoding = detect_encoding(raw)
     text = raw.decode(encoding)
     if text.encode(encoding) == raw:
         return change(text).encode(encoding)
@@ -49,7 +47,7 @@ def read_text(path: Path) -> str:
     if len(raw) > MAX_FILE_BYTES:
         cause = f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split or shorten it"
         raise ConfigError(cause, Place(path))
-    encoding = encoding_of(raw)
+    encoding = detect_encoding(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:

@@ -43,8 +43,6 @@ MAX_NAME_BYTES = 150
 _PROMPT_KEYS = ("prompt", "prompt_file")
 _PROSE = frozenset({"description", "prompt"})
 
-Spot = YamlNode
-
 
 def keys_elsewhere(registry: Registry) -> dict[str, str]:
     """Where each key of a suite belongs, for the error when it stands somewhere else."""
@@ -52,7 +50,6 @@ def keys_elsewhere(registry: Registry) -> dict[str, str]:
         (schema.SuiteFile, "at the top level"),
         (schema.AgentEntry, "under 'agent'"),
         (schema.Prompt, "under 'agent.config'"),
-        (schema.VariantEntry, "in an entry of 'variants'"),
         (schema.EvaluatorEntry, "in an entry of 'evaluators'"),
         *((e.Config, f"under the 'config' of {name}") for name, e in registry.evaluators.items()),
         *((a.Config, f"under 'agent.config' for {name}") for name, a in registry.agents.items()),

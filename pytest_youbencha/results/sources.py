@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import is_real_folder
-from pytest_youbencha.core.textfile import encoding_of
+from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.results import summary
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.rules import Rules
@@ -104,7 +104,7 @@ def _looks_like_a_summary(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(2048)
-    text = start.decode(encoding_of(start), "replace")
+    text = decode(start)
     return all(f'"{key}"' in text for key in ("version", "totals", "known_cost_usd"))
 
 
@@ -162,7 +162,7 @@ def _text(path: Path) -> str:
         raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
     if len(raw) > MAX_BYTES:
         raise ConfigError(f"is larger than the limit of {MAX_BYTES >> 20} MiB", Place(path))
-    text = raw.decode(encoding_of(raw), "replace").lstrip("\ufeff")
+    text = decode(raw)
     if not text or text.isspace():
         raise ConfigError(f"is empty. {_EXPECTED}", Place(path))
     return text

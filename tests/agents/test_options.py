@@ -6,7 +6,7 @@ import pytest
 
 from pytest_youbencha.agents.cli import option
 from pytest_youbencha.core.errors import ConfigError, Failure
-from pytest_youbencha.core.settings import Reading
+from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
 from tests.support.clis import DUMMY_KEY
@@ -132,7 +132,7 @@ def test_a_value_that_the_cli_would_not_honour_is_refused(bench, kind, spec, wor
 )
 def test_a_setting_that_the_cli_lacks_is_an_error(tmp_path, kind, config, words):
     with pytest.raises(ConfigError, match=words):
-        validate(Registry.builtin().agent(kind).Config, config, Reading(tmp_path))
+        validate(Registry.builtin().agent(kind).Config, config, ValidationContext(tmp_path))
 
 
 @real_tools

@@ -99,7 +99,7 @@ def with_forge_prompt(bench: Bench, fix: Fix, tell: Callable[[str], None]) -> Fi
 def _forge_of(bench: Bench, tell: Callable[[str], None]) -> Forge:
     address = Address.of(bench)
     if not address or not address.provider:
-        raise bench.spot["source"].error(
+        raise bench.node["source"].error(
             "cannot tell where the project's pull requests are. Set 'provider', 'host', 'owner' "
             "and 'repo' here, or use --commit SHA"
         )

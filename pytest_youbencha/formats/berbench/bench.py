@@ -59,8 +59,6 @@ class Bench:
     def node(self) -> YamlNode:
         return self.project.node
 
-    spot = node
-
     @cached_property
     def root(self) -> Path:
         return self.folder.parent.parent
