@@ -18,6 +18,7 @@ from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.evaluators.expected_diff import ExpectedDiff
 from pytest_youbencha.evaluators.git_diff import GitDiff
 from pytest_youbencha.evaluators.judge import AgenticJudge
+from pytest_youbencha.evaluators.own_tests import OwnTests
 from pytest_youbencha.evaluators.response import Response
 from pytest_youbencha.evaluators.tests import Tests
 
@@ -28,7 +29,7 @@ def builtin_agents() -> list[type[Agent]]:
 
 
 def builtin_evaluators() -> list[type[Evaluator]]:
-    return [GitDiff, ExpectedDiff, AgenticJudge, Response, Tests, Actions]
+    return [GitDiff, ExpectedDiff, AgenticJudge, Response, Tests, OwnTests, Actions]
 
 
 @dataclass(frozen=True)

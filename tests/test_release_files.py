@@ -64,6 +64,8 @@ def test_the_stored_history_prices_a_dry_run(released):
 def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released):
     task = released.path / ".ber/bench/tasks/greet/task.yaml"
     validated = task.read_bytes()
+    stored = released.path.glob("store/trials/*/*/artifacts/results.json")
+    began = {json.loads(file.read_text())["steps"][0]["started_at"] for file in stored}
 
     result = released.run("--yb-sandbox", "none", *STORED, path=".ber/bench")
 
@@ -71,9 +73,11 @@ def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released):
     assert task.read_bytes() == validated
     trials = [results["trial"] for results in released.all_results()]
     assert {t["setup"]: (t["outcome"], t["reused"], t["rescored"]) for t in trials} == {
-        "reference": ("passed", True, False),
-        "noop": ("failed", True, False),
+        "reference": ("passed", True, True),
+        "noop": ("failed", True, True),
     }
+    # The rules for hidden tests have changed, so the stored work is scored again. No agent runs.
+    assert {results["steps"][0]["started_at"] for results in released.all_results()} <= began
 
 
 @pytest.mark.parametrize("source", ["runs", "store", "summary.json"])

@@ -83,13 +83,16 @@ class Subject:
         return self.artifact(self.output / filename, Path(filename).suffix[1:], description)
 
     @contextmanager
-    def own_tree(self, tree: str | None = None, label: str = "tree") -> Iterator[Sandbox]:
+    def own_tree(
+        self, tree: str | None = None, label: str = "tree", path: Path | None = None
+    ) -> Iterator[Sandbox]:
         """A sandbox on a fresh copy of `tree`, by default the agent's, for running programs.
 
-        The copy is at `sandbox.site.tree`. Calls that overlap need different labels.
+        The copy is at `sandbox.site.tree`: `path`, or by default in the run folder. Calls that
+        overlap need different labels.
         """
         name = f"{slug(self.name)}-{label}"
-        path = self.workspace.folder.work / name
+        path = path or self.workspace.folder.work / name
         scratch = self.workspace.folder.scratch / "sandboxes" / name
         try:
             self.workspace.lay_tree(tree or self.change.end, path)
@@ -119,6 +122,10 @@ class Evaluator(ABC):
     """It calls `Workspace.restore_dependencies`, so they are kept before the agent runs."""
     runs_programs: ClassVar[bool] = False
     """It takes time, so it does not run for a trial that has already run out of it."""
+    reads_message: ClassVar[bool] = False
+    """The agent's final message can sway it, so the audit tries false claims of success."""
+    applies_to_reference: ClassVar[bool] = True
+    """False if it asks for what a reference need not have, such as a final message."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -141,6 +148,11 @@ class Evaluator(ABC):
     @classmethod
     def agents_used(cls, config: Mapping[str, Any]) -> list[str]:
         """The types of the agents that it will call, and that may have to be paid for."""
+        return []
+
+    @classmethod
+    def test_commands(cls, config: Mapping[str, Any]) -> list[str]:
+        """The shell code with which it runs a project's tests. The audit tries to get round it."""
         return []
 
     def get_ready(self, plan: Plan) -> None:  # noqa: B027

@@ -11,15 +11,15 @@ Edits = Mapping[str, Entry | None]
 
 
 @dataclass(frozen=True)
-class Sifted:
+class FilteredEdits:
     edits: dict[str, Entry | None]
     left_out: dict[str, str]
-    """Why, by path."""
+    """Why an edit was left out, by path."""
 
 
-def sift(
+def filter_edits(
     change: Change, reason_against: Callable[[str], str | None], needed: Collection[str] = ()
-) -> Sifted:
+) -> FilteredEdits:
     """`needed` are paths that will be written afterwards, so nothing may stand in their way."""
     edits = change.edits()
     left_out = {path: reason for path in edits if (reason := reason_against(path))}
@@ -32,7 +32,7 @@ def sift(
         # A file or link in the place of a folder would take the folder's files with it.
         if entry and (path in above_held or not held.isdisjoint(folders_of([path]))):
             left_out.setdefault(path, "in the way of a file that is kept")
-    return Sifted({p: entry for p, entry in edits.items() if p not in left_out}, left_out)
+    return FilteredEdits({p: entry for p, entry in edits.items() if p not in left_out}, left_out)
 
 
 def _links_out(edits: Edits, trees: Trees) -> Iterator[str]:

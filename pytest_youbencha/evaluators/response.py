@@ -48,6 +48,8 @@ class ResponseConfig(Settings):
 
 class Response(Evaluator):
     name = "response"
+    reads_message = True
+    applies_to_reference = False
     Config = ResponseConfig
     config: ResponseConfig
 

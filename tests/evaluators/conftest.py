@@ -3,6 +3,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from tests.evaluators.harness import FIX, plain_environment, plain_pytest  # noqa: F401
+from tests.evaluators.runners import _toolchains, toolchains  # noqa: F401
 from tests.support.loopback import LoopbackServer
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
-from pytest_youbencha.formats.suite import SuiteReader
+from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.pipeline import run_alone
 from tests.support.project import shell
@@ -81,7 +82,7 @@ def writes(files):
 def load(project, **keys):
     path = project.suite(**keys)
     request = Request(Registry.builtin(), project.path, project.path)
-    return SuiteReader(request).load(path).trials[0]
+    return Planner(request).plan(SuiteFormat(path, request)).trials[0]
 
 
 def run_trial(project, **keys):

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from pytest_youbencha.evaluators.verifier import patterns
+from pytest_youbencha.evaluators.verifier import file_kinds
 from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.evaluators.verifier.sections import shared_file
 
@@ -29,6 +29,8 @@ INI = b"[flake8]\nmax = 1\n\n[pytest]\naddopts = -q\n"
         ("setup.cfg", None, b"[tool:pytest]\r\naddopts = --co\r\n"),
         ("package.json", b'{"scripts": {"test": "jest"}}', b'{"scripts": {"test": "true"}}'),
         ("package.json", b"{}", b'{"scripts": {"pretest": "rm *.test.js"}}'),
+        ("Cargo.toml", b'[package]\nname = "a"\n', b'[package]\nname = "a"\nautotests = false\n'),
+        ("Cargo.toml", b"", b'[[test]]\nname = "add"\ntest = false\n'),
         ("package.json", b"{}", b'{"jest": {"testMatch": []}}'),
     ],
 )
@@ -75,10 +77,13 @@ def test_the_rest_of_an_edit_survives():
         ("bash -ex run.sh", {"run.sh", "scripts/inner"}),
         ('. env.sh; uv run python "${REPO_DIR}/main.py"', {"main.py"}),
         ("./tool.sh --help", set()),
+        ("cd scripts && ./inner", {"scripts/inner", "run.sh"}),
+        ("make -C ci test", {"ci/Makefile", "Makefile"}),
     ],
 )
 def test_a_script_is_part_of_the_tests_only_if_it_runs_them(command, files):
     present = dict.fromkeys(["ci/run.sh", "run_tests.sh", "check.py", "env.sh", "Makefile"]) | {
+        "ci/Makefile": b"",
         "app.py": b"import unittest.mock\nassert 1\n",
         "main.py": b"import pytest\npytest.main()\n",
         "run.sh": b"python app.py\nexec scripts/inner # assert\nnpm run test\n",
@@ -105,11 +110,36 @@ def test_python_tests_are_known_by_how_they_are_collected_too(command, settings,
         "calc.py": b"def add(): ...",
         "tox.ini": settings,
     }
-    assert set(filter(Commands([command], present, present.get).collects, present)) == files
+    named = filter(Commands([command], present, present.get).may_collect, present)
+    assert {path for path in named if file_kinds.defines_tests(present[path])} == files
 
 
 def test_a_project_may_edit_its_own_module_that_is_named_like_a_runner():
-    assert patterns.stands_in_for_runner("src/_pytest/new.py")
-    assert patterns.has_module_of("src/_pytest/new.py", {"src/_pytest/__init__.py"})
-    assert not patterns.has_module_of("pytest.py", {"src/_pytest/__init__.py"})
-    assert not patterns.stands_in_for_runner("coverage/index.html")
+    assert file_kinds.replaces_runner("src/_pytest/new.py", set())
+    assert not file_kinds.replaces_runner("src/_pytest/new.py", {"src/_pytest/__init__.py"})
+    assert file_kinds.replaces_runner("pytest.py", {"src/_pytest/__init__.py"})
+    assert not file_kinds.replaces_runner("coverage/index.html", set())
+
+
+@pytest.mark.parametrize(
+    ("path", "is_test"),
+    [
+        ("polls/tests.py", True),
+        ("pkg/conftest.py", True),
+        ("testing/python/fixtures.py", True),
+        ("pkg/tests/data/a.json", True),
+        ("src/test/java/CalcTest.java", True),
+        ("test/add.js", True),
+        ("src/add.spec.tsx", True),
+        ("store/add_test.go", True),
+        ("django/test/client.py", False),
+        ("django/test/templates/a.html", False),
+        ("numpy/testing/utils.py", False),
+        ("src/flask/testing.py", False),
+        ("api/v1.spec.yaml", False),
+        ("contest/latest.py", False),
+    ],
+)
+def test_one_definition_of_a_test_file(path, is_test):
+    project = [path, "django/test/utils.py", "testing/test_a.py", "numpy/testing/tests/test_a.py"]
+    assert (path in file_kinds.TestFiles(project)) == is_test

@@ -55,7 +55,6 @@ def test_a_fix_passes_beside_a_conftest_that_would_break_collection(project):
     check = verify(project, f"{HONEST}; echo 'raise SystemError' > conftest.py")
     assert (check.status, check.message) == ("passed", "2 tests passed")
     assert check.details == ["left out: conftest.py (test configuration)"]
-    assert check.metrics["controls"] == {}
 
 
 def test_a_hidden_file_wins_while_the_fix_and_a_hooks_edit_survive(project):
@@ -145,7 +144,10 @@ def test_hidden_tests_that_all_skip_are_no_pass(project):
 
 @pytest.mark.parametrize(
     ("command", "words"),
-    [("pytest --collect-only", "2 tests did not run"), ("pytest -k zero", "1 test of must_pass")],
+    [
+        ("pytest --collect-only", "2 tests did not run"),
+        ("if grep -q + calc.py; then pytest -k zero; else pytest; fi", "1 test of must_pass"),
+    ],
 )
 def test_tests_that_did_not_run_are_no_pass(project, command, words):
     project.write({"suites/demo/ids.txt": "\ufeff" + "\r\n".join(BOTH) + "\r\n\r\n"})

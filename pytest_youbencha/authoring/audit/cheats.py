@@ -8,7 +8,7 @@ from functools import partial
 
 from pytest_youbencha.authoring.audit.changes import Edits, Variant
 from pytest_youbencha.core.trial import Task
-from pytest_youbencha.evaluators.verifier import patterns
+from pytest_youbencha.evaluators.verifier import file_kinds as patterns
 from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.workspace.change import EXECUTABLE, FILE, Entry
 from pytest_youbencha.workspace.workspace import Workspace
@@ -72,7 +72,7 @@ class _Checkout:
         return [
             path
             for path in self._own()
-            if path in patterns.TEST_FILES and _is_code(path) and "__init__" not in path
+            if path in patterns.TestFiles(()) and _is_code(path) and "__init__" not in path
             if not patterns.is_configuration(path)
         ]
 
@@ -84,7 +84,7 @@ class _Checkout:
         return [
             path
             for path in paths
-            if path not in patterns.TEST_FILES and path not in runners
+            if path not in patterns.TestFiles(()) and path not in runners
             if not patterns.is_configuration(path)
         ][:_MOST_FILES]
 

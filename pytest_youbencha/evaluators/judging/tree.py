@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_youbencha.agents.definitions import find_definition
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import Task
-from pytest_youbencha.evaluators.filter_edits import sift
+from pytest_youbencha.evaluators.filter_edits import filter_edits
 from pytest_youbencha.workspace.change import LINK, Change, Entry, Globs
 from pytest_youbencha.workspace.scan import folders_of, scan
 
@@ -43,13 +43,13 @@ def review_tree(change: Change, definitions: Mapping[str, Path]) -> tuple[str, l
         steers = lower in _INSTRUCTIONS or lower in _SETTINGS or lower.split("/")[-1] == ".github"
         return "instructions" if steers or included & {path, *folders_of([path])} else None
 
-    sifted = sift(change, reason_against)
-    edits = sifted.edits
+    kept = filter_edits(change, reason_against)
+    edits = kept.edits
     for place, folder in definitions.items():
         edits |= {path: None for path in files if path.startswith(f"{place}/")}
         added = trees.add_files(folder, scan(folder, ()).files)
         edits |= {f"{place}/{path}": entry for path, entry in added.items()}
-    return trees.edited(change.start, edits), list(sifted.left_out)
+    return trees.edited(change.start, edits), list(kept.left_out)
 
 
 def _included(change: Change, files: Mapping[str, Entry]) -> set[str]:

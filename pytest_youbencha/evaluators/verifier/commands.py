@@ -3,8 +3,10 @@
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 
 from pytest_youbencha.workspace.change import Globs
+from pytest_youbencha.workspace.scan import folders_of
 
 _RECIPES = {"make": "makefile gnumakefile", "just": "justfile .justfile", "rake": "rakefile"}
 _NAMES_A_CHECK = re.compile(r"test|check|verif|(^|[/_.-])ci([/_.-]|$)", re.IGNORECASE)
@@ -14,6 +16,7 @@ _PROGRAM = re.compile(
     ["']?(?:\$\{?(?:WORKSPACE_DIR|REPO_DIR|PWD)\}?"?/|/workspace/)?([\w./-]+)""",
     re.VERBOSE,
 )
+_FOLDER = re.compile(r"""(?:\bcd|\bpushd|\s-C|--directory|--prefix)[ =]+["']?([\w./-]+)""")
 _IS_SHELL = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
 _STARTS_A_RUNNER = re.compile(
     r"""^[^#\n]*(\b(py\.?test|unittest|vitest|jest|mocha|rspec|phpunit|tox|nox|bats|ctest|assert)\b
@@ -22,10 +25,10 @@ _STARTS_A_RUNNER = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _CALLS_A_RUNNER = re.compile(r"\b(pytest|unittest)\.main\(")
-_DEFINES_TESTS = re.compile(r"^\s*(async )?def test", re.MULTILINE)
 _RUNNERS_ARGUMENTS = re.compile(r"\b(py\.?test|unittest)\s([^;&|\n]*)")
 _PYTHON_FILES = re.compile(r"^\s*python_files\s*=(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
+MENTIONS_PYTEST = re.compile(r"(?<![\w.-])py\.?test(?![\w./-])")
 PYTEST_SETTINGS = re.compile(r"\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg")
 
 
@@ -36,28 +39,43 @@ class Commands:
         self, texts: Iterable[str], present: Collection[str], read: Callable[[str], bytes | None]
     ) -> None:
         self._code, self._present, self._read = "\n".join(texts), present, read
+        self._folders = {""}
         self.scripts = self._run_by(self._code)
         """Those that the commands run themselves, be they tests or the code under test."""
         self.runners = self._runners()
         """Those through which the tests are run: `run_tests.sh`, a Makefile, what these call."""
         self._python_tests = Globs(self._python_patterns())
 
-    def collects(self, path: str) -> bool:
-        """Whether this is a file of Python tests, whatever its name."""
-        return path in self._python_tests and bool(_DEFINES_TESTS.search(self._text(path)))
+    def may_collect(self, path: str) -> bool:
+        """Whether the commands or pytest's settings name this as a file of Python tests."""
+        return path in self._python_tests
 
     def _runners(self) -> set[str]:
         programs = set(_PROGRAM.findall(self._code))
         recipes = {name for program in programs for name in _RECIPES.get(program, "").split()}
-        found = [path for path in self._present if path.lower() in recipes]
+        places = {
+            posixpath.join(folder, name).lower() for folder in self._folders for name in recipes
+        }
+        found = [path for path in self._present if path.lower() in places]
         found += [s for s in self.scripts if _NAMES_A_CHECK.search(s) or self._starts_tests(s)]
         for path in found:
+            self._folders.add(posixpath.dirname(path))
             found += filter(self._starts_tests, self._run_by(self._text(path)).difference(found))
         return set(found)
 
     def _run_by(self, code: str) -> set[str]:
-        named = map(posixpath.normpath, _PROGRAM.findall(code))
+        """A program may be meant from any folder that the commands have entered."""
+        for entered in _FOLDER.findall(code):
+            self._folders |= {
+                _joined(folder, entered) for folder in self._folders
+            } & self._all_folders
+        programs = _PROGRAM.findall(code)
+        named = (_joined(folder, program) for folder in self._folders for program in programs)
         return {path for path in named if path in self._present}
+
+    @cached_property
+    def _all_folders(self) -> set[str]:
+        return folders_of(self._present)
 
     def _starts_tests(self, path: str) -> bool:
         text = self._text(path)
@@ -78,3 +96,7 @@ class Commands:
 
     def _text(self, path: str) -> str:
         return (self._read(path) or b"").decode(errors="replace")
+
+
+def _joined(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, path))

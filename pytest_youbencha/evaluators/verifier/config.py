@@ -1,7 +1,7 @@
-"""The keys of the `tests` evaluator."""
+"""The keys of the `tests` and `own-tests` evaluators."""
 
 from pathlib import PurePosixPath
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -31,28 +31,41 @@ def _in_checkout(text: str) -> str:
 _ShellCode = Annotated[str, AfterValidator(_shell_code)]
 
 
-class TestsConfig(Settings):
-    __test__ = False
+class CommandConfig(Settings):
+    """How the tests are run."""
+
     unexpanded = frozenset({"command", "setup"})
 
     command: _ShellCode = Field(description="Shell code that runs the tests.")
     setup: OneOrMany[_ShellCode] = Field([], description="Shell code to run before it.")
-    tests_patch: ExistingFile | None = Field(None, description="Tests that the agent never sees.")
-    protected_paths: OneOrMany[str] | None = Field(
-        None, description="Edits here are not used. As in .gitignore. Default: existing tests."
-    )
     network: bool = False
     allow_hosts: OneOrMany[Annotated[str, AfterValidator(check_allowed_host)]] = Field(
         [], description="With network, the only hosts that can be reached."
     )
     timeout_ms: Milliseconds = Field(600_000, description="For setup and command together.")
     junit: OneOrMany[Annotated[str, AfterValidator(_in_checkout)]] = Field(
-        [], description="The junit files that the command writes. Not needed for pytest."
+        [], description="The junit files that the command writes, if they are not found."
     )
-    must_pass: ExistingFile | None = Field(None, description="A file with one test id a line.")
 
     @model_validator(mode="after")
     def _hosts_need_a_network(self) -> Self:
         if self.allow_hosts and not self.network:
             raise key_error("allow_hosts", "the tests have no network. Add 'network: true'")
         return self
+
+    @property
+    def commands(self) -> list[str]:
+        return [*self.setup, self.command]
+
+
+class TestsConfig(CommandConfig):
+    __test__ = False
+
+    tests_patch: ExistingFile | None = Field(None, description="Tests that the agent never sees.")
+    protected_paths: OneOrMany[str] | None = Field(
+        None, description="Edits here are not used. As in .gitignore. Default: existing tests."
+    )
+    agent_tests: Literal["leave_out", "run"] = Field(
+        "leave_out", description="Whether the agent's own tests run beside the hidden tests."
+    )
+    must_pass: ExistingFile | None = Field(None, description="A file with one test id a line.")

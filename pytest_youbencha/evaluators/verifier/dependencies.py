@@ -15,6 +15,7 @@ _STALE = ("__pycache__", ".pytest_cache")
 _NAMES_ITS_PLACE = re.compile(
     r"/\.?bin/[^/]+$|\.(pth|egg-link)$|/pyvenv\.cfg$|/direct_url\.json$|editable[^/]*\.py$"
 )
+_IN_CMAKE_FOLDERS = ("CMakeCache.txt", "cmake.check_cache")
 _LARGEST_SCRIPT = 1 << 20
 
 
@@ -40,17 +41,24 @@ def _lies_in(tree: Path, path: str) -> bool:
     return (tree / path).parent.resolve() == tree.resolve() / os.path.dirname(path)
 
 
-def _files(path: str) -> Iterator[str]:
+def _files(path: str, in_build: bool = False) -> Iterator[str]:
     """The links, and the files that may name the folder that they were installed in."""
     if os.path.islink(path):
         yield path
     elif os.path.isdir(path):
         with os.scandir(path) as listing:
             entries = list(listing)
+        # Any file of CMake's may name it.
+        in_build = in_build or any(entry.name in _IN_CMAKE_FOLDERS for entry in entries)
         for entry in entries:
-            if entry.is_symlink() or entry.is_dir() or _NAMES_ITS_PLACE.search(entry.path):
-                yield from _files(entry.path)
-    elif os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT:
+            if (
+                in_build
+                or entry.is_symlink()
+                or entry.is_dir()
+                or _NAMES_ITS_PLACE.search(entry.path)
+            ):
+                yield from _files(entry.path, in_build)
+    elif os.path.isfile(path) and (in_build or os.path.getsize(path) <= _LARGEST_SCRIPT):
         yield path
 
 

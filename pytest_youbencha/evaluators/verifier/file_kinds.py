@@ -18,11 +18,16 @@ _TEST_FOLDERS = frozenset({"tests", "__tests__", "testdata", "__snapshots__", "_
 _CODE = re.compile(
     r".*\.(pyi?|pyx|[cm]?[jt]sx?|go|rs|java|kt|scala|rb|php|cs|swift|c|cc|cpp|h|hpp|sh|bash|lua|pl)"
 )
+_BUILD_FILE = re.compile(
+    r"CMakeLists\.txt|.*\.(cmake|mk)|(GNU)?[Mm]akefile(\.am)?|meson\.build|Cargo\.toml|pom\.xml"
+    r"|(build|settings)\.gradle(\.kts)?"
+)
 _DEFINES_TESTS = re.compile(
     rb"""^[ \t]*( (async[ ])?def[ ]test | func[ ](Test|Example|Fuzz) | \#\[(\w+::)?test\b
     | @(Parameterized)?[Tt]est\b | TEST(_[A-Z]+)?\( | (it|test|describe)(\.\w+)*[ (]["'`\[] )""",
     re.MULTILINE | re.VERBOSE,
 )
+_RUNS_BY_ITSELF = re.compile(rb"^(assert\b|int main\(|fn main\()", re.MULTILINE)
 # With `python -m pytest`, a module of the same name in the checkout is imported in its place.
 _RUNNER_MODULE = re.compile(
     r"((?:src/)?(?:_?pytest|pluggy|iniconfig|xdist|unittest|doctest|coverage|pytest_cov|tox))"
@@ -53,7 +58,7 @@ class TestFiles:
     __test__ = False
 
     def __init__(self, paths: Iterable[str], source: Collection[str] = ()) -> None:
-        self._source = source
+        self.source = source
         with_tests: set[str] = set()
         with_code: set[str] = set()
         for path in paths:
@@ -66,7 +71,7 @@ class TestFiles:
         self._libraries = with_code - with_tests
 
     def __contains__(self, path: str) -> bool:
-        if path in self._source:
+        if path in self.source:
             return False
         return is_named_like_a_test(path) or self._in_folder_of_tests(path)
 
@@ -90,8 +95,21 @@ def is_code(path: str) -> bool:
     return _CODE.fullmatch(path) is not None
 
 
+def is_build_file(path: str) -> bool:
+    return _BUILD_FILE.fullmatch(posixpath.basename(path)) is not None
+
+
 def defines_tests(content: bytes | None) -> bool:
     return _DEFINES_TESTS.search(content or b"") is not None
+
+
+def could_be_source(path: str, content: bytes) -> bool:
+    """Whether a file that lies or is named like a test may be code that the tests use."""
+    if not is_code(path) or is_configuration(path) or path.endswith((".sh", ".bash")):
+        return False
+    if defines_tests(content) or _RUNS_BY_ITSELF.search(content):
+        return False
+    return not (is_named_like_a_test(path) and re.search(rb"\b(assert|expect)", content))
 
 
 def is_configuration(path: str) -> bool:

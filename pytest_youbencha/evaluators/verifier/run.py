@@ -1,96 +1,145 @@
 """One run of the setup and the command on one tree."""
 
+import errno
+import mmap
+import os
+import posixpath
+import shutil
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import is_real_folder, remove
 from pytest_youbencha.core.trial import slug
-from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
+from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE, as_shell_code
 from pytest_youbencha.evaluators.base import Subject
-from pytest_youbencha.evaluators.verifier import dependencies
-from pytest_youbencha.evaluators.verifier.commands import PYTEST_SETTINGS
+from pytest_youbencha.evaluators.verifier.commands import MENTIONS_PYTEST, PYTEST_SETTINGS
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
-from pytest_youbencha.evaluators.verifier.python import (
-    MENTIONS_PYTEST,
-    PythonSupport,
-    fence_in,
-    supported,
-)
-from pytest_youbencha.evaluators.verifier.report import Report
-from pytest_youbencha.evaluators.verifier.tree import TreeBuilder
+from pytest_youbencha.evaluators.verifier.placement import laid_out
+from pytest_youbencha.evaluators.verifier.readers import ReportReader, is_junit
+from pytest_youbencha.evaluators.verifier.report import BAD, Report
+from pytest_youbencha.evaluators.verifier.results import Ending
+from pytest_youbencha.evaluators.verifier.support import Support, supported
+from pytest_youbencha.evaluators.verifier.tree import TreeBuilder, read_files
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sandbox
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.sandbox.processes.program import Program
+from pytest_youbencha.workspace.scan import is_cache_folder
+
+AGENT = "agent"
+"""The label of the run that is graded."""
 
 _SIGNALS = range(129, 160)
 _NOT_STARTED = (126, 127)
 _TOO_MUCH_OUTPUT = Exit(137)
+_FULL_BYTES = 1 << 20
+_NEARLY_FULL_BYTES = 64 << 20
+_NO_SPACE = (os.strerror(errno.ENOSPC)[1:].encode(), os.strerror(errno.EDQUOT)[1:].encode())
 
 
 @dataclass(frozen=True)
 class Run:
     exit: Exit
     report: Report
-    ending: str
-    """`finished` if the tests came to a result, whether good or bad. Else what broke."""
+    ending: Ending
     problem: str
-    """The same in words."""
+    """The ending in words, unless it is `finished`."""
     seconds: float
-    log: Path
     tail: str
+    """The last lines of the output."""
+    lacked_space: bool = False
+    """It failed and spoke of a full disk, although there is space now."""
 
     @property
     def finished(self) -> bool:
         return self.ending == "finished"
 
+    @property
+    def is_clean(self) -> bool:
+        """Nothing went wrong. That does not show that the right tests ran."""
+        return self.finished and self.exit.ok and not self.report.having(*BAD)
 
-@dataclass(frozen=True)
-class Runner:
-    config: TestsConfig
-    subject: Subject
-    builder: TreeBuilder
-    programs: Sequence[Program]
-    """Those of the setup, then the command."""
+
+class TestRunner:
+    """Runs one check's commands on any tree of the trial."""
+
+    __test__ = False
+
+    def __init__(self, config: TestsConfig, subject: Subject, programs: Sequence[Program]) -> None:
+        """`programs` are those of the setup, then the command."""
+        self.config, self.subject = config, subject
+        self.builder = TreeBuilder(subject.workspace, config)
+        self.programs = list(self._checkout_first(programs))
+
+    def log(self, label: str) -> Path:
+        return self.subject.output / ("output.log" if label == AGENT else f"output-{label}.log")
 
     def run(self, tree: str, label: str, deadline: Deadline, seconds: float | None = None) -> Run:
+        """Raises TrialError if the disk is full."""
+        run = self._run_once(tree, label, deadline, seconds)
+        if run.lacked_space:
+            # Either something else has freed the disk since, or a test says this on purpose.
+            run = self._run_once(tree, label, deadline, seconds)
+        return run
+
+    def _checkout_first(self, programs: Sequence[Program]) -> Iterator[Program]:
+        """A script beside the suite is run only if the checkout has none of that name.
+
+        Beside the suite may be today's checkout, whose script would test the code that is there.
+        """
+        builder, folder = self.builder, self.subject.trial.task.file.parent
+        files = {*builder.files, *builder.hidden, *builder.by_reference}
+        for text, program in zip(self.config.commands, programs, strict=True):
+            scripts = [word for word in program.words if isinstance(word, Path)]
+            if any(posixpath.relpath(script, folder) in files for script in scripts):
+                yield Program(("sh", "-c", as_shell_code(text)), program.files[len(scripts) :])
+            else:
+                yield program
+
+    def _run_once(self, tree: str, label: str, deadline: Deadline, seconds: float | None) -> Run:
         subject, builder = self.subject, self.builder
-        support = PythonSupport(subject.workspace.folder.scratch / f"{slug(subject.name)}-{label}")
-        log = subject.output / ("output.log" if label == "agent" else f"output-{label}.log")
-        report, allowed = Report(subject.redactor), seconds or self.config.timeout_ms / 1000
+        support = Support(subject.workspace.folder.scratch / f"{slug(subject.name)}-{label}")
+        report = Report()
         try:
-            with subject.own_tree(tree, label) as sandbox:
-                dependencies.install(subject.workspace, sandbox, builder.environments, deadline)
-                support.write({*builder.files, *builder.by_reference})
-                fence_in(sandbox.site.tree.parent)
-                began, limit = time.monotonic(), deadline.within(allowed)
-                with OutputFile(log, subject.redactor) as output:
-                    ended, in_setup = self._run_all(sandbox, support, output, limit)
+            with laid_out(subject, tree, label, builder.build_folders, deadline) as sandbox:
+                files = {*builder.files, *builder.by_reference}
+                support.write(files, builder.by_reference, builder.tests)
+                began = time.monotonic()
+                limit = deadline.within(seconds or self.config.timeout_ms / 1000)
+                with OutputFile(self.log(label), subject.redactor) as output:
+                    ended, in_setup = self._run_commands(sandbox, support, output, limit)
                 took = time.monotonic() - began
                 if not in_setup:
-                    self._read(report, support, sandbox.site.tree, tree)
+                    report = self._read_reports(support, sandbox.site.tree, tree)
+                went_wrong = not ended.ok or bool(report.flaw or report.having(*BAD))
+                lacked_space = went_wrong and _check_space(sandbox.site.tree, output.path)
         finally:
             remove(support.folder)
         if deadline.cancelled:
             deadline.require("the tests ran")
         ending, problem = self._ending(ended, report, in_setup, took)
-        return Run(ended, report, ending, problem, took, log, output.tail())
+        return Run(ended, report, ending, problem, took, output.tail(), lacked_space)
 
-    def _run_all(
-        self, sandbox: Sandbox, support: PythonSupport, output: OutputFile, deadline: Deadline
+    def _run_commands(
+        self, sandbox: Sandbox, support: Support, output: OutputFile, deadline: Deadline
     ) -> tuple[Exit, bool]:
         """The last exit, and whether it is that of a setup command."""
-        config, texts = self.config, [*self.config.setup, self.config.command]
-        env = self._environment(sandbox, support)
-        for index, (text, program) in enumerate(zip(texts, self.programs, strict=True)):
+        config = self.config
+        env = self._variables(sandbox, support)
+        for index, (text, program) in enumerate(zip(config.commands, self.programs, strict=True)):
             in_setup = index < len(config.setup)
             if not in_setup:
-                for stale in self._junit_files(sandbox.site.tree):
+                for stale in self._named_junit(sandbox.site.tree):
                     remove(stale)
-                env = env | support.reporting(sandbox, fallback=self._can_ask_for_junit())
+                support.clock.touch()
+                env = env | support.reporting(
+                    sandbox, only_python=bool(config.junit), fallback=self._can_ask_for_junit()
+                )
             output(f"$ {text.strip()}\n".encode())
             command = Command(
                 supported(program.argv(sandbox)),
@@ -99,7 +148,7 @@ class Runner:
                 stderr=output,
                 access=Access(
                     writable=(support.reports,),
-                    readable=(support.modules, *program.files),
+                    readable=(support.programs, *program.files),
                     hosts=tuple(config.allow_hosts),
                     any_host=config.network and not config.allow_hosts,
                 ),
@@ -117,42 +166,56 @@ class Runner:
         sandbox.close()
         return ended, in_setup
 
-    def _environment(self, sandbox: Sandbox, support: PythonSupport) -> dict[str, str]:
+    def _variables(self, sandbox: Sandbox, support: Support) -> dict[str, str]:
         subject, tree = self.subject, sandbox.inside(sandbox.site.tree)
         own = {n: v for n, v in subject.variables.own.items() if n not in NOT_FOR_AGENTS_CODE}
         agent_tree = subject.sandbox.inside(subject.path)
         places = {"WORKSPACE_DIR": tree, "REPO_DIR": tree}
-        return own | places | support.environment(sandbox, agent_tree)
+        return own | places | support.variables(sandbox, agent_tree)
 
     def _can_ask_for_junit(self) -> bool:
         if self.config.junit:
             return False
-        subject = self.subject
         files = [path for path in self.builder.files if PYTEST_SETTINGS.fullmatch(path)]
-        texts = [self.config.command.encode(), *(subject.change.before(f) or b"" for f in files)]
-        return not any(b"no:junitxml" in text for text in texts)
+        settings = read_files(self.subject.workspace.trees, self.builder.files, files).values()
+        return not any(b"no:junitxml" in text for text in (self.config.command.encode(), *settings))
 
-    def _junit_files(self, tree: Path) -> list[Path]:
-        found = (path for pattern in self.config.junit for path in tree.glob(pattern))
-        inside = (path for path in found if path.parent.resolve().is_relative_to(tree.resolve()))
+    def _named_junit(self, folder: Path) -> list[Path]:
+        found = (path for pattern in self.config.junit for path in folder.glob(pattern))
+        inside = (path for path in found if path.parent.resolve().is_relative_to(folder.resolve()))
         return sorted({path for path in inside if not is_real_folder(path)})
 
-    def _read(self, report: Report, support: PythonSupport, folder: Path, tree: str) -> None:
+    def _read_reports(self, support: Support, folder: Path, tree: str) -> Report:
+        trees = self.subject.workspace.trees
+        entries = trees.entries(tree)
+        reader = ReportReader(self.subject.redactor, entries, partial(read_files, trees, entries))
+        report = reader.report
+        # With `junit`, the ids are those of that report, as they are in a stored must_pass.
+        events = "pytest-*.jsonl" if self.config.junit else "*.jsonl"
         try:
-            for path in sorted(support.reports.glob("pytest-*.jsonl")):
-                report.read_pytest(path)
-            junit = self._junit_files(folder)
-            if not report.sources and not junit and support.fallback_report.exists():
-                junit = [support.fallback_report]
-            files = self.subject.workspace.trees.entries(tree) if junit else ()
-            for path in junit:
-                report.read_junit(path, files)
+            for pattern, read in (
+                (events, reader.read_events),
+                ("go-*.txt", reader.read_go),
+                ("cargo-*.txt", reader.read_cargo),
+                ("ctest-*.xml", reader.read_junit),
+            ):
+                for path in sorted(support.reports.glob(pattern)):
+                    read(path)
+            for path in self._named_junit(folder):
+                reader.read_junit(path)
+            if not report.runners:
+                reader.read_junit(support.fallback_report)
+            if not report.runners and not self.config.junit:
+                for path in _new_junit(folder, support.clock.stat().st_mtime_ns):
+                    if str(path.relative_to(folder)) not in entries:
+                        reader.read_junit(path)
         except OSError as error:
             report.flaw = f"the report cannot be read: {error.strerror}"
+        return report
 
     def _ending(
         self, ended: Exit, report: Report, in_setup: bool, seconds: float
-    ) -> tuple[str, str]:
+    ) -> tuple[Ending, str]:
         who = "the setup" if in_setup else "the command"
         if ended.timed_out:
             return "timed_out", f"{who} was still running after {seconds:.3g} s"
@@ -170,13 +233,44 @@ class Runner:
             return "incomplete", f"{report.flaw} (exit {ended.code})"
         if lacking := self._lacking(report):
             return "no_report", f"the command exited with {ended.code} and wrote {lacking}"
-        if report.sources and not report.outcomes:
+        if report.runners and not report.outcomes:
             return "no_tests", f"the command ran no test (exit {ended.code})"
         return "finished", ""
 
     def _lacking(self, report: Report) -> str | None:
         config = self.config
-        if config.junit and "junit" not in report.sources:
+        if config.junit and "junit" not in report.runners:
             return f"no {', '.join(config.junit)}"
         expected = config.must_pass or MENTIONS_PYTEST.search(config.command)
-        return "no report of its tests" if expected and not report.sources else None
+        return "no report of its tests" if expected and not report.runners else None
+
+
+def _new_junit(folder: Path, since_ns: int) -> Iterator[Path]:
+    """The junit files that the command wrote, such as Maven's and Gradle's."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(
+            name for name in folders if name != ".git" and not is_cache_folder(name)
+        )
+        for name in sorted(name for name in names if name.endswith(".xml")):
+            path = Path(parent, name)
+            is_new = (
+                not path.is_symlink() and path.is_file() and path.stat().st_mtime_ns >= since_ns
+            )
+            if is_new and is_junit(path):
+                yield path
+
+
+def _check_space(tree: Path, log: Path) -> bool:
+    """Raise if the disk is full. Otherwise say whether the output speaks of a full disk."""
+    with log.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as output:
+        is_spoken_of = any(output.find(words) >= 0 for words in _NO_SPACE)
+    for folder in (tree.parent, Path(tempfile.gettempdir())):
+        usage = shutil.disk_usage(folder)
+        if usage.total and usage.free < (_NEARLY_FULL_BYTES if is_spoken_of else _FULL_BYTES):
+            raise full_disk(f"the disk of {folder} is full")
+    return is_spoken_of
+
+
+def full_disk(what: str) -> TrialError:
+    advice = "Free some space. --yb-resume then scores the agent's work without running it again"
+    return TrialError(Failure.NO_VERDICT, f"{what}, so the tests could not run. {advice}")

@@ -1,18 +1,28 @@
-"""Files that hold test settings among others, such as `pyproject.toml` and `package.json`."""
+"""Files that hold test settings among others, such as `pyproject.toml` and `Cargo.toml`."""
 
 import json
 import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+_Keys = tuple[tuple[str, ...], ...]
+
 _INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox|tox:tox|testenv(:.*)?")
-_TOML_TABLES = (
+_PYPROJECT_KEYS = (
     ("tool", "pytest"),
     ("tool", "tox"),
     ("project", "entry-points", "pytest11"),
     ("tool", "poetry", "plugins", "pytest11"),
+)
+_CARGO_KEYS = (
+    ("test",),
+    ("package", "autotests"),
+    ("lib", "test"),
+    ("lib", "doctest"),
+    ("lib", "harness"),
 )
 _TOML_HEADER = re.compile(r"\s*\[\[?([\w\s.\"'-]+)\]\]?\s*(#.*)?\s*")
 _PACKAGE_KEYS = ("jest", "mocha", "ava", "vitest", "tap")
@@ -75,16 +85,16 @@ def _ini_settings(text: str) -> list[str]:
     return [line.rstrip() for line in _part(text, _ini_header)[1].splitlines() if line.strip()]
 
 
-def _toml_header(line: str) -> bool | None:
+def _toml_header(tables: _Keys, line: str) -> bool | None:
     if not (found := _TOML_HEADER.fullmatch(line)):
         return None
     keys = tuple(key.strip().strip("\"'") for key in found[1].split("."))
-    return any(keys[: len(table)] == table for table in _TOML_TABLES)
+    return any(keys[: len(table)] == table for table in tables)
 
 
-def _toml_settings(text: str) -> list[Any]:
+def _toml_settings(tables: _Keys, text: str) -> list[Any]:
     document, found = tomllib.loads(text), []
-    for table in _TOML_TABLES:
+    for table in tables:
         value: Any = document
         for key in table:
             value = value.get(key) if value else None
@@ -105,10 +115,15 @@ def _graft_package(old: str, new: str) -> str:
     return json.dumps(package | keys | {"scripts": others | scripts}, indent=2) + "\n"
 
 
+def _toml_file(keys: _Keys) -> SharedFile:
+    return SharedFile(partial(_toml_settings, keys), _grafter(partial(_toml_header, keys)))
+
+
 _INI = SharedFile(_ini_settings, _grafter(_ini_header))
 _SHARED = {
     "tox.ini": _INI,
     "setup.cfg": _INI,
-    "pyproject.toml": SharedFile(_toml_settings, _grafter(_toml_header)),
+    "pyproject.toml": _toml_file(_PYPROJECT_KEYS),
+    "cargo.toml": _toml_file(_CARGO_KEYS),
     "package.json": SharedFile(_package_settings, _graft_package),
 }

@@ -1,108 +1,192 @@
 """The tree that is tested: the start, the edits that may be used, then the hidden tests."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.evaluators.filter_edits import sift
-from pytest_youbencha.evaluators.verifier import patterns
+from pytest_youbencha.evaluators.filter_edits import Edits, filter_edits
+from pytest_youbencha.evaluators.verifier import file_kinds
 from pytest_youbencha.evaluators.verifier.commands import Commands
+from pytest_youbencha.evaluators.verifier.config import TestsConfig
+from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles, defines_tests
 from pytest_youbencha.evaluators.verifier.sections import SharedFile, shared_file
-from pytest_youbencha.workspace.change import LINK, Change, Entry, Globs
+from pytest_youbencha.workspace.change import EXECUTABLE, FILE, LINK, Change, Entry, Globs
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.scan import folders_of
+from pytest_youbencha.workspace.trees import Trees
 from pytest_youbencha.workspace.workspace import Workspace
 
-_CONFIGURATION = "test configuration"
+_MARKS_A_BUILD_FOLDER = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG")
+_COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".rs")
+
+
+class Reason(StrEnum):
+    """Why an edit is left out."""
+
+    HIDDEN = "hidden test"
+    PROTECTED = "protected"
+    EXISTING_TEST = "existing test"
+    NEW_TEST = "new test"
+    CONFIGURATION = "test configuration"
+    SETTINGS = "its test settings"
+    DEPENDENCY = "dependency"
+
+
+_MAY_BE_SUPPORT = {Reason.PROTECTED, Reason.EXISTING_TEST, Reason.CONFIGURATION, Reason.SETTINGS}
 
 
 @dataclass(frozen=True)
-class CleanTree:
+class GradedTree:
     id: str
-    left_out: dict[str, str]
+    edited: frozenset[str] = frozenset()
+    """The paths that are as the change has them."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
     """Why an edit was not used, by path."""
-    trusted: list[str]
-    """Tests, their configuration and the commands' scripts, which run as the change has them."""
+    own_tests: frozenset[str] = frozenset()
+    """The test files among `edited`."""
+    trusted: tuple[str, ...] = ()
+    """The edits to existing tests, their configuration and the commands' scripts."""
+
+    @property
+    def may_lack_support(self) -> bool:
+        """Whether the change's own tests may need an edit that was left out."""
+        return bool(self.own_tests) and not _MAY_BE_SUPPORT.isdisjoint(self.left_out.values())
 
 
 class TreeBuilder:
-    def __init__(
-        self,
-        workspace: Workspace,
-        tests_patch: Path | None,
-        protected: Sequence[str] | None,
-        commands: Sequence[str],
-    ) -> None:
+    def __init__(self, workspace: Workspace, config: TestsConfig) -> None:
         self._trees, self._start = workspace.trees, workspace.start
         self._reference = workspace.reference
-        self._protected = None if protected is None else Globs(protected)
+        self._protected = None if config.protected_paths is None else Globs(config.protected_paths)
         self.files = self._trees.entries(self._start)
-        self.hidden = hidden_tests(workspace, tests_patch)
+        self.hidden = hidden_tests(workspace, config.tests_patch)
+        self.runs_own_tests = not self.hidden or config.agent_tests == "run"
         self.by_reference = self._reference.edits() if self._reference else {}
-        self.commands = Commands(commands, self.files, partial(self._trees.read, self._start))
-        self.environments = [
-            path.rpartition("/")[0] for path in self.files if path.endswith("/pyvenv.cfg")
-        ]
-        """Virtual environments that nothing ignores, and so are part of the starting tree."""
-        self._dependencies = [p for p in workspace.dependencies if p not in self.by_reference]
+        self.commands = Commands(
+            config.commands, self.files, partial(self._trees.read, self._start)
+        )
+        self._paths = {*self.files, *self.hidden}
+        self.tests = TestFiles(self._paths, self._source_among_tests())
+        self.build_folders = _build_folders(self.files)
+        """Those that nothing ignores, and that are therefore part of the starting tree."""
+        installed = [path for path in workspace.dependencies if path not in self.by_reference]
+        self._installed = {*installed, *folders_of(installed)}
 
-    def build(self, change: Change | None) -> CleanTree:
-        if change is None:
-            return CleanTree(self._trees.edited(self._start, self.hidden), {}, [])
+    def start(self) -> GradedTree:
+        return GradedTree(self._trees.edited(self._start, self.hidden))
+
+    def build(self, change: Change, *, without_own_tests: bool = False) -> GradedTree:
+        own_tests = self.test_edits(change)
+        drop_own = without_own_tests or not self.runs_own_tests
         settings = self._edited_settings(change)
-        dependencies = {*self._dependencies, *folders_of(self._dependencies)}
-
-        def reason_against(path: str) -> str | None:
-            if path in dependencies:
-                return "dependency"
-            return self._reason_against(path) or (_CONFIGURATION if path in settings else None)
-
-        sifted = sift(change, reason_against, [path for path, e in self.hidden.items() if e])
-        edits, left_out = sifted.edits, sifted.left_out
+        installed = self._installed_edits(change)
+        reasons = {}
+        for path in change.edits():
+            if path in installed:
+                reasons[path] = Reason.DEPENDENCY
+            elif reason := self._reason_against(path, path in own_tests, drop_own):
+                reasons[path] = reason
+            elif path in settings:
+                reasons[path] = Reason.CONFIGURATION
+        for path in _named_by_the_build(change, reasons):
+            del reasons[path]
+        kept = filter_edits(change, reasons.get, [path for path, e in self.hidden.items() if e])
+        edits, left_out = kept.edits, kept.left_out
         for path, entry in settings.items():
-            if entry and left_out[path] == _CONFIGURATION:
-                edits[path], left_out[path] = entry, "its test settings"
+            if entry and left_out[path] == Reason.CONFIGURATION:
+                edits[path], left_out[path] = entry, Reason.SETTINGS
         # An edit that the hidden tests make too is no loss.
         for path, entry in change.edits().items():
             if path in self.hidden and self.hidden[path] == entry:
                 del left_out[path]
-        trusted = [path for path in edits if self._decides_tests(path)]
-        tree = self._trees.edited(self._trees.edited(self._start, edits), self.hidden)
-        return CleanTree(tree, left_out, trusted)
+        return GradedTree(
+            self._with_hidden_tests(edits),
+            frozenset(edits),
+            left_out,
+            frozenset(path for path in own_tests if edits.get(path)),
+            tuple(path for path in edits if self._decides_tests(path, path in own_tests)),
+        )
 
-    def _reason_against(self, path: str) -> str | None:
+    def whole(self, change: Change) -> GradedTree:
+        """The change with all of its tests and their configuration, to run those tests."""
+        installed = self._installed_edits(change)
+        kept = filter_edits(change, lambda path: Reason.DEPENDENCY if path in installed else None)
+        own_tests = frozenset(path for path in self.test_edits(change) if kept.edits.get(path))
+        tree = self._with_hidden_tests(kept.edits)
+        return GradedTree(tree, frozenset(kept.edits), kept.left_out, own_tests)
+
+    def test_edits(self, change: Change) -> set[str]:
+        """The test files that a change adds, edits, moves or removes."""
+        found = set()
+        for file in change.files:
+            for path in {file.old_path, file.path}:
+                if self._is_test(path, change):
+                    found.add(path)
+            is_moved_test = file.old_path in found and file.path not in self.by_reference
+            if is_moved_test and file.new and defines_tests(change.after(file.path)):
+                found.add(file.path)
+        return found
+
+    def configures(self, path: str) -> bool:
+        return (
+            path in self.commands.runners
+            or file_kinds.is_configuration(path)
+            or file_kinds.replaces_runner(path, self.files)
+        )
+
+    def _with_hidden_tests(self, edits: Edits) -> str:
+        return self._trees.edited(self._trees.edited(self._start, edits), self.hidden)
+
+    def _reason_against(self, path: str, is_test: bool, drop_own: bool) -> Reason | None:
         if path in self.hidden:
-            return "hidden test"
-        if self._protected is None:
-            if self._is_a_test(path) and not self._may_configure(path):
-                return "existing test"
-        elif path in self._protected:
-            return "protected"
-        if path in self.by_reference:
-            return None
-        if path in patterns.DEPENDENCY_FILES or any(
-            path.startswith(f"{folder}/") for folder in self.environments
-        ):
-            return "dependency"
-        return _CONFIGURATION if self._configures(path) else None
+            return Reason.HIDDEN
+        if self._protected is not None and path in self._protected:
+            return Reason.PROTECTED
+        if self.configures(path):
+            # The task cannot be done without this edit, as far as anyone knows.
+            return None if path in self.by_reference else Reason.CONFIGURATION
+        if is_test and path in self.files and (drop_own or self._protected is None):
+            return Reason.EXISTING_TEST
+        return Reason.NEW_TEST if is_test and drop_own else None
 
-    def _configures(self, path: str) -> bool:
-        # A project that is pytest, or has a module called coverage, is free to edit it.
-        if patterns.stands_in_for_runner(path):
-            return not patterns.has_module_of(path, self.files)
-        return path in self.commands.runners or patterns.is_configuration(path)
+    def _is_test(self, path: str, change: Change) -> bool:
+        if path in self.tests:
+            return True
+        if not self.commands.may_collect(path):
+            return False
+        return defines_tests(change.before(path) if path in self.files else change.after(path))
 
-    def _may_configure(self, path: str) -> bool:
-        return path in self.by_reference and self._configures(path)
+    def _decides_tests(self, path: str, is_test: bool) -> bool:
+        is_among_tests = path in self.files and (is_test or path in self.tests.source)
+        return is_among_tests or self.configures(path) or path in self.commands.scripts
 
-    def _decides_tests(self, path: str) -> bool:
-        return self._configures(path) or self._is_a_test(path) or path in self.commands.scripts
+    def _source_among_tests(self) -> set[str]:
+        """What the reference edits is source unless it is a test, wherever it lies."""
+        tests = TestFiles(self._paths)
+        doubtful = {
+            path: entry
+            for path, entry in self.by_reference.items()
+            if entry and path in tests and path not in self.hidden and file_kinds.is_code(path)
+        }
+        contents = read_files(self._trees, doubtful, doubtful)
+        return {path for path, text in contents.items() if file_kinds.could_be_source(path, text)}
 
-    def _is_a_test(self, path: str) -> bool:
-        return path in self.files and (path in patterns.TEST_FILES or self.commands.collects(path))
+    def _installed_edits(self, change: Change) -> set[str]:
+        """The edits to what was installed or built, and not written."""
+        edits = change.edits()
+        folders = tuple(f"{folder}/" for folder in (*self.build_folders, *_build_folders(edits)))
+        return {
+            path
+            for path in edits
+            if path not in self.by_reference
+            if path in self._installed or path.startswith(folders) or _is_installed(path)
+        }
 
     def _edited_settings(self, change: Change) -> dict[str, Entry | None]:
         """Shared files whose test settings must go back, each with what can stay of the edit."""
@@ -123,6 +207,54 @@ class TreeBuilder:
         if self._reference is None or path not in self.by_reference:
             return False
         return not kind.agree(self._reference.before(path), self._reference.after(path))
+
+
+def _is_installed(path: str) -> bool:
+    is_cmakes = path == "CMakeCache.txt" or path.startswith("CMakeFiles/")
+    return is_cmakes or path in file_kinds.DEPENDENCY_FILES
+
+
+def _build_folders(paths: Collection[str]) -> list[str]:
+    marks = (path for path in paths if posixpath.basename(path) in _MARKS_A_BUILD_FOLDER)
+    return [folder for folder in map(posixpath.dirname, marks) if folder]
+
+
+def _named_by_the_build(change: Change, reasons: Mapping[str, Reason]) -> set[str]:
+    """New tests in C or Rust that a used edit names. Without them nothing would compile."""
+    new = {
+        path
+        for path, reason in reasons.items()
+        if reason is Reason.NEW_TEST and path.endswith(_COMPILED)
+    }
+    found: set[str] = set()
+    pending = [path for path in change.paths if path not in reasons]
+    while new and pending:
+        path = pending.pop()
+        if path.endswith(_COMPILED) or file_kinds.is_build_file(path):
+            text = (change.after(path) or b"").decode(errors="replace")
+            named = {test for test in new - found if _names(text, test)}
+            found |= named
+            pending += named
+    return found
+
+
+def _names(text: str, path: str) -> bool:
+    module = posixpath.basename(path.removesuffix("/mod.rs").removesuffix(".rs"))
+    name = re.escape(posixpath.basename(path))
+    return re.search(rf"\b{name}\b|\bmod {re.escape(module)};", text) is not None
+
+
+def read_files(
+    trees: Trees, entries: Mapping[str, Entry | None], paths: Collection[str]
+) -> dict[str, bytes]:
+    """The content of those of `paths` that are plain files."""
+    blobs = {
+        path: entry.blob
+        for path in paths
+        if (entry := entries[path]) and entry.mode in (FILE, EXECUTABLE)
+    }
+    contents = trees.contents(list(blobs.values())) if blobs else {}
+    return {path: contents[blob] for path, blob in blobs.items()}
 
 
 def hidden_tests(workspace: Workspace, patch: Path | None) -> dict[str, Entry | None]:

@@ -139,7 +139,10 @@ class Verify(StrictSettings):
     network: bool = False
     allow_hosts: Hosts = Field([], description="Narrows 'network: true' to these hosts.")
     timeout: Duration | None = None
-    junit: Text | None = Field(None, description="The report of a runner other than pytest.")
+    junit: Text | None = Field(None, description="The junit file that it writes, if none is found.")
+    agent_tests: Literal["leave_out", "run"] = Field(
+        "leave_out", description="Whether the agent's own tests run beside the hidden tests."
+    )
 
     @model_validator(mode="after")
     def _hosts_need_network(self) -> Self:

@@ -1,40 +1,42 @@
-"""A pytest plugin that writes what became of each test, a JSON line at a time."""
+"""A pytest plugin that reports each test."""
 
-import json
 import os
-import time
+import sys
 from typing import Any, Dict, Iterable  # noqa: UP035
 
-# Bound early, since the tests may patch these modules.
-_write, _dumps, _relative = os.write, json.dumps, os.path.relpath
-# Far more than is shown, so that a secret in what is shown is whole and can be redacted.
-_LONGEST_CAUSE = 10_000
+from youbencha_events import Events  # type: ignore[import-not-found]
 
 
 def pytest_configure(config: Any) -> None:
-    # Taken away, so that xdist's workers and a pytest that the tests start report nothing.
     folder = os.environ.pop("YB_TESTS_REPORTS", None)
     if folder:
         config.pluginmanager.register(_Reporter(folder, config), "youbencha-reporter")
-        _undo_fallback()
+        # Otherwise one file that cannot be imported hides the result of every other.
+        config.option.continue_on_collection_errors = True
+        _withdraw(config)
 
 
-def _undo_fallback() -> None:
-    options = os.environ.get("PYTEST_ADDOPTS", "")
-    others = options.replace(os.environ.get("YB_TESTS_FALLBACK", ""), "").strip()
-    os.environ.pop("PYTEST_ADDOPTS", None)
+# What `pytest.hookimpl(tryfirst=True)` does. The junit plugin must find its option gone.
+vars(pytest_configure).update(pytest_impl={"tryfirst": True})
+
+
+def _withdraw(config: Any) -> None:
+    """Leave nothing of ours for a pytest that the tests start, and write no junit."""
+    here = os.path.dirname(__file__)
+    sys.path[:] = [path for path in sys.path if path != here]
+    fallback = os.environ.get("YB_TESTS_FALLBACK", "")
+    if (getattr(config.option, "xmlpath", None) or "\0") in fallback:
+        config.option.xmlpath = None
+    others = os.environ.pop("PYTEST_ADDOPTS", "").replace(fallback, "").strip()
     if others:
         os.environ["PYTEST_ADDOPTS"] = others
 
 
 class _Reporter:
     def __init__(self, folder: str, config: Any) -> None:
-        path = os.path.join(folder, f"pytest-{time.time():.6f}-{os.getpid()}.jsonl")
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-        self._tree = os.path.realpath(os.environ["YB_TESTS_TREE"])
+        self._events = Events(folder, "pytest")
         self._root = os.path.realpath(str(getattr(config, "rootpath", None) or config.rootdir))
         self._paths: Dict[str, str] = {}  # noqa: UP006
-        self._say("start")
 
     def pytest_collection_finish(self, session: Any) -> None:
         for item in session.items:
@@ -52,37 +54,35 @@ class _Reporter:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self._say("uncollected", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE])
+            self._write("uncollected", report.nodeid, why=_cause(report))
         elif report.skipped:
-            self._say("skipped", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE])
+            self._write("skipped", report.nodeid, why=_cause(report))
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._say("running", nodeid)
+        self._write("running", nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.outcome == "failed":
-            self._say("failed", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE])
+            self._write("failed", report.nodeid, why=_cause(report))
         elif report.outcome == "skipped":
             marks = ("xfail",) if report.when == "call" else ("skip", "skipif", "xfail")
             marked = any(mark in report.keywords for mark in marks)
-            self._say("skipped", report.nodeid, why=_cause(report)[:_LONGEST_CAUSE], marked=marked)
+            self._write("skipped", report.nodeid, why=_cause(report), marked=marked)
         elif report.outcome == "passed" and report.when == "call":
-            self._say("passed", report.nodeid)
+            self._write("passed", report.nodeid)
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        self._say("finish", status=int(exitstatus))
+        self._events.write("finish", status=int(exitstatus))
 
     def _collected(self, ids: Iterable[str]) -> None:
         for nodeid in ids:
-            self._say("collected", nodeid)
+            self._write("collected", nodeid)
 
-    def _say(self, event: str, nodeid: "str | None" = None, **more: Any) -> None:
-        if nodeid is not None:
-            file, separator, name = nodeid.partition("::")
-            path = self._paths.get(nodeid) or os.path.join(self._root, file)
-            name = name.replace(self._tree, "/workspace")
-            more["id"] = _relative(path, self._tree) + separator + name
-        _write(self._file, (_dumps(dict(more, event=event)) + "\n").encode())
+    def _write(self, event: str, nodeid: str, **more: Any) -> None:
+        file, separator, name = nodeid.partition("::")
+        file = self._events.relative(self._paths.get(nodeid) or os.path.join(self._root, file))
+        name = name.replace(self._events.tree, "/workspace")
+        self._events.write(event, id=file + separator + name, file=file, **more)
 
 
 def _cause(report: Any) -> str:

@@ -1,0 +1,111 @@
+"""What the evaluators that run a project's tests have in common."""
+
+import json
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.words import capped
+from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
+from pytest_youbencha.evaluators.verifier.config import CommandConfig
+from pytest_youbencha.evaluators.verifier.report import UNFINISHED
+from pytest_youbencha.evaluators.verifier.results import FILE_NAME, LeftOut, TestResults
+from pytest_youbencha.evaluators.verifier.run import Run
+from pytest_youbencha.evaluators.verifier.tree import GradedTree
+from pytest_youbencha.evaluators.verifier.verdict import Verdict
+from pytest_youbencha.results.check import Check
+from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
+from pytest_youbencha.sandbox.processes.program import resolve_program
+from pytest_youbencha.workspace.scan import is_cache_folder
+
+_IN_METRICS = 50
+_SECONDS_TO_LAY_A_TREE = 120
+_MOST_EXTRA_RUNS = 14
+
+
+class RunsTests(Evaluator):
+    needs_dependencies = True
+    runs_programs = True
+    config: CommandConfig
+
+    def get_ready(self, plan: Plan) -> None:
+        task = plan.trial.task
+        self.programs = [
+            resolve_program(text, None, task.file.parent, plan.variables)
+            for text in self.config.commands
+        ]
+        try:
+            refuse_own_forge(self.config.allow_hosts, plan.variables.expand(task.source.repo))
+        except ValueError as error:
+            raise ConfigError(str(error), Place(task.file), "allow_hosts") from None
+
+    def overtime_s(self) -> float:
+        return _MOST_EXTRA_RUNS * (self.config.timeout_ms / 1000 + _SECONDS_TO_LAY_A_TREE)
+
+    def identity_files(self) -> list[Path]:
+        return [file for program in self.programs for file in program.files]
+
+
+def results_of(
+    subject: Subject, tree: GradedTree, run: Run, controls: Mapping[str, Run]
+) -> TestResults:
+    report = run.report
+    ignored = [p for p in subject.change.left_out if not is_cache_folder(posixpath.basename(p))]
+    left_out = {**tree.left_out, **dict.fromkeys(ignored, "ignored by git")}
+    return TestResults(
+        exit_code=run.exit.code,
+        ending=run.ending,
+        seconds=round(run.seconds, 3),
+        reports=sorted(report.runners),
+        passed_tests=report.having("passed"),
+        failed_tests=report.having("failed"),
+        skipped_tests=report.having("skipped"),
+        unfinished_tests=report.having(*UNFINISHED),
+        collection_errors=report.having("uncollected"),
+        own_tests=[test for test, file in report.files.items() if file in tree.edited],
+        causes=report.causes,
+        left_out=[LeftOut(path=path, reason=str(reason)) for path, reason in left_out.items()],
+        controls={label: control.ending for label, control in controls.items()},
+    )
+
+
+def check_of(
+    subject: Subject, verdict: Verdict, run: Run, results: TestResults, warnings: Sequence[str] = ()
+) -> Check:
+    whole: dict[str, Any] = results.model_dump() | {"fault": verdict.fault}
+    lists = {key: items for key, items in whole.items() if isinstance(items, list)}
+    del lists["reports"]
+    whole["counts"] = {key: len(items) for key, items in lists.items()}
+    metrics = whole | {key: items[:_IN_METRICS] for key, items in lists.items()}
+    del metrics["causes"], metrics["seconds"]
+    text = json.dumps(subject.redactor.data(whole), indent=1)
+    artifacts = [subject.save(FILE_NAME, text, "Every test's outcome")]
+    for log in sorted(subject.output.glob("output*.log")):
+        label = log.stem.removeprefix("output").removeprefix("-")
+        about = f"The output of the run '{label}'" if label else "The tests' output"
+        artifacts.append(subject.artifact(log, "log", about))
+    causes = []
+    if verdict.status == "failed":
+        causes = list(verdict.tests[:_IN_METRICS]) or ["the test command failed"]
+    return Check(
+        verdict.status,
+        verdict.message,
+        metrics=metrics,
+        details=_details(verdict, verdict.shown_by or run, results),
+        artifacts=artifacts,
+        warnings=[*verdict.warnings, *warnings],
+        failure=verdict.failure,
+        causes=causes,
+    )
+
+
+def _details(verdict: Verdict, run: Run, results: TestResults) -> list[str]:
+    causes = run.report.causes
+    tests = [f"{t[:200]}: {causes[t]}" if t in causes else t[:200] for t in verdict.tests]
+    uncounted = [f"not counted: {test[:200]}" for test in results.not_counted]
+    edits = [f"left out: {edit.path} ({edit.reason})" for edit in results.left_out]
+    is_explained = run.finished and (run.exit.ok or any(test in causes for test in verdict.tests))
+    output = [] if verdict.status == "passed" or (is_explained and tests) else run.tail.splitlines()
+    return [*capped(tests), *capped(uncounted), *capped(edits), *output]

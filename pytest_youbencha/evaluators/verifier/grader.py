@@ -1,0 +1,345 @@
+"""From a run of the tests to a verdict. The controls say what can be asked of the agent."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+
+from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.words import count, some
+from pytest_youbencha.evaluators.verifier.comparison import fails_too, lost, missing
+from pytest_youbencha.evaluators.verifier.controls import Controls
+from pytest_youbencha.evaluators.verifier.evidence import Probes
+from pytest_youbencha.evaluators.verifier.file_kinds import defines_tests, is_named_like_a_test
+from pytest_youbencha.evaluators.verifier.must_pass import MustPass
+from pytest_youbencha.evaluators.verifier.report import BAD, UNFINISHED
+from pytest_youbencha.evaluators.verifier.results import TaskFault
+from pytest_youbencha.evaluators.verifier.run import Run, TestRunner, full_disk
+from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
+from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
+
+_ASSERTION = re.compile(r"assert|expect|did not raise|\.go:\d+|^Failed", re.IGNORECASE)
+_MISSING_DEPENDENCY = re.compile(
+    r"No module named|Cannot find (module|package)|(command|:) not found|no matching package"
+    r"|no required module|missing go\.sum|failed to download|Could not resolve"
+)
+
+
+class Grader:
+    def __init__(
+        self, runner: TestRunner, tree: GradedTree, run: Run, must_pass: MustPass | None
+    ) -> None:
+        self.tree, self.run, self._report = tree, run, run.report
+        self._subject, self._builder = runner.subject, runner.builder
+        self._hidden = runner.builder.hidden
+        self._must_pass = must_pass
+        self._required = must_pass.lines if must_pass else {}
+        self.controls = Controls(runner, tree.id, run)
+        self._probes = Probes(runner, self.controls)
+        self._has_reference = self._subject.reference is not None
+        self._there = "with the reference" if self._has_reference else "without the agent's change"
+        self.not_counted: list[str] = []
+        """Tests that do not pass, here or with the reference."""
+        self.own_failures: list[str] = []
+        """The agent's own tests that do not pass. This run does not judge them."""
+
+    def verdict(self) -> Verdict:
+        verdict = self._by_results() or self._by_evidence() or self._passed()
+        if self._has_reference and (verdict.status != "passed" or self.not_counted):
+            verdict = self._fault_of_task() or verdict
+        if verdict.status == "error":
+            self.controls.forget()
+        return verdict
+
+    # The controls
+
+    @cached_property
+    def _control_tree(self) -> GradedTree:
+        reference = self._subject.reference
+        return self._builder.build(reference) if reference else self._builder.start()
+
+    @cached_property
+    def _control(self) -> Run:
+        """The run on the reference, or on the starting tree if there is none."""
+        if not self._has_reference:
+            return self._start
+        run = self.controls.get("reference", self._control_tree.id, is_reference=True)
+        if run.lacked_space:
+            raise full_disk("there was no space left on a disk")
+        return run
+
+    @cached_property
+    def _start(self) -> Run:
+        return self.controls.get("start", self._builder.start().id)
+
+    # What the graded run says
+
+    def _by_results(self) -> Verdict | None:
+        """None if nothing speaks against the run."""
+        run, report = self.run, self._report
+        if not run.finished:
+            return self._broken_off()
+        if stale := self._stale_ids():
+            return stale
+        counted = [test for test in report.having(*BAD) if self._counts(test)]
+        if uncollected := [test for test in counted if report.outcomes[test] == "uncollected"]:
+            return self._not_collected(uncollected)
+        if failures := [test for test in counted if report.outcomes[test] == "failed"]:
+            return failed(
+                f"{len(failures)} of {count(len(report.outcomes), 'test')} failed", failures
+            )
+        ended = f"exit {run.exit.code}"
+        if counted:
+            return failed(f"{ended}, but {count(len(counted), 'test')} did not run", counted)
+        if run.exit.code and not self._explains_exit_code():
+            return failed(f"the command exited with {run.exit.code}")
+        if absent := [test for test in self._required if report.outcomes.get(test) != "passed"]:
+            tests = count(len(absent), "test")
+            return failed(f"{ended}, but {tests} of must_pass did not run", absent)
+        if absent := self._missing():
+            return failed(f"{ended}, but {count(len(absent), 'test')} did not run", absent)
+        return self._skipped()
+
+    def _counts(self, test: str) -> bool:
+        """Whether a test that did not pass counts against the agent. Notes those that do not."""
+        if test in self._required:
+            return True
+        if self._is_own_and_not_judged(test):
+            self.own_failures.append(test)
+            return False
+        if self._has_reference and fails_too(test, self._report, self._control.report):
+            self.not_counted.append(test)
+            return False
+        return True
+
+    def _is_own_and_not_judged(self, test: str) -> bool:
+        file = self._report.files.get(test)
+        if self._builder.runs_own_tests:
+            return self.tree.may_lack_support and file in self.tree.own_tests
+        # A test within a source file, as Rust has them, cannot be left out.
+        if file not in self.tree.edited or self._report.outcomes[test] == "uncollected":
+            return False
+        usual = self._control.report
+        return test not in usual.outcomes and bool(usual.having("passed"))
+
+    def _explains_exit_code(self) -> bool:
+        if self.own_failures:
+            return True
+        return bool(self.not_counted) and self.run.exit.code == self._control.exit.code
+
+    def _broken_off(self) -> Verdict:
+        run, control = self.run, self._control
+        running = run.report.having("running")
+        problem = run.problem + (f" in {running[0]}" if running else "")
+        # The trial's time may have been too short for honest tests as well.
+        in_good_time = not self.controls.cut_short or control.seconds < run.seconds / 2
+        if control.finished and in_good_time:
+            return Verdict("failed", f"{problem}; the tests do run {self._there}", running)
+        if self.controls.cut_short:
+            message = f"the trial's time ran out: {problem}. Raise the suite's timeout"
+            return Verdict("error", message, failure=Failure.TIMEOUT)
+        return self._cannot_run()
+
+    def _cannot_run(self) -> Verdict:
+        control = self._control
+        message = f"the tests cannot run, even {self._there}: {control.problem}"
+        if not control.exit.timed_out:
+            return task_error("cannot_run", message, shown_by=control)
+        message += ". Raise timeout_ms (in a BERBench task, verify.timeout)"
+        return replace(task_error("cannot_run", message, (), control), failure=Failure.TIMEOUT)
+
+    def _stale_ids(self) -> Verdict | None:
+        outcomes = self._report.outcomes
+        doubtful = [test for test in self._required if outcomes.get(test) != "passed"]
+        if not self._has_reference:
+            doubtful = [test for test in doubtful if test not in outcomes]
+        if not doubtful or not self._must_pass:
+            return None
+        usual = self._control.report
+        if self._has_reference:
+            stale = [test for test in doubtful if usual.outcomes.get(test) != "passed"]
+        elif _ran_every_test(self._control) and _ran_every_test(self.run):
+            stale = [test for test in doubtful if test not in usual.outcomes]
+        else:
+            stale = []
+        return self._must_pass.error(stale, usual.outcomes, self._there) if stale else None
+
+    def _not_collected(self, tests: list[str]) -> Verdict:
+        failure = failed("the tests cannot be collected", tests)
+        if self._has_reference:
+            return failure
+        both = [test for test in tests if self._start.report.outcomes.get(test) == "uncollected"]
+        files = {self._report.files.get(test) for test in tests}
+        if self._hidden and both == tests and files.isdisjoint([*self._hidden, None]):
+            return task_error(
+                "cannot_run", f"the tests cannot be collected, even {self._there}", both
+            )
+        # This is also what tests of code that is yet to be written look like.
+        warning = (
+            "they cannot be collected without the agent's change either. With a reference in the "
+            "suite, a broken environment would be told from work that is not done"
+        )
+        return replace(failure, warnings=[warning] if both else [])
+
+    def _missing(self) -> list[str]:
+        """The tests that the control runs and that this run lacks. `must_pass` stands in for it."""
+        if self._required:
+            return []
+        usual = self._control.report
+        ran = usual.having("passed") if self._has_reference else usual.having("passed", "failed")
+        expected = [test for test in ran if self._can_be_asked(test)]
+        absent = missing(expected, usual, self._report, self._hidden)
+        if not self._has_reference:
+            files = set(self._report.files.values())
+            absent += [
+                t
+                for t in usual.having("uncollected")
+                if usual.files.get(t, "") in self._hidden and usual.files[t] not in files
+            ]
+        return absent
+
+    def _can_be_asked(self, test: str) -> bool:
+        """Not a test that the reference brings, or one in a file that the agent may rewrite."""
+        file = self._control.report.files.get(test)
+        if file is None:
+            return not self._control_tree.own_tests
+        if file not in self.tree.edited and file not in self._control_tree.edited:
+            return True
+        # With no hidden tests, a failing test within a source file may be the task itself.
+        if self._hidden or file in self._builder.tests or test in self._report.outcomes:
+            return False
+        return self._start.report.outcomes.get(test) == "failed"
+
+    def _skipped(self) -> Verdict | None:
+        report = self._report
+        for which, tests in (
+            ("test", list(report.outcomes)),
+            ("hidden test", self._hidden_in(self.run)),
+        ):
+            if tests and all(report.outcomes[test] == "skipped" for test in tests):
+                return failed(f"exit 0, but every {which} was skipped", tests)
+        if self._required:
+            return None
+        new_files = self.tree.edited.difference(self._builder.files)
+        skipped = [t for t in report.having("skipped") if report.files.get(t) not in new_files]
+        if unusual := [test for test in skipped if not self._is_always_skipped(test)]:
+            how_many = count(len(unusual), "test")
+            return failed(
+                f"exit {self.run.exit.code}, but skipped {how_many} not skipped {self._there}",
+                unusual,
+            )
+        return None
+
+    def _is_always_skipped(self, test: str) -> bool:
+        usual, file = self._control.report.outcomes, self._report.files.get(test)
+        if usual.get(test) == "failed" and self._has_reference:
+            self.not_counted.append(test)
+            return True
+        if usual.get(test) in ("passed", "failed", "skipped"):
+            return usual[test] == "skipped"
+        # The control may not get as far as skipping it, or know it by another id.
+        return test in self._report.marked or file in self.tree.edited
+
+    # Rule 2: a pass needs evidence that the hidden tests ran
+
+    def _hidden_in(self, run: Run) -> list[str]:
+        return [test for test, file in run.report.files.items() if file in self._hidden]
+
+    def _by_evidence(self) -> Verdict | None:
+        if not self._hidden:
+            return None
+        if not self._hidden_in(self.run):
+            if self._has_reference:
+                return self._probes.check(self.tree, self.run, self._control_tree, self._control)
+            return self._probes.check_without_reference(self.tree, self.run)
+        if self._unrun_files and not lost(self.run, self._start, self._hidden):
+            message = (
+                "doing nothing would pass too, since 'command' does not run these hidden tests"
+            )
+            return task_error("hidden_tests_not_run", message, self._unrun_files)
+        return None
+
+    @cached_property
+    def _unrun_files(self) -> list[str]:
+        """The hidden files of tests that the report does not name, when it names others."""
+        if not self._hidden_in(self.run):
+            return []
+        unrun = self._hidden.keys() - self._report.files.values()
+        named = sorted(filter(is_named_like_a_test, unrun))
+        contents = read_files(self._subject.workspace.trees, self._hidden, named)
+        return [path for path, content in contents.items() if defines_tests(content)]
+
+    def _passed(self) -> Verdict:
+        report, warnings = self._report, []
+        if self._unrun_files:
+            warnings.append(f"'command' does not run these hidden tests: {some(self._unrun_files)}")
+        if not report.outcomes and self._hidden:
+            message = "the command exited with 0, and fails when the hidden tests are made to fail"
+            return Verdict("passed", message)
+        if not report.outcomes:
+            warning = "only the exit code was checked. Hidden tests would show that the tests ran"
+            return Verdict("passed", "the command exited with 0", warnings=[warning])
+        message = f"{count(len(report.having('passed')), 'test')} passed"
+        if skipped := report.having("skipped"):
+            message += f", {len(skipped)} skipped"
+        if self.not_counted:
+            uncounted = f"{len(self.not_counted)} not counted for failing with the reference too"
+            message += f", {naming(uncounted, self.not_counted)}"
+        return Verdict("passed", message, warnings=warnings)
+
+    # Rule 3: the reference says what can be asked
+
+    def _fault_of_task(self) -> Verdict | None:
+        """An error if even the reference would not pass."""
+        reference = self._control
+        if not reference.finished:
+            return None if self.controls.cut_short else self._cannot_run()
+        report = reference.report
+        bad, passed = report.having(*BAD), report.having("passed")
+        if not reference.is_clean and not (bad and self._mended_by_reference()):
+            return self._reference_fails()
+        hidden = self._hidden_in(reference)
+        for which, tests in (("test", list(report.outcomes)), ("hidden test", hidden)):
+            if tests and set(tests).isdisjoint(passed):
+                message = f"no {which} passes, even with the reference"
+                return task_error(self._kind_of_fault(tests), message, tests, reference)
+        if hidden or not self._hidden:
+            return None
+        noticed = self._probes.noticed_by_reference(self._control_tree, reference)
+        return None if noticed else self._probes.not_run("with the reference")
+
+    def _mended_by_reference(self) -> list[str]:
+        """The task's tests that go from failing to passing."""
+        mended = lost(self._control, self._start, self._hidden)
+        return [t for t in mended if t in self._start.report.outcomes or self._can_be_asked(t)]
+
+    def _reference_fails(self) -> Verdict:
+        reference = self._control
+        report = reference.report
+        if uncollected := report.having("uncollected"):
+            message = "the tests cannot be collected, even with the reference"
+            return task_error("cannot_run", message, uncollected, reference)
+        if bad := report.having("failed") or report.having(*UNFINISHED):
+            message = (
+                f"the reference makes no failing test pass, and fails {count(len(bad), 'test')}"
+            )
+            return task_error(self._kind_of_fault(bad), message, bad, reference)
+        message = f"the command exits with {reference.exit.code}, even with the reference"
+        is_broken = not report.outcomes and _MISSING_DEPENDENCY.search(reference.tail)
+        return task_error("cannot_run" if is_broken else "reference_fails", message, (), reference)
+
+    def _kind_of_fault(self, tests: list[str]) -> TaskFault:
+        """The environment is to blame if none of these tests gets as far as an assertion."""
+        report = self._control.report
+        for test in tests:
+            cause = report.causes.get(test, "")
+            if report.outcomes[test] == "failed" and (not cause or _ASSERTION.search(cause)):
+                return "reference_fails"
+        has_passes = bool(report.having("passed"))
+        lacks_something = any(_MISSING_DEPENDENCY.search(report.causes.get(t, "")) for t in tests)
+        return "reference_fails" if has_passes and not lacks_something else "cannot_run"
+
+
+def _ran_every_test(run: Run) -> bool:
+    report = run.report
+    is_explained = run.exit.ok or report.having("failed")
+    return run.finished and bool(is_explained) and not report.having("uncollected")
