@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pytest_youbencha.agents.base import Agent, Job
+from pytest_youbencha.agents.process import ProcessAgent
 from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
 from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.results.prices import price
@@ -81,7 +82,9 @@ def _one_try(agent: Agent, job: Job) -> AgentResult:
     result.version = result.version or agent.version
     result.model = result.model or agent.spec.model
     result.spend = FREE if agent.costless else price(result.usage, result.model, job.rates)
-    if job.deadline.cancelled:
+    # A program that exited by itself has finished, whatever happened a moment later.
+    exited = isinstance(agent, ProcessAgent) and not result.timed_out and not result.fault
+    if job.deadline.cancelled and not exited:
         result.fault = Fault(Failure.INTERRUPTED, "stopped while the agent worked")
     elif result.timed_out and result.fault:
         result.fault = _timeout_after(result.fault)

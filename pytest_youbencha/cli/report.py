@@ -18,6 +18,7 @@ from pytest_youbencha.reports.spreadsheet import spreadsheet
 from pytest_youbencha.results.merge import load_baseline, merge, recorded_rules
 from pytest_youbencha.results.sources import Source, read_result, read_sources
 from pytest_youbencha.results.summary import as_json
+from pytest_youbencha.workspace import outputs
 
 if TYPE_CHECKING:
     from pytest_youbencha.results.result import TrialResult
@@ -152,6 +153,7 @@ def _deliver(text: str, output: Path | None, sources: Sequence[Source]) -> None:
             output.write_text(text, "utf-8")
         else:
             write_atomically(output.resolve(), text)
+            outputs.remember([output])
     except OSError as error:
         raise ConfigError(f"cannot be written: {error.strerror}", Place(output)) from None
     click.echo(f"Wrote {shown(output)}", err=True)

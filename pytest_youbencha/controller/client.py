@@ -92,8 +92,9 @@ class ControllerClient:
             self._delivered.pop(folder, None)
         self._call(Controller.end, trial_id, result.to_json() if result else None)
 
-    def append_history(self, path: str, line: str, append: bool) -> None:
-        self._call(Controller.append_history, path, line, append)
+    def append_history(self, path: str, line: str, append: bool, *, once: bool = False) -> None:
+        """With `once`, a result that the file has already is not added again."""
+        self._call(Controller.append_history, path, line, append, once)
 
     def store_of(self, trial: Trial) -> str | None:
         """Return the name by which the controller knows a trial's store."""
@@ -103,10 +104,35 @@ class ControllerClient:
         self._call(Controller.open_store, self.store_of(trial))
 
     def find(self, trial: Trial, fingerprint: str) -> StoredTrial | None:
-        return self._call(Controller.find, self.store_of(trial), _cell(trial), fingerprint)
+        for cell in _cells_to_search(trial):
+            if stored := self._call(Controller.find, self.store_of(trial), cell, fingerprint):
+                return stored
+        return None
 
     def stored_identities(self, trial: Trial) -> list[dict[str, str]]:
-        return self._call(Controller.stored_identities, self.store_of(trial), _cell(trial))
+        store, found = self.store_of(trial), []
+        for cell in _cells_to_search(trial):
+            found += self._call(Controller.stored_identities, store, cell)
+        return found
+
+    def claim(
+        self, trial_id: str, trial: Trial, folder: RunFolder, fingerprint: str, *, exclusive: bool
+    ) -> list[RunFolder] | None:
+        """Say that this run works on a trial, and return the folders of runs that broke off.
+
+        Return None if the claim should be `exclusive` and another run is working on the trial.
+        """
+        store, where = self.store_of(trial), self._portable(folder.path)
+        left = self._call(
+            Controller.claim, trial_id, store, _cell(trial), fingerprint, where, exclusive
+        )
+        if left is None:
+            return None
+        return [RunFolder(self._project / Path(path).expanduser()) for path in left]
+
+    def release(self, trial_id: str) -> None:
+        """End a claim that no later run needs. Any other is left behind when its trial ends."""
+        self._call(Controller.release, trial_id)
 
     def keep(
         self, trial: Trial, folder: RunFolder, fingerprint: str, stage: Stage, replaces: str | None
@@ -158,6 +184,10 @@ class ControllerClient:
         if not self._same_disk and path.is_relative_to(Path.home()):
             return f"~/{path.relative_to(Path.home())}"
         return str(path)
+
+
+def _cells_to_search(trial: Trial) -> list[str]:
+    return [cell_of(trial.task.name, setup, trial.attempt) for setup in trial.setup.stored_as]
 
 
 def _cell(trial: Trial) -> str:

@@ -19,8 +19,10 @@ from pytest_youbencha.controller.gating import Conclusion, SessionEnd
 from pytest_youbencha.controller.options import Options
 from pytest_youbencha.controller.plan import InvalidFile, Plan, round_by_round
 from pytest_youbencha.controller.records import Finished, Records
+from pytest_youbencha.controller.space import SpaceForecast
 from pytest_youbencha.controller.wire import request
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.results.claims import Claim
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 from pytest_youbencha.results.result import TrialResult
@@ -89,6 +91,8 @@ class Controller:
         """The task and setup of each trial that has asked the budget."""
 
         self._stores: dict[Path, Store] = {}
+        self._claims: dict[str, Claim] = {}
+        self._space = SpaceForecast()
         self._pins: dict[str, str] = {}
 
     # The plan
@@ -203,10 +207,18 @@ class Controller:
             finished = Finished.of(TrialResult.from_json(results), self.running[trial_id])
             if trial_id in self.planned:
                 self._record(finished)
+                self._watch_the_disk(finished)
             else:
                 test_id = trial_id.rpartition("#")[0]
                 self.calls_of_tests.setdefault(test_id, []).append(finished.record)
+        self._abandon_claim(trial_id)
         self.running.pop(trial_id, None)
+
+    def _watch_the_disk(self, finished: Finished) -> None:
+        if finished.folder and not finished.record.reused:
+            left = len(self.plan.due) - len(self._records.by_id)
+            if warning := self._space.after_trial(finished.folder, left):
+                self._notes.append(warning)
 
     def _record(self, finished: Finished) -> None:
         self._records.by_id[finished.record.id] = finished.record
@@ -247,6 +259,7 @@ class Controller:
         """Record a planned trial whose worker will not report back, unless it had ended."""
         with self.lock:
             self._lost.add(trial_id)
+            self._abandon_claim(trial_id)
             if trial_id in self.running:
                 self.settle(trial_id, None, 0.0, False)
             folder = self.running.pop(trial_id, None)
@@ -323,6 +336,32 @@ class Controller:
         return [dict(entry.record().identity) for entry in usable]
 
     @request
+    def claim(
+        self,
+        trial_id: str,
+        store: str | None,
+        cell: str,
+        fingerprint: str,
+        folder: str,
+        exclusive: bool,
+    ) -> list[str] | None:
+        """Return the run folders of runs that broke off, or None if the trial should ask again."""
+        claim = self.store(store).claim(cell, fingerprint, folder, exclusive=exclusive)
+        if claim is None:
+            return None
+        self._claims[trial_id] = claim
+        return list(claim.abandoned.values())
+
+    @request
+    def release(self, trial_id: str) -> None:
+        if claim := self._claims.pop(trial_id, None):
+            claim.release()
+
+    def _abandon_claim(self, trial_id: str) -> None:
+        if claim := self._claims.pop(trial_id, None):
+            claim.abandon()
+
+    @request
     def keep(
         self, store: str | None, folder: str, fingerprint: str, stage: Stage, replaces: str | None
     ) -> str:
@@ -330,8 +369,8 @@ class Controller:
         return self.store(store).keep(artifacts, fingerprint, stage, replaces)
 
     @request
-    def append_history(self, path: str, line: str, append: bool) -> None:
-        write_line(self.started_in / Path(path).expanduser(), line, append=append)
+    def append_history(self, path: str, line: str, append: bool, once: bool) -> None:
+        write_line(self.started_in / Path(path).expanduser(), line, append=append, once=once)
 
     @request
     def read_chunk(self, path: str, offset: int) -> str:

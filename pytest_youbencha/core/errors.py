@@ -23,6 +23,7 @@ class Failure(StrEnum):
     SERVER = "server"
     CRASH = "crash"
     LIMIT = "limit"
+    DISK_FULL = "disk_full"
     TIMEOUT = "timeout"
     NO_VERDICT = "no_verdict"
     POST_HOOK = "post_hook"
@@ -54,6 +55,7 @@ MEANINGS = {
     Failure.SERVER: Meaning("model server failed", 3, retry=True),
     Failure.CRASH: Meaning("agent crashed", 3),
     Failure.LIMIT: Meaning("over a limit", 3),
+    Failure.DISK_FULL: Meaning("disk full", 3),
     Failure.TIMEOUT: Meaning("time ran out", 4),
     Failure.NO_VERDICT: Meaning("no verdict", 1),
     Failure.POST_HOOK: Meaning("required post-evaluation hook failed", 1),

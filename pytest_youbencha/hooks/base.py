@@ -53,6 +53,10 @@ class Hook(ABC):
     def identity_files(self) -> list[Path]:
         return []
 
+    def outputs(self) -> list[Path]:
+        """Return the files that it writes, relative to where the run was started."""
+        return []
+
     @abstractmethod
     def run(self, context: HookContext) -> None:
         """Raise HookError if it fails."""

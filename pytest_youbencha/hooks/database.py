@@ -1,6 +1,7 @@
 """The `database` hook: one JSON line for each trial."""
 
 import json
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +23,10 @@ class DatabaseConfig(HookConfig):
 class Database(Hook):
     Config = DatabaseConfig
     config: DatabaseConfig
+
+    def outputs(self) -> list[Path]:
+        path = Path(self.config.output_path).expanduser()
+        return [path, Path(f"{path}.torn")]
 
     def run(self, context: HookContext) -> None:
         assert context.results

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from pytest_youbencha.core.nesting import is_inside_a_trial
 from pytest_youbencha.plugin import flags, hookspecs, patterns
 from pytest_youbencha.plugin.fixtures import agent_run, run_agent, workspace
 from pytest_youbencha.plugin.plain_imports import import_plainly
@@ -26,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     if config.option.yb_dry_run and hasattr(config.option, "numprocesses"):
         config.option.numprocesses = 0
-    elif patterns.names_a_bench(config):
+    elif patterns.names_a_bench(config) and not is_inside_a_trial():
         from pytest_youbencha.plugin import berbench
 
         berbench.choose_workers(config)
@@ -40,6 +41,8 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
+    if is_inside_a_trial():
+        return
     flags.refuse_conflicts(config)
     patterns.leave_out_our_output(config)
     if patterns.names_a_bench(config) and not (flags.is_preview(config) or flags.is_worker(config)):
@@ -48,8 +51,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         berbench.before_run(config)
 
 
+def pytest_report_header() -> str | None:
+    if is_inside_a_trial():
+        return "youbencha: this pytest runs inside a trial, so it collects no suites"
+    return None
+
+
 def pytest_collectstart(collector: pytest.Collector) -> None:
-    if flags.requires_a_gate(collector.config):
+    if flags.requires_a_gate(collector.config) and not is_inside_a_trial():
         from pytest_youbencha.plugin.worker import Worker
 
         Worker.of(collector.config)
@@ -61,11 +70,20 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
     kind = patterns.format_of(file_path, parent.session)
-    if kind is None:
+    if kind is None or is_inside_a_trial():
         return None
     from pytest_youbencha.plugin import collect
 
     return collect.TrialFile.from_parent(parent, path=file_path, format=kind)
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_timeout_set_timer(item: pytest.Item) -> bool | None:
+    """pytest-timeout's limit for all tests would cut off paid agents, which have their own."""
+    runs_an_agent = {"agent_run", "run_agent"} & set(getattr(item, "fixturenames", ()))
+    if runs_an_agent and not item.get_closest_marker("timeout"):
+        return True
+    return None
 
 
 @pytest.hookimpl(optionalhook=True)

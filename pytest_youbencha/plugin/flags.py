@@ -105,6 +105,7 @@ _TEXT_OR_NUMBER: Any = str | int | float if pytest.version_tuple >= (9, 2) else 
 _SWITCHES = {
     "delete_workspace": "delete each trial's source trees, and keep its artifacts",
     "instructions": "give every checkout today's instruction files in place of its own",
+    "delete_passed": "delete the source trees of trials that pass, and keep the others",
     "resume": "reuse suites' finished trials from the store",
 }
 

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.nesting import is_inside_a_trial
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import printable
 from pytest_youbencha.formats.suite import SuiteFormat
@@ -38,6 +39,8 @@ class RunAgent(ExitStack):
     def __call__(self, *, agent: str | Mapping[str, Any], **keys: Any) -> AgentRun:
         """Relative paths start at the test's folder. If the agent cannot work, the test fails."""
         __tracebackhide__ = True
+        if is_inside_a_trial():
+            pytest.skip("this pytest runs inside a trial, so it starts no agent")
         self._calls += 1
         trial, registry = self._plan(_document(agent, {"name": self._item.name, **keys}))
         if reason := self._worker.why_skipped(trial, registry):

@@ -1,23 +1,28 @@
 """The side that collects and runs trials: an xdist worker, or the one process of a serial run."""
 
+import os
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_youbencha.controller import wire
 from pytest_youbencha.controller.client import ControllerClient
+from pytest_youbencha.controller.options import Options
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.plugin import flags, selection, signals
 from pytest_youbencha.plugin.options import options_of, project_of
 from pytest_youbencha.plugin.request import allowed_repo_hosts
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.results import store
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.run import Context, TrialRun
+from pytest_youbencha.workspace import outputs
 
 STAGE_LISTENER = pytest.StashKey[Callable[[TrialRun, str], None]]()
 """For `yb run`: see `Context.on_stage`."""
@@ -39,6 +44,7 @@ class Worker:
         self._markers: dict[str, pytest.MarkDecorator] = {}
         self._running: list[TrialRun] = []
         signals.stop_like_ctrl_c(config)
+        outputs.remember(_reports_of(config, self.options))
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Worker":
@@ -78,6 +84,7 @@ class Worker:
                 pytest.fail(refusal.reason, pytrace=False)
             pytest.skip(refusal.reason)
         config = self.config
+        delete_passed = config.option.yb_delete_passed or config.getini("youbencha_delete_passed")
         context = Context(
             registry,
             self.client,
@@ -87,6 +94,8 @@ class Worker:
             budgeted=self.options.budget is not None,
             stored=not in_test,
             open_ended=in_test,
+            # A Python test's verdict is its own assertions, which the trial does not know.
+            delete_passed=delete_passed and not in_test,
             echo=_echo if config.getoption("capture") in ("no", "tee-sys") else None,
         )
         if listener := config.stash.get(STAGE_LISTENER, None):
@@ -133,6 +142,20 @@ def _connect(config: pytest.Config, on_stop: Callable[[], None]) -> ControllerCl
         return str(answer[1])
 
     return ControllerClient(wire.remote(exchange), project_of(config), same_disk=given["same_disk"])
+
+
+def _reports_of(config: pytest.Config, options: Options) -> Iterator[Path]:
+    """Yield the files that this run writes outside its run folders, and its baseline."""
+    started_in = config.invocation_params.dir
+    for name in ("xmlpath", "htmlpath", "report_log", "log_file"):
+        if text := config.getoption(name, None):
+            path = started_in / os.path.expanduser(os.path.expandvars(text))
+            yield path
+            if name == "htmlpath" and not config.getoption("self_contained_html", False):
+                yield path.parent / "assets" / "style.css"
+    yield from filter(None, (options.summary, options.baseline))
+    if options.store:
+        yield from (options.store / name for name in store.CONTENTS)
 
 
 def _echo(chunk: bytes) -> None:

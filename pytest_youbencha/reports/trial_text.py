@@ -28,7 +28,7 @@ def failure(result: TrialResult, folder: Path | None) -> str:
         lines.append(f"the sandbox denied requests to {hosts}. See 'allow_hosts'")
     if folder and trial.outcome != "not_run":
         lines += ["", f"artifacts: {shown(folder / 'artifacts')}"]
-        if result.change and not result.change.redacted and result.agent.status == "success":
+        if result.change and result.agent.status == "success":
             command = f"yb eval --from {shlex.quote(shown(folder))}"
             lines.append(f"score it again, with no agent: {command}")
     return printable("\n".join(lines))

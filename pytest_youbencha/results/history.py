@@ -3,12 +3,15 @@
 import fcntl
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pytest_youbencha.core.folders import write_atomically
 
 
-def write_line(path: Path, line: str, *, append: bool) -> None:
+def write_line(path: Path, line: str, *, append: bool, once: bool = False) -> None:
+    """With `once`, a trial's result is not appended if the file has it already."""
     data = line.encode() + b"\n"
     if not append:
         write_atomically(path, data)
@@ -17,12 +20,29 @@ def write_line(path: Path, line: str, *, append: bool) -> None:
     with path.open("a+b", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         size = _mend_last_line(file.fileno(), path)
+        if once and _has_result(path, json.loads(line)):
+            return
         try:
             while data:
                 data = data[file.write(data) :]
         except BaseException:
             file.truncate(size)
             raise
+
+
+def _has_result(path: Path, results: dict[str, Any]) -> bool:
+    started_at = results["execution"]["started_at"].encode()
+    with path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError, KeyError, TypeError):
+                if started_at in line and _key(json.loads(line)) == _key(results):
+                    return True
+    return False
+
+
+def _key(results: dict[str, Any]) -> tuple[str, str]:
+    """A result keeps these when it is reused, and gets another time when it is scored again."""
+    return results["trial"]["run"], results["execution"]["started_at"]
 
 
 def _mend_last_line(descriptor: int, path: Path) -> int:

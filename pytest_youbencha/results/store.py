@@ -1,6 +1,7 @@
 """The store: every trial's artifacts, kept so that nothing is paid for twice.
 
     yb-store.json                    the format version
+    claims/                          which runs are working on which trials
     history.jsonl                    what each trial took and cost
     trials/CELL/STAMP-FINGERPRINT-STAGE/{entry.json, artifacts/}
 
@@ -11,9 +12,11 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +24,7 @@ from typing import Any, Literal
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import STORE_MARKER, data_folder, remove, write_atomically
 from pytest_youbencha.core.trial import slug
+from pytest_youbencha.results.claims import CLAIMS, Claim, claim
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import TrialRecord
 
@@ -31,7 +35,10 @@ MAX_KEPT_LOG_BYTES = 8 << 20
 Stage = Literal["acted", "checked", "finished", "error"]
 """How far a trial had come: the agent's work, the verdict, the post hooks; or nowhere."""
 
-_ALWAYS_KEPT = ("results.json", "youbencha.log.json", "git-diff.patch")
+CONTENTS = ("trials", CLAIMS, "history.jsonl", STORE_MARKER)
+"""All that is ours in a store's folder, where a user may keep other things too."""
+
+_ALWAYS_KEPT = ("results.json", "youbencha.log.json", "git-diff.patch", "git-diff.patch.masked")
 _RECORD_FIELDS = frozenset(field.name for field in fields(TrialRecord))
 
 
@@ -118,9 +125,31 @@ class Store:
         for entry in self.entries(cell):
             if entry.fingerprint == fingerprint and entry.stage != "error":
                 if entry.is_sound():
+                    # `yb clean` goes by when an entry was last used.
+                    with suppress(OSError):
+                        os.utime(entry.path)
                     return entry
                 self._warn_of(entry)
         return None
+
+    def claim(self, cell: str, fingerprint: str, folder: str, *, exclusive: bool) -> Claim | None:
+        """Say that the trial in a run folder is being worked on, and make sure that it can be kept.
+
+        Return None if the claim should be `exclusive` and another run is working on the trial.
+        """
+        try:
+            self.create()
+            for place in (self.root / "trials" / cell, self.root / "trials"):
+                if place.exists():
+                    tempfile.TemporaryFile(dir=place).close()
+                    break
+            return claim(self.root, f"{cell}-{fingerprint}", folder, exclusive=exclusive)
+        except OSError as error:
+            raise ConfigError(
+                f"the store cannot be written ({error.strerror}), so this trial would be paid for "
+                f"again by the next run. Mend that, or choose another folder with --yb-store",
+                Place(self.root),
+            ) from None
 
     def keep(self, artifacts: Path, fingerprint: str, stage: Stage, replaces: str | None) -> str:
         """Copy a trial in, all or nothing. Returns the entry's name, for `replaces`."""

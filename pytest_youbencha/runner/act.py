@@ -2,20 +2,23 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.agents.cli import CliAgent
+from pytest_youbencha.agents.process import ProcessAgent
 from pytest_youbencha.agents.runner import run_agent
+from pytest_youbencha.core import interrupts
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import empty
 from pytest_youbencha.core.trial import Step, slug
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Spend
-from pytest_youbencha.runner import artifacts, checkout, hooks, placeholders, results
+from pytest_youbencha.runner import artifacts, checkout, hooks, placeholders
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -35,11 +38,14 @@ def run_steps(prepared: Prepared, workspace: Workspace) -> Work:
     paying = False
     try:
         for step, agent in zip(prepared.trial.setup.steps, prepared.agents, strict=True):
+            _stop_if_cancelled(prepared)
             _fill_arguments(prepared, agent)
             job = _job(prepared, workspace, step, len(done) + 1, deadline)
             start_over = _way_back(prepared, workspace, len(done))
             paying = not agent.costless
-            result = run_agent(agent, job, start_over)
+            # A program is stopped through its deadline. Python code may not look at that.
+            with nullcontext() if isinstance(agent, ProcessAgent) else interrupts.allowed():
+                result = run_agent(agent, job, start_over)
             done.append(StepRun(step.name, agent.name, result))
             paying = False
             prepared.account.charge(result.spend)
@@ -47,6 +53,8 @@ def run_steps(prepared: Prepared, workspace: Workspace) -> Work:
                 prepared.warn(warning)
             artifacts.keep_handover(prepared, job.output / "handover")
             _require_own_ending(prepared, step, job, result)
+            if step.post:
+                _stop_if_cancelled(prepared)
             if not prepared.deadline.expired:
                 hooks.run_step_commands(prepared, step, "post")
             if result.timed_out or result.limit_reached:
@@ -61,12 +69,15 @@ def run_steps(prepared: Prepared, workspace: Workspace) -> Work:
 def take_change(prepared: Prepared, workspace: Workspace, work: Work) -> Work:
     """End all that the agent and the hooks started, and return the work with its change."""
     prepared.sandbox.close()
-    if work.steps:
-        results.write_log(prepared, work)
     if prepared.pre_hooks or prepared.sandbox.isolated:
         artifacts.clean_hook_output(prepared)
     change = workspace.capture()
     return replace(work, change=change, change_info=artifacts.write_patch(prepared, change))
+
+
+def _stop_if_cancelled(prepared: Prepared) -> None:
+    if prepared.deadline.cancelled:
+        raise KeyboardInterrupt
 
 
 def _fill_arguments(prepared: Prepared, agent: Agent) -> None:

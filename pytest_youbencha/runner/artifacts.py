@@ -4,42 +4,59 @@ import os
 from pathlib import Path
 
 from pytest_youbencha.core.folders import replacing
-from pytest_youbencha.core.redaction import RedactingStream, Redactor
+from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor
 from pytest_youbencha.results.result import ChangeInfo
 from pytest_youbencha.results.store import artifact_files
 from pytest_youbencha.runner.run import Opened
 from pytest_youbencha.workspace.change import SUBMODULE, Change
+from pytest_youbencha.workspace.patches import read_patch
+from pytest_youbencha.workspace.run_folder import MASKED_PATCH
 from pytest_youbencha.workspace.workspace import REDACTED_PATCH_MARK
 
 OF_THE_AGENT = ("agent", "steps", "youbencha.log.json", "git-diff.patch")
 """The starts of the names of the artifacts that stay when the checks run again."""
 
-_OUR_OWN = {"agent", "evaluators", "hooks", "steps", "git-diff.patch", "results.json"}
+_OUR_OWN = {"agent", "evaluators", "hooks", "steps", "git-diff.patch", MASKED_PATCH, "results.json"}
 _LEFT_OUT_LISTED = 200
 
 
 def write_patch(opened: Opened, change: Change) -> ChangeInfo:
-    """A patch that had to be redacted is marked, since it is no longer what the agent wrote."""
-    with replacing(opened.folder.patch) as file:
-        stream = RedactingStream(opened.redactor, file.write)
+    """Write the change. If it holds a secret, write it also with masks that can be undone."""
+    folder, redactor = opened.folder, opened.redactor
+    with replacing(folder.patch) as file:
+        stream = RedactingStream(redactor, file.write, Masking.KNOWN)
         change.trees.write_patch(change.start, change.end, stream.write)
         stream.flush()
-        redacted = stream.redacted or _secret_in_binary_file(change, opened.redactor)
+        redacted = stream.redacted or _secret_in_binary_file(change, redactor)
         if redacted:
+            # The mark says that this is no longer what the agent wrote.
             file.seek(0)
             file.truncate()
             file.write(REDACTED_PATCH_MARK)
             change.trees.write_patch(change.start, change.end, stream.write, binary=False)
             stream.flush()
     if redacted:
-        opened.warn("a secret was redacted from git-diff.patch, so it cannot be replayed")
+        with replacing(folder.masked_patch) as file:
+            stream = RedactingStream(redactor, file.write, Masking.REVERSIBLE)
+            change.trees.write_patch(change.start, change.end, stream.write, as_text=True)
+            stream.flush()
+        opened.warn(
+            "a secret was redacted from git-diff.patch, so the change can be scored again only "
+            "where that secret is set"
+        )
     return describe_change(change, redacted=redacted)
+
+
+def unmasked_patch(artifacts: Path, redactor: Redactor) -> bytes | None:
+    """Return a redacted patch as the agent wrote it, or None if its secrets are not known now."""
+    path = artifacts / MASKED_PATCH
+    return redactor.restore(read_patch(path)) if path.is_file() else None
 
 
 def write_reference(opened: Opened, reference: Change) -> None:
     """Write the reference for reports to show. It is for reading, so it holds no binary file."""
     with replacing(opened.folder.artifacts / "reference.patch") as file:
-        stream = RedactingStream(opened.redactor, file.write)
+        stream = RedactingStream(opened.redactor, file.write, Masking.KNOWN)
         reference.trees.write_patch(reference.start, reference.end, stream.write, binary=False)
         stream.flush()
 
@@ -60,12 +77,13 @@ def describe_change(change: Change, *, redacted: bool) -> ChangeInfo:
 def _secret_in_binary_file(change: Change, redactor: Redactor) -> bool:
     """A patch holds binary files compressed, where no search would find a secret."""
     entries = [e for file in change.files if file.binary for e in (file.old, file.new) if e]
-    stream = RedactingStream(redactor, len)
+    stream = RedactingStream(redactor, len, Masking.KNOWN)
     blobs = list({entry.blob for entry in entries if entry.mode != SUBMODULE})
     for start in range(0, len(blobs), 500):
         change.trees.git.stream(
             "show", "--no-textconv", *blobs[start : start + 500], to=stream.write
         )
+    stream.flush()
     return stream.redacted
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from pytest_youbencha.core import disk, interrupts
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.results.jsonfile import write_json
 from pytest_youbencha.results.result import TrialResult
@@ -11,9 +12,12 @@ from pytest_youbencha.runner.prepare import task_variables
 from pytest_youbencha.runner.results import fingerprint_of, result_of, verdict_of
 from pytest_youbencha.runner.run import Opened, TrialRun, WorkSource
 
+_NOT_FOR_WANT_OF_ROOM = (Failure.CONFIG, Failure.BUDGET, Failure.INTERRUPTED, Failure.DISK_FULL)
+
 
 def publish(run: TrialRun) -> TrialResult:
     """Write the result, give it to the post hooks, and store it."""
+    _blame_a_full_disk(run)
     result, opened = _write_result(run), run.opened
     if opened is None or result.outcome == "not_run":
         return result
@@ -21,10 +25,12 @@ def publish(run: TrialRun) -> TrialResult:
         if result.outcome != "error":
             opened.slot.keep(fingerprint_of(run), "checked")
         variables = run.prepared.variables if run.prepared else task_variables(run.trial)
-        if error := hooks.run_post_hooks(opened, variables, result):
-            run.fail(error)
+        with interrupts.allowed():
+            if error := hooks.run_post_hooks(opened, variables, result):
+                run.fail(error)
         result = _write_result(run)
     opened.slot.keep(fingerprint_of(run), "error" if result.outcome == "error" else "finished")
+    opened.slot.replace_score(result.outcome)
     return result
 
 
@@ -33,7 +39,10 @@ def clear_up(run: TrialRun) -> None:
         return
     try:
         run.opened.cleanup.close()
-        if run.trial.delete_workspace:
+        if run.error and run.error.kind == Failure.LIMIT:
+            # The change is too large to take, and would be for the next run too.
+            run.opened.slot.forget_unstored_work()
+        if _sources_can_go(run):
             run.opened.folder.remove_sources()
     except (OSError, TrialError) as error:
         run.warn(f"could not clear up: {error}")
@@ -47,10 +56,31 @@ def report(run: TrialRun) -> TrialResult:
     # With the controller gone, the run folder still has everything.
     with suppress(TrialError):
         if run.opened:
+            run.opened.slot.release()
             client.deliver(run.opened.folder)
         _settle(run, result)
         client.end(run.id, result)
     return result
+
+
+def _blame_a_full_disk(run: TrialRun) -> None:
+    """What failed while there was no room to write is no verdict on the agent."""
+    verdict = verdict_of(run)
+    is_stored = run.work is not None and run.work.source is WorkSource.STORED
+    if verdict.outcome == "passed" or verdict.failure in _NOT_FOR_WANT_OF_ROOM or is_stored:
+        return
+    if full := disk.full_disk(run.trial.workspace_dir):
+        run.error = TrialError(full.kind, f"{full.message}\n{verdict.message}")
+
+
+def _sources_can_go(run: TrialRun) -> bool:
+    """The checkout stays, whatever was asked, while it is the only copy of finished work."""
+    has_patch = run.work is not None and run.work.change_info is not None
+    if run.folder.unstored_work.exists() and not has_patch:
+        return False
+    if run.trial.delete_workspace:
+        return True
+    return run.context.delete_passed and verdict_of(run).outcome == "passed"
 
 
 def _write_result(run: TrialRun) -> TrialResult:
@@ -61,7 +91,7 @@ def _write_result(run: TrialRun) -> TrialResult:
     try:
         write_json(run.folder.results, result.to_json())
     except OSError as error:
-        run.fail(TrialError(Failure.INTERNAL, f"cannot write results.json: {error.strerror}"))
+        run.fail_on(error)
         result = result_of(run)
         with suppress(OSError):
             write_json(run.folder.results, result.to_json())

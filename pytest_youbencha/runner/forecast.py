@@ -10,7 +10,7 @@ from pytest_youbencha.core.trial import Pin, Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.hooks.kinds import PRE_EXECUTION
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.runner import checkout, identity
+from pytest_youbencha.runner import checkout, identity, programs
 
 
 def likely_identity(trial: Trial, registry: Registry, pin: Pin) -> dict[str, str]:
@@ -26,7 +26,6 @@ def likely_identity(trial: Trial, registry: Registry, pin: Pin) -> dict[str, str
     origin = None
     with suppress(TrialError):
         origin = checkout.origin_of(trial, variables, pin, Deadline(), offline=True)
-    describer = identity.Describer(trial, variables, Redactor(os.environ, trial.variables))
-    return describer.work(
-        agents, [file for hook in hooks for file in hook.identity_files()], origin
-    )
+    describer = identity.Describer(trial, variables, Redactor(os.environ, trial.variables).named)
+    scripts = [file for hook in hooks for file in hook.identity_files()]
+    return describer.work(agents, scripts, origin) | programs.facets_of(trial, agents)

@@ -1,6 +1,7 @@
 """Runs a trial's hooks, and the commands that a setup puts around its steps."""
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ from pytest_youbencha.runner import artifacts, placeholders
 from pytest_youbencha.runner.run import Opened, Prepared, Progress
 from pytest_youbencha.sandbox.backends.host import HostSandbox
 from pytest_youbencha.sandbox.base import Access, Sandbox, Site
+from pytest_youbencha.workspace import outputs
 from pytest_youbencha.workspace.run_folder import RunFolder
 
 _SETUP_COMMAND_MS = 20 * 60_000
@@ -40,7 +42,8 @@ def get_ready(opened: Opened, variables: Variables) -> list[Hook]:
         opened.redactor.add(hook.secrets())
     for spec in task.post_hooks:
         try:
-            _post_hook(opened, variables, spec, "")
+            hook = _post_hook(opened, variables, spec, "")
+            outputs.remember(opened.context.started_in / path for path in hook.outputs())
         except ConfigError:
             if spec.required:
                 raise
@@ -100,6 +103,9 @@ def run_post_hooks(opened: Opened, variables: Variables, result: TrialResult) ->
     """
     opened.announce(Progress.POST_HOOKS)
     results, failure = result.to_json(), None
+    # An earlier run may have been killed among the hooks, after it had written its history line.
+    repeated = result.trial.reused and not result.trial.rescored
+    append_history = partial(opened.context.client.append_history, once=repeated)
     site = Site(opened.context.started_in, opened.folder.scratch)
     with HostSandbox(SandboxSpec(), site) as host:
         for number, spec in enumerate(opened.trial.task.post_hooks, 1):
@@ -110,7 +116,7 @@ def run_post_hooks(opened: Opened, variables: Variables, result: TrialResult) ->
                 _log(opened, f"post-{number}-{spec.name}"),
                 echo=opened.context.echo,
                 results=results,
-                append_history=opened.context.client.append_history,
+                append_history=append_history,
             )
             problem = _run_post_hook(opened, variables, spec, result, context)
             if problem and spec.required:

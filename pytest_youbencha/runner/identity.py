@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.core.redaction import Redactor
+from pytest_youbencha.core.redaction import NamedSecrets
 from pytest_youbencha.core.trial import (
     CheckSpec,
     CopyIn,
@@ -27,7 +27,7 @@ from pytest_youbencha.core.trial import (
 from pytest_youbencha.core.variables import Variables, names_in
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.registry import builtin_agents, builtin_evaluators
-from pytest_youbencha.runner import checkout, placeholders
+from pytest_youbencha.runner import checkout, placeholders, programs
 from pytest_youbencha.sandbox.processes.program import resolve_program
 from pytest_youbencha.workspace.change import Entry, Globs
 from pytest_youbencha.workspace.origin import Origin
@@ -45,12 +45,14 @@ PLACES = ("WORKSPACE_DIR", "REPO_DIR", "ARTIFACTS_DIR", "SUITE_DIR", "REPO_URL",
 
 def fingerprint(identity: Mapping[str, str]) -> str:
     """A digest of the agent's work. It leaves out the checks, which can score that work again."""
-    return _digest({k: v for k, v in identity.items() if k not in (CHECKS, TIMEOUT)}, 24)
+    apart = {CHECKS, TIMEOUT, *programs.among(identity)}
+    return _digest({name: value for name, value in identity.items() if name not in apart}, 24)
 
 
 def may_match(likely: Mapping[str, str], stored: Mapping[str, str]) -> bool:
     """Whether a stored trial fits a dry run's identity, which lacks what a real run finds out."""
     unknown = {CHECKS, TIMEOUT, ADDITIONS, *({"commit", "reference"} - likely.keys())}
+    unknown |= programs.among(likely) ^ programs.among(stored)
     names = {name for name in (*likely, *stored) if not name.startswith(CLI)} - unknown
     return all(likely.get(name) == stored.get(name) for name in names)
 
@@ -68,7 +70,7 @@ class Describer:
     Variables are filled in and files count by content. Secrets are left out, as keys are rotated.
     """
 
-    def __init__(self, trial: Trial, variables: Variables, redactor: Redactor) -> None:
+    def __init__(self, trial: Trial, variables: Variables, redactor: NamedSecrets) -> None:
         self._trial = trial
         title = {"TEST_CASE_NAME": trial.task.title or trial.task.name}
         self._variables = variables.including({name: f"<{name}>" for name in PLACES} | title)

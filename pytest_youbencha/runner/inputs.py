@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.core.redaction import MASK, is_secret, without_login
+from pytest_youbencha.core.redaction import MASK, Masking, is_secret, without_login
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.trial import Step
 from pytest_youbencha.results import inputs
@@ -21,7 +21,7 @@ _INSTRUCTIONS = (".md", ".mdc")
 def write(prepared: Prepared, facets: Mapping[str, str]) -> None:
     """They only explain a comparison, so a trial that cannot write them still counts."""
     trial = prepared.trial
-    describer = identity.Describer(trial, prepared.variables, prepared.redactor)
+    describer = identity.Describer(trial, prepared.variables, prepared.redactor.named)
     by_facet = {
         "prompt": describer.prompt(),
         "setup": "\n".join(_lines(_settings(trial.setup.steps))),
@@ -31,7 +31,7 @@ def write(prepared: Prepared, facets: Mapping[str, str]) -> None:
         texts = {facets[name]: text for name, text in by_facet.items() if name in facets}
         texts |= _instruction_files(prepared, facets)
         clean = {
-            digest: without_login(prepared.redactor.text(text))
+            digest: without_login(prepared.redactor.text(text, Masking.OUTPUT))
             for digest, text in texts.items()
             if len(text) <= inputs.MAX_TEXT_BYTES
         }

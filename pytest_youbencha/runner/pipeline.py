@@ -4,12 +4,16 @@ Each stage returns a value, which is put on the `TrialRun` here. A stage that fa
 there, and the later ones do nothing. `finish` always runs. Calling a stage again does nothing.
 """
 
+import errno
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.controller.client import ControllerClient
+from pytest_youbencha.core import disk, interrupts
+from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.check import Check
@@ -19,7 +23,8 @@ from pytest_youbencha.runner.act import run_steps, take_change
 from pytest_youbencha.runner.check import requested_evaluator, run_checks, run_evaluators
 from pytest_youbencha.runner.finish import clear_up, publish, report
 from pytest_youbencha.runner.prepare import get_ready, open_folder, open_sandbox
-from pytest_youbencha.runner.run import Context, Prepared, Progress, TrialRun, WorkSource
+from pytest_youbencha.runner.run import Context, Prepared, Progress, TrialRun, Work, WorkSource
+from pytest_youbencha.workspace.workspace import Workspace
 
 
 def prepare(run: TrialRun) -> None:
@@ -108,7 +113,9 @@ def check_on_request(run: TrialRun, name: str, config: Mapping[str, Any], number
 
 def finish(run: TrialRun) -> TrialResult:
     """Write the results, run the post hooks, tell the controller, and leave nothing running."""
-    if run.result is None:
+    if run.result is not None:
+        return run.result
+    with interrupts.deferred():
         try:
             with run.recording_errors():
                 run.result = publish(run)
@@ -143,18 +150,41 @@ def _run_agent(run: TrialRun, prepared: Prepared) -> None:
     prepared.account.wait_for_turn([*prepared.agents, *prepared.judges])
     run.workspace = workspace = run.workspace or checkout.lay_out(prepared)
     checkout.settle_start(prepared, workspace, for_agent=True)
-    run.work = work = run_steps(prepared, workspace)
+    if full := disk.full_disk(run.trial.workspace_dir):
+        raise full
+    is_paid = run.context.stored and not all(agent.costless for agent in prepared.agents)
+    # A signal stops an agent that is still working. What it has finished is stored first.
+    with interrupts.deferred(run.deadline.cancel):
+        run.work = work = run_steps(prepared, workspace)
+        try:
+            with run.recording_errors():
+                _close_steps(run, prepared, workspace, work, is_paid=is_paid)
+        finally:
+            # The change of a failed or interrupted agent is still worth looking at.
+            run.work = take_change(prepared, workspace, work)
+        if is_paid and not run.error:
+            results.write_unfinished(run)
+            prepared.slot.keep(results.fingerprint_of(run), "acted")
+    if not run.error:
+        workspace.write_expected()
+
+
+def _close_steps(
+    run: TrialRun, prepared: Prepared, workspace: Workspace, work: Work, *, is_paid: bool
+) -> None:
+    """Raise what stopped the steps, or write down at once that they have finished.
+
+    Taking the change of a large tree takes a while. After a kill the next run takes it instead.
+    """
     try:
-        with run.recording_errors():
-            if work.stopped_by:
-                raise work.stopped_by
+        if work.steps:
+            results.write_log(prepared, work)
     finally:
-        # The change of a failed or interrupted agent is still worth looking at.
-        run.work = take_change(prepared, workspace, work)
-    if run.error:
-        return
-    if not all(agent.costless for agent in prepared.agents):
-        # Paid work goes into the store before any check could be cut off.
+        if work.stopped_by:
+            raise work.stopped_by
+    # An agent that could not write may have left half of its work.
+    if disk.is_full(prepared.folder.path):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), prepared.folder.path)
+    if is_paid:
         results.write_unfinished(run)
-        prepared.slot.keep(results.fingerprint_of(run), "acted")
-    workspace.write_expected()
+        write_atomically(prepared.folder.unstored_work, workspace.start)

@@ -6,8 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.core.disk import NO_ROOM
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import cache_folder, data_folder
+from pytest_youbencha.core.nesting import INSIDE_A_TRIAL
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import AgentSpec, CheckSpec, SandboxSpec, Trial
@@ -27,9 +29,16 @@ from pytest_youbencha.workspace.run_folder import RunFolder
 
 def open_folder(run: TrialRun) -> Opened:
     trial, context = run.trial, run.context
+    if os.environ.get(INSIDE_A_TRIAL):
+        raise ConfigError(
+            "an agent, hook or test of another trial started this one, and only the run that you "
+            f"started may start agents. If you mean it, unset {INSIDE_A_TRIAL} for the command"
+        )
     try:
         folder = RunFolder.create(trial.workspace_dir, trial.workspace_name)
     except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
         raise ConfigError(
             f"cannot make a run folder here: {error.strerror}. Choose another with "
             f"--yb-workspace-dir",

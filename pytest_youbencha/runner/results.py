@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_youbencha import __version__
 from pytest_youbencha.core.errors import MEANINGS, Failure
-from pytest_youbencha.core.redaction import without_login
+from pytest_youbencha.core.redaction import Masking, Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import plain, write_json
@@ -38,6 +38,11 @@ from pytest_youbencha.runner.check import not_run
 from pytest_youbencha.runner.run import Prepared, TrialRun, Work, WorkSource
 
 _LOG = "artifacts/youbencha.log.json"
+_IDS = {
+    "trial": ("id", "task", "setup", "run", "fingerprint", "identity"),
+    "test_case": ("commit",),
+    "change": ("start", "end"),
+}
 _NO_WORK = Work(WorkSource.FRESH)
 
 
@@ -108,10 +113,7 @@ def result_of(run: TrialRun, verdict: Verdict | None = None) -> TrialResult:
     )
     if environment := _task_environment(run, work):
         result = result.model_copy(update={"environment": environment})
-    clean = result.cleaned(lambda value: plain(run.redactor.data(plain(value))))
-    # These are pytest's ids already, and other runs are matched by them.
-    ids = {name: plain(getattr(result.trial, name)) for name in ("id", "task", "setup")}
-    return clean.model_copy(update={"trial": clean.trial.model_copy(update=ids)})
+    return _without_secrets(result, run.redactor)
 
 
 def write_unfinished(run: TrialRun) -> None:
@@ -127,7 +129,7 @@ def write_log(prepared: Prepared, work: Work) -> None:
     calls = [step.result for step in work.steps]
     faults = [fault for call in calls for fault in (*call.earlier_faults, call.fault) if fault]
     effort = prepared.agents[-1].spec.effort
-    unredacted = redactor.text(result.final_message) == result.final_message
+    unredacted = redactor.text(result.final_message, Masking.OUTPUT) == result.final_message
     log = {
         "version": FORMAT_VERSION,
         "agent": {
@@ -155,7 +157,18 @@ def write_log(prepared: Prepared, work: Work) -> None:
         "environment": _environment()
         | {"youbencha_version": __version__, "working_directory": prepared.folder.modified.name},
     }
-    write_json(prepared.folder.log, plain(redactor.data(log)))
+    write_json(prepared.folder.log, plain(redactor.data(log, Masking.OUTPUT)))
+
+
+def _without_secrets(result: TrialResult, redactor: Redactor) -> TrialResult:
+    """Ids stay whole, since other runs are matched by them. A cache's key may hold a commit's."""
+    clean = result.cleaned(lambda value: plain(redactor.data(plain(value), Masking.OUTPUT)))
+    parts = {}
+    for name, ids in _IDS.items():
+        if part := getattr(result, name):
+            whole = {key: plain(getattr(part, key)) for key in ids}
+            parts[name] = getattr(clean, name).model_copy(update=whole)
+    return clean.model_copy(update=parts)
 
 
 def _no_verdict(kind: Failure, message: str, outcome: Outcome = "error") -> Verdict:

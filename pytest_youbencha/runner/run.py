@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.controller.client import ControllerClient
+from pytest_youbencha.core import disk
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import Redactor
@@ -39,6 +40,8 @@ class Progress(StrEnum):
     OPENED = auto()
     CHECKOUT = auto()
     ENVIRONMENT = auto()
+    WAITING = auto()
+    """For another run, which is working on the same trial."""
     PRE_HOOKS = auto()
     AGENT = auto()
     CHECKS = auto()
@@ -61,6 +64,8 @@ class Context:
     """False for a trial that is no measurement of an agent: it has no place in the store."""
     open_ended: bool = False
     """Checks are asked for one by one after the agent has run, so any may come."""
+    delete_passed: bool = False
+    """Keep the source trees only of a trial that did not pass."""
     echo: Sink | None = None
     on_stage: Callable[["TrialRun", Progress], None] = lambda run, progress: None
 
@@ -133,6 +138,8 @@ class Work:
     change_info: ChangeInfo | None = None
     earlier: TrialResult | None = None
     """The result that the work was taken from, unless it is fresh."""
+    left_in: RunFolder | None = None
+    """The folder of a run that broke off before it took the change. Its checkout has the work."""
     unaccounted: bool = False
     """An adapter raised in the middle of a call, so part of the cost is unknown."""
     stopped_by: BaseException | None = None
@@ -221,6 +228,12 @@ class TrialRun:
         """Only the first failure is the trial's error."""
         self.error = self.error or error
 
+    def fail_on(self, error: OSError) -> None:
+        full = None
+        if error.errno in disk.NO_ROOM:
+            full = disk.full_disk(self.trial.workspace_dir, error)
+        self.fail(full or TrialError(Failure.INTERNAL, str(error)))
+
     @contextmanager
     def recording_errors(self) -> Iterator[None]:
         """Turn an exception into the trial's error. Only interrupts go further."""
@@ -233,7 +246,7 @@ class TrialRun:
         except TrialError as error:
             self.fail(error)
         except OSError as error:
-            self.fail(TrialError(Failure.INTERNAL, str(error)))
+            self.fail_on(error)
         except Exception:
             self.fail(TrialError(Failure.INTERNAL, traceback.format_exc().strip()))
         except BaseException as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.disk import NO_ROOM
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.sandbox.base import Sink
@@ -108,6 +109,10 @@ class Git:
                     break
             code = process.wait()
         if code not in ok:
+            # Git tells this only in words, and it must not pass for a bad patch or a damaged cache.
+            for number in NO_ROOM:
+                if os.strerror(number).encode() in stderr:
+                    raise OSError(number, os.strerror(number))
             raise GitError(args[0], stderr.decode(errors="replace") or f"exit code {code}")
 
     def is_shallow(self) -> bool:

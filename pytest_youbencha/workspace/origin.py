@@ -11,11 +11,11 @@ from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, shown
-from pytest_youbencha.core.folders import repository_around
+from pytest_youbencha.core.folders import cache_folder, data_folder, repository_around
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import Pin, Reference, Source
-from pytest_youbencha.workspace import url_guard
+from pytest_youbencha.workspace import outputs, url_guard
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.mirror import REMOTE_HEAD, Mirror
 from pytest_youbencha.workspace.names import Names, check_branch, local_branch
@@ -234,7 +234,8 @@ def _may_fetch(url: str, source: Source, lookup: Lookup) -> None:
 
 def _from_folder(path: Path, lookup: Lookup) -> Origin:
     mirror = Mirror(str(path), lookup.deadline)
-    private = sorted(file for file in map(Path.resolve, lookup.private) if path in file.parents)
+    ours = {*map(Path.resolve, (*lookup.private, cache_folder(), data_folder())), *outputs.known()}
+    private = sorted(file for file in ours if path in file.parents)
 
     def record() -> str:
         try:

@@ -1,5 +1,6 @@
 """Follows a folder from one recorded tree to the next."""
 
+import copy
 import os
 import stat
 import tempfile
@@ -89,6 +90,12 @@ class Recorder:
         limits.refuse_if_huge(self._folder, grown)
         self._record(files)
         return self.tree
+
+    def record_elsewhere(self, folder: Path) -> str:
+        """Record another folder that began as this one did, and leave this record as it is."""
+        other = copy.copy(self)
+        other._folder, other._clock_folder, other.submodules = folder, None, set(self.submodules)
+        return other.record()
 
     @property
     def _has_ignore_rules(self) -> bool:

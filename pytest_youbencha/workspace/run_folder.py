@@ -14,6 +14,8 @@ from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
 from pytest_youbencha.workspace.scan import LOCK_FILE
 
+MASKED_PATCH = "git-diff.patch.masked"
+
 _UNUSED_AFTER_S = 14 * 24 * 3600
 _IGNORE_ALL = "# Made by pytest-youbencha.\n*\n"
 _FENCE = "# Keeps pytest in a checkout below from finding the project above.\n[pytest]\n"
@@ -56,6 +58,16 @@ class RunFolder:
     @property
     def patch(self) -> Path:
         return self.artifacts / "git-diff.patch"
+
+    @property
+    def masked_patch(self) -> Path:
+        """Only beside a redacted patch: the whole change, with masks that can be undone."""
+        return self.artifacts / MASKED_PATCH
+
+    @property
+    def unstored_work(self) -> Path:
+        """It exists from when the agent has finished until its work is in the store."""
+        return self.path / ".youbencha.unstored"
 
     @property
     def lock(self) -> Path:

@@ -168,11 +168,23 @@ class Trees:
         return Change(start, end, self._diffs.get((start, end), ()), self, tuple(left_out))
 
     def write_patch(
-        self, start: str, end: str, to: Sink, *, binary: bool = True, paths: Sequence[str] = ()
+        self,
+        start: str,
+        end: str,
+        to: Sink,
+        *,
+        binary: bool = True,
+        as_text: bool = False,
+        paths: Sequence[str] = (),
     ) -> None:
+        """With `as_text`, binary files are written byte for byte, as text files are."""
         if start != end:
             renames = "-M" if _applies_with_renames(self.diff(start, end)) else "--no-renames"
-            options = (*_PATCH_OPTIONS, renames, *(["--binary"] if binary else []))
+            options = [*_PATCH_OPTIONS, renames]
+            if as_text:
+                options.append("--text")
+            elif binary:
+                options.append("--binary")
             literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
             literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
 

@@ -155,6 +155,10 @@ class Workspace:
         left_out = sorted(set(self._recorder.left_out).difference(self.dependencies))
         return self.trees.diff(self.start, end, left_out)
 
+    def change_left_in(self, checkout: Path) -> Change:
+        """Return the change in the checkout of another run that had the same starting tree."""
+        return self.trees.diff(self.start, self._recorder.record_elsewhere(checkout))
+
     def write_expected(self) -> None:
         """Write `src-expected`. Only once the agent has ended."""
         if self.reference:

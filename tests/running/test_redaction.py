@@ -1,9 +1,11 @@
 import json
+import sys
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_youbencha.core.redaction import RedactingStream, Redactor, without_login
+from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor, without_login
 
 SECRET = 'sk-"é/live\\0123456789'
 
@@ -47,3 +49,89 @@ def test_a_stream_is_redacted_the_same_wherever_it_is_cut(parts, size):
     stream.flush()
     assert out == data.replace(SECRET.encode(), b"[REDACTED]")
     assert stream.redacted == (SECRET.encode() in data)
+
+
+KEY = "3f9a1c07be52d4a68c095e17d3b8f264"
+PAT = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        (f"'{KEY[:12]}...{KEY[-13:]}'", "'[REDACTED]...[REDACTED]'"),
+        (f"{KEY[:10]}\n{KEY[10:22]}\n{KEY[22:]}", "[REDACTED]\n[REDACTED]\n[REDACTED]"),
+        (f"é{KEY[5:20]}é", "é[REDACTED]é"),
+        (f"commit {KEY[:7]}", f"commit {KEY[:7]}"),
+    ],
+)
+def test_a_part_of_a_secret_is_masked(printed, expected):
+    assert Redactor({"API_KEY": KEY}).text(printed) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("GH_PAT", "0a1b2c3d4e5f", "[REDACTED]"),
+        ("ANYTHING", PAT, "[REDACTED]"),
+        ("DATABASE_URL", "postgres://app:Tr0ub%40dor@db/a", "postgres://app:[REDACTED]@db/a"),
+        ("REDIS_URL", "redis://default:p4ss@cache", "redis://[REDACTED]@cache"),
+        ("CONNECTION", "Server=db;Pwd=Tr0ub4dor;", "Server=db;Pwd=[REDACTED];"),
+        ("OTEL_HEADERS", "Authorization: Bearer 0a1b2c3d4e", "Authorization: Bearer [REDACTED]"),
+        ("PYTHONPATH", "/opt/lib-3a9f8c7d", None),
+        ("SSH_KEY_FILE", sys.executable, None),
+        ("HOMEPAGE", "https://example.com:8443/a@b", None),
+    ],
+)
+def test_a_variable_is_secret_by_its_shape_and_place_too(name, value, expected):
+    assert Redactor({name: value}).text(value) == (expected or value)
+
+
+def test_the_host_of_a_secret_url_is_no_secret():
+    redactor = Redactor()
+    redactor.add(["https://hooks.example.com/services/T0A1B2C3D4/xY7zW8vU9t"])
+    assert redactor.text("https://hooks.example.com/services/") == (
+        "https://hooks.example.com/services/"
+    )
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        ("import postgres, postgresql://db\npostgres is up", None),
+        ("POSTGRES_PASSWORD=postgres", "POSTGRES_PASSWORD=[REDACTED]"),
+        ("a\npostgres\n", "a\n[REDACTED]\n"),
+        ("postgresql://me:postgres@db", "postgresql://me:[REDACTED]@db"),
+        ("https://user:password@host https://u:${TOKEN}@host", None),
+        ("mysql://root:hunter2@db", "mysql://root:[REDACTED]@db"),
+        (f"token: {PAT}.", "token: [REDACTED]."),
+        ("task-list-of-things-that-must-be-done-in-2024-Q1", None),
+    ],
+)
+def test_output_is_masked_by_shape_and_place_and_code_is_not(printed, expected):
+    redactor = Redactor({"POSTGRES_PASSWORD": "postgres"})
+    assert redactor.text(printed, Masking.OUTPUT) == (expected or printed)
+    assert redactor.text(printed) == printed
+
+
+def test_fingerprints_leave_out_what_they_did_in_the_first_release():
+    named = Redactor({"POSTGRES_PASSWORD": "postgres", "GH_PAT": PAT, "A_KEY": KEY}).named
+    assert named.text(f"postgresql {PAT} {KEY} {KEY[:20]}") == (
+        f"[REDACTED]ql {PAT} [REDACTED] {KEY[:20]}"
+    )
+
+
+PIECES = st.sampled_from([KEY, KEY[:12], KEY[9:], PAT, "x://a:b1@c", "\n", "\0", " ", "é"])
+
+
+@given(st.lists(PIECES), st.integers(1, 30), st.sampled_from(Masking))
+def test_parts_and_shapes_are_masked_wherever_a_stream_is_cut(parts, size, masking):
+    redactor, data, out = Redactor({"KEY": KEY}), "".join(parts).encode(), bytearray()
+    stream = RedactingStream(redactor, out.extend, masking)
+    for start in range(0, len(data), size):
+        stream.write(data[start : start + size])
+    stream.flush()
+    assert out == redactor.binary(data, masking)
+    assert KEY[:12].encode() not in out
+    if masking is Masking.REVERSIBLE:
+        assert Redactor({"OTHER_NAME_TOKEN": KEY}).restore(bytes(out)) == data
+        assert Redactor().restore(bytes(out)) == (None if stream.redacted else data)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.nesting import INSIDE_A_TRIAL
 from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.base import Command, Exit, Sandbox, Site
 from pytest_youbencha.sandbox.processes.environment import user_environment
@@ -31,6 +32,7 @@ class HostSandbox(Sandbox):
             "PWD": str(cwd),
             # If the checkout loses its .git, git must not find the project around it.
             "GIT_CEILING_DIRECTORIES": str(self.site.tree.parent),
+            INSIDE_A_TRIAL: "1",
             **self.additions.variables,
             **command.env,
         }

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.nesting import INSIDE_A_TRIAL
 from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.backends.box import OWN, WORKSPACE, Order
 from pytest_youbencha.sandbox.base import Additions, Command, Exit, Sandbox, Site
@@ -57,7 +58,7 @@ class IsolatedSandbox(Sandbox):
             self._egress.can_reach_forge = True
         names = (*self.spec.pass_env, *access.variables)
         env = {name: os.environ[name] for name in names if name in os.environ}
-        env |= self.additions.variables
+        env |= {INSIDE_A_TRIAL: "1", **self.additions.variables}
         cwd = self.inside(command.cwd or self.site.tree)
         order = Order(command, cwd, policy, env, path=self.additions.path)
         try:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,11 @@ from pytest_youbencha.sandbox.base import Sandbox
 SHELL = re.compile(r"(ba|da|z|k)?sh")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|ruby|perl|pwsh")
 _IN_SUITE_DIR = re.compile(r"\$\{?SUITE_DIR\}?\"?/([^\s\"';&|<>)]+)")
+_COMMAND_WORD = re.compile(
+    r"""(?:^|[;&|(\n])\s*(?:(?:\w+=\S*|exec|env|nice|then|else|do|timeout\s+\S+)\s+)*"?([\w./+-]+)"""
+)
+_BUILT_IN = ("echo", "printf", "test", "true", "false", "cd")
+_SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 
 Word = str | Path
 """A `Path` is a file of the user's, which a sandbox may show at another place."""
@@ -41,6 +47,23 @@ def resolve_program(
         words = _plain_words(command, args, folder, variables)
     scripts = [word for word in words if isinstance(word, Path)]
     return Program(tuple(words), (*scripts, *(path.resolve() for path in named if path.exists())))
+
+
+def programs_on_path(command: str, is_shell_code: bool, search_path: str | None) -> list[Path]:
+    """Return the installed programs that a command starts, less interpreters.
+
+    In shell code of several commands the system's own tools are left out too, as they are glue.
+    """
+    names = _COMMAND_WORD.findall(command) if is_shell_code else [command]
+    found = []
+    for name in names:
+        is_relative = "/" in name and not os.path.isabs(name)
+        if is_relative or _INTERPRETER.fullmatch(os.path.basename(name)) or name in _BUILT_IN:
+            continue
+        path = shutil.which(name, path=search_path)
+        if path and not (len(names) > 1 and path.startswith(_SYSTEM_FOLDERS)):
+            found.append(Path(path))
+    return found
 
 
 def _shell_words(code: str, folder: Path) -> list[Word]:
