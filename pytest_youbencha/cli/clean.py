@@ -2,31 +2,85 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
+from pydantic import TypeAdapter
 
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
+from pytest_youbencha.core import disk
 from pytest_youbencha.core.durations import parse_duration
 from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.folders import STORE_MARKER, cache_folder, remove
-from pytest_youbencha.core.settings import resolve_path
+from pytest_youbencha.core.folders import cache_folder, remove
+from pytest_youbencha.core.settings import Size, resolve_path
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
-from pytest_youbencha.results.jsonfile import read_json
-from pytest_youbencha.results.store import default_store, is_store
+from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.results.store import CONTENTS, default_store, is_store
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.scan import LOCK_FILE
 
 # By name, since these folders may be ones that the user keeps other things in too.
-_IN_CACHE = ("clis", "images", "layers", "packs", "repos", "scratch", "starts")
-_IN_STORE = ("trials", "history.jsonl", STORE_MARKER)
+_IN_CACHE = (
+    "clis",
+    "controls",
+    "downloads",
+    "environments",
+    "images",
+    "instructions",
+    "layers",
+    "packs",
+    "repos",
+    "scratch",
+    "starts",
+    "tools",
+)
 _DAY = 86_400
+
+
+@dataclass(frozen=True)
+class _Item:
+    """What is kept or removed as a whole: a run, a stored trial, or one thing in the cache."""
+
+    paths: Sequence[Path]
+    last_used: float
+
+
+@dataclass(frozen=True)
+class _Limits:
+    older_than: float
+    max_size: int | None
+
+    def __bool__(self) -> bool:
+        return bool(self.older_than) or self.max_size is not None
+
+    def beyond(self, items: Iterable[_Item]) -> list[Path]:
+        """Return what is too old, and the least recently used of what does not fit."""
+        doomed: list[Path] = []
+        size = 0
+        for item in sorted(items, key=lambda item: item.last_used, reverse=True):
+            if self.max_size is not None:
+                size += sum(map(disk.used_bytes, item.paths))
+            too_old = 0 < self.older_than <= time.time() - item.last_used
+            too_large = self.max_size is not None and size > self.max_size
+            if too_old or too_large or not self:
+                doomed += item.paths
+        return doomed
+
+
+def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    try:
+        return TypeAdapter(Size).validate_python(text)
+    except ValueError:
+        raise click.BadParameter(f"'{text}' is not a size. Write it like 500MiB or 2GiB.") from None
 
 
 def _age(_context: click.Context, _option: click.Parameter, text: str | None) -> float:
@@ -39,7 +93,13 @@ def _age(_context: click.Context, _option: click.Parameter, text: str | None) ->
 @click.command("clean")
 @config_option("Clean where these suites or evaluations write. Repeatable.")
 @click.option("-w", "--workspace-dir", type=click.Path(path_type=Path), help="Clean this one.")
-@click.option("--older-than", callback=_age, metavar="AGE", help="Only older runs: 7d, 12h.")
+@click.option("--older-than", callback=_age, metavar="AGE", help="Only what is unused this long.")
+@click.option(
+    "--max-size",
+    callback=_size,
+    metavar="SIZE",
+    help="Keep this much of the runs, and of the cache and the store: what was used last.",
+)
 @click.option("--artifacts", is_flag=True, help="Remove whole run folders, with their results.")
 @click.option("--cache", is_flag=True, help="Remove fetched repositories and installed CLIs too.")
 @click.option("--store", is_flag=True, help="Remove the project's stored trials too. Asks first.")
@@ -49,6 +109,7 @@ def command(
     configs: Sequence[str],
     workspace_dir: Path | None,
     older_than: float,
+    max_size: int | None,
     artifacts: bool,
     cache: bool,
     store: bool,
@@ -56,24 +117,44 @@ def command(
     dry_run: bool,
 ) -> None:
     """Remove the source trees of finished runs. Artifacts, the store and running trials stay."""
-    if older_than and (cache or store):
-        raise click.UsageError("--older-than is for run folders. Drop --cache and --store.")
+    limits = _Limits(older_than, max_size)
     project = read_project(configs)
     runs = _runs_in([workspace_dir.absolute()] if workspace_dir else _workspaces(project))
     busy = [run for run in runs if _is_running(run)]
     for run in busy:
         click.echo(f"kept {shown(run.path)}: it is running")
     ended = [run for run in runs if run not in busy]
-    old = [run for run in ended if time.time() - run.lock.stat().st_mtime >= older_than]
-    doomed = [path for run in old for path in _removable(run, artifacts)]
+    doomed = limits.beyond(
+        _Item(list(_removable(run, artifacts)), run.lock.stat().st_mtime) for run in ended
+    )
     if cache or store:
         _refuse_while_running(bool(busy), ended)
-    doomed += [cache_folder() / name for name in _IN_CACHE] if cache else []
+    if cache and limits:
+        doomed += limits.beyond(_cached())
+    elif cache:
+        doomed += [cache_folder() / name for name in _IN_CACHE]
     for folder in _stores(project) if store else ():
-        if not (yes or dry_run):
-            click.confirm(f"{folder} holds results that were paid for. Remove them?", abort=True)
-        doomed += [folder / name for name in _IN_STORE]
+        paid_for = _beyond_limits_in_store(folder, limits)
+        if paid_for and not (yes or dry_run):
+            what = f"{len(paid_for):,} of them" if limits else "them"
+            click.confirm(f"{folder} holds results that were paid for. Remove {what}?", abort=True)
+        doomed += paid_for
     _remove(list(filter(os.path.lexists, dict.fromkeys(doomed))), dry_run)
+
+
+def _cached() -> Iterator[_Item]:
+    for name in _IN_CACHE:
+        # Each version of a CLI is a thing of its own.
+        for path in (cache_folder() / name).glob("*/*" if name == "clis" else "*"):
+            if path.suffix != ".lock" and path.name != "locks":
+                yield _Item([path], path.lstat().st_mtime)
+
+
+def _beyond_limits_in_store(folder: Path, limits: _Limits) -> list[Path]:
+    if not limits:
+        return [folder / name for name in CONTENTS]
+    entries = (folder / "trials").glob("*/*")
+    return limits.beyond(_Item([path], path.lstat().st_mtime) for path in entries)
 
 
 def _workspaces(project: Project) -> list[Path]:
@@ -117,8 +198,9 @@ def _is_the_only_copy(run: RunFolder) -> bool:
         return False
     if not run.patch.exists():
         return any((run.artifacts / name).exists() for name in ("agent", "steps"))
-    with suppress(ConfigError, KeyError, TypeError):
-        return bool(read_json(run.results)["change"]["redacted"])
+    with suppress(ConfigError):
+        change = TrialResult.read(run.results).change
+        return change is not None and change.redacted
     return False
 
 
@@ -142,16 +224,9 @@ def _stores(project: Project) -> list[Path]:
 def _remove(paths: Sequence[Path], dry_run: bool) -> None:
     total = 0
     for path in paths:
-        total += _size(path)
+        total += disk.used_bytes(path)
         if not dry_run:
             remove(path)
         click.echo(f"{'would remove' if dry_run else 'removed'} {shown(path)}")
-    freed = f"{total / 2**20:,.1f} MiB {'would be ' if dry_run else ''}freed"
+    freed = f"{disk.megabytes(total)} {'would be ' if dry_run else ''}freed"
     click.echo(freed if paths else "nothing to remove")
-
-
-def _size(path: Path) -> int:
-    inside = (Path(top, name) for top, _, names in os.walk(path) for name in names)
-    return sum(
-        file.lstat().st_blocks * 512 for file in (path, *(() if path.is_symlink() else inside))
-    )

@@ -1,6 +1,7 @@
 """The fetch cache: one bare repository for each remote, bundle or plain folder."""
 
 import hashlib
+import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -44,6 +45,8 @@ class Mirror:
         with self._deadline.holding(self.path.with_suffix(".lock"), doing):
             if not all((self.path / name).exists() for name in ("yb-id", "HEAD", "objects")):
                 self._start_empty()
+            # `yb clean` goes by when a repository was last used.
+            os.utime(self.path)
             yield
 
     def fetch_all(self) -> str:

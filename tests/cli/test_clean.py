@@ -1,11 +1,14 @@
 import os
+import time
 
 import pytest
 
 from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.results.store import default_store
 from pytest_youbencha.workspace.run_folder import RunFolder
+from tests.running.helpers import calls, counted
 from tests.support.project import shell
+from tests.support.repos import write_files
 
 
 @pytest.fixture
@@ -84,3 +87,38 @@ def test_a_workspace_that_a_suite_or_the_project_names_is_found(project, yb):
     yb("run", "suites")
     assert "removed of-rc/" in yb("clean").text
     assert "removed of-suite/" in yb("clean", "-c", "suites").text
+
+
+def age(path, days):
+    os.utime(path, (0, time.time() - days * 86_400))
+
+
+def test_the_cache_is_pruned_by_age_and_by_size(yb):
+    names = {"repos/a.git": 1, "environments/b": 2, "clis/codex/1.0.0": 3, "packs/c": 40}
+    for name, days in names.items():
+        write_files(cache_folder(), {f"{name}/data": "x" * 400_000})
+        age(cache_folder() / name, days)
+
+    def left():
+        return [name for name in names if (cache_folder() / name).exists()]
+
+    assert yb("clean", "--cache", "--older-than", "30d").code == 0
+    assert left() == list(names)[:3]
+    assert yb("clean", "--cache", "--max-size", "1MiB").code == 0
+    assert left() == list(names)[:2]
+    assert "not a size" in yb("clean", "--cache", "--max-size", "big").text
+
+
+def test_pruning_the_store_spares_what_was_reused_lately(project, yb, trials):
+    for name in ("used", "unused"):
+        project.suite(name, agent=counted(project))
+    yb("run", "suites")
+    for entry in trials.glob("*/*"):
+        age(entry, 40)
+    yb("run", "suites/used", "--yb-resume")
+
+    asked = yb("clean", "--store", "--older-than", "30d", stdin="y\n")
+
+    assert "Remove 1 of them?" in asked.text
+    assert yb("run", "suites", "--yb-resume").code == 0
+    assert sorted(calls(project)) == ["unused 1", "unused 1", "used 1"]
