@@ -245,3 +245,20 @@ def test_each_edition_of_github_has_its_api_root(empty, monkeypatch, remote, roo
     monkeypatch.setattr(api.Api, "__init__", lambda self, root, *rest: roots.append(root))
     GitHub(Address.of_remote(remote), print)
     assert roots == [root]
+
+
+@pytest.mark.parametrize(
+    ("options", "known", "prompt"),
+    [([], True, "# Adding subtracts"), (["--offline"], True, "Use plus"), ([], False, "Use plus")],
+)
+def test_harvest_takes_the_issues_words_where_it_can(empty, forge, options, known, prompt):
+    files = {"calc.py": FIXED, "tests/add.sh": "grep -q 'a + b' calc.py\n"}
+    commit = empty.repo.commit(files, "Use plus (#12)")
+    if known:
+        forge.requests[12] = Proposal("Use plus", "Fixes #7", commit, closes=[7])
+
+    result = empty.yb("harvest", "--count=1", "--repeat=1", "--sandbox=none", *options)
+
+    assert result.exit_code == 0, result.output
+    assert (empty.folder / "tasks/12/prompt.md").read_text().startswith(prompt)
+    assert ("commit messages from here on" in result.output) == (not known)

@@ -210,6 +210,6 @@ def _show_next_steps(
         run += f" --yb-sandbox {sandbox}" if sandbox else ""
         click.echo(
             f"\nNext, edit AGENTS.md and compare it with the one that is committed:\n"
-            f"  {run} --yb-agent claude-code --yb-model sonnet-5 --yb-against HEAD\n"
+            f"  {run} --yb-against HEAD --yb-agent claude-code\n"
             f"With --yb-dry-run it only says what it would pay for."
         )
