@@ -7,8 +7,8 @@ from pathlib import Path
 from pytest_youbencha.core.textfile import decode, first_bytes
 
 _SUITE_KEYS = ("repo", "agent", "evaluators")
-_OTHER_FILES = ({"test_case", "summary"}, {"messages", "execution"})
-"""Keys of `results.json` and `youbencha.log.json`, which have some of a suite's keys too."""
+_OTHER_FILES = ({"test_case", "summary"}, {"messages", "execution"}, {"schema_version", "steps"})
+"""Keys of `results.json`, `youbencha.log.json` and `trajectory.json`, which have `agent` too."""
 
 # No possessive quantifier on a group: Python before 3.11.5 matches those wrongly.
 _PREAMBLE = re.compile(r"(?:\s++|(?:#|%|//).*+|/\*(?s:.*?)(?:\*/|\Z)|---(?=\s)|```.*+|[!&]\S*+)*")
