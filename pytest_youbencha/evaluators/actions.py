@@ -29,6 +29,7 @@ from pytest_youbencha.workspace.change import Change, Globs
 _SHOWN_CHARS = 120
 _COMMANDS_LISTED = 15
 _MAX_EXPANSIONS = 10_000
+_MASKED = re.compile(re.escape(MASK))
 
 _Name = Annotated[str, Field(min_length=1)]
 
@@ -265,12 +266,14 @@ class _Search:
                 runs = seen.code.runs(self._regex, or_looks_at=self._forbidden)
                 surely = runs and rule.exit_code in (None, action.exit_code)
                 perhaps = runs and action.exit_code is None and action.happened
-                perhaps |= not runs and MASK in action.target
+                perhaps |= not runs and seen.code.runs(_MASKED, or_looks_at=True)
             case "read":
                 surely = any(map(self._covers, seen.read_files))
                 perhaps = seen.code.reads_unknown_files or any(map(self._covers, seen.perhaps_read))
+                perhaps |= any(MASK in path for path in action.reads)
             case "edit":
                 surely = any(map(self._covers, seen.edited))
+                perhaps = any(MASK in path for path in action.edits)
             case "skill":
                 surely = any(map(self._is_named, [*action.skills, *_skills_in(seen.read_files)]))
                 perhaps = any(map(self._is_named, _skills_in(seen.perhaps_read)))

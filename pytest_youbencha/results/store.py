@@ -38,7 +38,13 @@ Stage = Literal["acted", "checked", "finished", "error"]
 CONTENTS = ("trials", CLAIMS, "history.jsonl", STORE_MARKER)
 """All that is ours in a store's folder, where a user may keep other things too."""
 
-_ALWAYS_KEPT = ("results.json", "youbencha.log.json", "git-diff.patch", "git-diff.patch.masked")
+_ALWAYS_KEPT = (
+    "results.json",
+    "youbencha.log.json",
+    "trajectory.json",
+    "git-diff.patch",
+    "git-diff.patch.masked",
+)
 _RECORD_FIELDS = frozenset(field.name for field in fields(TrialRecord))
 
 

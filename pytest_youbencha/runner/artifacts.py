@@ -13,10 +13,19 @@ from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.run_folder import MASKED_PATCH
 from pytest_youbencha.workspace.workspace import REDACTED_PATCH_MARK
 
-OF_THE_AGENT = ("agent", "steps", "youbencha.log.json", "git-diff.patch")
+OF_THE_AGENT = ("agent", "steps", "youbencha.log.json", "trajectory.json", "git-diff.patch")
 """The starts of the names of the artifacts that stay when the checks run again."""
 
-_OUR_OWN = {"agent", "evaluators", "hooks", "steps", "git-diff.patch", MASKED_PATCH, "results.json"}
+_OUR_OWN = {
+    "agent",
+    "evaluators",
+    "hooks",
+    "steps",
+    "git-diff.patch",
+    MASKED_PATCH,
+    "results.json",
+    "trajectory.json",
+}
 _LEFT_OUT_LISTED = 200
 
 

@@ -18,7 +18,7 @@ from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.runner import artifacts, checkout, inputs, results, reuse
+from pytest_youbencha.runner import artifacts, checkout, inputs, results, reuse, trajectory
 from pytest_youbencha.runner.act import run_steps, take_change
 from pytest_youbencha.runner.check import requested_evaluator, run_checks, run_evaluators
 from pytest_youbencha.runner.finish import clear_up, publish, report
@@ -179,6 +179,7 @@ def _close_steps(
     try:
         if work.steps:
             results.write_log(prepared, work)
+            trajectory.write(prepared, work)
     finally:
         if work.stopped_by:
             raise work.stopped_by

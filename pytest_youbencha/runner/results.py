@@ -10,6 +10,7 @@ from pytest_youbencha import __version__
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.redaction import Masking, Redactor, without_login
 from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.results.actions.trajectory import Trajectory
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import plain, write_json
 from pytest_youbencha.results.record import Outcome
@@ -98,7 +99,7 @@ def result_of(run: TrialRun, verdict: Verdict | None = None) -> TrialResult:
         agent=_agent(run.trial, work),
         evaluators=[CheckResult.of(check) for check in checks],
         summary=_counts(checks, verdict),
-        metrics=_metrics(work, checks, cost.usd),
+        metrics=_metrics(run, work, checks, cost.usd),
         cost=cost,
         change=work.change_info,
         steps=[StepResult.of(step.name, step.agent, step.result) for step in work.steps],
@@ -308,8 +309,9 @@ def _counts(checks: Sequence[Check], verdict: Verdict) -> CheckCounts:
     )
 
 
-def _metrics(work: Work, checks: Sequence[Check], usd: float | None) -> Metrics:
+def _metrics(run: TrialRun, work: Work, checks: Sequence[Check], usd: float | None) -> Metrics:
     change, spend = work.change_info, work.spend
+    trajectory = Trajectory.read(run.folder.artifacts) if work.steps else None
     return Metrics(
         files_changed=change.files_changed if change else None,
         lines_added=change.lines_added if change else None,
@@ -318,6 +320,8 @@ def _metrics(work: Work, checks: Sequence[Check], usd: float | None) -> Metrics:
         agent_duration_ms=work.agent_result.duration_ms if work.steps else None,
         total_tokens=spend.tokens.total if spend.tokens and spend.tokens_complete else None,
         cost_usd=usd,
+        turns=trajectory.turns if trajectory else None,
+        actions=trajectory.counts if trajectory else None,
         evaluators={check.evaluator: _numbers(check) for check in checks},
     )
 

@@ -1,7 +1,5 @@
 """Writes the trial's `trajectory.json` from what its steps recorded."""
 
-import sqlite3
-
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.results.actions.atif import AgentCall, write_trajectory
 from pytest_youbencha.results.actions.recorder import ActionRecorder
@@ -22,7 +20,7 @@ def write(prepared: Prepared, work: Work) -> None:
     try:
         checkout = prepared.sandbox.inside(prepared.folder.modified)
         write_trajectory(path, calls, work.spend, checkout, prepared.redactor)
-    except (OSError, sqlite3.Error) as error:
+    except Exception as error:
         prepared.warn(f"{FILE_NAME} could not be written: {error}")
     for step in work.steps:
         # That frees the recorder's temporary database.

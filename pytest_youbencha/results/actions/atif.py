@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from pytest_youbencha.core.folders import replacing
-from pytest_youbencha.core.redaction import Redactor
+from pytest_youbencha.core.redaction import Masking, Redactor
 from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action, Message, skill_of
 from pytest_youbencha.results.actions.recorder import ActionRecorder, Row
 from pytest_youbencha.results.actions.shell import ShellCode, in_checkout
 from pytest_youbencha.results.usage import Spend
 
 SCHEMA_VERSION = "ATIF-v1.8"
-_STEP_CHARS = 4 << 20
+_STEP_CHARS = 1 << 20
 """A reply that is larger than this goes on in another step."""
 _MAX_LABELS = 200
 _LABEL_CHARS = 200
@@ -232,7 +232,7 @@ class _Writer:
                 self._counts[label] += 1
 
     def _clean(self, value: Any) -> Any:
-        return self._redactor.data(value)
+        return self._redactor.data(value, Masking.OUTPUT)
 
     def _line(self, text: str) -> None:
         self._file.write(f"{text}\n".encode(errors="replace"))

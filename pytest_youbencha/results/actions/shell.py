@@ -9,15 +9,14 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
 
 Span = tuple[int, int]
 
+_BASH = Language(tree_sitter_bash.language())
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh"}
 _SHOW_FILES = {
     *("cat", "tac", "nl", "head", "tail", "less", "more", "bat", "cut", "sort", "uniq"),
@@ -111,19 +110,17 @@ class ShellCode:
         return False
 
     def _parse(self, code: str, depth: int) -> None:
-        from tree_sitter import Parser
-
         data = code.encode(errors="replace")
         if len(data) > _MAX_CODE_BYTES:
             self.reads_unknown_files = True
             return
-        tree = Parser(_bash()).parse(data)
+        tree = Parser(_BASH).parse(data)
         self._visit(tree.root_node, depth, fed_to_program=False)
         if tree.root_node.has_error:
             self._said, self._looked_at = [], []
             self._mention(code)
 
-    def _visit(self, node: "Node", depth: int, *, fed_to_program: bool) -> None:
+    def _visit(self, node: Node, depth: int, *, fed_to_program: bool) -> None:
         """With `fed_to_program`, what this part prints may be run, so it is not only text."""
         if depth > _MAX_DEPTH:
             self.reads_unknown_files = True
@@ -151,7 +148,7 @@ class ShellCode:
         if node.type in ("subshell", "command_substitution"):
             self.folder = folder
 
-    def _on_assignment(self, node: "Node") -> None:
+    def _on_assignment(self, node: Node) -> None:
         name = node.child_by_field_name("name") or node.child_by_field_name("variable")
         words = self._words(node.children_by_field_name("value"))
         if name and all(word.known for word in words):
@@ -159,7 +156,7 @@ class ShellCode:
         elif name:
             self._variables.pop(_text(name), None)
 
-    def _on_redirection(self, node: "Node") -> None:
+    def _on_redirection(self, node: Node) -> None:
         operator = next((child.type for child in node.children if not child.is_named), "")
         words = self._words(node.children_by_field_name("destination")[:1])
         self._looked_at += [word.span for word in words if word.known]
@@ -168,7 +165,7 @@ class ShellCode:
         elif operator in (">", ">>", ">|", "&>", "&>>"):
             self._edit([word for word in words if not word.text.startswith("/dev/")])
 
-    def _on_here_document(self, body: "Node", depth: int, fed_to_program: bool) -> None:
+    def _on_here_document(self, body: Node, depth: int, fed_to_program: bool) -> None:
         statement = body.parent and body.parent.parent
         program = _last_program(statement.child_by_field_name("body")) if statement else ""
         if program in _SHELLS:
@@ -179,7 +176,7 @@ class ShellCode:
         else:
             self._mention(_text(body))
 
-    def _on_command(self, node: "Node", depth: int, fed_to_program: bool) -> None:
+    def _on_command(self, node: Node, depth: int, fed_to_program: bool) -> None:
         name = node.child_by_field_name("name")
         words = self._words([name, *node.children_by_field_name("argument")] if name else [])
         words = _without_wrappers(words)
@@ -268,7 +265,7 @@ class ShellCode:
             return None
         return in_checkout(word.text, self._root, self.folder or "")
 
-    def _words(self, nodes: Sequence["Node"]) -> list[_Word]:
+    def _words(self, nodes: Sequence[Node]) -> list[_Word]:
         """Make a word for each value that a node can have, as in a loop or in `a.{c,h}`."""
         words = []
         for node in nodes:
@@ -279,7 +276,7 @@ class ShellCode:
                 words += [_Word(value, node.byte_range, known=True) for value in values]
         return words
 
-    def _values(self, node: "Node") -> list[str] | None:
+    def _values(self, node: Node) -> list[str] | None:
         try:
             values = ["".join(shlex.split(_text(node)))]
         except ValueError:
@@ -332,7 +329,7 @@ def _operands(program: str, arguments: list[_Word]) -> list[_Word]:
     return [word for word in arguments if not word.text.startswith("-") and word.span not in values]
 
 
-def _runs_input(node: "Node") -> bool:
+def _runs_input(node: Node) -> bool:
     """Whether a pipeline, or one that follows a here-document, holds more than plain filters."""
     if node.type == "heredoc_redirect":
         return any(_runs_input(child) for child in node.named_children)
@@ -343,14 +340,14 @@ def _runs_input(node: "Node") -> bool:
     return any(_last_program(part) not in harmless for part in parts)
 
 
-def _last_program(node: "Node | None") -> str:
+def _last_program(node: Node | None) -> str:
     while node and node.type in ("list", "pipeline", "redirected_statement"):
         node = node.child_by_field_name("body") or node.named_children[-1]
     name = node.child_by_field_name("name") if node and node.type == "command" else None
     return posixpath.basename(_text(name)) if name else ""
 
 
-def _has_substitution(node: "Node") -> bool:
+def _has_substitution(node: Node) -> bool:
     waiting = [node]
     while waiting:
         if (node := waiting.pop()).type in ("command_substitution", "process_substitution"):
@@ -359,18 +356,9 @@ def _has_substitution(node: "Node") -> bool:
     return False
 
 
-def _text(node: "Node") -> str:
+def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
-
-
-@cache
-def _bash() -> "Language":
-    """Load the grammar on first use, since most trials without a real agent run no command."""
-    import tree_sitter_bash
-    from tree_sitter import Language
-
-    return Language(tree_sitter_bash.language())

@@ -18,7 +18,8 @@ FILE_NAME = "trajectory.json"
 _HEAD = b'{"schema_version"'
 _STEP = b'{"step_id"'
 _TAIL = b'], "final_metrics"'
-_NO_FILE = "this trial has no trajectory.json, as one from release 1.0.0 has none"
+_MAX_TAIL_BYTES = 1 << 20
+_NO_FILE = "there is no trajectory.json. Release 1.0.0 wrote none; --yb-fresh runs the agent again"
 _NOT_OURS = "trajectory.json was cut short or rewritten"
 
 
@@ -33,21 +34,18 @@ class Trajectory:
     """The path at which the agent saw its tree."""
     _counts: Mapping[str, int] = field(default_factory=dict, repr=False)
     _path: Path | None = field(default=None, repr=False)
-    _starts: Mapping[str, int] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, artifacts: Path) -> Self:
         """A file that is missing or damaged gives an empty record that is all gaps."""
-        path, starts, line = artifacts / FILE_NAME, {}, b""
+        path = artifacts / FILE_NAME
         try:
             with path.open("rb") as file:
-                for line in file:
-                    if line.startswith(_HEAD):
-                        starts[json.loads(line + b"]}").get("trajectory_id", "")] = file.tell()
-            if line.startswith(_TAIL) and "" in starts:
-                extra = json.loads(b"{" + line[2:])["extra"]
-                gaps, turns, counts = extra["gaps"], extra["turns"], extra["counts"]
-                return cls(gaps, turns, extra["checkout"], counts, path, starts)
+                file.seek(max(0, path.stat().st_size - _MAX_TAIL_BYTES))
+                tail = file.read().rstrip().rpartition(b"\n")[2]
+            if tail.startswith(_TAIL):
+                extra = json.loads(b"{" + tail.removeprefix(b"],"))["extra"]
+                return cls(extra["gaps"], extra["turns"], extra["checkout"], extra["counts"], path)
         except FileNotFoundError:
             return cls(dict.fromkeys(EVERYTHING, _NO_FILE))
         except (OSError, ValueError, KeyError):
@@ -72,9 +70,17 @@ class Trajectory:
 
     def entries(self) -> Iterator[Message | Action]:
         """In order. What a sub-agent did follows the call that started it."""
-        waiting = dict(self._starts)
+        waiting = self._starts()
         while waiting:
             yield from self._entries_of(next(iter(waiting)), waiting)
+
+    def _starts(self) -> dict[str, int]:
+        """Find where the steps of the agent, and of each sub-agent, begin in the file."""
+        if self._path is None:
+            return {}
+        with self._path.open("rb") as file:
+            heads = (json.loads(line + b"]}") for line in file if line.startswith(_HEAD))
+            return {head.get("trajectory_id", ""): file.tell() for head in heads}
 
     def _entries_of(self, subagent: str, waiting: dict[str, int]) -> Iterator[Message | Action]:
         assert self._path
