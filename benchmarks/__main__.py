@@ -20,6 +20,7 @@ BENCHMARKS = (
     "scheduling",
     "sandbox",
     "gate_simulation",
+    "stopping_simulation",
 )
 _TAKE_A_REPOSITORY = ("trial_overhead", "worker_memory")
 

@@ -120,13 +120,13 @@ def drop_seen(tasks: int, attempts: int) -> str:
     return "none" if drop is None else f"{drop * 100:.0f}"
 
 
-def _row(*cells: object) -> None:
+def row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def _heading(title: str, *columns: str) -> None:
+def heading(title: str, *columns: str) -> None:
     print(f"\n{title}\n")
-    _row("Tasks x attempts", *columns)
+    row("Tasks x attempts", *columns)
     print("|---" * (len(columns) + 1) + "|")
 
 
@@ -137,25 +137,25 @@ def main(argv: Sequence[str] = ()) -> int:
     options = parser.parse_args(argv)
     rng, runs, kinds, met = random.Random(options.seed), options.runs, POPULATIONS.values(), True
 
-    _heading("'regressed' with no real change", *POPULATIONS, "alike, 4 setups")
+    heading("'regressed' with no real change", *POPULATIONS, "alike, 4 setups")
     for tasks, attempts in DESIGNS:
         found = [false_alarms(rng, kind, tasks, attempts, 1, runs) for kind in kinds]
         found.append(false_alarms(rng, POPULATIONS["alike"], tasks, attempts, 4, runs))
         met &= max(found) <= MAX_FALSE_ALARMS
-        _row(f"{tasks} x {attempts}", *(f"{share:.1%}" for share in found))
+        row(f"{tasks} x {attempts}", *(f"{share:.1%}" for share in found))
 
-    _heading("The 95% interval covers the true rate", *POPULATIONS, "worst single rate")
+    heading("The 95% interval covers the true rate", *POPULATIONS, "worst single rate")
     for tasks, attempts in DESIGNS:
         found = [coverage(rng, kind, tasks, attempts, runs) for kind in kinds]
         met &= min(found) >= MIN_COVERAGE
         worst = "{:.1%} at {:.0%}".format(*lowest_coverage(attempts if tasks == 1 else tasks))
-        _row(f"{tasks} x {attempts}", *(f"{share:.1%}" for share in found), worst)
+        row(f"{tasks} x {attempts}", *(f"{share:.1%}" for share in found), worst)
 
     caught = [f"caught {POWER:.0%} of the time: {name}" for name in POPULATIONS]
-    _heading(f"Drops from {BASELINE_RATE:.0%}, in points", "significant once seen", *caught)
+    heading(f"Drops from {BASELINE_RATE:.0%}, in points", "significant once seen", *caught)
     for tasks, attempts in DESIGNS:
         drops = [drop_caught(rng, kind, tasks, attempts, max(1, runs // 5)) for kind in kinds]
-        _row(f"{tasks} x {attempts}", drop_seen(tasks, attempts), *drops)
+        row(f"{tasks} x {attempts}", drop_seen(tasks, attempts), *drops)
 
     print(f"\n{runs:,} runs a figure, seed {options.seed}: targets {'met' if met else 'MISSED'}")
     return 0 if met else 1

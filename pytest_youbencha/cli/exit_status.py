@@ -31,6 +31,7 @@ class ExitStatus:
         self._preview = False
         self._sharded = False
         self._unreadable = False
+        self._nothing_to_compare = False
         self._skipped: set[str] = set()
 
     @pytest.hookimpl(wrapper=True)
@@ -58,9 +59,15 @@ class ExitStatus:
         if ControllerPlugin.of(config).controller.is_gated(record.min_pass_rate):
             self._gated.add(record.id)
 
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        plan = ControllerPlugin.of(session.config).controller.plan
+        self._nothing_to_compare = plan.has_nothing_to_compare
+
     def exit_code(self, status: int) -> int:
         """With several trials, return the highest of their codes."""
         if status == pytest.ExitCode.OK:
+            if self._nothing_to_compare:
+                return 0
             if not self._records:
                 # A shard may be dealt nothing. `yb report` sees whether the whole run is there.
                 return 0 if self._preview or (self._sharded and not self._skipped) else 1

@@ -136,6 +136,10 @@ def _stage_words(run: TrialRun, stage: str) -> str:
         case "checkout":
             at = source.commit or source.branch
             return without_login(source.repo) + (f" at {at}" if at else "")
+        case "environment":
+            return "building it; the log is environment.log"
+        case "waiting":
+            return "for another run, which is working on the same trial"
         case "pre_hooks":
             return ", ".join(hook.name for hook in trial.task.pre_hooks)
         case "agent":

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Self, TypeVar, TypeVarTuple
 
 from pytest_youbencha.controller import wire
-from pytest_youbencha.controller.controller import CHUNK_BYTES, Controller, Refusal, StoredTrial
+from pytest_youbencha.controller.admission import Refusal
+from pytest_youbencha.controller.controller import CHUNK_BYTES, Controller, StoredTrial
 from pytest_youbencha.controller.options import Options
-from pytest_youbencha.controller.plan import InvalidFile, Plan
+from pytest_youbencha.controller.plan import AcceptedPlan, InvalidFile, Plan
+from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.store import Stage, artifact_files, cell_of
@@ -47,9 +49,11 @@ class ControllerClient:
         answer: _Answer = self._transport(method, arguments)
         return answer
 
-    def send_plan(self, plan: Plan) -> list[str] | None:
-        """Return the ids of the trials in the order in which they must start, if that matters."""
+    def send_plan(self, plan: Plan) -> AcceptedPlan:
         return self._call(Controller.accept_plan, plan)
+
+    def note(self, notes: list[str]) -> None:
+        self._call(Controller.note, notes)
 
     def report_refusal(self, message: str, invalid: dict[str, InvalidFile]) -> None:
         self._call(Controller.report_refusal, message, invalid)
@@ -66,9 +70,12 @@ class ControllerClient:
             self._pins[key] = value
         return self._pins[key]
 
-    def begin(self, trial_id: str) -> Refusal | None:
+    def begin(self, trial_id: str, agent: str | None = None) -> Refusal | None:
         """Ask just before a trial starts, since xdist hands out items early."""
-        return self._call(Controller.begin, trial_id)
+        return self._call(Controller.begin, trial_id, agent)
+
+    def agent_failed(self, trial_id: str, agent: str, kind: Failure, *, was_called: bool) -> None:
+        self._call(Controller.agent_failed, trial_id, agent, kind, was_called)
 
     def opened(self, trial_id: str, folder: RunFolder) -> None:
         self._folders[trial_id] = folder.path

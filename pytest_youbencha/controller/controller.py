@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.controller import gating
+from pytest_youbencha.controller.admission import NOT_NEEDED, REPEATED, STOPPING, Admission, Refusal
 from pytest_youbencha.controller.budget import Budget
+from pytest_youbencha.controller.dealing import dealing_order
 from pytest_youbencha.controller.estimates import Estimates
 from pytest_youbencha.controller.gating import Conclusion, SessionEnd
 from pytest_youbencha.controller.options import Options
-from pytest_youbencha.controller.plan import InvalidFile, Plan, round_by_round
-from pytest_youbencha.controller.records import Finished, Records
+from pytest_youbencha.controller.plan import AcceptedPlan, InvalidFile, Plan
+from pytest_youbencha.controller.records import Finished, Records, empty_record
 from pytest_youbencha.controller.space import SpaceForecast
 from pytest_youbencha.controller.wire import request
 from pytest_youbencha.core.errors import Failure, TrialError
@@ -32,15 +34,6 @@ from pytest_youbencha.workspace.run_folder import RunFolder
 
 CHUNK_BYTES = 1 << 20
 _SECONDS_FOR_WORKERS_TO_STOP = 15
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """Why a trial must not start."""
-
-    reason: str
-    is_error: bool = False
-    """Otherwise the trial is skipped."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +67,14 @@ class Controller:
         """Why the plan was not accepted."""
         self._invalid: dict[str, InvalidFile] = {}
         self._notes: list[str] = []
+        self._noted: set[str] = set()
 
         self.running: dict[str, Path | None] = {}
         """The trials that have begun, with their run folders here."""
         self._records = Records(options)
+        self._admission = Admission(self.rules, self._records.by_id)
+        self._refused: dict[str, Refusal] = {}
+        """The planned trials that were refused, until pytest reports them as skipped."""
         self._unreported: dict[str, Finished] = {}
         self._lost: set[str] = set()
         self.failed_ids: list[str] = []
@@ -98,24 +95,25 @@ class Controller:
     # The plan
 
     @request
-    def accept_plan(self, plan: Plan) -> list[str] | None:
-        """Return the order of the trials, or refuse them. Every worker gets the same answer."""
+    def accept_plan(self, plan: Plan) -> AcceptedPlan:
+        """Raise to refuse the plan. Every worker gets the same answer."""
         if not self.has_plan:
             self._take_plan(plan)
             try:
                 for store in plan.stores:
                     self.store(store)
-                self.rules = gating.rules_for(self.options)
+                order = dealing_order(plan.due)
+                self.rules = self._admission.rules = gating.rules_for(self.options, order)
                 gating.refuse_if_unfit(plan, self.rules, self.options, self._records.gaps(plan))
             except TrialError as refusal:
                 self.refusal = refusal
             else:
-                self._notes += plan.name_clashes
-                if self.budget:
-                    self.order = [trial.id for trial in round_by_round(plan.due)]
+                self.note(plan.name_clashes)
+                if self.budget or self.rules.stop_early or any(trial.control for trial in order):
+                    self.order = [trial.id for trial in order]
         if self.refusal:
             raise self.refusal
-        return self.order
+        return AcceptedPlan(self.order, self.rules.could_fail(self.plan.selected))
 
     @request
     def report_refusal(self, message: str, invalid: dict[str, InvalidFile]) -> None:
@@ -130,8 +128,14 @@ class Controller:
         self.plan = plan
         self.planned = {trial.id: trial for trial in plan.trials}
         self._invalid |= plan.invalid
-        self._notes += dict.fromkeys(plan.notes)
+        self.note(plan.notes)
         gating.remove_earlier_summary(self.options)
+
+    @request
+    def note(self, notes: list[str]) -> None:
+        """Keep lines for the user. One that another worker has sent is dropped."""
+        self._notes += (note for note in dict.fromkeys(notes) if note not in self._noted)
+        self._noted.update(notes)
 
     def take_notes(self) -> list[str]:
         """Return what the user should be told about the plan, each thing once."""
@@ -154,13 +158,28 @@ class Controller:
     # Admission and budget
 
     @request
-    def begin(self, trial_id: str) -> Refusal | None:
+    def begin(self, trial_id: str, agent: str | None) -> Refusal | None:
+        """`agent` is as for `Admission.refusal`."""
         if trial_id in self._lost or trial_id in self.running:
-            return Refusal("it was started once already, and is not paid for twice", is_error=True)
+            return REPEATED
         if self._stopping:
-            return Refusal("not started: the run is stopping")
+            return STOPPING
+        self._refused.pop(trial_id, None)
+        trial = self.planned.get(trial_id)
+        if trial and (refusal := self._admission.refusal(trial, agent)):
+            self._refused[trial_id] = refusal
+            return refusal
         self.running[trial_id] = None
         return None
+
+    @request
+    def agent_failed(self, trial_id: str, agent: str, kind: Failure, was_called: bool) -> None:
+        """Start no other trial of an agent whose login, quota or CLI has failed for good."""
+        if trial_id in self.planned:
+            self._admission.agent_failed(trial_id, agent, kind, was_called=was_called)
+
+    def chances_of_running(self, trial_ids: list[str]) -> list[float] | None:
+        return self._admission.chances_of_running([self.planned[each] for each in trial_ids])
 
     @request
     def opened(self, trial_id: str, folder: str) -> None:
@@ -221,8 +240,11 @@ class Controller:
                 self._notes.append(warning)
 
     def _record(self, finished: Finished) -> None:
-        self._records.by_id[finished.record.id] = finished.record
-        self._unreported[finished.record.id] = finished
+        record = finished.record
+        again = record.id in self._records.by_id
+        self._records.by_id[record.id] = record
+        self._unreported[record.id] = finished
+        self._admission.trial_ended(record, again=again)
 
     def item_failed(self, item_id: str, *, in_setup: bool) -> None:
         """Take note of a failed report of any item, a trial or not."""
@@ -244,7 +266,18 @@ class Controller:
 
     def item_skipped(self, item_id: str) -> None:
         with self.lock:
-            self._records.skipped.add(item_id)
+            trial, refusal = self.planned.get(item_id), self._refused.pop(item_id, None)
+            if trial is None or item_id in self._records.by_id:
+                return
+            if refusal is NOT_NEEDED:
+                self._records.not_needed.add(item_id)
+            elif refusal and refusal.failure:
+                record = empty_record(trial, "not_run", refusal.failure, refusal.reason)
+                self._record(Finished(record))
+            else:
+                self._records.skipped.add(item_id)
+                if not self._stopping:
+                    self._admission.withdraw(trial)
 
     def peek(self, trial_id: str) -> Finished | None:
         """Return a trial that has ended, if nobody has reported it yet."""
@@ -290,11 +323,13 @@ class Controller:
         # A run that holds no trials must not replace an earlier summary with an empty one.
         if not self.has_plan or self.refusal or self.options.preview:
             return Conclusion()
+        if self.plan.has_nothing_to_compare:
+            return Conclusion()
         with self.lock:
-            gated = self.rules.cover_any(self.plan.selected)
-            run = self._records.run(self.plan, stopped=stopped, gated=gated)
+            rules = self._admission.final_rules()
+            run = self._records.run(self.plan, rules, stopped=stopped)
             end = SessionEnd(stopped, self.failed_ids, failure_count)
-            return gating.conclude(run, self.rules, self.options, end)
+            return gating.conclude(run, rules, self.options, end)
 
     # Stores and files
 

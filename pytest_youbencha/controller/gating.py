@@ -14,7 +14,8 @@ from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.reports import summary
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.merge import load_baseline
-from pytest_youbencha.results.rules import Rules
+from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.results.rules import Dealt, Rules, StopEarly
 from pytest_youbencha.results.run import Run
 from pytest_youbencha.results.summary import as_json
 from pytest_youbencha.verdicts import sensitivity
@@ -44,13 +45,23 @@ class Conclusion:
     summary_error: str | None = None
 
 
-def rules_for(options: Options) -> Rules:
+def rules_for(options: Options, order: Sequence[PlannedTrial]) -> Rules:
+    """`order` holds this shard's trials, as they will be dealt."""
     baseline = load_baseline(options.baseline) if options.baseline else None
-    return Rules(baseline, options.max_errors)
+    rules = Rules(baseline, options.max_errors, options.against)
+    if not rules.has_baseline:
+        return rules
+    stop_early = None
+    if options.stop_early and not (options.shard and options.shard[1] > 1):
+        controls = {trial.setup: trial.control for trial in order if trial.control}
+        stop_early = StopEarly([Dealt.of(trial) for trial in order], controls)
+    return replace(rules, max_cost_increase=options.max_cost_increase, stop_early=stop_early)
 
 
 def refuse_if_unfit(plan: Plan, rules: Rules, options: Options, gaps: Sequence[str]) -> None:
     """Raise ConfigError, before anything is paid for, if the run could not give its answer."""
+    if plan.has_nothing_to_compare:
+        return
     gated = rules.cover_any(plan.selected)
     if plan.name_clashes and (gated or options.summary):
         raise ConfigError(plan.name_clashes[0])

@@ -10,6 +10,9 @@ class Options:
     """It overrides each project's own choice."""
     summary: Path | None = None
     baseline: Path | None = None
+    against: str | None = None
+    stop_early: bool = False
+    max_cost_increase: float | None = None
     max_errors: int = 0
     max_cost: float | None = None
     shard: tuple[int, int] | None = None

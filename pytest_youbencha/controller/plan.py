@@ -1,8 +1,7 @@
-"""What a run is to do, and the order in which its trials are dealt."""
+"""What a run is to do, as a worker tells it to the controller."""
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pytest_youbencha.results.record import PlannedTrial
@@ -17,6 +16,23 @@ class InvalidFile:
 
 
 @dataclass(frozen=True)
+class SkippedTask:
+    """A task that its file names, and that cannot be run."""
+
+    name: str
+    reason: str
+    is_outdated: bool = False
+    """It has been edited since it was validated."""
+
+
+@dataclass(frozen=True)
+class AcceptedPlan:
+    order: list[str] | None
+    """The ids of the trials in the order in which they must start, if that matters."""
+    gate_could_fail: bool
+
+
+@dataclass(frozen=True)
 class Plan:
     """What a worker has collected. Every worker sends the same."""
 
@@ -28,6 +44,13 @@ class Plan:
     name_clashes: list[str] = field(default_factory=list)
     """A message for each name that two tasks share."""
     notes: list[str] = field(default_factory=list)
+    skipped: list[SkippedTask] = field(default_factory=list)
+    unchanged: bool = False
+    """In some file, `--yb-against` found no instruction file that differs."""
+
+    @property
+    def has_nothing_to_compare(self) -> bool:
+        return self.unchanged and not self.trials and not self.invalid
 
     @property
     def selected(self) -> list[PlannedTrial]:
@@ -48,8 +71,3 @@ class Plan:
         """Return a value that is the same in all shards of one run, and in no other run."""
         chosen = sorted((t.task, t.setup, t.attempt) for t in self.selected)
         return hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:16]
-
-
-def round_by_round(trials: Sequence[PlannedTrial]) -> list[PlannedTrial]:
-    """Put all first attempts before any second one, so that a run that is cut short is fair."""
-    return sorted(trials, key=lambda trial: trial.attempt)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_youbencha.controller.options import Options
-from pytest_youbencha.controller.plan import Plan
+from pytest_youbencha.controller.plan import Plan, SkippedTask
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, shown
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.run import Run, Shard
 from pytest_youbencha.verdicts import sensitivity
 from pytest_youbencha.workspace.run_folder import RunFolder
@@ -59,6 +60,7 @@ def empty_record(
         failure=failure,
         message=message,
         min_pass_rate=trial.min_pass_rate,
+        control=trial.control,
     )
 
 
@@ -70,6 +72,8 @@ class Records:
         self.by_id: dict[str, TrialRecord] = {}
         self.skipped: set[str] = set()
         """A trial that pytest skipped is like one that was not selected."""
+        self.not_needed: set[str] = set()
+        """The trials that the stopping rule skipped. They leave no record, and are no gap."""
 
     def gaps(self, plan: Plan) -> list[str]:
         """Say how the selection would falsify a gate."""
@@ -80,7 +84,7 @@ class Records:
             gaps.append(left_out)
         return gaps
 
-    def run(self, plan: Plan, *, stopped: bool, gated: bool) -> Run:
+    def run(self, plan: Plan, rules: Rules, *, stopped: bool) -> Run:
         """Return the whole run. `stopped` means that Ctrl-C, `-x` or the like cut it short."""
         if stopped:
             # Workers skip the trials that they already hold, and those are missing.
@@ -91,7 +95,7 @@ class Records:
             gaps.append("the run was interrupted")
         skipped = set()
         for trial in plan.due:
-            if trial.id in self.by_id:
+            if trial.id in self.by_id or trial.id in self.not_needed:
                 continue
             if trial.id in self.skipped:
                 skipped.add(trial.task)
@@ -99,9 +103,28 @@ class Records:
                 message = "the run ended before this trial had finished"
                 records.append(empty_record(trial, "not_run", Failure.INTERRUPTED, message))
         notes = []
-        if gated and skipped:
-            notes.append(f"Skipped, and so under no gate: {words.some(sorted(skipped))}.")
+        if rules.cover_any(plan.selected):
+            escaped = _escaping_the_gate(plan, rules)
+            gaps += (f"{task.name} was skipped: {task.reason}" for task in escaped)
+            skipped.update(task.name for task in plan.skipped if task not in escaped)
+            if skipped:
+                notes.append(f"Skipped, and so under no gate: {words.some(sorted(skipped))}.")
+        if self.not_needed:
+            notes.append(
+                f"Stopped early: {len(self.not_needed):,} of {len(plan.due):,} trials were not "
+                "needed. The pass rates of such a run are biased, so it makes a poor baseline."
+            )
         shard = None
         if self._options.shard and self._options.shard[1] > 1:
             shard = Shard(*self._options.shard, plan.digest())
         return Run(records, shard, gaps, notes)
+
+
+def _escaping_the_gate(plan: Plan, rules: Rules) -> list[SkippedTask]:
+    """Return the skipped tasks that used to run. A gate must not turn green by losing one."""
+    earlier = rules.baseline.tallies.values() if rules.baseline else ()
+    return [
+        task
+        for task in plan.skipped
+        if task.is_outdated or any(task.name in tasks for tasks in earlier)
+    ]

@@ -64,6 +64,8 @@ class Format(ABC):
         self.store: Path | None = None
         self.skipped: list[tuple[str, str]] = []
         """The names of tasks that will not run, each with the reason."""
+        self.outdated: set[str] = set()
+        """Those of them that have been edited since they were validated."""
         self.warnings: list[tuple[Place | None, str]] = []
         self.notes: list[str] = []
         """Lines for the top of the run's output, such as which sandbox was chosen."""

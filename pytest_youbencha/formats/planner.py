@@ -30,6 +30,8 @@ class FilePlan:
     warnings: list[tuple[Place | None, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Lines for the top of the run's output, such as which sandbox was chosen."""
+    outdated: set[str] = field(default_factory=set)
+    """The skipped tasks that have been edited since they were validated."""
     unchanged: bool = False
     """There is nothing to run, because `--yb-against` found no instruction file that differs."""
 
@@ -79,7 +81,7 @@ class Planner:
         notes = list(dict.fromkeys(file.notes))
         if against and tasks and not trials:
             return FilePlan(warnings=warnings, notes=notes, unchanged=True)
-        return FilePlan(trials, file.skipped, warnings, notes)
+        return FilePlan(trials, file.skipped, warnings, notes, file.outdated)
 
     def trial(self, file: Format) -> Trial:
         """The first trial of a file, for a caller that runs it by itself."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from pytest_youbencha.controller.plan import SkippedTask
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.formats.base import Format
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
@@ -28,12 +29,18 @@ class TrialFile(pytest.File):
             yield self._broken(error.message, worker)
             return
         worker.notes += plan.notes
+        attempts = max((trial.attempt for trial in plan.trials), default=1)
         for trial in plan.trials:
-            yield TrialItem.of(self, trial, planner.request.registry, worker)
-        for name, reason in plan.skipped:
-            item = Placeholder.of(self, name, reason, worker)
-            item.add_marker(pytest.mark.skip(reason=reason))
+            item = TrialItem.of(self, trial, planner.request.registry, worker)
+            item.attempts = attempts
             yield item
+        for name, reason in plan.skipped:
+            placeholder = Placeholder.skipped(self, name, reason, worker)
+            placeholder.task = SkippedTask(name, reason, is_outdated=name in plan.outdated)
+            yield placeholder
+        if plan.unchanged:
+            worker.unchanged = True
+            yield Placeholder.skipped(self, "unchanged", "no instruction file differs", worker)
 
     def _broken(self, message: str, worker: Worker) -> Placeholder:
         name, tags = self.format.name_and_tags(self.path)

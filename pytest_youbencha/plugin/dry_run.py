@@ -2,18 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 import pytest
 
 from pytest_youbencha.controller.controller import Controller
-from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, dollars, duration
 from pytest_youbencha.plugin.items import TrialItem
-from pytest_youbencha.runner import identity
-from pytest_youbencha.runner.forecast import likely_identity
 from pytest_youbencha.verdicts import wording
 
 _CELLS_LISTED = 2000
@@ -21,7 +17,7 @@ _CELLS_LISTED = 2000
 
 def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]:
     trials = [item for item in items if isinstance(item, TrialItem)]
-    reused = {item for item in trials if _would_be_reused(item)}
+    reused = {item for item in trials if item.worker.would_reuse(item.trial, item.registry)}
     by_task: dict[object, list[TrialItem]] = {}
     for item in trials[:_CELLS_LISTED]:
         by_task.setdefault(item.trial.task.file, []).append(item)
@@ -39,7 +35,7 @@ def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]
     if reused:
         yield "Reuse also needs each CLI's version, and each remote branch, to be as it was."
     if new:
-        yield from _forecast([item.trial for item in new], controller)
+        yield from _forecast(new, controller)
     yield from wording.forecast(controller.rules, controller.plan.selected)
 
 
@@ -58,29 +54,33 @@ def _task_lines(trial: Trial) -> Iterator[str]:
     yield f"  limits    sandbox {trial.sandbox.backend}{f', timeout {limit:g} s' if limit else ''}"
 
 
-def _would_be_reused(item: TrialItem) -> bool:
-    trial, client = item.trial, item.worker.client
-    with suppress(TrialError):
-        if trial.reuse and (stored := client.stored_identities(trial)):
-            now = likely_identity(trial, item.registry, client.pin)
-            return any(identity.may_match(now, earlier) for earlier in stored)
-    return False
-
-
-def _forecast(trials: list[Trial], controller: Controller) -> Iterator[str]:
-    estimates = controller.estimates
+def _forecast(items: list[TrialItem], controller: Controller) -> Iterator[str]:
+    estimates, trials = controller.estimates, [item.trial for item in items]
     costs = [estimates.usd(trial.task.name, trial.setup.id) for trial in trials]
     times = [estimates.seconds(trial.task.name, trial.setup.id) for trial in trials]
+    chances = controller.chances_of_running([item.nodeid for item in items])
+    if chances:
+        yield (
+            f"With --yb-stop-early, about {round(sum(chances)):,} of the "
+            f"{count(len(trials), 'trial')} will run if nothing has changed."
+        )
+        if controller.rules.max_cost_increase is not None:
+            yield "It may take more to settle --yb-max-cost-increase."
     for name, values, shown in (("cost", costs, dollars), ("time", times, _duration)):
         known = [value for value in values if value is not None]
         if not known:
             yield f"Expected {name}: unknown, with no earlier results to go by."
             continue
-        rest = f" for {count(len(known), 'trial')}; unknown for {len(values) - len(known)}"
-        amount = shown(sum(known)) + (rest if None in values else "")
+        amount = shown(sum(known))
+        if chances:
+            likely = sum((v or 0) * chance for v, chance in zip(values, chances, strict=True))
+            amount = f"{shown(likely)}, or {amount} if every trial is needed"
+        if None in values:
+            amount += f" for {count(len(known), 'trial')}; unknown for {len(values) - len(known)}"
         yield f"Expected {name}, from earlier results: {amount}."
     if controller.budget and sum(cost or 0 for cost in costs) > controller.budget.limit:
-        yield f"The budget of {dollars(controller.budget.limit)} would stop the run early."
+        verb = "could" if chances else "would"
+        yield f"The budget of {dollars(controller.budget.limit)} {verb} stop the run early."
 
 
 def _duration(seconds: float) -> str:

@@ -52,6 +52,13 @@ def rate(text: str) -> float:
         raise ArgumentTypeError(str(error)) from None
 
 
+def increase(text: str) -> float:
+    try:
+        return parse_rate(text, may_exceed_one=True)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
 def shard(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"(\d+)/(\d+)", text.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
@@ -95,6 +102,7 @@ VALUED = {
     "min_pass_rate": Valued("RATE", rate, "hold each task to this pass rate"),
     "max_errors": Valued("N", count, "errors that a gate tolerates (0)"),
     "max_cost": Valued("USD", dollars, "start no trial that would not fit in this budget"),
+    "max_cost_increase": Valued("PERCENT", increase, "fail if an attempt costs this much more"),
     "shard": Valued("I/N", shard, "run part I of N, with 1/N of the budget", False),
     "rescore": Valued("RUN_DIR", word, "score this run's change again, with no agent", False),
 }
@@ -107,6 +115,7 @@ _SWITCHES = {
     "instructions": "give every checkout today's instruction files in place of its own",
     "delete_passed": "delete the source trees of trials that pass, and keep the others",
     "resume": "reuse suites' finished trials from the store",
+    "stop_early": "under a baseline gate, start no more trials once the verdict is settled",
 }
 
 
@@ -146,9 +155,25 @@ def refuse_conflicts(config: pytest.Config) -> None:
     """And bad ini values, which would be a traceback if they were first read in collection."""
     if config.option.yb_resume and config.option.yb_fresh:
         raise pytest.UsageError("--yb-resume and --yb-fresh contradict each other. Give one")
+    _refuse_gate_conflicts(config)
     valued = (name for name, about in VALUED.items() if about.has_ini_key)
     for name in (*valued, *_SWITCHES, "copy_in", "instruction_files", "files", "allow_repo_hosts"):
         ini_value(config, name)
+
+
+def _refuse_gate_conflicts(config: pytest.Config) -> None:
+    """The same settings in an ini file are not refused: they hold in the runs that they fit."""
+    option = config.option
+    if option.yb_against and option.yb_baseline:
+        raise pytest.UsageError("--yb-against brings its own baseline. Leave out --yb-baseline")
+    if option.yb_stop_early and option.yb_shard and option.yb_shard[1] > 1:
+        raise pytest.UsageError("--yb-stop-early needs the whole run. Use -n in place of shards")
+    if not (option.yb_against or option.yb_baseline or ini_value(config, "baseline")):
+        needs = "needs something to compare with. Add --yb-against REV or --yb-baseline FILE"
+        if option.yb_stop_early:
+            raise pytest.UsageError(f"--yb-stop-early {needs}")
+        if option.yb_max_cost_increase is not None:
+            raise pytest.UsageError(f"--yb-max-cost-increase {needs}")
 
 
 def is_preview(config: pytest.Config) -> bool:
@@ -159,7 +184,8 @@ def is_preview(config: pytest.Config) -> bool:
 
 def requires_a_gate(config: pytest.Config) -> bool:
     """The command line asks for a gate, so a run with no trial must not be green."""
-    return bool(config.option.yb_baseline) or config.option.yb_min_pass_rate is not None
+    option = config.option
+    return bool(option.yb_baseline or option.yb_against) or option.yb_min_pass_rate is not None
 
 
 def is_worker(config: pytest.Config) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pytest
 
+from pytest_youbencha.controller.plan import SkippedTask
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.registry import Registry
@@ -29,6 +30,8 @@ class TrialItem(pytest.Function):
     trial: Trial
     registry: Registry
     worker: "Worker"
+    attempts = 1
+    """How many its file asks for, whichever of them were collected."""
     run: TrialRun | None = None
     # Items last as long as the session, so they keep only this much of a result.
     _outcome: Outcome = "not_run"
@@ -93,6 +96,10 @@ class Placeholder(pytest.Item):
 
     message: str
     tags_unknown: bool
+    is_skipped = False
+    """Otherwise it is an error."""
+    task: SkippedTask | None = None
+    """Set when it stands for one task that is skipped."""
 
     @classmethod
     def of(
@@ -107,6 +114,13 @@ class Placeholder(pytest.Item):
         item = cls.from_parent(parent, name=name, **more)
         item.message, item.tags_unknown = message, tags is None
         _mark(item, tags or (), worker)
+        return item
+
+    @classmethod
+    def skipped(cls, parent: pytest.Collector, name: str, reason: str, worker: "Worker") -> Self:
+        item = cls.of(parent, name, reason, worker)
+        item.add_marker(pytest.mark.skip(reason=reason))
+        item.is_skipped = True
         return item
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -11,6 +11,17 @@ from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.flags import VALUED, ini_value
 
 _PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
+_OF_THE_RUN = (
+    "store",
+    "summary",
+    "baseline",
+    "against",
+    "max_cost_increase",
+    "max_errors",
+    "max_cost",
+    "shard",
+    "rescore",
+)
 
 
 def project_of(config: pytest.Config) -> Path:
@@ -48,8 +59,10 @@ def _path(text: str | None, folder: Path) -> Path | None:
 def options_of(config: pytest.Config) -> Options:
     given = {}
     # Scoring one old trial again is not the run that the project gates and keeps a summary of.
-    not_from_ini = ("summary", "baseline") if config.option.yb_rescore else ()
-    for name in ("store", "summary", "baseline", "max_errors", "max_cost", "shard", "rescore"):
+    not_from_ini = ["summary", "baseline"] if config.option.yb_rescore else []
+    if config.option.yb_against:
+        not_from_ini.append("baseline")
+    for name in _OF_THE_RUN:
         value = from_command_line(config, name)
         if value is None and name not in not_from_ini:
             value = from_ini(config, name)
@@ -58,6 +71,7 @@ def options_of(config: pytest.Config) -> Options:
     last_failed = config.getoption("lf", False) and config.cache.get("cache/lastfailed", {})
     return Options(
         **given,
+        stop_early=bool(config.option.yb_stop_early or ini_value(config, "stop_early")),
         dry_run=config.option.yb_dry_run,
         preview=flags.is_preview(config),
         gate_required=flags.requires_a_gate(config),

@@ -10,7 +10,7 @@ from pytest_youbencha.controller.plan import InvalidFile, Plan
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
-from pytest_youbencha.results.bundle import read_json
+from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.record import PlannedTrial
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
@@ -46,15 +46,21 @@ def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker
         if options.shard:
             _deselect(items, _other_shards(items, *options.shard))
         trials = [i for i in collected if isinstance(i, TrialItem) and i not in repeats]
+        ours = [item for item in items if isinstance(item, TrialItem)]
         plan = Plan(
-            _planned(trials, selected, set(items)),
-            _invalid(items),
-            list({worker.client.store_of(i.trial) for i in items if isinstance(i, TrialItem)}),
-            clashes,
-            [*worker.notes, *_untested_instructions(selected, worker)],
+            trials=_planned(trials, selected, set(items)),
+            invalid=_invalid(items),
+            stores=list({worker.client.store_of(item.trial) for item in ours}),
+            name_clashes=clashes,
+            notes=worker.notes,
+            skipped=[item.task for item in items if isinstance(item, Placeholder) and item.task],
+            unchanged=worker.unchanged,
         )
-        if order := worker.client.send_plan(plan):
-            _reorder(items, order)
+        accepted = worker.client.send_plan(plan)
+        if accepted.order:
+            _reorder(items, accepted.order)
+        if accepted.gate_could_fail:
+            worker.client.note(_untested_instructions([i for i in trials if i in selected]))
     except TrialError as refusal:
         _deselect(items, {item for item in items if isinstance(item, TrialItem)})
         items.append(
@@ -63,11 +69,10 @@ def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker
         worker.client.report_refusal(refusal.message, _invalid(items))
 
 
-def _untested_instructions(selected: set[pytest.Item], worker: "Worker") -> list[str]:
+def _untested_instructions(items: list[TrialItem]) -> list[str]:
     """A gate that could fail is taken to guard the project's instruction files too."""
-    items = [item for item in selected if isinstance(item, TrialItem)]
     trials = [item.trial for item in items]
-    if not trials or not (worker.options.baseline or any(t.task.min_pass_rate for t in trials)):
+    if not trials:
         return []
     try:
         return planner_for(items[0]).variants.unreceived(trials)
@@ -78,23 +83,34 @@ def _untested_instructions(selected: set[pytest.Item], worker: "Worker") -> list
 def _planned(
     trials: list[TrialItem], selected: set[pytest.Item], in_shard: set[pytest.Item]
 ) -> list[PlannedTrial]:
-    return [
-        PlannedTrial(
-            item.nodeid,
-            item.trial.task.name,
-            item.trial.setup.id,
-            item.trial.attempt,
-            item.trial.task.min_pass_rate,
-            selected=item in selected,
-            in_shard=item in in_shard or item not in selected,
+    planned = []
+    for item in trials:
+        trial, options = item.trial, item.worker.options
+        control = trial.setup.variant.control if trial.setup.variant else None
+        goes_first = bool(options.stop_early and options.against) and control is None
+        planned.append(
+            PlannedTrial(
+                item.nodeid,
+                trial.task.name,
+                trial.setup.id,
+                trial.attempt,
+                trial.task.min_pass_rate,
+                selected=item in selected,
+                in_shard=item in in_shard or item not in selected,
+                attempts=item.attempts,
+                control=control,
+                is_stored=goes_first and item.worker.would_reuse(trial, item.registry),
+            )
         )
-        for item in trials
-    ]
+    return planned
 
 
 def _invalid(items: list[pytest.Item]) -> dict[str, InvalidFile]:
-    placeholders = (item for item in items if isinstance(item, Placeholder))
-    return {item.nodeid: InvalidFile(item.name, item.message) for item in placeholders}
+    return {
+        item.nodeid: InvalidFile(item.name, item.message)
+        for item in items
+        if isinstance(item, Placeholder) and not item.is_skipped
+    }
 
 
 def _repeats_and_clashes(items: list[pytest.Item]) -> tuple[set[pytest.Item], list[str]]:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,9 @@ from pytest_youbencha.plugin.request import allowed_repo_hosts
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results import store
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner import identity, pipeline
+from pytest_youbencha.runner.forecast import likely_identity
+from pytest_youbencha.runner.lasting_failures import agent_key, report_if_lasting
 from pytest_youbencha.runner.run import Context, TrialRun
 from pytest_youbencha.workspace import outputs
 
@@ -39,6 +42,8 @@ class Worker:
         self.config = config
         self.options = options_of(config)
         self.notes: list[str] = []
+        self.unchanged = False
+        """See `Plan.unchanged`."""
         self.held_back: list[pytest.Item] = []
         self.client = _connect(config, self._stop)
         self._markers: dict[str, pytest.MarkDecorator] = {}
@@ -75,11 +80,22 @@ class Worker:
     def is_gated(self, trial: Trial) -> bool:
         return self.client.is_gated(trial)
 
+    def would_reuse(self, trial: Trial, registry: Registry) -> bool:
+        """Say whether the store seems to hold this trial. Nothing is started or fetched."""
+        with suppress(TrialError):
+            if trial.reuse and (stored := self.client.stored_identities(trial)):
+                now = likely_identity(trial, registry, self.client.pin)
+                return any(identity.may_match(now, earlier) for earlier in stored)
+        return False
+
     def begin(
         self, trial: Trial, registry: Registry, trial_id: str, *, in_test: bool = False
     ) -> TrialRun:
         """`in_test`: a Python test's own call, whose checks come later and are not stored."""
-        if refusal := self.client.begin(trial_id):
+        refusal = self.client.begin(trial_id, agent_key(trial, registry))
+        if refusal and refusal.unless_stored and self.would_reuse(trial, registry):
+            refusal = self.client.begin(trial_id)
+        if refusal:
             if refusal.is_error:
                 pytest.fail(refusal.reason, pytrace=False)
             pytest.skip(refusal.reason)
@@ -105,6 +121,7 @@ class Worker:
 
     def finish(self, run: TrialRun) -> TrialResult:
         self._running.remove(run)
+        report_if_lasting(run)
         return pipeline.finish(run)
 
     def _stop(self) -> None:

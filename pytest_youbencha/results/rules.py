@@ -100,6 +100,10 @@ class Rules:
         """Say whether a run of these trials is gated."""
         return self.has_baseline or any(self.cover(trial.min_pass_rate) for trial in trials)
 
+    def could_fail(self, trials: Iterable[PlannedTrial]) -> bool:
+        """Say whether a failed attempt could make the gate red. A floor of 0 only measures."""
+        return self.has_baseline or any(trial.min_pass_rate for trial in trials)
+
     def floor_of(self, trial: PlannedTrial | TrialRecord) -> float | None:
         """A revision that misses a floor must not block the change that mends it."""
         if self.against is not None and trial.control is None:

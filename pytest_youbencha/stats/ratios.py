@@ -29,6 +29,14 @@ class Estimate(NamedTuple):
     interval: tuple[float, float] | None
     """None when there are too few attempts to bound the ratio."""
 
+    def is_above(self, limit: float) -> bool:
+        """Say whether the ratio is shown to be above a limit. Rounding must not decide that."""
+        return self.interval is not None and self.interval[0] > limit * (1 + 1e-9)
+
+    def is_within(self, limit: float) -> bool:
+        """Say whether the ratio is shown to be at most a limit."""
+        return self.interval is not None and self.interval[1] <= limit * (1 + 1e-9)
+
 
 def estimate(tasks: Sequence[Samples], tail: float = TAIL) -> Estimate:
     weights, shifts, within = [], [], []

@@ -5,7 +5,7 @@ of z√t, where z is the exact test's statistic in its normal approximation and 
 planned information that has come in. It ends when the path leaves the band between two bounds.
 
 The bounds were chosen by simulation, to use as few trials as they can while false alarms stay under
-the level. They hold only together, and `benchmarks/gate_simulation.py` checks them.
+the level. They hold only together, and `benchmarks/stopping_simulation.py` checks them.
 """
 
 import math
@@ -21,9 +21,9 @@ from pytest_youbencha.stats.rates import Tally
 Decision = Literal["drop", "no_drop"]
 
 _MOST_LOOKS = 80
-_SURE_AT_FIRST, _SURE_RISE = 1.02, 1.35
+_SURE_AT_FIRST, _SURE_RISE = 1.05, 1.28
 """A drop is shown once the path reaches this line in t."""
-_HOPELESS_AT_FIRST, _HOPELESS_RISE = -0.53, 2.5
+_HOPELESS_AT_FIRST, _HOPELESS_RISE = -0.6, 2.42
 """No drop will be shown once the path is under this parabola in t."""
 
 

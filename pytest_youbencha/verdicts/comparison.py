@@ -156,7 +156,7 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
         comparisons.append(
             Comparison(
                 setup,
-                verdict=_verdict(fell, adjusted, stops.get(setup)),
+                verdict=verdict_of(adjusted, stops.get(setup), fell=fell),
                 p_value=min(test),
                 adjusted_p_value=adjusted,
                 tasks=tasks,
@@ -175,7 +175,8 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
     return comparisons
 
 
-def _verdict(fell: bool, p_value: float, stop: EarlyStop | None) -> Verdict:
+def verdict_of(p_value: float, stop: EarlyStop | None, *, fell: bool) -> Verdict:
+    """`p_value` is adjusted, and one-sided in the direction in which the passes moved."""
     if stop and stop.decision == "drop":
         return "regressed"
     level = exact.LEVEL

@@ -22,8 +22,8 @@ from pytest_youbencha.verdicts.measures import Sides
 _TRIALS_TO_SIMULATE = 20_000
 _USUAL_PASS_RATE = 0.7
 _COST_LOOKS = 20
-_SURELY_DEARER = 0.0005
-"""The tail at which a rise in cost ends a run. It is small, so that looking often does no harm."""
+_SURELY_DEARER = 0.02
+"""A rise in cost ends a run only at this share of the usual tail, since the rule looks often."""
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,9 @@ class _Watch:
         if not costs:
             return False
         allowed = 1 + self._cost_limit
-        usual = ratios.estimate(costs, self._cost_tail).interval
-        if usual and usual[1] <= allowed:
+        if ratios.estimate(costs, self._cost_tail).is_within(allowed):
             return True
-        wide = ratios.estimate(costs, self._cost_tail * _SURELY_DEARER / ratios.TAIL).interval
-        return wide is not None and wide[0] > allowed
+        return ratios.estimate(costs, self._cost_tail * _SURELY_DEARER).is_above(allowed)
 
 
 class StoppingRule:

@@ -162,17 +162,16 @@ def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
         return Row(name, "error", "no task has a known cost on both sides")
     # The attempts whose cost is lost, such as those that ran out of time, may be the dearest.
     if unknown > rules.max_errors:
-        found = f"{words.count(unknown, 'attempt')} reported no cost"
-        return Row(name, "error", f"{found}, more than the {rules.max_errors:,} of max-errors")
+        lost = f"{words.count(unknown, 'attempt')} reported no cost"
+        return Row(name, "error", f"{lost}, more than the {rules.max_errors:,} of max-errors")
     if "cost_usd" not in comparison.ratios:
         return Row(name, "passed", "neither side costs anything")
-    ratio, interval = ratios.estimate(costs, min(ratios.TAIL, level_for(setups)))
-    if interval is None:
+    found = ratios.estimate(costs, min(ratios.TAIL, level_for(setups)))
+    if found.interval is None:
         return Row(name, "error", sensitivity.TOO_FEW_COSTS)
-    dearer = interval[0] > (1 + rules.max_cost_increase) * (1 + 1e-9)
-    message = wording.cost(ratio, interval, rules.max_cost_increase, dearer=dearer)
-    properties = {"ratio": ratio, "low": interval[0], "high": interval[1]}
-    return Row(name, "failed" if dearer else "passed", message, properties=properties)
+    status: Status = "failed" if found.is_above(1 + rules.max_cost_increase) else "passed"
+    properties = {"ratio": found.ratio, "low": found.interval[0], "high": found.interval[1]}
+    return Row(name, status, wording.cost(found, rules.max_cost_increase), properties=properties)
 
 
 def _unjudged(

@@ -11,6 +11,7 @@ from pytest_youbencha.results.rules import Baseline, Rules
 from pytest_youbencha.results.run import Tallies
 from pytest_youbencha.stats import exact
 from pytest_youbencha.stats.rates import pass_rate
+from pytest_youbencha.stats.ratios import Estimate
 from pytest_youbencha.verdicts import sensitivity
 from pytest_youbencha.verdicts.comparison import Comparison, Difference, level_for
 
@@ -72,13 +73,14 @@ def age(seconds: float) -> str:
     return "less than a minute"
 
 
-def cost(ratio: float, interval: tuple[float, float], limit: float, *, dearer: bool) -> str:
-    low, high = interval
-    found = f"an attempt costs {ratio:.2f} times as much ({low:.2f} to {high:.2f})"
+def cost(estimate: Estimate, limit: float) -> str:
+    assert estimate.interval
+    low, high = estimate.interval
+    found = f"an attempt costs {estimate.ratio:.2f} times as much ({low:.2f} to {high:.2f})"
     allowed = f"the {limit * 100:g}% more that max-cost-increase allows"
-    if dearer:
+    if estimate.is_above(1 + limit):
         return f"{found}, which is over {allowed}"
-    if high > (1 + limit) * (1 + 1e-9):
+    if not estimate.is_within(1 + limit):
         return f"{found}, which is not shown to be over {allowed}"
     return f"{found}, within {allowed}"
 

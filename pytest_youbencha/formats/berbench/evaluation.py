@@ -114,6 +114,8 @@ class BenchFormat(Format):
             )
         elif why := task.why_skipped():
             self.skipped.append((task.name, why))
+            if task.changes_since_validation():
+                self.outdated.add(task.name)
             return
         self._tasks[task.file] = task
 

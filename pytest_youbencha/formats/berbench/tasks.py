@@ -115,13 +115,19 @@ class BenchTask:
         block = self.values.validation
         return fingerprint.backend_of(block.fingerprint) if block else None
 
+    def changes_since_validation(self) -> list[str]:
+        block = self.values.validation
+        if block is None or not self.validated_in:
+            return []
+        return fingerprint.changes(block.fingerprint, self.inputs())
+
     def why_skipped(self) -> str | None:
         block, command = self.values.validation, f"`yb task validate {self.id}`"
         if block is None:
             return f"not validated. Run {command}"
         if self.validated_elsewhere:
             return f"validated by another tool, and not yet by this one. Run {command}"
-        if changed := self.validated_in and fingerprint.changes(block.fingerprint, self.inputs()):
+        if changed := self.changes_since_validation():
             return f"changed since it was validated ({', '.join(changed)}). Run {command}"
         if not block.reference_passed:
             return f"failed validation: its tests do not pass with the reference. Run {command}"

@@ -1,0 +1,81 @@
+"""Which trials may start. The budget has its own say later, when a trial is about to pay."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_youbencha.core.errors import MEANINGS, Failure
+from pytest_youbencha.results.record import PlannedTrial, TrialRecord
+from pytest_youbencha.results.rules import Dealt, Rules
+from pytest_youbencha.verdicts.early_stop import StoppingRule, chances_of_running
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a trial must not start. It is skipped, unless this is an error."""
+
+    reason: str
+    is_error: bool = False
+    failure: Failure | None = None
+    """Set when the trial's agent is known to fail in this way."""
+    unless_stored: bool = False
+    """A result can still be taken from the store."""
+
+
+REPEATED = Refusal("it was started once already, and is not paid for twice", is_error=True)
+STOPPING = Refusal("not started: the run is stopping")
+NOT_NEEDED = Refusal("not needed: the gate's verdict is settled (--yb-stop-early)")
+
+
+class Admission:
+    def __init__(self, rules: Rules, records: Mapping[str, TrialRecord]) -> None:
+        """`records` is the controller's own, and grows as trials end."""
+        self.rules = rules
+        self._records = records
+        self._failed_agents: dict[str, Refusal] = {}
+        self._rule: StoppingRule | None = None
+        self._withdrawn: set[Dealt] = set()
+
+    def refusal(self, trial: PlannedTrial, agent: str | None) -> Refusal | None:
+        """`agent` tells apart the ways to call an agent. A trial that will call none has None."""
+        if not self.needs(trial):
+            return NOT_NEEDED
+        return self._failed_agents.get(agent) if agent else None
+
+    def needs(self, trial: PlannedTrial) -> bool:
+        if self.rules.stop_early is None or self.rules.floor_of(trial) is not None:
+            return True
+        if self._rule is None:
+            self._rule = StoppingRule(self.final_rules(), self._records.values())
+        return self._rule.needs(Dealt.of(trial))
+
+    def chances_of_running(self, trials: Sequence[PlannedTrial]) -> list[float] | None:
+        """Estimate how likely each is to be needed if nothing has changed. None means all are."""
+        if self.rules.stop_early is None:
+            return None
+        chances = chances_of_running(self.rules)
+        return [chances[Dealt.of(t)] if self.rules.floor_of(t) is None else 1.0 for t in trials]
+
+    def agent_failed(self, trial_id: str, agent: str, kind: Failure, *, was_called: bool) -> None:
+        """Refuse the agent's other trials, with a pointer to the one that gives the cause."""
+        reason = f"not started: {MEANINGS[kind].label} in {trial_id}"
+        refusal = Refusal(reason, failure=kind, unless_stored=was_called)
+        self._failed_agents.setdefault(agent, refusal)
+
+    def trial_ended(self, record: TrialRecord, *, again: bool) -> None:
+        if again:
+            # pytest-rerunfailures has replaced an error that the rule had taken in.
+            self._rule = None
+        elif self._rule:
+            self._rule.add(record)
+
+    def withdraw(self, trial: PlannedTrial) -> None:
+        """Take a trial that pytest skipped out of the order, so that the rule need not wait."""
+        self._withdrawn.add(Dealt.of(trial))
+        self._rule = None
+
+    def final_rules(self) -> Rules:
+        """Return the rules with the order of the trials that were really dealt."""
+        if (stop_early := self.rules.stop_early) is None:
+            return self.rules
+        order = [trial for trial in stop_early.order if trial not in self._withdrawn]
+        return replace(self.rules, stop_early=replace(stop_early, order=order))

@@ -1,0 +1,25 @@
+"""The order in which trials start, where a budget or a comparison makes it matter."""
+
+from collections.abc import Sequence
+
+from pytest_youbencha.results.record import PlannedTrial
+
+
+def dealing_order(trials: Sequence[PlannedTrial]) -> list[PlannedTrial]:
+    """Put all first attempts before any second one, and the sides of a task next to each other.
+
+    So a run that is cut short is fair, and a provider that drifts affects both sides alike.
+    """
+    tasks = {task: index for index, task in enumerate(dict.fromkeys(t.task for t in trials))}
+    has_variants = any(trial.control for trial in trials)
+
+    def place(numbered: tuple[int, PlannedTrial]) -> tuple[bool, int, int, int]:
+        position, trial = numbered
+        task = tasks[trial.task]
+        # The side that goes second may find the provider's cache warm, so they take turns.
+        if has_variants and (task + trial.attempt) % 2 == 0:
+            position = -position
+        # A stored control costs nothing, and the stopping rule is quicker with all of it at hand.
+        return not trial.is_stored, trial.attempt, task, position
+
+    return [trial for _, trial in sorted(enumerate(trials), key=place)]
