@@ -4,6 +4,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
@@ -12,6 +13,9 @@ from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sink, discard
 from pytest_youbencha.sandbox.processes.output import Lines, OutputFile, tee
+from pytest_youbencha.sandbox.supervisor import RECEIPT_VARIABLE
+
+_RECEIPT = ".exited"
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class ProcessAgent(Agent):
                 stdout=tee(stdout, parser.feed, _watching(launch)),
                 stderr=tee(stderr, parser.feed_stderr, _watching(launch)),
             )
+            if not job.sandbox.isolated:
+                receipt = {RECEIPT_VARIABLE: str(job.scratch / _RECEIPT)}
+                command = replace(command, env={**command.env, **receipt})
             try:
                 ended = job.sandbox.run(command, job.deadline)
             except KeyboardInterrupt:
@@ -79,6 +86,24 @@ class ProcessAgent(Agent):
             result.fault, result.timed_out = stopped, False
         elif ended.out_of_memory and not ended.ok:
             result.fault = Fault(Failure.LIMIT, "the agent was killed at the memory limit")
+        return result
+
+    def recover(self, job: Job) -> AgentResult | None:
+        """Read a call from its raw output, if it exited with 0 just as its run was killed."""
+        receipt = job.scratch / _RECEIPT
+        if not receipt.is_file():
+            return None
+        parser = self.parser(job)
+        for name, feed in (("stdout.log", parser.feed), ("stderr.log", parser.feed_stderr)):
+            with (job.output / name).open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    feed(chunk)
+        result = parser.finish(Exit(0), "")
+        began, ended = (job.output / "command.txt").stat().st_mtime, receipt.stat().st_mtime
+        result.started_at, result.completed_at = _iso(began), _iso(ended)
+        result.duration_ms = round((ended - began) * 1000)
+        # The output is redacted, and its last lines may never have reached the file.
+        result.message_is_whole = False
         return result
 
     def _command(self, launch: Launch, job: Job, *, stdout: Sink, stderr: Sink) -> Command:
@@ -99,6 +124,10 @@ class ProcessAgent(Agent):
             hosts=(*own.hosts, *self.spec.allow_hosts, *job.sandbox.spec.allow_hosts),
             variables=(*own.variables, *self.spec.required_env),
         )
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")[:-3] + "Z"
 
 
 def _watching(launch: Launch) -> Sink:

@@ -48,6 +48,18 @@ def run_agent(agent: Agent, job: Job, start_over: Callable[[], None]) -> AgentRe
         job = replace(job, max_cost_usd=allowance)
 
 
+def recover_call(agent: ProcessAgent, job: Job) -> AgentResult | None:
+    """Return a call that finished in `job`'s folders, whose run was killed before it could tell."""
+    result = agent.recover(job)
+    if result is None or result.fault or result.limit_reached:
+        return None
+    _complete(result, agent, job)
+    if job.output.with_name(f"{job.output.name}-try1").exists():
+        # What the earlier tries cost was never written down.
+        result.spend = total([result.spend, Spend()])
+    return result
+
+
 def _make_way(job: Job, pause: float, tries: int, start_over: Callable[[], None]) -> Fault | None:
     """Wait and clean up for the next try. What prevents that must not lose the earlier ones."""
     try:
@@ -79,9 +91,7 @@ def _one_try(agent: Agent, job: Job) -> AgentResult:
     job.redactor.add(agent.secrets())
     result.started_at, result.completed_at = started_at, now()
     result.duration_ms = round((time.monotonic() - clock) * 1000)
-    result.version = result.version or agent.version
-    result.model = result.model or agent.spec.model
-    result.spend = FREE if agent.costless else price(result.usage, result.model, job.rates)
+    _complete(result, agent, job)
     # A program that exited by itself has finished, whatever happened a moment later.
     exited = isinstance(agent, ProcessAgent) and not result.timed_out and not result.fault
     if job.deadline.cancelled and not exited:
@@ -89,6 +99,12 @@ def _one_try(agent: Agent, job: Job) -> AgentResult:
     elif result.timed_out and result.fault:
         result.fault = _timeout_after(result.fault)
     return result
+
+
+def _complete(result: AgentResult, agent: Agent, job: Job) -> None:
+    result.version = result.version or agent.version
+    result.model = result.model or agent.spec.model
+    result.spend = FREE if agent.costless else price(result.usage, result.model, job.rates)
 
 
 def _timeout_after(fault: Fault) -> Fault:

@@ -14,7 +14,7 @@ from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.prices import at_todays_rates
 from pytest_youbencha.results.result import ChangeInfo, TrialResult
 from pytest_youbencha.results.store import artifact_files
-from pytest_youbencha.runner import artifacts, checkout, identity, programs
+from pytest_youbencha.runner import artifacts, checkout, identity, programs, recovery
 from pytest_youbencha.runner.identity import Describer
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
 from pytest_youbencha.workspace.run_folder import RunFolder
@@ -81,7 +81,7 @@ def replay(prepared: Prepared, workspace: Workspace, work: Work) -> Work:
     except ConfigError as error:
         again = "" if prepared.trial.rescore else "\nTo run the agent again, use --yb-fresh."
         raise ConfigError(error.message + again) from None
-    if workspace.start != start:
+    if start and workspace.start != start:
         prepared.warn("the starting tree is not the one that the agent had")
     change = workspace.capture()
     workspace.write_expected()
@@ -149,10 +149,8 @@ def _stored_work(prepared: Prepared, facets: Mapping[str, str], stored: StoredTr
 
 def _unstored_work(prepared: Prepared, facets: Mapping[str, str], folder: RunFolder) -> Work | None:
     """Return what an agent finished in a run that broke off before it could store that."""
-    if not folder.unstored_work.exists():
-        return None
-    earlier = TrialResult.read(folder.results)
-    if not _is_still_valid(prepared, facets, earlier):
+    earlier = recovery.unstored_result(prepared, folder)
+    if earlier is None or not _is_still_valid(prepared, facets, earlier):
         return None
     if earlier.change and not _can_be_replayed(prepared, earlier.change, folder.artifacts):
         return None

@@ -2,9 +2,10 @@
 
 Usage: python -I -S supervisor.py LIFELINE_FD STATUS_FD KIND PROGRAM [ARGUMENT...]
 
-The command's exit code goes to STATUS_FD. When LIFELINE_FD closes, which it also does when the
-harness is killed, every descendant gets SIGTERM and, after the grace, SIGKILL. This starts once
-for each command, so it imports little. KIND is `command`, or `build` for an image's.
+The command's exit code goes to STATUS_FD, followed by `!` if it had been told to stop. When
+LIFELINE_FD closes, which it also does when the harness is killed, every descendant gets SIGTERM
+and, after the grace, SIGKILL. This starts once for each command, so it imports little.
+KIND is `command`, or `build` for an image's.
 """
 
 import os
@@ -21,6 +22,9 @@ else:
 
 GRACE_SECONDS = 2.0
 """Between SIGTERM and SIGKILL: long enough for a CLI to write its usage."""
+
+RECEIPT_VARIABLE = "YB_EXIT_RECEIPT"
+"""Names a file that is made if the command exits with 0 by itself, even after the harness."""
 
 _BUILDER_TIDIES_SECONDS = 10.0
 _PR_SET_CHILD_SUBREAPER = 36
@@ -99,14 +103,18 @@ def collect_children() -> tuple[dict[int, int], bool]:
 
 
 class Supervisor:
-    def __init__(self, command: int, status_fd: int) -> None:
+    def __init__(self, command: int, status_fd: int, receipt: "str | None") -> None:
         self.command = command
         self.status_fd = status_fd
+        self.receipt = receipt
+        self.stopping = False
 
     def reap(self) -> bool:
         codes, any_left = collect_children()
         if self.command in codes:
-            report(self.status_fd, codes[self.command])
+            if self.receipt and not self.stopping and codes[self.command] == 0:
+                touch(self.receipt)
+            report(self.status_fd, codes[self.command], stopped=self.stopping)
         return any_left
 
     def fail_the_build(self) -> None:
@@ -114,6 +122,7 @@ class Supervisor:
         own, began, patience = pid_namespaces(os.getpid()), time.monotonic(), GRACE_SECONDS
         while self.reap() and time.monotonic() < began + patience:
             if step := [pid for pid in descendants() if pid_namespaces(pid) > own]:
+                self.stopping = True
                 send(step, signal.SIGKILL)
                 patience = _BUILDER_TIDIES_SECONDS
             time.sleep(0.02)
@@ -122,7 +131,11 @@ class Supervisor:
         # Without a subreaper, orphans can only be found through the process group.
         group = [] if sys.platform == "linux" else [-self.command]
         if self.reap():
-            send(descendants(), signal.SIGTERM)
+            targets = descendants()
+            # Listing them takes a moment, in which the command may have finished.
+            self.reap()
+            self.stopping = True
+            send(targets, signal.SIGTERM)
         patience = time.monotonic() + GRACE_SECONDS
         while self.reap() and time.monotonic() < patience:
             time.sleep(0.01)
@@ -132,9 +145,16 @@ class Supervisor:
             time.sleep(0.005)
 
 
-def report(status_fd: int, code: int) -> None:
+def touch(path: str) -> None:
     try:
-        os.write(status_fd, b"%d" % code)
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644))
+    except OSError:
+        return
+
+
+def report(status_fd: int, code: int, stopped: bool = False) -> None:
+    try:
+        os.write(status_fd, b"%d%s" % (code, b"!" if stopped else b""))
     except OSError:
         return
 
@@ -148,6 +168,7 @@ def main(lifeline: int, status_fd: int, kind: str, argv: list[str]) -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     adopt_orphans()
+    receipt = os.environ.pop(RECEIPT_VARIABLE, None)
     try:
         command = os.posix_spawnp(
             argv[0], argv, os.environ, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
@@ -157,7 +178,7 @@ def main(lifeline: int, status_fd: int, kind: str, argv: list[str]) -> None:
         report(status_fd, 127)
         return
     os.close(0)
-    supervisor = Supervisor(command, status_fd)
+    supervisor = Supervisor(command, status_fd, receipt)
     while supervisor.reap():
         if lifeline in select.select([lifeline, woken], [], [])[0]:
             break

@@ -66,7 +66,10 @@ class RunFolder:
 
     @property
     def unstored_work(self) -> Path:
-        """It exists from when the agent has finished until its work is in the store."""
+        """It exists from when the agent has finished until its work is in the store.
+
+        It holds the id of the starting tree, where that is known.
+        """
         return self.path / ".youbencha.unstored"
 
     @property

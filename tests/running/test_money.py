@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 
+import psutil
 import pytest
 
 from pytest_youbencha.results import claims
@@ -96,6 +97,25 @@ def test_work_is_kept_when_the_run_ends_while_the_change_is_taken(
     assert (line["trial"]["run"], line["cost"]["usd"]) == (first.name, 0.25)
     assert project.check("git-diff")["metrics"]["changed_files"] == ["hello.txt", "new.txt"]
     assert not list(project.path.rglob(".youbencha.unstored"))
+
+
+@pytest.mark.parametrize(("code", "paid"), [(0, 1), (1, 2)])
+def test_an_agent_that_exits_as_its_run_is_killed_counts_if_it_succeeded(project, code, paid):
+    """The run is frozen first, so that it never learns of the exit."""
+    go, pid = project.path / ".go", project.path / ".pid"
+    wait = f"[ -e {go} ] && exit; echo $$ > {pid}; until [ -e {go} ]; do sleep 0.05; done"
+    project.suite(agent=counted(project, f"echo new > new.txt; {wait}; exit {code}", usd=0.25))
+    with project.start("suites") as process:
+        agent = pid_in(pid)
+        process.send_signal(signal.SIGSTOP)
+        go.touch()
+        wait_for(lambda: not psutil.pid_exists(agent))
+        process.kill()
+    wait_for(lambda: code or list(project.last.glob("work/*/.exited")))
+    project.run("--yb-resume").assert_outcomes(passed=1)
+    assert len(calls(project)) == paid
+    assert project.results()["cost"]["usd"] == 0.25
+    assert "+new" in project.artifact("git-diff.patch")
 
 
 def test_a_history_line_is_not_written_again_after_a_kill_among_the_hooks(project):

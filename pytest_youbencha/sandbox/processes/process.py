@@ -60,6 +60,7 @@ class Process:
         assert self._popen.stderr
         self._files = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
         self._code: int | None = None
+        self._ended_by_itself = False
         self._closed = False
         self._drain: threading.Thread | None = None
         sinks = {self._popen.stdout.fileno(): stdout, self._popen.stderr.fileno(): stderr}
@@ -79,6 +80,8 @@ class Process:
         except BaseException:
             self.close()
             raise
+        # It may have finished between the deadline and the signal.
+        timed_out = timed_out and not self._ended_by_itself
         return Exit(137 if self._code is None else self._code, timed_out)
 
     def close(self) -> None:
@@ -134,7 +137,8 @@ class Process:
         return moved
 
     def _note_code(self, chunk: bytes) -> None:
-        self._code = int(chunk)
+        self._code = int(chunk.removesuffix(b"!"))
+        self._ended_by_itself = not chunk.endswith(b"!")
 
 
 def capture(
