@@ -28,7 +28,7 @@ from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.workspace.workspace import Workspace
 
 _DOWNLOADS_INSIDE = OWN / "downloads"
-_PYTHON_DOWNLOADS = ("releases.astral.sh", "github.com", "*.githubusercontent.com")
+_PYTHON_DOWNLOADS = ("releases.astral.sh:443", "github.com:443", "*.githubusercontent.com:443")
 _OUTPUT_KEPT = 1 << 16
 _CALLS_PIP = re.compile(r"(?<!uv )\bpip3?\b")
 _EDIT_THE_RECIPE = (
@@ -145,6 +145,8 @@ class Build:
             job.sandbox.beside(tree, scratch) as sandbox,
             OutputFile(job.log, job.redactor, job.echo) as log,
         ):
+            # What a build may reach says nothing about what the agent could.
+            sandbox.keep_own_record()
             self._equip(sandbox, users)
             in_project = indexes.named_by_project(map(plan.commit.solved.text, plan.inputs))
             access = Access(

@@ -56,8 +56,7 @@ class Entry:
     @property
     def idle_s(self) -> float:
         """The time since it was last used, or begun."""
-        file = self.record_file if self.record_file.exists() else self.path
-        return time.time() - file.stat().st_mtime
+        return time.time() - self.path.stat().st_mtime
 
     def record(self) -> Record | None:
         try:
@@ -73,7 +72,7 @@ class Entry:
             return None
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         with suppress(OSError):
-            os.utime(self.record_file)
+            os.utime(self.path)
         return descriptor
 
     def remove_if_free(self, *, dry_run: bool = False) -> bool:

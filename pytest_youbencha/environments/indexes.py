@@ -74,7 +74,7 @@ class Indexes:
         return cls(
             variables,
             files,
-            tuple(dict.fromkeys((*_PUBLIC.split(), *_hosts_in(urls)))),
+            tuple(dict.fromkeys(_hosts_in([*(f"https://{h}" for h in _PUBLIC.split()), *urls]))),
             tuple(dict.fromkeys(filter(None, map(_local_folder, places)))),
             tuple(logins),
         )

@@ -131,6 +131,9 @@ class Sandbox(ABC):
         Any thread may call this. What the new one denies shows in this one's `describe`.
         """
 
+    def keep_own_record(self) -> None:  # noqa: B027
+        """Stop sharing what is denied and admitted with the sandbox that this one is beside."""
+
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """For `results.json`: `backend`, the `limits` that really held, `denied_requests`."""

@@ -43,8 +43,10 @@ _PINS_OF_A_LOCK = (
 _SETUPTOOLS_THAT_BUILDS = datetime(2020, 1, 1, tzinfo=UTC)
 _BACKENDS_WITH_EDITABLES = datetime(2023, 1, 1, tzinfo=UTC)
 _FIRST_WITHOUT_SETUPTOOLS = datetime(2024, 1, 1, tzinfo=UTC)
-_UNRESOLVED = "No solution found"
-_UNBUILT = "Failed to (download and )?build"
+# When an index is out of reach, trying something else would only take longer to fail.
+_ANSWERED = "^(?!.*Request failed after).*"
+_UNBUILT = f"{_ANSWERED}Failed to (download and )?build"
+_UNSOLVED = f"{_ANSWERED}(No solution found|Failed to (download and )?build)"
 _VERSION_VARIABLES = {
     r"setuptools[-_]scm|hatch-vcs|flit[-_]scm": "SETUPTOOLS_SCM_PRETEND_VERSION",
     r"pdm-backend": "PDM_BUILD_SCM_VERSION",
@@ -184,7 +186,7 @@ def _from_declarations(commit: Commit, project: Project, needs: TestNeeds) -> Re
         warning = (
             f"what {some(needs.sources)} asks for cannot be installed, so the tests may lack it"
         )
-        fallback = Fallback(least, warning, f"{_UNRESOLVED}|{_UNBUILT}")
+        fallback = Fallback(least, warning, _UNSOLVED)
         step = replace(step, fallbacks=(*step.fallbacks, fallback))
     reason = (
         f"There is no lock file, so packages are as of {commit.date:%Y-%m-%d}, the commit's date"
@@ -211,7 +213,7 @@ def _dated(folder: str, wanted: Sequence[str], date: datetime, *, editable: bool
     for days in (30, 365):
         limit = date + timedelta(days=days)
         warning = f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"
-        fallbacks.append(Fallback(as_of(limit, backends), warning, f"{_UNRESOLVED}|{_UNBUILT}"))
+        fallbacks.append(Fallback(as_of(limit, backends), warning, _UNSOLVED))
     undated = Fallback(
         command_in(folder, _INSTALL, *wanted),
         "the package index gives no upload dates, so packages are today's and may be too new for "

@@ -1,0 +1,177 @@
+"""A user's own recipe: built once, lent to every tree, and out of any trial's reach."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.environments.registries import Registry
+from tests.environments.support import cached, checked_by, run, said, use_backend
+from tests.support.project import shell
+from tests.support.sandboxes import BACKENDS
+
+TOOL = (
+    'mkdir -p node_modules/dep data "$ENVIRONMENT_DIR/share" && '
+    "echo sound > node_modules/dep/index.js && cp deps.lock data/seen && "
+    'printf \'#!/bin/sh\\necho tool in %s\\n\' "$PWD" > "$ENVIRONMENT_DIR/bin/tool" && '
+    'chmod +x "$ENVIRONMENT_DIR/bin/tool"'
+)
+RECIPE = {"setup": [TOOL], "inputs": ["deps.lock"], "env": {"DATA": "${WORKSPACE_DIR}/data"}}
+USES_IT = 'test "$(tool)" = "tool in $PWD" && grep -qx sound node_modules/dep/index.js && cat "$DATA/seen"'
+
+
+@pytest.fixture
+def repo(project):
+    return project.make_repo({"deps.lock": "one\n", "app.py": "def answer():\n    return 41\n"})
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_hooks_agent_and_tests_get_it_and_none_can_damage_it(project, repo, backend, monkeypatch):
+    damage = "chmod u+w node_modules/dep/index.js; echo broken >> node_modules/dep/index.js"
+    script = f"{USES_IT}; ({damage}) 2>/dev/null; echo mine > data/seen; git status --short"
+    keys = {
+        "sandbox": use_backend(backend, project, monkeypatch),
+        "pre_execution": [{"name": "script", "config": {"command": USES_IT}}],
+        "evaluators": checked_by(f"{USES_IT} | grep -qx one"),
+    }
+    for built in (True, False):
+        results = run(project, script, RECIPE, **keys)
+        assert results["trial"]["outcome"] == "passed", results["trial"]["message"]
+        assert said(project) == "one"
+        assert results["environment"]["built"] is built
+        assert (results["change"]["files_changed"], results["change"]["left_out"]) == (0, [])
+        assert not (project.last / "src-modified/node_modules").exists()
+    assert len(cached()) == 1
+
+
+def test_commits_with_the_same_inputs_share_one(project, repo):
+    first = run(project, "true", RECIPE)["environment"]
+    repo.commit({"app.py": "def answer():\n    return 42\n"})
+    assert run(project, "true", RECIPE)["environment"] == first | {"built": False}
+    repo.commit({"deps.lock": "two\n"})
+    assert run(project, "cat data/seen", RECIPE)["environment"]["id"] != first["id"]
+    assert said(project) == "two"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "file"),
+    [
+        ({"setup": "mkdir out2 && tr a a < app.py > out2/made"}, "out2/made"),
+        (
+            {"setup": "mkdir dist && tr a a < app.py > dist/made", "inputs": "deps.lock"},
+            "dist/made",
+        ),
+        ({"setup": "mkdir deps && cp app.py deps", "inputs": "deps.lock"}, "deps/app.py"),
+    ],
+)
+def test_what_a_later_commit_made_of_its_source_never_serves_an_earlier_one(
+    project, repo, recipe, file
+):
+    before = repo.git("rev-parse", "HEAD")
+    repo.commit({"app.py": "def answer():\n    return 42\n"})
+    run(project, f"cat {file}", recipe)
+    assert "42" in said(project)
+    run(project, f"cat {file}", recipe, commit=before)
+    assert "41" in said(project)
+
+
+def test_the_build_sees_the_references_inputs_and_nothing_else_of_the_answer(project, repo):
+    repo.branch("fix", {"deps.lock": "one\ntwo\n", "app.py": "FIXED = 1\n"})
+    project.write({"suites/demo/hidden.patch": repo.patch({"test_hidden.py": "HIDDEN = 1\n"})})
+    recipe = {
+        "setup": "mkdir data && cat deps.lock *.py | tr a a > data/seen",
+        "inputs": "deps.lock",
+    }
+    evaluators = checked_by("true", tests_patch="hidden.patch")
+    keys = {"expected_source": "branch", "expected": "fix", "evaluators": evaluators}
+    run(project, "cat data/seen deps.lock", recipe, **keys)
+    assert said(project).split("\n") == ["one", "two", "def answer():", "    return 41", "one"]
+
+
+def test_workers_that_need_it_at_once_build_it_once(project, repo, tmp_path):
+    recipe = {"setup": f"echo built >> {tmp_path}/builds; sleep 1; echo x > made"}
+    project.suite(agent=shell("test -f made"), environment=recipe, attempts=2)
+    project.run("-n2").assert_outcomes(passed=2)
+    assert (tmp_path / "builds").read_text() == "built\n"
+
+
+def test_a_failed_build_is_an_error_with_its_log_before_the_agent(project, repo, monkeypatch):
+    monkeypatch.setenv("INDEX_TOKEN", "very-secret-token")
+    results = run(project, "true", {"setup": ["echo first", "echo no $INDEX_TOKEN; exit 7"]})
+    assert (results["trial"]["failure"], results["steps"]) == ("environment", [])
+    assert "exited with 7" in results["trial"]["message"]
+    assert "artifacts/environment.log" in results["trial"]["message"]
+    assert "first\n" in project.artifact("environment.log")
+    assert "no [REDACTED]" in project.artifact("environment.log")
+    assert [p.name for p in Path(os.environ["YB_CACHE_DIR"]).glob("environments/*")] == ["locks"]
+
+
+def test_a_build_has_its_own_time_limit(project, repo):
+    assert run(project, "true", {"setup": "sleep 4"}, timeout="3s")["trial"]["outcome"] == "passed"
+    results = run(project, "true", {"setup": "sleep 60", "timeout": "1s"})
+    assert results["trial"]["failure"] == "environment"
+    assert "Raise 'environment.timeout'" in results["trial"]["message"]
+
+
+@pytest.mark.real_tools
+def test_a_refused_host_is_named_with_the_key_that_admits_it(project, repo, monkeypatch):
+    with Registry() as server:
+        server.pages["/file"] = b"fetched"
+        fetch = f"curl -fsS -o made {server.url}/file"
+        keys = {"sandbox": use_backend("bubblewrap", project, monkeypatch)}
+        message = run(project, "true", {"setup": fetch}, **keys)["trial"]["message"]
+        assert f"'allow_hosts: [{server.host}]' under 'environment'" in message
+        recipe = {"setup": fetch, "allow_hosts": [server.host, "github.com"]}
+        results = run(project, f"cat made; {fetch} 2>/dev/null || echo ' refused'", recipe, **keys)
+    assert said(project) == "fetched refused"
+    assert not results["sandbox"]["can_reach_forge"]
+
+
+@pytest.mark.parametrize(
+    "harm",
+    ["rm -rf agent", "echo x > contents.json", "for f in */node_modules/dep/*; do rm $f; done"],
+)
+def test_a_cache_that_is_beyond_repair_is_built_again(project, repo, harm):
+    run(project, "true", RECIPE)
+    subprocess.run(harm, shell=True, cwd=cached()[0], check=True)
+    assert run(project, USES_IT, RECIPE)["environment"]["built"]
+    assert said(project) == "one"
+
+
+def test_a_stored_trial_is_reused_until_the_recipe_changes(project, repo):
+    def resumed(recipe):
+        project.suite(agent=shell("true"), environment=recipe)
+        project.run("--yb-resume")
+        return project.results()
+
+    first = resumed(RECIPE)
+    again = resumed(RECIPE | {"timeout": "5m"})
+    assert again["trial"]["reused"]
+    assert again["environment"] == first["environment"]
+    assert not resumed(RECIPE | {"setup": "true"})["trial"]["reused"]
+    assert "environment" not in resumed("none")["trial"]["identity"]
+
+
+@pytest.mark.parametrize(
+    ("written", "complaint"),
+    [
+        ("atuo", "write 'auto', 'none', or keys"),
+        ({"steup": ["make"]}, "Did you mean 'setup'?"),
+        ({"inputs": ["a.lock"]}, "this builds nothing"),
+        ({"python": "latest"}, "is not a version of Python 3"),
+        ({"setup": "make", "folder": "svc"}, "this is for 'auto: true'"),
+        ({"auto": True, "folder": "../svc"}, "must be a path inside the repository"),
+        ({"auto": True, "env": {"PATH": "/x"}}, "$ENVIRONMENT_DIR/bin"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(project, yb, written, complaint):
+    told = yb("validate", project.suite(repo=".", environment=written))
+    assert told.code == 2
+    assert complaint in told.text
+    assert "suite.yaml:" in told.text
+
+
+def test_an_input_that_matches_nothing_is_an_error(project, repo):
+    results = run(project, "true", {"setup": "true", "inputs": "dep.lock"})
+    assert "'dep.lock' in 'environment.inputs' matches no file" in results["trial"]["message"]
