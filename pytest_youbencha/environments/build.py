@@ -4,13 +4,15 @@ import os
 import re
 import shlex
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import duration, some
@@ -21,6 +23,7 @@ from pytest_youbencha.environments.environment import additions_for
 from pytest_youbencha.environments.errors import BuildError
 from pytest_youbencha.environments.plan import Plan
 from pytest_youbencha.environments.products import OWN_FOLDER, Products
+from pytest_youbencha.environments.python import venv
 from pytest_youbencha.environments.recipe import Fallback
 from pytest_youbencha.sandbox.backends.box import OWN
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Mount, Sandbox, Sink
@@ -54,7 +57,7 @@ _KNOWN_CAUSES = (
     (
         r"No space left on device|ENOSPC",
         "the disk is full",
-        "Free some space with `yb clean --environments`, or set YB_CACHE_DIR",
+        "Free some space with `yb clean --cache`, or set YB_CACHE_DIR",
     ),
     (r"No solution found|ETARGET|E404|ERR_PNPM_FETCH_404", "a package cannot be had", ""),
 )
@@ -71,6 +74,8 @@ class Job:
     deadline: Deadline
     log: Path
     echo: Sink | None = None
+    run_id: Callable[[], str] = lambda: uuid.uuid4().hex
+    """Gives the same value to all trials of a run, which then know of each other's failures."""
     announce: Callable[[], None] = lambda: None
     """Called if the trial has to wait for a build."""
 
@@ -97,18 +102,24 @@ class Build:
 
     def run(self, into: Entry) -> bool:
         """Fill an empty entry. Says whether other commits with the same inputs may use it."""
+        # Package managers look for a workspace in every folder above their own.
+        is_enclosed = not self.job.sandbox.isolated and repository_around(into.path)
+        with TemporaryDirectory(prefix="yb-build-", dir=None if is_enclosed else into.path) as name:
+            return self._run_in(Path(name).resolve(), into)
+
+    def _run_in(self, scratch: Path, into: Entry) -> bool:
         began, plan, job = time.monotonic(), self.plan, self.job
-        tree = (into.path / "checkout").resolve()
+        tree = scratch / "checkout"
         job.workspace.lay_tree(job.workspace.head, tree)
         (tree / OWN_FOLDER / "bin").mkdir(parents=True)
-        with self._shell(tree, into.path / "sandbox") as shell:
+        with self._shell(tree, scratch / "sandbox") as shell:
             python = self._make_venv(shell)
             self._run_steps(shell, tree)
         products = Products(tree, plan.commit.base.paths)
         products.tidy(shell.seen_as, plan.packages)
         tie = products.made_from_source(plan.inputs, trust_new_folders=bool(plan.spec.setup))
         on_host = job.sandbox.spec.backend != "container"
-        programs = {os.path.realpath(tree / venv / "bin/python") for venv in products.venvs}
+        programs = {os.path.realpath(tree / path / "bin/python") for path in products.venvs}
         record = Record(
             built_for=plan.task.name,
             commands=self._commands,
@@ -128,8 +139,6 @@ class Build:
         )
         shared = {path: products.is_shared(path) for path in products.paths}
         Contents.store(into.path, tree, shell.seen_as, shared, linked=not job.sandbox.isolated)
-        remove(tree)
-        remove(into.path / "sandbox")
         into.log.write_bytes(job.log.read_bytes())
         record.seconds = round(time.monotonic() - began, 1)
         into.record_file.write_text(record.model_dump_json(indent=1))
@@ -166,7 +175,7 @@ class Build:
         places = ("", *(package.folder for package in plan.packages))
         additions = additions_for(
             sandbox,
-            venvs=[".venv"] if self.interpreter else [],
+            venvs=[".venv"],
             node_modules=[os.path.join(folder, "node_modules") for folder in places],
             env=plan.env,
             variables=self.job.variables,
@@ -192,6 +201,10 @@ class Build:
             "UV_LINK_MODE": "copy",
             "PIP_CACHE_DIR": f"{downloads}/pip",
             "YARN_CACHE_FOLDER": f"{downloads}/yarn",
+            # Its default of 30 s runs out while it unpacks on a busy machine.
+            "YARN_NETWORK_TIMEOUT": "600000",
+            "POETRY_VIRTUALENVS_IN_PROJECT": "true",
+            "PIPENV_VENV_IN_PROJECT": "1",
             "npm_config_cache": f"{downloads}/npm",
             "npm_config_store_dir": f"{downloads}/pnpm",
             "npm_config_package_import_method": "copy",
@@ -254,7 +267,9 @@ class Build:
             self._commands += [] if step.is_check else [command]
         for code, program in zip(plan.spec.setup, plan.setup, strict=True):
             show(with_additions)
-            shell.require(code, program.argv(shell.sandbox), is_users=True)
+            # With no .venv to name, it must not name the one that runs the harness either.
+            unset = [] if venv.is_venv(tree / ".venv") else ["env", "-u", "VIRTUAL_ENV"]
+            shell.require(code, [*unset, *program.argv(shell.sandbox)], is_users=True)
             self._commands.append(code)
         show(head)
 

@@ -110,13 +110,13 @@ def downloads() -> Path:
 
 
 def lock_file(key: str) -> Path:
-    return folder() / "locks" / key
+    return folder() / f"{key}.lock"
 
 
 def entries() -> Iterator[Entry]:
     """Unfinished ones too."""
     for path in sorted(folder().glob("*")):
-        if path.name != "locks" and path.is_dir():
+        if path.is_dir():
             yield Entry(path)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.environments.errors import BuildError
 
 
@@ -26,8 +27,8 @@ class Files:
         if path not in self._texts:
             content = (self._read(path) if path in self else None) or ""
             if isinstance(content, bytes):
-                content = content.decode(json.detect_encoding(content), "replace")
-            self._texts[path] = content.removeprefix("\ufeff").replace("\r\n", "\n")
+                content = decode(content)
+            self._texts[path] = content.replace("\r\n", "\n")
         return self._texts[path]
 
     def toml(self, path: str) -> dict[str, Any]:

@@ -75,7 +75,8 @@ class Environment:
     def detach(self, tree: Path) -> None:
         """Leave no copy in a tree that is kept."""
         for part in self.contents.parts:
-            if part.shared and _is_reached_without_links(tree, part.path):
+            is_folder = part.shared or part.folders
+            if is_folder and _is_reached_without_links(tree, part.path):
                 remove(tree / part.path)
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import platformdirs
 
+from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.sandbox.network.certificates import CA_VARIABLES
 from pytest_youbencha.sandbox.network.hosts import HostRule, address_of
 
@@ -47,7 +48,7 @@ class Indexes:
     @classmethod
     def of_user(cls, *, isolated: bool) -> "Indexes":
         files = _settings_files()
-        written = [file.read_text(errors="replace") for file in files.values()]
+        written = [decode(file.read_bytes()) for file in files.values()]
         pip = _pip_settings()
         variables = _for_uv(pip, has_own_settings=".config/uv/uv.toml" in files)
         own = {name: value for name, value in os.environ.items() if _SETTING.fullmatch(name)}
@@ -145,8 +146,8 @@ def _pip_settings() -> dict[str, str]:
     ]
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     for file in files if named != os.devnull else ():
-        with suppress(configparser.Error, UnicodeError):
-            parser.read(file, encoding="utf-8-sig")
+        with suppress(configparser.Error, OSError):
+            parser.read_string(decode(file.read_bytes()))
     found = {}
     for key in ("index-url", "extra-index-url", "find-links", "trusted-host", "cert"):
         places = [(s, k) for s in ("install", "global") for k in (key, key.replace("-", "_"))]

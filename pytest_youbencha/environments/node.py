@@ -215,13 +215,15 @@ def _yarn(files: Files, root: str, version: str) -> Recipe:
     to_mirror = (
         'registry=$(npm config get registry) && sed -E "s#https://registry.(yarnpkg.com|npmjs.org)'
         '/#${registry%/}/#" yarn.lock > "$ENVIRONMENT_DIR/yarn.lock" && '
-        'mv "$ENVIRONMENT_DIR/yarn.lock" yarn.lock &&'
+        'mv "$ENVIRONMENT_DIR/yarn.lock" yarn.lock'
     )
-    install = 'yarn install --pure-lockfile --ignore-engines --registry "$registry"'
-    command = command_in(root, to_mirror, install)
+    # Two of them at once would spoil the cache that they share.
+    alone = '--mutex "file:$YARN_CACHE_FOLDER.lock"'
+    install = f"yarn install --pure-lockfile --ignore-engines {alone}"
+    command = command_in(root, install, '--registry "$(npm config get registry)"')
     fallback = Fallback(f"{command} --ignore-scripts", _WITHOUT_SCRIPTS, "Command failed")
     return Recipe(
-        (_fetch_manager("yarn@1"), Step(command, (fallback,))),
+        (_fetch_manager("yarn@1"), Step(command_in(root, to_mirror)), Step(command, (fallback,))),
         (f"Packages are those of {lock}, installed by yarn 1.",),
     )
 

@@ -21,6 +21,7 @@ from pytest_youbencha.core.words import some
 from pytest_youbencha.environments import auto
 from pytest_youbencha.environments.commit import Commit, Files
 from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.python.recipe import interpreter_only
 from pytest_youbencha.environments.recipe import Package, Recipe, Step
 from pytest_youbencha.sandbox.processes.program import Program, resolve_program
 from pytest_youbencha.workspace.change import Entry, Globs
@@ -61,14 +62,9 @@ class Plan:
         )
         recipe = auto.recipe_for(commit, spec.folder) if spec.auto else Recipe()
         if spec.python:
-            reasons = [
-                r
-                for r in recipe.reasons
-                if not recipe.pythons or not r.startswith(f"Python {recipe.pythons[0]} ")
-            ]
-            recipe = replace(
-                recipe, pythons=(spec.python,), distant_pythons=(), reasons=tuple(reasons)
-            )
+            recipe = replace(recipe, pythons=(spec.python,), distant_pythons=(), why_python="")
+        elif _would_install_into_the_host(spec.setup):
+            recipe = recipe.then(interpreter_only(commit))
         named = _matching(spec.inputs, after, later)
         inputs = {**recipe.inputs, **{path: after[path].blob for path in named}}
         added = {path: after.get(path) for path in touched if path in inputs}
@@ -83,7 +79,7 @@ class Plan:
 
     @property
     def reasons(self) -> list[str]:
-        reasons = list(self.recipe.reasons)
+        reasons = [reason for reason in (self.recipe.why_python, *self.recipe.reasons) if reason]
         if self.spec.setup and self.spec.inputs:
             reasons.append(f"'setup' runs again when {some(self.spec.inputs)} changes.")
         elif self.spec.setup:
@@ -133,6 +129,11 @@ class Plan:
         return comments + yaml.safe_dump(
             {"environment": given}, sort_keys=False, width=10_000, allow_unicode=True
         )
+
+
+def _would_install_into_the_host(setup: Iterable[str]) -> bool:
+    code = "\n".join(setup)
+    return bool(re.search(r"\bpip3?\b", code)) and not re.search("venv|virtualenv|conda", code)
 
 
 def _matching(patterns: Iterable[str], paths: Iterable[str], files: Files) -> list[str]:

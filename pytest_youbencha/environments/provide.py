@@ -1,16 +1,17 @@
 """Takes a task's environment from the cache, or builds it there: once, under a lock."""
 
+import json
 import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
 from pytest_youbencha.core.errors import shown
-from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.environments import cache, toolchains
 from pytest_youbencha.environments.build import Build, Interpreter, Job
 from pytest_youbencha.environments.cache import Entry
@@ -33,13 +34,13 @@ def provide(plan: Plan, job: Job) -> Environment:
             job.announce()
             with job.deadline.holding(cache.lock_file(key), "another trial built the environment"):
                 environment = _open(shared, plan, job) or _open(own, plan, job)
-                environment = environment or _build(
-                    Build(plan, job, interpreter, versions), shared, own
-                )
+                if not environment:
+                    with _giving_up_after_two_failures(key, job):
+                        environment = _build(Build(plan, job, interpreter, versions), shared, own)
     except OSError as error:
         raise BuildError(
             f"cannot keep it in {shown(cache.folder())}: {error.strerror or error}",
-            "Free some space with `yb clean --environments`, or set YB_CACHE_DIR to another folder",
+            "Free some space with `yb clean --cache`, or set YB_CACHE_DIR to another folder",
         ) from error
     for release in _later_releases(environment):
         environment.close()
@@ -48,6 +49,28 @@ def provide(plan: Plan, job: Job) -> Environment:
             "Pin what depends on the project to older versions under 'environment.setup'",
         )
     return environment
+
+
+@contextmanager
+def _giving_up_after_two_failures(key: str, job: Job) -> Iterator[None]:
+    """One failure may be the network's. After two, the run's other trials need not wait for it."""
+    file, run_id, failures = cache.folder() / f"{key}.failed", job.run_id(), 0
+    with suppress(OSError, ValueError, KeyError):
+        earlier = json.loads(file.read_bytes())[run_id]
+        failures = earlier["times"]
+        if failures >= 2:
+            log = Path(earlier["log"]) if earlier["log"] else None
+            raise BuildError(**earlier["error"], log=log)
+    try:
+        yield
+    except BuildError as error:
+        about = {
+            name: getattr(error, name) for name in ("cause", "remedy", "tail", "refused_hosts")
+        }
+        failure = {"times": failures + 1, "log": str(error.log or ""), "error": about}
+        write_atomically(file, job.redactor.text(json.dumps({run_id: failure})))
+        raise
+    file.unlink(missing_ok=True)
 
 
 def _interpreter(plan: Plan, job: Job) -> Interpreter | None:
@@ -104,7 +127,7 @@ def _build(build: Build, shared: Entry, own: Entry) -> Environment:
         raise BuildError(
             "it was built with a Python that is gone now",
             "Make virtual environments with a Python that stays, or with 'environment.python'",
-            log=Path(build.job.log),
+            log=build.job.log,
         )
     return environment
 

@@ -55,6 +55,7 @@ class Recipe:
     """The versions that `.venv` may be made with, best first."""
     distant_pythons: tuple[str, ...] = ()
     """Those that will do if none of `pythons` can be had."""
+    why_python: str = ""
     tools: tuple[str, ...] = ()
     """The toolchains that must be installed: `node`, `go` or `cargo`."""
     env: Mapping[str, str] = field(default_factory=dict)
@@ -66,6 +67,7 @@ class Recipe:
             inputs={**self.inputs, **other.inputs},
             pythons=self.pythons or other.pythons,
             distant_pythons=self.distant_pythons if self.pythons else other.distant_pythons,
+            why_python=self.why_python or other.why_python,
             tools=tuple(dict.fromkeys((*self.tools, *other.tools))),
             env={**self.env, **other.env},
         )

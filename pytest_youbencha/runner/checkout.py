@@ -1,5 +1,6 @@
 """From a task's words to the starting tree."""
 
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -143,6 +144,7 @@ def _get_environment(prepared: Prepared, workspace: Workspace) -> None:
         prepared.deadline,
         log=prepared.folder.artifacts / "environment.log",
         echo=prepared.context.echo,
+        run_id=partial(prepared.context.client.pin, "builds", lambda: uuid.uuid4().hex),
         announce=partial(prepared.announce, Progress.ENVIRONMENT),
     )
     plan = _with_sound_cache(prepared, lambda origin: environment_plan(trial.task, workspace))

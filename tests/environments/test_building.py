@@ -18,7 +18,8 @@ TOOL = (
     'chmod +x "$ENVIRONMENT_DIR/bin/tool"'
 )
 RECIPE = {"setup": [TOOL], "inputs": ["deps.lock"], "env": {"DATA": "${WORKSPACE_DIR}/data"}}
-USES_IT = 'test "$(tool)" = "tool in $PWD" && grep -qx sound node_modules/dep/index.js && cat "$DATA/seen"'
+USES_IT = 'test "$(tool)" = "tool in $PWD" && grep -qx sound node_modules/dep/index.js && '
+USES_IT += 'cat "$DATA/seen"'
 
 
 @pytest.fixture
@@ -104,7 +105,17 @@ def test_a_failed_build_is_an_error_with_its_log_before_the_agent(project, repo,
     assert "artifacts/environment.log" in results["trial"]["message"]
     assert "first\n" in project.artifact("environment.log")
     assert "no [REDACTED]" in project.artifact("environment.log")
-    assert [p.name for p in Path(os.environ["YB_CACHE_DIR"]).glob("environments/*")] == ["locks"]
+    assert not list(Path(os.environ["YB_CACHE_DIR"]).glob("environments/*/"))
+
+
+def test_a_run_stops_trying_a_build_that_has_failed_twice(project, repo, tmp_path):
+    recipe = {"setup": f"echo tried >> {tmp_path}/builds; exit 7"}
+    project.suite(environment=recipe, attempts=3)
+    project.run().assert_outcomes(errors=3)
+    assert "exited with 7" in project.results()["trial"]["message"]
+    assert (tmp_path / "builds").read_text() == "tried\n" * 2
+    project.run("-k", "attempt1")
+    assert (tmp_path / "builds").read_text() == "tried\n" * 3
 
 
 def test_a_build_has_its_own_time_limit(project, repo):

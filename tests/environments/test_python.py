@@ -119,7 +119,7 @@ def test_what_the_reference_adds_is_there_and_so_is_what_it_drops(project, pypi,
     [
         "auto",
         {"python": PYTHON, "setup": "uv pip install plugin"},
-        {"python": PYTHON, "setup": "uv pip install ."},
+        {"setup": "uv pip install ."},
     ],
 )
 def test_no_release_or_copy_of_the_project_hides_the_checkout(

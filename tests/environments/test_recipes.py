@@ -48,7 +48,8 @@ def commands(texts, **keys):
         (
             {
                 "pyproject.toml": PROJECT
-                + "[dependency-groups]\na = ['mock']\ntest = ['pytest', {include-group = 'a'}]\nlint = ['ruff']"
+                + "[dependency-groups]\na = ['mock']\nlint = ['ruff']\n"
+                + "test = ['pytest', {include-group = 'a'}]"
             },
             "pytest mock",
             "ruff",
@@ -87,7 +88,7 @@ def commands(texts, **keys):
         (
             {
                 "setup.py": "",
-                "requirements-test.txt": "\ufeffpytest\r\n",
+                "requirements-test.txt": "pytest\r\n".encode("utf-16"),
                 "requirements-dev.txt": "x",
             },
             "-r requirements-test.txt",

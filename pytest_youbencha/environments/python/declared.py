@@ -37,6 +37,8 @@ class TestNeeds:
     files: list[str] = field(default_factory=list)
     """Requirements files, from the project's folder."""
     requirements: list[str] = field(default_factory=list)
+    urls: list[str] = field(default_factory=list)
+    """Archives of a branch, which cannot be had as they were."""
     sources: list[str] = field(default_factory=list)
     """Where all this was found, in words."""
 
@@ -223,6 +225,8 @@ class Project:
                 needs.files += [join("", include[1])] if self.has(include[1]) else []
             elif _parsed(line):
                 needs.requirements.append(line)
+            elif "://" in line and not line.startswith("-"):
+                needs.urls.append(line)
         if needs != TestNeeds():
             needs.sources.append("tox's settings")
         return needs

@@ -87,6 +87,11 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     )
 
 
+def interpreter_only(commit: Commit) -> Recipe:
+    """For a user's own commands that call pip."""
+    return _interpreter(commit, Project(commit.solved, ""), None)
+
+
 def _lock_of(project: Project) -> str | None:
     """A uv workspace keeps one lock file above its members."""
     for name in ("uv.lock", "poetry.lock", "pdm.lock"):
@@ -109,8 +114,8 @@ def _interpreter(commit: Commit, project: Project, lock: str | None) -> Recipe:
     why = (
         f"it was in common use on {commit.date:%Y-%m-%d}" if commit.date else "it is in common use"
     )
-    if requires:
-        why += f", or is the closest that '{requires}' allows"
+    if near[:1] != interpreters.suitable(commit.date, "")[0][:1]:
+        why = f"it is the closest to the commit's time that '{requires}' allows"
     file = project.files.nearest(project.folder, ".python-version")
     named = re.search(r"(?m)^(?:cpython-)?(3\.\d+)", project.files.text(file or ""))
     if named and named[1] in (*near, *distant):
@@ -119,7 +124,7 @@ def _interpreter(commit: Commit, project: Project, lock: str | None) -> Recipe:
     if not near:
         near, why = ["3.7"], f"it is the oldest that works here, though '{requires}' is asked for"
     reason = f"Python {near[0]} is preferred, since {why}."
-    return Recipe(reasons=(reason,), pythons=tuple(near), distant_pythons=tuple(distant))
+    return Recipe(pythons=tuple(near), distant_pythons=tuple(distant), why_python=reason)
 
 
 def _from_uv_lock(project: Project, lock: str, needs: TestNeeds) -> Recipe:
@@ -192,7 +197,8 @@ def _from_declarations(commit: Commit, project: Project, needs: TestNeeds) -> Re
         f"There is no lock file, so packages are as of {commit.date:%Y-%m-%d}, the commit's date"
         f"{_with(needs)}."
     )
-    return Recipe((step,), (reason,))
+    moving = [f"tox also asks for {url}, which is left out: it has moved on." for url in needs.urls]
+    return Recipe((step,), (reason, *moving))
 
 
 def _dated(folder: str, wanted: Sequence[str], date: datetime, *, editable: bool = False) -> Step:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import repository_around
+from pytest_youbencha.environments import preinstalled
 from pytest_youbencha.evaluators.base import Subject
-from pytest_youbencha.evaluators.verifier import dependencies
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.workspace.change import LINK
 
@@ -28,7 +28,7 @@ def laid_out(
             built = tuple(f"{folder}/" for folder in build_folders)
             by_hooks = workspace.trees.diff(workspace.head, workspace.start).paths
             generated = [path for path in by_hooks if not path.startswith(built)]
-            dependencies.install(workspace, sandbox, [*build_folders, *generated], deadline)
+            preinstalled.install(workspace, sandbox, [*build_folders, *generated], deadline)
             # A build tool must find its products older than their sources.
             for file in workspace.trees.diff(workspace.head, tree).files:
                 is_product = file.binary or file.path.startswith(built)

@@ -73,6 +73,9 @@ class IsolatedSandbox(Sandbox):
         other._forget_processes()
         return other
 
+    def keep_own_record(self) -> None:
+        self._egress = EgressRecord()
+
     def describe(self) -> dict[str, Any]:
         asked = self._limits_asked_for()
         return {

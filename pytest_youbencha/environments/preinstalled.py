@@ -1,4 +1,4 @@
-"""Installed dependencies, as they were before the agent ran, in a tree at another path."""
+"""What hooks or an image installed before the agent ran, in a tree at another path."""
 
 import os
 import re
