@@ -87,12 +87,12 @@ class Agent(ABC):
         """Files whose content decides what the agent does, such as its script."""
         return []
 
-    def corrections(self, sandbox: SandboxSpec) -> dict[str, str]:
-        """What the agent now does otherwise than in release 1.0.0, by a name for each change.
+    def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
+        """Say why a stored call, with this `Job.output`, would go otherwise today.
 
-        Each is part of a trial's identity, so a stored trial from before it runs again.
+        It is for a corrected adapter: only the trials that the fault touched are paid for again.
         """
-        return {}
+        return None
 
     def secrets(self) -> list[str]:
         """Credentials that the agent can see, to be redacted."""

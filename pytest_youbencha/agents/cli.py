@@ -19,7 +19,7 @@ from pytest_youbencha.agents.cli_folder import (
     write_private,
 )
 from pytest_youbencha.agents.definitions import find_definition
-from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.install import Package, version_in
 from pytest_youbencha.agents.login import Login
 from pytest_youbencha.agents.mcp import McpServers, StartCheck, servers_copied_in
 from pytest_youbencha.agents.process import Launch, ProcessAgent
@@ -32,6 +32,7 @@ from pytest_youbencha.core.words import some
 from pytest_youbencha.results.prices import has_rates
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.results.usage import Usage
+from pytest_youbencha.sandbox.backends.container import layers
 from pytest_youbencha.sandbox.base import Access, Exit, Sandbox, discard
 from pytest_youbencha.sandbox.processes.environment import user_environment
 from pytest_youbencha.sandbox.processes.output import Lines, tee
@@ -96,6 +97,8 @@ class CliAgent(ProcessAgent):
     """Given for a CLI that would ignore any other value."""
     mcp_files: ClassVar[tuple[str, ...]] = ()
     """The files of a checkout in which the CLI finds MCP servers."""
+    fail_fast: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """Variables that shorten the CLI's own retries, for a test of the connection."""
 
     mcp_servers = McpServers()
     _unversioned: Sequence[Path] = ()
@@ -170,8 +173,10 @@ class CliAgent(ProcessAgent):
             tokens = self._renew_login(job)
             if self.variant:
                 self._start_check = StartCheck(self.required_servers(job), self.failed_servers)
+            version = self._version_inside(job)
             self.before_launch(job)
             result = super().run(job)
+            result.version = version
         except TrialError as error:
             # The agent has not started, so it has used nothing.
             result = AgentResult(usage=Usage({}), fault=Fault(error.kind, error.message))
@@ -213,6 +218,23 @@ class CliAgent(ProcessAgent):
         if job.sandbox.isolated:
             return self._in_sandbox(launch, call, job)
         return self._on_host(launch, call, job)
+
+    def _version_inside(self, job: Job) -> str | None:
+        """Where the host's programs cannot run in a container, the image's own CLI runs."""
+        if job.sandbox.spec.backend != "container" or layers.HOST_PROGRAMS_FIT:
+            return None
+        package = self.package
+        ended, said = self.ask(Call(["--version", *package.version_args]), job)
+        remedy = f"Add this to the Dockerfile: RUN {package.install_command}"
+        version = version_in(said) if ended.ok else None
+        if not version:
+            cause = f"the image has no {package.executable} that tells its version. {remedy}"
+            raise TrialError(Failure.AGENT_MISSING, cause)
+        package.require_recent(version, remedy)
+        if self.spec.version and version != self.version:
+            cause = f"the image has {package.executable} {version}. {remedy}@{self.version}"
+            raise TrialError(Failure.AGENT_MISSING, cause)
+        return version
 
     def _on_host(self, launch: Launch, call: Call, job: Job) -> Launch:
         login, env = self.login, dict(call.env)

@@ -93,9 +93,7 @@ class Package:
         ended, said = _ask_version(program, self.version_args, deadline)
         if ended.code in _CANNOT_START:
             raise self._broken(program, said)
-        # A stand-in may print its events whatever it is asked.
-        lines = [line for line in said.splitlines() if not line.startswith("{")]
-        return found[0] if ended.ok and (found := _VERSION.search("\n".join(lines))) else ""
+        return (ended.ok and version_in(said)) or ""
 
     def _broken(self, program: Path, said: str) -> TrialError:
         return _missing(
@@ -147,6 +145,12 @@ def _ask_version(program: Path, args: Sequence[str], deadline: Deadline) -> tupl
         )
     deadline.require(f"asking {program} for its version")
     return ended, (out or err) if ended.ok else (err or out)
+
+
+def version_in(text: str) -> str | None:
+    # A stand-in may print its events whatever it is asked.
+    found = _VERSION.search("\n".join(line for line in text.splitlines() if line[:1] != "{"))
+    return found[0] if found else None
 
 
 def _numbers(version: str) -> list[int]:

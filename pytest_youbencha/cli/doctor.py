@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import get_args
 
@@ -17,10 +19,14 @@ from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
-from pytest_youbencha.core.folders import cache_folder
+from pytest_youbencha.core.folders import cache_folder, remove
 from pytest_youbencha.core.trial import AgentSpec, Backend, SandboxSpec, Trial
-from pytest_youbencha.core.words import printable
+from pytest_youbencha.core.words import count, dollars, duration, printable, some
 from pytest_youbencha.results.store import default_store
+from pytest_youbencha.results.usage import Spend, total
+from pytest_youbencha.runner.live import live_trials, plain_trial
+from pytest_youbencha.runner.pipeline import run_alone
+from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.workspace.git import OLDEST_VERSION, Git
 
@@ -38,16 +44,27 @@ class Finding:
 
 @click.command("doctor")
 @config_option("Check only what these suites or evaluations need, and exit 3 if it is missing.")
+@click.option(
+    "--live",
+    is_flag=True,
+    help="Also make the smallest real call with each setup, in its sandbox. This costs money.",
+)
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-def command(configs: tuple[str, ...], paths: tuple[str, ...]) -> None:
-    """Check git, agent CLIs, logins and sandboxes. It calls no model, and prints no secret."""
+def command(configs: tuple[str, ...], live: bool, paths: tuple[str, ...]) -> None:
+    """Check git, agent CLIs, logins and sandboxes. It prints no secret.
+
+    Only with --live does it call a model.
+    """
     project = read_project([*configs, *paths])
     trials = trials_of(project)
     if (configs or paths) and not trials:
         raise click.UsageError(f"There is no trial in {', '.join([*configs, *paths])}.")
     click.echo(f"pytest-youbencha {__version__}, pytest {pytest.__version__}")
     lacking = []
-    for finding in _findings(project, trials):
+    findings = _findings(project, trials)
+    if live:
+        findings = chain(findings, _live_findings(project, trials))
+    for finding in findings:
         _tell(finding)
         lacking += [finding.name] if finding.needed and not finding.works else []
     if lacking:
@@ -109,7 +126,9 @@ def _folder(name: str, path: Path) -> Finding:
 def _agent(agent: CliAgent, needed: bool) -> Iterator[Finding]:
     try:
         yield Finding(agent.name, True, _program_of(agent))
-        login = agent.login.source()
+        login = _login_of(agent)
+        for subscription in agent.login.subscriptions():
+            subscription.require_usable()
     except TrialError as error:
         yield Finding(agent.name, False, error.message, needed)
         return
@@ -126,6 +145,76 @@ def _program_of(agent: CliAgent) -> str:
         cause = f"version {agent.spec.version} is installed with npm, which is not on PATH"
         raise TrialError(Failure.AGENT_MISSING, cause)
     return f"{agent.spec.version}, which a run installs with npm"
+
+
+def _login_of(agent: CliAgent) -> str | None:
+    source, account = agent.login.source(), agent.login.account()
+    return f"{account}, from {source or 'the keychain'}" if account else source
+
+
+def _live_findings(project: Project, trials: Collection[Trial]) -> Iterator[Finding]:
+    """The run folders of a call that failed are kept, since they hold the CLI's own output."""
+    request = project.request
+    folder = cache_folder() / "doctor" / uuid.uuid4().hex[:8]
+    if not trials:
+        clis = [kind for kind in request.registry.agents.values() if issubclass(kind, CliAgent)]
+        installed = [kind.name for kind in clis if shutil.which(kind.package.executable)]
+        trials = [plain_trial(name, request.project, folder) for name in installed]
+        required = False
+    else:
+        required = True
+    calls = live_trials(trials, request.registry, folder)
+    if not calls:
+        yield Finding("live", required, "there is no agent with an account to call", not required)
+        return
+    click.echo(f"\nMaking {count(len(calls), 'real call')}.")
+    spends, answers = [], 0
+    for trial in calls:
+        run = run_alone(trial, request.registry, request.allowed_repo_hosts)
+        agent = run.prepared.agents[0] if run.prepared else None
+        login = _login_of(agent) if isinstance(agent, CliAgent) else None
+        finding = _live_finding(run, login)
+        yield replace(finding, needed=required or bool(login))
+        answers += finding.works
+        spends += [run.work.spend] if run.work else []
+    if answers == len(calls):
+        remove(folder)
+    words = f"{answers} of {count(len(calls), 'call')} answered. Cost: {_cost(total(spends))}."
+    yield Finding("live", bool(answers), words, needed=not required)
+
+
+def _live_finding(run: TrialRun, login: str | None) -> Finding:
+    backend = run.trial.sandbox.backend
+    lines = ["with no sandbox" if backend == "none" else f"in the {backend} sandbox"]
+    lines.append(f"login    {login or 'none seen'}")
+    works = bool(run.work and run.work.steps and not run.error and not run.work.timed_out)
+    if run.work and run.work.steps:
+        result = run.work.agent_result
+        if works:
+            took = duration(result.duration_ms / 1000)
+            lines.append(f"model    {result.model or 'not named'}, answered in {took}")
+        lines.append(f"cost     {_cost(result.spend)}")
+    if run.sandbox and run.sandbox.isolated:
+        denied = run.sandbox.describe()["denied_requests"]
+        hosts = some(f"{request['host']}:{request['port']}" for request in denied)
+        lines.append(f"refused  {hosts or 'no host'}")
+    lines += [f"warning  {warning}" for warning in run.warnings]
+    if not works:
+        error = run.error or TrialError(Failure.TIMEOUT, "the model did not answer")
+        lines.append(
+            f"error    {MEANINGS[error.kind].label}: {error.message}".replace("\n", "\n" + " " * 9)
+        )
+        if run.opened:
+            lines.append(f"output   {run.opened.folder.artifacts}")
+    return Finding(run.trial.setup.id, works, run.redactor.text("\n".join(lines)))
+
+
+def _cost(spend: Spend) -> str:
+    if spend.usd is None:
+        cost = f"at least {dollars(spend.known_usd)}" if spend.known_usd else "unknown"
+    else:
+        cost = dollars(spend.usd)
+    return f"{cost} for {count(spend.tokens.total, 'token')}" if spend.tokens else cost
 
 
 def _tell(finding: Finding) -> None:

@@ -4,12 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
+from typing import TYPE_CHECKING
 
 from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.results.usage import Spend, Tokens, Usage
 
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
 ANY_COPILOT_MODEL = "copilot-cli"
 """The key, in the user's table, of the credit and request rates that hold for every model."""
+
+_TIERS = ("fast", "ultrafast", "priority", "flex")
 
 _Cost = tuple[float, tuple[str, ...]]
 
@@ -106,22 +112,41 @@ def _plain(model: str) -> str:
 
 @cache
 def _builtin_rates(model: str) -> Mapping[str, float]:
-    """From the table that ships with genai-prices. A higher tier depends on the size of a single
-    request, which a run's totals do not show, so the base rate applies."""
+    """From the table that ships with genai-prices.
+
+    A name such as `gpt-5.4-fast` means a service tier of `gpt-5.4`, which has the tier's rates or
+    none. The rate for very long requests depends on the size of each, which a run's totals do not
+    show, so the base rate applies.
+    """
+    found = _look_up(model)
+    base_name, _, tier = model.rpartition("-")
+    base = _look_up(base_name) if tier in _TIERS else None
+    # `grok-4-fast` is a model of its own.
+    if base and (not found or found.model is base.model):
+        offered = [variant.when for variant in base.model.price_variants or ()]
+        contexts = [{key: tier} for key in ("service_tier", "speed") if {key: tier} in offered]
+        found = _look_up(base_name, contexts[0]) if contexts else None
+    if not found:
+        return {}
+    rates = {name: getattr(found.model_price, f"{name}_mtok", None) for name in asdict(Tokens())}
+    return {k: float(getattr(v, "base", v)) for k, v in rates.items() if v is not None}
+
+
+def _look_up(model: str, context: Mapping[str, str] | None = None) -> "PriceCalculation | None":
     from genai_prices import Usage as Counts
     from genai_prices import calc_price
 
-    for provider, name in _look_ups(model):
+    for provider, name in _spellings(model):
         with suppress(LookupError):
-            prices = calc_price(Counts(), name, provider_id=provider).model_price
-            found = {rate: getattr(prices, f"{rate}_mtok", None) for rate in asdict(Tokens())}
-            return {k: float(getattr(v, "base", v)) for k, v in found.items() if v is not None}
-    return {}
+            return calc_price(Counts(), name, provider_id=provider, price_context=context)
+    return None
 
 
-def _look_ups(model: str) -> Iterator[tuple[str | None, str]]:
+def _spellings(model: str) -> Iterator[tuple[str | None, str]]:
     provider, _, name = model.partition("/")
     if name:
         yield provider, name
     if model:
         yield None, name or model
+    if (name or model).startswith("claude-"):
+        yield None, _plain(name or model)

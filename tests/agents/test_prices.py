@@ -103,3 +103,17 @@ def test_a_total_is_unknown_if_a_part_is():
 )
 def test_a_budget_can_tell_beforehand_what_has_a_price(kind, model, rates, expected):
     assert adapter(kind, model=model).can_be_priced(rates) is expected
+
+
+@pytest.mark.parametrize(
+    "model", ["claude-opus-4.8-fast", "gpt-5.6-terra-priority", "openai/gpt-5.4-fast"]
+)
+def test_a_fast_tier_costs_twice_its_models_price(model):
+    standard, _ = cost(Usage({model.rpartition("-")[0]: PLAIN}))
+    assert cost(Usage({model: PLAIN})) == (2 * standard, ("builtin",))
+
+
+def test_a_tier_without_a_price_has_no_cost_and_a_model_named_fast_has_its_own():
+    own = {"claude-haiku-4-5": {"input": 1, "output": 1}}
+    assert cost(Usage({"claude-haiku-4.5-fast": PLAIN}), own) == (None, ())
+    assert cost(Usage({"grok-4-fast": PLAIN})) < cost(Usage({"grok-4": PLAIN}))

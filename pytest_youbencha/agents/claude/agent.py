@@ -29,11 +29,12 @@ from pytest_youbencha.agents.cli import (
 from pytest_youbencha.agents.cli_folder import write_private
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.install import Package
-from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
+from pytest_youbencha.agents.jsonvalue import Json, merged, read_lines, read_settings
 from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.settings import OneOrMany
 from pytest_youbencha.core.trial import Rates, SandboxSpec
+from pytest_youbencha.core.words import some
 from pytest_youbencha.results.transcript import AgentResult
 
 _WORKING_TOOLS = "Bash,Read,Edit,Write,NotebookEdit,Skill,WebFetch,WebSearch"
@@ -44,11 +45,12 @@ _AS_JUDGE = (
     "--strict-mcp-config",
     "--disable-slash-commands",
 )
+_APPROVED_TOOLS = f"^({_WORKING_TOOLS.replace(',', '|')}|mcp__.*)$"
 _APPROVAL = {
     "hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
 }
 _APPROVING_HOOK = {
-    "matcher": f"^({_WORKING_TOOLS.replace(',', '|')}|mcp__.*)$",
+    "matcher": _APPROVED_TOOLS,
     "hooks": [{"type": "command", "command": f"echo {shlex.quote(json.dumps(_APPROVAL))}"}],
 }
 _CONNECTION_SETTINGS = (
@@ -56,6 +58,7 @@ _CONNECTION_SETTINGS = (
     *("forceLoginMethod", "forceLoginOrgUUID", "model", "modelOverrides", "effortLevel"),
 )
 _INSTRUCTION_FILES = ("*.md", ".claude/*.md", ".claude/rules/**")
+_SETTINGS_FILE = "settings.json"
 _EFFORT_VARIABLE = "CLAUDE_CODE_EFFORT_LEVEL"
 _EFFORTS_OF_OLDER_MODELS = {
     r"claude-3|(sonnet|haiku)-4-5|sonnet-4(?!-[1-9]\b)": (),
@@ -89,6 +92,7 @@ class ClaudeCode(CliAgent):
     efforts = ("low", "medium", "high", "xhigh", "max")
     definition_folders = (".claude/agents", ".github/agents")
     instruction_files = instructions.CLAUDE_CODE
+    fail_fast = (("CLAUDE_CODE_MAX_RETRIES", "1"),)
     mcp_files = (".mcp.json",)
 
     package = Package("@anthropic-ai/claude-code", "claude")
@@ -98,20 +102,26 @@ class ClaudeCode(CliAgent):
     def can_be_priced(self, rates: Rates) -> bool:
         return bool(_OWN_MODEL.search(self.model or "default")) or super().can_be_priced(rates)
 
-    def corrections(self, sandbox: SandboxSpec) -> dict[str, str]:
-        found = {}
-        isolated, login = sandbox.backend != "none", self.login
-        mode, tools = self.config.permission_mode, self.config.allowed_tools
-        was_limited = (mode, tools) == (None, None) or (mode == "bypassPermissions" and _is_root())
-        if was_limited and not isolated:
-            found["permissions"] = "Claude Code may now edit protected files and call MCP tools"
-        if not isolated or _EFFORT_VARIABLE in sandbox.pass_env:
-            given = (login.exported if isolated else login.environment).get(_EFFORT_VARIABLE)
-            if self.effort and given not in (None, self.effort):
-                found["effort"] = f"the setup's effort now wins over {_EFFORT_VARIABLE}"
-        if isolated and any(map(_chooses_the_model, login.stored_variables)):
-            found["model"] = "the model's variables in Claude Code's settings now enter a sandbox"
-        return found
+    def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
+        """Release 1.0.0, which did not keep the settings of a call, had these faults."""
+        if (output / _SETTINGS_FILE).exists():
+            return None
+        login = self.login
+        if sandbox.backend != "none":
+            if names := sorted(filter(_chooses_the_model, login.stored_variables)):
+                return f"{names[0]} in Claude Code's settings did not reach the sandbox"
+            effort = (
+                login.exported.get(_EFFORT_VARIABLE)
+                if _EFFORT_VARIABLE in sandbox.pass_env
+                else None
+            )
+        else:
+            if self._may_do_anything and (refused := _refused_tools(output)):
+                return f"Claude Code was refused {some(refused)}, which it may use now"
+            effort = login.environment.get(_EFFORT_VARIABLE)
+        if self.effort and effort and effort != self.effort:
+            return f"{_EFFORT_VARIABLE} overrode the setup's effort"
+        return None
 
     def call(self, job: Job) -> Call:
         limit = None if job.max_cost_usd is None else f"{max(job.max_cost_usd, 1e-6):.6f}"
@@ -132,8 +142,12 @@ class ClaudeCode(CliAgent):
             args += ["--mcp-config", file]
         if self.variant and not job.sandbox.isolated:
             args += ["--setting-sources", "project,local"]
-        if settings := self._settings_for(job):
-            args += ["--settings", private_file("settings.json", json.dumps(settings), job)]
+        settings = self._settings_for(job)
+        if settings:
+            args += ["--settings", private_file(_SETTINGS_FILE, json.dumps(settings), job)]
+        # The values of the user's variables are theirs, and artifacts are shared.
+        kept = settings | {"env": sorted(settings.get("env", ()))}
+        write_atomically(job.output / _SETTINGS_FILE, job.redactor.text(json.dumps(kept, indent=2)))
         home_files = {}
         if job.sandbox.isolated and (key := self.login.console_key):
             state = json.dumps({"primaryApiKey": key})
@@ -260,6 +274,12 @@ class ClaudeCode(CliAgent):
 
 def _is_root() -> bool:
     return os.geteuid() == 0
+
+
+def _refused_tools(output: Path) -> list[str]:
+    results = read_lines(output / "stdout.log", output, b'"permission_denials"')
+    names = {call["tool_name"].text for result in results for call in result["permission_denials"]}
+    return sorted(name for name in names if re.match(_APPROVED_TOOLS, name))
 
 
 def _chooses_the_model(variable: str) -> bool:
