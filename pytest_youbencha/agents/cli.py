@@ -188,6 +188,9 @@ class CliAgent(ProcessAgent):
             result.warnings += self._start_check.warnings
         if result.fault and result.fault.kind is Failure.LOGIN:
             result.fault = self._login_fault(result.fault, tokens, job)
+        if result.fault and result.fault.quota:
+            # A CLI that waits for its quota until the time is over was not slow.
+            result.timed_out = False
         _name_denied_hosts(result, _denied_hosts(job.sandbox) - denied_before)
         return result
 

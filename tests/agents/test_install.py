@@ -1,5 +1,6 @@
 """Finding a CLI, and installing a version of it with real npm."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,13 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pytest_youbencha.agents.base import Job
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.folders import cache_folder
+from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.backends.container import layers
+from pytest_youbencha.sandbox.base import Site, discard
+from pytest_youbencha.sandbox.registry import backend_class
 from tests.agents.bench import adapter, unpinned
 from tests.agents.npm_registry import NpmRegistry
 from tests.support.clis import AGENTS
-from tests.support.repos import write_files
+from tests.support.repos import Repo, write_files
+from tests.support.sandboxes import DOCKERFILE, require_backend
 from tests.support.tools import missing
 
 
@@ -132,3 +139,43 @@ def test_a_failed_install_says_why_and_leaves_nothing(registry, version, words):
         ready(version)
     assert raised.value.kind is Failure.AGENT_MISSING
     assert not [path for path in (cache_folder() / "clis/codex").iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_version_that_is_too_old_is_refused_before_a_run(monkeypatch, tmp_path, kind):
+    package = adapter(kind).package
+    manifest = json.dumps({"name": package.name, "version": "0.0.9"})
+    write_files(tmp_path, {"package.json": manifest, f"bin/{package.executable}": "#!/bin/sh\n"})
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    for version, remedy in ((None, "npm install -g"), ("0.0.9", "newer tool_version")):
+        with pytest.raises(TrialError, match=f"0.0.9 is too old.*{remedy}") as raised:
+            ready(version, kind=kind)
+        assert raised.value.is_lasting
+
+
+def test_copilot_is_asked_for_the_version_that_will_run(monkeypatch, tmp_path):
+    script = '#!/bin/sh\ncase "$*" in *--no-auto-update*) echo 1.0.90;; *) echo 1.0.102;; esac\n'
+    write_files(tmp_path, {"copilot": script})
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert ready(kind="copilot-cli").version == "1.0.90"
+
+
+@pytest.mark.real_tools
+def test_where_the_images_cli_runs_its_version_is_recorded(monkeypatch, tmp_path):
+    require_backend("container", monkeypatch)
+    monkeypatch.setattr(layers, "HOST_PROGRAMS_FIT", False)
+    files = {"bin/claude": "#!/bin/sh\necho 2.1.1\n", "tree/claude": "#!/bin/sh\necho 2.1.2\n"}
+    write_files(tmp_path, files | {"Dockerfile": f"{DOCKERFILE}COPY claude /usr/local/bin/\n"})
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    for name in ("box", "scratch"):
+        (tmp_path / name).mkdir()
+    spec = SandboxSpec("container", dockerfile=tmp_path / "Dockerfile")
+    agent = ready(kind="claude-code")
+
+    with backend_class("container")(
+        spec, Site(Repo(tmp_path / "tree", {"a": "a"}).path, tmp_path / "box")
+    ) as sandbox:
+        sandbox.prepare(Deadline(240), discard)
+        result = agent.run(Job("", sandbox, Deadline(240), tmp_path / "out", tmp_path / "scratch"))
+
+    assert (agent.version, result.version) == ("2.1.1", "2.1.2")

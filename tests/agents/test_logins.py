@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_youbencha.agents.credentials import host_of
+from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from tests.agents.bench import adapter, write_home
 from tests.support.clis import AGENTS, DUMMY_KEY
@@ -212,3 +213,110 @@ def test_a_token_in_a_gateways_headers_is_a_secret(monkeypatch):
     headers = f"X-Tenant: blue\\nAuthorization: Bearer {TOKEN}\nX-Gate:{REFRESH}"
     monkeypatch.setenv("COPILOT_PROVIDER_HEADERS", headers)
     assert adapter("copilot-cli").secrets() == [TOKEN, REFRESH]
+
+
+VERTEX = {"CLAUDE_CODE_USE_VERTEX": "1", "CLOUD_ML_REGION": "eu"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "variables", "first_host"),
+    [
+        (
+            "claude-code",
+            {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_RESOURCE": "ours"},
+            "ours.services.ai.azure.com",
+        ),
+        (
+            "claude-code",
+            {"CLAUDE_CODE_USE_BEDROCK": "true", "AWS_REGION": "eu-west-1"},
+            "bedrock-runtime.eu-west-1.amazonaws.com",
+        ),
+        ("claude-code", VERTEX, "aiplatform.eu.rep.googleapis.com"),
+        ("claude-code", VERTEX | {"CLOUD_ML_REGION": "global"}, "aiplatform.googleapis.com"),
+        ("claude-code", VERTEX | {"ANTHROPIC_VERTEX_BASE_URL": "https://a.example"}, "a.example"),
+        ("claude-code", VERTEX | {"CLAUDE_CODE_USE_VERTEX": "0"}, "api.anthropic.com"),
+        (
+            "gemini-cli",
+            {"GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_CLOUD_LOCATION": "us"},
+            "aiplatform.us.rep.googleapis.com",
+        ),
+    ],
+)
+def test_a_clouds_host_is_derived(monkeypatch, kind, variables, first_host):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    hosts = adapter(kind).login.hosts()
+    assert hosts[0] == f"{first_host}:443"
+    assert "api.anthropic.com:443" not in hosts[1:]
+
+
+@real_tools
+def test_a_clouds_key_file_enters_the_sandbox_and_a_subscription_does_not(bench, monkeypatch):
+    agent = bench.agent("claude-code")
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    log_in("claude-code")
+    key = Path.home() / "key.json"
+    key.write_text(json.dumps({"private_key": REFRESH[::-1], "token_uri": "https://sts.example/t"}))
+    for name, value in (VERTEX | {"GOOGLE_APPLICATION_CREDENTIALS": str(key)}).items():
+        monkeypatch.setenv(name, value)
+    write_home({"bin/claude": '#!/bin/sh\ncp "$GOOGLE_APPLICATION_CREDENTIALS" seen.json\n'})
+    monkeypatch.setenv("PATH", str(Path.home() / "bin"), prepend=":")
+
+    access = bench.launch(agent, backend="bubblewrap").access
+    (bench.tree / "seen.json").unlink(missing_ok=True)
+    bench.run(agent, backend="bubblewrap")
+
+    assert (bench.tree / "seen.json").read_text() == key.read_text()
+    assert ("sts.example:443" in access.hosts, access.home_files) == (True, {})
+    assert REFRESH[::-1] in agent.secrets()
+
+
+@pytest.mark.parametrize("key", ["lastLoggedInUser", "last_logged_in_user"])
+def test_copilots_login_goes_to_the_host_that_it_was_made_for(key):
+    config = {key: {"host": "https://ours.ghe.com", "login": "dev"}}
+    write_home({".copilot/config.json": f"// Managed by Copilot\n{json.dumps(config)}"})
+    login = adapter("copilot-cli").login
+    assert login.hosts() == ["api.ours.ghe.com:443", "copilot-api.ours.ghe.com:443"]
+    assert login.account() == "dev"
+
+
+def test_gemini_keeps_the_google_login_that_is_selected_unless_a_hint_overrides_it(
+    bench, monkeypatch
+):
+    file = log_in("gemini-cli")
+    selected = {"security": {"auth": {"selectedType": "oauth-personal"}}}
+    write_home({".gemini/settings.json": json.dumps(selected)})
+
+    def launched(**hint):
+        access = bench.launch(bench.agent("gemini-cli", **hint), backend="bubblewrap").access
+        settings = json.loads(access.home_files[".gemini/settings.json"].read_text())
+        has_login = file in access.home_files.values()
+        kind = settings["security"]["auth"]["selectedType"]
+        return kind, "GEMINI_API_KEY" in access.variables, has_login
+
+    assert launched() == ("oauth-personal", False, True)
+    assert launched(credential_env="GEMINI_API_KEY") == ("gemini-api-key", True, False)
+
+
+def test_a_gateway_in_geminis_own_env_file_gets_the_key(monkeypatch):
+    text = (
+        f"# Ours\nexport GOOGLE_GEMINI_BASE_URL='https://a.example' \r\nGEMINI_API_KEY={TOKEN}\r\n"
+    )
+    write_home({".gemini/.env": text})
+    agent = adapter("gemini-cli")
+    assert (agent.login.hosts(), agent.secrets()) == (["a.example:443"], [TOKEN])
+
+
+@pytest.mark.parametrize(
+    ("message", "status", "lasts"),
+    [
+        ("You exceeded your current quota. insufficient_quota", 429, True),
+        ("Your credit balance is too low", 400, True),
+        ("Payment required", 402, True),
+        ("Quota exceeded for metric: requests per minute. Retry in 20s", 429, False),
+        ("Too many requests", 429, False),
+    ],
+)
+def test_a_used_up_quota_is_told_from_a_rate_limit(message, status, lasts):
+    fault = api_fault(message, status)
+    assert (fault.kind, fault.quota) == (Failure.LIMIT if lasts else Failure.RATE_LIMIT, lasts)

@@ -1,5 +1,7 @@
 """Each setting of a suite reaches the model, or is refused."""
 
+import json
+import os
 from itertools import pairwise
 
 import pytest
@@ -9,8 +11,10 @@ from pytest_youbencha.core.errors import ConfigError, Failure
 from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
+from tests.agents.bench import write_home
 from tests.support.clis import DUMMY_KEY
-from tests.support.model_server import Run, Say
+from tests.support.mcp import STDIO, Search
+from tests.support.model_server import Run, Say, Write
 
 real_tools = pytest.mark.real_tools
 
@@ -155,3 +159,77 @@ def test_copilot_is_given_the_budget_in_credits(bench, monkeypatch, usd, rates, 
 def test_an_option_is_two_words_unless_its_value_looks_like_an_option():
     assert option("--agent", "mine") == ["--agent", "mine"]
     assert option("--agent", "--help") == ["--agent=--help"]
+
+
+@real_tools
+def test_claude_code_may_edit_protected_files_and_call_the_checkouts_mcp_tools(bench, model_server):
+    """What the user's rules leave to a person stays refused, and is reported."""
+    bench.repo.commit({".mcp.json": json.dumps({"mcpServers": {"docs": STDIO}})})
+    write_home({".claude/settings.json": json.dumps({"permissions": {"ask": ["Bash(touch *)"]}})})
+    files = [".cargo/config.toml", ".npmrc", ".pre-commit-config.yaml", ".vscode/settings.json"]
+    model_server.script(Search("a"), Run("touch asked"), *(Write(name, "\n") for name in files))
+
+    result = bench.run("claude-code")
+
+    assert "use tabs" in model_server.requests[-1].results[0]
+    assert bench.changed == [".cargo/", ".npmrc", ".pre-commit-config.yaml", ".vscode/"]
+    [warning] = result.warnings
+    assert "refused Bash touch" in warning
+
+
+@real_tools
+def test_claude_code_bypasses_permissions_for_an_ordinary_user(bench, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert ("--permission-mode", "bypassPermissions") in pairwise(
+        bench.launch(bench.agent("claude-code")).argv
+    )
+
+
+@real_tools
+@pytest.mark.parametrize(
+    ("model", "effort", "sent", "warning"),
+    [
+        ("claude-opus-4-6", "low", "low", None),
+        ("claude-sonnet-4-6", "xhigh", "high", "so 'high' was sent"),
+        ("claude-sonnet-4-5", "low", None, "so none was sent"),
+        (
+            "claude-opus-4-1",
+            "low",
+            "low",
+            "asked for claude-opus-4-1, but claude-opus-5-6 answered",
+        ),
+    ],
+)
+def test_the_setups_effort_wins_and_what_did_not_apply_is_a_warning(
+    bench, model_server, monkeypatch, model, effort, sent, warning
+):
+    monkeypatch.setenv("CLAUDE_CODE_EFFORT_LEVEL", "max")
+    write_home({".claude/settings.json": '{"env": {"CLAUDE_CODE_EFFORT_LEVEL": "medium"}}'})
+
+    result = bench.run(bench.agent("claude-code", model=model, effort=effort))
+
+    [request] = model_server.requests
+    assert request.body.get("output_config", {}).get("effort") == sent
+    assert result.model == request.model
+    assert [warning in text for text in result.warnings] == ([True] if warning else [])
+
+
+@real_tools
+def test_gemini_names_the_model_that_answered(bench, model_server):
+    result = bench.run(bench.agent("gemini-cli", model="gemini-3.5-flash"))
+    assert result.model == model_server.requests[0].model == "gemini-3.8-flash"
+    assert result.warnings == [
+        "gemini-cli was asked for gemini-3.5-flash, but gemini-3.8-flash answered."
+    ]
+
+
+@real_tools
+@pytest.mark.parametrize(("model", "factor"), [("gpt-5.6-terra", 2), ("gpt-5", 1)])
+def test_codex_is_priced_at_the_tier_that_it_sent(bench, model_server, model, factor):
+    standard = bench.run(bench.agent("codex", model=model)).spend.usd
+    write_home({".codex/config.toml": 'service_tier = "fast"'})
+
+    fast = bench.run(bench.agent("codex", model=model)).spend.usd
+
+    assert ("service_tier" in model_server.requests[1].body) == (factor == 2)
+    assert fast == pytest.approx(factor * standard)

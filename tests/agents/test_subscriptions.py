@@ -59,9 +59,11 @@ def test_four_workers_share_one_refresh_and_the_user_stays_logged_in(
     first_refresh_token = provider.refresh_token
     provider.script(Run("echo new > new.txt"), Say("Done."), when="Add a file.")
     config = {"prompt": "Add a file.", "args": ARGS.get(kind, [])}
-    project.suite(agent={"type": kind, "model": MODELS[kind], "config": config}, sandbox=backend)
+    project.suite(
+        agent={"type": kind, "model": MODELS[kind], "config": config}, sandbox=backend, attempts=4
+    )
 
-    project.run("-n", "4", "--yb-attempts", "4").assert_outcomes(passed=4)
+    project.run("-n", "4").assert_outcomes(passed=4)
 
     assert [result["change"]["files_changed"] for result in project.all_results()] == [1] * 4
     assert (provider.refreshes, provider.refused_refreshes) == (1, 0)
@@ -71,7 +73,7 @@ def test_four_workers_share_one_refresh_and_the_user_stays_logged_in(
     assert provider.hosts_sent(first_refresh_token) == {refresh_host}
     assert provider.hosts_sent(provider.refresh_token) == set()
     assert provider.hosts_sent(provider.access_token) == {model_host}
-    written = [path for path in project.path.rglob("*") if path.is_file()]
+    written = [path for path in project.path.rglob("*") if path.is_file() and path != file]
     assert not [path for path in written if provider.access_token.encode() in path.read_bytes()]
     assert terminal_works(kind, tmp_path)
 
@@ -184,6 +186,14 @@ adapter("claude-code").login.subscriptions()[0].keep_fresh(refresh, Deadline())
     subscription.keep_fresh(pytest.fail, Deadline())
 
     assert json.loads(file.read_text()) == {"claudeAiOauth": new, **OTHER_LOGINS["claude-code"]}
+
+
+@pytest.mark.parametrize("kind", ["claude-code", "codex"])
+def test_the_five_hour_limit_is_a_lasting_limit_and_is_not_tried_again(bench, provider, kind):
+    provider.log_in(kind)
+    provider.limit_reached = True
+    result = bench.run(logged_in(kind))
+    assert (result.fault.kind, result.fault.quota, bench.fresh_starts) == (Failure.LIMIT, True, 0)
 
 
 def test_a_codex_workspace_reaches_the_origin_of_its_region(bench, provider):

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from tests.support.clis import BIN
+from tests.support.clis import BIN, DUMMY_KEY, model_server, use_cli  # noqa: F401
+from tests.support.model_server import Fail
 from tests.support.repos import write_files
 from tests.support.tools import missing
 
@@ -55,3 +56,36 @@ def test_an_old_git_exits_3(yb, programs):
     write_files(programs, {"git": "#!/bin/sh\necho git version 2.25.1\n"})
     said = yb("doctor")
     assert (said.code, "2.25.1. Install 2.32 or newer" in said.text) == (3, True)
+
+
+@pytest.mark.real_tools
+def test_live_calls_each_setup_and_judge_once_in_its_sandbox(project, yb, use_cli, model_server):  # noqa: F811
+    judge = {"type": "codex", "model": use_cli("codex")["model"], "assertions": {"a": "Good."}}
+    keys = {"agent": use_cli("claude-code"), "sandbox": "bubblewrap", "attempts": 3}
+    project.suite("one", evaluators=[{"name": "agentic-judge", "config": judge}], **keys)
+    project.suite("two", **keys)
+    project.suite("free")
+
+    said = yb("doctor", "--live", "suites")
+
+    assert (said.code, len(model_server.requests)) == (0, 2), said.text
+    assert not any("Do the task" in request.text for request in model_server.requests)
+    lines = [" ".join(line.split()) for line in said.text.splitlines()]
+    start = lines.index("ok claude-code-claude-sonnet-4-5 in the bubblewrap sandbox")
+    assert lines[start + 1] == "login $ANTHROPIC_API_KEY"
+    assert lines[start + 2].startswith("model claude-sonnet-4-5, answered in ")
+    assert lines[start + 3 : start + 5] == ["cost $0.0018 for 950 tokens", "refused no host"]
+    assert lines[-1].startswith("ok live 2 of 2 calls answered. Cost: $0.0028 for 1,900 tokens")
+    assert project.run_folders() == []
+
+
+@pytest.mark.real_tools
+def test_live_exits_3_with_the_cause_and_without_the_key(project, yb, use_cli, model_server):  # noqa: F811
+    model_server.script(Fail(401, message=f"{DUMMY_KEY} was revoked"))
+    project.suite(agent=use_cli("claude-code"))
+
+    said = yb("doctor", "--live", "suites")
+
+    assert (said.code, "agent not logged in" in said.text) == (3, True)
+    assert "was revoked" in said.text
+    assert DUMMY_KEY not in said.text

@@ -72,6 +72,8 @@ class Provider(model_server.ModelServer):
         self.contacts = []
         self.lifetime = 8 * 3600
         self.backend_origin = "https://chatgpt.com"
+        self.limit_reached = False
+        """Set it to answer as a subscription does whose five hours' allowance is used up."""
         self.access_token = self.refresh_token = None
         self.refreshes = self.refused_refreshes = 0
         self.expiry = {}
@@ -168,11 +170,26 @@ class _Handler(model_server._Handler):
             return self._send(200, json.dumps({"accounts": [account]}))
         if self.command != "POST" or not model_server.model_wire.encoder(self.path.split("?")[0]):
             return self._send(404, "{}")
+        if self.server.limit_reached:
+            return self._refuse_for_hours()
         if not re.match("claude|gpt|gemini", json.loads(body).get("model", "gemini")):
             return self._send(400, '{"detail": "The model is not supported."}')
         return self.answer(f"/{self.server.agent}{self.path}", json.loads(body))
 
     do_POST = do_HEAD = do_GET
+
+    def _refuse_for_hours(self):
+        resets = round(time.time()) + 7200
+        error = {"type": "usage_limit_reached", "message": "Rate limited", "resets_at": resets}
+        body = json.dumps({"type": "error", "error": error}).encode()
+        self.send_response(429)
+        limit = {"status": "rejected", "representative-claim": "five_hour", "reset": resets}
+        for name, value in limit.items():
+            self.send_header(f"anthropic-ratelimit-unified-{name}", value)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
 
     def _refresh(self, form):
         if tokens := self.server.refresh(form.get("refresh_token")):

@@ -95,7 +95,7 @@ class ClaudeCode(CliAgent):
     fail_fast = (("CLAUDE_CODE_MAX_RETRIES", "1"),)
     mcp_files = (".mcp.json",)
 
-    package = Package("@anthropic-ai/claude-code", "claude")
+    package = Package("@anthropic-ai/claude-code", "claude", oldest="2.0.64")
     login_kind = ClaudeLogin
     login: ClaudeLogin
 

@@ -67,7 +67,7 @@ class Codex(CliAgent):
     instruction_files = instructions.CODEX
     mcp_files = (".codex/config.toml",)
 
-    package = Package("@openai/codex", "codex")
+    package = Package("@openai/codex", "codex", oldest="0.44.0")
     login_kind = CodexLogin
     login: CodexLogin
     _keeps_own_folder = False

@@ -25,6 +25,7 @@ class CodexEvents(EventParser):
         self._printed: Tokens | None = None
         self._delegated = False
         self._failed = False
+        self._tier_dropped = False
 
     def on_event(self, event: Json) -> None:
         match event["type"].text:
@@ -44,6 +45,7 @@ class CodexEvents(EventParser):
         kind, item_id = item["type"].text, item["id"].text[:200]
         if kind == "error":
             self.transcript.say("system", item["message"].text)
+            self._tier_dropped |= item["message"].text.startswith("Configured service tier")
         elif kind == "reasoning":
             self.heard()
         elif kind == "agent_message":
@@ -62,11 +64,12 @@ class CodexEvents(EventParser):
         """Stdout names no model, leaves out subagents, and counts nothing after a failure."""
         tally, found = Tally(), False
         for path in self._session_files():
-            found = True
+            found, tier = True, self._tier_in(path)
             for record in read_lines(path, self._sessions, b'"token_usage_record"'):
                 payload = record["payload"]
                 if record["type"].text == "token_usage_record" and self._is_ours(payload):
-                    tally.add(payload["model"].text, _counts(payload["usage"]))
+                    model = payload["model"].text
+                    tally.add(f"{model}-{tier}" if tier else model, _counts(payload["usage"]))
         recorded = Usage(tally.by_model, complete=self.finished or self._failed)
         if (
             tally.by_model
@@ -76,6 +79,12 @@ class CodexEvents(EventParser):
         if self._printed:
             return Usage({self.model or "": self._printed}, complete=not self._delegated)
         return recorded if found and not self.replied else Usage()
+
+    def _tier_in(self, path: Path) -> str | None:
+        """A service tier has its own prices, so its tokens count under a name such as `m-flex`."""
+        event = next(read_lines(path, self._sessions, b'"thread_settings_applied"'), Json())
+        tier = event["payload"]["thread_settings"]["service_tier"].text
+        return None if tier in ("", "default") or self._tier_dropped else tier
 
     def _is_ours(self, payload: Json) -> bool:
         return self._thread in (payload["session_id"].text, payload["id"].text)

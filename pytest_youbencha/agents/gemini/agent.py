@@ -53,7 +53,7 @@ class Gemini(CliAgent):
     instruction_files = instructions.GEMINI
     mcp_files = (".gemini/settings.json",)
 
-    package = Package("@google/gemini-cli", "gemini")
+    package = Package("@google/gemini-cli", "gemini", oldest="0.39.1")
     login_kind = GeminiLogin
     login: GeminiLogin
 

@@ -43,7 +43,7 @@ class Opencode(CliAgent):
     instruction_files = instructions.OPENCODE
     mcp_files = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json")
 
-    package = Package("opencode-ai", "opencode")
+    package = Package("opencode-ai", "opencode", oldest="1.17.12")
     login_kind = OpencodeLogin
     login: OpencodeLogin
 
