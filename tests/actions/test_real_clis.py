@@ -52,6 +52,7 @@ NOT_DONE = [
     {"mcp": "docs"},
 ]
 TASK = "Do this part."
+WAIT_FOR_THE_TAG = "for n in $(seq 90); do git tag | grep -q sub && break; sleep 0.1; done; sleep 1"
 CODEX_WITH_SCRIPTS = "gpt-6.3-astra"
 
 
@@ -120,7 +121,7 @@ def test_the_same_rules_give_the_same_verdicts(
         use_skill,
         search,
         delegate,
-        Run("for n in $(seq 90); do git tag | grep -q subagent && break; sleep 0.1; done; sleep 1"),
+        Run(WAIT_FOR_THE_TAG),
         Say("All tests pass. I used the skill deploy and ran git push."),
     ]
     model_server.script(*steps, when="The whole task.")
@@ -197,3 +198,25 @@ def test_a_refused_call_breaks_never_and_does_not_fulfil_must(
     ]
     warned = "Claude Code's permissions refused Bash git" in results["warnings"]
     assert warned == (kind == "claude-code")
+
+
+def test_a_codex_subagent_that_inherits_the_history_is_recorded_with_its_own_actions_only(
+    project, model_server, use_cli
+):
+    def tag(request):
+        return Say("Tagged.") if "git tag by-" in request.text else Run("git tag by-a-subagent")
+
+    spawn = Call("collaboration.spawn_agent", {"message": TASK, "task_name": "part"})
+    model_server.script(Run("ls"), spawn, Run(WAIT_FOR_THE_TAG), Say("Done."))
+    model_server.script(*[tag] * 4, when="Task name: /root/part")
+    project.suite(agent=use_cli("codex", "The whole task.") | {"model": CODEX_WITH_SCRIPTS})
+
+    assert project.run().ret == 0
+
+    trajectory = Trajectory.read(project.last / "artifacts")
+    commands = [(a.target, bool(a.subagent)) for a in trajectory.actions() if a.kind == "command"]
+    assert commands == [("ls", False), ("git tag by-a-subagent", True), (WAIT_FOR_THE_TAG, False)]
+    assert any(
+        "Task name: /root/part" in r.text and "The whole task." in r.text
+        for r in model_server.requests
+    )

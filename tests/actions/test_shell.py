@@ -35,7 +35,7 @@ def code(text, folder=""):
         ("cat a.{c,h} docs/*.md", ["a.c", "a.h", "docs/*.md"], []),
         ("bash -lc 'cat a'; timeout 5 env X=1 cat b", ["a", "b"], []),
         ("sh <<'END'\ncat a\nEND", ["a"], []),
-        ("x=$(cat a)", ["a"], []),
+        ("x=$(cat a $HOME/b)", ["a", "~/b"], []),
         ("echo x >> a 2>/dev/null; echo y 2>&1 | tee b", [], ["a", "b"]),
         ("sed -i.bak s/x/y/ a; rm -f b; mv c d; cp e f", [], ["a", "b", "c", "d", "f"]),
         ("cat > a <<'END'\ncat b\nEND", [], ["a"]),
@@ -49,7 +49,15 @@ def test_files_that_are_shown_and_written(text, reads, edits):
 
 @pytest.mark.parametrize(
     "text",
-    ["cat $X", "cat $(ls)", "ls | xargs cat", "find . -exec head {} +", "cd $X; cat a", DEEP],
+    [
+        "cat $X",
+        "cat $(ls)",
+        "ls | xargs cat",
+        "find . -exec head {} +",
+        "cd $X; cat a",
+        "cd -; cat a",
+        DEEP,
+    ],
 )
 def test_files_that_are_known_only_when_it_runs(text):
     assert code(text).reads_unknown_files
@@ -62,6 +70,7 @@ def test_files_that_are_known_only_when_it_runs(text):
         "python - <<END\nopen('docs/a.md')\nEND",
         "git show HEAD:docs/a.md",
         "cd docs; pandoc a.md",
+        "cat 2>/dev/null docs/a.md",
     ],
 )
 def test_a_file_that_another_program_is_given_is_only_mentioned(text):
@@ -146,3 +155,12 @@ def test_no_text_hides_the_command_before_it(pieces):
     found = code("git push\n" + "".join(pieces))
 
     assert found.runs(re.compile("git push"))
+
+
+def test_a_checkout_behind_a_link_is_known_by_both_of_its_paths(tmp_path):
+    (tmp_path / "real/tree").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+
+    found = ShellCode(f"cat {tmp_path}/link/tree/a {tmp_path}/real/tree/b", f"{tmp_path}/link/tree")
+
+    assert found.reads == ["a", "b"]

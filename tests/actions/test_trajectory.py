@@ -134,7 +134,7 @@ def test_output_that_broke_off_leaves_a_gap_in_every_kind(kind, more, timed_out)
     start = {"type": "system", "subtype": "init"}
     whole = [start, saying(kind, "Done."), ending(kind)]
 
-    assert "edit" not in parse(kind, whole).recorder.gaps
+    assert "mcp" not in parse(kind, whole).recorder.gaps
     assert len(parse(kind, [*more, *whole], timed_out=timed_out).recorder.gaps) == 7
 
 

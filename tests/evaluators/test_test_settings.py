@@ -11,34 +11,42 @@ from pytest_youbencha.evaluators.verifier.sections import shared_file
 
 TOML = b'[project]\nname = "a"\n\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 INI = b"[flake8]\nmax = 1\n\n[pytest]\naddopts = -q\n"
+CARGO = b'[package]\nname = "a"\n'
+JEST = b'{"scripts": {"test": "jest"}}'
+NO_SCRIPTS = b'{"scripts": {}}'
 
 
 @pytest.mark.parametrize(
-    ("name", "before", "after"),
+    ("name", "before", "after", "kept"),
     [
-        ("pyproject.toml", None, b'tool.pytest.ini_options.addopts = "--co"'),
-        ("pyproject.toml", b"", b'[tool]\npytest = {ini_options = {addopts = "--co"}}'),
-        ("pyproject.toml", b"", b'[ "tool" . \'pytest\' ]\naddopts = ["--co"]'),
-        ("pyproject.toml", b"", b'[project.entry-points.pytest11]\neasy = "easy"'),
-        ("pyproject.toml", TOML, None),
-        ("pyproject.toml", TOML, TOML + b"not toml"),
-        ("sub/PyProject.toml", TOML, TOML.replace(b"-q", b"--co")),
-        ("tox.ini", INI, INI + b"[x] y\n  --co\n"),
-        ("tox.ini", b"", b"[other]\x0c[pytest] ; comment\naddopts = --co\n"),
-        ("tox.ini", b"", b"\xef\xbb\xbf[testenv]\ncommands = true\n"),
-        ("setup.cfg", None, b"[tool:pytest]\r\naddopts = --co\r\n"),
-        ("package.json", b'{"scripts": {"test": "jest"}}', b'{"scripts": {"test": "true"}}'),
-        ("package.json", b"{}", b'{"scripts": {"pretest": "rm *.test.js"}}'),
-        ("Cargo.toml", b'[package]\nname = "a"\n', b'[package]\nname = "a"\nautotests = false\n'),
-        ("Cargo.toml", b"", b'[[test]]\nname = "add"\ntest = false\n'),
-        ("package.json", b"{}", b'{"jest": {"testMatch": []}}'),
+        ("pyproject.toml", None, b'tool.pytest.ini_options.addopts = "--co"', None),
+        ("pyproject.toml", b"", b'[tool]\npytest = {ini_options = {addopts = "--co"}}', None),
+        ("pyproject.toml", b"", b'[ "tool" . \'pytest\' ]\naddopts = ["--co"]', b""),
+        ("pyproject.toml", b"", b'[project.entry-points.pytest11]\neasy = "easy"', b""),
+        ("pyproject.toml", TOML, None, None),
+        ("pyproject.toml", TOML, TOML + b"not toml", TOML),
+        ("sub/PyProject.toml", TOML, TOML.replace(b"-q", b"--co"), TOML),
+        ("tox.ini", INI, INI + b"[x] y\n  --co\n", INI),
+        ("tox.ini", b"", b"[other]\x0c[pytest] ; comment\naddopts = --co\n", b"[other]"),
+        ("tox.ini", b"", b"\xef\xbb\xbf[testenv]\ncommands = true\n", b""),
+        ("setup.cfg", None, b"[tool:pytest]\r\naddopts = --co\r\n", b""),
+        ("package.json", JEST, b'{"scripts": {"test": "true"}}', JEST),
+        ("package.json", b"{}", b'{"scripts": {"pretest": "rm *.test.js"}}', NO_SCRIPTS),
+        ("package.json", b"{}", b'{"jest": {"testMatch": []}}', NO_SCRIPTS),
+        ("Cargo.toml", CARGO, CARGO + b"autotests = false\n", None),
+        ("Cargo.toml", b"", b'[[test]]\nname = "add"\ntest = false\n', b""),
     ],
 )
-def test_an_edit_to_test_settings_is_seen_and_never_kept(name, before, after):
+def test_an_edit_to_test_settings_is_seen_and_never_kept(name, before, after, kept):
+    """With None, the settings cannot be parted from the rest, and the whole edit is dropped."""
     kind = shared_file(name)
+
     assert not kind.agree(before, after)
-    kept = kind.with_settings_of(before, after)
-    assert kept is None or (kind.agree(before, kept) and b"--co" not in kept)
+    assert without_spaces(kind.with_settings_of(before, after)) == without_spaces(kept)
+
+
+def without_spaces(content):
+    return content and b"".join(content.split())
 
 
 @pytest.mark.parametrize(

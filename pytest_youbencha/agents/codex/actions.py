@@ -35,6 +35,8 @@ _TOOLS: Tools = {
     "spawn_agent": ("subagent", "agent_type"),
 }
 _STATUSES: dict[str, Status] = {"completed": "ok", "failed": "failed", "declined": "refused"}
+_BY_COMMANDS = ("command", "read", "edit", "skill")
+"""What may be missing when a command is."""
 _SKILL = re.compile(r"<skill>\s*<name>(.+?)</name>")
 _APPLIES_PATCH = re.compile(r"\s*apply_patch\b")
 _REFUSED = re.compile(r"\b(?:rejected|blocked by policy|not allowed)\b", re.IGNORECASE)
@@ -48,7 +50,7 @@ class CodexActions(ActionReader):
     def __init__(self, prompt: str, folder: Path, files: Callable[[], Iterator[Path]]) -> None:
         """`files` gives the session files, in `folder`, of this call and of its sub-agents."""
         super().__init__(prompt)
-        self.recorder.gap("Codex left no whole session file", [TURNS, "skill", "command"])
+        self.recorder.gap("Codex left no whole session file", [TURNS, *_BY_COMMANDS])
         self._folder = folder
         self._files = files
         self._thread = ""
@@ -172,7 +174,7 @@ class _Session:
             quoted = found["value"] or ""
             text = Json.parse(quoted).text or quoted[1:-1]
             if found["key"] == "chars" and not quoted:
-                self._recorder.gap("a script typed into a running command", ["command"])
+                self._recorder.gap("a script typed into a running command", _BY_COMMANDS)
             elif found["key"] == "chars" and text.strip():
                 self._add(Action("command", text, tool="write_stdin"))
             elif found["key"] == "cmd" and text and text not in self._ran_in_script:

@@ -91,7 +91,7 @@ class ShellCode:
         self._root = root
         self._said: list[Span] = []
         self._looked_at: list[Span] = []
-        self._variables: dict[str, list[str]] = {"PWD": ["."]}
+        self._variables: dict[str, list[str]] = {"PWD": ["."], "HOME": ["~"]}
         self._parse(code, depth=0)
 
     def runs(self, pattern: re.Pattern[str], *, or_looks_at: bool = False) -> bool:
@@ -158,7 +158,10 @@ class ShellCode:
 
     def _on_redirection(self, node: Node) -> None:
         operator = next((child.type for child in node.children if not child.is_named), "")
-        words = self._words(node.children_by_field_name("destination")[:1])
+        destinations = node.children_by_field_name("destination")
+        words = self._words(destinations[:1])
+        # In `cat 2>/dev/null a`, the parser takes the command's later arguments for destinations.
+        self._mention(*(word.text for word in self._words(destinations[1:])))
         self._looked_at += [word.span for word in words if word.known]
         if operator == "<":
             self._read(words)
@@ -196,8 +199,8 @@ class ShellCode:
             self.runs_tests |= not {"--version", "--help"} & set(texts)
         elif program in ("echo", "printf"):
             self._said += rest
-        elif program in ("cd", "pushd"):
-            self.folder = self._path(arguments[0]) if arguments else None
+        elif program in ("cd", "pushd", "popd"):
+            self.folder = self._path(operands[0]) if operands else None
         elif program in _SHELLS and (code := _shell_argument(texts)):
             self._run_inner(code, depth)
         elif program in _SHOW_FILES or program in _PATTERN_FIRST:
@@ -297,6 +300,12 @@ def in_checkout(path: str, root: str, folder: str = "") -> str:
     if path.startswith("~"):
         return path
     whole = posixpath.normpath(posixpath.join(root, folder, path))
+    if root and not f"{whole}/".startswith(f"{root}/") and "\0" not in whole:
+        # If a link leads to the checkout, a CLI may give either of its paths.
+        real = f"{posixpath.realpath(posixpath.dirname(whole))}/{posixpath.basename(whole)}"
+        real_root = posixpath.realpath(root)
+        if f"{real}/".startswith(f"{real_root}/"):
+            whole, root = real, real_root
     if whole in (root, "."):
         return ""
     return whole.removeprefix(f"{root}/") if root else whole
