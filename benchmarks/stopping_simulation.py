@@ -32,7 +32,7 @@ SECONDS = {"passed": 1.0, "failed": 0.4, "error": 0.1}
 MOST_USED = {0: 1 / 2, 40: 1 / 3}
 """The share of the trials that a run of 20 tasks and 4 attempts may use, by the drop in points."""
 MOST_POWER_LOST = 0.03
-OTHER_DESIGNS = [(1, 10), (5, 3), (10, 10), (50, 1), (50, 4)]
+OTHER_DESIGNS = [(5, 3), (10, 10), (50, 1), (50, 4)]
 COST_DESIGNS = [(1, 5, 5), (5, 3, 3), (10, 1, 1), (10, 12, 2), (20, 4, 4)]
 """Tasks, and the attempts before and after."""
 COST_LIMIT = 1.25

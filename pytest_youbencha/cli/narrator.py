@@ -100,7 +100,7 @@ class Narrator:
     def pytest_terminal_summary(self) -> None:
         for reason, times in self._skips.items():
             if times > 1:
-                self._say(f"{count(times - 1, 'more trial')} {reason}", fg="yellow")
+                self._say(f"{reason} ({count(times - 1, 'more trial')})", fg="yellow")
         for name, text in self._untold.items():
             self._say(f"{name}\n{textwrap.indent(text, '  ')}")
 

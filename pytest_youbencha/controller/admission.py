@@ -33,7 +33,7 @@ class Admission:
         self._records = records
         self._failed_agents: dict[str, Refusal] = {}
         self._rule: StoppingRule | None = None
-        self._withdrawn: set[Dealt] = set()
+        self._withdrawn: set[tuple[str, str]] = set()
 
     def refusal(self, trial: PlannedTrial, agent: str | None) -> Refusal | None:
         """`agent` tells apart the ways to call an agent. A trial that will call none has None."""
@@ -69,13 +69,14 @@ class Admission:
             self._rule.add(record)
 
     def withdraw(self, trial: PlannedTrial) -> None:
-        """Take a trial that pytest skipped out of the order, so that the rule need not wait."""
-        self._withdrawn.add(Dealt.of(trial))
-        self._rule = None
+        """pytest has skipped a trial, so the rule must not wait for any attempt of its kind."""
+        if (trial.setup, trial.task) not in self._withdrawn:
+            self._withdrawn.add((trial.setup, trial.task))
+            self._rule = None
 
     def final_rules(self) -> Rules:
         """Return the rules with the order of the trials that were really dealt."""
         if (stop_early := self.rules.stop_early) is None:
             return self.rules
-        order = [trial for trial in stop_early.order if trial not in self._withdrawn]
+        order = [t for t in stop_early.order if (t.setup, t.task) not in self._withdrawn]
         return replace(self.rules, stop_early=replace(stop_early, order=order))

@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pytest_youbencha.stats import exact
 from pytest_youbencha.stats.exact import Pair
@@ -21,10 +21,26 @@ from pytest_youbencha.stats.rates import Tally
 Decision = Literal["drop", "no_drop"]
 
 _MOST_LOOKS = 80
-_SURE_AT_FIRST, _SURE_RISE = 1.05, 1.28
-"""A drop is shown once the path reaches this line in t."""
-_HOPELESS_AT_FIRST, _HOPELESS_RISE = -0.6, 2.42
-"""No drop will be shown once the path is under this parabola in t."""
+
+
+class Bounds(NamedTuple):
+    """A line in t at which a drop is shown, and a parabola under which none is likely to be."""
+
+    sure_at_first: float
+    sure_rise: float
+    hopeless_at_first: float
+    hopeless_rise: float
+
+    def sure(self, t: float) -> float:
+        return self.sure_at_first + self.sure_rise * t
+
+    def hopeless(self, t: float) -> float:
+        return self.hopeless_at_first + self.hopeless_rise * t * t
+
+
+SIDE_BY_SIDE = Bounds(1.05, 1.28, -0.6, 2.42)
+BASELINE_AHEAD = Bounds(1.5, 0.8, -0.8, 2.55)
+"""A baseline that is known makes early trials tell more, so these bounds can be more patient."""
 
 
 @dataclass
@@ -43,9 +59,15 @@ class SequentialTest:
         self,
         before: Mapping[str, Tally | int],
         after: Mapping[str, int],
-        level: float = exact.LEVEL,
+        level: float,
+        *,
+        side_by_side: bool,
     ) -> None:
-        """Each task has the number of attempts to come, or the tally of a stored baseline."""
+        """Each task has the number of attempts to come, or the tally of a stored baseline.
+
+        `side_by_side` means that the trials come in pairs, one from each run.
+        """
+        self._bounds = SIDE_BY_SIDE if side_by_side else BASELINE_AHEAD
         self.decision: Decision | None = None
         self._level = level
         self._tasks = {task: (_side(before[task]), _side(after[task])) for task in after}
@@ -53,13 +75,14 @@ class SequentialTest:
         self._untried = len(sides)
         self._left = sum(side.planned for side in sides)
         self._between_looks = math.ceil(sum(after.values()) / _MOST_LOOKS)
+        if side_by_side:
+            self._between_looks *= 2
         self._planned = math.fsum(
             _information(b.planned, a.planned) for b, a in self._tasks.values()
         )
         self._information = self._shortfall = self._variance = 0.0
         z = NormalDist().inv_cdf
-        last_bound = _HOPELESS_AT_FIRST + _HOPELESS_RISE
-        self._scale = 1 + (z(1 - level) - z(1 - exact.LEVEL)) / last_bound
+        self._scale = 1 + (z(1 - level) - z(1 - exact.LEVEL)) / self._bounds.hopeless(1)
 
     def add(self, task: str, passed: bool | None, *, after: bool) -> None:
         """Take the next trial. `passed` is None for one with no verdict."""
@@ -78,6 +101,18 @@ class SequentialTest:
         if self.decision is None and self._left % self._between_looks == 0:
             self.decision = self._look()
 
+    def could_show_a_total_loss(self) -> bool:
+        """Say whether the whole run could, if the first side goes on passing as it has so far."""
+        pairs = [
+            Pair(
+                Tally(round(before.passed / before.attempts * before.planned), before.planned),
+                Tally(0, after.planned),
+            )
+            for before, after in self._tasks.values()
+            if before.attempts and after.planned
+        ]
+        return exact.shows_total_loss(pairs, self._level)
+
     def _count(self, before: _Side, after: _Side, sign: int) -> None:
         """Add one task's part to the sums, or take it out."""
         self._planned += sign * _information(before.planned, after.planned)
@@ -93,8 +128,7 @@ class SequentialTest:
         t = self._information / self._planned if self._information > 1e-9 else 0.0
         z = self._shortfall / math.sqrt(self._variance) if self._variance > 1e-9 else 0.0
         path = z * math.sqrt(t) / self._scale
-        sure = _SURE_AT_FIRST + _SURE_RISE * t
-        hopeless = _HOPELESS_AT_FIRST + _HOPELESS_RISE * t * t
+        sure, hopeless = self._bounds.sure(t), self._bounds.hopeless(t)
         if not self._left:
             return "drop" if path > hopeless and self._exact_test_agrees() else "no_drop"
         if path >= sure and self._exact_test_agrees():

@@ -13,7 +13,6 @@ from pytest_youbencha.results.record import Outcome, TrialRecord
 from pytest_youbencha.results.rules import Dealt, Measures, Rules
 from pytest_youbencha.results.run import has_verdict
 from pytest_youbencha.stats import exact, ratios
-from pytest_youbencha.stats.exact import Pair
 from pytest_youbencha.stats.rates import Tally
 from pytest_youbencha.stats.sequential import Decision, SequentialTest
 from pytest_youbencha.verdicts import measures
@@ -55,7 +54,8 @@ class _Watch:
             before, stored = rules.baseline.tallies[setup], rules.baseline.measures.get(setup, {})
         else:
             before = Counter(trial.task for trial in order if trial.setup != setup)
-        self.test = SequentialTest(before, after, level)
+        side_by_side = {trial.setup == setup for trial in order[:2]} == {True, False}
+        self.test = SequentialTest(before, after, level, side_by_side=side_by_side)
         self._measures: dict[str, tuple[list[Measures], list[Measures]]] = {
             task: (list(stored.get(task, ())), []) for task in after
         }
@@ -72,7 +72,8 @@ class _Watch:
             if self.test.decision == "drop" or self.used == len(self.order):
                 self.is_settled = True
             elif self.test.decision == "no_drop":
-                self.is_settled = self._cost_is_settled()
+                # With no passes to lose, only a rise makes the gate green. That takes all trials.
+                self.is_settled = self._cost_is_settled() and self.test.could_show_a_total_loss()
 
     def _cost_is_settled(self) -> bool:
         if self._cost_limit is None:
@@ -96,9 +97,7 @@ class StoppingRule:
         compared = _compared_trials(rules)
         level = exact.LEVEL / max(1, len(compared))
         self._watches = {
-            setup: _Watch(setup, order, rules, level)
-            for setup, order in compared.items()
-            if _could_fall(rules, setup, order, level)
+            setup: _Watch(setup, order, rules, level) for setup, order in compared.items()
         }
         self._watching: dict[Dealt, list[_Watch]] = defaultdict(list)
         for watch in self._watches.values():
@@ -167,13 +166,3 @@ def _compared_trials(rules: Rules) -> dict[str, list[Dealt]]:
         if shared:
             compared[setup] = [t for t in order if t.setup in sides and t.task in shared]
     return compared
-
-
-def _could_fall(rules: Rules, setup: str, order: Sequence[Dealt], level: float) -> bool:
-    """A setup that has nothing to lose runs in full, since only a rise can be shown for it."""
-    if rules.baseline is None:
-        return True
-    attempts = Counter(trial.task for trial in order)
-    before = rules.baseline.tallies[setup]
-    pairs = [Pair(before[task], Tally(0, count)) for task, count in attempts.items()]
-    return exact.shows_total_loss(pairs, level)

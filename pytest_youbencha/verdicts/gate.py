@@ -133,9 +133,9 @@ def _baseline(
 def _could_fail(comparison: Comparison) -> bool:
     if comparison.verdict != "inconclusive" or comparison.detectable_drop is not None:
         return True
-    # The trials that were not needed could have shown the loss of these passes.
+    # The stopping rule ends no run that could not have shown a loss.
     stop = comparison.early_stop
-    return stop is not None and stop.used < stop.planned and comparison.before > 0
+    return stop is not None and stop.used < stop.planned
 
 
 def _why_no_verdict(comparison: Comparison, setups: int) -> str | None:

@@ -96,6 +96,18 @@ def test_a_shard_that_is_dealt_nothing_exits_0(project, yb):
     assert not project.run_folders()
 
 
+def test_a_fixture_that_fails_before_the_trial_is_shown_as_pytest_reports_it(project, yb):
+    project.suite()
+    project.write(
+        {
+            "conftest.py": "import pytest\n@pytest.fixture(autouse=True)\n"
+            "def early():\n    raise RuntimeError('in the setup')\n"
+        }
+    )
+    said = yb("run", "-c", SUITE)
+    assert (said.code, said.text.count("RuntimeError: in the setup")) == (3, 2)
+
+
 def test_a_fixture_that_fails_after_the_trial_is_shown_and_is_not_0(project, yb):
     project.suite()
     project.write(

@@ -106,6 +106,12 @@ def test_a_baseline_with_no_pass_is_run_in_full_since_only_a_rise_can_make_it_gr
     assert (len(ran), gate(ran, rules).comparisons[0].verdict) == (40, "improved")
 
 
+def test_so_is_a_control_with_no_pass():
+    assert gate(*play(sides({"a": "FFFF"}, {"a": "PPPP"}))).held
+    [row] = gate(*play(sides(every("FFFF"), every("FFFF")))).rows
+    assert (row.status, "too few passes" in row.message) == ("error", True)
+
+
 def test_each_setup_stops_by_itself_and_a_new_task_always_runs():
     baseline = Baseline.of("main.json", trials("a", every("PPPP")) + trials("b", every("PPPP")))
     ran, _ = play(
@@ -173,3 +179,17 @@ def test_a_short_simulation_stays_near_the_measured_figures():
     assert (same.regressed < 0.08, same.used < 0.55) == (True, True)
     assert (halved.regressed > 0.97, halved.used < 0.38) == (True, True)
     assert shown_dearer(rng, (5, 3, 3), 1.25, 500) < 0.05
+
+
+def test_the_rule_does_not_wait_for_a_task_that_pytest_skips():
+    records, ended = sides(every("PPPP"), every("PPPP")), {}
+    admission = Admission(play(records)[1], ended)
+    by_id = {record.id: record for record in records}
+    for trial in dealing_order([planned(record) for record in records]):
+        if trial.task == "task-0":
+            admission.withdraw(trial)
+        elif admission.needs(trial):
+            ended[trial.id] = by_id[trial.id]
+            admission.trial_ended(by_id[trial.id], again=False)
+    assert len(ended) <= 40
+    assert gate(list(ended.values()), admission.final_rules()).held

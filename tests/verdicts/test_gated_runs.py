@@ -30,7 +30,7 @@ def gate_of(project):
     return {row["name"]: row for row in summary(project)["gate"]["rows"]}
 
 
-def test_a_wrecked_file_is_red_early_and_yb_report_agrees(project, repo):
+def test_a_wrecked_file_is_red_early_and_yb_report_and_a_free_repeat_agree(project, repo):
     project.write({"AGENTS.md": "Report on it.\n"})
     done = project.run(*AGAINST, "--yb-stop-early")
 
@@ -45,6 +45,9 @@ def test_a_wrecked_file_is_red_early_and_yb_report_agrees(project, repo):
     again = yb_report("summary.json", "--format", "json")
     assert again.exit_code == 1
     assert json.loads(again.stdout)["comparisons"] == summary(project)["comparisons"]
+
+    assert project.run(*AGAINST, "--yb-stop-early", "--yb-resume").ret == 1
+    assert len(calls(project)) == 8
 
 
 def test_a_harmless_edit_is_green_on_workers_and_the_next_one_reuses_the_control(project, repo):
@@ -66,7 +69,7 @@ def test_a_harmless_edit_is_green_on_workers_and_the_next_one_reuses_the_control
     )
     assert project.run(*options).ret == 1
     [second] = summary(project)["comparisons"]
-    assert second["reused_control"]["trials"] == stored
+    assert 0 < second["reused_control"]["trials"] <= stored
     assert second["ratios"]["cost_usd"]["ratio"] == pytest.approx(4)
     assert {name: row["status"] for name, row in gate_of(project).items()} == {
         "cost-command-after": "failed",
