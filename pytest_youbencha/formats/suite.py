@@ -21,7 +21,6 @@ from pytest_youbencha.core.trial import (
 )
 from pytest_youbencha.formats import entries, loader
 from pytest_youbencha.formats.base import AgentOverrides, Format
-from pytest_youbencha.formats.planner import FilePlan, Planner
 from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.formats.sniffing import scores_a_folder
 from pytest_youbencha.formats.suite_schema import SuiteFile, valid_tag
@@ -226,13 +225,3 @@ class SuiteFormat(YoubenchaFormat):
 
 def _seconds(milliseconds: float | None) -> float | None:
     return None if milliseconds is None else milliseconds / 1000
-
-
-class SuiteReader(Planner):
-    """The former interface, until its last callers have moved to `Planner`."""
-
-    def load(self, path: Path) -> FilePlan:
-        return self.plan(SuiteFormat(path, self.request))
-
-    def read(self, keys: Mapping[str, Any], path: Path, *, with_checks: bool) -> FilePlan:
-        return self.plan(SuiteFormat(path, self.request, keys))

@@ -150,11 +150,10 @@ class Describer:
 
     def _server(self, server: McpServer) -> str:
         """A server that is one of the project's own scripts counts by its content too."""
-        task = self._trial.task
-        variables = self._variables.including({"SUITE_DIR": str(task.file.parent)})
-        words = (variables.expand(w, keep_unset=True) for w in (server.command or "", *server.args))
-        paths = (Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word))
-        scripts = [path for path in paths if path.is_relative_to(task.project)]
+        scripts: Sequence[Path] = []
+        if server.command:
+            folder = self._trial.task.file.parent
+            scripts = resolve_program(server.command, server.args, folder, self._variables).files
         settings = [server.command, server.args, server.env, server.url, server.headers]
         return self._digest([settings, scripts])
 

@@ -3,7 +3,7 @@
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import RunSettings
-from tests.berbench.support import CLAUDE
+from tests.berbench.support import BY_GREP, CLAUDE
 
 JUDGE = {"name": "agentic-judge", "config": {"assertions": {"tidy": "The change is tidy."}}}
 
@@ -54,7 +54,7 @@ def test_an_evaluators_file_is_found_beside_its_document(bench):
 
 
 def test_a_further_check_decides_and_stored_work_is_scored_by_it(project, bench):
-    bench.cheap_task()
+    bench.cheap_task(tests={"tests/check.sh": f"{BY_GREP}\n"}, command="sh tests/check.sh")
     bench.evaluation({"tool": "reference"})
     run = ("--yb-sandbox", "none")
     project.run(*run, path=".ber/bench").assert_outcomes(passed=1)

@@ -1,79 +1,194 @@
+"""The action's and the recipes' own shell steps, run as their services would run them."""
+
+import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.manual.pages import files
+from tests.manual.pages import ROOT, files
+from tests.support.comment_server import CommentServer
 from tests.support.project import shell
 from tests.support.repos import Repo, write_files
 from tests.support.tools import missing
 
 RECIPES = files("docs/ci.md")
 WORKFLOW = ".github/workflows/evals.yml"
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+OF_RELEASE_1_0 = Path(__file__).with_name("fixtures") / "evals-1.0.sh"
+# The recipes' agent and workers are swapped for quick ones. All other options are theirs.
+PYTEST = f"""#!/bin/sh
+for word; do
+    shift
+    case $word in .ber/bench) word=suites ;; claude-code) word=command ;; esac
+    set -- "$@" "$word"
+done
+exec {sys.executable} -m pytest "$@" -n0 --yb-sandbox=none -p no:hypothesispytest
+"""
 
 
-def step(job, name):
-    steps = yaml.safe_load(RECIPES[WORKFLOW])["jobs"][job]["steps"]
-    return next(step["run"] for step in steps if step.get("name") == name)
+class Ci:
+    """A repository whose agent does well as long as AGENTS.md says so."""
+
+    def __init__(self, project, programs):
+        self.project = project
+        self.temporary = programs / "runner"
+        pays = f"""echo >>'{programs}/calls'; echo '{{"cost_usd": 0.01}}' >"$YB_USAGE_FILE" """
+        self.agent = shell(f"{pays}; cat AGENTS.md; true", reports_usage=True)
+        self.task("easy", "careful")
+        self._calls = programs / "calls"
+        self.repo = Repo(project.path, RECIPES | {"AGENTS.md": "Be careful.\n"})
+        self.repo.git("update-ref", "refs/remotes/origin/main", "HEAD")
+        yb = f'#!/bin/sh\nexec {sys.executable} -m pytest_youbencha.cli.main "$@"\n'
+        for folder in (programs, self.temporary / "youbencha/venv/bin"):
+            write_files(folder, {"pytest": PYTEST, "yb": yb})
+
+    def task(self, name, answer):
+        check = {"name": "response", "config": {"matches": answer}}
+        self.project.suite(name, agent=self.agent, evaluators=[check])
+
+    def paid(self):
+        """How many agents have run since the last question."""
+        self._calls.touch()
+        count = len(self._calls.read_text())
+        self._calls.unlink()
+        return count
+
+    def run(self, script, **variables):
+        return subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", script],
+            env=os.environ | variables,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+
+    def step(self, name, context, **variables):
+        """Run a step of the action. `context` has the values of its expressions."""
+        [step] = [step for step in ACTION["runs"]["steps"] if step.get("name") == name]
+        given = yaml.safe_load(RECIPES[WORKFLOW])["jobs"]["evals"]["steps"][-1]["with"]
+        inputs = {key: about["default"] for key, about in ACTION["inputs"].items()} | given
+        values = {f"inputs.{key}": value for key, value in inputs.items()} | context
+        env = {key: values.get(text.strip("${} "), "") for key, text in step["env"].items()}
+        return self.run(step["run"], RUNNER_TEMP=str(self.temporary), **env, **variables)
+
+    def action(self, forge=None):
+        """Run the action for a push, or for a pull request on `forge`. Gives the gate's step."""
+        trials = self.step("Run the trials", {}, GITHUB_BASE_REF="main" if forge else "")
+        outputs = self.temporary / "outputs"
+        outputs.write_text("")
+        context = {"steps.trials.outcome": "failure" if trials.returncode else "success"}
+        files = {"GITHUB_OUTPUT": str(outputs), "GITHUB_STEP_SUMMARY": "step.md"}
+        report = self.step("Write the report", context, **files)
+        assert report.returncode == 0, report.stdout
+        if forge:
+            written = (line.split("=") for line in outputs.read_text().splitlines())
+            context = {f"steps.report.outputs.{key}": value for key, value in written}
+            context["github.event.pull_request.html_url"] = forge.request_url
+            comment = self.step("Comment", context | {"inputs.github-token": forge.token})
+            assert "::warning::" not in comment.stdout, comment.stdout
+        return trials
 
 
 @pytest.fixture
-def job(project, programs, monkeypatch):
-    """Runs a step in a project whose agent does well as long as AGENTS.md says so."""
-    pays = f"""echo call >>'{project.path}/calls'; echo '{{"cost_usd": 0.01}}' >"$YB_USAGE_FILE" """
-    project.suite(
-        agent=shell(f"{pays}; cat AGENTS.md", reports_usage=True),
-        copy_in=["AGENTS.md"],
-        evaluators=[{"name": "response", "config": {"matches": "careful"}}],
-    )
-    project.write(RECIPES | {"AGENTS.md": "Be careful.\n"})
-    # Four workers would take long to start.
-    write_files(programs, {"pytest": f'#!/bin/sh\nexec {sys.executable} -m pytest "$@" -n0\n'})
-
-    def run(script, **variables):
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        return subprocess.run(["bash", "-ec", script], text=True, capture_output=True)
-
-    return run
+def ci(project, programs):
+    return Ci(project, programs)
 
 
 @pytest.mark.real_tools
-def test_actionlint_accepts_the_workflow(project):
+def test_actionlint_accepts_the_workflow_and_the_actions_steps(project):
     if not shutil.which("actionlint"):
         missing("actionlint is not on PATH")
-    Repo(project.path, RECIPES)
-    linted = subprocess.run(["actionlint", WORKFLOW], text=True, capture_output=True)
+    # actionlint reads the steps of workflows only, so the action's are also given to it as one.
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
+    written = {
+        "action.yml": (ROOT / "action.yml").read_text(),
+        WORKFLOW: RECIPES[WORKFLOW].replace("OWNER/pytest-youbencha@REF", "./"),
+        ".github/workflows/steps.yml": yaml.safe_dump(
+            {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"steps": job}}
+        ),
+    }
+    Repo(project.path, written)
+    linted = subprocess.run(["actionlint"], text=True, capture_output=True)
     assert (linted.returncode, linted.stdout) == (0, "")
 
 
-def test_an_unchanged_pull_request_is_free_and_a_regression_is_red_and_told(project, job, programs):
-    calls, baseline = project.path / "calls", project.path / ".yb/baseline/summary.json"
-    on_main = job(step("evals", "Run the suites"), ROLE="main")
-    assert on_main.returncode == 0, on_main.stdout + on_main.stderr
-    of_main = baseline.read_text()
-
-    [gitlab] = yaml.safe_load(RECIPES[".gitlab-ci.yml"])["evals"]["script"]
-    assert job(gitlab, ROLE="change").returncode == 0
-    assert calls.read_text() == "call\n" * 4
-
-    project.write({"AGENTS.md": "Hurry.\n"})
-    assert job(step("evals", "Run the suites"), ROLE="change").returncode == 1
-    assert baseline.read_text() == of_main
-    assert job(step("evals", "Write the report"), GITHUB_STEP_SUMMARY="step.md").returncode == 0
-    write_files(programs, {"gh": '#!/bin/sh\necho "$1 $2 $3"; cat "$5"\n'})
-    comment = job(step("comment", "Comment"), PULL_REQUEST="7").stdout
-    assert comment.startswith("pr comment 7\n")
-    assert "regress" in comment.lower()
-    assert "AGENTS.md" in comment
+def test_the_action_installs_itself_and_what_it_is_given(ci, programs):
+    says = '#!/bin/sh\necho "$(basename "$0")" "$@"\n'
+    write_files(programs, {"python": says, "npm": says, "runner/youbencha/venv/bin/pip": says})
+    context = {"steps.python.outputs.python-path": "python", "inputs.requirements": "a b.txt"}
+    assert ci.step("Install", context, GITHUB_ACTION_PATH="/action").stdout.splitlines()[1:] == [
+        "pip install --quiet /action -r a b.txt",
+        "npm install --global @anthropic-ai/claude-code@2.1.358",
+    ]
 
 
-def test_with_no_baseline_yet_the_floor_still_holds(project, job):
-    project.write({"AGENTS.md": "Hurry.\n"})
-    jenkins = re.search(r"sh '(.*ci/evals\.sh.*)'", RECIPES["Jenkinsfile"])[1]
-    ended = job(jenkins, ROLE="change")
-    assert (ended.returncode, "no baseline" in ended.stderr) == (1, True)
-    assert "the gate did not hold" in ended.stdout
+def test_the_action_pays_for_the_control_once_and_tells_of_a_regression(ci):
+    ci.task("hard", "never said")
+    pushed = ci.action()
+    assert (pushed.returncode, ci.paid()) == (0, 8), pushed.stdout
+    with CommentServer("github") as forge:
+        ci.repo.commit({"app.py": "x = 1\n"})
+        assert (ci.action(forge).returncode, ci.paid(), forge.comments) == (0, 0, [])
+
+        ci.repo.commit({"AGENTS.md": "Hurry.\n"})
+        assert (ci.action(forge).returncode, ci.paid()) == (1, 8)
+        [comment] = forge.comments
+        assert ("AGENTS.md" in comment, "worse" in comment) == (True, True)
+
+        ci.repo.commit({"AGENTS.md": "Be careful.\n"})
+        assert ci.action(forge).returncode == 0
+        [comment] = forge.comments
+        assert "No instruction file differs" in comment
+
+
+def test_gitlab_is_red_for_a_regression_and_comments(ci):
+    job = yaml.safe_load(RECIPES[".gitlab-ci.yml"])["evals"]
+    assert (ci.run(*job["script"]).returncode, ci.paid()) == (0, 4)
+    assert ci.run(*job["after_script"]).returncode == 0
+    base = ci.repo.git("rev-parse", "HEAD")
+    ci.repo.commit({"AGENTS.md": "Hurry.\n"})
+    assert ci.run(*job["script"], CI_MERGE_REQUEST_DIFF_BASE_SHA=base).returncode == 1
+    assert ci.paid() == 4
+    with CommentServer("gitlab") as forge:
+        project_url, _, number = forge.request_url.partition("/-/merge_requests/")
+        request = {"CI_MERGE_REQUEST_PROJECT_URL": project_url, "CI_MERGE_REQUEST_IID": number}
+        ci.run(*job["after_script"], GITLAB_TOKEN=forge.token, **request)
+        assert ["AGENTS.md" in comment for comment in forge.comments] == [True]
+
+
+def test_jenkins_compares_with_the_merge_base(ci):
+    compare, comment = re.findall(r"sh '(.*ci/com.*)'", RECIPES["Jenkinsfile"])
+    ci.repo.git(
+        "update-ref", "refs/remotes/origin/main", ci.repo.branch("on", {"AGENTS.md": "On."})
+    )
+    ended = ci.run(compare, CHANGE_TARGET="main")
+    assert (ended.returncode, ci.paid()) == (0, 0), ended.stdout
+    with CommentServer("github") as forge:
+        forge.comments.append("<!-- pytest-youbencha: evals -->\nWorse.")
+        ci.run(comment, CHANGE_URL=forge.request_url, GITHUB_TOKEN=forge.token)
+        assert ["No instruction file differs" in text for text in forge.comments] == [True]
+
+
+def test_the_baseline_recipe_keeps_a_hard_task_and_sees_a_wrecked_file(ci):
+    assert (ci.run("sh ci/evals.sh change").returncode, ci.paid()) == (1, 0)
+    ci.task("hard", "never said")
+    assert ci.run("sh ci/evals.sh main").returncode == 0
+    ci.project.write({"AGENTS.md": "Hurry.\n"})
+    ended = ci.run("sh ci/evals.sh change")
+    assert ended.returncode == 1
+    assert "AGENTS.md" in ended.stdout.partition("= gate =")[2]
+
+
+def test_the_script_of_release_1_0_still_runs_and_is_told_what_it_misses(ci):
+    ci.project.repo.commit({"AGENTS.md": "An old, careful one.\n"})
+    assert (ci.run(f"sh {OF_RELEASE_1_0} main").returncode, ci.paid()) == (0, 4)
+    ci.project.write({"AGENTS.md": "Hurry.\n"})
+    ended = ci.run(f"sh {OF_RELEASE_1_0} change")
+    assert (ended.returncode, ci.paid()) == (0, 0)
+    assert "warning: no trial receives AGENTS.md" in ended.stdout

@@ -34,6 +34,13 @@ def test_each_fails_for_an_agent_that_does_nothing(examples):
     examples("example_suites", "--yb-agent", "noop").assert_outcomes(failed=4, deselected=2)
 
 
+def test_two_versions_of_agents_md_are_compared(project, examples):
+    done = examples("example_suites/two-agents-md")
+    assert done.ret == 0
+    done.assert_outcomes(passed=6, xfailed=6)
+    done.stdout.fnmatch_lines(["*specific is better than vague*", "AGENTS.md edited*"])
+
+
 def test_the_root_conftests_evaluator_can_fail(project, examples):
     patch = project.path / "example_suites/house-rules/recorded.patch"
     patch.write_text(patch.read_text().replace('"""The cents that were spent in all."""', "pass"))

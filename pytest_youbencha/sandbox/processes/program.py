@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.variables import Variables, as_shell_code
 from pytest_youbencha.sandbox.base import Sandbox
 
@@ -125,5 +126,5 @@ def _runnable(script: Path) -> list[Word]:
 
 def _shebang(script: Path) -> list[str]:
     with script.open("rb") as file:
-        line = file.readline(512).decode("utf-8-sig", "replace")
+        line = decode(file.readline(512))
     return shlex.split(line[2:], posix=False) if line.startswith("#!") else []
