@@ -16,11 +16,15 @@ class Answer:
     """More sentences, with what else was shown and what could not be."""
     tone: str = ""
     """`passed`, `failed` or `error`, for its colour. It is empty when the news is neither."""
+    caveat: str = ""
+    """Why this may not be the answer of the whole run."""
 
 
 def answer(report: Report, comparisons: Sequence[ComparisonView]) -> Answer:
     found = _of_comparisons(comparisons) if comparisons else _of_leaderboard(report)
-    caveats = [f"Incomplete: {reason}." for reason in report.run.shortfalls()]
+    caveats = []
+    if shortfalls := report.run.shortfalls():
+        caveats.append(f"Incomplete: {'; '.join(shortfalls)}.")
     if report.run.shard:
         caveats.append(f"This is shard {report.run.shard} alone.")
     tone = found.tone
@@ -28,7 +32,7 @@ def answer(report: Report, comparisons: Sequence[ComparisonView]) -> Answer:
         tone = "error"
     if report.gate and not report.gate.held:
         tone = "failed"
-    return replace(found, support=[*found.support, *caveats], tone=tone)
+    return replace(found, tone=tone, caveat=" ".join(caveats))
 
 
 def _of_comparisons(comparisons: Sequence[ComparisonView]) -> Answer:

@@ -12,7 +12,7 @@ from pytest_youbencha.reports.report import Report
 from pytest_youbencha.stats import exact
 from pytest_youbencha.verdicts import wording
 from pytest_youbencha.verdicts.comparison import Comparison, Difference
-from pytest_youbencha.verdicts.measures import ActionUsage, CheckRates, Ratio, Usage
+from pytest_youbencha.verdicts.measures import ActionUsage, CheckRates, Ratio
 
 _VERDICTS = {"regressed": "worse", "improved": "better", "inconclusive": "cannot tell"}
 _TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}
@@ -30,14 +30,19 @@ class _Quantity(NamedTuple):
     noun: str
     text: Callable[[float], str]
     less_is_better: bool
+    phrase: str
+    """How an attempt has changed. The blanks take a percentage and `more` or `less`."""
+    less: str = "less"
 
 
 _QUANTITIES = {
-    "cost_usd": _Quantity("Cost", "cost", words.dollars, True),
-    "tokens": _Quantity("Tokens", "tokens", words.amount, True),
-    "seconds": _Quantity("Time", "time", words.duration, True),
-    "turns": _Quantity("Turns", "turns", words.amount, False),
-    "lines_changed": _Quantity("Lines changed", "changed lines", words.amount, False),
+    "cost_usd": _Quantity("Cost", "cost", words.dollars, True, "costs {} {}"),
+    "tokens": _Quantity("Tokens", "tokens", words.amount, True, "uses {} {} tokens", "fewer"),
+    "seconds": _Quantity("Time", "time", words.duration, True, "takes {} {} time"),
+    "turns": _Quantity("Turns", "turns", words.amount, False, "needs {} {} turns", "fewer"),
+    "lines_changed": _Quantity(
+        "Lines changed", "changed lines", words.amount, False, "changes {} {} lines", "fewer"
+    ),
 }
 
 
@@ -114,7 +119,7 @@ class ComparisonView:
         sentence = f"{subject} cannot be told from {self.control} in passes: {figures}"
         cost = comparison.ratios.get("cost_usd")
         if cost and cost.changed:
-            sentence += f", but it costs {cost.ratio:.2f} times as much"
+            sentence += f", but it {_moved(_QUANTITIES['cost_usd'], cost)}"
         return f"{sentence}."
 
     @property
@@ -184,6 +189,8 @@ class ComparisonView:
                 notes.append(f"{attempts} reported no {_QUANTITIES[measure].noun}.")
         if comparison.ratios:
             notes.append("A typical attempt is a geometric mean. Ratios have 95% intervals.")
+        if comparison.actions:
+            notes.append("Beside each action is how many times an attempt did it, on each side.")
         return notes
 
     @property
@@ -212,12 +219,12 @@ class ComparisonView:
 
     def _what_else_moved(self) -> Iterator[str]:
         moved = [
-            f"{ratio.ratio:.2f} times the {_QUANTITIES[measure].noun}"
+            _moved(_QUANTITIES[measure], ratio)
             for measure, ratio in self._comparison.ratios.items()
             if ratio.changed
         ]
         if moved:
-            yield f"A typical attempt has {words.joined(moved)}."
+            yield f"A typical attempt {words.joined(moved)}."
 
     def _difference(self, difference: Difference) -> DifferenceView:
         texts = self._report.texts
@@ -269,6 +276,13 @@ def _ratio(quantity: _Quantity, ratio: Ratio) -> Measure:
     return Measure(*cells, _times(ratio.ratio), interval, ratio.changed, tone, plot)
 
 
+def _moved(quantity: _Quantity, ratio: Ratio) -> str:
+    change = abs(ratio.ratio - 1)
+    share = words.percent(change) if change < 1 else f"{change:,.0%}"
+    direction = "more" if ratio.ratio > 1 else quantity.less
+    return quantity.phrase.format(share, direction)
+
+
 def _times(ratio: float) -> str:
     return f"{ratio:.2f}x"
 
@@ -290,9 +304,5 @@ def _actions(actions: Mapping[str, ActionUsage]) -> Iterator[Measure]:
         kind, _, name = label.partition(" ")
         usage = actions[label]
         shares = _rates(usage.before.share, usage.after.share)
-        times = f"{_calls(usage.before)} to {_calls(usage.after)} times"
+        times = f"{words.amount(usage.before.mean)} -> {words.amount(usage.after.mean)} times"
         yield Measure(f"{verbs.get(kind, kind)} {name}".rstrip(), *shares, times)
-
-
-def _calls(usage: Usage) -> str:
-    return words.amount(usage.mean)

@@ -67,6 +67,8 @@ def markdown(report: Report, only: "TrialResult | None" = None) -> str:
 def _answer(view: RunView) -> Iterator[str]:
     yield f"**{text(view.answer.sentence)}**"
     yield text(" ".join(view.answer.support))
+    if view.answer.caveat:
+        yield f"> {text(view.answer.caveat)}"
 
 
 def _gate(gate: Gate) -> Iterator[str]:

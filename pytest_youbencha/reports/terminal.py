@@ -60,6 +60,8 @@ def _leaderboard(view: RunView, width: int) -> Iterator[Line]:
         lines = [*table([*names, *columns.outcomes(board)]), "", *table([*names, *spending])]
     yield Line(words.one_line(view.answer.sentence), view.answer.tone, bold=True)
     yield from _plain(view.answer.support)
+    if view.answer.caveat:
+        yield Line(words.one_line(view.answer.caveat), "error")
     yield from map(Line, ["", *lines, ""])
     yield from _plain([view.totals(), *view.notes(), *view.task_notes()])
 

@@ -47,7 +47,7 @@ def trial_properties(result: TrialResult, folder: Path | None) -> dict[str, Any]
     """Return junit's properties for a trial's row. An unknown number is left out."""
     trial = result.trial.to_json()
     properties = {key: trial.get(key) for key in _NAMING_A_TRIAL}
-    properties |= {key: value for key, value in result.metrics if key != "evaluators"}
+    properties |= {key: value for key, value in result.metrics if isinstance(value, int | float)}
     if folder:
         properties["artifacts"] = shown(folder / "artifacts")
     return {key: value for key, value in properties.items() if value is not None}

@@ -89,7 +89,13 @@ class RunView:
 
     def notes(self) -> list[str]:
         """Say what a reader must know to take the leaderboard the right way."""
-        return [*self._scope(), *self._fewer_attempts(), *self._absences(), *self.report.run.notes]
+        return [
+            *self._scope(),
+            *self._uneven_tasks(),
+            *self._fewer_attempts(),
+            *self._absences(),
+            *self.report.run.notes,
+        ]
 
     def task_notes(self) -> list[str]:
         """Point out the tasks that cost money and do not tell the setups apart."""
@@ -135,6 +141,15 @@ class RunView:
                 f"Ranked on the {words.count(len(board.shared_tasks), 'task')} that the setups "
                 f"share. Left out: {words.some(board.other_tasks)}."
             )
+
+    def _uneven_tasks(self) -> Iterator[str]:
+        scores = [standing.score for standing in self.report.leaderboard.standings]
+        if any(
+            abs(score.pass_rate - score.scored_passes / score.scored_attempts) > 0.005
+            for score in scores
+            if score.pass_rate is not None
+        ):
+            yield "Each task weighs the same in a pass rate, however many verdicts it has."
 
     def _fewer_attempts(self) -> Iterator[str]:
         board = self.report.leaderboard

@@ -63,12 +63,12 @@ def test_every_report_shows_passes_checks_ratios_actions_and_the_changed_lines(f
     for part in (
         "With cli, short is worse than ruled: it passes 25% against 100% on 3 tasks",
         "would come up in 1 run in 2,700.",
-        "A typical attempt has 2.00 times the cost.",
+        "A typical attempt costs 100% more.",
         "Pass rate 100% 25% -75 points (p = 0.000364)",
         "tests 100% 25% -75 points",
         "Cost $0.50 $1.00 2.00x (2.00 to 2.00)",
         "Tokens 1,000 1,000 1.00x",
-        "ran the tests 100% 0% -100 points (2 to 0 times)",
+        "ran the tests 100% 0% -100 points (2 -> 0 times)",
         "used the skill notes 0% 100% +100 points",
         "A.md edited.",
         "-Run the tests. +Be quick.",
@@ -81,7 +81,7 @@ def test_every_report_shows_passes_checks_ratios_actions_and_the_changed_lines(f
 def test_a_cost_that_moved_is_in_the_answer_when_passes_did_not():
     answer = RunView(report(sides(3, 3, cost_usd=0.75), against="main")).answer
     assert answer.sentence.startswith("With cli, this change cannot be told from main in passes")
-    assert answer.sentence.endswith("but it costs 1.50 times as much.")
+    assert answer.sentence.endswith("but it costs 50% more.")
     assert "can show a drop of" in answer.support[0]
     assert answer.tone == ""
 

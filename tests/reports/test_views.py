@@ -71,7 +71,7 @@ def test_good_news_does_not_look_green_when_the_run_is_incomplete_or_the_gate_is
     assert view(after + trials("a", {"y": "E"}), baseline=before).answer.tone == "failed"
     unfinished = view(trials("a", {"x": "PPN"})).answer
     assert unfinished.tone == "error"
-    assert "Incomplete: 1 trial did not run" in unfinished.support[-1]
+    assert "Incomplete: 1 trial did not run" in unfinished.caveat
 
 
 def test_failures_are_grouped_by_test_rule_timeout_and_no_change():
@@ -117,6 +117,7 @@ def test_errors_do_not_make_a_task_hard():
 def test_a_smaller_k_than_the_attempts_is_explained():
     said = text(trials("a", {"x": "PPPF", "y": "PFEP"}))
     assert "pass@3 and not pass@4, because a has only 3 attempts with a verdict at y" in said
+    assert "Each task weighs the same" in text(trials("a", {"x": "PPPP", "y": "FE"}))
     assert "not pass@" not in text(trials("a", {"x": "PPPF"}))
 
 

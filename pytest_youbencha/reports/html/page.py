@@ -29,8 +29,9 @@ from pytest_youbencha.results.sources import read_result
 if TYPE_CHECKING:
     from pytest_youbencha.results.result import CheckResult, TrialResult
 
-MAX_PANELS = 2_000
-"""How many trials of a page have their checks, diff and actions in it."""
+WHOLE_UP_TO = 2_000
+"""In a run of up to this many trials, each has its checks, diff and actions in the page."""
+_PANELS_OF_A_LARGER_RUN = 1_000
 _LEAST_ROOM = 4_000
 _ROOM_IN_A_PAGE = 6_000_000
 _MESSAGE_CHARS = 300
@@ -92,8 +93,10 @@ class _Panels:
         self.by_id: dict[str, Markup] = {}
         self._references: dict[str, str] = {}
         self._records = records
-        # When there are too many, the trials that did not pass come first.
-        chosen = sorted(records, key=lambda record: record.outcome == "passed")[:MAX_PANELS]
+        chosen = records
+        if len(records) > WHOLE_UP_TO:
+            failures_first = sorted(records, key=lambda record: record.outcome == "passed")
+            chosen = failures_first[:_PANELS_OF_A_LARGER_RUN]
         self._room = room_for(len(chosen))
         for record in chosen:
             if result := only or read_result(record):
