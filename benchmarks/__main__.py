@@ -19,6 +19,7 @@ BENCHMARKS = (
     "report",
     "scheduling",
     "sandbox",
+    "soak",
     "gate_simulation",
     "stopping_simulation",
 )

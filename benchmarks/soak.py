@@ -30,7 +30,7 @@ from tests.support.repos import Repo
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 _MARK = "YB_SOAK"
-_SECONDS_TO_END = 60
+_SECONDS_TO_END = 120
 _AGENT = """
 echo $YB_ATTEMPT >> {folder}/started
 sleep 0.$((YB_ATTEMPT % 4 + 1))

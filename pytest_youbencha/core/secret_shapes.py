@@ -36,7 +36,8 @@ _PLACES_OF_A_PASSWORD = (
     rb"(?m)^(%s)\r?$",
     rb"(?i:key|token|secret|password)\w{0,40}[\\\"']{0,2} ?[=:] ?[\\\"']{0,2}(%s)(?![\w:/-])",
 )
-_RANDOM_LOOKING = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9]+|(?=(.*[a-z][A-Z]){2})[A-Za-z]+")
+_ALTERNATING = re.compile(rb"\d[A-Za-z]+\d|[A-Za-z]\d+[A-Za-z]|[a-z][A-Z].*[a-z][A-Z]")
+_LONGER_THAN_WORDS = 20
 _SAMPLES_OF_A_SECRET = 12
 
 
@@ -73,10 +74,14 @@ def is_path(text: str) -> bool:
 def samples_of(secret: bytes) -> list[bytes]:
     """Return short pieces from end to end of a secret, by which a part of it is noticed.
 
-    Only what looks random is taken, so that the host of a secret URL is not masked by itself.
+    Only what looks random is taken, so that a word in a password or a secret URL's host is not.
     """
-    windows = (secret[i : i + SHORTEST_SECRET] for i in range(len(secret) - SHORTEST_SECRET + 1))
-    fit = [window for window in windows if _RANDOM_LOOKING.fullmatch(window)]
+    fit = []
+    for run in re.findall(rb"[A-Za-z0-9]+", secret):
+        for start in range(len(run) - SHORTEST_SECRET + 1):
+            piece = run[start : start + SHORTEST_SECRET]
+            if len(run) >= _LONGER_THAN_WORDS or _ALTERNATING.search(piece):
+                fit.append(piece)
     return [*fit[:: len(fit) // _SAMPLES_OF_A_SECRET + 1], *fit[-1:]]
 
 

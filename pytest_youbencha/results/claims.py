@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from pytest_youbencha.core.nesting import is_locked
+
 CLAIMS = "claims"
 
 
@@ -40,7 +42,7 @@ def claim(store: Path, key: str, run_folder: str, *, exclusive: bool) -> Claim |
     with _alone(store / CLAIMS):
         folder.mkdir(exist_ok=True)
         others = sorted(folder.iterdir(), key=os.path.getmtime, reverse=True) if exclusive else []
-        if any(is_held(path) for path in others):
+        if any(is_locked(path) for path in others):
             return None
         abandoned = {path: os.fsdecode(path.read_bytes()) for path in others}
         path = folder / os.path.basename(run_folder)
@@ -48,15 +50,6 @@ def claim(store: Path, key: str, run_folder: str, *, exclusive: bool) -> Claim |
         file = path.open("r+b")
         fcntl.flock(file, fcntl.LOCK_EX)
     return Claim(path, file, abandoned)
-
-
-def is_held(path: Path) -> bool:
-    with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
 
 
 @contextmanager

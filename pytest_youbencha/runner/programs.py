@@ -8,14 +8,12 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.agents.command import CommandAgent
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.sandbox.processes.program import programs_on_path
 
 _FACET = "program "
@@ -33,16 +31,8 @@ def among(facets: Iterable[str]) -> set[str]:
     return {name for name in facets if name.startswith(_FACET)}
 
 
-def are_unchanged(agents: Iterable[Agent], now: Mapping[str, str], earlier: TrialResult) -> bool:
-    """For a result that names no program, go by whether one was installed after it ended."""
-    ended = datetime.fromisoformat(earlier.execution.completed_at).timestamp()
-    for name, path in _by_facet(agents).items():
-        then = earlier.trial.identity.get(name)
-        if then is None and name in now and path.stat().st_mtime > ended:
-            return False
-        if then is not None and then != now.get(name, then):
-            return False
-    return True
+def have_changed(now: Mapping[str, str], then: Mapping[str, str]) -> bool:
+    return any(now[name] != then[name] for name in among(now) & among(then))
 
 
 def _by_facet(agents: Iterable[Agent]) -> dict[str, Path]:

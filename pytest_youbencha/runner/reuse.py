@@ -10,6 +10,7 @@ from pytest_youbencha.controller.controller import StoredTrial
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.words import some
 from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.prices import at_todays_rates
 from pytest_youbencha.results.result import ChangeInfo, TrialResult
@@ -143,6 +144,12 @@ def _stored_work(prepared: Prepared, facets: Mapping[str, str], stored: StoredTr
     if not with_checks and not _can_be_replayed(prepared, earlier.change, folder):
         return None
     prepared.slot.take_over(stored, with_checks=with_checks)
+    if unrecorded := programs.among(facets) - programs.among(earlier.trial.identity):
+        prepared.slot.store_anew()
+        prepared.warn(
+            f"the stored trial does not say which {some(sorted(unrecorded))} it used, and is taken "
+            f"to have used today's. If that was upgraded since, run with --yb-fresh"
+        )
     source = WorkSource.STORED if with_checks else WorkSource.RESCORED
     return _adopt(prepared, earlier, folder, source)
 
@@ -177,7 +184,7 @@ def _can_be_replayed(prepared: Prepared, change: ChangeInfo, folder: Path) -> bo
 
 def _is_still_valid(prepared: Prepared, facets: Mapping[str, str], earlier: TrialResult) -> bool:
     """Compare what is no part of the fingerprint and can still affect the work."""
-    if not programs.are_unchanged(prepared.agents, facets, earlier):
+    if programs.have_changed(facets, earlier.trial.identity):
         prepared.warn("the agent's program has changed since the stored trial, so it ran again")
         return False
     return _fits_todays_timeout(prepared.trial, facets, earlier)

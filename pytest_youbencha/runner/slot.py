@@ -40,6 +40,7 @@ class StoreSlot:
         self._sources = [folder]
         """The run folders whose work this trial will store."""
         self._outscored: tuple[StoredTrial, str, Outcome] | None = None
+        self._needs_writing = True
         self.is_complete = False
         """The store has the trial as it is, and its post hooks have run."""
 
@@ -83,6 +84,11 @@ class StoreSlot:
     def take_over(self, stored: StoredTrial, *, with_checks: bool) -> None:
         self._entry = stored.name
         self.is_complete = with_checks and stored.stage == "finished"
+        self._needs_writing = not self.is_complete
+
+    def store_anew(self) -> None:
+        """Write an entry beside the one taken over, as this trial knows more than that does."""
+        self._entry, self._needs_writing = None, True
 
     def recover_from(self, folder: RunFolder) -> None:
         self._sources.append(folder)
@@ -92,7 +98,7 @@ class StoreSlot:
         client, trial, folder = self._client, self._trial, self._folder
         try:
             client.deliver(folder)
-            if not self._writes or self.is_complete:
+            if not (self._writes and self._needs_writing):
                 return
             if stage == "error":
                 # An error never displaces paid work.

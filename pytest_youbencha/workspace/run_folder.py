@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
+from pytest_youbencha.core.nesting import is_locked
 from pytest_youbencha.workspace.scan import LOCK_FILE
 
 MASKED_PATCH = "git-diff.patch.masked"
@@ -115,14 +116,7 @@ class RunFolder:
         return descriptor
 
     def in_use(self) -> bool:
-        try:
-            with self.lock.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            return False
-        return False
+        return is_locked(self.lock)
 
     def remove_scratch(self) -> None:
         remove(self.work)

@@ -12,6 +12,7 @@ import pytest
 
 from pytest_youbencha.results import claims
 from pytest_youbencha.results.history import write_line
+from pytest_youbencha.runner import programs
 from pytest_youbencha.sandbox.processes.program import programs_on_path
 from tests.running.helpers import STRICT, calls, counted, pid_in, script_hook, wait_for
 from tests.support.repos import write_files
@@ -210,6 +211,24 @@ def test_an_upgraded_program_on_path_runs_again(project, tmp_path, monkeypatch, 
     project.run("--yb-resume").stdout.fnmatch_lines(["*program has changed*"])
     assert len(calls(project)) == 2
     assert project.results()["trial"]["fingerprint"] == fingerprint
+
+
+def test_a_trial_stored_without_its_program_is_reused_and_watched_from_then_on(
+    project, tmp_path, monkeypatch
+):
+    script = f"#!/bin/sh\necho call >> {project.path}/.calls\n"
+    write_files(tmp_path, {"house-agent": script})
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    agent = {"type": "command", "config": {"command": "house-agent"}}
+    project.suite(agent=agent, post_evaluation=[HISTORY])
+    with monkeypatch.context() as as_in_the_first_release:
+        as_in_the_first_release.setattr(programs, "facets_of", lambda *_: {})
+        project.run("--yb-resume")
+    project.run("--yb-resume").stdout.fnmatch_lines(["*does not say which program house-agent*"])
+    assert len(calls(project)) == len(history(project)) == 1
+    write_files(tmp_path, {"house-agent": script + "# upgraded\n"})
+    project.run("--yb-resume")
+    assert len(calls(project)) == 2
 
 
 @pytest.mark.parametrize(

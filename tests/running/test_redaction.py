@@ -86,6 +86,11 @@ def test_a_variable_is_secret_by_its_shape_and_place_too(name, value, expected):
     assert Redactor({name: value}).text(value) == (expected or value)
 
 
+def test_a_word_in_a_password_is_no_secret():
+    redactor = Redactor({"A_PASSWORD": "password123", "CACHE_KEY": "Linux-python311-deps"})
+    assert redactor.text("form.password1 on python311") == "form.password1 on python311"
+
+
 def test_the_host_of_a_secret_url_is_no_secret():
     redactor = Redactor()
     redactor.add(["https://hooks.example.com/services/T0A1B2C3D4/xY7zW8vU9t"])
