@@ -12,8 +12,8 @@ from pytest_youbencha.evaluators import similarity
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.evaluators.git_diff import Ignore
 from pytest_youbencha.evaluators.similarity import Contents, FileTrio
-from pytest_youbencha.results.bundle import plain
 from pytest_youbencha.results.check import Artifact, Check
+from pytest_youbencha.results.jsonfile import plain
 from pytest_youbencha.workspace.change import SUBMODULE, Entry, Globs
 from pytest_youbencha.workspace.workspace import Workspace
 

@@ -187,5 +187,6 @@ def _close_steps(
     if disk.is_full(prepared.folder.path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), prepared.folder.path)
     if is_paid:
-        results.write_unfinished(run)
+        # In this order, since a result with steps and no marker means that they did not finish.
         write_atomically(prepared.folder.unstored_work, workspace.start)
+        results.write_unfinished(run)

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.process import ProcessAgent
 from pytest_youbencha.agents.runner import recover_call
-from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.results.jsonfile import write_json
 from pytest_youbencha.results.result import StepResult, TrialResult
 from pytest_youbencha.runner import placeholders, results
 from pytest_youbencha.runner.run import Prepared, StepRun, Work, WorkSource
@@ -15,26 +13,24 @@ from pytest_youbencha.workspace.run_folder import RunFolder
 
 def unstored_result(prepared: Prepared, folder: RunFolder) -> TrialResult | None:
     """Return the result in another run's folder, if its agent finished and it was never stored."""
-    if not folder.unstored_work.exists():
-        _write_down_an_exit(prepared, folder)
-    if folder.unstored_work.exists() and folder.results.exists():
-        return TrialResult.read(folder.results)
-    return None
+    if not folder.results.exists():
+        return None
+    earlier = TrialResult.read(folder.results)
+    if not earlier.steps:
+        return _completed_from_output(prepared, folder, earlier)
+    return earlier if folder.unstored_work.exists() else None
 
 
-def _write_down_an_exit(prepared: Prepared, folder: RunFolder) -> None:
+def _completed_from_output(
+    prepared: Prepared, folder: RunFolder, earlier: TrialResult
+) -> TrialResult | None:
     """Do what a run had no time for, if it was killed at the very moment that its agent exited.
 
     The call is read from its raw output, so this serves only where one call is the whole work.
     """
     step, agent = prepared.trial.setup.steps[0], prepared.agents[0]
-    is_one_call = len(prepared.agents) == 1 and not step.post
-    if not (is_one_call and isinstance(agent, ProcessAgent) and folder.results.exists()):
-        return
-    earlier = TrialResult.read(folder.results)
-    # A result that names its steps was written after the call, and did not find it finished.
-    if earlier.steps:
-        return
+    if len(prepared.agents) > 1 or step.post or not isinstance(agent, ProcessAgent):
+        return None
     job = Job(
         placeholders.in_prompt(prepared, step),
         prepared.sandbox,
@@ -46,12 +42,12 @@ def _write_down_an_exit(prepared: Prepared, folder: RunFolder) -> None:
     )
     result = recover_call(agent, job)
     if result is None:
-        return
+        return None
     work = Work(WorkSource.FRESH, [StepRun(step.name, agent.name, result)])
     results.write_log(replace(prepared, folder=folder), work)
     completed = {
         "steps": [StepResult.of(step.name, agent.name, result)],
         "metrics": earlier.metrics.model_copy(update={"agent_duration_ms": result.duration_ms}),
     }
-    write_json(folder.results, earlier.model_copy(update=completed).to_json())
-    write_atomically(folder.unstored_work, "")
+    folder.unstored_work.touch()
+    return earlier.model_copy(update=completed)

@@ -109,6 +109,10 @@ class StoreSlot:
             self._warn(f"this trial is not in the store: {error.message}")
             return
         self.forget_unstored_work()
+        if trial.delete_workspace:
+            for recovered in self._sources[1:]:
+                with suppress(OSError):
+                    recovered.remove_sources()
 
     def forget_unstored_work(self) -> None:
         for folder in self._sources:
