@@ -280,16 +280,23 @@ class CliAgent(ProcessAgent):
 
     def _renew_login(self, job: Job) -> list[str]:
         """Returns the access tokens that the call starts with."""
-        subscriptions = self.login.subscriptions()
-        for subscription in subscriptions:
-            # With the user's own folder, the CLI may find a newer login in the system's keychain.
+        has_own_file = not (job.sandbox.isolated or self.spec.credential_file or self.variant)
+        tokens = []
+        for subscription in self.login.subscriptions():
+            # Claude Code's own folder on macOS may hold an old file beside the keychain's login.
             if subscription.obstacle and not (job.sandbox.isolated or self.spec.credential_file):
                 continue
+            subscription.require_usable()
             try:
                 subscription.keep_fresh(partial(self._refresh, subscription), job.deadline)
+                tokens.append(subscription.access_token)
+            except TrialError as error:
+                # With the user's own folder the CLI may know of another login, as in a terminal.
+                if error.kind is not Failure.LOGIN or not has_own_file:
+                    raise
             finally:
                 job.redactor.add(self.secrets())
-        return [subscription.access_token for subscription in subscriptions]
+        return tokens
 
     def _refresh(self, subscription: Subscription, home: Path) -> str:
         login = self.login

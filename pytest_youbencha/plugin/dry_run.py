@@ -10,6 +10,7 @@ from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, dollars, duration
 from pytest_youbencha.plugin.items import TrialItem
+from pytest_youbencha.runner.forecast import likely_reuse
 from pytest_youbencha.verdicts import wording
 
 _CELLS_LISTED = 2000
@@ -17,7 +18,8 @@ _CELLS_LISTED = 2000
 
 def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]:
     trials = [item for item in items if isinstance(item, TrialItem)]
-    reused = {item for item in trials if item.worker.would_reuse(item.trial, item.registry)}
+    reuse = {item: likely_reuse(item.trial, item.registry, item.worker.client) for item in trials}
+    reused = {item for item in trials if reuse[item].is_likely}
     by_task: dict[object, list[TrialItem]] = {}
     for item in trials[:_CELLS_LISTED]:
         by_task.setdefault(item.trial.task.file, []).append(item)
@@ -26,6 +28,8 @@ def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]
         yield from map(redactor.text, _task_lines(of_task[0].trial))
         for item in of_task:
             yield f"  {'reuse' if item in reused else 'run  '}     {item.nodeid}"
+            if obstacle := reuse[item].obstacle:
+                yield redactor.text(f"            because {obstacle}")
     if len(trials) > _CELLS_LISTED:
         yield f"and {len(trials) - _CELLS_LISTED:,} more: --collect-only lists them all"
     new = [item for item in trials if item not in reused]

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,8 @@ from pytest_youbencha.plugin.request import allowed_repo_hosts
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results import store
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.runner import identity, pipeline
-from pytest_youbencha.runner.forecast import likely_identity
+from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.forecast import likely_reuse
 from pytest_youbencha.runner.lasting_failures import agent_key, report_if_lasting
 from pytest_youbencha.runner.run import Context, TrialRun
 from pytest_youbencha.workspace import outputs
@@ -82,11 +81,7 @@ class Worker:
 
     def would_reuse(self, trial: Trial, registry: Registry) -> bool:
         """Say whether the store seems to hold this trial. Nothing is started or fetched."""
-        with suppress(TrialError):
-            if trial.reuse and (stored := self.client.stored_identities(trial)):
-                now = likely_identity(trial, registry, self.client.pin)
-                return any(identity.may_match(now, earlier) for earlier in stored)
-        return False
+        return likely_reuse(trial, registry, self.client).is_likely
 
     def begin(
         self, trial: Trial, registry: Registry, trial_id: str, *, in_test: bool = False

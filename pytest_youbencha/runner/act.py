@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.agents.cli import CliAgent
@@ -15,7 +14,7 @@ from pytest_youbencha.core import interrupts
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import empty
-from pytest_youbencha.core.trial import Step, slug
+from pytest_youbencha.core.trial import Step
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Spend
 from pytest_youbencha.runner import artifacts, checkout, hooks, placeholders
@@ -94,7 +93,7 @@ def _job(prepared: Prepared, workspace: Workspace, step: Step, number: int, limi
         placeholders.in_prompt(prepared, step),
         prepared.sandbox,
         limit.within(step.timeout_s),
-        _output_folder(prepared, step),
+        artifacts.output_folder(prepared.folder.artifacts, prepared.trial.setup, step),
         scratch=prepared.folder.work / f"step-{number}",
         redactor=prepared.redactor,
         attempt=trial.attempt,
@@ -105,12 +104,6 @@ def _job(prepared: Prepared, workspace: Workspace, step: Step, number: int, limi
         echo=prepared.context.echo,
         workspace=workspace,
     )
-
-
-def _output_folder(prepared: Prepared, step: Step) -> Path:
-    if len(prepared.trial.setup.steps) == 1:
-        return prepared.folder.artifacts / "agent"
-    return prepared.folder.artifacts / "steps" / slug(step.name)
 
 
 def _way_back(prepared: Prepared, workspace: Workspace, steps_done: int) -> Callable[[], None]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor
+from pytest_youbencha.core.trial import Setup, Step, slug
 from pytest_youbencha.results.result import ChangeInfo
 from pytest_youbencha.results.store import artifact_files
 from pytest_youbencha.runner.run import Opened
@@ -131,3 +132,10 @@ def _pour(source: Path, stream: RedactingStream) -> None:
         while chunk := file.read(1 << 20):
             stream.write(chunk)
     stream.flush()
+
+
+def output_folder(artifacts: Path, setup: Setup, step: Step) -> Path:
+    """Return the folder for the prompt, the command and the raw output of one step."""
+    if len(setup.steps) == 1:
+        return artifacts / "agent"
+    return artifacts / "steps" / slug(step.name)

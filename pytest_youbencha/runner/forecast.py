@@ -1,19 +1,51 @@
-"""A trial's identity, as far as it can be known with no agent started and nothing fetched."""
+"""Whether a trial will be reused, as far as is known with nothing started or fetched."""
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
+from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.trial import Pin, Trial
 from pytest_youbencha.core.variables import Variables
+from pytest_youbencha.core.words import some
 from pytest_youbencha.hooks.kinds import PRE_EXECUTION
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner import checkout, identity, programs
+from pytest_youbencha.runner.outdated import why_outdated
 
 
-def likely_identity(trial: Trial, registry: Registry, pin: Pin) -> dict[str, str]:
+@dataclass(frozen=True)
+class Reuse:
+    """What the store seems to hold of a trial."""
+
+    is_likely: bool = False
+    obstacle: str | None = None
+    """Why the trial runs again although it is stored."""
+
+
+def likely_reuse(trial: Trial, registry: Registry, client: ControllerClient) -> Reuse:
+    with suppress(TrialError):
+        if trial.reuse and (stored := client.stored_identities(trial)):
+            now, agents = _likely_identity(trial, registry, client.pin)
+            matching = [earlier for earlier in stored if identity.may_match(now, earlier)]
+            if not matching:
+                changed = some(identity.known_differences(now, stored[0]), 4)
+                return Reuse(obstacle=f"it differs from the stored trial in {changed}")
+            entry = client.find(trial, identity.fingerprint(matching[0]))
+            if entry and (reason := why_outdated(trial, agents, Path(entry.artifacts))):
+                return Reuse(obstacle=f"in the stored trial {reason}")
+            return Reuse(is_likely=True)
+    return Reuse()
+
+
+def _likely_identity(
+    trial: Trial, registry: Registry, pin: Pin
+) -> tuple[dict[str, str], list[Agent]]:
     task, folder = trial.task, trial.task.file.parent
     places = dict.fromkeys(identity.PLACES, "") | {"SUITE_DIR": str(folder), "TEST_CASE_NAME": ""}
     variables = Variables({**trial.variables, **places})
@@ -28,4 +60,4 @@ def likely_identity(trial: Trial, registry: Registry, pin: Pin) -> dict[str, str
         origin = checkout.origin_of(trial, variables, pin, Deadline(), offline=True)
     describer = identity.Describer(trial, variables, Redactor(os.environ, trial.variables).named)
     scripts = [file for hook in hooks for file in hook.identity_files()]
-    return describer.work(agents, scripts, origin) | programs.facets_of(trial, agents)
+    return describer.work(agents, scripts, origin) | programs.facets_of(trial, agents), agents

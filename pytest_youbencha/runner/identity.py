@@ -51,10 +51,15 @@ def fingerprint(identity: Mapping[str, str]) -> str:
 
 def may_match(likely: Mapping[str, str], stored: Mapping[str, str]) -> bool:
     """Whether a stored trial fits a dry run's identity, which lacks what a real run finds out."""
+    return not known_differences(likely, stored)
+
+
+def known_differences(likely: Mapping[str, str], stored: Mapping[str, str]) -> list[str]:
+    """The names of the facets in which a dry run can see that a stored trial differs."""
     unknown = {CHECKS, TIMEOUT, ADDITIONS, *({"commit", "reference"} - likely.keys())}
     unknown |= programs.among(likely) ^ programs.among(stored)
     names = {name for name in (*likely, *stored) if not name.startswith(CLI)} - unknown
-    return all(likely.get(name) == stored.get(name) for name in names)
+    return sorted(name for name in names if likely.get(name) != stored.get(name))
 
 
 def digest_of_edits(edits: Mapping[str, Entry | None]) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.core.trial import Trial, slug
+from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.runner.artifacts import output_folder
 
 
 def why_outdated(trial: Trial, agents: Sequence[Agent], artifacts: Path) -> str | None:
     """Return why the trial whose artifacts these are must run again, or None if it need not."""
-    steps = trial.setup.steps
-    for step, agent in zip(steps, agents, strict=True):
-        output = artifacts / ("agent" if len(steps) == 1 else f"steps/{slug(step.name)}")
+    for step, agent in zip(trial.setup.steps, agents, strict=True):
+        output = output_folder(artifacts, trial.setup, step)
         if reason := agent.why_outdated(output, trial.sandbox):
             return reason
     return None

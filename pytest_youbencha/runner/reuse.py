@@ -17,6 +17,7 @@ from pytest_youbencha.results.result import ChangeInfo, TrialResult
 from pytest_youbencha.results.store import artifact_files
 from pytest_youbencha.runner import artifacts, checkout, identity, programs, recovery
 from pytest_youbencha.runner.identity import Describer
+from pytest_youbencha.runner.outdated import why_outdated
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.workspace import Workspace
@@ -140,6 +141,9 @@ def _stored_work(prepared: Prepared, facets: Mapping[str, str], stored: StoredTr
     earlier, folder = prepared.slot.fetch(stored)
     with_checks = _has_same_checks(stored, facets) and stored.stage != "acted"
     if not earlier.change or not _is_still_valid(prepared, facets, earlier):
+        return None
+    if reason := why_outdated(prepared.trial, prepared.agents, folder):
+        prepared.warn(f"the agent ran again, because in the stored trial {reason}")
         return None
     if not with_checks and not _can_be_replayed(prepared, earlier.change, folder):
         return None

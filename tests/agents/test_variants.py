@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from tests.support.clis import AGENTS
 from tests.support.mcp import STDIO, DocsServer, Search
 from tests.support.model_server import Run, Say
 from tests.support.repos import write_files
+from tests.support.sandboxes import DOCKERFILE, require_backend
 
 pytestmark = pytest.mark.real_tools
 
@@ -121,7 +123,25 @@ def test_a_server_that_does_not_start_is_an_error_and_stops_the_agent(bench, mod
     assert (len(model_server.requests) <= 1, bench.changed) == (True, [])
 
 
-@pytest.mark.parametrize("kind", ["claude-code", "codex"])
+def test_a_suites_servers_work_in_a_container(project, use_cli, model_server, monkeypatch):
+    require_backend("container", monkeypatch)
+    model_server.script(Search("a"), Search("b", "web"), Say("Done."))
+    project.write({"suites/demo/Dockerfile": DOCKERFILE})
+    shutil.copy(STDIO["args"][0], project.path / "suites/demo/server.py")
+
+    with DocsServer() as docs:
+        servers = {
+            "docs": {"command": "python3", "args": ["server.py"]},
+            "web": {"url": docs.endpoint},
+        }
+        variants = {"docs": {"mcp_servers": servers}}
+        project.suite(agent=use_cli("claude-code"), sandbox="container", variants=variants)
+        project.run().assert_outcomes(passed=1)
+
+    assert ["use tabs" in text for text in model_server.requests[-1].results] == [True, True]
+
+
+@pytest.mark.parametrize("kind", ["claude-code", "codex", "gemini-cli"])
 def test_a_server_in_a_file_that_the_variant_brings_must_start_too(bench, kind):
     files = mcp_files("broken", {"command": "false", "args": []})
     bench.repo.commit(files)

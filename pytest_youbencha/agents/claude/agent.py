@@ -29,7 +29,7 @@ from pytest_youbencha.agents.cli import (
 from pytest_youbencha.agents.cli_folder import write_private
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.install import Package
-from pytest_youbencha.agents.jsonvalue import Json, merged, read_lines, read_settings
+from pytest_youbencha.agents.jsonvalue import Json, is_plain_file, merged, read_lines, read_settings
 from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.settings import OneOrMany
@@ -108,7 +108,7 @@ class ClaudeCode(CliAgent):
             return None
         login = self.login
         if sandbox.backend != "none":
-            if names := sorted(filter(_chooses_the_model, login.stored_variables)):
+            if names := sorted(filter(self._chooses_the_model, login.stored_variables)):
                 return f"{names[0]} in Claude Code's settings did not reach the sandbox"
             effort = (
                 login.exported.get(_EFFORT_VARIABLE)
@@ -122,6 +122,11 @@ class ClaudeCode(CliAgent):
         if self.effort and effort and effort != self.effort:
             return f"{_EFFORT_VARIABLE} overrode the setup's effort"
         return None
+
+    def _chooses_the_model(self, variable: str) -> bool:
+        if not self.model:
+            return variable == "ANTHROPIC_MODEL" or fnmatchcase(variable, "ANTHROPIC_DEFAULT_*")
+        return variable == f"ANTHROPIC_DEFAULT_{self.model.upper()}_MODEL"
 
     def call(self, job: Job) -> Call:
         limit = None if job.max_cost_usd is None else f"{max(job.max_cost_usd, 1e-6):.6f}"
@@ -156,8 +161,6 @@ class ClaudeCode(CliAgent):
 
     def _variables_for(self, job: Job) -> dict[str, str]:
         env = {"DISABLE_AUTOUPDATER": "1"}
-        if self.effort:
-            env[_EFFORT_VARIABLE] = self.effort
         if job.read_only or self.config.project_doc == "none":
             env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
         if job.read_only:
@@ -194,7 +197,8 @@ class ClaudeCode(CliAgent):
                 layers.append(self._approving_everything(job))
         if job.read_only:
             layers.append({"disableAllHooks": True})
-        if self.effort:
+        given = (login.environment, *(one["env"].mapping for one in _checkout_settings(job)))
+        if self.effort and any(_EFFORT_VARIABLE in variables for variables in given):
             layers.append({"env": {_EFFORT_VARIABLE: self.effort}})
         return merged(*layers)
 
@@ -222,8 +226,7 @@ class ClaudeCode(CliAgent):
         }
 
     def _rules(self, kind: str, job: Job) -> list[str]:
-        own = (job.tree / ".claude" / name for name in ("settings.json", "settings.local.json"))
-        files = (self.login.user_settings, *map(read_settings, own))
+        files = (self.login.user_settings, *_checkout_settings(job))
         return [rule.text for settings in files for rule in settings["permissions"][kind]]
 
     @property
@@ -272,6 +275,11 @@ class ClaudeCode(CliAgent):
         return found
 
 
+def _checkout_settings(job: Job) -> list[Json]:
+    files = (job.tree / ".claude" / name for name in ("settings.json", "settings.local.json"))
+    return [read_settings(file) for file in files if is_plain_file(file, job.tree)]
+
+
 def _is_root() -> bool:
     return os.geteuid() == 0
 
@@ -280,10 +288,6 @@ def _refused_tools(output: Path) -> list[str]:
     results = read_lines(output / "stdout.log", output, b'"permission_denials"')
     names = {call["tool_name"].text for result in results for call in result["permission_denials"]}
     return sorted(name for name in names if re.match(_APPROVED_TOOLS, name))
-
-
-def _chooses_the_model(variable: str) -> bool:
-    return fnmatchcase(variable, "ANTHROPIC_*MODEL") or variable.startswith("CLAUDE_CODE_MAX_")
 
 
 def _text_option(name: str, text: str | None, job: Job) -> list[str]:

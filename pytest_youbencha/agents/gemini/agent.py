@@ -19,7 +19,7 @@ from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.gemini.events import GeminiEvents
 from pytest_youbencha.agents.gemini.login import GeminiLogin
 from pytest_youbencha.agents.install import Package
-from pytest_youbencha.agents.jsonvalue import merged
+from pytest_youbencha.agents.jsonvalue import Json, is_plain_file, merged, read_settings
 from pytest_youbencha.agents.mcp import START_SECONDS
 from pytest_youbencha.core.folders import write_atomically
 
@@ -59,18 +59,25 @@ class Gemini(CliAgent):
 
     def before_launch(self, job: Job) -> None:
         """A run does not say which MCP server failed, so Gemini CLI is asked beforehand."""
-        if not self.required_servers(job):
+        required = self.required_servers(job)
+        if not required:
             return
         settings = self._settings_for(job)
-        for server in settings.get("mcpServers", {}).values():
-            server["timeout"] = START_SECONDS * 1000
-        files = {"settings.json": json.dumps(settings)}
-        self.ask(
-            Call(
-                ["mcp", "list"], _HEADLESS | {"NO_COLOR": "1"}, settings=files, shared=_LOGIN_FILES
-            ),
-            job,
-        )
+        servers = settings.get("mcpServers", {})
+        if is_plain_file(file := job.tree / self.mcp_files[0], job.tree):
+            servers |= read_settings(file)["mcpServers"].mapping
+        # The list allows a server a few seconds, and the checkout's own entry cannot be overruled.
+        # So it is made from another folder, with copies of the entries.
+        timeout, tree = START_SECONDS * 1000, job.sandbox.inside(job.tree)
+        settings["mcpServers"] = {
+            name: {"cwd": tree, **Json(servers.get(name)).mapping, "timeout": timeout}
+            for name in required
+        }
+        elsewhere = job.scratch / "mcp-list"
+        elsewhere.mkdir()
+        files, env = {"settings.json": json.dumps(settings)}, _HEADLESS | {"NO_COLOR": "1"}
+        call = Call(["mcp", "list"], env, settings=files, shared=_LOGIN_FILES, cwd=elsewhere)
+        self.ask(call, job)
 
     def failed_servers(self, line: str) -> Iterator[tuple[str, str]]:
         if found := _SERVER_STATUS.match(line.strip()):
