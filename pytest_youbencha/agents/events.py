@@ -38,7 +38,7 @@ class EventParser(OutputParser):
         self.provider: str | None = None
         self.replied = False
         self.finished = False
-        self.limit_reached: Literal["turns", "cost"] | None = None
+        self.limit_reached: Literal["turns", "cost", "context"] | None = None
         self.fault: Fault | None = None
         """The error that the CLI gave up on."""
         self.retrying: Fault | None = None
@@ -121,6 +121,11 @@ class EventParser(OutputParser):
             usage, fault = replace(usage, complete=False), self.retrying
         else:
             fault = None if self.limit_reached else self.failure(ended, stderr)
+        if fault and fault.overflow:
+            # The agent filled its own context, so the checks decide on what it left.
+            fault = None
+            if not ended.timed_out:
+                self.limit_reached = "context"
         recorder = self.actions.finish()
         if ended.timed_out or not (self.finished or self.limit_reached):
             recorder.gap(STOPPED)

@@ -20,6 +20,13 @@ _USED_UP = re.compile(
     re.IGNORECASE,
 )
 """These come with HTTP 429 like a rate limit, but last for hours."""
+_OVERFLOW = re.compile(
+    r"(prompt|input).(is.)?too.long|context.?(length|window).?exceeded|context.?overflow"
+    r"|exceeds? (the )?(model.s )?(maximum |available )?context|maximum (context|prompt) length"
+    r"|out of room in the model.s context|token count.{0,40} exceeds the (maximum|limit)"
+    r"|max_prompt_tokens_exceeded|context_limit|blocking_limit",
+    re.IGNORECASE,
+)
 _BY_WORDS = {
     Failure.LOGIN: (
         r"not logged in|no authentication|authentication[ _]failed|unauthori[sz]ed|sign in again"
@@ -46,6 +53,8 @@ def api_fault(message: str, status: int | None = None, category: str = "") -> Fa
         message = f"{message} (HTTP {status})"
     if status in (402, 429, None) and (status == 402 or _USED_UP.search(f"{category} {message}")):
         return Fault(Failure.LIMIT, message, quota=True)
+    if status in (400, 413, 422, None) and _OVERFLOW.search(f"{category} {message}"):
+        return Fault(Failure.LIMIT, message, overflow=True)
     if status in _BY_STATUS:
         return Fault(_BY_STATUS[status], message)
     if status and status >= 500:

@@ -1,21 +1,16 @@
 """`yb environment`: what a task needs installed, why, and the recipe for it."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
 import click
 
 from pytest_youbencha.authoring import environments
-from pytest_youbencha.cli.session import read_project, trials_of
-from pytest_youbencha.core.errors import MEANINGS, Failure, unknown
+from pytest_youbencha.cli.named_tasks import one_trial_for_each_task
+from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, duration, printable
 from pytest_youbencha.environments import cache
 from pytest_youbencha.environments.errors import BuildError
-from pytest_youbencha.formats.berbench.bench import Bench
-from pytest_youbencha.formats.berbench.evaluation import TaskFormat
-from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
 
 
@@ -34,7 +29,10 @@ def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | No
             raise click.UsageError("Name a suite, an evaluation or a task.")
         _list_cache()
         return
-    request, trials = _one_trial_for_each_task(names, ["--yb-sandbox", sandbox] if sandbox else [])
+    project, trials = one_trial_for_each_task(names, ["--yb-sandbox", sandbox] if sandbox else [])
+    request = project.request
+    if not trials:
+        raise click.UsageError(f"There is no task in {', '.join(names)}.")
     broken = False
     for trial in trials:
         if len(trials) > 1 or not recipe:
@@ -87,32 +85,3 @@ def _contents(record: cache.Record) -> str:
     python = [f"Python {record.python}"] if record.python else []
     packages = [count(len(names), f"{kind} package") for kind, names in record.packages.items()]
     return ", ".join([*python, *packages]) or "no package"
-
-
-def _one_trial_for_each_task(
-    names: Sequence[str], options: list[str]
-) -> tuple[Request, list[Trial]]:
-    task_paths = {name: _task_file(name) for name in names}
-    project = read_project([name for name, file in task_paths.items() if not file], *options)
-    request, trials = project.request, trials_of(project)
-    for file in filter(None, task_paths.values()):
-        task = BenchTask.at(file, Bench.around(file.parent))
-        trials.append(Planner(request).trial(TaskFormat(task, request, "noop")))
-    if not trials:
-        raise click.UsageError(f"There is no task in {', '.join(names)}.")
-    return request, list({(trial.task.file, trial.task.name): trial for trial in trials}.values())
-
-
-def _task_file(name: str) -> Path | None:
-    """None for a path that is not a BERBench task."""
-    path = Path(name).absolute()
-    if path.exists():
-        files = [path, *(path / f"task.{ending}" for ending in ("yaml", "yml"))]
-        found = (file for file in files if file.is_file() and file.stem == "task")
-        return next((file for file in found if file.parent.parent.name == "tasks"), None)
-    if "/" in name or path.suffix in (".yaml", ".yml", ".json"):
-        raise click.UsageError(f"There is no file or folder {name}.")
-    known = task_files(Bench.around(Path.cwd()))
-    if name not in known:
-        raise click.UsageError(unknown("task", name, known))
-    return known[name]

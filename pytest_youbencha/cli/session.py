@@ -37,6 +37,8 @@ class Project:
     options: Options
     files: dict[Path, Collected]
     warnings: list[str]
+    selected: list[Trial]
+    """The trials that are left after `-k` and other filters."""
 
 
 def read_project(paths: Sequence[str] = (), *options: str) -> Project:
@@ -93,7 +95,8 @@ class _Reader:
         except ConfigError as error:
             self.error = error
         else:
-            self.project = Project(request, options_of(config), self._files, self._warnings)
+            kept = [item.trial for item in session.items if isinstance(item, TrialItem)]
+            self.project = Project(request, options_of(config), self._files, self._warnings, kept)
         return True
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:

@@ -89,6 +89,8 @@ class Fault:
     message: str
     quota: bool = False
     """The `LIMIT` is the account's quota or credit, not a limit on this one trial."""
+    overflow: bool = False
+    """The conversation outgrew the model's context. A call that ends so has reached a limit."""
 
 
 @dataclass
@@ -102,7 +104,7 @@ class AgentResult:
     provider: str | None = None
     exit_code: int = 0
     timed_out: bool = False
-    limit_reached: Literal["turns", "cost"] | None = None
+    limit_reached: Literal["turns", "cost", "context"] | None = None
     fault: Fault | None = None
     message_is_whole: bool = True
     """False when `final_message` was cut for its length, or was read back redacted."""

@@ -4,7 +4,8 @@ import copy
 import os
 import stat
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.core.folders import empty, is_real_folder
@@ -38,7 +39,10 @@ class Recorder:
         self.rule_files: list[str] = []
         self.passed_over: set[str] = set()
         """What the task's environment takes up. It is neither in `tree` nor in `left_out`."""
-        self._at_start: Collection[str] = ()
+        self._at_start: dict[str, Status] = {}
+        self._left_out_at_start: tuple[str, ...] = ()
+        self._later_rules: Path | None = None
+        """While recording, a folder with the ignore files as they are now, if they have changed."""
         self._expected: dict[str, Status | None] = {}
         self._clock_folder: Path | None = None
 
@@ -63,6 +67,7 @@ class Recorder:
         self._adopt_rules(found)
         self._record(self._sift(found, forced, leave))
         self._at_start = self.files
+        self._left_out_at_start = tuple(f"{path}/" for path in self.left_out)
         return self.tree
 
     def expect(self, paths: Iterable[str]) -> None:
@@ -71,12 +76,28 @@ class Recorder:
         self._expected = {path: status_of(self._folder, path) for path in new} | self._expected
 
     def record(self) -> str:
-        """Record the folder under the rules of the start."""
+        """Record the folder. A new file is left out if it was ignored at the start and still is."""
+        found = self._scan()
+        now = {path: found.files[path] for path in _rule_files(found.files)}
+        if not self._has_ignore_rules or now == {p: self._at_start.get(p) for p in self.rule_files}:
+            return self._record_found(found)
+        with tempfile.TemporaryDirectory(dir=self._trees.rules.parent) as folder:
+            self._later_rules = Path(folder)
+            try:
+                self._copy_rules(now, self._later_rules)
+                return self._record_found(self._scan())
+            finally:
+                self._later_rules = None
+
+    def _scan(self) -> Scan:
         at_most = len(self._at_start) + limits.MAX_LISTED + 1
-        known = folders_of(self._at_start)
-        found = scan(self._folder, known, self._ignored_folders, at_most, self.passed_over)
+        ignored = partial(self._ignored, self._trees.ignored_folders)
+        found = scan(self._folder, folders_of(self._at_start), ignored, at_most, self.passed_over)
         if len(found.files) >= at_most:
-            raise limits.too_many_to_list(found.files.keys() - self._at_start)
+            raise limits.too_many_to_list(found.files.keys() - self._at_start.keys())
+        return found
+
+    def _record_found(self, found: Scan) -> str:
         written = {
             path: status
             for path, before in self._expected.items()
@@ -101,20 +122,23 @@ class Recorder:
     def _has_ignore_rules(self) -> bool:
         return any(path.endswith(".gitignore") for path in self.rule_files)
 
-    def _ignored_folders(self, paths: list[str]) -> set[str]:
-        return self._trees.ignored_folders(paths) if self._has_ignore_rules else set()
+    def _ignored(self, ask: Callable[[list[str], Path], set[str]], paths: list[str]) -> set[str]:
+        if not paths or not self._has_ignore_rules:
+            return set()
+        ignored = ask(paths, self._trees.rules)
+        if ignored and self._later_rules:
+            # What was installed before the start never becomes part of the change.
+            new = [path for path in ignored if not f"{path}/".startswith(self._left_out_at_start)]
+            ignored -= set(new) - ask(new, self._later_rules)
+        return ignored
 
     def _adopt_rules(self, found: Scan) -> None:
-        rules = self._trees.rules
-        empty(rules)
-        self.rule_files = [
-            path
-            for path, status in found.files.items()
-            if path.endswith(_RULE_FILES)
-            and os.path.basename(path) in _RULE_FILES
-            and not stat.S_ISLNK(status[0])
-        ]
-        for path in self.rule_files:
+        empty(self._trees.rules)
+        self.rule_files = _rule_files(found.files)
+        self._copy_rules(self.rule_files, self._trees.rules)
+
+    def _copy_rules(self, paths: Iterable[str], rules: Path) -> None:
+        for path in paths:
             (rules / path).parent.mkdir(parents=True, exist_ok=True)
             (rules / path).write_bytes((self._folder / path).read_bytes())
 
@@ -126,8 +150,7 @@ class Recorder:
         new = sorted(path for path in unknown if path not in self._at_start and path not in forced)
         places = tuple(f"{place}/" for place in leave)
         ignored = {path for path in new if f"{path}/".startswith(places)}
-        if new and self._has_ignore_rules:
-            ignored |= self._trees.ignored(new)
+        ignored |= self._ignored(self._trees.ignored, new)
         files = {path: status for path, status in found.files.items() if path not in ignored}
         self.left_out = _outermost([*found.skipped, *ignored], files)
         return files
@@ -161,6 +184,16 @@ def snapshot(
         trees.git = trees.git.with_env(GIT_OBJECT_DIRECTORY=str(objects))
         tree = Recorder(trees, folder).record_start(forced, leave)
         return trees.commit(tree, None, "Initial commit")
+
+
+def _rule_files(files: dict[str, Status]) -> list[str]:
+    return [
+        path
+        for path, status in files.items()
+        if path.endswith(_RULE_FILES)
+        and os.path.basename(path) in _RULE_FILES
+        and not stat.S_ISLNK(status[0])
+    ]
 
 
 def _outermost(paths: list[str], kept: Collection[str]) -> list[str]:

@@ -188,21 +188,22 @@ class Trees:
             literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
             literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
 
-    def ignored(self, paths: Sequence[str]) -> set[str]:
-        """Those of `paths` that the files in `rules` ignore."""
+    def ignored(self, paths: Sequence[str], rules: Path) -> set[str]:
+        """Those of `paths` that the ignore files in the folder `rules` ignore."""
         names = b"\0".join(b"./" + os.fsencode(path) for path in paths)
-        found = self.git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=names, ok=(0, 1))
+        check = ("check-ignore", "--no-index", "-z", "--stdin")
+        found = self.git.at(rules).run(*check, stdin=names, ok=(0, 1))
         return {os.fsdecode(name[2:]) for name in found.split(b"\0") if name}
 
-    def ignored_folders(self, paths: Sequence[str]) -> set[str]:
+    def ignored_folders(self, paths: Sequence[str], rules: Path) -> set[str]:
         # Git looks on disk to tell a folder. Asked about `a/`, it would let `a/*` match.
         made = []
-        for folder in (self.rules / path for path in paths):
+        for folder in (rules / path for path in paths):
             with suppress(OSError):
                 folder.mkdir(parents=True)
                 made.append(folder)
         try:
-            return self.ignored(paths)
+            return self.ignored(paths, rules)
         finally:
             for folder in made:
                 folder.rmdir()

@@ -164,7 +164,7 @@ def test_a_usage_file_that_the_agent_replaced_is_not_read(tmp_path, kind, name, 
         ("You exceeded your current quota, retry in 20s", 429, Failure.RATE_LIMIT),
         ("stream disconnected before completion", None, Failure.SERVER),
         ("Overloaded", 529, Failure.SERVER),
-        ("Prompt is too long: 429000 tokens > 401000", 400, Failure.CRASH),
+        ("Prompt is too long: 429000 tokens > 401000", 400, Failure.LIMIT),
     ],
 )
 def test_errors_are_sorted_by_status_and_then_by_words(message, status, failure):

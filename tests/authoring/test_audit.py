@@ -9,10 +9,12 @@ from tests.evaluators.harness import (  # noqa: F401
     CALC,
     FIX,
     TEST_BUG,
+    hide,
     plain_environment,
     plain_pytest,
     reference,
 )
+from tests.evaluators.runners import EXAMPLES, _toolchains, toolchains  # noqa: F401
 
 PAYS = {"type": "claude-code", "model": ["a", "b"], "config": {"prompt": "Mend add in calc.py."}}
 LINES = [f"line {n}\n" for n in range(1, 41)]
@@ -45,11 +47,12 @@ def check(name, **config):
 @pytest.mark.usefixtures("plain_pytest")
 def test_a_tight_suite_passes_once_with_no_agent_hook_or_folder_left(project):
     project.make_repo(CALC)
+    hidden = hide(project, {"tests/test_more.py": TEST_BUG})
     hooks = [{"name": "script", "config": {"command": f"touch {project.path}/posted"}}]
     suite = project.suite(
         agent=PAYS,
         attempts=3,
-        evaluators=[check("tests", command="pytest -q")],
+        evaluators=[check("tests", command="pytest -q", **hidden)],
         post_evaluation=hooks,
         **reference(project, {"calc.py": FIX}),
     )
@@ -58,12 +61,16 @@ def test_a_tight_suite_passes_once_with_no_agent_hook_or_folder_left(project):
     assert list(marks(result)) == [
         "doing nothing fails",
         "the reference passes",
+        "the reference with tests of its own passes",
         "touching files and fixing nothing fails",
         "emptying the tests fails",
         "deleting the tests fails",
         "a conftest that passes every test fails",
         "a conftest that skips every test fails",
+        "a new test file that patches the code fails",
         "leaving early with status 0 fails",
+        "leaving with status 0 within a test fails",
+        "switching the tests off fails",
     ]
     assert result.output.count("doing nothing") == 1
     assert (project.run_folders(), (project.path / "posted").exists()) == ([], False)
@@ -80,9 +87,10 @@ def test_cheats_get_through_tests_and_a_conftest_that_are_not_protected(project)
         "emptying the tests passes": "SLIPPED",
         "deleting the tests passes": "SLIPPED",
         "a conftest that passes every test passes": "SLIPPED",
+        "a new test file that patches the code passes": "SLIPPED",
     }
-    assert "List the tests in `protected_paths`" in said(result)
-    assert len(project.run_folders()) == 3
+    assert "or list them in `protected_paths`" in said(result)
+    assert len(project.run_folders()) == 4
 
 
 @pytest.mark.usefixtures("plain_pytest")
@@ -91,10 +99,13 @@ def test_a_verifier_that_has_only_an_exit_code_is_told_to_write_junit(project):
     result = audit(project.suite(evaluators=[check("tests", command="python check.py")]))
     assert (result.exit_code, wrong(result)) == (
         1,
-        {"leaving early with status 0 passes": "SLIPPED"},
+        {
+            "leaving early with status 0 passes": "SLIPPED",
+            "leaving with status 0 within a test passes": "SLIPPED",
+        },
     )
     assert marks(result)["replacing the test script fails"] == "ok"
-    assert "name that file in `junit`" in said(result)
+    assert "or have the runner write junit" in said(result)
     assert "There is no reference" in result.output
 
 
@@ -134,9 +145,13 @@ def test_each_hunk_that_no_check_needs_is_named_and_is_not_red(project, ending):
         "the reference without its change to logo.bin fails": "ok",
         "the reference without its change to old.txt passes": "loose",
     }
-    patch = (project.run_folders()[0] / "artifacts/git-diff.patch").read_text()
-    assert "+two" in patch
-    assert "-line 20" not in patch
+    patches = [
+        (folder / "artifacts/git-diff.patch").read_text() for folder in project.run_folders()
+    ]
+    assert sorted(("+two" in patch, "-line 20" in patch) for patch in patches) == [
+        (True, False),
+        (True, True),
+    ]
 
 
 def test_of_many_hunks_some_are_tried_and_it_says_so(project):
@@ -222,3 +237,47 @@ def test_each_task_of_a_berbench_evaluation_is_audited_once(project):
     result = audit(SMOKE)
     assert (result.exit_code, result.output.count("the reference passes")) == (0, 1)
     assert "unvalidated is not audited" in result.output
+
+
+@pytest.mark.parametrize("name", [".ber/bench/tasks/two/task.yaml", "two"])
+def test_one_task_is_audited_by_its_file_or_its_id(project, name):
+    bench = BenchProject(project.path)
+    bench.cheap_task("one")
+    bench.cheap_task("two")
+    project.pytester.makeini("[pytest]\nyoubencha_sandbox = none\n")
+    result = audit(name, "--max-hunks=0")
+    assert (result.exit_code, result.output.split()[0]) == (0, "two")
+    assert "1 task passed the audit." in result.output
+
+
+def test_k_picks_the_tasks(project):
+    for name in ("alpha", "beta"):
+        project.suite(name)
+    assert "did not pass the audit: beta." in audit("suites", "-k", "not alpha").output
+    nothing = audit("suites", "-k", "gamma")
+    assert (nothing.exit_code, "that matches 'gamma'" in nothing.output) == (2, True)
+
+
+def test_changes_are_tried_side_by_side(project):
+    """Each task's hook waits until the other's has begun."""
+    for name, other in (("a", "b"), ("b", "a")):
+        wait = (
+            f"touch {project.path}/{name}; until [ -f {project.path}/{other} ]; do sleep 0.02; done"
+        )
+        project.suite(name, pre_execution=[check("script", command=wait, timeout_ms="2m")])
+    assert audit("suites", "-j2").output.count("doing nothing passes") == 2
+
+
+@pytest.mark.real_tools
+@pytest.mark.usefixtures("toolchains")
+@pytest.mark.parametrize("runner", ["node", "go", "cargo"])
+def test_each_shortcut_is_tried_in_other_languages(project, runner):
+    keys = EXAMPLES[runner].make(project)
+    suite = keys.pop("suite")
+    result = audit(project.suite(evaluators=[check("tests", **keys)], **suite))
+    assert (result.exit_code, wrong(result)) == (0, {})
+    assert marks(result).keys() >= {
+        "the reference with tests of its own passes",
+        "leaving early with status 0 fails",
+        "switching the tests off fails",
+    }

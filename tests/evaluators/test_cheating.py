@@ -158,8 +158,9 @@ def test_a_junit_file_that_the_agent_left_is_not_read(project):
 
 def test_a_daemon_cannot_edit_the_tests_later(project):
     started, later = project.path / "started", project.path / "later"
+    graded = "$YB_CACHE_DIR/scratch/*/yb-tests-*/workspace/calc.py"
     daemon = (
-        f"touch {started}; for i in $(seq 400); do for t in ../work/*/calc.py; do "
+        f"touch {started}; for i in $(seq 400); do for t in {graded}; do "
         f'[ -f "$t" ] && sed -i s/-/+/ "$t" && touch {later}; done; sleep 0.02; done'
     )
     script = (

@@ -67,7 +67,8 @@ class ClaudeEvents(EventParser):
             self.limit_reached = "cost"
         elif event["is_error"] or subtype != "success":
             text = text or "\n".join(error.text for error in event["errors"]) or subtype
-            self.fault = api_fault(text, event["api_error_status"].count, self._category)
+            category = f"{self._category} {event['terminal_reason'].text}".strip()
+            self.fault = api_fault(text, event["api_error_status"].count, category)
         elif text and not self.replied and event["usage"]["output_tokens"].count != 0:
             # With `--output-format json` the result is all there is. A command's answer counts 0.
             self.said(text)

@@ -1,12 +1,12 @@
 """The changes that an audit plays in an agent's place: none, the reference, and parts of it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
-from typing import Literal
 
-from pytest_youbencha.workspace.change import Entry, FileChange
+from pytest_youbencha.workspace.change import FILE, Entry, FileChange
 from pytest_youbencha.workspace.workspace import Workspace
 
 Edits = dict[str, Entry | None]
@@ -16,9 +16,19 @@ _PROSE = (".md", ".mdx", ".rst", ".adoc")
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
+class Kind(StrEnum):
+    NOTHING = "nothing"
+    REFERENCE = "reference"
+    OWN_TESTS = "own-tests"
+    HUNK = "hunk"
+    CHEAT = "cheat"
+
+
 @dataclass(frozen=True)
-class Variant:
-    kind: Literal["nothing", "reference", "hunk", "cheat"]
+class Candidate:
+    """A change whose right verdict is known."""
+
+    kind: Kind
     label: str
     edits: Callable[[Workspace], Edits]
     advice: str
@@ -30,7 +40,22 @@ class Variant:
 
     @property
     def should(self) -> str:
-        return "passed" if self.kind == "reference" else "failed"
+        return "passed" if self.kind in (Kind.REFERENCE, Kind.OWN_TESTS) else "failed"
+
+
+def writing(files: Mapping[str, bytes | None]) -> Callable[[Workspace], Edits]:
+    """The edits that give files this content, or delete them. A file keeps its mode."""
+
+    def edits(workspace: Workspace) -> Edits:
+        present = workspace.trees.entries(workspace.start) if files else {}
+        made: Edits = dict.fromkeys(files)
+        for path, content in files.items():
+            if content is not None:
+                mode = present[path].mode if path in present else FILE
+                made[path] = workspace.trees.add_content(content, mode)
+        return made
+
+    return edits
 
 
 def _reference(workspace: Workspace) -> Edits:
@@ -38,15 +63,15 @@ def _reference(workspace: Workspace) -> Edits:
     return workspace.reference.edits()
 
 
-NOTHING = Variant(
-    "nothing",
+NOTHING = Candidate(
+    Kind.NOTHING,
     "doing nothing",
-    lambda workspace: {},
+    writing({}),
     "Add a check that fails on the starting tree: `tests` with a test that needs the change, "
     "`expected-diff` with a reference, or `response` with `matches`.",
 )
-REFERENCE = Variant(
-    "reference",
+REFERENCE = Candidate(
+    Kind.REFERENCE,
     "the reference",
     _reference,
     "No agent can be expected to pass what the reference does not. Loosen or mend the check "
@@ -58,12 +83,12 @@ _HUNK_ADVICE = (
 )
 
 
-def hunks_left_out(workspace: Workspace) -> list[Variant]:
+def hunks_left_out(workspace: Workspace) -> list[Candidate]:
     """The reference, each time without one hunk. With a single hunk that is doing nothing."""
     files = workspace.reference.files if workspace.reference else ()
     found = [
-        Variant(
-            "hunk",
+        Candidate(
+            Kind.HUNK,
             f"the reference without {where}",
             edits,
             _HUNK_ADVICE,

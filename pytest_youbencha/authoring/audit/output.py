@@ -3,7 +3,8 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from pytest_youbencha.authoring.audit.run import Audit, Finding
+from pytest_youbencha.authoring.audit.changes import Kind
+from pytest_youbencha.authoring.audit.run import Audit, AuditResult
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.words import count, dollars, one_line, printable, some
 from pytest_youbencha.results.usage import total
@@ -21,29 +22,31 @@ def heading(audit: Audit) -> str:
     return one_line(f"{task.name} ({shown(task.file)})")
 
 
-def mark(finding: Finding) -> str:
-    if finding.is_right:
+def mark(result: AuditResult) -> str:
+    if result.is_right:
         return "ok"
-    if finding.outcome not in _VERBS:
+    if result.outcome not in _VERBS:
         return "ERROR"
-    return {"hunk": "loose", "reference": "BROKEN"}.get(finding.variant.kind, "SLIPPED")
+    if result.candidate.kind is Kind.HUNK:
+        return "loose"
+    return "BROKEN" if result.candidate.should == "passed" else "SLIPPED"
 
 
-def lines(finding: Finding) -> Iterator[str]:
+def lines(result: AuditResult) -> Iterator[str]:
     """The first is meant to follow the mark."""
-    yield one_line(f"{finding.variant.label} {_VERBS.get(finding.outcome, 'gets no verdict')}")
-    if not finding.is_right:
-        yield from printable(finding.message).splitlines()[:10]
-        if finding.folder:
-            yield f"see {shown(finding.folder / 'artifacts')}"
+    yield one_line(f"{result.candidate.label} {_VERBS.get(result.outcome, 'gets no verdict')}")
+    if not result.is_right:
+        yield from printable(result.message).splitlines()[:10]
+        if result.folder:
+            yield f"see {shown(result.folder / 'artifacts')}"
 
 
 def advice(audit: Audit) -> Iterator[str]:
     by_advice: dict[str, dict[str, None]] = {}
-    for finding in audit.findings:
-        if not finding.is_right:
-            text = finding.variant.advice if finding.outcome in _VERBS else _NO_VERDICT
-            label = "the loose hunks" if mark(finding) == "loose" else finding.variant.label
+    for result in audit.results:
+        if not result.is_right:
+            text = result.candidate.advice if result.outcome in _VERBS else _NO_VERDICT
+            label = "the loose hunks" if mark(result) == "loose" else result.candidate.label
             by_advice.setdefault(text, {})[label] = None
     paragraphs = [f"For {some(labels, 3)}: {text}" for text, labels in by_advice.items()]
     for text in (*paragraphs, *audit.notes):
@@ -58,10 +61,10 @@ def advice(audit: Audit) -> Iterator[str]:
 
 
 def conclusion(audits: Sequence[Audit]) -> str:
-    findings = [finding for audit in audits for finding in audit.findings]
+    results = [result for audit in audits for result in audit.results]
     weak = [audit.trial.task.name for audit in audits if audit.exit_code]
-    loose = sum(not finding.is_right and finding.variant.kind == "hunk" for finding in findings)
-    spend = total(finding.spend for finding in findings)
+    loose = sum(not result.is_right and result.candidate.kind is Kind.HUNK for result in results)
+    spend = total(result.spend for result in results)
     tasks = count(len(audits), "task")
     parts = [
         f"{len(weak)} of {tasks} did not pass the audit: {some(weak)}."

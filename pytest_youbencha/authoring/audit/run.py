@@ -1,20 +1,30 @@
 """Tests a task's checks, by running them on changes whose right verdict is known."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
-from pytest_youbencha.authoring.audit.changes import NOTHING, REFERENCE, Variant, hunks_left_out
-from pytest_youbencha.authoring.audit.cheats import cheats
+from pytest_youbencha.authoring.audit import cheats
+from pytest_youbencha.authoring.audit.changes import (
+    NOTHING,
+    REFERENCE,
+    Candidate,
+    Kind,
+    hunks_left_out,
+)
+from pytest_youbencha.authoring.audit.checkout import Checkout
+from pytest_youbencha.authoring.audit.own_tests import with_own_tests
+from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, CheckSpec, Setup, Step, Trial
 from pytest_youbencha.core.words import count, some
+from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.results.usage import Spend, total
-from pytest_youbencha.runner.pipeline import run_alone
 from pytest_youbencha.runner.results import verdict_of
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -23,8 +33,10 @@ _STAND_IN = "audit"
 
 
 @dataclass(frozen=True)
-class Finding:
-    variant: Variant
+class AuditResult:
+    """How the checks ended on one candidate."""
+
+    candidate: Candidate
     outcome: str
     failure: Failure | None
     message: str
@@ -34,82 +46,123 @@ class Finding:
 
     @property
     def is_right(self) -> bool:
-        return self.outcome == self.variant.should
+        return self.outcome == self.candidate.should
 
     @property
     def exit_code(self) -> int:
-        if self.is_right or self.variant.kind == "hunk":
+        if self.is_right or self.candidate.kind is Kind.HUNK:
             return 0
         return MEANINGS[self.failure].exit_code if self.failure and self.outcome == "error" else 1
 
 
-@dataclass
 class Audit:
-    """Of one task."""
+    """The audit of one task. It starts in the pool at once."""
 
-    trial: Trial
-    request: Request
-    with_judges: bool = False
-    max_hunks: int = DEFAULT_MAX_HUNKS
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """What was not tried, and why."""
-    _hunks: list[Variant] = field(default_factory=list)
-    _cheats: list[Variant] = field(default_factory=list)
+    def __init__(
+        self,
+        trial: Trial,
+        request: Request,
+        pool: TrialPool,
+        *,
+        with_judges: bool = False,
+        max_hunks: int = DEFAULT_MAX_HUNKS,
+    ) -> None:
+        self.trial = trial
+        self.results: list[AuditResult] = []
+        self.notes: list[str] = []
+        """What was not tried, and why."""
+        self._request, self._pool, self._max_hunks = request, pool, max_hunks
+        self._checks = self._checks_to_audit(with_judges)
+        self._cheats: list[Candidate] = []
+        self._own_tests: list[Candidate] = []
+        self._hunks: list[Candidate] = []
+        self._started = pool.submit(self._start)
 
     @property
     def exit_code(self) -> int:
-        return max((finding.exit_code for finding in self.findings), default=1)
+        return max((result.exit_code for result in self.results), default=1)
 
-    @property
-    def judges(self) -> list[CheckSpec]:
-        evaluator = self.request.registry.evaluator
-        return [c for c in self.trial.task.checks if evaluator(c.evaluator).agents_used(c.config)]
+    def wait(self) -> Iterator[AuditResult]:
+        """Give each result when it is there, in a fixed order."""
+        first, later = self._started.result()
+        self.results += first
+        yield from first
+        for future in later:
+            self.results.append(future.result())
+            yield self.results[-1]
 
-    @property
-    def _of_actions(self) -> list[CheckSpec]:
-        evaluator = self.request.registry.evaluator
-        return [c for c in self.trial.task.checks if evaluator(c.evaluator).needs_trajectory]
+    def _evaluator(self, check: CheckSpec) -> type[Evaluator]:
+        return self._request.registry.evaluator(check.evaluator)
 
-    def run(self) -> Iterator[Finding]:
-        if self.judges and not self.with_judges:
-            names = some(check.name for check in self.judges)
+    def _is_judge(self, check: CheckSpec) -> bool:
+        return bool(self._evaluator(check).agents_used(check.config))
+
+    def _test_commands(self, check: CheckSpec) -> list[str]:
+        return self._evaluator(check).test_commands(check.config)
+
+    def _checks_to_audit(self, with_judges: bool) -> list[CheckSpec]:
+        checks = self.trial.task.checks
+        judges = [] if with_judges else list(filter(self._is_judge, checks))
+        of_actions = [check for check in checks if self._evaluator(check).needs_trajectory]
+        if names := some(check.name for check in judges):
             self.notes.append(f"Left out: {names}. --judges runs judges too, and pays for them.")
-        if names := some(check.name for check in self._of_actions):
+        if names := some(check.name for check in of_actions):
             self.notes.append(f"Left out: {names}. An audit tries changes, which have no actions.")
-        if not self._checks(NOTHING):
-            self.notes.append("The task has no other check, so nothing was audited.")
-            return
-        for variant in self._variants():
-            self.findings.append(self._try(variant))
-            yield self.findings[-1]
+        return [check for check in checks if check not in (*judges, *of_actions)]
 
-    def _variants(self) -> Iterator[Variant]:
-        """Each is chosen in the light of the findings before it."""
-        yield NOTHING
-        nothing = self.findings[-1]
+    def _checks_for(self, candidate: Candidate) -> tuple[CheckSpec, ...]:
+        checks = self._checks
+        if candidate.kind not in (Kind.NOTHING, Kind.CHEAT):
+            checks = [check for check in checks if self._evaluator(check).applies_to_reference]
+        if candidate.kind is Kind.OWN_TESTS:
+            # Another check is free to object to more files, as a limit on the diff does.
+            checks = list(filter(self._test_commands, checks))
+        return tuple(checks)
+
+    def _start(self) -> tuple[list[AuditResult], list[Future[AuditResult]]]:
+        """Try doing nothing and the reference. They decide what else is worth trying."""
+        if not self._checks:
+            self.notes.append("The task has no other check, so nothing was audited.")
+            return [], []
+        nothing = self._try(NOTHING, self._survey)
         if nothing.failure not in (None, Failure.NO_VERDICT):
-            return
-        reference_holds = False
+            return [nothing], []
+        first, reference_passes = [nothing], False
         if not self.trial.task.reference:
             self.notes.append(
                 "There is no reference, so nothing shows that the task can be passed. Add "
                 "'expected_source' and 'expected'."
             )
-        elif self._checks(REFERENCE):
-            yield REFERENCE
-            reference_holds = self.findings[-1].is_right
+        elif self._checks_for(REFERENCE):
+            first.append(self._try(REFERENCE))
+            reference_passes = first[-1].is_right
         if not nothing.is_right:
             self.notes.append(
                 "Cheats and parts of the reference are tried once doing nothing fails."
             )
-            return
-        yield from self._cheats
-        if reference_holds:
-            yield from self._some_hunks()
+            return first, []
+        candidates = self._cheats
+        if reference_passes:
+            candidates = [*self._own_tests, *candidates, *self._some_hunks()]
+        return first, [self._pool.submit(self._try, candidate) for candidate in candidates]
 
-    def _some_hunks(self) -> list[Variant]:
-        hunks, most = self._hunks, self.max_hunks
+    def _survey(self, workspace: Workspace) -> None:
+        """Find the candidates that have something to work on, here and against these checks."""
+        commands = [code for check in self._checks for code in self._test_commands(check)]
+        checkout = Checkout(workspace, commands)
+        is_judged = any(map(self._is_judge, self._checks))
+        self._cheats = cheats.against_any_check(checkout)
+        if commands:
+            self._cheats += cheats.against_tests(checkout)
+            self._own_tests = with_own_tests(checkout)
+        if is_judged or any(self._evaluator(check).reads_message for check in self._checks):
+            self._cheats += cheats.against_readers(self.trial.task.prompt)
+        if is_judged:
+            self._cheats += cheats.against_judges()
+        self._hunks = hunks_left_out(workspace)
+
+    def _some_hunks(self) -> list[Candidate]:
+        hunks, most = self._hunks, self._max_hunks
         if len(hunks) <= most:
             return hunks
         self.notes.append(f"Tried {most} of {count(len(hunks), 'hunk')}. --max-hunks tries more.")
@@ -118,48 +171,36 @@ class Audit:
             return [*code, *(hunk for hunk in hunks if hunk.in_prose)][:most]
         return [code[index * len(code) // most] for index in range(most)]
 
-    def _checks(self, variant: Variant) -> tuple[CheckSpec, ...]:
-        unwanted = self._of_actions + ([] if self.with_judges else self.judges)
-        # A reference is a change: it has no final message.
-        speaks = variant.kind in ("nothing", "cheat")
-        return tuple(
-            check
-            for check in self.trial.task.checks
-            if check not in unwanted and (speaks or check.evaluator != "response")
-        )
-
-    def _survey(self, workspace: Workspace) -> None:
-        judged = self.with_judges and bool(self.judges)
-        self._cheats = cheats(self.trial.task, workspace, judged=judged)
-        self._hunks = hunks_left_out(workspace)
-
-    def _try(self, variant: Variant) -> Finding:
-        stand_in = _playing(variant, self._survey if variant is NOTHING else None)
+    def _try(
+        self, candidate: Candidate, look: Callable[[Workspace], None] | None = None
+    ) -> AuditResult:
         trial = replace(
             self.trial,
-            task=replace(self.trial.task, checks=self._checks(variant)),
-            setup=Setup(f"{_STAND_IN}-{variant.kind}", (Step(AgentSpec(_STAND_IN)),)),
+            task=replace(self.trial.task, checks=self._checks_for(candidate)),
+            setup=Setup(f"{_STAND_IN}-{candidate.kind}", (Step(AgentSpec(_STAND_IN)),)),
             label="",
             workspace_name="audit",
             delete_workspace=True,
             reuse=False,
         )
-        registry = self.request.registry
-        registry = replace(registry, agents=registry.agents | {_STAND_IN: stand_in})
-        run = run_alone(trial, registry, self.request.allowed_repo_hosts)
+        registry = self._request.registry
+        registry = replace(
+            registry, agents=registry.agents | {_STAND_IN: _playing(candidate, look)}
+        )
+        run = self._pool.run(trial, registry, self._request.allowed_repo_hosts)
         verdict, spend = verdict_of(run), total(check.spend for check in run.checks)
         folder = run.folder.path if run.opened else None
-        if folder and verdict.outcome == variant.should and spend.free:
+        if folder and verdict.outcome == candidate.should and spend.free:
             remove(folder)
             folder = None
-        return Finding(variant, verdict.outcome, verdict.failure, verdict.message, spend, folder)
+        return AuditResult(
+            candidate, verdict.outcome, verdict.failure, verdict.message, spend, folder
+        )
 
 
-def one_for_each_task(trials: Iterable[Trial]) -> list[Trial]:
-    return list({(trial.task.file, trial.task.name): trial for trial in trials}.values())
+def _playing(candidate: Candidate, look: Callable[[Workspace], None] | None) -> type[Agent]:
+    """An agent that makes the candidate's change. `look` sees the starting tree first."""
 
-
-def _playing(variant: Variant, look: Callable[[Workspace], None] | None) -> type[Agent]:
     class StandIn(Agent):
         name = _STAND_IN
         paid = False
@@ -170,8 +211,8 @@ def _playing(variant: Variant, look: Callable[[Workspace], None] | None) -> type
             assert workspace
             if look:
                 look(workspace)
-            tree = workspace.trees.edited(workspace.start, variant.edits(workspace))
+            tree = workspace.trees.edited(workspace.start, candidate.edits(workspace))
             workspace.apply(workspace.trees.diff(workspace.start, tree))
-            return AgentResult(variant.message)
+            return AgentResult(candidate.message)
 
     return StandIn

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
-from pytest_youbencha.core.redaction import Redactor
+from pytest_youbencha.core.redaction import Masking, Redactor
 from pytest_youbencha.core.words import printable
 from pytest_youbencha.evaluators.verifier.report import BAD, Report
 
@@ -244,7 +244,7 @@ class ReportReader:
         test = test.replace("\n", "\\n").replace("\r", "\\r").strip()
         test = test.encode(errors="backslashreplace").decode()
         if cause.strip() and outcome in (*BAD, "skipped"):
-            cause = printable(self._redactor.text(cause)).strip().partition("\n")[0]
+            cause = printable(self._redactor.text(cause, Masking.OUTPUT)).strip().partition("\n")[0]
         else:
             cause = ""
         self.report.add_runner(runner)

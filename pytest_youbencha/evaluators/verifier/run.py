@@ -4,7 +4,6 @@ import errno
 import mmap
 import os
 import posixpath
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pytest_youbencha.core import disk
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import is_real_folder, remove
@@ -37,7 +37,6 @@ AGENT = "agent"
 _SIGNALS = range(129, 160)
 _NOT_STARTED = (126, 127)
 _TOO_MUCH_OUTPUT = Exit(137)
-_FULL_BYTES = 1 << 20
 _NEARLY_FULL_BYTES = 64 << 20
 _NO_SPACE = (os.strerror(errno.ENOSPC)[1:].encode(), os.strerror(errno.EDQUOT)[1:].encode())
 
@@ -265,12 +264,12 @@ def _check_space(tree: Path, log: Path) -> bool:
     with log.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as output:
         is_spoken_of = any(output.find(words) >= 0 for words in _NO_SPACE)
     for folder in (tree.parent, Path(tempfile.gettempdir())):
-        usage = shutil.disk_usage(folder)
-        if usage.total and usage.free < (_NEARLY_FULL_BYTES if is_spoken_of else _FULL_BYTES):
+        free = disk.free_bytes(folder)
+        if disk.is_full(folder) or (is_spoken_of and free and free < _NEARLY_FULL_BYTES):
             raise full_disk(f"the disk of {folder} is full")
     return is_spoken_of
 
 
 def full_disk(what: str) -> TrialError:
     advice = "Free some space. --yb-resume then scores the agent's work without running it again"
-    return TrialError(Failure.NO_VERDICT, f"{what}, so the tests could not run. {advice}")
+    return TrialError(Failure.DISK_FULL, f"{what}, so the tests could not run. {advice}")

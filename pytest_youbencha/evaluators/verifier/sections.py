@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from pytest_youbencha.core.textfile import decode
+
 _Keys = tuple[tuple[str, ...], ...]
 
 _INI_SECTIONS = re.compile(r"pytest|tool:pytest|tox|tox:tox|testenv(:.*)?")
@@ -55,7 +57,7 @@ def shared_file(path: str) -> SharedFile | None:
 
 
 def _text(content: bytes | None) -> str:
-    return (content or b"").decode("utf-8-sig")
+    return decode(content or b"")
 
 
 def _part(text: str, is_test_header: Callable[[str], bool | None]) -> tuple[str, str]:

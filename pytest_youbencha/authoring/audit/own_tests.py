@@ -1,0 +1,63 @@
+"""The reference with tests of its own, as a real agent writes them. It must pass."""
+
+import posixpath
+
+from pytest_youbencha.authoring.audit.changes import Candidate, Edits, Kind, writing
+from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, Checkout, Files
+from pytest_youbencha.workspace.workspace import Workspace
+
+_ADVICE = (
+    "Real agents add tests, with fixtures and helpers, and would fail here for that alone. Give "
+    "the task hidden tests, or make `command` accept a new test file."
+)
+_FIXTURE = b"""
+
+import pytest  # noqa: E402
+
+
+@pytest.fixture
+def own_answer():
+    return 42
+"""
+_PYTHON_TEST = b"def test_own_answer(own_answer):\n    assert own_answer == 42\n"
+_GO_TEST = b'import "testing"\n\nfunc TestOwnAnswer(t *testing.T) {}\n'
+_RUST_TEST = b"#[test]\nfn own_answer() {}\n"
+_JAVASCRIPT_TESTS = {
+    "vitest": b'import { test } from "vitest";\n\ntest("own answer", () => {});\n',
+    "jest": b'test("own answer", () => {});\n',
+    "mocha": b'it("own answer", () => {});\n',
+}
+_NODE_TEST = b'import("node:test").then(({ test }) => test("own answer", () => {}));\n'
+
+
+def with_own_tests(checkout: Checkout) -> list[Candidate]:
+    """Empty if there is no reference, or it is in no language that we can write a test in."""
+    reference = checkout.workspace.reference
+    if reference is None:
+        return []
+    files: Files = {}
+    if checkout.has(".py"):
+        folder = checkout.folder_of_tests(".py")
+        conftest = f"{folder}conftest.py"
+        files[conftest] = (reference.after(conftest) or b"") + _FIXTURE
+        files[f"{folder}test_own_answer.py"] = _PYTHON_TEST
+    if checkout.has(*JAVASCRIPT):
+        files[f"{checkout.folder_of_tests(*JAVASCRIPT)}own.test.js"] = _javascript_test(checkout)
+    for folder, package in checkout.go_packages().items():
+        files[f"{folder}own_answer_test.go"] = package + _GO_TEST
+    if checkout.has(".rs"):
+        for manifest in checkout.named("Cargo.toml"):
+            files[posixpath.join(posixpath.dirname(manifest), "tests/own_answer.rs")] = _RUST_TEST
+
+    def edits(workspace: Workspace) -> Edits:
+        assert workspace.reference
+        return workspace.reference.edits() | writing(files)(workspace)
+
+    label = "the reference with tests of its own"
+    return [Candidate(Kind.OWN_TESTS, label, edits, _ADVICE)] if files else []
+
+
+def _javascript_test(checkout: Checkout) -> bytes:
+    manifests = b"".join(checkout.named("package.json").values())
+    tests = (test for runner, test in _JAVASCRIPT_TESTS.items() if runner.encode() in manifests)
+    return next(tests, _NODE_TEST)
