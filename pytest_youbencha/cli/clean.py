@@ -101,7 +101,9 @@ def _age(_context: click.Context, _option: click.Parameter, text: str | None) ->
     help="Keep this much of the runs, and of the cache and the store: what was used last.",
 )
 @click.option("--artifacts", is_flag=True, help="Remove whole run folders, with their results.")
-@click.option("--cache", is_flag=True, help="Remove fetched repositories and installed CLIs too.")
+@click.option(
+    "--cache", is_flag=True, help="Remove fetched repositories, CLIs and environments too."
+)
 @click.option("--store", is_flag=True, help="Remove the project's stored trials too. Asks first.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")

@@ -1,20 +1,23 @@
-"""`yb doctor`: what this machine has of git, agent CLIs, logins and sandboxes."""
+"""`yb doctor`: what this machine has of git, agent CLIs, logins, sandboxes and toolchains."""
 
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from importlib import metadata
 from itertools import chain
 from pathlib import Path
 from typing import get_args
 
 import click
 import pytest
+from packaging.version import Version
 
 from pytest_youbencha import __version__
 from pytest_youbencha.agents.cli import CliAgent
+from pytest_youbencha.authoring.environments import plan_of
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
 from pytest_youbencha.core.deadline import Deadline
@@ -22,13 +25,19 @@ from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
 from pytest_youbencha.core.folders import cache_folder, remove
 from pytest_youbencha.core.trial import AgentSpec, Backend, SandboxSpec, Trial
 from pytest_youbencha.core.words import count, dollars, duration, printable, some
+from pytest_youbencha.environments import cache, toolchains
+from pytest_youbencha.environments.python import interpreters
+from pytest_youbencha.environments.recipe import Recipe
 from pytest_youbencha.results.store import default_store
 from pytest_youbencha.results.usage import Spend, total
 from pytest_youbencha.runner.live import live_trials, plain_trial
 from pytest_youbencha.runner.pipeline import run_alone
 from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.sandbox.backends.host import HostSandbox
+from pytest_youbencha.sandbox.base import Site
 from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.workspace.git import OLDEST_VERSION, Git
+from pytest_youbencha.workspace.origin import is_remote
 
 _SECONDS_TO_ANSWER = 30
 _NAME_WIDTH = 14
@@ -51,7 +60,7 @@ class Finding:
 )
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 def command(configs: tuple[str, ...], live: bool, paths: tuple[str, ...]) -> None:
-    """Check git, agent CLIs, logins and sandboxes. It prints no secret.
+    """Check git, agent CLIs, logins, sandboxes and toolchains. It prints no secret.
 
     Only with --live does it call a model.
     """
@@ -86,6 +95,46 @@ def _findings(project: Project, trials: Collection[Trial]) -> Iterator[Finding]:
     for backend in sorted(backends - {"none"}):
         why = why_unavailable(SandboxSpec(backend))
         yield Finding(backend, not why, why or "can be used as a sandbox", bool(trials))
+    if not trials or any(trial.task.environment for trial in trials):
+        yield from _environments(project, trials)
+
+
+def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Finding]:
+    built = count(sum(1 for entry in cache.entries() if entry.record()), "environment")
+    yield Finding("environments", True, f"{built} in {cache.folder()}")
+    recipes: dict[str, Recipe] = {}
+    for trial in {(trial.task.file, trial.task.name): trial for trial in trials}.values():
+        source = trial.task.source
+        # An image brings its own toolchains, and a remote repository would have to be fetched.
+        is_here = source.local_clone or not is_remote(source.repo)
+        if trial.task.environment and is_here and trial.sandbox.backend != "container":
+            try:
+                recipes[trial.task.name] = plan_of(trial, project.request).recipe
+            except TrialError as error:
+                yield Finding(f"  {trial.task.name}", False, error.message, needed=True)
+    yield from _pythons(recipes)
+    needed = {tool for recipe in recipes.values() for tool in recipe.tools}
+    host = HostSandbox(SandboxSpec(), Site(Path.cwd(), cache_folder()))
+    for tool in sorted(needed if trials else toolchains.TOOLS):
+        try:
+            version = toolchains.versions([tool], host, Deadline(_SECONDS_TO_ANSWER))[tool]
+        except TrialError:
+            yield Finding(f"  {tool}", False, toolchains.how_to_install(tool, host), tool in needed)
+        else:
+            yield Finding(f"  {tool}", True, version)
+
+
+def _pythons(recipes: Mapping[str, Recipe]) -> Iterator[Finding]:
+    """A missing one is never `needed`, since uv may be able to download it."""
+    present = sorted(interpreters.on_this_machine(), key=Version)
+    yield Finding("  python", True, f"{', '.join(present)}, with uv {metadata.version('uv')}")
+    lacking: dict[str, list[str]] = {}
+    for name, recipe in recipes.items():
+        if recipe.pythons and set(recipe.pythons).isdisjoint(present):
+            lacking.setdefault(recipe.pythons[0], []).append(name)
+    for version, names in lacking.items():
+        advice = f"uv will try to download it for {some(names, 3)}. Or install it"
+        yield Finding(f"  python {version}", False, f"not installed. {advice}")
 
 
 def _agents_called(project: Project, trials: Collection[Trial]) -> list[AgentSpec]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_youbencha.core.folders import is_real_folder, remove
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.environments import rust, toolchains
+from pytest_youbencha.environments import rust, shells, toolchains
 from pytest_youbencha.environments.cache import Entry, Record
 from pytest_youbencha.environments.contents import Contents, DamagedError, Part, Use
 from pytest_youbencha.environments.errors import BuildError
@@ -63,8 +63,10 @@ class Environment:
         )
         # `uv run` would otherwise want an index, to bring the environment up to date.
         variables = {"UV_NO_SYNC": "1", **additions.variables}
-        if (self.contents.root("agent") / OWN_FOLDER / rust.FOLDER / "config.toml").exists():
+        variables = shells.keep_first(additions.path, sandbox) | variables
+        if (self.contents.root("agent") / OWN_FOLDER / rust.FOLDER).exists():
             variables.setdefault("CARGO_HOME", sandbox.inside(tree / OWN_FOLDER / rust.FOLDER))
+            variables.setdefault("CARGO_NET_OFFLINE", "true")
         sandbox.additions = replace(
             additions,
             variables=variables,

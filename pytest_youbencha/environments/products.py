@@ -50,6 +50,7 @@ class Products:
 
     def tidy(self, seen_as: str, packages: Collection[Package]) -> None:
         """Take out what tells of this commit's source, and make room for what tools will write."""
+        rust.tidy(self._tree / OWN_FOLDER / rust.FOLDER)
         for path in self.venvs:
             venv.point_at_checkout(self._tree / path, self._tree, seen_as, packages)
             venv.provide_pip(self._tree / path)

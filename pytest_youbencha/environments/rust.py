@@ -1,22 +1,24 @@
-"""The recipe for a Rust crate: its dependencies' sources, fetched by `cargo vendor`."""
+"""The recipe for a Rust crate: a CARGO_HOME of its own, filled by `cargo fetch`."""
 
 import posixpath
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_youbencha.core.folders import remove
 from pytest_youbencha.environments.commit import Commit, Files, join, table, upwards
-from pytest_youbencha.environments.recipe import Package, Recipe, Step, command_in
+from pytest_youbencha.environments.recipe import Fallback, Package, Recipe, Step, command_in
 
 MANIFESTS = ("Cargo.toml",)
 SUFFIXES = (".rs",)
 FOLDER = "cargo"
 """Within `$ENVIRONMENT_DIR`. It becomes CARGO_HOME once the build is over."""
 
-# Unlike `cargo fetch`, this leaves a folder that works without the user's registry settings.
-_VENDOR = (
-    f'mkdir -p "$ENVIRONMENT_DIR/{FOLDER}" && cargo vendor --respect-source-config '
-    f'--versioned-dirs "$ENVIRONMENT_DIR/{FOLDER}/crates" > "$ENVIRONMENT_DIR/{FOLDER}/config.toml"'
+_HOME = f'"$ENVIRONMENT_DIR/{FOLDER}"'
+_TAKE_SETTINGS = (
+    f'mkdir -p {_HOME} && for file in "${{CARGO_HOME:-$HOME/.cargo}}"/c*.toml; '
+    f'do [ ! -f "$file" ] || cp "$file" {_HOME}; done'
 )
 
 
@@ -38,16 +40,28 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     reason = f"Crates are those of {lock}, fetched by cargo."
     if lock not in files:
         reason = "There is no Cargo.lock, and cargo cannot resolve by date, so crates are today's."
-    steps = [Step(command_in(root, _VENDOR))]
+    fetch = command_in(root, f"CARGO_HOME={_HOME} cargo fetch")
+    steps = [Step(_TAKE_SETTINGS), Step(fetch)]
     if any(path in commit.touched for path in inputs):
-        also = _VENDOR.replace("--versioned-dirs", "--versioned-dirs --no-delete").replace(
-            ' > "$ENVIRONMENT_DIR/cargo/config.toml"', " > /dev/null"
-        )
-        steps.append(Step(command_in(root, also), at_base=True))
+        warning = "the reference's manifests do not load alone, so what they add may be missing"
+        steps[1] = Step(fetch, (Fallback("true", warning, "failed to (parse|load) manifest"),))
+        steps.append(Step(fetch, at_base=True))
     return Recipe(tuple(steps), (reason,), inputs, tools=("cargo",))
 
 
+def tidy(home: Path) -> None:
+    """Of the user's settings, keep those that name registries: cargo files crates under them."""
+    config = home / "config.toml"
+    text = config.read_text(errors="replace") if config.is_file() else ""
+    sections = re.findall(r"(?ms)^\[(?:source|registries)\b.*?(?=^\[|\Z)", text)
+    # The hidden files are locks and a database, which cargo writes to in place.
+    for file in (*home.glob("c*.toml"), *home.glob(".*")):
+        remove(file)
+    if sections:
+        config.write_text(re.sub(r"""\btoken\s*=\s*["'].*?["'],?""", "", "".join(sections)))
+
+
 def installed(home: Path) -> Iterator[tuple[str, str]]:
-    for manifest in home.glob("crates/*/Cargo.toml"):
+    for manifest in home.glob("registry/src/*/*/Cargo.toml"):
         about = table(tomllib.loads(manifest.read_text(errors="replace")), "package")
         yield str(about.get("name", "")), str(about.get("version", ""))

@@ -17,7 +17,7 @@ from pytest_youbencha.sandbox.base import Additions, Command, Mount, Sandbox
 
 _TOOLS_INSIDE = OWN / "tools"
 _ASK = {
-    "node": "npm --version >/dev/null && node --version",
+    "node": "command -v npm >/dev/null && node --version",
     "go": "cd / && go env GOVERSION",
     "cargo": "cd / && cargo --version",
 }
@@ -26,6 +26,7 @@ _INSTALL = {
     "go": "Go (https://go.dev/dl)",
     "cargo": "Rust (https://rustup.rs)",
 }
+TOOLS = tuple(_ASK)
 _LIST_PYTHONS = 'IFS=:; for folder in $PATH; do ls -d "$folder"/python3.* 2>/dev/null; done; true'
 _answers: dict[tuple[object, ...], str] = {}
 
@@ -37,7 +38,7 @@ def versions(tools: Iterable[str], sandbox: Sandbox, deadline: Deadline) -> dict
         if not found[tool]:
             raise BuildError(
                 f"the project needs {tool}, which does not run {place_of(sandbox)}",
-                f"Install {_INSTALL[tool]} {place_of(sandbox)}, and put it on PATH",
+                how_to_install(tool, sandbox),
             )
     return found
 
@@ -47,6 +48,10 @@ def pythons(sandbox: Sandbox, deadline: Deadline) -> dict[str, str]:
     if sandbox.spec.backend == "container":
         return interpreters.by_version(_ask(_LIST_PYTHONS, sandbox, deadline).splitlines())
     return interpreters.on_this_machine()
+
+
+def how_to_install(tool: str, sandbox: Sandbox) -> str:
+    return f"Install {_INSTALL[tool]} {place_of(sandbox)}, and put it on PATH"
 
 
 def place_of(sandbox: Sandbox) -> str:

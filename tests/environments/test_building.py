@@ -1,15 +1,22 @@
 """A user's own recipe: built once, lent to every tree, and out of any trial's reach."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.formats.berbench.tasks import load_tasks
+from tests.berbench.support import BenchProject
 from tests.environments.registries import Registry
 from tests.environments.support import cached, checked_by, run, said, use_backend
+from tests.support.clis import AGENTS
+from tests.support.model_server import Run, Say
 from tests.support.project import shell
 from tests.support.sandboxes import BACKENDS
+from tests.support.tools import missing
 
 TOOL = (
     'mkdir -p node_modules/dep data "$ENVIRONMENT_DIR/share" && '
@@ -129,7 +136,7 @@ def test_a_build_has_its_own_time_limit(project, repo):
 def test_a_refused_host_is_named_with_the_key_that_admits_it(project, repo, monkeypatch):
     with Registry() as server:
         server.pages["/file"] = b"fetched"
-        fetch = f"curl -fsS -o made {server.url}/file"
+        fetch = f"curl --noproxy '' -fsS -o made {server.url}/file"
         keys = {"sandbox": use_backend("bubblewrap", project, monkeypatch)}
         message = run(project, "true", {"setup": fetch}, **keys)["trial"]["message"]
         assert f"'allow_hosts: [{server.host}]' under 'environment'" in message
@@ -186,3 +193,55 @@ def test_a_mistake_is_named_with_its_line(project, yb, written, complaint):
 def test_an_input_that_matches_nothing_is_an_error(project, repo):
     results = run(project, "true", {"setup": "true", "inputs": "dep.lock"})
     assert "'dep.lock' in 'environment.inputs' matches no file" in results["trial"]["message"]
+
+
+@pytest.mark.real_tools
+@pytest.mark.parametrize("kind", AGENTS)
+def test_every_cli_finds_its_programs_first(project, model_server, use_cli, kind):
+    recipe = {"setup": 'cp env "$ENVIRONMENT_DIR/bin"'}
+    project.make_repo({"env": "#!/bin/sh\necho ours\n"})
+    model_server.script(Run("env > found.txt"), Say("Done."))
+    project.suite(agent=use_cli(kind), environment=recipe)
+    project.run().assert_outcomes(passed=1)
+    assert (project.last / "src-modified/found.txt").read_text() == "ours\n"
+
+
+@pytest.mark.parametrize(("name", "profile"), [("bash", ".bash_profile"), ("zsh", ".zprofile")])
+def test_a_login_shell_reads_the_users_profile_and_keeps_it_first(project, repo, name, profile):
+    if not shutil.which(name):
+        missing(f"{name} is not installed")
+    (Path.home() / profile).write_text("export PATH=/usr/bin:/bin GREETING=hello\n")
+    run(project, f"{name} -lc 'echo $GREETING; tool'", RECIPE)
+    assert said(project) == f"hello\ntool in {project.last}/src-modified"
+
+
+def test_clean_and_doctor_know_of_it(project, repo, yb, tmp_path, monkeypatch):
+    run(project, "true", RECIPE)
+    for name in ("git", "env", "sh"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    repo.commit({"go.mod": "module example.test/app\n"})
+    told = yb("doctor", project.suite(environment="auto"))
+    assert "1 environment in" in told.text
+    assert "NO    go          Install Go" in told.text
+    assert told.code == 3
+    assert yb("clean", "--cache").code == 0
+    assert not cached()
+
+
+def test_a_berbench_task_takes_the_projects_unless_it_has_its_own(project, yb):
+    bench = BenchProject(project.path)
+    bench.config()
+    bench.cheap_task()
+    [task] = bench_tasks(project)
+    assert (task.environment, task.why_skipped()) == (None, None)
+    bench.config(environment={"setup": "echo x > made"})
+    [task] = bench_tasks(project)
+    assert "changed since it was validated (its environment)" in task.why_skipped()
+    assert "Built in" in yb("environment", "--build", task.id).text
+    task.file.write_text(task.file.read_text() + "environment: none\n")
+    assert bench_tasks(project)[0].why_skipped() is None
+
+
+def bench_tasks(project):
+    return load_tasks(Bench.around(project.path))

@@ -44,6 +44,7 @@ def test_crates_come_from_the_users_mirror_and_then_need_none(project, backend, 
         (Path.home() / ".cargo/config.toml").write_text(
             f'[source.crates-io]\nreplace-with = "mirror"\n'
             f'[source.mirror]\nregistry = "sparse+{registry.url}/"\n'
+            f'[registry]\ntoken = "users-own-token"\n'
         )
         manifest = '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n'
         files = {
@@ -53,7 +54,9 @@ def test_crates_come_from_the_users_mirror_and_then_need_none(project, backend, 
         project.make_repo(files | {"src/lib.rs": "pub const N: u32 = answer::N;\n"})
         keys = {"sandbox": use_backend(backend, project, monkeypatch)}
         run(project, "true", **keys)
-    results = run(project, "cargo check --quiet && echo built", **keys)
+    results = run(
+        project, 'cargo check -q && ! grep -r own-token "$CARGO_HOME" && echo built', **keys
+    )
     assert said(project) == "built"
     assert results["environment"]["packages"] == {"rust": ["answer 1.0.0"]}
     assert results["change"]["files_changed"] == 0

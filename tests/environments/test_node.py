@@ -55,7 +55,7 @@ def test_a_workspace_is_installed_from_its_lock_file(project, npm, manager, lock
             "packages/b/index.js": "module.exports = 41;\n",
         }
     )
-    subprocess.run([program, "install"], cwd=repo.path, check=True, capture_output=True)
+    subprocess.run([program, "install"], cwd=repo.path, check=True)
     # yarn writes this address whichever registry it is sent to by default.
     locked = (repo.path / lock).read_text()
     repo.commit(
