@@ -65,4 +65,4 @@ def text_of(content: Json) -> str:
 
 
 def exit_code_of(value: Json) -> int | None:
-    return value.value if type(value.value) is int else None
+    return value.value if type(value.value) is int and abs(value.value) < 1 << 32 else None

@@ -220,3 +220,18 @@ def test_a_codex_subagent_that_inherits_the_history_is_recorded_with_its_own_act
         "Task name: /root/part" in r.text and "The whole task." in r.text
         for r in model_server.requests
     )
+
+
+@pytest.mark.parametrize("kind", ["claude-code", "copilot-cli"])
+def test_a_command_that_ends_after_its_call_has_its_exit_code(project, model_server, use_cli, kind):
+    slow = {"command": "sleep 0.5; exit 3", "description": "Slow tests"}
+    start = {
+        "claude-code": Call("Bash", slow | {"run_in_background": True}),
+        "copilot-cli": Call("bash", slow | {"mode": "async"}),
+    }[kind]
+    model_server.script(start, Run("sleep 2"), Say("Done."))
+    project.suite(
+        agent=use_cli(kind), evaluators=rules("must", [{"command": "exit", "exit_code": 3}])
+    )
+
+    assert project.run().ret == 0

@@ -24,6 +24,7 @@ _TOOLS: Tools = {
     "Workflow": ("subagent", "name"),
 }
 _EXIT_CODE = re.compile(r"Exit code (\d{1,9})\b")
+_LATE_EXIT_CODE = re.compile(r"exit code (\d{1,9})\)?\Z")
 _SLASH_COMMAND = re.compile(r"\s*/(\S+)")
 
 
@@ -35,6 +36,8 @@ class ClaudeActions(ActionReader):
         self._started = False
         self._open_commands: dict[tuple[str, str], bool] = {}
         """For each command with no result yet, whether the result will tell how it ended."""
+        self._in_background: dict[str, tuple[str, str]] = {}
+        """The call and the caller of each command that is still running, by its task's id."""
         self._may_delegate: dict[str, str] = {}
         """For each call that can start a sub-agent, who made it."""
 
@@ -45,6 +48,10 @@ class ClaudeActions(ActionReader):
         match event["type"].text, event["subtype"].text:
             case "system", "init" if not self._started:
                 self._on_start(event)
+            case "system", "task_notification" if event["task_id"].text in self._in_background:
+                call_id, caller = self._in_background.pop(event["task_id"].text)
+                if found := _LATE_EXIT_CODE.search(event["summary"].text):
+                    self.recorder.exited(call_id, int(found[1]), subagent=caller)
             case "assistant", _:
                 self._on_reply(event, subagent)
             case "user", _:
@@ -108,6 +115,8 @@ class ClaudeActions(ActionReader):
             # A command can be moved to the background, and `grep` may exit with 1 and no error.
             elif not (details["backgroundTaskId"] or details["returnCodeInterpretation"]):
                 code = None if block["is_error"] else 0
+        if task_id := details["backgroundTaskId"].text:
+            self._in_background[task_id] = call_id, subagent
         for about in event["tool_result_meta"]:
             if about["id"].text == call_id and about["non_execution_kind"]:
                 status = "refused"

@@ -1,5 +1,6 @@
 """Copilot CLI's tool calls, as actions."""
 
+import re
 from dataclasses import replace
 
 from pytest_youbencha.agents.actions import ActionReader, Tools, exit_code_of, tool_call
@@ -19,6 +20,7 @@ _TOOLS: Tools = {
     "skill": ("skill", "skill"),
     "task": ("subagent", "agent_type"),
 }
+_SHELL_ID = re.compile(r"<[^<>]*shellId: ([^\s<>]+)[^<>]*>\s*\Z")
 
 
 class CopilotActions(ActionReader):
@@ -27,6 +29,8 @@ class CopilotActions(ActionReader):
         self._delegating: dict[str, str] = {}
         """For each call that can start a sub-agent, who made it."""
         self._skills_asked_for: set[str] = set()
+        self._running: dict[str, tuple[str, str]] = {}
+        """The call and the caller of each command that is still running, by its shell's id."""
 
     def on_event(self, event: Json) -> None:
         data, subagent = event["data"], event["agentId"].text
@@ -41,10 +45,7 @@ class CopilotActions(ActionReader):
             case "tool.execution_start":
                 self._on_call(data, subagent)
             case "tool.execution_complete":
-                output = data["result"]["content"].text or data["error"]["message"].text
-                code = exit_code_of(data["shellExecution"]["exitCode"])
-                status = _status(data)
-                self.recorder.settle(call_id, status, output, exit_code=code, subagent=subagent)
+                self._on_result(data, subagent)
             case "subagent.started":
                 self.recorder.delegate(
                     call_id, subagent, subagent=self._delegating.pop(call_id, "")
@@ -66,6 +67,19 @@ class CopilotActions(ActionReader):
         elif action.kind == "skill":
             self._skills_asked_for.add(action.target)
         self.recorder.add(action, call_id, subagent=subagent)
+
+    def _on_result(self, data: Json, subagent: str) -> None:
+        """After 30 seconds a command goes on by itself, and a later call tells how it ended."""
+        call_id = data["toolCallId"].text
+        output = data["result"]["content"].text or data["error"]["message"].text
+        code = exit_code_of(data["shellExecution"]["exitCode"])
+        self.recorder.settle(call_id, _status(data), output, exit_code=code, subagent=subagent)
+        shell = _SHELL_ID.search(output[-1000:])
+        if shell and code is None:
+            self._running.setdefault(shell[1], (call_id, subagent))
+        elif shell and code is not None and shell[1] in self._running:
+            first_call, caller = self._running.pop(shell[1])
+            self.recorder.exited(first_call, code, subagent=caller)
 
 
 def _status(data: Json) -> Status:

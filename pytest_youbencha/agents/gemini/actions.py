@@ -111,9 +111,8 @@ class _Sessions:
             self.recorder.delegate(call_id, started, subagent=subagent)
         response = next(iter(call["result"]), Json())["functionResponse"]["response"]
         output = response["output"].text or response["error"].text
-        code = None
-        if name == "run_shell_command" and (ending := _ENDING.search(output[-2000:])):
-            code = int(ending["code"]) if ending["code"] else None if ending["signal"] else 0
+        has_ended = name == "run_shell_command" and not call["args"]["is_background"]
+        code = _exit_code(output) if has_ended else None
         status = _status(call["status"].text, response["error"].text)
         self.recorder.settle(call_id, status, output, exit_code=code, subagent=subagent)
 
@@ -132,6 +131,14 @@ def _action(name: str, arguments: Json, title: str) -> Action:
     found = _MCP_TITLE.fullmatch(title)
     target = f"{found['server']}/{found['tool']}" if found else name.removeprefix("mcp_")
     return replace(action, kind="mcp", target=target)
+
+
+def _exit_code(output: str) -> int | None:
+    """The last lines of the tool's answer name the code, unless that is 0."""
+    ending = _ENDING.search(output[-2000:])
+    if ending is None or (ending["signal"] and not ending["code"]):
+        return None
+    return int(ending["code"] or 0)
 
 
 def _status(status: str, error: str) -> Status:

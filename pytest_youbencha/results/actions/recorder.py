@@ -116,6 +116,14 @@ class ActionRecorder:
             (outcome, _short(subagent), _short(call_id)),
         )
 
+    def exited(self, call_id: str, exit_code: int, *, subagent: str = "") -> None:
+        """Give the exit code of a command that went on after its call was settled."""
+        self._execute(
+            "UPDATE entries SET outcome = json_set(outcome, '$.exit_code', ?) "
+            f"WHERE number = ({_LATEST_CALL})",
+            (exit_code, _short(subagent), _short(call_id)),
+        )
+
     def refuse(self, call_id: str, *, subagent: str = "") -> None:
         """Note that a call which failed was in fact not allowed to run."""
         self._execute(
