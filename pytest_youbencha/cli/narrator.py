@@ -4,7 +4,7 @@ import sys
 import textwrap
 import warnings
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Hashable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.words import count, printable
 from pytest_youbencha.plugin.worker import STAGE_LISTENER
 from pytest_youbencha.reports import trial_text
+from pytest_youbencha.reports.causes import MANY, signature
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner.run import TrialRun
@@ -40,6 +41,8 @@ class Narrator:
         self._begun: str | None = None
         self._warned: set[str] = set()
         self._skips: Counter[str] = Counter()
+        self._failures: dict[Hashable, list[str]] = {}
+        """The ids of the trials that did not pass, by cause."""
         self._untold: dict[str, str] = {}
         """The text of each failed report that no trial's result has explained."""
         self._with_traceback: set[str] = set()
@@ -91,6 +94,10 @@ class Narrator:
                 self._line("ok", trial_text.check_text(check, details=self._verbose))
         if record.outcome != "passed":
             text = trial_text.failure(result, folder) if result else record.message
+            alike = self._failures.setdefault(signature(record), [])
+            alike.append(record.id)
+            if len(alike) >= MANY and record.setup and not self._verbose:
+                text = f"like {alike[0]}"
         else:
             text = f"results: {record.results}" if record.results else ""
             text += " (reused, with no agent call)" if record.reused else ""

@@ -7,10 +7,9 @@ from collections.abc import Generator, Hashable
 import pytest
 
 from pytest_youbencha.core.words import count, some
-from pytest_youbencha.reports.causes import signature
+from pytest_youbencha.reports.causes import MANY, signature
 from pytest_youbencha.results.record import TrialRecord
 
-_MANY = 4
 _CATEGORIES = ("failed", "error")
 
 _Stats = dict[str, list[pytest.TestReport]]
@@ -64,7 +63,7 @@ class RepeatsPlugin:
             alike[self._signatures[report.nodeid] if is_a_trials else id(report)].append(report)
         entries = []
         for group in alike.values():
-            entries += [_as_one(group)] if len(group) >= _MANY else group
+            entries += [_as_one(group)] if len(group) >= MANY else group
         return entries
 
 

@@ -8,6 +8,8 @@ from pytest_youbencha.core import words
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.run import cause
 
+MANY = 4
+"""From this many failures with one cause, the terminal no longer explains each."""
 _NO_CHANGE = "the agent changed nothing"
 _NAMED = 3
 _EXAMPLE_CHARS = 200

@@ -18,8 +18,12 @@ _MARKUP_OF_AN_EVENT = 100
 _LEAST_OF_A_TEXT = 200
 _OPEN_UP_TO_LINES = 12
 _DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
-_SPEAKERS = {"user": "Asked", "agent": "Said", "system": "Note"}
-_VERBS = {
+_LABELS = {
+    "user": "Asked",
+    "agent": "Said",
+    "system": "Note",
+    "reasoning": "Thought",
+    "output": "Output",
     "command": "Ran",
     "read": "Read",
     "edit": "Edited",
@@ -32,16 +36,20 @@ _VERBS = {
 
 @dataclass(frozen=True)
 class Event:
-    label: str
+    kind: str
+    """Who spoke, or the kind of action: a key of `_LABELS`."""
     subject: str = ""
     """The command, path or tool. A message has none."""
     text: str = ""
     """The message, or the output."""
     ending: str = ""
     """How it went wrong: `exit 1`, `refused`."""
-    is_command: bool = False
     nested: bool = False
     """A sub-agent did it."""
+
+    @property
+    def label(self) -> str:
+        return _LABELS.get(self.kind, self.kind)
 
     @property
     def tone(self) -> str:
@@ -49,7 +57,7 @@ class Event:
 
     @property
     def starts_open(self) -> bool:
-        return self.is_command and self.text.count("\n") < _OPEN_UP_TO_LINES
+        return self.kind == "command" and self.text.count("\n") < _OPEN_UP_TO_LINES
 
     def within(self, room: int) -> "Event":
         return replace(self, subject=shorten(self.subject, room), text=shorten(self.text, room))
@@ -102,8 +110,8 @@ def _of_trajectory(folder: Path, room: int) -> Timeline | None:
 
 
 def _message(message: Message) -> Event:
-    label = _SPEAKERS[message.source] if message.text else "Thought"
-    return Event(label, text=message.text or message.reasoning, nested=bool(message.subagent))
+    kind = message.source if message.text else "reasoning"
+    return Event(kind, text=message.text or message.reasoning, nested=bool(message.subagent))
 
 
 def _action(action: Action) -> Event:
@@ -114,28 +122,21 @@ def _action(action: Action) -> Event:
     ending: str = "" if action.status == "ok" else action.status
     if action.exit_code:
         ending = f"exit {action.exit_code}"
-    return Event(
-        _VERBS[action.kind],
-        subject,
-        action.output.strip("\n"),
-        ending,
-        is_command=action.kind == "command",
-        nested=bool(action.subagent),
-    )
+    return Event(action.kind, subject, action.output.strip("\n"), ending, bool(action.subagent))
 
 
 def _from_transcript(messages: Sequence[Mapping[str, Any]]) -> list[Event]:
     outputs = {m["tool_call_id"]: m.get("content") for m in messages if m.get("tool_call_id")}
-    labels = {"user": "Asked", "assistant": "Said", "tool": "Output"}
+    kinds = {"user": "user", "assistant": "agent", "tool": "output"}
     called = set()
     events = []
     for message in messages:
         if message.get("content") and message.get("tool_call_id") not in called:
-            events.append(Event(labels.get(message["role"], "Note"), text=str(message["content"])))
+            events.append(Event(kinds.get(message["role"], "system"), text=str(message["content"])))
         for call in message.get("tool_calls") or ():
             called.add(call.get("id", ""))
             subject = f"{call['function']['name']} {call['function']['arguments']}"
-            events.append(Event("Called", subject, str(outputs.get(call.get("id")) or "")))
+            events.append(Event("other", subject, str(outputs.get(call.get("id")) or "")))
     return events
 
 
@@ -148,10 +149,10 @@ def _fitted(events: Iterable[Event], final_message: str, path: Path, room: int) 
     dropped = last[0][0] - 1 if last else 0
     kept += [event for _, event in last]
     prompt = ""
-    if kept and kept[0].label == "Asked":
+    if kept and kept[0].kind == "user":
         prompt = kept.pop(0).text
     final_message = shorten(final_message.strip(), room // 3)
-    ends_with_words = kept and kept[-1].label == "Said" and not kept[-1].nested
+    ends_with_words = kept and kept[-1].kind == "agent" and not kept[-1].nested
     if ends_with_words and kept[-1].text.strip().startswith(final_message[:100]):
         final_message = kept.pop().text
     share = min(room // 4, max(_LEAST_OF_A_TEXT, room // max(1, len(kept))))

@@ -412,5 +412,6 @@ def test_the_report_of_one_trial_has_each_of_a_judges_scores_and_reasons(project
     done = yb_report("--from", project.last)
     assert done.exit_code == 0
     assert "### agentic-judge: failed" in done.stdout
-    assert "| small | 0.9, needs 0.7 | One line. |" in done.stdout
-    assert r"| tested | 0.25, needs 0.7 | No &lt;b>test&lt;/b> \| at all. |" in done.stdout
+    assert "| It is small | 0.9, needs 0.7 | passed | One line. |" in done.stdout
+    row = r"| It has a test | 0.25, needs 0.7 | failed | No &lt;b>test&lt;/b> \| at all. |"
+    assert row in done.stdout

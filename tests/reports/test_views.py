@@ -8,6 +8,7 @@ import pytest
 from pytest_youbencha.reports import terminal
 from pytest_youbencha.reports.diffs import Diff
 from pytest_youbencha.reports.html import page
+from pytest_youbencha.reports.timeline import timeline_of
 from pytest_youbencha.reports.trial_view import CheckView
 from pytest_youbencha.reports.view import RunView
 from pytest_youbencha.results.record import TrialRecord
@@ -209,3 +210,28 @@ def test_a_link_among_downloaded_artifacts_is_not_followed(tmp_path):
     (tmp_path / "private").write_text(new_file("a", ["not for the report"]))
     (path.parent / "git-diff.patch").symlink_to(tmp_path / "private")
     assert "not for the report" not in yb_report("--from", path, "-f", "html").stdout
+
+
+def test_yb_run_stops_explaining_a_cause_that_keeps_coming(project):
+    project.suite(agent=shell("exit 7"), attempts=4)
+    said = project.yb("run", "-c", "suites/demo/suite.yaml").stdout.str()
+    assert said.count("artifacts: ") == 3
+    assert "like suites/demo/suite.yaml::demo[command-attempt1]" in said
+
+
+def test_a_long_trajectory_keeps_its_prompt_both_ends_and_its_final_message(project):
+    script = """
+    echo '{"command": "git push", "status": "refused"}' > "$YB_ACTIONS_FILE"
+    seq -f '{"read": "%g.py"}' 300 >> "$YB_ACTIONS_FILE"
+    echo '{"command": "pytest", "exit_code": 1, "output": "1 failed"}' >> "$YB_ACTIONS_FILE"
+    echo Gave up.
+    """
+    project.suite(agent=shell(script, "Read it all."))
+    project.run()
+    timeline = timeline_of(project.last / "artifacts", 4_000)
+    assert (timeline.prompt, timeline.final_message.strip()) == ("Read it all.", "Gave up.")
+    first, last = timeline.start[0], timeline.end[-1]
+    assert (first.label, first.subject, first.ending) == ("Ran", "git push", "refused")
+    assert (last.subject, last.text, last.ending) == ("pytest", "1 failed", "exit 1")
+    assert len(timeline.start) + timeline.left_out + len(timeline.end) == 302
+    assert timeline.left_out > 250
