@@ -10,6 +10,9 @@ from hypothesis import settings
 import pytest_youbencha
 from tests.support.project import Project
 
+_OF_AGENTS = ("ANTHROPIC_", "CLAUDE", "CODEX_", "COPILOT_", "GEMINI_", "OPENAI_")
+_OF_PACKAGE_MANAGERS = ("PIP_", "UV_", "NPM_CONFIG_", "YARN_", "VIRTUAL_ENV")
+
 # Hundreds of tests start Python, and each would compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
@@ -36,13 +39,16 @@ def _own_folders(tmp_path_factory, monkeypatch):
     """No test reads the contributor's settings or keys, or writes to their cache or store."""
     root = tmp_path_factory.mktemp("user")
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "CLAUDE", "CODEX_", "COPILOT_", "GEMINI_", "OPENAI_")):
+        if name.upper().startswith((*_OF_AGENTS, *_OF_PACKAGE_MANAGERS)):
             monkeypatch.delenv(name)
     for name in ("GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN", "GOOGLE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     (root / "home").mkdir()
     monkeypatch.setenv("HOME", str(root / "home"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(root / "config"))

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -6,16 +5,6 @@ import pytest
 from tests.cli.support import yb  # noqa: F401
 from tests.environments.registries import NodeRegistry, PythonIndex
 from tests.support.clis import model_server, use_cli  # noqa: F401
-
-
-@pytest.fixture(autouse=True)
-def _no_settings_of_the_contributor(monkeypatch):
-    for name in list(os.environ):
-        if name.upper().startswith(("PIP_", "UV_", "NPM_CONFIG_", "YARN_", "VIRTUAL_ENV")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
-    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
 
 
 @pytest.fixture
