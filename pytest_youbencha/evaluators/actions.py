@@ -24,7 +24,8 @@ from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action,
 from pytest_youbencha.results.actions.shell import ShellCode
 from pytest_youbencha.results.actions.trajectory import FILE_NAME, Trajectory
 from pytest_youbencha.results.check import Artifact, Check
-from pytest_youbencha.workspace.change import Change, Globs
+from pytest_youbencha.workspace.change import Globs
+from pytest_youbencha.workspace.trees import Change
 
 _SHOWN_CHARS = 120
 _COMMANDS_LISTED = 15

@@ -19,7 +19,7 @@ from pytest_youbencha.results.actions.trajectory import Trajectory
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox
-from pytest_youbencha.workspace.change import Change
+from pytest_youbencha.workspace.trees import Change
 from pytest_youbencha.workspace.workspace import Workspace
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from pytest_youbencha.workspace.change import LINK, Change, Entry
+from pytest_youbencha.workspace.change import LINK, Entry
 from pytest_youbencha.workspace.scan import folders_of
-from pytest_youbencha.workspace.trees import Trees
+from pytest_youbencha.workspace.trees import Change, Trees
 
 Edits = Mapping[str, Entry | None]
 

@@ -10,7 +10,8 @@ from pytest_youbencha.core.settings import OneOrMany, Settings, key_error
 from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.workspace.change import Change, FileChange, Globs, check_glob
+from pytest_youbencha.workspace.change import FileChange, Globs, check_glob
+from pytest_youbencha.workspace.trees import Change
 
 _Count = Annotated[int, Field(ge=0)] | None
 _Bits = Annotated[float, Field(ge=0)] | None

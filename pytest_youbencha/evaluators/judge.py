@@ -20,7 +20,7 @@ from pytest_youbencha.evaluators.judging.reply import Reply
 from pytest_youbencha.evaluators.judging.session import Session
 from pytest_youbencha.results.check import Check, Score
 from pytest_youbencha.results.transcript import shorten
-from pytest_youbencha.workspace.change import Change
+from pytest_youbencha.workspace.trees import Change
 from pytest_youbencha.workspace.workspace import Workspace
 
 _LONGEST_REASON = 2000

@@ -13,7 +13,8 @@ from pytest_youbencha.evaluators.verifier.sections import shared_file
 from pytest_youbencha.evaluators.verifier.tree import GradedTree
 from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.workspace.change import Change, Entry
+from pytest_youbencha.workspace.change import Entry
+from pytest_youbencha.workspace.trees import Change
 
 _RUST_TESTS = b"#[cfg(test)]"
 _WITHOUT = "without the rest of the change"

@@ -6,8 +6,8 @@ from typing import Any
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.evaluators.distance import Distance, distance
-from pytest_youbencha.workspace.change import SUBMODULE, Change, Entry, Globs
-from pytest_youbencha.workspace.trees import Trees
+from pytest_youbencha.workspace.change import SUBMODULE, Entry, Globs
+from pytest_youbencha.workspace.trees import Change, Trees
 
 BINARY_WEIGHT = 100
 """Binary files are the same or not. One that differs counts as this many characters."""

@@ -11,6 +11,7 @@ from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.formats.base import Format
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
+from pytest_youbencha.plugin.startup import worker_of
 from pytest_youbencha.plugin.worker import Worker
 
 
@@ -20,7 +21,7 @@ class TrialFile(pytest.File):
         self.format = format
 
     def collect(self) -> Iterator[pytest.Item]:
-        worker = Worker.of(self.config)
+        worker = worker_of(self.config)
         try:
             planner = planner_for(self)
             plan = planner.plan(self.format(self.path, planner.request))

@@ -59,9 +59,9 @@ def pytest_report_header() -> str | None:
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
     if flags.requires_a_gate(collector.config) and not is_inside_a_trial():
-        from pytest_youbencha.plugin.worker import Worker
+        from pytest_youbencha.plugin.startup import worker_of
 
-        Worker.of(collector.config)
+        worker_of(collector.config)
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:

@@ -16,7 +16,7 @@ from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.run import TrialRun
-from pytest_youbencha.workspace.change import Change
+from pytest_youbencha.workspace.trees import Change
 
 
 class Checkout:

@@ -3,21 +3,19 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pytest
 
 from pytest_youbencha.controller.plan import SkippedTask
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.reports import trial_text
 from pytest_youbencha.results.record import Outcome
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.run import TrialRun
-
-if TYPE_CHECKING:
-    from pytest_youbencha.plugin.worker import Worker
 
 
 def _trial(agent_run: object) -> None:
@@ -29,7 +27,7 @@ class TrialItem(pytest.Function):
 
     trial: Trial
     registry: Registry
-    worker: "Worker"
+    worker: Worker
     attempts = 1
     """How many its file asks for, whichever of them were collected."""
     run: TrialRun | None = None
@@ -39,7 +37,7 @@ class TrialItem(pytest.Function):
     _agent_worked = False
 
     @classmethod
-    def of(cls, parent: pytest.File, trial: Trial, registry: Registry, worker: "Worker") -> Self:
+    def of(cls, parent: pytest.File, trial: Trial, registry: Registry, worker: Worker) -> Self:
         item = cls.from_parent(parent, name=trial.name, callobj=_trial)
         item.trial, item.registry, item.worker = trial, registry, worker
         item.extra_keyword_matches.update(check.name for check in trial.task.checks)
@@ -107,7 +105,7 @@ class Placeholder(pytest.Item):
         parent: pytest.Collector,
         name: str,
         message: str,
-        worker: "Worker",
+        worker: Worker,
         tags: Iterable[str] | None = (),
         **more: Any,
     ) -> Self:
@@ -117,7 +115,7 @@ class Placeholder(pytest.Item):
         return item
 
     @classmethod
-    def skipped(cls, parent: pytest.Collector, name: str, reason: str, worker: "Worker") -> Self:
+    def skipped(cls, parent: pytest.Collector, name: str, reason: str, worker: Worker) -> Self:
         item = cls.of(parent, name, reason, worker)
         item.add_marker(pytest.mark.skip(reason=reason))
         item.is_skipped = True
@@ -133,7 +131,7 @@ class Placeholder(pytest.Item):
         self.setup()
 
 
-def _mark(item: pytest.Item, tags: Iterable[str], worker: "Worker") -> None:
+def _mark(item: pytest.Item, tags: Iterable[str], worker: Worker) -> None:
     for tag in ("youbencha", *tags):
         item.add_marker(worker.marker(tag))
 

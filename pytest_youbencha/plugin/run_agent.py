@@ -15,8 +15,8 @@ from pytest_youbencha.core.words import printable
 from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.plugin.handles import AgentRun
 from pytest_youbencha.plugin.request import planner_for
+from pytest_youbencha.plugin.startup import worker_of
 from pytest_youbencha.plugin.unasserted import Unasserted
-from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.results import verdict_of
@@ -30,7 +30,7 @@ class RunAgent(ExitStack):
     def __init__(self, item: pytest.Item) -> None:
         super().__init__()
         self._item = item
-        self._worker = Worker.of(item.config)
+        self._worker = worker_of(item.config)
         self._calls = 0
         self._unasserted = Unasserted()
         item.config.pluginmanager.register(self._unasserted)

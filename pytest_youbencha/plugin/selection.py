@@ -1,8 +1,9 @@
 """Settles which trials this run holds, and has the controller accept the plan."""
 
+from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pytest
 
@@ -10,27 +11,40 @@ from pytest_youbencha.controller.plan import InvalidFile, Plan
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
+from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.record import PlannedTrial
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
-if TYPE_CHECKING:
-    from pytest_youbencha.plugin.worker import Worker
+
+class SelectionPlugin:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, Any, Any]:
+        collected = list(items)
+        held_back = _not_for_marks_to_hide(items, config)
+        items[:] = [item for item in items if item not in held_back]
+        result = yield
+        items += held_back
+        _submit_plan(items, collected, self._worker)
+        return result
 
 
-def before_filters(items: list[pytest.Item], worker: "Worker") -> list[pytest.Item]:
-    """Returns all items. `-m` must not hide an invalid file: the mistake may be in its tags."""
-    collected, option = list(items), worker.config.option
-    if option.markexpr:
-        unwanted = tuple(option.deselect or ())
-        invalid = (item for item in items if isinstance(item, Placeholder) and item.tags_unknown)
-        worker.held_back = [item for item in invalid if not item.nodeid.startswith(unwanted)]
-        items[:] = [item for item in items if item not in worker.held_back]
-    return collected
+def _not_for_marks_to_hide(items: list[pytest.Item], config: pytest.Config) -> list[Placeholder]:
+    """`-m` must not hide an invalid file: the mistake may be in its tags."""
+    if not config.option.markexpr:
+        return []
+    unwanted = tuple(config.option.deselect or ())
+    invalid = (item for item in items if isinstance(item, Placeholder) and item.tags_unknown)
+    return [item for item in invalid if not item.nodeid.startswith(unwanted)]
 
 
-def after_filters(items: list[pytest.Item], collected: list[pytest.Item], worker: "Worker") -> None:
-    items += worker.held_back
+def _submit_plan(items: list[pytest.Item], collected: list[pytest.Item], worker: Worker) -> None:
+    """`items` are what pytest's filters left of `collected`. They are changed in place."""
     has_trials = any(isinstance(item, TrialItem | Placeholder) for item in items)
     if not items or not (has_trials or worker.options.gate_required):
         return

@@ -28,9 +28,9 @@ from pytest_youbencha.runner.clock import Clock
 from pytest_youbencha.runner.environment import EnvironmentSlot
 from pytest_youbencha.runner.slot import StoreSlot
 from pytest_youbencha.sandbox.base import Sandbox, Sink
-from pytest_youbencha.workspace.change import Change
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.run_folder import RunFolder
+from pytest_youbencha.workspace.trees import Change
 from pytest_youbencha.workspace.workspace import Workspace
 
 

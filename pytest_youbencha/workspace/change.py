@@ -1,13 +1,10 @@
-"""The difference between two trees."""
+"""The files of a tree and of a change, and the patterns that pick among them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from pathspec import GitIgnoreSpec
-
-if TYPE_CHECKING:
-    from pytest_youbencha.workspace.trees import Trees
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
@@ -42,46 +39,6 @@ class FileChange:
     @property
     def changes(self) -> int:
         return self.additions + self.deletions
-
-
-@dataclass(frozen=True)
-class Change:
-    """From the starting tree to what the agent left. Frozen: it does not read the checkout."""
-
-    start: str
-    end: str
-    """Ids of trees or commits in `trees`."""
-    files: tuple[FileChange, ...]
-    trees: "Trees" = field(repr=False, compare=False)
-    left_out: tuple[str, ...] = ()
-    """New paths that ignore rules or the list of cache folders keep out."""
-
-    @property
-    def paths(self) -> list[str]:
-        return [file.path for file in self.files]
-
-    @property
-    def lines_changed(self) -> int:
-        return sum(file.changes for file in self.files)
-
-    @property
-    def patch(self) -> bytes:
-        chunks: list[bytes] = []
-        self.trees.write_patch(self.start, self.end, chunks.append)
-        return b"".join(chunks)
-
-    def before(self, path: str) -> bytes | None:
-        """A file's content in the starting tree."""
-        return self.trees.read(self.start, path)
-
-    def after(self, path: str) -> bytes | None:
-        """A file's content as the agent left it."""
-        return self.trees.read(self.end, path)
-
-    def edits(self) -> dict[str, Entry | None]:
-        """The change path by path, with a rename as a removal and an addition."""
-        removed: dict[str, Entry | None] = {file.old_path: None for file in self.files}
-        return removed | {file.path: file.new for file in self.files}
 
 
 class Globs:

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_youbencha.core.folders import remove
@@ -15,7 +16,6 @@ from pytest_youbencha.workspace.change import (
     FILE,
     LINK,
     SUBMODULE,
-    Change,
     Entry,
     FileChange,
 )
@@ -27,6 +27,46 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _NO_OBJECT = "0" * 40
 _CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n\tfsync = none\n"
 _PATCH_OPTIONS = ("-p", "--full-index", "--no-ext-diff", "--no-textconv")
+
+
+@dataclass(frozen=True)
+class Change:
+    """From the starting tree to what the agent left. Frozen: it does not read the checkout."""
+
+    start: str
+    end: str
+    """Ids of trees or commits in `trees`."""
+    files: tuple[FileChange, ...]
+    trees: "Trees" = field(repr=False, compare=False)
+    left_out: tuple[str, ...] = ()
+    """New paths that ignore rules or the list of cache folders keep out."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [file.path for file in self.files]
+
+    @property
+    def lines_changed(self) -> int:
+        return sum(file.changes for file in self.files)
+
+    @property
+    def patch(self) -> bytes:
+        chunks: list[bytes] = []
+        self.trees.write_patch(self.start, self.end, chunks.append)
+        return b"".join(chunks)
+
+    def before(self, path: str) -> bytes | None:
+        """A file's content in the starting tree."""
+        return self.trees.read(self.start, path)
+
+    def after(self, path: str) -> bytes | None:
+        """A file's content as the agent left it."""
+        return self.trees.read(self.end, path)
+
+    def edits(self) -> dict[str, Entry | None]:
+        """The change path by path, with a rename as a removal and an addition."""
+        removed: dict[str, Entry | None] = {file.old_path: None for file in self.files}
+        return removed | {file.path: file.new for file in self.files}
 
 
 class Trees:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pytest_youbencha.authoring.prompts.edits import FileEdit, Token
+from pytest_youbencha.authoring.file_edits import FileEdit, Token
 
 HEADING = "## Interface"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from pytest_youbencha.authoring.file_edits import FileEdit, file_edits
 from pytest_youbencha.authoring.history import History
 from pytest_youbencha.authoring.prompts import interface
-from pytest_youbencha.authoring.prompts.edits import FileEdit, file_edits
 from pytest_youbencha.authoring.prompts.pointers import Pointers
 from pytest_youbencha.core.words import some
 from pytest_youbencha.formats.berbench import fingerprint

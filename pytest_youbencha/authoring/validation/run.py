@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import write_key, write_validation
+from pytest_youbencha.authoring.file_edits import file_edits
 from pytest_youbencha.authoring.history import History
 from pytest_youbencha.authoring.pool import TrialPool
-from pytest_youbencha.authoring.prompts.edits import file_edits
 from pytest_youbencha.authoring.validation import agent_side
 from pytest_youbencha.authoring.validation.verdict import (
     Phase,

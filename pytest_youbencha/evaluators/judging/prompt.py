@@ -10,7 +10,8 @@ from pytest_youbencha.core.words import capped
 from pytest_youbencha.evaluators.judging.config import Assertion
 from pytest_youbencha.evaluators.judging.tree import REVIEW_FOLDER
 from pytest_youbencha.results.transcript import shorten
-from pytest_youbencha.workspace.change import Change, FileChange
+from pytest_youbencha.workspace.change import FileChange
+from pytest_youbencha.workspace.trees import Change
 
 PATCH_FILE = f"{REVIEW_FOLDER}/change.patch"
 REFERENCE_FILE = f"{REVIEW_FOLDER}/reference.patch"

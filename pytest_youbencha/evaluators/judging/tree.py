@@ -10,8 +10,9 @@ from pytest_youbencha.agents.definitions import find_definition
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import Task
 from pytest_youbencha.evaluators.filter_edits import filter_edits
-from pytest_youbencha.workspace.change import LINK, Change, Entry, Globs
+from pytest_youbencha.workspace.change import LINK, Entry, Globs
 from pytest_youbencha.workspace.scan import folders_of, scan
+from pytest_youbencha.workspace.trees import Change
 
 REVIEW_FOLDER = ".youbencha-review"
 _READ_AS_INSTRUCTIONS = """

@@ -15,11 +15,11 @@ from pytest_youbencha.evaluators.verifier.commands import Commands
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
 from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles, defines_tests
 from pytest_youbencha.evaluators.verifier.sections import SharedFile, shared_file
-from pytest_youbencha.workspace.change import EXECUTABLE, FILE, LINK, Change, Entry, Globs
+from pytest_youbencha.workspace.change import EXECUTABLE, FILE, LINK, Entry, Globs
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.scan import folders_of
-from pytest_youbencha.workspace.trees import Trees
+from pytest_youbencha.workspace.trees import Change, Trees
 from pytest_youbencha.workspace.workspace import Workspace
 
 _MARKS_A_BUILD_FOLDER = ("pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG")
