@@ -17,6 +17,12 @@ inputs:
   max-cost:
     description: The most that one run may spend, in US dollars.
     default: "20"
+  max-cost-increase:
+    description: Fail a comparison that shows an attempt to cost this much more, such as 25%.
+    default: ""
+  stop-early:
+    description: Whether a comparison starts no more trials once its verdict is settled.
+    default: "false"
   sandbox:
     description: bubblewrap, container or none.
     default: bubblewrap
@@ -95,6 +101,8 @@ runs:
         ARGS: ${{ inputs.args }}
         AGAINST: ${{ inputs.against }}
         MAX_COST: ${{ inputs.max-cost }}
+        MAX_COST_INCREASE: ${{ inputs.max-cost-increase }}
+        STOP_EARLY: ${{ inputs.stop-early }}
         SANDBOX: ${{ inputs.sandbox }}
       run: |
         home=$RUNNER_TEMP/youbencha
@@ -103,6 +111,12 @@ runs:
         mkdir -p "$out"
         if [ -n "$AGAINST$GITHUB_BASE_REF" ]; then
           gate=(--yb-against="${AGAINST:-origin/$GITHUB_BASE_REF...}")
+          if [ -n "$MAX_COST_INCREASE" ]; then
+            gate+=(--yb-max-cost-increase="$MAX_COST_INCREASE")
+          fi
+          if [ "$STOP_EARLY" = true ]; then
+            gate+=(--yb-stop-early)
+          fi
         else
           # This stores the control for pull requests. A task that fails is no fault of the push.
           gate=(--yb-instructions --yb-min-pass-rate=0)

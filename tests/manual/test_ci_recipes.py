@@ -76,9 +76,10 @@ class Ci:
         env = {key: values.get(text.strip("${} "), "") for key, text in step["env"].items()}
         return self.run(step["run"], RUNNER_TEMP=str(self.temporary), **env, **variables)
 
-    def action(self, forge=None):
+    def action(self, forge=None, inputs=()):
         """Run the action for a push, or for a pull request on `forge`. Gives the gate's step."""
-        trials = self.step("Run the trials", {}, GITHUB_BASE_REF="main" if forge else "")
+        given = {f"inputs.{key}": value for key, value in dict(inputs).items()}
+        trials = self.step("Run the trials", given, GITHUB_BASE_REF="main" if forge else "")
         outputs = self.temporary / "outputs"
         outputs.write_text("")
         context = {"steps.trials.outcome": "failure" if trials.returncode else "success"}
@@ -145,6 +146,16 @@ def test_the_action_pays_for_the_control_once_and_tells_of_a_regression(ci):
         assert ci.action(forge).returncode == 0
         [comment] = forge.comments
         assert "No instruction file differs" in comment
+
+
+def test_the_action_stops_early_and_limits_cost_only_where_it_compares(ci):
+    ci.task("other", "careful")
+    inputs = {"stop-early": "true", "max-cost-increase": "25%"}
+    assert (ci.action(inputs=inputs).returncode, ci.paid()) == (0, 8)
+    ci.repo.commit({"AGENTS.md": "Hurry.\n"})
+    with CommentServer("github") as forge:
+        assert (ci.action(forge, inputs).returncode, ci.paid() < 8) == (1, True)
+        assert "cost-command-after" in forge.comments[0]
 
 
 def test_gitlab_is_red_for_a_regression_and_comments(ci):
