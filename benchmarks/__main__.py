@@ -17,6 +17,7 @@ BENCHMARKS = (
     "worker_memory",
     "agent_output",
     "report",
+    "page",
     "scheduling",
     "sandbox",
     "soak",
