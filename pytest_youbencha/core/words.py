@@ -67,10 +67,10 @@ def p_value(value: float) -> str:
     return "p < 0.0001" if value < 0.0001 else f"p = {value:.3g}"
 
 
-def by_chance(p: float) -> str:
-    """Say what a small p value means."""
+def by_chance(p: float, what: str) -> str:
+    """Say what a small p value means. `what` is `gap`, or `drop` or `rise` if one-sided."""
     runs = "fewer than 1 run in 10,000" if p < 0.0001 else f"1 run in {float(f'{1 / p:.2g}'):,.0f}"
-    return f"If they were equally good, a gap this large would come up in {runs}"
+    return f"If they were equally good, a {what} this large would come up in {runs}."
 
 
 def dollars(amount: float | None) -> str:

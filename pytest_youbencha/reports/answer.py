@@ -73,7 +73,7 @@ def _of_top_two(top: TopTwo, first: Standing, second: Standing) -> Answer:
     )
     if top.told_apart:
         sentence = f"{first.id} passes more often than {second.id}: {figures}."
-        support = [f"{words.by_chance(top.p_value)}."]
+        support = [words.by_chance(top.p_value, "gap")]
     else:
         sentence = f"{first.id} and {second.id} cannot be told apart: {figures}."
         support = ["That does not make them equal: more attempts or tasks may show a gap."]

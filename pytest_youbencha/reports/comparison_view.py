@@ -11,10 +11,10 @@ from pytest_youbencha.reports.diffs import FileDiff
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.stats import exact
 from pytest_youbencha.verdicts import wording
-from pytest_youbencha.verdicts.comparison import Comparison, Difference
-from pytest_youbencha.verdicts.measures import ActionUsage, CheckRates, Ratio
+from pytest_youbencha.verdicts.comparison import PLAIN_WORDS, Comparison, Difference
+from pytest_youbencha.verdicts.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
 
-_VERDICTS = {"regressed": "worse", "improved": "better", "inconclusive": "cannot tell"}
+_THIS_RUN, _THIS_CHANGE = "this run", "this change"
 _TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}
 _WIDEST_RATIO = 4
 """The ratio at the right end of a track. Its inverse is at the left end."""
@@ -72,44 +72,41 @@ class DifferenceView:
 class ComparisonView:
     def __init__(self, comparison: Comparison, report: Report) -> None:
         self._comparison, self._report = comparison, report
-        self.verdict = _VERDICTS[comparison.verdict]
+        self.verdict = PLAIN_WORDS[comparison.verdict]
         self.tone = _TONES[comparison.verdict]
         rules = report.rules
-        self._shared = ""
         if comparison.control is None:
             assert rules.baseline
-            self._shared, self.name, self.control = (
-                comparison.setup,
-                "this run",
-                rules.baseline.name,
-            )
-            return
-        # A variant's id and its control's differ only in their ends.
-        own, other = comparison.setup.split("-"), comparison.control.split("-")
-        shared = []
-        while len(own) > 1 and len(other) > 1 and own[0] == other[0]:
-            shared.append(own.pop(0))
-            other.pop(0)
-        self._shared, self.name, self.control = "-".join(shared), "-".join(own), "-".join(other)
-        if rules.against is not None:
-            self.name, self.control = "this change", rules.against
+            self._shared, self.name = comparison.setup, _THIS_RUN
+            self.control = rules.baseline.name
+        else:
+            self._shared, self.name, self.control = _split(comparison.setup, comparison.control)
+            if rules.against is not None:
+                self.name, self.control = _THIS_CHANGE, rules.against
 
     @classmethod
     def all_of(cls, report: Report) -> list["ComparisonView"]:
         """The worst news comes first."""
-        order = list(_VERDICTS)
+        order = list(PLAIN_WORDS)
         ranked = sorted(report.comparisons, key=lambda c: (order.index(c.verdict), c.p_value))
         return [cls(comparison, report) for comparison in ranked]
 
     @property
     def title(self) -> str:
         sides = f"{self.name} against {self.control}"
-        return f"{self._shared}: {sides}" if self._shared else sides
+        return f"{sides}, with {self._shared}" if self._shared else sides
+
+    @property
+    def _subject(self) -> str:
+        """The agent is named only if the run has other setups than these two sides."""
+        setups = {standing.id for standing in self._report.leaderboard.standings}
+        if self._shared and setups - {self._comparison.setup, self._comparison.control}:
+            return f"With {self._shared}, {self.name}"
+        return self.name.capitalize() if self.name in (_THIS_RUN, _THIS_CHANGE) else self.name
 
     @property
     def sentence(self) -> str:
-        comparison = self._comparison
-        subject = f"With {self._shared}, {self.name}" if self._shared else self.name
+        comparison, subject = self._comparison, self._subject
         figures = (
             f"{words.percent(comparison.after)} against {words.percent(comparison.before)} "
             f"on {words.count(len(comparison.tasks), 'task')} ({self._certainty()})"
@@ -179,38 +176,43 @@ class ComparisonView:
                 f"{reused.trials:,} of the {words.count(reused.of, 'trial')} of {self.control} "
                 f"came from the store. The oldest ran {wording.age(reused.age_seconds)} earlier."
             )
-        if self._stopped_early:
+        if comparison.stopped_early:
             notes.append("The figures of a run that stopped early are biased, and only a guide.")
         if left_out := [*comparison.baseline_only, *comparison.run_only]:
             notes.append(f"Not compared, as only one side has a verdict: {words.some(left_out)}.")
         for measure, ratio in comparison.ratios.items():
+            quantity = _QUANTITIES[measure]
             if ratio.unknown:
                 attempts = words.count(ratio.unknown, "attempt")
-                notes.append(f"{attempts} reported no {_QUANTITIES[measure].noun}.")
+                notes.append(f"{attempts} reported no {quantity.noun}.")
+            if ratio.zeros:
+                unit = quantity.text(SMALLEST_UNITS[measure])
+                notes.append(
+                    f"{quantity.title} was 0 in {words.count(ratio.zeros, 'attempt')}, "
+                    f"which the ratio takes as {unit}."
+                )
+        if comparison.checks and not comparison.stopped_early:
+            notes.append("The pass rate's p value is one-sided, and those of checks are two-sided.")
         if comparison.ratios:
             notes.append("A typical attempt is a geometric mean. Ratios have 95% intervals.")
         if comparison.actions:
             notes.append("Beside each action is how many times an attempt did it, on each side.")
         return notes
 
-    @property
-    def _stopped_early(self) -> bool:
-        stop = self._comparison.early_stop
-        return bool(stop and stop.decision and stop.used < stop.planned)
-
     def _certainty(self) -> str:
         """After an early stop the rule has decided, and a p value would mislead."""
-        if self._stopped_early:
+        if self._comparison.stopped_early:
             return "stopped early"
         return words.p_value(self._comparison.adjusted_p_value)
 
     def _how_sure(self) -> Iterator[str]:
         comparison, stop = self._comparison, self._comparison.early_stop
-        if stop and self._stopped_early:
+        if stop and comparison.stopped_early:
             why = "The drop was clear" if stop.decision == "drop" else "No drop was likely to show"
             yield f"{why} after {stop.used:,} of {words.count(stop.planned, 'trial')}."
         elif self.tone:
-            yield f"{words.by_chance(comparison.adjusted_p_value)}."
+            move = "drop" if comparison.verdict == "regressed" else "rise"
+            yield words.by_chance(comparison.adjusted_p_value, move)
         elif comparison.detectable_drop is None:
             yield "There are too few attempts or passes for any drop to show."
         else:
@@ -245,6 +247,16 @@ class ComparisonView:
         if not diff.hunks:
             return DifferenceView(f"{sentence}{where}, in a variable, file or line ending.")
         return DifferenceView(f"{sentence}{where}.", diff.within(_DIFF_CHARS))
+
+
+def _split(variant: str, control: str) -> tuple[str, str, str]:
+    """Return the start that two setups' ids share, and the end of each."""
+    own, other = variant.split("-"), control.split("-")
+    shared = []
+    while len(own) > 1 and len(other) > 1 and own[0] == other[0]:
+        shared.append(own.pop(0))
+        other.pop(0)
+    return "-".join(shared), "-".join(own), "-".join(other)
 
 
 def _rates(before: float, after: float) -> tuple[str, str, str]:

@@ -208,7 +208,5 @@ def _folded(title: str, body: str) -> str:
 def _within_limit(whole: str) -> str:
     if len(whole) <= MAX_CHARS:
         return whole
-    return (
-        whole[:MAX_CHARS].rpartition("\n")[0]
-        + "\n\nCut short. The HTML and JSON reports have more."
-    )
+    note = "\n\nCut short. The HTML and JSON reports have more."
+    return whole[: MAX_CHARS - len(note)].rpartition("\n")[0] + note

@@ -1,10 +1,8 @@
 """A run as the analysis sees it: its trials, and what is known to be missing from it."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import NamedTuple
 
 from pytest_youbencha.core import words
@@ -107,14 +105,3 @@ def cause(record: TrialRecord) -> str:
 def causes(records: Iterable[TrialRecord]) -> str:
     found = Counter(map(cause, records))
     return words.some(f"{label}: {number:,}" for label, number in found.most_common())
-
-
-def hardest_first(records: Iterable[TrialRecord]) -> list[str]:
-    """Task names, by the share of their trials that passed. Those never run come last."""
-    passes: dict[str, list[bool]] = {}
-    for record in records:
-        if record.setup:
-            of_task = passes.setdefault(record.task, [])
-            if record.outcome != "not_run":
-                of_task.append(record.outcome == "passed")
-    return sorted(passes, key=lambda t: (fmean(passes[t]) if passes[t] else math.inf, t))

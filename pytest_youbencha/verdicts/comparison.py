@@ -18,7 +18,8 @@ from pytest_youbencha.verdicts.measures import ActionUsage, CheckRates, Ratio, S
 
 Verdict = Literal["regressed", "improved", "inconclusive"]
 
-_FOR_A_VARIANT = {"regressed": "worse", "improved": "better", "inconclusive": "cannot tell"}
+PLAIN_WORDS = {"regressed": "worse", "improved": "better", "inconclusive": "cannot tell"}
+"""Each verdict as a report gives it, with the worst news first."""
 _AFTER_A_STOP = 0.1
 """The share of the level at which the exact test overrules a stopping rule that saw no drop."""
 
@@ -76,8 +77,14 @@ class Comparison:
 
     @property
     def word(self) -> str:
-        """The verdict as reports give it: a variant is better or worse, or one cannot tell."""
-        return _FOR_A_VARIANT[self.verdict] if self.control else self.verdict
+        """The verdict as a gate gives it: a variant is better or worse, or one cannot tell."""
+        return PLAIN_WORDS[self.verdict] if self.control else self.verdict
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether the stopping rule settled it before the last trial."""
+        stop = self.early_stop
+        return stop is not None and stop.decision is not None and stop.used < stop.planned
 
     @property
     def before(self) -> float:

@@ -134,12 +134,11 @@ def _could_fail(comparison: Comparison) -> bool:
     if comparison.verdict != "inconclusive" or comparison.detectable_drop is not None:
         return True
     # The stopping rule ends no run that could not have shown a loss.
-    stop = comparison.early_stop
-    return stop is not None and stop.used < stop.planned
+    return comparison.stopped_early
 
 
 def _why_no_verdict(comparison: Comparison, setups: int) -> str | None:
-    if comparison.verdict != "inconclusive":
+    if comparison.verdict != "inconclusive" or comparison.stopped_early:
         return None
     stop = comparison.early_stop
     if stop and stop.decision is None:
@@ -147,8 +146,6 @@ def _why_no_verdict(comparison: Comparison, setups: int) -> str | None:
             f"the stopping rule had reached no verdict after {stop.used:,} of "
             f"{words.count(stop.planned, 'trial')}, and the next one is missing"
         )
-    if stop and stop.used < stop.planned:
-        return None
     return sensitivity.too_few_attempts(list(comparison.tasks.values()), setups)
 
 
@@ -164,8 +161,11 @@ def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
     if unknown > rules.max_errors:
         lost = f"{words.count(unknown, 'attempt')} reported no cost"
         return Row(name, "error", f"{lost}, more than the {rules.max_errors:,} of max-errors")
-    if "cost_usd" not in comparison.ratios:
-        return Row(name, "passed", "neither side costs anything")
+    paid_before, pays_now = measures.ever_above_zero(sides, "cost_usd")
+    if not pays_now:
+        return Row(name, "passed", "no attempt cost anything")
+    if not paid_before:
+        return Row(name, "failed", "attempts cost nothing before, so any cost is over the limit")
     found = ratios.estimate(costs, min(ratios.TAIL, level_for(setups)))
     if found.interval is None:
         return Row(name, "error", sensitivity.TOO_FEW_COSTS)

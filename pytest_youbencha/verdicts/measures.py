@@ -37,6 +37,8 @@ class Ratio:
     """The ratio in each task that has the measure on both sides."""
     unknown: int
     """The attempts that did not report the measure, and are left out."""
+    zeros: int
+    """The attempts that reported zero, which counts as the smallest unit."""
 
     @property
     def changed(self) -> bool:
@@ -85,19 +87,27 @@ def samples(tasks: Mapping[str, Sides], measure: str) -> dict[str, Samples]:
     return found
 
 
+def ever_above_zero(tasks: Mapping[str, Sides], measure: str) -> tuple[bool, bool]:
+    """Say for each side whether any of its attempts reported more than zero."""
+    return (
+        any(value for sides in tasks.values() for value in _known(sides.before, measure)),
+        any(value for sides in tasks.values() for value in _known(sides.after, measure)),
+    )
+
+
 def compare_ratios(tasks: Mapping[str, Sides]) -> dict[str, Ratio]:
-    """A measure that one side never reports, or that is always zero, is left out."""
+    """A measure that one side never reports, or reports only as zero, has no ratio."""
     attempts = [attempt for sides in tasks.values() for side in sides for attempt in side]
     found = {}
     for measure in SMALLEST_UNITS:
         values, known = samples(tasks, measure), list(_known(attempts, measure))
-        if not values or not any(known):
+        if not values or not all(ever_above_zero(tasks, measure)):
             continue
         ratio, interval = ratios.estimate(list(values.values()))
         before = geometric_mean(geometric_mean(task.before) for task in values.values())
         by_task = {name: ratios.estimate([task]).ratio for name, task in values.items()}
-        unknown = len(attempts) - len(known)
-        found[measure] = Ratio(ratio, interval, before, before * ratio, by_task, unknown)
+        unknown, zeros = len(attempts) - len(known), known.count(0)
+        found[measure] = Ratio(ratio, interval, before, before * ratio, by_task, unknown, zeros)
     return found
 
 

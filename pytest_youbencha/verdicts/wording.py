@@ -30,14 +30,13 @@ def verdict(comparison: Comparison, rules: Rules) -> str:
     adjusted = words.p_value(comparison.adjusted_p_value)
     if adjusted != chance:
         chance += f", adjusted {adjusted}"
-    word = comparison.word
-    if rules.against is not None:
-        word += f" from {rules.against}" if word == "cannot tell" else f" than {rules.against}"
-    return (
-        f"{word}, from {words.percent(comparison.before)} to "
-        f"{words.percent(comparison.after)} on {words.count(len(comparison.tasks), 'task')} "
-        f"({chance})"
-    )
+    word, before = comparison.word, words.percent(comparison.before)
+    if rules.against is not None and comparison.verdict == "inconclusive":
+        before += f" at {rules.against}"
+    elif rules.against is not None:
+        word += f" than {rules.against}"
+    tasks = words.count(len(comparison.tasks), "task")
+    return f"{word}, from {before} to {words.percent(comparison.after)} on {tasks} ({chance})"
 
 
 def details(comparison: Comparison, rules: Rules) -> list[str]:
@@ -49,7 +48,7 @@ def details(comparison: Comparison, rules: Rules) -> list[str]:
         lines = _differences(comparison)
     lines.append(f"moved: {words.some(moves, 10)}" if moves else "no task moved")
     stop = comparison.early_stop
-    if stop and stop.decision and stop.used < stop.planned:
+    if stop and comparison.stopped_early:
         why = "the drop was clear" if stop.decision == "drop" else "no drop was likely to show"
         lines.append(f"stopped early after {stop.used:,} of {stop.planned:,} trials: {why}")
     else:

@@ -61,8 +61,8 @@ def test_every_report_shows_passes_checks_ratios_actions_and_the_changed_lines(f
     ]
     said = as_words(report(records), form)
     for part in (
-        "With cli, short is worse than ruled: it passes 25% against 100% on 3 tasks",
-        "would come up in 1 run in 2,700.",
+        "short is worse than ruled: it passes 25% against 100% on 3 tasks",
+        "a drop this large would come up in 1 run in 2,700.",
         "A typical attempt costs 100% more.",
         "Pass rate 100% 25% -75 points (p = 0.000364)",
         "tests 100% 25% -75 points",
@@ -80,7 +80,7 @@ def test_every_report_shows_passes_checks_ratios_actions_and_the_changed_lines(f
 
 def test_a_cost_that_moved_is_in_the_answer_when_passes_did_not():
     answer = RunView(report(sides(3, 3, cost_usd=0.75), against="main")).answer
-    assert answer.sentence.startswith("With cli, this change cannot be told from main in passes")
+    assert answer.sentence.startswith("This change cannot be told from main in passes")
     assert answer.sentence.endswith("but it costs 50% more.")
     assert "can show a drop of" in answer.support[0]
     assert answer.tone == ""

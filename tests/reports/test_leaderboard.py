@@ -4,7 +4,7 @@ import pytest
 
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import terminal
-from pytest_youbencha.results.run import hardest_first
+from pytest_youbencha.reports.view import RunView
 from tests.reports.samples import of, report_of, trials
 
 
@@ -19,7 +19,7 @@ def text(records, width=200):
 
 def test_a_task_is_not_called_hard_for_trials_that_never_ran():
     records = trials("a", {"unrun": "NN", "cut": "PN", "weak": "PPF"})
-    assert hardest_first(records) == ["weak", "cut", "unrun"]
+    assert RunView(report_of(records)).tasks == ["weak", "cut", "unrun"]
 
 
 def test_each_task_weighs_the_same_however_many_attempts_it_has():

@@ -8,6 +8,7 @@ from statistics import fmean, pvariance
 
 import pytest
 
+from pytest_youbencha.reports.markdown import markdown
 from pytest_youbencha.results.rules import Baseline, Rules
 from pytest_youbencha.stats import ratios
 from tests.reports.samples import trials, write_summary, yb_report
@@ -111,6 +112,14 @@ def test_an_unknown_measure_is_left_out_and_never_counts_as_zero():
     assert (found["cost_usd"].ratio, found["cost_usd"].unknown) == (pytest.approx(2), 4)
 
 
+def test_a_side_that_is_always_zero_has_no_ratio_and_a_rare_zero_is_counted():
+    before = priced("before", {"a": [1, 1, 0]}, lines_changed=8)
+    after = priced("after", {"a": [1, 1, 1]}, control="before", lines_changed=0)
+    whole = report([*before, *after])
+    assert {name: r.zeros for name, r in whole.comparisons[0].ratios.items()} == {"cost_usd": 1}
+    assert "Cost was 0 in 1 attempt, which the ratio takes as $0.0001." in markdown(whole)
+
+
 def test_checks_and_actions_are_compared_and_errors_and_partial_records_are_left_out():
     before = trials("before", FOUR, checks={"tests": True, "lint": True}, actions={"tests": 2})
     after = trials(
@@ -153,12 +162,13 @@ def test_the_cost_gate_fails_only_on_a_rise_that_is_shown(costs, status, says):
     assert says in found["cost-s"].message
 
 
-def test_a_rise_of_exactly_the_limit_is_allowed_and_a_free_agent_passes():
-    for old, new in ((0.4, 0.5), (0, 0)):
-        records = priced("before", {"a": [old] * 4}) + priced(
-            "after", {"a": [new] * 4}, control="before"
-        )
-        assert report(records, against="main", max_cost_increase=0.25).gate.held
+@pytest.mark.parametrize(
+    ("old", "new", "holds"), [(0.4, 0.5, True), (0, 0, True), (0.4, 0, True), (0, 0.0001, False)]
+)
+def test_a_rise_of_exactly_the_limit_is_allowed_but_none_from_nothing(old, new, holds):
+    before = priced("before", {"a": [old] * 4})
+    after = priced("after", {"a": [new] * 4}, control="before")
+    assert report(before + after, against="main", max_cost_increase=0.25).gate.held == holds
 
 
 def test_yb_report_keeps_a_recorded_cost_gate_and_can_add_one(tmp_path):
