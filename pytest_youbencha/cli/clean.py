@@ -16,6 +16,7 @@ from pytest_youbencha.core import disk
 from pytest_youbencha.core.durations import parse_duration
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import cache_folder, remove
+from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.core.settings import Size, resolve_path
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
@@ -24,12 +25,12 @@ from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.store import CONTENTS, default_store, is_store
 from pytest_youbencha.workspace.run_folder import RunFolder
-from pytest_youbencha.workspace.scan import LOCK_FILE
 
 # By name, since these folders may be ones that the user keeps other things in too.
 _IN_CACHE = (
     "clis",
     "controls",
+    "doctor",
     "downloads",
     "environments",
     "images",

@@ -5,14 +5,18 @@ from pathlib import Path
 
 INSIDE_A_TRIAL = "YB_INSIDE_TRIAL"
 """Set for every agent, hook and test command, so that none of them starts trials of its own."""
+LOCK_FILE = ".youbencha.lock"
+"""Marks a run folder, and is locked while its trial runs."""
 
 
-def is_inside_a_trial() -> bool:
-    """The folder of a running trial counts too, since tox and `env -i` drop variables."""
+def is_inside_a_trial(started_in: Path) -> bool:
+    """Being started in a running trial's folder counts too, as tox and `env -i` drop variables.
+
+    The current folder would not do: the user's own test may go into a checkout.
+    """
     if os.environ.get(INSIDE_A_TRIAL):
         return True
-    here = Path.cwd()
-    return any(is_locked(folder / ".youbencha.lock") for folder in (here, *here.parents))
+    return any(is_locked(folder / LOCK_FILE) for folder in (started_in, *started_in.parents))
 
 
 def is_locked(path: Path) -> bool:

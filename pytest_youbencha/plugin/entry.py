@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.core.nesting import is_inside_a_trial
+from pytest_youbencha.formats.discovery import is_our_output
 from pytest_youbencha.plugin import flags, hookspecs, patterns
 from pytest_youbencha.plugin.fixtures import agent_run, run_agent, workspace
 from pytest_youbencha.plugin.plain_imports import import_plainly
@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     if config.option.yb_dry_run and hasattr(config.option, "numprocesses"):
         config.option.numprocesses = 0
-    elif patterns.names_a_bench(config) and not is_inside_a_trial():
+    elif patterns.names_a_bench(config) and not flags.is_nested(config):
         from pytest_youbencha.plugin import berbench
 
         berbench.choose_workers(config)
@@ -41,7 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    if is_inside_a_trial():
+    if flags.is_nested(config):
         return
     flags.refuse_conflicts(config)
     patterns.leave_out_our_output(config)
@@ -51,26 +51,26 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         berbench.before_run(config)
 
 
-def pytest_report_header() -> str | None:
-    if is_inside_a_trial():
+def pytest_report_header(config: pytest.Config) -> str | None:
+    if flags.is_nested(config):
         return "youbencha: this pytest runs inside a trial, so it collects no suites"
     return None
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
-    if flags.requires_a_gate(collector.config) and not is_inside_a_trial():
+    if flags.requires_a_gate(collector.config) and not flags.is_nested(collector.config):
         from pytest_youbencha.plugin.startup import worker_of
 
         worker_of(collector.config)
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
-    return patterns.is_our_output(collection_path) or None
+    return is_our_output(collection_path) or None
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
     kind = patterns.format_of(file_path, parent.session)
-    if kind is None or is_inside_a_trial():
+    if kind is None or flags.is_nested(parent.config):
         return None
     from pytest_youbencha.plugin import collect
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_youbencha.core.durations import parse_duration
+from pytest_youbencha.core.nesting import is_inside_a_trial
 from pytest_youbencha.core.percentages import parse_rate
 
 
@@ -186,6 +187,11 @@ def requires_a_gate(config: pytest.Config) -> bool:
     """The command line asks for a gate, so a run with no trial must not be green."""
     option = config.option
     return bool(option.yb_baseline or option.yb_against) or option.yb_min_pass_rate is not None
+
+
+def is_nested(config: pytest.Config) -> bool:
+    """An agent, hook or test of a trial started this pytest."""
+    return is_inside_a_trial(config.invocation_params.dir)
 
 
 def is_worker(config: pytest.Config) -> bool:

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_youbencha.formats import discovery
-from pytest_youbencha.formats.discovery import is_our_output
 
 if TYPE_CHECKING:
     from pytest_youbencha.formats.base import Format
 
-__all__ = ["is_our_output"]
 
 _SEARCH = pytest.StashKey[discovery.Search]()
 

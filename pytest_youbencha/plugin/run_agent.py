@@ -9,10 +9,10 @@ from typing import Any
 import pytest
 
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.core.nesting import is_inside_a_trial
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import printable
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.handles import AgentRun
 from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.startup import worker_of
@@ -39,7 +39,7 @@ class RunAgent(ExitStack):
     def __call__(self, *, agent: str | Mapping[str, Any], **keys: Any) -> AgentRun:
         """Relative paths start at the test's folder. If the agent cannot work, the test fails."""
         __tracebackhide__ = True
-        if is_inside_a_trial():
+        if flags.is_nested(self._item.config):
             pytest.skip("this pytest runs inside a trial, so it starts no agent")
         self._calls += 1
         trial, registry = self._plan(_document(agent, {"name": self._item.name, **keys}))

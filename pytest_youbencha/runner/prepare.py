@@ -9,7 +9,7 @@ from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.disk import NO_ROOM
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import cache_folder, data_folder
-from pytest_youbencha.core.nesting import INSIDE_A_TRIAL
+from pytest_youbencha.core.nesting import INSIDE_A_TRIAL, is_inside_a_trial
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import AgentSpec, CheckSpec, SandboxSpec, Trial
@@ -29,10 +29,11 @@ from pytest_youbencha.workspace.run_folder import RunFolder
 
 def open_folder(run: TrialRun) -> Opened:
     trial, context = run.trial, run.context
-    if os.environ.get(INSIDE_A_TRIAL):
+    if is_inside_a_trial(context.started_in):
         raise ConfigError(
             "an agent, hook or test of another trial started this one, and only the run that you "
-            f"started may start agents. If you mean it, unset {INSIDE_A_TRIAL} for the command"
+            f"started may start agents. If you mean it, unset {INSIDE_A_TRIAL} for the command, "
+            "and start it outside the run folder"
         )
     try:
         folder = RunFolder.create(trial.workspace_dir, trial.workspace_name)

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.core.folders import empty, is_real_folder
+from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.workspace import limits
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.scan import (
-    LOCK_FILE,
     Scan,
     Status,
     folders_of,

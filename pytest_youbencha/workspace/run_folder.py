@@ -12,8 +12,7 @@ from pathlib import Path
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
-from pytest_youbencha.core.nesting import is_locked
-from pytest_youbencha.workspace.scan import LOCK_FILE
+from pytest_youbencha.core.nesting import LOCK_FILE, is_locked
 
 MASKED_PATCH = "git-diff.patch.masked"
 

@@ -26,8 +26,6 @@ CACHE_FOLDERS = frozenset(
 )
 """Left out of a change, like `*.egg-info`, unless the starting tree has files in them."""
 
-LOCK_FILE = ".youbencha.lock"
-
 Status = tuple[int, int, int, int, int]
 """Mode, size, inode, mtime and ctime. A program can reset the mtime, but not the ctime."""
 
