@@ -157,7 +157,7 @@ def tokens_from_fresh(fresh: Json, output: Json, read: Json, written: Json) -> T
     return Tokens(fresh.count, read.count or 0, written.count or 0, output.count)
 
 
-class Tally:
+class TokenCounter:
     """Adds up tokens by model. One count that cannot be read makes the sum unknown."""
 
     def __init__(self, counts: Iterable[tuple[str, Tokens | None]] = ()) -> None:

@@ -44,7 +44,7 @@ _NAME_WIDTH = 14
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     name: str
     works: bool
     words: str
@@ -70,18 +70,19 @@ def command(configs: tuple[str, ...], live: bool, paths: tuple[str, ...]) -> Non
         raise click.UsageError(f"There is no trial in {', '.join([*configs, *paths])}.")
     click.echo(f"pytest-youbencha {__version__}, pytest {pytest.__version__}")
     lacking = []
-    findings = _findings(project, trials)
+    diagnoses = _diagnoses(project, trials)
     if live:
-        findings = chain(findings, _live_findings(project, trials))
-    for finding in findings:
-        _tell(finding)
-        lacking += [finding.name] if finding.needed and not finding.works else []
+        diagnoses = chain(diagnoses, _live_diagnoses(project, trials))
+    for diagnosis in diagnoses:
+        _tell(diagnosis)
+        if diagnosis.needed and not diagnosis.works:
+            lacking.append(diagnosis.name)
     if lacking:
         click.secho(f"Not ready: {', '.join(dict.fromkeys(lacking))}", fg="red", bold=True)
         raise SystemExit(MEANINGS[Failure.AGENT_MISSING].exit_code)
 
 
-def _findings(project: Project, trials: Collection[Trial]) -> Iterator[Finding]:
+def _diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
     registry = project.request.registry
     yield _git()
     yield _folder("cache", cache_folder())
@@ -94,14 +95,14 @@ def _findings(project: Project, trials: Collection[Trial]) -> Iterator[Finding]:
     backends = {trial.sandbox.backend for trial in trials} or set(get_args(Backend))
     for backend in sorted(backends - {"none"}):
         why = why_unavailable(SandboxSpec(backend))
-        yield Finding(backend, not why, why or "can be used as a sandbox", bool(trials))
+        yield Diagnosis(backend, not why, why or "can be used as a sandbox", bool(trials))
     if not trials or any(trial.task.environment for trial in trials):
         yield from _environments(project, trials)
 
 
-def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Finding]:
+def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
     built = count(sum(1 for entry in cache.entries() if entry.record()), "environment")
-    yield Finding("environments", True, f"{built} in {cache.folder()}")
+    yield Diagnosis("environments", True, f"{built} in {cache.folder()}")
     recipes: dict[str, Recipe] = {}
     for trial in {(trial.task.file, trial.task.name): trial for trial in trials}.values():
         source = trial.task.source
@@ -111,7 +112,7 @@ def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Findi
             try:
                 recipes[trial.task.name] = plan_of(trial, project.request).recipe
             except TrialError as error:
-                yield Finding(f"  {trial.task.name}", False, error.message, needed=True)
+                yield Diagnosis(f"  {trial.task.name}", False, error.message, needed=True)
     yield from _pythons(recipes)
     needed = {tool for recipe in recipes.values() for tool in recipe.tools}
     host = HostSandbox(SandboxSpec(), Site(Path.cwd(), cache_folder()))
@@ -119,22 +120,23 @@ def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Findi
         try:
             version = toolchains.versions([tool], host, Deadline(_SECONDS_TO_ANSWER))[tool]
         except TrialError:
-            yield Finding(f"  {tool}", False, toolchains.how_to_install(tool, host), tool in needed)
+            advice = toolchains.how_to_install(tool, host)
+            yield Diagnosis(f"  {tool}", False, advice, tool in needed)
         else:
-            yield Finding(f"  {tool}", True, version)
+            yield Diagnosis(f"  {tool}", True, version)
 
 
-def _pythons(recipes: Mapping[str, Recipe]) -> Iterator[Finding]:
+def _pythons(recipes: Mapping[str, Recipe]) -> Iterator[Diagnosis]:
     """A missing one is never `needed`, since uv may be able to download it."""
     present = sorted(interpreters.on_this_machine(), key=Version)
-    yield Finding("  python", True, f"{', '.join(present)}, with uv {metadata.version('uv')}")
+    yield Diagnosis("  python", True, f"{', '.join(present)}, with uv {metadata.version('uv')}")
     lacking: dict[str, list[str]] = {}
     for name, recipe in recipes.items():
         if recipe.pythons and set(recipe.pythons).isdisjoint(present):
             lacking.setdefault(recipe.pythons[0], []).append(name)
     for version, names in lacking.items():
         advice = f"uv will try to download it for {some(names, 3)}. Or install it"
-        yield Finding(f"  python {version}", False, f"not installed. {advice}")
+        yield Diagnosis(f"  python {version}", False, f"not installed. {advice}")
 
 
 def _agents_called(project: Project, trials: Collection[Trial]) -> list[AgentSpec]:
@@ -155,35 +157,35 @@ def _agents_called(project: Project, trials: Collection[Trial]) -> list[AgentSpe
     return list(called.values())
 
 
-def _git() -> Finding:
+def _git() -> Diagnosis:
     try:
         said = Git(None, Path.cwd()).text("version")
     except TrialError as error:
-        return Finding("git", False, error.message, needed=True)
+        return Diagnosis("git", False, error.message, needed=True)
     found = tuple(map(int, re.findall(r"\d+", said)[:2]))
     advice = "" if found >= OLDEST_VERSION else ". Install {}.{} or newer".format(*OLDEST_VERSION)
-    return Finding("git", not advice, said.removeprefix("git version ") + advice, needed=True)
+    return Diagnosis("git", not advice, said.removeprefix("git version ") + advice, needed=True)
 
 
-def _folder(name: str, path: Path) -> Finding:
+def _folder(name: str, path: Path) -> Diagnosis:
     there = next(folder for folder in (path, *path.parents) if folder.exists())
     if not there.is_dir() or not os.access(there, os.W_OK | os.X_OK):
-        return Finding(name, False, f"{path} cannot be written", needed=True)
-    return Finding(name, True, f"{path} ({shutil.disk_usage(there).free / 2**30:.1f} GiB free)")
+        return Diagnosis(name, False, f"{path} cannot be written", needed=True)
+    return Diagnosis(name, True, f"{path} ({shutil.disk_usage(there).free / 2**30:.1f} GiB free)")
 
 
-def _agent(agent: CliAgent, needed: bool) -> Iterator[Finding]:
+def _agent(agent: CliAgent, needed: bool) -> Iterator[Diagnosis]:
     try:
-        yield Finding(agent.name, True, _program_of(agent))
+        yield Diagnosis(agent.name, True, _program_of(agent))
         login = _login_of(agent)
         for subscription in agent.login.subscriptions():
             subscription.require_usable()
     except TrialError as error:
-        yield Finding(agent.name, False, error.message, needed)
+        yield Diagnosis(agent.name, False, error.message, needed)
         return
     ways = agent.login.ways_to_log_in()
     # Never `needed`: a login in the system's keychain or a cloud's own cannot be seen from here.
-    yield Finding("  login", bool(login), login or f"none seen. {ways}")
+    yield Diagnosis("  login", bool(login), login or f"none seen. {ways}")
 
 
 def _program_of(agent: CliAgent) -> str:
@@ -201,7 +203,7 @@ def _login_of(agent: CliAgent) -> str | None:
     return f"{account}, from {source or 'the keychain'}" if account else source
 
 
-def _live_findings(project: Project, trials: Collection[Trial]) -> Iterator[Finding]:
+def _live_diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
     """The run folders of a call that failed are kept, since they hold the CLI's own output."""
     request = project.request
     folder = cache_folder() / "doctor" / uuid.uuid4().hex[:8]
@@ -214,7 +216,7 @@ def _live_findings(project: Project, trials: Collection[Trial]) -> Iterator[Find
         required = True
     calls = live_trials(trials, request.registry, folder)
     if not calls:
-        yield Finding("live", required, "there is no agent with an account to call", not required)
+        yield Diagnosis("live", required, "there is no agent with an account to call", not required)
         return
     click.echo(f"\nMaking {count(len(calls), 'real call')}.")
     spends, answers = [], 0
@@ -222,17 +224,18 @@ def _live_findings(project: Project, trials: Collection[Trial]) -> Iterator[Find
         run = run_alone(trial, request.registry, request.allowed_repo_hosts)
         agent = run.prepared.agents[0] if run.prepared else None
         login = _login_of(agent) if isinstance(agent, CliAgent) else None
-        finding = _live_finding(run, login)
-        yield replace(finding, needed=required or bool(login))
-        answers += finding.works
-        spends += [run.work.spend] if run.work else []
+        diagnosis = _live_diagnosis(run, login)
+        yield replace(diagnosis, needed=required or bool(login))
+        answers += diagnosis.works
+        if run.work:
+            spends.append(run.work.spend)
     if answers == len(calls):
         remove(folder)
     words = f"{answers} of {count(len(calls), 'call')} answered. Cost: {_cost(total(spends))}."
-    yield Finding("live", bool(answers), words, needed=not required)
+    yield Diagnosis("live", bool(answers), words, needed=not required)
 
 
-def _live_finding(run: TrialRun, login: str | None) -> Finding:
+def _live_diagnosis(run: TrialRun, login: str | None) -> Diagnosis:
     backend = run.trial.sandbox.backend
     lines = ["with no sandbox" if backend == "none" else f"in the {backend} sandbox"]
     lines.append(f"login    {login or 'none seen'}")
@@ -255,7 +258,7 @@ def _live_finding(run: TrialRun, login: str | None) -> Finding:
         )
         if run.opened:
             lines.append(f"output   {run.opened.folder.artifacts}")
-    return Finding(run.trial.setup.id, works, run.redactor.text("\n".join(lines)))
+    return Diagnosis(run.trial.setup.id, works, run.redactor.text("\n".join(lines)))
 
 
 def _cost(spend: Spend) -> str:
@@ -266,9 +269,9 @@ def _cost(spend: Spend) -> str:
     return f"{cost} for {count(spend.tokens.total, 'token')}" if spend.tokens else cost
 
 
-def _tell(finding: Finding) -> None:
-    mark, colour = ("ok", "green") if finding.works else ("no", "yellow")
-    if finding.needed and not finding.works:
+def _tell(diagnosis: Diagnosis) -> None:
+    mark, colour = ("ok", "green") if diagnosis.works else ("no", "yellow")
+    if diagnosis.needed and not diagnosis.works:
         mark, colour = "NO", "red"
-    words = printable(finding.words).replace("\n", "\n" + " " * (_NAME_WIDTH + 4))
-    click.echo(f"{click.style(mark, fg=colour)}  {finding.name:{_NAME_WIDTH - 1}} {words}")
+    words = printable(diagnosis.words).replace("\n", "\n" + " " * (_NAME_WIDTH + 4))
+    click.echo(f"{click.style(mark, fg=colour)}  {diagnosis.name:{_NAME_WIDTH - 1}} {words}")

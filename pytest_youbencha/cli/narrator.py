@@ -21,7 +21,7 @@ from pytest_youbencha.reports import trial_text
 from pytest_youbencha.reports.causes import MANY, signature
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Progress, TrialRun
 
 QUIET_PYTEST = ("-qq", "--tb=no", "-rN", "--disable-warnings")
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "not_run": "yellow"}
@@ -111,10 +111,10 @@ class Narrator:
         for name, text in self._untold.items():
             self._say(f"{name}\n{textwrap.indent(text, '  ')}")
 
-    def _stage(self, run: TrialRun, stage: str) -> None:
+    def _stage(self, run: TrialRun, stage: Progress) -> None:
         if text := _stage_words(run, stage):
             self._begin(run.id)
-            self._line("workspace" if stage == "opened" else stage.replace("_", " "), text)
+            self._line("workspace" if stage is Progress.OPENED else stage.replace("_", " "), text)
 
     def _begin(self, trial_id: str) -> None:
         if trial_id != self._begun:
@@ -135,24 +135,24 @@ class Narrator:
             click.echo(line, self._terminal)
 
 
-def _stage_words(run: TrialRun, stage: str) -> str:
+def _stage_words(run: TrialRun, stage: Progress) -> str:
     trial, source = run.trial, run.trial.task.source
     match stage:
-        case "opened":
+        case Progress.OPENED:
             return shown(run.folder.path)
-        case "checkout":
+        case Progress.CHECKOUT:
             at = source.commit or source.branch
             return without_login(source.repo) + (f" at {at}" if at else "")
-        case "environment":
+        case Progress.ENVIRONMENT:
             return "building it; the log is environment.log"
-        case "waiting":
+        case Progress.WAITING:
             return "for another run, which is working on the same trial"
-        case "pre_hooks":
+        case Progress.PRE_HOOKS:
             return ", ".join(hook.name for hook in trial.task.pre_hooks)
-        case "agent":
+        case Progress.AGENT:
             return trial.setup.id
-        case "checks":
+        case Progress.CHECKS:
             return ", ".join(check.name for check in trial.task.checks)
-        case "post_hooks":
+        case Progress.POST_HOOKS:
             return ", ".join(hook.name for hook in trial.task.post_hooks)
     return ""

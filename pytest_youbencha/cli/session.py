@@ -104,7 +104,7 @@ class _Reader:
         file = self._files.setdefault(item.path, Collected())
         if isinstance(item, TrialItem):
             file.trials.append(item.trial)
-        elif isinstance(item, Placeholder) and item.get_closest_marker("skip"):
+        elif isinstance(item, Placeholder) and item.is_skipped:
             file.skipped[item.name] = item.message
         elif isinstance(item, Placeholder):
             file.errors.append(item.message)

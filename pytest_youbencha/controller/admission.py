@@ -19,6 +19,8 @@ class Refusal:
     """Set when the trial's agent is known to fail in this way."""
     unless_stored: bool = False
     """A result can still be taken from the store."""
+    because_of: str | None = None
+    """The id of the trial in which the agent failed."""
 
 
 REPEATED = Refusal("it was started once already, and is not paid for twice", is_error=True)
@@ -39,7 +41,12 @@ class Admission:
         """`agent` tells apart the ways to call an agent. A trial that will call none has None."""
         if not self.needs(trial):
             return NOT_NEEDED
-        return self._failed_agents.get(agent) if agent else None
+        if agent is None or agent not in self._failed_agents:
+            return None
+        if self._failed_agents[agent].because_of == trial.id:
+            # pytest-rerunfailures is trying that trial again, and its new result decides.
+            del self._failed_agents[agent]
+        return self._failed_agents.get(agent)
 
     def needs(self, trial: PlannedTrial) -> bool:
         if self.rules.stop_early is None or self.rules.floor_of(trial) is not None:
@@ -58,7 +65,7 @@ class Admission:
     def agent_failed(self, trial_id: str, agent: str, kind: Failure, *, was_called: bool) -> None:
         """Refuse the agent's other trials, with a pointer to the one that gives the cause."""
         reason = f"not started: {MEANINGS[kind].label} in {trial_id}"
-        refusal = Refusal(reason, failure=kind, unless_stored=was_called)
+        refusal = Refusal(reason, failure=kind, unless_stored=was_called, because_of=trial_id)
         self._failed_agents.setdefault(agent, refusal)
 
     def trial_ended(self, record: TrialRecord, *, again: bool) -> None:

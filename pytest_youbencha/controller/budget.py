@@ -12,7 +12,7 @@ _TRIES_WITH_NO_COST = 3
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _Reservation:
     setup: str
     usd: float
     alone: bool
@@ -24,7 +24,7 @@ class Budget:
         self.limit = limit
         self.charged = 0.0
         """What was spent; for a trial whose cost is unknown, what it was expected to cost."""
-        self._running: dict[str, _Claim] = {}
+        self._running: dict[str, _Reservation] = {}
         self._waiting: list[str] = []
         self._unpriced: set[str] = set()
         self._unsettled: dict[str, list[float]] = defaultdict(list)
@@ -34,9 +34,10 @@ class Budget:
     def admit(
         self, trial: str, setup: str, expected: float | None, at_least: float = 0, sharers: int = 1
     ) -> float | None:
-        """What the trial may spend, or None if it should ask again shortly. Raises to refuse.
+        """Return what the trial may spend, or None if it should ask again. Raise to refuse.
 
-        `at_least` is what its like have cost in this run, and `sharers` the trials in progress.
+        `at_least` is the highest cost of a similar trial in this run. `sharers` is the number of
+        trials in progress.
         """
         if trial not in self._waiting:
             self._waiting.append(trial)
@@ -44,23 +45,25 @@ class Budget:
             raise self._refusal(trial, f"{setup} reported no cost, so a budget cannot count it")
         if expected is not None:
             self.charged += sum(max(0, expected - usd) for usd in self._unsettled.pop(setup, ()))
-        claim = _Claim(setup, max(expected or 0, at_least), alone=expected is None)
+        reserved = _Reservation(setup, max(expected or 0, at_least), alone=expected is None)
         unspent = self.limit - self.charged
         left = unspent - sum(other.usd for other in self._running.values())
-        alone = claim.alone or any(other.alone for other in self._running.values())
-        fits = left > _ROUNDING and claim.usd <= left + _ROUNDING
+        alone = reserved.alone or any(other.alone for other in self._running.values())
+        fits = left > _ROUNDING and reserved.usd <= left + _ROUNDING
         if not self._exhausted:
             # First come, first served: that keeps the setups interleaved.
             if self._waiting[0] != trial or (self._running and (alone or not fits)):
                 return None
             if fits:
                 self._waiting.remove(trial)
-                self._running[trial] = claim
+                self._running[trial] = reserved
+                if alone:
+                    return left
                 # If each were given all that is left, runaway agents would spend it once a worker.
-                return left if alone else min(left, max(_HEADROOM * claim.usd, unspent / sharers))
+                return min(left, max(_HEADROOM * reserved.usd, unspent / sharers))
         # Letting cheaper setups go on would leave them with more attempts than the others.
         self._exhausted = True
-        guess = f", and this trial may cost ${claim.usd:.2f}" if claim.usd else ""
+        guess = f", and this trial may cost ${reserved.usd:.2f}" if reserved.usd else ""
         raise self._refusal(
             trial, f"${self.charged:.2f} of the ${self.limit:.2f} budget is spent{guess}"
         )
@@ -69,17 +72,17 @@ class Budget:
         """`whole`: the trial ran to its end, so a missing cost will be missing next time too."""
         if trial in self._waiting:
             self._waiting.remove(trial)
-        if (claim := self._running.pop(trial, None)) is None:
+        if (reserved := self._running.pop(trial, None)) is None:
             return
         if usd is not None:
             self.charged += usd
             return
-        charge = max(at_least, claim.usd)
+        charge = max(at_least, reserved.usd)
         self.charged += charge
-        if claim.alone:
-            self._unsettled[claim.setup].append(charge)
-        if whole or self._unsettled[claim.setup].count(0) >= _TRIES_WITH_NO_COST:
-            self._unpriced.add(claim.setup)
+        if reserved.alone:
+            self._unsettled[reserved.setup].append(charge)
+        if whole or self._unsettled[reserved.setup].count(0) >= _TRIES_WITH_NO_COST:
+            self._unpriced.add(reserved.setup)
 
     def _refusal(self, trial: str, why: str) -> TrialError:
         self._waiting.remove(trial)

@@ -10,7 +10,7 @@ from pytest_youbencha.controller import wire
 from pytest_youbencha.controller.admission import Refusal
 from pytest_youbencha.controller.controller import CHUNK_BYTES, Controller, StoredTrial
 from pytest_youbencha.controller.options import Options
-from pytest_youbencha.controller.plan import AcceptedPlan, InvalidFile, Plan
+from pytest_youbencha.controller.plan import AcceptedPlan, InvalidFile, RunPlan
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.results.result import TrialResult
@@ -49,7 +49,7 @@ class ControllerClient:
         answer: _Answer = self._transport(method, arguments)
         return answer
 
-    def send_plan(self, plan: Plan) -> AcceptedPlan:
+    def send_plan(self, plan: RunPlan) -> AcceptedPlan:
         return self._call(Controller.accept_plan, plan)
 
     def note(self, notes: list[str]) -> None:

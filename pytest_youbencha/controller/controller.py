@@ -19,7 +19,7 @@ from pytest_youbencha.controller.dealing import dealing_order
 from pytest_youbencha.controller.estimates import Estimates
 from pytest_youbencha.controller.gating import Conclusion, SessionEnd
 from pytest_youbencha.controller.options import Options
-from pytest_youbencha.controller.plan import AcceptedPlan, InvalidFile, Plan
+from pytest_youbencha.controller.plan import AcceptedPlan, InvalidFile, RunPlan
 from pytest_youbencha.controller.records import Finished, Records, empty_record
 from pytest_youbencha.controller.space import SpaceForecast
 from pytest_youbencha.controller.wire import request
@@ -30,7 +30,8 @@ from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.store import Stage, Store, artifact_files, default_store
-from pytest_youbencha.workspace.run_folder import RunFolder
+from pytest_youbencha.workspace.patches import is_redacted
+from pytest_youbencha.workspace.run_folder import MASKED_PATCH, RunFolder
 
 CHUNK_BYTES = 1 << 20
 _SECONDS_FOR_WORKERS_TO_STOP = 15
@@ -46,6 +47,8 @@ class StoredTrial:
     artifacts: str
     """The folder on the controller's disk."""
     files: list[str]
+    is_redacted_for_good: bool
+    """A secret is missing from its patch, and no copy can restore it. Release 1.0.0 kept none."""
 
 
 class Controller:
@@ -56,7 +59,7 @@ class Controller:
         self.lock = threading.RLock()
 
         self.has_plan = False
-        self.plan = Plan()
+        self.plan = RunPlan()
         self.planned: dict[str, PlannedTrial] = {}
         self.calls_of_tests: dict[str, list[TrialRecord]] = {}
         """The agent runs of each Python test. Their ids are the test's, with `#` and a number."""
@@ -95,7 +98,7 @@ class Controller:
     # The plan
 
     @request
-    def accept_plan(self, plan: Plan) -> AcceptedPlan:
+    def accept_plan(self, plan: RunPlan) -> AcceptedPlan:
         """Raise to refuse the plan. Every worker gets the same answer."""
         if not self.has_plan:
             self._take_plan(plan)
@@ -119,11 +122,11 @@ class Controller:
     def report_refusal(self, message: str, invalid: dict[str, InvalidFile]) -> None:
         """Take note that no trial will run. `invalid` holds the item that says why."""
         if not self.has_plan:
-            self._take_plan(Plan())
+            self._take_plan(RunPlan())
         self.refusal = self.refusal or TrialError(Failure.CONFIG, message)
         self._invalid |= invalid
 
-    def _take_plan(self, plan: Plan) -> None:
+    def _take_plan(self, plan: RunPlan) -> None:
         self.has_plan = True
         self.plan = plan
         self.planned = {trial.id: trial for trial in plan.trials}
@@ -361,7 +364,10 @@ class Controller:
             return None
         files = [name for name, _ in artifact_files(entry.artifacts)]
         identity = dict(entry.record().identity)
-        return StoredTrial(entry.path.name, entry.stage, identity, str(entry.artifacts), files)
+        for_good = MASKED_PATCH not in files and is_redacted(RunFolder(entry.path).patch)
+        return StoredTrial(
+            entry.path.name, entry.stage, identity, str(entry.artifacts), files, for_good
+        )
 
     @request
     def stored_identities(self, store: str | None, cell: str) -> list[dict[str, str]]:

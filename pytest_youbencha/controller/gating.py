@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_youbencha.controller.options import Options
-from pytest_youbencha.controller.plan import Plan
+from pytest_youbencha.controller.plan import RunPlan
 from pytest_youbencha.core import words
-from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.reports import summary
 from pytest_youbencha.reports.report import Report
@@ -58,7 +58,7 @@ def rules_for(options: Options, order: Sequence[PlannedTrial]) -> Rules:
     return replace(rules, max_cost_increase=options.max_cost_increase, stop_early=stop_early)
 
 
-def refuse_if_unfit(plan: Plan, rules: Rules, options: Options, gaps: Sequence[str]) -> None:
+def refuse_if_unfit(plan: RunPlan, rules: Rules, options: Options, gaps: Sequence[str]) -> None:
     """Raise ConfigError, before anything is paid for, if the run could not give its answer."""
     if plan.has_nothing_to_compare:
         return
@@ -92,6 +92,10 @@ def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Concl
         conclusion.faults.append(f"the gate did not hold: {names}")
     elif report.gate:
         conclusion.errors_allowed = _only_allowed_errors(report.gate, end)
+    # Trials that a failed agent held back are only skipped, which pytest counts as green.
+    held = [r for r in run.records if r.outcome == "not_run" and r.failure != Failure.INTERRUPTED]
+    if held and not end.failure_count:
+        conclusion.faults.append(f"{words.count(len(held), 'trial')} did not run (-rs says why)")
     if path := options.summary:
         try:
             write_atomically(path, as_json(summary.document(report, path.parent)))

@@ -33,7 +33,7 @@ class AcceptedPlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """What a worker has collected. Every worker sends the same."""
 
     trials: list[PlannedTrial] = field(default_factory=list)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_youbencha.controller.options import Options
-from pytest_youbencha.controller.plan import Plan, SkippedTask
+from pytest_youbencha.controller.plan import RunPlan, SkippedTask
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, shown
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
@@ -75,7 +75,7 @@ class Records:
         self.not_needed: set[str] = set()
         """The trials that the stopping rule skipped. They leave no record, and are no gap."""
 
-    def gaps(self, plan: Plan) -> list[str]:
+    def gaps(self, plan: RunPlan) -> list[str]:
         """Say how the selection would falsify a gate."""
         gaps = [_LAST_FAILED] if self._options.last_failed else []
         skipped = self.skipped - self.by_id.keys()
@@ -84,7 +84,7 @@ class Records:
             gaps.append(left_out)
         return gaps
 
-    def run(self, plan: Plan, rules: Rules, *, stopped: bool) -> Run:
+    def run(self, plan: RunPlan, rules: Rules, *, stopped: bool) -> Run:
         """Return the whole run. `stopped` means that Ctrl-C, `-x` or the like cut it short."""
         if stopped:
             # Workers skip the trials that they already hold, and those are missing.
@@ -120,7 +120,7 @@ class Records:
         return Run(records, shard, gaps, notes)
 
 
-def _escaping_the_gate(plan: Plan, rules: Rules) -> list[SkippedTask]:
+def _escaping_the_gate(plan: RunPlan, rules: Rules) -> list[SkippedTask]:
     """Return the skipped tasks that used to run. A gate must not turn green by losing one."""
     earlier = rules.baseline.tallies.values() if rules.baseline else ()
     return [

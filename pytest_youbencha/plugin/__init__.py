@@ -1,4 +1,4 @@
-"""The only code that knows pytest: options, collection, fixtures, report rows and xdist."""
+"""The glue to pytest: options, collection, fixtures, report rows and xdist."""
 
 from pytest_youbencha.plugin.plain_imports import import_plainly
 

@@ -12,7 +12,7 @@ from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.words import one_line, printable, some
 from pytest_youbencha.plugin import dry_run, html, rows, signals
 from pytest_youbencha.plugin.options import options_of, project_of
-from pytest_youbencha.plugin.progress import Progress
+from pytest_youbencha.plugin.progress import ProgressLines
 from pytest_youbencha.plugin.repeats import RepeatsPlugin
 from pytest_youbencha.reports import terminal, trial_text
 from pytest_youbencha.reports.report import Report
@@ -31,7 +31,7 @@ class ControllerPlugin:
             project_of(config), config.invocation_params.dir, options_of(config)
         )
         self.stop_workers: Callable[[], None] = lambda: None
-        self._progress = Progress(config, self.controller)
+        self._progress = ProgressLines(config, self.controller)
         self._conclusion = Conclusion()
         self._warnings: dict[str, list[str]] = {}
         """The ids of the trials that gave each warning."""

@@ -12,7 +12,7 @@ from pytest_youbencha.core.words import dollars
 SECONDS_BETWEEN_LINES = 10.0
 
 
-class Progress:
+class ProgressLines:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         self._config = config
         self._controller = controller

@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.controller.plan import InvalidFile, Plan
+from pytest_youbencha.controller.plan import InvalidFile, RunPlan
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.worker import Worker
-from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
 
@@ -61,7 +61,7 @@ def _submit_plan(items: list[pytest.Item], collected: list[pytest.Item], worker:
             _deselect(items, _other_shards(items, *options.shard))
         trials = [i for i in collected if isinstance(i, TrialItem) and i not in repeats]
         ours = [item for item in items if isinstance(item, TrialItem)]
-        plan = Plan(
+        plan = RunPlan(
             trials=_planned(trials, selected, set(items)),
             invalid=_invalid(items),
             stores=list({worker.client.store_of(item.trial) for item in ours}),
@@ -161,28 +161,29 @@ def _repeats_and_clashes(items: list[pytest.Item]) -> tuple[set[pytest.Item], li
 def _choose_for_rescore(items: list[pytest.Item], folder: Path) -> None:
     """The item of the earlier trial's task, to be scored under that trial's setup and attempt."""
     artifacts = artifacts_in(folder)
-    earlier = read_json(artifacts / "results.json").get("trial")
-    if not earlier:
+    result = TrialResult.read(artifacts / "results.json")
+    earlier = result.trial
+    if result.is_from_original_tool:
         cause = "only a run of pytest-youbencha can be scored again. Use the replay agent"
         raise ConfigError(cause, Place(artifacts / "results.json"))
     trials = [item for item in items if isinstance(item, TrialItem)]
-    same_task = [item for item in trials if item.trial.task.name == earlier["task"]]
+    same_task = [item for item in trials if item.trial.task.name == earlier.task]
     if not same_task and any(isinstance(item, Placeholder) for item in items):
         _deselect(items, set(trials))
         return
     if not same_task:
         raise ConfigError(
-            f"its task, '{earlier['task']}', is not among those collected", Place(folder)
+            f"its task, '{earlier.task}', is not among those collected", Place(folder)
         )
-    wanted = (earlier["setup"], earlier["attempt"])
+    wanted = (earlier.setup, earlier.attempt)
     item = next(
         (i for i in same_task if (i.trial.setup.id, i.trial.attempt) == wanted), same_task[0]
     )
     item.trial = replace(
         item.trial,
         task=replace(item.trial.task, min_pass_rate=None),
-        setup=replace(item.trial.setup, id=earlier["setup"]),
-        attempt=earlier["attempt"],
+        setup=replace(item.trial.setup, id=earlier.setup),
+        attempt=earlier.attempt,
         rescore=artifacts,
     )
     _deselect(items, set(items) - {item})

@@ -15,9 +15,9 @@ from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.forecast import likely_reuse
 from pytest_youbencha.runner.lasting_failures import agent_key, report_if_lasting
-from pytest_youbencha.runner.run import Context, TrialRun
+from pytest_youbencha.runner.run import Context, Progress, TrialRun
 
-STAGE_LISTENER = pytest.StashKey[Callable[[TrialRun, str], None]]()
+STAGE_LISTENER = pytest.StashKey[Callable[[TrialRun, Progress], None]]()
 """For `yb run`: see `Context.on_stage`."""
 
 _BARE = (
@@ -33,7 +33,7 @@ class Worker:
         self.options = options_of(config)
         self.notes: list[str] = []
         self.unchanged = False
-        """See `Plan.unchanged`."""
+        """See `RunPlan.unchanged`."""
         self._markers: dict[str, pytest.MarkDecorator] = {}
         self._running: list[TrialRun] = []
 

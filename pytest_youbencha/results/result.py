@@ -258,6 +258,8 @@ class StepResult(Part):
     completed_at: str = ""
     duration_ms: int = 0
     retries: list[Problem] = []
+    warnings: list[Text] = []
+    """How the call differed from what the setup asked for."""
     cost: Cost = Field(default_factory=Cost)
 
     @classmethod
@@ -291,6 +293,7 @@ _SAME_IN_A_STEP = (
     "started_at",
     "completed_at",
     "duration_ms",
+    "warnings",
 )
 """The fields that `AgentResult` and `StepResult` share. A new one is stored by naming it here."""
 
@@ -480,6 +483,10 @@ class TrialResult(Part):
     @property
     def outcome(self) -> Outcome:
         return self.trial.outcome
+
+    @property
+    def is_from_original_tool(self) -> bool:
+        return "trial" not in self.model_fields_set
 
     @property
     def agent_finished(self) -> bool:

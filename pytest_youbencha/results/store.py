@@ -62,7 +62,7 @@ def cell_of(task: str, setup: str, attempt: int) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoreEntry:
     path: Path
 
     @property
@@ -117,16 +117,18 @@ class Store:
                 write_atomically(self.root / ".gitignore", "*\n")
             write_atomically(self.root / STORE_MARKER, json.dumps({"version": VERSION}))
 
-    def entries(self, cell: str) -> list[Entry]:
+    def entries(self, cell: str) -> list[StoreEntry]:
         """Newest first."""
         try:
             names = os.listdir(f"{self.root}/trials/{cell}")
         except (FileNotFoundError, NotADirectoryError):
             return []
         ours = (name for name in names if name[0].isdigit() and name.count("-") == 2)
-        return [Entry(self.root / f"trials/{cell}/{name}") for name in sorted(ours, reverse=True)]
+        return [
+            StoreEntry(self.root / f"trials/{cell}/{name}") for name in sorted(ours, reverse=True)
+        ]
 
-    def find(self, cell: str, fingerprint: str) -> Entry | None:
+    def find(self, cell: str, fingerprint: str) -> StoreEntry | None:
         """The newest entry with this fingerprint that is whole and no error."""
         for entry in self.entries(cell):
             if entry.fingerprint == fingerprint and entry.stage != "error":
@@ -222,7 +224,7 @@ class Store:
             except (ValueError, KeyError, TypeError):
                 continue
 
-    def _warn_of(self, entry: Entry) -> None:
+    def _warn_of(self, entry: StoreEntry) -> None:
         self.warnings.append(f"the stored trial {shown(entry.path)} is damaged and was passed over")
 
 

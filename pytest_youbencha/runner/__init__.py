@@ -1,1 +1,1 @@
-"""The steps that the pipeline is made of."""
+"""Runs one trial. `pipeline` calls its stages: `prepare`, `act`, `check` and `finish`."""

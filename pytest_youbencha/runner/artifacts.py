@@ -10,10 +10,9 @@ from pytest_youbencha.results.result import ChangeInfo
 from pytest_youbencha.results.store import artifact_files
 from pytest_youbencha.runner.run import Opened
 from pytest_youbencha.workspace.change import SUBMODULE
-from pytest_youbencha.workspace.patches import read_patch
+from pytest_youbencha.workspace.patches import REDACTED_PATCH_MARK, read_patch
 from pytest_youbencha.workspace.run_folder import MASKED_PATCH
 from pytest_youbencha.workspace.trees import Change
-from pytest_youbencha.workspace.workspace import REDACTED_PATCH_MARK
 
 OF_THE_AGENT = ("agent", "steps", "youbencha.log.json", "trajectory.json", "git-diff.patch")
 """The starts of the names of the artifacts that stay when the checks run again."""

@@ -16,11 +16,13 @@ from pytest_youbencha.core.words import some
 from pytest_youbencha.hooks.kinds import PRE_EXECUTION
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner import checkout, identity, programs
-from pytest_youbencha.runner.outdated import why_outdated
+from pytest_youbencha.runner.reuse import why_outdated
+
+_CANNOT_BE_SCORED = "a check's rules have changed, and the stored patch lacks a redacted secret"
 
 
 @dataclass(frozen=True)
-class Reuse:
+class ReuseForecast:
     """What the store seems to hold of a trial."""
 
     is_likely: bool = False
@@ -28,19 +30,26 @@ class Reuse:
     """Why the trial runs again although it is stored."""
 
 
-def likely_reuse(trial: Trial, registry: Registry, client: ControllerClient) -> Reuse:
+def likely_reuse(trial: Trial, registry: Registry, client: ControllerClient) -> ReuseForecast:
     with suppress(TrialError):
         if trial.reuse and (stored := client.stored_identities(trial)):
             now, agents = _likely_identity(trial, registry, client.pin)
             matching = [earlier for earlier in stored if identity.may_match(now, earlier)]
             if not matching:
                 changed = some(identity.known_differences(now, stored[0]), 4)
-                return Reuse(obstacle=f"it differs from the stored trial in {changed}")
+                return ReuseForecast(obstacle=f"it differs from the stored trial in {changed}")
             entry = client.find(trial, identity.fingerprint(matching[0]))
             if entry and (reason := why_outdated(trial, agents, Path(entry.artifacts))):
-                return Reuse(obstacle=f"in the stored trial {reason}")
-            return Reuse(is_likely=True)
-    return Reuse()
+                return ReuseForecast(obstacle=f"in the stored trial {reason}")
+            if entry and entry.is_redacted_for_good and _has_revised_checks(trial, registry):
+                return ReuseForecast(obstacle=_CANNOT_BE_SCORED)
+            return ReuseForecast(is_likely=True)
+    return ReuseForecast()
+
+
+def _has_revised_checks(trial: Trial, registry: Registry) -> bool:
+    """Say whether the rules of an evaluator have changed since release 1.0.0."""
+    return any(registry.evaluator(check.evaluator).revision != 1 for check in trial.task.checks)
 
 
 def _likely_identity(

@@ -6,7 +6,7 @@ from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.process import ProcessAgent
 from pytest_youbencha.agents.runner import recover_call
 from pytest_youbencha.results.result import StepResult, TrialResult
-from pytest_youbencha.runner import placeholders, results
+from pytest_youbencha.runner import placeholders, results, trajectory
 from pytest_youbencha.runner.run import Prepared, StepRun, Work, WorkSource
 from pytest_youbencha.workspace.run_folder import RunFolder
 
@@ -44,7 +44,9 @@ def _completed_from_output(
     if result is None:
         return None
     work = Work(WorkSource.FRESH, [StepRun(step.name, agent.name, result)])
-    results.write_log(replace(prepared, folder=folder), work)
+    there = replace(prepared, folder=folder)
+    results.write_log(there, work)
+    trajectory.write(there, work)
     completed = {
         "steps": [StepResult.of(step.name, agent.name, result)],
         "metrics": earlier.metrics.model_copy(update={"agent_duration_ms": result.duration_ms}),

@@ -48,16 +48,16 @@ _NO_WORK = Work(WorkSource.FRESH)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class TrialVerdict:
     outcome: Outcome
     failure: Failure | None = None
     message: str = ""
 
 
-_UNFINISHED = Verdict("error", Failure.INTERRUPTED, "interrupted: the trial has not ended")
+_UNFINISHED = TrialVerdict("error", Failure.INTERRUPTED, "interrupted: the trial has not ended")
 
 
-def verdict_of(run: TrialRun) -> Verdict:
+def verdict_of(run: TrialRun) -> TrialVerdict:
     """Passed means that there were checks, and that every one ran and passed."""
     work, checks = run.work or _NO_WORK, run.checks
     if run.error and run.error.kind == Failure.BUDGET and not work.steps:
@@ -65,15 +65,15 @@ def verdict_of(run: TrialRun) -> Verdict:
     if run.error:
         return _no_verdict(run.error.kind, run.error.message)
     if work.timed_out and not run.trial.grade_after_timeout:
-        return Verdict("failed", Failure.TIMEOUT, _timeout_message(run.trial))
+        return TrialVerdict("failed", Failure.TIMEOUT, _timeout_message(run.trial))
     if failed := [check for check in checks if check.status == "failed"]:
-        return Verdict("failed", None, _messages(failed))
+        return TrialVerdict("failed", None, _messages(failed))
     if unsure := [check for check in checks if check.status != "passed"]:
         late = any(check.failure == Failure.TIMEOUT for check in unsure)
         return _no_verdict(Failure.TIMEOUT if late else Failure.NO_VERDICT, _messages(unsure))
     if not checks or len(checks) < len(run.trial.task.checks):
         return _no_verdict(Failure.NO_VERDICT, "no check was run")
-    return Verdict("passed")
+    return TrialVerdict("passed")
 
 
 def fingerprint_of(run: TrialRun) -> str | None:
@@ -83,7 +83,7 @@ def fingerprint_of(run: TrialRun) -> str | None:
     return identity.fingerprint(run.identity)
 
 
-def result_of(run: TrialRun, verdict: Verdict | None = None) -> TrialResult:
+def result_of(run: TrialRun, verdict: TrialVerdict | None = None) -> TrialResult:
     """Return the result as it stands now, with no secret in it."""
     verdict, work = verdict or verdict_of(run), run.work or _NO_WORK
     why = MEANINGS[verdict.failure or Failure.NO_VERDICT].label
@@ -172,8 +172,8 @@ def _without_secrets(result: TrialResult, redactor: Redactor) -> TrialResult:
     return clean.model_copy(update=parts)
 
 
-def _no_verdict(kind: Failure, message: str, outcome: Outcome = "error") -> Verdict:
-    return Verdict(outcome, kind, f"{MEANINGS[kind].label}: {message}")
+def _no_verdict(kind: Failure, message: str, outcome: Outcome = "error") -> TrialVerdict:
+    return TrialVerdict(outcome, kind, f"{MEANINGS[kind].label}: {message}")
 
 
 def _messages(checks: Sequence[Check]) -> str:
@@ -201,7 +201,7 @@ def _before_the_agent(result: TrialResult) -> TrialResult:
     )
 
 
-def _trial(run: TrialRun, work: Work, verdict: Verdict) -> TrialInfo:
+def _trial(run: TrialRun, work: Work, verdict: TrialVerdict) -> TrialInfo:
     trial, facets = run.trial, dict(run.identity)
     ran_in = run.folder.path.name if run.opened else ""
     if work.earlier:
@@ -293,7 +293,7 @@ def _agent(trial: Trial, work: Work) -> AgentInfo:
     )
 
 
-def _counts(checks: Sequence[Check], verdict: Verdict) -> CheckCounts:
+def _counts(checks: Sequence[Check], verdict: TrialVerdict) -> CheckCounts:
     statuses = [check.status for check in checks]
     overall = "partial"
     if "failed" in statuses:

@@ -1,11 +1,12 @@
 """Takes an agent's work from the store or from an earlier run."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.controller.controller import StoredTrial
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
@@ -17,7 +18,6 @@ from pytest_youbencha.results.result import ChangeInfo, TrialResult
 from pytest_youbencha.results.store import artifact_files
 from pytest_youbencha.runner import artifacts, checkout, identity, programs, recovery
 from pytest_youbencha.runner.identity import Describer
-from pytest_youbencha.runner.outdated import why_outdated
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.workspace import Workspace
@@ -91,6 +91,18 @@ def replay(prepared: Prepared, workspace: Workspace, work: Work) -> Work:
         return replace(work, change=change, change_info=artifacts.write_patch(prepared, change))
     info = artifacts.describe_change(change, redacted=work.change_info.redacted)
     return replace(work, change=change, change_info=info)
+
+
+def why_outdated(trial: Trial, agents: Sequence[Agent], stored: Path) -> str | None:
+    """Return why an agent would work otherwise today than in the artifacts `stored`, if it would.
+
+    A corrected adapter changes no fingerprint, so only the trials that its fault touched run again.
+    """
+    for step, agent in zip(trial.setup.steps, agents, strict=True):
+        output = artifacts.output_folder(stored, trial.setup, step)
+        if reason := agent.why_outdated(output, trial.sandbox):
+            return reason
+    return None
 
 
 def _whole_patch(prepared: Prepared, info: ChangeInfo) -> Path:
@@ -215,6 +227,8 @@ def _adopt(prepared: Prepared, earlier: TrialResult, folder: Path, source: WorkS
     steps = [StepRun(step.name, step.type, step.agent_result()) for step in earlier.steps]
     for result in (step.result for step in steps):
         result.spend = at_todays_rates(result.spend, result.model, prepared.trial.rates)
+        for warning in result.warnings:
+            prepared.warn(warning)
     log, last = read_json(folder / "youbencha.log.json"), steps[-1].result
     last.final_message, last.messages = log["final_message"], log["messages"]
     last.message_is_whole = log.get("final_message_complete", True)

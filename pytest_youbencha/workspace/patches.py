@@ -8,6 +8,7 @@ from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.textfile import as_utf8
 
 MAX_PATCH_BYTES = 512 << 20
+REDACTED_PATCH_MARK = b"# A secret was redacted from this patch, so it cannot be replayed.\n"
 
 _WITHOUT_PREFIXES = re.compile(rb"^diff --git (.+) \1\r?$", re.MULTILINE)
 _FOLDER_ENDS_IN_A_SPACE = re.compile(rb"^diff --git a/(.* /.*) b/\1$", re.MULTILINE)
@@ -21,6 +22,14 @@ def read_patch(path: Path) -> bytes:
             Place(path),
         )
     return path.read_bytes()
+
+
+def is_redacted(path: Path) -> bool:
+    """Say whether there is a patch from which a secret was taken."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(REDACTED_PATCH_MARK)) == REDACTED_PATCH_MARK
 
 
 def readings(patch: bytes) -> Iterator[tuple[bytes, list[str]]]:

@@ -16,13 +16,11 @@ from pytest_youbencha.workspace.agent_repository import write_repository
 from pytest_youbencha.workspace.change import LINK, SUBMODULE, Entry, Globs
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Origin
-from pytest_youbencha.workspace.patches import read_patch
+from pytest_youbencha.workspace.patches import REDACTED_PATCH_MARK, read_patch
 from pytest_youbencha.workspace.recorder import Recorder, snapshot
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.scan import folders_of, scan
 from pytest_youbencha.workspace.trees import Change, Trees
-
-REDACTED_PATCH_MARK = b"# A secret was redacted from this patch, so it cannot be replayed.\n"
 
 
 class Workspace:

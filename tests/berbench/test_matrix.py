@@ -67,11 +67,13 @@ def test_two_setups_never_share_an_id(bench):
     assert "would both be called claude-code-sonnet-5-high" in bench.error()
 
 
-@pytest.mark.parametrize("name", ["copilot", "copilot-cli"])
-def test_copilot_is_a_tool(bench, name):
-    bench.evaluation({"tool": name, "model": "claude-sonnet-4.5"})
+@pytest.mark.parametrize(
+    ("name", "model"), [("copilot", "claude-sonnet-4.5"), ("copilot-cli", "claude-sonnet-5")]
+)
+def test_copilot_is_a_tool_with_its_earlier_and_its_current_models(bench, name, model):
+    bench.evaluation({"tool": name, "model": model})
     [setup] = bench.setups().values()
-    assert agents(setup) == [("copilot-cli", "claude-sonnet-4.5", None)]
+    assert agents(setup) == [("copilot-cli", model, None)]
 
 
 @pytest.mark.parametrize(

@@ -203,3 +203,9 @@ def test_the_script_of_release_1_0_still_runs_and_is_told_what_it_misses(ci):
     ended = ci.run(f"sh {OF_RELEASE_1_0} change")
     assert (ended.returncode, ci.paid()) == (0, 0)
     assert "warning: no trial receives AGENTS.md" in ended.stdout
+
+
+def test_the_workflow_leaves_out_pull_requests_that_get_no_secrets():
+    condition = yaml.safe_load(RECIPES[WORKFLOW])["jobs"]["evals"]["if"]
+    assert "head.repo.full_name == github.repository &&" in condition
+    assert "user.login != 'dependabot[bot]'" in condition

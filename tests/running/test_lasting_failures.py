@@ -8,7 +8,7 @@ from tests.support.project import shell
 ADAPTER = """
 import os
 from pytest_youbencha import Agent, AgentResult
-from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.results.transcript import Fault
 
 FAULTS = {
@@ -19,6 +19,10 @@ FAULTS = {
 
 class House(Agent):
     name = "house"
+
+    def get_ready(self, folder, deadline, pin):
+        if self.spec.model == "missing":
+            raise TrialError(Failure.AGENT_MISSING, "Install it.")
 
     def run(self, job):
         with open(os.path.join(os.path.dirname(__file__), ".calls"), "a") as file:
@@ -80,3 +84,20 @@ def test_a_missing_program_is_told_once_and_stops_no_other_command(project):
     assert done.ret == 3
     assert done.outlines[-1] == "5 trials: 1 with no verdict, 3 not run, 1 passed"
     assert sum("no-such-agent" in line for line in done.outlines) == 1
+
+
+def test_a_rerun_plugin_tries_the_first_trial_again_and_the_run_stays_red(project):
+    house(project, "missing", tasks=["a"])
+    done = project.run("--reruns", "1")
+    done.assert_outcomes(errors=1, skipped=1)
+    assert done.ret == 1
+
+
+def test_trials_that_did_not_start_make_the_run_red_by_themselves(project):
+    house(project, "login", tasks=["a"])
+    excuse = "import pytest\ndef pytest_itemcollected(item):\n    item.add_marker('xfail')\n"
+    project.write({"suites/conftest.py": excuse})
+    done = project.run()
+    done.assert_outcomes(xfailed=1, skipped=1)
+    assert done.ret == 1
+    done.stdout.fnmatch_lines(["*1 trial did not run (-rs says why)*"])

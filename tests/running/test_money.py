@@ -10,10 +10,12 @@ import time
 import psutil
 import pytest
 
+from pytest_youbencha.registry import builtin_evaluators
 from pytest_youbencha.results import claims
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.runner import programs
 from pytest_youbencha.sandbox.processes.program import programs_on_path
+from pytest_youbencha.workspace.run_folder import RunFolder
 from tests.running.helpers import STRICT, calls, counted, pid_in, script_hook, wait_for
 from tests.support.repos import write_files
 
@@ -47,6 +49,23 @@ def test_no_pytest_inside_a_trial_starts_a_trial(project):
     project.run().assert_outcomes(passed=1)
     assert calls(project) == ["demo 1"]
     assert "1 passed, 1 skipped" in project.artifact("agent/stdout.log")
+
+
+def test_no_yb_command_inside_a_trial_starts_a_trial(project):
+    inner = project.suite("inner", agent=counted(project))
+    yb = f"env -u YB_INSIDE_TRIAL {sys.executable} -m pytest_youbencha.cli.main"
+    project.suite(agent=counted(project, f"{yb} run {inner}; true"))
+    project.run(path="suites/demo").assert_outcomes(passed=1)
+    assert calls(project) == ["demo 1"]
+    assert "only the run that you started" in project.artifact("agent/stdout.log")
+
+
+def test_a_test_that_goes_into_a_checkout_may_start_another_agent(project):
+    call = f"run_agent(repo={str(project.repo.path)!r}, agent={counted(project)})"
+    test = f"def test_it(run_agent, monkeypatch):\n    monkeypatch.chdir({call}.path)\n    {call}\n"
+    project.write({"test_it.py": test})
+    project.run(path="test_it.py").assert_outcomes(passed=1)
+    assert len(calls(project)) == 2
 
 
 def test_our_own_outputs_are_no_part_of_a_folder_that_is_the_source(project):
@@ -117,6 +136,7 @@ def test_an_agent_that_exits_as_its_run_is_killed_counts_if_it_succeeded(project
     assert len(calls(project)) == paid
     assert project.results()["cost"]["usd"] == 0.25
     assert "+new" in project.artifact("git-diff.patch")
+    assert json.loads(project.artifact("trajectory.json"))["steps"]
 
 
 def test_a_history_line_is_not_written_again_after_a_kill_among_the_hooks(project):
@@ -273,6 +293,26 @@ def test_a_change_with_a_secret_is_scored_again_where_the_secret_is_known(projec
     monkeypatch.setenv("API_KEY", KEY[::-1])
     refused = project.run(f"--yb-rescore={project.last}")
     refused.stdout.fnmatch_lines(["*a secret was redacted from this patch, and is not set now*"])
+
+
+def test_the_dry_run_says_why_a_redacted_trial_of_the_first_release_runs_again(
+    project, monkeypatch
+):
+    monkeypatch.setenv("API_KEY", KEY)
+    check = {"name": "tests", "config": {"command": PYTEST}}
+    project.make_repo({"test_it.py": "def test_it(): pass\n"})
+    project.suite(agent=counted(project, "echo $API_KEY > .env"), evaluators=[check])
+    with monkeypatch.context() as as_in_the_first_release:
+        for kind in builtin_evaluators():
+            as_in_the_first_release.setattr(kind, "revision", 1)
+        as_in_the_first_release.setattr(RunFolder, "masked_patch", project.path / ".not-kept")
+        project.run().assert_outcomes(passed=1)
+
+    dry_run = ("--yb-resume", "--yb-dry-run")
+    project.run(*dry_run).stdout.fnmatch_lines(["*because*lacks a redacted secret", "*1 paid for"])
+    project.run("--yb-resume").stdout.fnmatch_lines(["*the stored patch was redacted*ran again"])
+    project.run(*dry_run).stdout.fnmatch_lines(["*1 reused, 0 to run*"])
+    assert len(calls(project)) == 2
 
 
 def test_secrets_that_no_name_gives_away_are_in_no_report(project, monkeypatch):

@@ -307,3 +307,24 @@ def test_a_crashed_run_cannot_be_scored_into_a_pass(project):
     result = project.run("--yb-rescore", project.last)
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines(["*its agent did not finish*"])
+
+
+def test_a_calls_warnings_stay_with_its_stored_work(project):
+    adapter = """
+from pytest_youbencha import Agent, AgentResult
+
+class House(Agent):
+    name = "house"
+
+    def run(self, job):
+        return AgentResult(warnings=["another model answered"])
+
+def pytest_youbencha_agents():
+    return [House]
+"""
+    project.write({"conftest.py": adapter})
+    agent = {"type": "house", "config": {"prompt": "Go."}}
+    for evaluators in (["git-diff"], STRICT, STRICT):
+        project.suite(agent=agent, evaluators=evaluators)
+        project.run("--yb-resume").stdout.fnmatch_lines(["*another model answered"])
+    assert [results["trial"]["reused"] for results in project.all_results()] == [False, True, True]

@@ -49,3 +49,11 @@ def test_whatever_an_evaluator_gives_can_be_written():
     written = CheckResult.of(check).to_json()
     assert (written["message"], written["details"]) == ("3", ["4", "\\xff"])
     assert written["metrics"] == {"1": None, "p": "a"}
+
+
+def test_the_original_tools_run_cannot_be_scored_again(project):
+    project.suite()
+    original_results(project.path / "run-1")
+    done = project.run("--yb-rescore=run-1")
+    done.assert_outcomes(errors=1)
+    done.stdout.fnmatch_lines(["*only a run of pytest-youbencha can be scored again*"])

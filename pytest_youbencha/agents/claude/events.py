@@ -3,7 +3,7 @@
 from posixpath import basename
 
 from pytest_youbencha.agents.claude.actions import ClaudeActions
-from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_fresh
+from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.core.words import some
@@ -19,7 +19,7 @@ class ClaudeEvents(EventParser):
         self.provider = "anthropic"
         self._result = Json()
         self._category = ""
-        self._closed = Tally()
+        self._closed = TokenCounter()
         self._open: dict[str, tuple[str, Tokens | None]] = {}
 
     def on_event(self, event: Json) -> None:
@@ -83,10 +83,10 @@ class ClaudeEvents(EventParser):
             return Usage(self._closed.by_model or None, complete=False)
         models = result["modelUsage"].items()
         counts = [(model, _model_counts(used)) for model, used in models]
-        tally = Tally(counts or [(self.model or "", _counts(result["usage"]))])
+        counter = TokenCounter(counts or [(self.model or "", _counts(result["usage"]))])
         # For a model that it does not know, Claude Code reports another model's price.
         guessed = any(used["costBasis"].text == "unknown" for _, used in models)
-        return Usage(tally.by_model, None if guessed else result["total_cost_usd"].amount)
+        return Usage(counter.by_model, None if guessed else result["total_cost_usd"].amount)
 
 
 def _refused_call(denial: Json) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_youbencha.agents.codex.actions import CodexActions
-from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
+from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
 from pytest_youbencha.results.usage import Tokens, Usage
@@ -62,17 +62,17 @@ class CodexEvents(EventParser):
 
     def usage(self) -> Usage:
         """Stdout names no model, leaves out subagents, and counts nothing after a failure."""
-        tally, found = Tally(), False
+        counter, found = TokenCounter(), False
         for path in self._session_files():
             found, tier = True, self._tier_in(path)
             for record in read_lines(path, self._sessions, b'"token_usage_record"'):
                 payload = record["payload"]
                 if record["type"].text == "token_usage_record" and self._is_ours(payload):
                     model = payload["model"].text
-                    tally.add(f"{model}-{tier}" if tier else model, _counts(payload["usage"]))
-        recorded = Usage(tally.by_model, complete=self.finished or self._failed)
+                    counter.add(f"{model}-{tier}" if tier else model, _counts(payload["usage"]))
+        recorded = Usage(counter.by_model, complete=self.finished or self._failed)
         if (
-            tally.by_model
+            counter.by_model
             and (recorded.tokens or Tokens()).total >= (self._printed or Tokens()).total
         ):
             return recorded

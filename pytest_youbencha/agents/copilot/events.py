@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pytest_youbencha.agents.copilot.actions import CopilotActions
-from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
+from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_document
 from pytest_youbencha.results.usage import Tokens, Usage
@@ -54,7 +54,8 @@ class CopilotEvents(EventParser):
         by_model = None
         if isinstance(report["modelMetrics"].value, dict):
             models = report["modelMetrics"].items()
-            by_model = Tally((model, _counts(used["usage"])) for model, used in models).by_model
+            counts = [(model, _counts(used["usage"])) for model, used in models]
+            by_model = TokenCounter(counts).by_model
         if not self._on_github:
             return Usage(by_model)
         nano_credits = report["totalNanoAiu"].amount

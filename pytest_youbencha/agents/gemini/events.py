@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_prompt
+from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.gemini.actions import GeminiActions
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
@@ -106,7 +106,7 @@ class GeminiEvents(EventParser):
             return Usage(self._recorded(), complete=False)
         stats = self._result["stats"]
         return Usage(
-            Tally(
+            TokenCounter(
                 (model, _counts(used["total_tokens"], used["input_tokens"], used["cached"]))
                 for model, used in stats["models"].items() or [("", stats)]
             ).by_model
@@ -114,16 +114,16 @@ class GeminiEvents(EventParser):
 
     def _recorded(self) -> dict[str, Tokens] | None:
         """A reply is written again each time that one of its tool calls moves on."""
-        tally = Tally()
+        counter = TokenCounter()
         for path in self._sessions.glob("*/chats/**/*.jsonl"):
             last = None
             for reply in read_lines(path, self._sessions, b'"tokens":{'):
                 if (used := reply["tokens"]) and reply["id"].text != last:
                     last = reply["id"].text
-                    tally.add(
+                    counter.add(
                         reply["model"].text, _counts(used["total"], used["input"], used["cached"])
                     )
-        return tally.by_model or None
+        return counter.by_model or None
 
 
 def _counts(total: Json, prompt: Json, cached: Json) -> Tokens | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.agents.events import EventParser, Tally, tokens_from_fresh
+from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file
 from pytest_youbencha.agents.opencode.actions import OpencodeActions
@@ -29,7 +29,7 @@ class _Bill:
     """Adds up replies. opencode gives a cost of 0 for a model whose price it does not know."""
 
     def __init__(self) -> None:
-        self._tally = Tally()
+        self._counter = TokenCounter()
         self._usd: float | None = 0.0
 
     def add(self, model: str, reply: Json) -> None:
@@ -37,13 +37,13 @@ class _Bill:
         cache = used["cache"]["read"], used["cache"]["write"]
         tokens = tokens_from_fresh(used["input"], used["output"], *cache)
         tokens = tokens and tokens + Tokens(output=used["reasoning"].count or 0)
-        self._tally.add(model, tokens)
+        self._counter.add(model, tokens)
         if tokens != Tokens():
             self._usd = self._usd + cost if cost and self._usd is not None else None
 
     @property
     def usage(self) -> Usage:
-        return Usage(self._tally.by_model, self._usd or None)
+        return Usage(self._counter.by_model, self._usd or None)
 
 
 class OpencodeEvents(EventParser):
