@@ -161,6 +161,8 @@ def report(status_fd: int, code: int, stopped: bool = False) -> None:
 
 def main(lifeline: int, status_fd: int, kind: str, argv: list[str]) -> None:
     os.set_inheritable(lifeline, False)
+    # `select` takes no number above 1023, and the harness may have that many files open.
+    lifeline = os.dup(lifeline)
     os.set_inheritable(status_fd, False)
     woken, wake = os.pipe()
     os.set_blocking(wake, False)

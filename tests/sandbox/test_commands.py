@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import resource
 import uuid
+from contextlib import ExitStack
 
 import pytest
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.sandbox.processes.process import capture
 from tests.sandbox.bench import running
 from tests.support.tools import missing
 
@@ -125,3 +128,14 @@ def test_busy_processes_together_get_no_more_than_the_cpu_limit(bench):
     if bench.sandbox.describe()["limits_not_enforced"]:
         missing("this user has no control groups")
     assert 0 < cores < 0.27
+
+
+def test_a_command_runs_when_the_harness_has_over_a_thousand_open_files():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as files:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        files.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(1100):
+            files.enter_context(open(os.devnull))
+        ended, out, err = capture(["sh", "-c", "sleep 0.1; echo done"], Deadline(60))
+    assert (ended.code, out, err) == (0, "done\n", "")
