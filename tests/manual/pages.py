@@ -50,3 +50,17 @@ def files(page):
 
 def prose(page):
     return _FENCED.sub("", page.read_text())
+
+
+def sections_of(page):
+    """The text under each heading, with its subsections, by anchor. "" is the whole page."""
+    text = page.read_text()
+    # A comment in a block is no heading. The length stays, so places in one text are the other's.
+    outside_blocks = _FENCED.sub(lambda block: " " * len(block[0]), text)
+    headings = list(re.finditer(r"(?m)^(#+) (.+)", outside_blocks))
+    sections = {"": text}
+    for index, heading in enumerate(headings):
+        ends = (h.start() for h in headings[index + 1 :] if len(h[1]) <= len(heading[1]))
+        anchor = re.sub(r"[^\w -]", "", heading[2].lower()).replace(" ", "-")
+        sections.setdefault(anchor, text[heading.start() : next(ends, None)])
+    return sections

@@ -16,7 +16,7 @@ import pytest_youbencha
 
 
 def observe():
-    return {**_of_pytest(), "commands": _commands(), "keys": _keys(), "exports": _exports()}
+    return {**_of_pytest(), "commands": _commands(), "keys": schema_keys(), "exports": _exports()}
 
 
 def _of_pytest():
@@ -53,7 +53,7 @@ def _command(command):
     return found
 
 
-def _keys():
+def schema_keys():
     """Every key of each JSON Schema, as a path from the top of the file."""
     found = {}
     for file in (resources.files("pytest_youbencha") / "schemas").iterdir():
