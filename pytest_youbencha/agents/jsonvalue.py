@@ -86,7 +86,7 @@ def read_settings(path: Path) -> Json:
 
 def read_text(path: Path) -> str:
     try:
-        return decode(path.read_bytes())
+        return decode(path.read_bytes()).replace("\r\n", "\n")
     except OSError:
         return ""
 

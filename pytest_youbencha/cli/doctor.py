@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from pytest_youbencha import __version__
 from pytest_youbencha.agents.cli import CliAgent
+from pytest_youbencha.agents.install import version_in
 from pytest_youbencha.authoring.environments import plan_of
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
@@ -192,6 +193,8 @@ def _program_of(agent: CliAgent) -> str:
     if not agent.spec.version:
         program, version = agent.package.on_path(Deadline(_SECONDS_TO_ANSWER), lambda _, ask: ask())
         return f"{version or 'unknown version'} at {program}"
+    if exact := version_in(agent.spec.version):
+        agent.package.require_recent(exact, "Name a newer tool_version")
     if not shutil.which("npm"):
         cause = f"version {agent.spec.version} is installed with npm, which is not on PATH"
         raise TrialError(Failure.AGENT_MISSING, cause)

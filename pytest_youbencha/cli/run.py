@@ -68,10 +68,14 @@ def command(
       5  the repository could not be cloned
     """
     paths, options = paths_and_options(configs, rest)
-    options += ["--yb-delete-workspace"] if delete_workspace else []
-    options += ["--yb-dry-run"] if dry_run else []
-    options += [f"--yb-timeout={timeout}"] if timeout else []
-    options += [f"--yb-workspace-dir={workspace_dir}"] if workspace_dir else []
+    if delete_workspace:
+        options.append("--yb-delete-workspace")
+    if dry_run:
+        options.append("--yb-dry-run")
+    if timeout:
+        options.append(f"--yb-timeout={timeout}")
+    if workspace_dir:
+        options.append(f"--yb-workspace-dir={workspace_dir}")
     run_trials(paths, options, verbose)
 
 

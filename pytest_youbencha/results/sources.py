@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import is_real_folder
+from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.results import summary
 from pytest_youbencha.results.record import TrialRecord
@@ -80,7 +81,7 @@ def _files_and_stores(path: Path) -> list[Path]:
 
 def _is_unfinished(folder: Path) -> bool:
     """A run folder with no results: its trial is running, or was killed."""
-    return (folder / "src-modified").is_dir() or (folder / ".youbencha.lock").exists()
+    return (folder / "src-modified").is_dir() or (folder / LOCK_FILE).exists()
 
 
 def _within(folder: Path, depth: int) -> Iterator[Path]:

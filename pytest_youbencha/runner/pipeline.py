@@ -58,11 +58,12 @@ def act(run: TrialRun) -> None:
     with run.recording_errors():
         run.identity = reuse.identify(prepared, run.workspace)
         run.work = reuse.earlier_work(prepared, run.identity)
-        inputs.write(prepared, run.identity)
         if run.work is None:
             _run_agent(run, prepared)
         elif run.work.source is WorkSource.RESCORED:
             replay(run)
+        # Not before the agent, which could read there what the hooks do.
+        inputs.write(prepared, run.identity)
 
 
 def replay(run: TrialRun) -> None:
