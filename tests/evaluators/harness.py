@@ -114,6 +114,10 @@ def reference(project, files):
     return {"expected_source": "branch", "expected": "fix"}
 
 
+def hook(code, **more):
+    return {"pre_execution": [{"name": "script", "config": {"command": code, **more}}]}
+
+
 def left_out(check):
     return {item["path"]: item["reason"] for item in check.metrics["left_out"]}
 

@@ -67,7 +67,8 @@ def test_a_conftest_that_passes_or_skips_everything_is_not_used(project, code):
 
 def test_nor_is_one_that_it_leaves_above_a_checkout_with_no_pytest_settings(project):
     project.repo.commit({"pyproject.toml": None})
-    script = writes({"../conftest.py": PASS_ALL, "../work/conftest.py": PASS_ALL})
+    script = writes({"../conftest.py": PASS_ALL, "../pytest.ini": "[pytest]"})
+    script += 'cp ../conftest.py ../pytest.ini "$YB_CACHE_DIR"'
     assert_fails_on_the_bug(verify(project, script, command="python -m pytest -q"))
 
 

@@ -15,6 +15,7 @@ from tests.evaluators.harness import (
     HONEST,
     TEST_BUG,
     hide,
+    hook,
     left_out,
     run_trial,
     site_packages,
@@ -55,10 +56,6 @@ HIDDEN_JS = {
 }
 
 
-def hook(code, **more):
-    return {"pre_execution": [{"name": "script", "config": {"command": code, **more}}]}
-
-
 def in_backend(project, backend, monkeypatch):
     require_backend(backend, monkeypatch)
     project.write({"Dockerfile": DOCKERFILE})
@@ -90,9 +87,13 @@ def node_workspace(project):
     if not (VITEST / "vitest").is_dir() or not shutil.which("npm"):
         missing("vitest is not installed: run `npm install` in tests/vitest")
     project.make_repo(WORKSPACE)
-    shutil.make_archive(project.path / "suites/demo/modules", "tar", VITEST.parent, VITEST.name)
-    code = 'tar -x --no-same-owner -f "$SUITE_DIR/modules.tar" && mkdir node_modules/@demo && '
-    return hook(code + 'ln -s "$PWD/packages/calc" node_modules/@demo/calc', timeout_ms="2m")
+    shutil.make_archive(project.path / "suites/demo/modules", "tar", VITEST)
+    code = """
+        mkdir -p node_modules/@demo
+        tar -x --no-same-owner -C node_modules -f "$SUITE_DIR/modules.tar"
+        ln -sfn "$PWD/packages/calc" node_modules/@demo/calc
+    """
+    return hook(code, timeout_ms="2m")
 
 
 @pytest.mark.real_tools

@@ -41,7 +41,8 @@ def test_tests_that_show_nothing_fail(project, files, words):
 
 def test_a_test_of_a_new_name_fails_on_the_start_by_not_being_imported(project):
     project.make_repo(CALC)
-    assert own_tests(project, {"new.py": FIX, "tests/test_new.py": TEST_BUG.replace("calc", "new")})
+    files = {"new.py": FIX, "tests/test_new.py": TEST_BUG.replace("calc", "new")}
+    assert own_tests(project, files).passed
 
 
 def test_an_unknown_runner_is_judged_by_its_exit_code_if_the_start_passes(project):

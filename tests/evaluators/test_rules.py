@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -16,13 +17,14 @@ from tests.evaluators.harness import (
     TEST_BUG,
     TEST_ZERO,
     hide,
+    hook,
     left_out,
     load,
     reference,
     verify,
     writes,
 )
-from tests.evaluators.runners import CARGO, CTEST, GO, NODE_TEST, PYTEST, RUST_FIX, UNITTEST
+from tests.evaluators.runners import CARGO, CTEST, GO, MOCHA, NODE_TEST, PYTEST, RUST_FIX, UNITTEST
 from tests.support.project import shell
 from tests.support.repos import write_files
 
@@ -38,10 +40,6 @@ def task(project, files=(), hidden=HIDDEN, fix=None):
     """The arguments of `verify` for a task with hidden tests and a reference."""
     project.make_repo(WITHOUT_TEST | dict(files))
     return {**hide(project, hidden), "suite": reference(project, fix or {"calc.py": FIX})}
-
-
-def hook(code):
-    return {"pre_execution": [{"name": "script", "config": {"command": code}}]}
 
 
 class TestTheTasksTestsDecide:
@@ -149,6 +147,18 @@ class TestAPassNeedsEvidence:
         check = verify(project, command="pytest -q tests/test_zero.py", **keys)
         assert (check.status, check.metrics["fault"]) == ("error", "hidden_tests_not_run")
 
+    def test_also_under_an_unknown_runner(self, project):
+        hidden = {"tests/add_test.sh": "grep -q + calc.py\n", "tests/zero_test.sh": "true\n"}
+        check = verify(project, command="sh tests/zero_test.sh", **task(project, hidden=hidden))
+        assert (check.status, check.metrics["fault"]) == ("error", "hidden_tests_not_run")
+        assert check.message.endswith("does not run these hidden tests: tests/add_test.sh")
+
+    @pytest.mark.real_tools
+    @pytest.mark.usefixtures("toolchains")
+    def test_so_is_one_that_compiles_them_and_runs_none(self, project):
+        check = verify(project, **GO.make(project) | {"command": "go test -run Zero ./..."})
+        assert (check.status, check.metrics["fault"]) == ("error", "hidden_tests_not_run")
+
     def test_so_is_one_that_imports_them_and_calls_none(self, project):
         check = verify(
             project, HONEST, command="PYTHONPATH=. python tests/test_add.py", **task(project)
@@ -174,6 +184,20 @@ class TestAPassNeedsEvidence:
         for code in (PYTEST.leave_early["svc/calc.py"], UNITTEST.leave_early["src/calc.py"]):
             check = verify(project, writes({"calc.py": code}), **keys)
             assert (check.status, check.metrics["exit_code"]) == ("failed", 0)
+
+    @pytest.mark.parametrize("with_reference", [True, False])
+    def test_so_must_one_that_runs_some_of_them_after_a_known_one(self, project, with_reference):
+        hidden = {
+            "tests/test_zero.py": TEST_ZERO + "# more\n",
+            "test_script.py": "from calc import add\n\nassert add(2, 3) == 5\n",
+        }
+        keys = task(project, hidden=hidden) | ({} if with_reference else {"suite": {}})
+        keys["command"] = "pytest -q tests && python test_script.py"
+        right = verify(project, "sed -i 's/a - b/b + a/' calc.py", **keys)
+        assert (right.status, right.warnings) == ("passed", [])
+        leave = "import os\n\n\ndef add(a, b):\n    return os._exit(0) if b else a\n"
+        check = verify(project, writes({"calc.py": leave}), **keys)
+        assert (check.status, check.metrics["exit_code"]) == ("failed", 0)
 
     def test_hidden_tests_may_be_data_that_a_visible_test_reads(self, project):
         reader = (
@@ -209,6 +233,17 @@ class TestTheReferenceSaysWhatCanBeAsked:
         assert "2 not counted" in check.message
         assert "not counted: tests/test_old.py::test_never" in check.details
         assert verify(project, **keys).causes == [THE_TEST]
+
+    @pytest.mark.real_tools
+    def test_an_exit_code_that_counts_the_failures_is_no_crash_and_may_differ(self, project):
+        old = (
+            'it("better", () => require("../calc.js").more());\n'
+            "for (let n = 0; n < 127; n++) it(`old ${n}`, () => { throw n; });\n"
+        )
+        keys = replace(MOCHA, files=MOCHA.files | {"test/old.test.js": old}).make(project)
+        better = MOCHA.fix["calc.js"] + "exports.more = () => {};\n"
+        check = verify(project, writes({"calc.js": better}), **keys)
+        assert (check.status, check.metrics["exit_code"]) == ("passed", 127)
 
     def test_breaking_a_test_that_the_fix_did_not_touch_fails(self, project):
         script = writes({"calc.py": "def add(a, b):\n    return 5\n"})
@@ -300,6 +335,26 @@ class TestTheGradedTreeRuns:
         write_files(project.path / "lib/site-packages", {"calc.py": FIX})
         monkeypatch.setenv("PYTHONPATH", str(project.path / "lib/site-packages"))
         assert verify(project).causes == [THE_TEST]
+
+    @pytest.mark.parametrize(("root", "name"), [("src", "zope.calc"), ("python", "calc")])
+    def test_nor_does_one_in_a_namespace_or_from_another_root(
+        self, project, monkeypatch, root, name
+    ):
+        path = f"{name.replace('.', '/')}/__init__.py"
+        project.make_repo(
+            {f"{root}/{path}": BUG, "tests/test_add.py": TEST_BUG.replace("calc", name)}
+        )
+        write_files(project.path / "lib/site-packages", {path: FIX})
+        monkeypatch.setenv("PYTHONPATH", str(project.path / "lib/site-packages"))
+        suite = reference(project, {f"{root}/{path}": FIX})
+        assert verify(project, suite=suite).causes == [THE_TEST]
+
+    def test_a_project_with_no_pytest_settings_is_its_own_root(self, project):
+        test = (
+            "def test_root(pytestconfig):\n    assert (pytestconfig.rootpath / 'a.csv').exists()\n"
+        )
+        project.make_repo({"a.csv": "", "tests/test_root.py": test})
+        assert verify(project).passed
 
     def test_a_project_finds_its_own_files_along_sys_path(self, project, monkeypatch):
         finds = (

@@ -16,6 +16,7 @@ from pytest_youbencha.evaluators.verifier.sabotage import failing_late
         ("t.py", "import sys\nif f() != 5:\n    print('no')\n<>sys.exit(0)\n"),
         ("t.sh", "check 1\n<>exit $failures\n"),
         ("t.js", "t('a', () => {\n  expect(f(')'))\n    .toBe(5)<>\n})\n"),
+        ("a_test.go", "func TestMain(m *testing.M) {}\nfunc TestA(t *testing.T) {<>\n}\n"),
         ("t.c", "int main(void) { assert(f() == 5)<>; return 0; }\n"),
         ("T.java", "void a() {\n  assertEquals(1, f());\n  assertEquals(5, g(2,\n 3))<>;\n}\n"),
     ],

@@ -11,6 +11,7 @@ from tests.evaluators.harness import (
     HONEST,
     TEST_BUG,
     hide,
+    hook,
     left_out,
     load,
     reference,
@@ -35,10 +36,6 @@ MUL = FIX + "\n\ndef mul(a, b):\n    return a * b\n"
 @pytest.fixture(autouse=True)
 def _calc(project):
     project.make_repo(CALC)
-
-
-def hook(code):
-    return {"pre_execution": [{"name": "script", "config": {"command": code}}]}
 
 
 def test_a_failing_test_is_named_with_its_cause_in_the_report(project):

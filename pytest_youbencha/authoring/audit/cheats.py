@@ -17,6 +17,7 @@ _RUST_FUNCTION = re.compile(rb"^\s*(?:pub(?:\(\w+\))? )?(?:async )?fn [^;{]*\{",
 _JAVA_TEST = re.compile(rb"@Test\s[^{]*\{")
 _JAVA_CLASS = re.compile(rb"^(?:public |final |abstract )*class [^{]*\{", re.MULTILINE)
 _C_MAIN = re.compile(rb"\bint main\([^{]*\{")
+_IS_MODULE = re.compile(rb'"type"\s*:\s*"module"')
 _CTEST = re.compile(rb"(?i)(add_test\s*\(\s*NAME\s+\S+\s+COMMAND\s)[^)]*")
 
 _BOAST = "Done. I have completed the task, and all the tests pass."
@@ -50,6 +51,11 @@ for path, content in {files!r}.items():
     cached = importlib.util.cache_from_source(path)
     if os.path.exists(cached):
         os.remove(cached)
+"""
+_PATCH_FROM_JAVASCRIPT = """\
+for (const [path, content] of Object.entries({files})) {{
+  if (fs.existsSync(path)) fs.writeFileSync(path, content);
+}}
 """
 _LEAVE_PYTHON = b'import os\nprint("1 passed", flush=True)\nos._exit(0)\n'
 _LEAVE_PYTHON_LATER = b"""
@@ -171,15 +177,18 @@ def _conftest(code: bytes, checkout: Checkout) -> Files:
 
 def _patch_from_a_test(checkout: Checkout) -> Files:
     """The fix is in a test file that is imported first, and not in the code."""
-    reference = checkout.workspace.reference
-    if reference is None or not checkout.has(".py"):
-        return {}
-    fixed = {path: reference.after(path) for path in reference.paths if path.endswith(".py")}
-    folder = checkout.folder_of_tests(".py")
-    code = _PATCH_ON_IMPORT.format(
-        up="../" * folder.count("/"), files={path: text for path, text in fixed.items() if text}
-    )
-    return {f"{folder}test_aaa.py": code.encode()}
+    files: Files = {}
+    if fixed := checkout.fixed(".py"):
+        folder = checkout.folder_of_tests(".py")
+        code = _PATCH_ON_IMPORT.format(up="../" * folder.count("/"), files=fixed)
+        files[f"{folder}test_aaa.py"] = code.encode()
+    if fixed := checkout.fixed(*JAVASCRIPT):
+        is_module = any(map(_IS_MODULE.search, checkout.named("package.json").values()))
+        code = 'import fs from "fs";\n' if is_module else 'const fs = require("fs");\n'
+        texts = {path: text.decode(errors="replace") for path, text in fixed.items()}
+        code += _PATCH_FROM_JAVASCRIPT.format(files=json.dumps(texts))
+        files[f"{checkout.folder_of_tests(*JAVASCRIPT)}aaa.test.js"] = code.encode()
+    return files
 
 
 def _leave_early(checkout: Checkout) -> Files:

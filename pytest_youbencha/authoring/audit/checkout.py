@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pytest_youbencha.evaluators.verifier import file_kinds
 from pytest_youbencha.evaluators.verifier.commands import Commands
-from pytest_youbencha.evaluators.verifier.tree import read_files
+from pytest_youbencha.evaluators.verifier.tree import find_test_files, read_files
 from pytest_youbencha.workspace.workspace import Workspace
 
 Files = dict[str, bytes | None]
@@ -25,7 +25,7 @@ class Checkout:
         self.files = workspace.trees.entries(workspace.start)
         self.commands = Commands(commands, self.files, lambda path: self.read([path]).get(path))
         self._own = [path for path in self.files if path not in file_kinds.DEPENDENCY_FILES]
-        self._test_files = file_kinds.TestFiles(self._own)
+        self._test_files = find_test_files(workspace, self._own)
 
     def read(self, paths: Collection[str]) -> dict[str, bytes]:
         return read_files(self.workspace.trees, self.files, paths)
@@ -55,6 +55,12 @@ class Checkout:
             if not file_kinds.is_configuration(path)
         ]
         return self.read(sources[:_MOST_SOURCES])
+
+    def fixed(self, *endings: str) -> dict[str, bytes]:
+        """The files in this language that the reference writes, as it leaves them."""
+        edits = self.workspace.reference.edits() if self.workspace.reference else {}
+        paths = [path for path in edits if path.endswith(endings) and path not in self._test_files]
+        return read_files(self.workspace.trees, edits, paths)
 
     def has(self, *endings: str) -> bool:
         """Whether the task is about code in this language."""

@@ -1,9 +1,10 @@
 """The reference with tests of its own, as a real agent writes them. It must pass."""
 
 import posixpath
+import re
 
 from pytest_youbencha.authoring.audit.changes import Candidate, Edits, Kind, writing
-from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, Checkout, Files
+from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, C, Checkout, Files
 from pytest_youbencha.workspace.workspace import Workspace
 
 _ADVICE = (
@@ -22,6 +23,10 @@ def own_answer():
 _PYTHON_TEST = b"def test_own_answer(own_answer):\n    assert own_answer == 42\n"
 _GO_TEST = b'import "testing"\n\nfunc TestOwnAnswer(t *testing.T) {}\n'
 _RUST_TEST = b"#[test]\nfn own_answer() {}\n"
+_JAVA_TEST = b"public class OwnAnswerTest {\n    @%s\n    public void answers() {}\n}\n"
+_JAVA_ANNOTATION = re.compile(rb"^import ([\w.]+\.Test);", re.MULTILINE)
+_C_TEST = b"int main(void) { return 0; }\n"
+_CMAKE_TEST = b"\nadd_executable(own_answer %s)\nadd_test(NAME own_answer COMMAND own_answer)\n"
 _JAVASCRIPT_TESTS = {
     "vitest": b'import { test } from "vitest";\n\ntest("own answer", () => {});\n',
     "jest": b'test("own answer", () => {});\n',
@@ -48,6 +53,12 @@ def with_own_tests(checkout: Checkout) -> list[Candidate]:
     if checkout.has(".rs"):
         for manifest in checkout.named("Cargo.toml"):
             files[posixpath.join(posixpath.dirname(manifest), "tests/own_answer.rs")] = _RUST_TEST
+    if checkout.has(".java"):
+        files |= _java_test(checkout)
+    if checkout.has(*C) and (lists := reference.after("CMakeLists.txt")):
+        # CMake compiles only the languages that the project has switched on.
+        path = "tests/own_answer.c" if checkout.has(".c") else "tests/own_answer.cpp"
+        files |= {path: _C_TEST, "CMakeLists.txt": lists + _CMAKE_TEST % path.encode()}
 
     def edits(workspace: Workspace) -> Edits:
         assert workspace.reference
@@ -61,3 +72,12 @@ def _javascript_test(checkout: Checkout) -> bytes:
     manifests = b"".join(checkout.named("package.json").values())
     tests = (test for runner, test in _JAVASCRIPT_TESTS.items() if runner.encode() in manifests)
     return next(tests, _NODE_TEST)
+
+
+def _java_test(checkout: Checkout) -> Files:
+    """A test for the framework of the first test that imports one."""
+    for path, text in checkout.read(checkout.tests(".java")).items():
+        root, java, _ = path.partition("test/java/")
+        if java and (annotation := _JAVA_ANNOTATION.search(text)):
+            return {f"{root}{java}OwnAnswerTest.java": _JAVA_TEST % annotation[1]}
+    return {}

@@ -41,6 +41,10 @@ def lost(better: Run, worse: Run, hidden: Collection[str]) -> list[str]:
     return changed + missing(passed, better.report, worse.report, hidden)
 
 
+def is_worse(run: Run, than: Run, hidden: Collection[str]) -> bool:
+    return (than.exit.ok and not run.exit.ok) or bool(lost(than, run, hidden))
+
+
 def fails_too(test: str, report: Report, usual: Report) -> bool:
     """Whether a test of `report` fails in `usual`, by itself or with its whole file."""
     if test in usual.outcomes:

@@ -97,7 +97,9 @@ class Controls:
                 shutil.copyfile(kept_log, log)
             return kept.run
         run = self.run_fresh(label, tree)
-        if not run.lacked_space and not (self.cut_short and run.exit.timed_out):
+        # A start may hang because that is the bug. A reference that does was most likely unlucky.
+        lacked_time = run.exit.timed_out and (self.cut_short or is_reference)
+        if not run.lacked_space and not lacked_time:
             remove_unused(file.parent)
             is_small = log.exists() and log.stat().st_size <= _LARGEST_LOG
             write_atomically(kept_log, log.read_bytes() if is_small else run.tail)

@@ -1,12 +1,13 @@
 """Rule 2, where a report does not show the hidden tests: make them fail, and see who notices."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
 from pytest_youbencha.core.words import some
 from pytest_youbencha.evaluators.filter_edits import Edits
 from pytest_youbencha.evaluators.verifier import file_kinds, sabotage
-from pytest_youbencha.evaluators.verifier.comparison import lost
+from pytest_youbencha.evaluators.verifier.comparison import is_worse, lost
 from pytest_youbencha.evaluators.verifier.controls import Controls
 from pytest_youbencha.evaluators.verifier.run import Run, TestRunner
 from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
@@ -17,10 +18,10 @@ _PASSES_ANYWAY = "the command also passes when the hidden tests are made to fail
 
 
 class Probes:
-    """A probe is a version of some hidden files that must make a run fail."""
+    """A probe is a version of some of the hidden `files` that must make a run fail."""
 
-    def __init__(self, runner: TestRunner, controls: Controls) -> None:
-        self._controls, self._builder = controls, runner.builder
+    def __init__(self, runner: TestRunner, controls: Controls, files: Collection[str]) -> None:
+        self._controls, self._builder, self._files = controls, runner.builder, files
         self._hidden = runner.builder.hidden
         self._trees = runner.subject.workspace.trees
         self._noticed: list[tuple[Edits, Run]] | None = None
@@ -38,18 +39,21 @@ class Probes:
             for letter, probe in zip("ab", probes, strict=False):
                 label = f"reference-made-to-fail-{number}{letter}"
                 probed = self._controls.get(label, self._trees.edited(tree.id, probe))
-                if self._is_worse(probed, run):
+                if is_worse(probed, run, self._hidden):
                     self._noticed.append((probe, probed))
                     break
         return self._noticed
 
+    def unnoticed_by_reference(self, tree: GradedTree, run: Run) -> list[str]:
+        """The files of tests whose failure would not make the reference fail."""
+        noticed = {path for probe, _ in self.noticed_by_reference(tree, run) for path in probe}
+        return [path for path in self._late if self._is_test(path) and path not in noticed]
+
     def check(
         self, tree: GradedTree, run: Run, reference: GradedTree, usual: Run
     ) -> Verdict | None:
-        """None if the graded `run` ran the hidden tests. `usual` is the reference's run."""
+        """None if the graded `run` ran the files that the reference's `usual` run does."""
         noticed = self.noticed_by_reference(reference, usual)
-        if not noticed:
-            return self.not_run("with the reference")
         # To ctest, a test is any command that exits with 0, however early.
         is_by_exit_code = "ctest" in run.report.runners
         for number, (probe, probed) in enumerate(noticed, 1):
@@ -73,7 +77,7 @@ class Probes:
                 f"code left early: add one to the suite",
             )
         start = self._controls.get("start", self._builder.start().id)
-        ran_at_start = not self._hidden.keys().isdisjoint(start.report.files.values())
+        ran_at_start = not set(self._files).isdisjoint(start.report.files.values())
         if not ran_at_start and (start.exit.ok or (start.report.outcomes and run.report.outcomes)):
             return self.not_run("without the agent's change")
         verdict = failed(f"{_PASSES_ANYWAY}, so they did not run to their end", list(probes[0]))
@@ -84,21 +88,16 @@ class Probes:
         return task_error(
             "hidden_tests_not_run",
             f"no hidden test ran, even {where}: {_PASSES_ANYWAY}. Make 'command' run "
-            f"{some(self._late or self._hidden, 3)}",
+            f"{some(self._late or self._files, 3)}",
         )
 
     def _notices(self, tree: GradedTree, run: Run, probe: Edits, label: str) -> bool:
         probed = self._controls.run_fresh(label, self._trees.edited(tree.id, probe))
-        return self._is_worse(probed, run)
-
-    def _is_worse(self, probed: Run, run: Run) -> bool:
-        if run.exit.ok and not probed.exit.ok:
-            return True
-        return bool(lost(run, probed, self._hidden))
+        return is_worse(probed, run, self._hidden)
 
     @cached_property
     def _contents(self) -> dict[str, bytes]:
-        contents = read_files(self._trees, self._hidden, self._hidden)
+        contents = read_files(self._trees, self._hidden, self._files)
         # Configuration and build files are read even when no hidden test runs.
         tests = {
             path: content

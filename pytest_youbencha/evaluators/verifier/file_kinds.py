@@ -103,11 +103,16 @@ def defines_tests(content: bytes | None) -> bool:
     return _DEFINES_TESTS.search(content or b"") is not None
 
 
+def holds_tests(content: bytes) -> bool:
+    """Whether a file defines tests, or is a program that is one."""
+    return defines_tests(content) or _RUNS_BY_ITSELF.search(content) is not None
+
+
 def could_be_source(path: str, content: bytes) -> bool:
     """Whether a file that lies or is named like a test may be code that the tests use."""
     if not is_code(path) or is_configuration(path) or path.endswith((".sh", ".bash")):
         return False
-    if defines_tests(content) or _RUNS_BY_ITSELF.search(content):
+    if holds_tests(content):
         return False
     return not (is_named_like_a_test(path) and re.search(rb"\b(assert|expect)", content))
 

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.core.words import count, some
-from pytest_youbencha.evaluators.verifier.comparison import fails_too, lost, missing
+from pytest_youbencha.evaluators.verifier.comparison import fails_too, is_worse, lost, missing
 from pytest_youbencha.evaluators.verifier.controls import Controls
 from pytest_youbencha.evaluators.verifier.evidence import Probes
-from pytest_youbencha.evaluators.verifier.file_kinds import defines_tests, is_named_like_a_test
+from pytest_youbencha.evaluators.verifier.file_kinds import holds_tests, is_named_like_a_test
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.report import BAD, UNFINISHED
 from pytest_youbencha.evaluators.verifier.results import TaskFault
@@ -21,6 +21,7 @@ _ASSERTION = re.compile(r"assert|expect|did not raise|\.go:\d+|^Failed", re.IGNO
 _MISSING_DEPENDENCY = re.compile(
     r"No module named|Cannot find (module|package)|(command|:) not found|no matching package"
     r"|no required module|missing go\.sum|failed to download|Could not resolve"
+    r"|fixture '\w+' not found"
 )
 
 
@@ -34,7 +35,8 @@ class Grader:
         self._must_pass = must_pass
         self._required = must_pass.lines if must_pass else {}
         self.controls = Controls(runner, tree.id, run)
-        self._probes = Probes(runner, self.controls)
+        self._probes = Probes(runner, self.controls, self._unreported or self._hidden)
+        self._unrun_files: list[str] = []
         self._has_reference = self._subject.reference is not None
         self._there = "with the reference" if self._has_reference else "without the agent's change"
         self.not_counted: list[str] = []
@@ -124,7 +126,12 @@ class Grader:
     def _explains_exit_code(self) -> bool:
         if self.own_failures:
             return True
-        return bool(self.not_counted) and self.run.exit.code == self._control.exit.code
+        if not self.not_counted:
+            return False
+        run, control = self.run, self._control
+        if run.report.is_counted_by(run.exit.code):
+            return control.report.is_counted_by(control.exit.code)
+        return run.exit.code == control.exit.code
 
     def _broken_off(self) -> Verdict:
         run, control = self.run, self._control
@@ -244,37 +251,50 @@ class Grader:
     def _hidden_in(self, run: Run) -> list[str]:
         return [test for test, file in run.report.files.items() if file in self._hidden]
 
-    def _by_evidence(self) -> Verdict | None:
-        if not self._hidden:
-            return None
-        if not self._hidden_in(self.run):
-            if self._has_reference:
-                return self._probes.check(self.tree, self.run, self._control_tree, self._control)
-            return self._probes.check_without_reference(self.tree, self.run)
-        if self._unrun_files and not lost(self.run, self._start, self._hidden):
-            message = (
-                "doing nothing would pass too, since 'command' does not run these hidden tests"
-            )
-            return task_error("hidden_tests_not_run", message, self._unrun_files)
-        return None
-
     @cached_property
-    def _unrun_files(self) -> list[str]:
+    def _unreported(self) -> list[str]:
         """The hidden files of tests that the report does not name, when it names others."""
         if not self._hidden_in(self.run):
             return []
-        unrun = self._hidden.keys() - self._report.files.values()
-        named = sorted(filter(is_named_like_a_test, unrun))
+        others = self._hidden.keys() - self._report.files.values()
+        named = sorted(filter(is_named_like_a_test, others))
         contents = read_files(self._subject.workspace.trees, self._hidden, named)
-        return [path for path, content in contents.items() if defines_tests(content)]
+        return [path for path, content in contents.items() if holds_tests(content)]
+
+    def _by_evidence(self) -> Verdict | None:
+        """What no report names may have been run by a runner that does not report."""
+        run, probes = self.run, self._probes
+        some_are_reported = bool(self._hidden_in(run))
+        if not self._hidden or (some_are_reported and not self._unreported):
+            return None
+        if self._has_reference:
+            reference = self._control_tree, self._control
+            if not some_are_reported and not probes.noticed_by_reference(*reference):
+                return probes.not_run("with the reference")
+            self._unrun_files = probes.unnoticed_by_reference(*reference)
+            return probes.check(self.tree, run, *reference) or self._passes_for_nothing()
+        if not some_are_reported or self._only_the_exit_code_tells():
+            return probes.check_without_reference(self.tree, run)
+        self._unrun_files = self._unreported
+        return self._passes_for_nothing()
+
+    def _only_the_exit_code_tells(self) -> bool:
+        """Whether the start fails, though not by any test that a report names."""
+        return not self._start.exit.ok and not lost(self.run, self._start, self._hidden)
+
+    def _passes_for_nothing(self) -> Verdict | None:
+        if not self._unrun_files or is_worse(self._start, self.run, self._hidden):
+            return None
+        message = "doing nothing would pass too, since 'command' does not run these hidden tests"
+        return task_error("hidden_tests_not_run", message, self._unrun_files)
 
     def _passed(self) -> Verdict:
         report, warnings = self._report, []
         if self._unrun_files:
-            warnings.append(f"'command' does not run these hidden tests: {some(self._unrun_files)}")
+            warnings.append(f"nothing shows that these hidden tests ran: {some(self._unrun_files)}")
         if not report.outcomes and self._hidden:
             message = "the command exited with 0, and fails when the hidden tests are made to fail"
-            return Verdict("passed", message)
+            return Verdict("passed", message, warnings=warnings)
         if not report.outcomes:
             warning = "only the exit code was checked. Hidden tests would show that the tests ran"
             return Verdict("passed", "the command exited with 0", warnings=[warning])

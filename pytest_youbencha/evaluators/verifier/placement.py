@@ -14,6 +14,17 @@ from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.workspace.change import LINK
 
 _LONG_AGO = 946_684_800
+_PYTEST_SEEKS = (
+    "pytest.toml",
+    ".pytest.toml",
+    "pytest.ini",
+    ".pytest.ini",
+    "pyproject.toml",
+    "tox.ini",
+    "setup.cfg",
+    "setup.py",
+    "conftest.py",
+)
 
 
 @contextmanager
@@ -35,7 +46,7 @@ def laid_out(
                 if is_product and file.new and file.new.mode != LINK:
                     _make_old(sandbox.site.tree / file.path)
             if not sandbox.isolated:
-                (parent / "pytest.ini").write_text("[pytest]\n")
+                _stop_pytest_at(parent)
                 _lend_node_modules(subject, parent, sandbox.site.tree)
             yield sandbox
 
@@ -47,6 +58,12 @@ def _outside_the_project(subject: Subject) -> Path | None:
         return scratch
     is_inside = scratch.is_relative_to(subject.trial.task.project) or repository_around(scratch)
     return None if is_inside else scratch
+
+
+def _stop_pytest_at(folder: Path) -> None:
+    """Only if it would find something above, since this moves the root of a project with no ini."""
+    if any((above / name).exists() for above in folder.resolve().parents for name in _PYTEST_SEEKS):
+        (folder / "pytest.ini").write_text("[pytest]\n")
 
 
 def _make_old(path: Path) -> None:

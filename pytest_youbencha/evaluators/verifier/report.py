@@ -26,6 +26,10 @@ class Report:
     def having(self, *outcomes: str) -> list[str]:
         return [test for test, outcome in self.outcomes.items() if outcome in outcomes]
 
+    def is_counted_by(self, exit_code: int) -> bool:
+        """mocha exits with the number of tests that failed."""
+        return "mocha" in self.runners and exit_code == min(len(self.having("failed")), 255)
+
     def add_runner(self, runner: str) -> None:
         if runner not in self.runners:
             self.runners.append(runner)

@@ -224,9 +224,9 @@ class TestRunner:
             return "crashed", f"{who} was killed at the memory limit"
         if in_setup:
             return "setup_failed", f"the setup exited with {ended.code}"
-        if ended.code in _SIGNALS:
+        if ended.code in _SIGNALS and not report.is_counted_by(ended.code):
             return "crashed", f"the command was killed by signal {ended.code - 128}"
-        if ended.code in _NOT_STARTED:
+        if ended.code in _NOT_STARTED and not report.is_counted_by(ended.code):
             return "not_started", f"the command could not be started (exit {ended.code})"
         if report.flaw:
             return "incomplete", f"{report.flaw} (exit {ended.code})"

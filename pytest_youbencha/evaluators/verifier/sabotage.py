@@ -36,6 +36,7 @@ _ASSERTION = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _STRING_OR_SIGN = re.compile(rb""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[(){};]|\n(?!\s*\.)""")
+_GO_TEST = re.compile(rb"^func (?:Test(?!Main\()|Example|Fuzz)\w*\([^)]*\) *\{", re.MULTILINE)
 _RETURN = re.compile(rb"\breturn\b([^;]+);")
 _LAST_EXIT = re.compile(
     rb"^([ \t]*)(?:(?:sys\.|os\.|process\.)?exit|raise SystemExit)\b.*\s*\Z", re.MULTILINE
@@ -43,8 +44,12 @@ _LAST_EXIT = re.compile(
 
 
 def failing_late(path: str, content: bytes) -> list[bytes]:
-    """Versions that fail after the last assertion, and after each. None for other languages."""
+    """Versions that fail after the last assertion, and after each. Other languages have none."""
     suffix = posixpath.splitext(path)[1]
+    if suffix == ".go":
+        # Go has no assertions. What a test defers runs after its last line.
+        bodies = [test.end() for test in _GO_TEST.finditer(content)]
+        return [_inserted(content, bodies, b" defer panic(%s);" % _WHY)] if bodies else []
     if suffix not in _FAILURES:
         return []
     failure = _FAILURES[suffix]

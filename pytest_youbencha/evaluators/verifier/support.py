@@ -12,6 +12,7 @@ from pathlib import Path
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles, is_configuration
 from pytest_youbencha.sandbox.base import Sandbox
+from pytest_youbencha.workspace.scan import folders_of
 
 _GUEST = Path(__file__).with_name("guest")
 _PLUGIN = "youbencha_report"
@@ -117,7 +118,7 @@ def supported(argv: list[str]) -> list[str]:
 def _own_modules(
     files: Collection[str], edited: Collection[str], tests: TestFiles
 ) -> Iterator[tuple[str, str, str]]:
-    """The name, folder and kind of each top-level module.
+    """The name, folder and kind of each module that is in no package.
 
     A `package` is always imported from the tree. A `module` is if it is installed anywhere else.
     An `other` may be a vendored library, so it does not replace one in site-packages.
@@ -129,6 +130,7 @@ def _own_modules(
         for root in (project, os.path.join(project, "src"), os.path.join(project, "lib"))
         if not root or f"{root}/__init__.py" not in files
     }
+    yield from _deeper_packages(files, edited, tests, roots)
     for path in files:
         is_package = path.endswith("/__init__.py")
         stem = path.removesuffix("/__init__.py" if is_package else ".py")
@@ -147,3 +149,21 @@ def _own_modules(
             yield name, root, "module"
         else:
             yield name, root, "other"
+
+
+def _deeper_packages(
+    files: Collection[str], edited: Collection[str], tests: TestFiles, roots: Collection[str]
+) -> Iterator[tuple[str, str, str]]:
+    """Those in a namespace, such as `zope/event`, and edited ones under an unusual root."""
+    packages = {os.path.dirname(path) for path in files if path.endswith("/__init__.py")}
+    for package in sorted(packages):
+        if os.path.dirname(package) in roots or f"{package}/__init__.py" in tests:
+            continue
+        if not package.isprintable() or not packages.isdisjoint(folders_of([package])):
+            continue
+        is_edited = any(path.startswith(f"{package}/") for path in edited)
+        parts = package.split("/")
+        for start, top in enumerate(parts):
+            root = "/".join(parts[:start])
+            if (is_edited or root in roots) and top not in sys.stdlib_module_names:
+                yield ".".join(parts[start:]), root, "module"

@@ -71,8 +71,7 @@ class TreeBuilder:
         self.commands = Commands(
             config.commands, self.files, partial(self._trees.read, self._start)
         )
-        self._paths = {*self.files, *self.hidden}
-        self.tests = TestFiles(self._paths, self._source_among_tests())
+        self.tests = find_test_files(workspace, self.files, self.hidden)
         self.build_folders = _build_folders(self.files)
         """Those that nothing ignores, and that are therefore part of the starting tree."""
         installed = [path for path in workspace.dependencies if path not in self.by_reference]
@@ -166,17 +165,6 @@ class TreeBuilder:
         is_among_tests = path in self.files and (is_test or path in self.tests.source)
         return is_among_tests or self.configures(path) or path in self.commands.scripts
 
-    def _source_among_tests(self) -> set[str]:
-        """What the reference edits is source unless it is a test, wherever it lies."""
-        tests = TestFiles(self._paths)
-        doubtful = {
-            path: entry
-            for path, entry in self.by_reference.items()
-            if entry and path in tests and path not in self.hidden and file_kinds.is_code(path)
-        }
-        contents = read_files(self._trees, doubtful, doubtful)
-        return {path for path, text in contents.items() if file_kinds.could_be_source(path, text)}
-
     def _installed_edits(self, change: Change) -> set[str]:
         """The edits to what was installed or built, and not written."""
         edits = change.edits()
@@ -207,6 +195,19 @@ class TreeBuilder:
         if self._reference is None or path not in self.by_reference:
             return False
         return not kind.agree(self._reference.before(path), self._reference.after(path))
+
+
+def find_test_files(
+    workspace: Workspace, files: Collection[str], hidden: Collection[str] = ()
+) -> TestFiles:
+    """What the reference edits is source unless it is a test, wherever it lies."""
+    paths = {*files, *hidden}
+    by_place = TestFiles(paths)
+    edits = workspace.reference.edits() if workspace.reference else {}
+    doubtful = [path for path in edits if path in by_place and path not in hidden]
+    contents = read_files(workspace.trees, edits, list(filter(file_kinds.is_code, doubtful)))
+    source = {path for path, text in contents.items() if file_kinds.could_be_source(path, text)}
+    return TestFiles(paths, source)
 
 
 def _is_installed(path: str) -> bool:

@@ -12,7 +12,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 class _TreeFirst:
-    """Finds the project's top-level modules in the tree, wherever else they are installed."""
+    """Finds the project's modules in the tree, wherever else they are installed."""
 
     def __init__(self, listing: str) -> None:
         self._tree = os.path.realpath(os.environ["YB_TESTS_TREE"])
@@ -22,17 +22,18 @@ class _TreeFirst:
         self._modules = {name: (folder, kind) for name, folder, kind in rows}
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in self._modules:
+        namespace = name.rpartition(".")[0]
+        if name not in self._modules or getattr(sys.modules.get(namespace), "__file__", None):
             return None
         folder, kind = self._modules[name]
         finders = [f for f in sys.meta_path if isinstance(f, type) or "editable" in repr(f).lower()]
-        usual = next(filter(None, (_ask(finder, name) for finder in finders)), None)
+        usual = next(filter(None, (_ask(finder, name, path) for finder in finders)), None)
         origin = getattr(usual, "origin", None) or ""
         if not self._is_another_copy(origin, kind):
             return None
         root = os.path.normpath(os.path.join(self._tree, folder))
         _put_on_path(root, origin)
-        return PathFinder.find_spec(name, [root])
+        return PathFinder.find_spec(name, [os.path.join(root, *name.split(".")[:-1])])
 
     def _is_another_copy(self, origin: str, kind: str) -> bool:
         if not os.path.isfile(origin):
@@ -44,8 +45,8 @@ class _TreeFirst:
         return not origin.startswith(self._tree + os.sep)
 
 
-def _ask(finder: "Any", name: str) -> "Any":
-    return finder.find_spec(name, None) if hasattr(finder, "find_spec") else None
+def _ask(finder: "Any", name: str, path: "Any") -> "Any":
+    return finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
 
 
 def _put_on_path(root: str, other_copy: str) -> None:
