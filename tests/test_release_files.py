@@ -39,7 +39,10 @@ def test_stored_trials_are_reused_with_no_agent_call(released):
 
     assert agent_calls(released) == []
     trials = [results["trial"] for results in released.all_results()]
-    assert [(trial["reused"], trial["rescored"]) for trial in trials] == [(True, False)] * 3
+    # The rules of the `tests` check have changed, so the work is scored again, and only once.
+    assert [(trial["reused"], trial["rescored"]) for trial in trials] == [(True, True)] * 3
+    released.run("--yb-resume", *STORED).assert_outcomes(passed=3)
+    assert (released.results()["trial"]["rescored"], agent_calls(released)) == (False, [])
 
 
 def test_only_an_added_attempt_is_paid_for(released):
@@ -111,4 +114,5 @@ def test_a_summary_is_a_baseline_that_names_only_what_changed(released):
     assert result.ret == 1
     [comparison] = json.loads((released.path / "today.json").read_text())["comparisons"]
     assert comparison["verdict"] == "regressed"
-    assert [change["what"] for change in comparison["differences"]] == ["file AGENTS.md"]
+    # The checks differ too, since the rules of the `tests` check have changed.
+    assert [change["what"] for change in comparison["differences"]] == ["checks", "file AGENTS.md"]

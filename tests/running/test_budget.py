@@ -21,7 +21,7 @@ def test_a_run_stops_at_its_budget_with_the_setups_level_and_is_not_green(projec
     assert result.ret == 1
     result.assert_outcomes(passed=4, errors=4)
     result.stdout.fnmatch_lines(
-        ["not run: $4.00 of the $4.50 budget is spent*", "*spent $4.00 of $4.50; 4 not run*"]
+        ["*not run: $4.00 of the $4.50 budget is spent*", "*spent $4.00 of $4.50; 4 not run*"]
     )
     assert sorted(call.split()[1] for call in calls(project)) == ["big", "big", "small", "small"]
     assert (

@@ -61,6 +61,9 @@ class Project:
         """Run pytest in this process, or in a new one when xdist is asked for."""
         args = [*([path] if path else []), "--junitxml=junit.xml", *map(str, args)]
         args += ["-p", "no:hypothesispytest", "-p", "no:anyio"]
+        if "--reruns" not in args:
+            # It leaves a socket and a thread behind in every run.
+            args += ["-p", "no:rerunfailures"]
         if any(str(arg).startswith(("-n", "--tx")) for arg in args):
             return self.pytester.runpytest_subprocess(*args)
         return self.pytester.runpytest_inprocess(*args)
