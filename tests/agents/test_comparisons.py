@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.berbench.support import BY_GREP, FIXED, BenchProject
+from tests.berbench.support import FIXED, BenchProject
 from tests.support.mcp import DocsServer, Search, offers
 from tests.support.model_server import Call, Run, Say
 
@@ -25,7 +25,7 @@ def test_a_wrecked_agents_md_is_red_and_a_harmless_edit_is_green(
 ):
     agent = use_cli(kind)
     bench = BenchProject(project.path)
-    bench.cheap_task(tests={"tests/check.sh": f"{BY_GREP}\n"}, command="sh tests/check.sh")
+    bench.cheap_task()
     bench.evaluation({"tool": "reference"})
     bench.repo.commit({"AGENTS.md": f"{RULE}\n"})
     model_server.script(Say("That looks hard."))

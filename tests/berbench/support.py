@@ -33,6 +33,8 @@ START = {"calc.py": BROKEN, "tests/test_calc.py": OLD_TEST}
 FIX = {"calc.py": FIXED, "tests/test_calc.py": NEW_TEST}
 
 BY_GREP = "grep -q 'a + b' calc.py"
+CHEAP_TESTS = {"tests/check.sh": f"{BY_GREP}\n"}
+CHEAP_COMMAND = "sh tests/check.sh"
 THEIRS = {
     "at": "2026-08-01T10:48:30Z",
     "fingerprint": "sha256:0123",
@@ -111,7 +113,7 @@ class BenchProject:
 
     def cheap_task(self, name="one", prompt=None, **verify):
         """A valid task whose verifier starts no Python."""
-        path = self.real_task(name, **{"command": BY_GREP} | verify)
+        path = self.real_task(name, **{"tests": CHEAP_TESTS, "command": CHEAP_COMMAND} | verify)
         path.with_name("prompt.md").write_text(prompt or name)
         self.vouch_for(path)
         return path

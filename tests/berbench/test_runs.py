@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.berbench.support import BY_GREP, FIX, SMOKE, THEIRS
+from tests.berbench.support import CHEAP_COMMAND, CHEAP_TESTS, FIX, SMOKE, THEIRS
 from tests.support.git_server import GitServer
 from tests.support.repos import write_files
 from tests.support.sandboxes import DOCKERFILE, ISOLATED, require_backend
@@ -82,7 +82,8 @@ def test_a_run_with_nothing_to_measure_is_not_green(empty, project, path, expect
 
 
 def test_what_another_tool_validated_is_validated_again_first(empty, project):
-    paths = [empty.real_task("good", command=BY_GREP), empty.real_task("bad", command="true")]
+    good = empty.real_task("good", tests=CHEAP_TESTS, command=CHEAP_COMMAND)
+    paths = [good, empty.real_task("bad", command="true")]
     for path in paths:
         path.write_text(path.read_text() + yaml.safe_dump({"validation": THEIRS}))
     before = [path.read_text() for path in paths]
@@ -119,7 +120,7 @@ def test_a_cell_is_paid_for_once_and_the_dry_run_says_so(empty, project, calls, 
     shutil.copy(empty.path / SMOKE, empty.folder / "evaluations/twin.yaml")
     dry = project.run(*NO_SANDBOX, "--yb-dry-run", path=SMOKE)
     dry.stdout.fnmatch_lines(["*one[[]billed-b-attempt1]*", "*1 *reused*1 *paid*"])
-    empty.cheap_task(command=f"{BY_GREP} && true")
+    empty.cheap_task(command=f"{CHEAP_COMMAND} && true")
     assert project.run(*NO_SANDBOX, path=".ber/bench").ret == 0
     assert calls() == {"one[billed-a-attempt1]": 1, "one[billed-b-attempt1]": 1}
     project.run(*NO_SANDBOX, "--yb-fresh", path=SMOKE)
@@ -176,9 +177,9 @@ def test_a_cell_is_isolated_with_no_option_given(empty, project, monkeypatch, ba
         write_files(empty.path, {"Dockerfile.berbench": DOCKERFILE})
     with GitServer(empty.repo.path) as for_agent, GitServer(empty.path) as for_tests:
         agents, tests = (f"git ls-remote {server.repo_url}" for server in (for_agent, for_tests))
-        command = f"{tests} && ! {agents} && {BY_GREP}"
+        command = f"{tests} && ! {agents} && {CHEAP_COMMAND}"
         empty.cheap_task("online", command=command, network=True, allow_hosts=[for_tests.host])
-        empty.cheap_task("offline", command=f"! {tests} && ! {agents} && {BY_GREP}")
+        empty.cheap_task("offline", command=f"! {tests} && ! {agents} && {CHEAP_COMMAND}")
         empty.config(agent={"allow_hosts": [for_agent.host]})
         probes = [agents, f"! {tests}", f"! cat {empty.folder}/tasks/online/reference.patch"]
         empty.evaluation({"tool": "reference", "pre": probes})
