@@ -20,6 +20,7 @@ BENCHMARKS = (
     "page",
     "scheduling",
     "sandbox",
+    "environment",
     "soak",
     "gate_simulation",
     "stopping_simulation",

@@ -11,7 +11,8 @@ from pytest_youbencha.environments.auto import Files, Package, find_packages
 
 _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
 _SCRIPT_TEST = re.compile(
-    r"(\.(test|spec)|(^|/)(__tests__|tests?)/[^/]*|(^|/)test(-[^/]*)?)\.[cm]?[jt]sx?$"
+    r"(\.(test|spec)|(^|/)(__tests__|tests?)/((?!support/|fixtures?/|helpers?/)[^/]*/)?[^/]*"
+    r"|(^|/)test(-[^/]*)?)\.[cm]?[jt]sx?$"
 )
 
 
@@ -37,11 +38,11 @@ def in_environment(history: History, commit: str, tests: Sequence[str]) -> TestC
         if own := [
             posixpath.relpath(p, package.folder or ".") for p in tests if _holds(package, p)
         ]:
-            whole = hidden = package.test_command
+            whole = hidden = f"{package.test_command} {package.test_paths}".rstrip()
             if package.kind == "go":
                 hidden = _go_test(own)
             elif package.kind != "rust" and _runnable(own):
-                hidden = f"{whole} {shlex.join(_runnable(own))}"
+                hidden = f"{package.test_command} {shlex.join(_runnable(own))}"
             start = f"cd {shlex.quote(package.folder)} && " if package.folder else ""
             return TestCommands(start + whole, start + hidden)
     return None

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.environments.commit import Commit, Files, join, table, upwards
+from pytest_youbencha.environments.node_scripts import read_test_script
 from pytest_youbencha.environments.recipe import (
     Fallback,
     Package,
@@ -42,34 +43,18 @@ _OTHER_DECISIVE_KEYS = (
     "pnpm",
 )
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare", "prepublish")
-_RUNNERS = {
-    "vitest": "vitest run",
-    "jest": "jest",
-    "mocha": "mocha",
-    "ava": "ava",
-    "tap": "tap",
-    "jasmine": "jasmine",
-    "tape": "tape",
-    "uvu": "uvu",
-    "borp": "borp",
-}
 _WITHOUT_SCRIPTS = "an install script failed, so none was run. What they build or fetch is missing"
 
 
 def package(files: Files, folder: str) -> Package:
     manifest = files.json(join(folder, "package.json"))
-    scripts = table(manifest, "scripts")
-    script = " ".join(
-        str(scripts[name]) for name in sorted(scripts) if name.startswith(("test", "unit"))
-    )
     above = (files.json(join(place, "package.json")) for place in upwards(folder))
     declared = {name for one in above for name in _dependencies(one)}
-    named = [name for name in _RUNNERS if re.search(rf"(?<![\w=-])_?{name}(?![\w-])", script)]
-    if not named and not re.search(r"\bnode\b[^&|;]*--test\b", script):
-        named = [name for name in _RUNNERS if name in declared]
-    runner, command = (named[0], _RUNNERS[named[0]]) if named else ("node", "node --test")
+    start = f"{folder}/" if folder else ""
+    own = [path.removeprefix(start) for path in files.paths if path.startswith(start)]
+    script = read_test_script(table(manifest, "scripts"), declared, own)
     name, version = (str(manifest.get(key, "")) for key in ("name", "version"))
-    return Package("node", folder, runner, command, name, version)
+    return Package("node", folder, script.runner, script.command, name, version, script.paths)
 
 
 def recipe(commit: Commit, folder: str) -> Recipe:

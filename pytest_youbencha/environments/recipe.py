@@ -39,9 +39,11 @@ class Package:
     runner: str
     """The test runner, such as `pytest`, `vitest` or `cargo`."""
     test_command: str
-    """Runs all of its tests, in `folder`. Test files can be appended."""
+    """Runs tests, in `folder`. Test files can be appended."""
     name: str = ""
     version: str = ""
+    test_paths: str = ""
+    """What to append to run them all, if the runner does not find them by itself."""
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,23 @@ def test_a_slow_suite_is_left_out_and_that_is_said(bench):
     assert bench.read_task(task).why_skipped() is None
 
 
+def test_one_commit_whose_tests_hang_does_not_narrow_the_next_task(bench):
+    bench.config(harvest={"max_suite_time": "10s"})
+    hangs = "import time\n\n\ndef test_slow():\n    time.sleep(600)\n"
+    bench.repo.commit({"tests/test_slow.py": hangs})
+    bench.yb("create", "--commit", bench.repo.commit(FIX), "--id", "a")
+    bench.repo.commit(OTHER | {"other.py": "ONE = 0\n", "tests/test_slow.py": ""})
+    fix = {"other.py": OTHER["other.py"], "tests/test_one.py": OTHER["tests/test_other.py"]}
+    bench.yb("create", "--commit", bench.repo.commit(fix), "--id", "b")
+
+    assert bench.yb("validate", "--sandbox", "none").exit_code == 0
+
+    assert [command_of(bench.folder / f"tasks/{name}/task.yaml") for name in "ab"] == [
+        "python3 -m pytest -q tests/test_calc.py",
+        "python3 -m pytest -q",
+    ]
+
+
 def test_a_suite_that_cannot_serve_does_not_cost_the_task(bench):
     crash = {"tests/test_aaa.py": "import os\n\n\ndef test_crash():\n    os.abort()\n"}
 

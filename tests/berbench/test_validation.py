@@ -3,7 +3,15 @@ import sys
 import pytest
 import yaml
 
-from tests.berbench.support import BROKEN, BY_GREP, FIXED, NEW_TEST, OLD_TEST
+from tests.berbench.support import (
+    BROKEN,
+    BY_GREP,
+    CHEAP_COMMAND,
+    CHEAP_TESTS,
+    FIXED,
+    NEW_TEST,
+    OLD_TEST,
+)
 
 TESTS = "tests/test_calc.py"
 
@@ -56,12 +64,6 @@ def test_hidden_tests_may_import_what_the_fix_adds(empty):
             (True, False),
         ),
         ({"fix": {"calc.py": "def (\n"}}, 1, "invalid: the tests fail with the", (True, False)),
-        (
-            {"tests": {TESTS: NEW_TEST + "def test_other():\n    assert 0\n"}},
-            1,
-            f"failed: {TESTS}::test_other",
-            (True, False),
-        ),
         ({"tests": {TESTS: f"import absent\n{NEW_TEST}"}}, 3, "broken environment", (False, False)),
         ({"command": "no-such-runner"}, 3, "broken environment", (False, False)),
         ({"command": BY_GREP, "setup": ["false"]}, 3, "broken environment", (False, False)),
@@ -74,6 +76,20 @@ def test_a_failing_test_is_told_from_a_broken_environment(empty, task, code, exp
     assert (result.exit_code, expected in result.output) == (code, True), result.output
     assert (block_of(path)["base_failed"], block_of(path)["reference_passed"]) == flags
     assert "failed validation" in empty.read_task(path).why_skipped()
+
+
+def test_a_test_that_fails_with_the_reference_too_is_named_and_not_required(empty):
+    path = empty.real_task(tests={TESTS: NEW_TEST + "def test_other():\n    assert 0\n"})
+    result = validate(empty, "one")
+    assert result.exit_code == 0
+    assert f"fail with the reference too (1 test): {TESTS}::test_other" in result.output
+    assert "test_other" not in path.with_name("must-pass.txt").read_text()
+
+
+def test_a_command_that_does_not_run_the_hidden_tests_is_invalid(empty):
+    empty.real_task(command=BY_GREP)
+    result = validate(empty, "one")
+    assert (result.exit_code, "does not run the hidden tests" in result.output) == (1, True)
 
 
 def test_repeat_names_a_flaky_test(empty, tmp_path):
@@ -90,17 +106,17 @@ def test_repeat_names_a_flaky_test(empty, tmp_path):
 
 
 def test_a_runner_without_a_report_keeps_no_list(empty):
-    path = empty.real_task(command=BY_GREP)
+    path = empty.real_task(tests=CHEAP_TESTS, command=CHEAP_COMMAND)
     path.with_name("must-pass.txt").write_text("left::over\n")
     path.with_name("prompt.md").write_text("Write: return a + b\n")
     output = validate(empty, path.parent).output
-    assert "the exit code alone decides" in output
+    assert "no test report was read" in output
     assert "the prompt's line 1 quotes a line of the reference" in output
     assert not path.with_name("must-pass.txt").exists()
 
 
 def test_a_task_that_cannot_be_checked_is_left_as_it_was_and_the_others_go_on(empty):
-    empty.real_task("good", command=BY_GREP)
+    empty.real_task("good", tests=CHEAP_TESTS, command=CHEAP_COMMAND)
     misfit = empty.real_task("misfit", command=BY_GREP)
     patch = misfit.with_name("tests.patch")
     patch.write_text(patch.read_text().replace(OLD_TEST.splitlines()[-1], "other"))

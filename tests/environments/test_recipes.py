@@ -164,6 +164,30 @@ def test_the_test_runner_is_the_one_that_the_script_calls(script, declared, runn
 
 
 @pytest.mark.parametrize(
+    ("script", "command", "paths"),
+    [
+        (
+            "mocha --require test/env --reporter spec --bail --check-leaks test/ spec/",
+            "mocha --require test/env --check-leaks",
+            "test/ spec/",
+        ),
+        (
+            "cross-env TZ=UTC c8 mocha -R spec -u tdd 'test/**/*.js'",
+            "TZ=UTC mocha -u tdd",
+            "'test/**/*.js'",
+        ),
+        ("eslint test && jest -u --coverage --config=jest.json", "jest --config=jest.json", ""),
+        ("node --import tsx --test test/*.ts", "node --test --import tsx", "test/*.ts"),
+        ("vitest run --typecheck", "vitest run", ""),
+    ],
+)
+def test_the_test_command_keeps_what_finds_and_loads_the_tests(script, command, paths):
+    manifest = json.dumps({"scripts": {"test": script}})
+    [package] = find_packages(files_of({"package.json": manifest, "test/a.js": "", "spec/b": ""}))
+    assert (package.test_command, package.test_paths) == (command, paths)
+
+
+@pytest.mark.parametrize(
     ("touched", "found"),
     [
         (["web/src/a.ts", "README.md"], [("node", "web")]),

@@ -46,6 +46,9 @@ class CopilotActions(ActionReader):
                 self._on_call(data, subagent)
             case "tool.execution_complete":
                 self._on_result(data, subagent)
+            case "system.notification" if data["kind"]["type"].text == "shell_completed":
+                ended = data["kind"]
+                self._on_exit(ended["shellId"].text, exit_code_of(ended["exitCode"]))
             case "subagent.started":
                 self.recorder.delegate(
                     call_id, subagent, subagent=self._delegating.pop(call_id, "")
@@ -77,8 +80,12 @@ class CopilotActions(ActionReader):
         shell = _SHELL_ID.search(output[-1000:])
         if shell and code is None:
             self._running.setdefault(shell[1], (call_id, subagent))
-        elif shell and code is not None and shell[1] in self._running:
-            first_call, caller = self._running.pop(shell[1])
+        elif shell:
+            self._on_exit(shell[1], code)
+
+    def _on_exit(self, shell_id: str, code: int | None) -> None:
+        if code is not None and shell_id in self._running:
+            first_call, caller = self._running.pop(shell_id)
             self.recorder.exited(first_call, code, subagent=caller)
 
 

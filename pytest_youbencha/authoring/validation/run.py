@@ -39,7 +39,7 @@ class Validator:
         self._request = request
         self._planner = Planner(request)
         self._repeat = repeat
-        self._suite_is_slow = False
+        self._suite_timed_out: list[bool] = []
 
     def notes(self, task: BenchTask) -> list[str]:
         """Which sandbox the task is validated in, and why."""
@@ -82,20 +82,24 @@ class Validator:
     def _check_whole_suite(self, task: BenchTask, narrow: str) -> Verdict:
         """Where the whole suite cannot serve, the hidden tests alone may."""
         limit = task.bench.config.harvest.max_suite_time
-        if not self._suite_is_slow:
+        why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
+        if not self._suite_is_slow():
             verdict = self._check_command(task, limit_s=limit)
+            self._suite_timed_out.append(verdict.timed_out)
             if verdict.status == "valid":
                 return verdict
-            if verdict.timed_out:
-                self._suite_is_slow = True
-            why = f"with the whole suite, {verdict.summary}"
-        if self._suite_is_slow:
-            why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
+            if not verdict.timed_out:
+                why = f"with the whole suite, {verdict.summary}"
         verdict = self._check_command(_with_verify(task, command=narrow))
         if verdict.status != "valid":
             return verdict
         warning = f"only the hidden tests' files are run, since {why}"
         return replace(verdict, command=(narrow, warning), warnings=[warning, *verdict.warnings])
+
+    def _suite_is_slow(self) -> bool:
+        """One commit whose tests hang says nothing about the others."""
+        timeouts = sum(self._suite_timed_out)
+        return timeouts >= 2 and timeouts > len(self._suite_timed_out) / 2
 
     def _check_command(self, task: BenchTask, limit_s: float | None = None) -> Verdict:
         # The reference comes first, since its run is kept as the control for the others.

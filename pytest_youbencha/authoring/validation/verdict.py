@@ -12,6 +12,7 @@ from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.sandbox.network.hosts import HostRule
 
 Status = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
 
@@ -137,9 +138,11 @@ def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
         return verdict
     cause = min(newly_missing, default=f"they exit with {ran.exit_code}")
     summary = f"an agent cannot run the tests in its own sandbox: {cause}"
+    # A sandbox that admits no host has no proxy, and so cannot say which one was wanted.
+    hosts = _host_advice(_refused_hosts(run), "agent.allow_hosts")
     advice = [
         "What the tests need belongs in the task's `environment`, which the agent gets too",
-        *_host_advice(_refused_hosts(run), "agent.allow_hosts"),
+        *(hosts or ["If they need a host, add it to agent.allow_hosts"]),
     ]
     if run.trial.task.environment:
         return Verdict("broken environment", summary, [ran.final_message, *advice], True)
@@ -167,7 +170,7 @@ def _sound(base: Phase, references: Sequence[Phase]) -> Verdict:
     if moving := reference.passed - must_pass:
         warnings.append(f"not required, since the id changes from run to run: {_some(moving)}")
     if not reference.passed:
-        warnings.append("no test report was read, so the exit code alone decides. Set verify.junit")
+        warnings.append("no test report was read, so no test can be named. Set verify.junit")
     return Verdict("valid", summary, (), True, True, must_pass, warnings, reference=reference)
 
 
@@ -200,7 +203,7 @@ def _reference_fails(base: Phase, reference: Phase) -> Verdict:
 
 def _refused_hosts(run: TrialRun) -> list[str]:
     denied = run.sandbox.describe().get("denied_requests", ()) if run.sandbox else ()
-    return list(dict.fromkeys(request["host"] for request in denied))
+    return list(dict.fromkeys(str(HostRule(one["host"], one["port"])) for one in denied))
 
 
 def _host_advice(hosts: Sequence[str], key: str) -> list[str]:
