@@ -9,6 +9,7 @@ from pytest_youbencha.evaluators.filter_edits import Edits
 from pytest_youbencha.evaluators.verifier import file_kinds, sabotage
 from pytest_youbencha.evaluators.verifier.comparison import is_worse, lost
 from pytest_youbencha.evaluators.verifier.controls import Controls
+from pytest_youbencha.evaluators.verifier.report import BAD
 from pytest_youbencha.evaluators.verifier.run import Run, TestRunner
 from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
 from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, task_error
@@ -78,7 +79,9 @@ class Probes:
             )
         start = self._controls.get("start", self._builder.start().id)
         ran_at_start = not set(self._files).isdisjoint(start.report.files.values())
-        if not ran_at_start and (start.exit.ok or (start.report.outcomes and run.report.outcomes)):
+        # A start that fails by no reported test may have failed by a hidden one.
+        is_explained = start.exit.ok or (start.report.having(*BAD) and run.report.outcomes)
+        if not ran_at_start and is_explained:
             return self.not_run("without the agent's change")
         verdict = failed(f"{_PASSES_ANYWAY}, so they did not run to their end", list(probes[0]))
         warning = "with a reference, a command that never runs the hidden tests would be an error"
