@@ -18,7 +18,7 @@ def test_a_released_file_is_written_back_as_it_was(path):
     checks = [CheckResult.of(entry.check()).to_json() for entry in result.evaluators]
     assert checks == written["evaluators"]
     steps = [StepResult.of(s.name, s.type, s.agent_result()).to_json() for s in result.steps]
-    assert steps == written["steps"]
+    assert steps == [step | {"warnings": []} for step in written["steps"]]
 
 
 def test_keys_of_a_later_release_are_kept():

@@ -59,6 +59,9 @@ class _Step:
 
     def takes(self, row: Row) -> bool:
         is_reply = self.source == _source(row.entry) == "agent"
+        # A step's message is read as coming before its calls.
+        if self.calls and isinstance(row.entry, Message) and row.entry.text:
+            return False
         return is_reply and self.turn == row.turn and self.size < _STEP_CHARS
 
 
