@@ -96,7 +96,7 @@ def test_a_suite_that_cannot_serve_does_not_cost_the_task(bench):
 
     task, output = harvested(bench, crash)
 
-    assert "only the hidden tests' files are run, since with the whole suite" in output
+    assert "only the hidden tests' files are run, since the reference does not pass" in output
     assert command_of(task).endswith(" tests/test_calc.py")
 
 

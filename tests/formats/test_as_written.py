@@ -176,7 +176,12 @@ def test_a_fraction_in_any_clear_form(folder, written):
 
 @pytest.mark.parametrize(
     ("written", "advice"),
-    [("85", "For 85%, write 0.85"), ("0,85", "a number"), (".nan", "a number"), ("x%", "such as 0.8 or 80%")],
+    [
+        ("85", "For 85%, write 0.85"),
+        ("0,85", "a number"),
+        (".nan", "a number"),
+        ("x%", "such as 0.8 or 80%"),
+    ],
 )
 def test_a_fraction_in_an_unclear_one(folder, written, advice):
     check = f"evaluators:\n- name: expected-diff\n  config:\n    threshold: {written}"

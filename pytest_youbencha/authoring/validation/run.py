@@ -82,15 +82,20 @@ class Validator:
     def _check_whole_suite(self, task: BenchTask, narrow: str) -> Verdict:
         """Where the whole suite cannot serve, the hidden tests alone may."""
         limit = task.bench.config.harvest.max_suite_time
+        narrowed = _with_verify(task, command=narrow)
         why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
         if not self._suite_is_slow():
-            verdict = self._check_command(task, limit_s=limit)
-            self._suite_timed_out.append(verdict.timed_out)
-            if verdict.status == "valid":
-                return verdict
-            if not verdict.timed_out:
+            whole = task if task.values.verify.timeout else _with_verify(task, timeout=limit)
+            reference = self._phase(whole, "reference")
+            self._suite_timed_out.append(reference.timed_out)
+            if reference.check.passed:
+                verdict = self._check_against(reference, whole, narrowed)
+                if verdict.status == "valid" or verdict.base_passed:
+                    return verdict
                 why = f"with the whole suite, {verdict.summary}"
-        verdict = self._check_command(_with_verify(task, command=narrow))
+            elif not reference.timed_out:
+                why = "the reference does not pass with the whole suite"
+        verdict = self._check_command(narrowed)
         if verdict.status != "valid":
             return verdict
         warning = f"only the hidden tests' files are run, since {why}"
@@ -101,23 +106,37 @@ class Validator:
         timeouts = sum(self._suite_timed_out)
         return timeouts >= 2 and timeouts > len(self._suite_timed_out) / 2
 
-    def _check_command(self, task: BenchTask, limit_s: float | None = None) -> Verdict:
+    def _check_command(self, task: BenchTask) -> Verdict:
         # The reference comes first, since its run is kept as the control for the others.
-        reference = self._phase(task, "reference", limit_s)
+        reference = self._phase(task, "reference")
         if reference.timed_out:
-            return Verdict("invalid", "the tests time out", reference.evidence, timed_out=True)
-        references, bases = [reference], [self._phase(task, "noop", limit_s)]
-        repeat = self._repeat if reference.check.passed else 1
-        bases += [self._phase(task, "noop", limit_s) for _ in range(repeat - 1)]
-        # An id that was seen only once may hold a time or a random value, and never come again.
-        if reference.check.passed and reference.passed - bases[0].passed - bases[0].failed:
-            repeat = max(repeat, 2)
-        references += [self._phase(task, "reference", limit_s) for _ in range(repeat - 1)]
-        return judge(bases, references)
+            return Verdict("invalid", "the tests time out", reference.evidence)
+        return self._check_against(reference, task)
 
-    def _phase(self, task: BenchTask, agent: str, limit_s: float | None) -> Phase:
-        if limit_s and not task.values.verify.timeout:
-            task = _with_verify(task, timeout=limit_s)
+    def _check_against(
+        self, reference: Phase, task: BenchTask, narrowed: BenchTask | None = None
+    ) -> Verdict:
+        """Run the base, and repeat both phases if the task looks sound so far."""
+        base = self._phase(task, "noop")
+        if not reference.check.passed or base.check.passed:
+            return judge([base], [reference])
+        repeat = self._repeat
+        bases = [self._base_again(base, task, narrowed) for _ in range(repeat - 1)]
+        # An id that was seen only once may hold a time or a random value, and never come again.
+        if reference.passed - base.passed - base.failed:
+            repeat = max(repeat, 2)
+        references = [self._phase(task, "reference") for _ in range(repeat - 1)]
+        return judge([base, *bases], [reference, *references])
+
+    def _base_again(self, first: Phase, task: BenchTask, narrowed: BenchTask | None) -> Phase:
+        """The base must fail every time, which the hidden tests alone can show sooner."""
+        if narrowed:
+            again = self._phase(narrowed, "noop")
+            if again.failed and again.failed <= first.failed and not again.passed & first.failed:
+                return again
+        return self._phase(task, "noop")
+
+    def _phase(self, task: BenchTask, agent: str) -> Phase:
         return Phase.of(self._run(self._trial(task, agent), self._request.registry))
 
     def _format(self, task: BenchTask, agent: str) -> TaskFormat:

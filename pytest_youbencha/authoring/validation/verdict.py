@@ -88,7 +88,8 @@ class Verdict:
     reference_passed: bool = False
     must_pass: frozenset[str] = frozenset()
     warnings: list[str] = field(default_factory=list)
-    timed_out: bool = False
+    base_passed: bool = False
+    """The hidden tests were seen to pass without the fix, so no other command would help."""
     reference: Phase | None = None
     """The run that showed a valid task to be valid."""
     command: tuple[str, str] | None = None
@@ -117,7 +118,10 @@ def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
         advice = (
             "An agent that does nothing would pass. Check that verify.command runs the new tests"
         )
-        return Verdict("invalid", "the tests pass without the fix", [advice], reference_passed=True)
+        summary = "the tests pass without the fix"
+        return Verdict(
+            "invalid", summary, [advice], reference_passed=True, base_passed=base.check.passed
+        )
     if not reference.check.passed:
         return _reference_fails(base, reference)
     if base.check.status == "error":

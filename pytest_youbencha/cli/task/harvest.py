@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -148,7 +149,8 @@ def _show_progress(harvest: Harvest, wanted: int) -> None:
     for draft, verdict in harvest.run(wanted):
         candidate = draft.candidate
         progress = f"[{harvest.valid:>{len(str(wanted))}}/{wanted}]"
-        what = f"{draft.task.id:8}  {candidate.commit.date}  {candidate.title[:50]:50}"
+        title = textwrap.shorten(candidate.title, 50, placeholder=" ...")
+        what = f"{draft.task.id:8}  {candidate.commit.date}  {title:50}"
         say(f"{progress} {what}  {verdict.status}")
         lines = [f"warning: {each}" for each in verdict.warnings if each not in explained]
         explained.update(verdict.warnings)
@@ -206,10 +208,10 @@ def _show_next_steps(
             f"give more, and --retry tries the lost ones again."
         )
     if harvest.valid:
-        run = f"pytest {shlex.quote(shown(bench.folder))}"
+        run = f"yb run {shlex.quote(shown(bench.folder))}"
         run += f" --yb-sandbox {sandbox}" if sandbox else ""
         click.echo(
             f"\nNext, edit AGENTS.md and compare it with the one that is committed:\n"
-            f"  {run} --yb-against HEAD --yb-agent claude-code\n"
-            f"With --yb-dry-run it only says what it would pay for."
+            f"  {run} --yb-against HEAD --yb-agent claude-code --yb-attempts 4\n"
+            f"With --dry-run it only says what it would pay for."
         )
