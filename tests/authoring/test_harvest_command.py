@@ -115,6 +115,17 @@ def test_tasks_are_spread_over_time_and_over_files(bench, fix):
     assert tasks(bench) == {newest, other}
 
 
+def test_upkeep_is_tried_last(bench, fix):
+    real = fix("a", "2024-01-01")
+    fix("b", "2025-01-01", message="chore(deps): tidy up")
+    renamed = {"a.txt": "z\n", "tests/a.sh": "# Renamed.\ngrep -q z a.txt\n"}
+    bench.repo.commit(renamed, "Call it otherwise")
+
+    harvest(bench, "--count", 1)
+
+    assert tasks(bench) == {real}
+
+
 def test_a_prompt_with_a_finding_is_the_last_resort_and_is_marked(bench, fix):
     fair = fix("a", "2024-01-01")
     line = "a line that is long enough to tell"

@@ -1,5 +1,6 @@
 """Finds the changes in local history that could become tasks."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,10 @@ from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 
 _SECURITY_MERGES = ("Merge commit from fork", "Merge pull request from GHSA")
+_UPKEEP_TITLE = re.compile(
+    r"((chore|build|ci|style|docs?|tests?|lint|perf)(\(.*\))?:|refactor|clean ?up\b)", re.IGNORECASE
+)
+_NO_PART_OF_A_CASE = re.compile(rb"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Candidate:
     """The id of the task that was made of it."""
     twin: str | None = None
     """The task or the newer commit that holds the same change."""
+    is_upkeep: bool = False
+    """It looks like a change that keeps all behaviour, so that its tests pass without it."""
 
 
 def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
@@ -61,14 +68,26 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
             why = "it merges a branch of other pull requests"
         else:
             why = _rejection(commit, split, limits)
-        twin = None
+        twin, is_upkeep = None, False
         if not why:
-            key = change_key(history.patch(commit.parents[0], commit.id, split.tests))
+            tests_patch = history.patch(commit.parents[0], commit.id, split.tests)
+            is_upkeep = bool(_UPKEEP_TITLE.match(_title(commit))) or not _adds_a_case(tests_patch)
+            key = change_key(tests_patch)
             if key in seen:
                 twin, why = seen[key], "it is the same change as another"
             seen.setdefault(key, commit.id[:8])
-        candidates.append(Candidate(commit, _title(commit), split, why, name, twin))
+        candidates.append(Candidate(commit, _title(commit), split, why, name, twin, is_upkeep))
     return candidates
+
+
+def _adds_a_case(tests_patch: bytes) -> bool:
+    """Whether the tests grow by more than imports and comments."""
+    signs = [
+        line[:1]
+        for line in tests_patch.splitlines()
+        if not line.startswith((b"+++ ", b"--- ")) and not _NO_PART_OF_A_CASE.match(line, 1)
+    ]
+    return signs.count(b"+") > signs.count(b"-")
 
 
 def _changes(tip: str, commits: Mapping[str, Commit], seen: set[str]) -> Iterator[tuple[str, bool]]:
