@@ -3,7 +3,7 @@ description: Tells whether a pull request's change to AGENTS.md, a skill or an M
 
 inputs:
   args:
-    description: What to run, with any options, as pytest's command line takes them.
+    description: The paths to run and then any options, as `yb run` takes them.
     default: .ber/bench
   agent-cli:
     description: npm packages to install, each with its version, such as @openai/codex@0.177.3.
@@ -124,7 +124,14 @@ runs:
         # xargs splits the text as a shell would, and expands nothing.
         xargs -r printf '%s\0' <<<"$ARGS" >"$home/args"
         mapfile -d '' args <"$home/args"
-        YB_CACHE_DIR=$home/cache "$home/venv/bin/pytest" "${gate[@]}" \
+        # The paths go first, and the options last, where they win over ours.
+        paths=()
+        while [[ ${args[0]:--} != -* ]]; do
+          paths+=("${args[0]}")
+          args=("${args[@]:1}")
+        done
+        # Unlike pytest itself, this needs none of the plugins that the project's unit tests use.
+        YB_CACHE_DIR=$home/cache "$home/venv/bin/yb" run "${paths[@]}" "${gate[@]}" \
           --yb-sandbox="$SANDBOX" --yb-max-cost="$MAX_COST" --yb-resume --yb-store="$home/store" \
           --yb-workspace-dir="$out/trials" --yb-delete-workspace --yb-summary="$out/summary.json" \
           --junitxml="$out/junit.xml" --html="$out/report.html" --self-contained-html "${args[@]}"

@@ -9,9 +9,11 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER
 from pytest_youbencha.plugin.flags import VALUED
 
 _LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")
@@ -61,7 +63,43 @@ class PytestDriver:
         if "timeout" in self.plugins:
             # A limit meant for unit tests would cut a paid trial short.
             arguments.append("--timeout=0")
-        return _main([*arguments, *options], plugins)
+        bench = _bench_that_stands_alone(paths, self.root)
+        if bench is None:
+            return _main([*arguments, *options], plugins)
+        try:
+            return _main([*arguments, *options], [*plugins, _ConftestWatcher()])
+        except _MissingImportError as error:
+            click.echo(f"The project's conftest.py is not used, since: {error}", err=True)
+            return _main([*arguments, *options, f"--confcutdir={bench}"], plugins)
+
+
+def _bench_that_stands_alone(paths: Sequence[str], root: Path) -> Path | None:
+    """Return the BERBench folder if all trials are its own, and no conftest above it extends us.
+
+    Its tasks install their own dependencies, so the project's need not be installed beside `yb`.
+    """
+    bench = root / BENCH_FOLDER
+    named = [Path(path.partition("::")[0]).absolute() for path in paths if not path.startswith("-")]
+    if not bench.is_dir() or not all(p.is_relative_to(bench) or p.suffix == ".py" for p in named):
+        return None
+    conftests = [folder / "conftest.py" for folder in (root, bench.parent)]
+    extends = any(b"youbencha" in file.read_bytes() for file in conftests if file.is_file())
+    return None if extends else bench
+
+
+class _MissingImportError(Exception):
+    pass
+
+
+class _ConftestWatcher:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, None, None]:
+        try:
+            return (yield)
+        except Exception as error:
+            if isinstance(error.__cause__, ImportError):
+                raise _MissingImportError(error.__cause__) from None
+            raise
 
 
 def _main(arguments: Sequence[str], plugins: Sequence[object]) -> int:

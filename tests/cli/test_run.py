@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.berbench.support import BenchProject
 from tests.support.project import shell
 
 SUITE = "suites/demo/suite.yaml"
@@ -232,6 +233,19 @@ def test_a_conftest_that_cannot_load_exits_2_with_a_way_round(project, yb):
     assert (said.code, "not_installed_here" in said.text) == (2, True)
     assert yb("run", "-c", SUITE, "--noconftest").code == 0
     assert "--noconftest" in said.text
+
+
+@pytest.mark.parametrize(("more", "code"), [("", 0), ("def pytest_youbencha_agents(): ...\n", 2)])
+def test_berbench_tasks_do_without_a_conftest_that_only_the_unit_tests_need(
+    project, yb, more, code
+):
+    bench = BenchProject(project.path)
+    bench.cheap_task()
+    bench.evaluation({"tool": "reference"})
+    project.write({"conftest.py": f"import not_installed_here\n{more}"})
+    ran = yb("run", ".ber/bench", "--yb-sandbox=none")
+    assert (ran.code, "not_installed_here" in ran.text) == (code, True)
+    assert yb("task", "validate", "--all", "--sandbox=none").code == code
 
 
 def test_other_options_reach_pytest_and_its_workers(project):

@@ -21,13 +21,17 @@ WORKFLOW = ".github/workflows/evals.yml"
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 OF_RELEASE_1_0 = Path(__file__).with_name("fixtures") / "evals-1.0.sh"
 # The recipes' agent and workers are swapped for quick ones. All other options are theirs.
-PYTEST = f"""#!/bin/sh
+SWAPS = """#!/bin/sh
 for word; do
     shift
     case $word in .ber/bench) word=suites ;; claude-code) word=command ;; esac
     set -- "$@" "$word"
 done
-exec {sys.executable} -m pytest "$@" -n0 --yb-sandbox=none -p no:hypothesispytest
+"""
+QUICK = "-n0 --yb-sandbox=none -p no:hypothesispytest"
+PYTEST = f'{SWAPS}exec {sys.executable} -m pytest "$@" {QUICK}\n'
+YB = f"""{SWAPS}[ "$1" != run ] || set -- "$@" {QUICK}
+exec {sys.executable} -m pytest_youbencha.cli.main "$@"
 """
 
 
@@ -43,9 +47,8 @@ class Ci:
         self._calls = programs / "calls"
         self.repo = Repo(project.path, RECIPES | {"AGENTS.md": "Be careful.\n"})
         self.repo.git("update-ref", "refs/remotes/origin/main", "HEAD")
-        yb = f'#!/bin/sh\nexec {sys.executable} -m pytest_youbencha.cli.main "$@"\n'
         for folder in (programs, self.temporary / "youbencha/venv/bin"):
-            write_files(folder, {"pytest": PYTEST, "yb": yb})
+            write_files(folder, {"pytest": PYTEST, "yb": YB})
 
     def task(self, name, answer):
         check = {"name": "response", "config": {"matches": answer}}
@@ -131,6 +134,7 @@ def test_the_action_installs_itself_and_what_it_is_given(ci, programs):
 
 def test_the_action_pays_for_the_control_once_and_tells_of_a_regression(ci):
     ci.task("hard", "never said")
+    ci.project.write({"pytest.ini": "[pytest]\naddopts = --option-of-another-plugin\n"})
     pushed = ci.action()
     assert (pushed.returncode, ci.paid()) == (0, 8), pushed.stdout
     with CommentServer("github") as forge:
