@@ -59,13 +59,23 @@ class Diagnosis:
     is_flag=True,
     help="Also make the smallest real call with each setup, in its sandbox. This costs money.",
 )
+@click.option(
+    "--yb-agent",
+    "agent",
+    metavar="AGENT",
+    help="Check for a run that is given this option, as harvested tasks are.",
+)
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-def command(configs: tuple[str, ...], live: bool, paths: tuple[str, ...]) -> None:
+def command(
+    configs: tuple[str, ...], live: bool, agent: str | None, paths: tuple[str, ...]
+) -> None:
     """Check git, agent CLIs, logins, sandboxes and toolchains. It prints no secret.
 
     Only with --live does it call a model.
     """
-    project = read_project([*configs, *paths])
+    if agent and not (configs or paths):
+        raise click.UsageError("--yb-agent needs the tasks too, as in: yb doctor .ber/bench")
+    project = read_project([*configs, *paths], *([f"--yb-agent={agent}"] if agent else []))
     trials = trials_of(project)
     if (configs or paths) and not trials:
         raise click.UsageError(f"There is no trial in {', '.join([*configs, *paths])}.")

@@ -98,7 +98,7 @@ class TestScan:
 
     def test_gives_a_reason_for_each_rejection(self, empty):
         reasons = {
-            "no changed file matches": {"calc.py": FIXED},
+            "it changes no test": {"calc.py": FIXED},
             "only tests": {"tests/test_calc.py": NEW_TEST, "CHANGELOG.md": "x\n"},
             "tests and documentation": {"tests/test_a.py": "x\n", "README.md": "x\n"},
             "adds no line to a test": {"tests/test_a.py": None, "calc.py": BROKEN},

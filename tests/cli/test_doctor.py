@@ -80,6 +80,16 @@ def test_live_calls_each_setup_and_judge_once_in_its_sandbox(project, yb, use_cl
 
 
 @pytest.mark.real_tools
+def test_live_calls_the_agent_that_a_run_would_be_given(project, yb, use_cli, model_server):  # noqa: F811
+    project.suite(agent={"type": "noop", "config": use_cli("claude-code")["config"]})
+
+    said = yb("doctor", "suites", "--live", "--yb-agent", "claude-code")
+
+    assert (said.code, "1 of 1 call answered" in said.text) == (0, True), said.text
+    assert model_server.requests
+
+
+@pytest.mark.real_tools
 def test_live_exits_3_with_the_cause_and_without_the_key(project, yb, use_cli, model_server):  # noqa: F811
     model_server.script(Fail(401, message=f"{DUMMY_KEY} was revoked"))
     project.suite(agent=use_cli("claude-code"))

@@ -13,7 +13,8 @@ from pytest_youbencha.formats.berbench.tasks import load_tasks
 
 _SECURITY_MERGES = ("Merge commit from fork", "Merge pull request from GHSA")
 _UPKEEP_TITLE = re.compile(
-    r"((chore|build|ci|style|docs?|tests?|lint|perf)(\(.*\))?:|refactor|clean ?up\b)", re.IGNORECASE
+    r"(chore|build|ci|deps|style|docs?|tests?|lint|perf)(\(.*\))?:|refactor|clean ?up\b|bump\b",
+    re.IGNORECASE,
 )
 _NO_PART_OF_A_CASE = re.compile(rb"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
 

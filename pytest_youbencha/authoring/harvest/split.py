@@ -44,7 +44,7 @@ class Split:
 
     def why_no_task(self) -> str | None:
         if not self.tests:
-            return "no changed file matches harvest.test_patterns"
+            return "it changes no test (harvest.test_patterns)"
         if not self.reference:
             return "it changes only tests"
         return None
