@@ -35,6 +35,12 @@ class Group:
     def tasks(self) -> list[str]:
         return sorted({record.task for record in self.records})
 
+    @property
+    def where(self) -> str:
+        """A harvested task's name is a number, which would read as a count without the noun."""
+        noun = "task" if len(self.tasks) == 1 else "tasks"
+        return f"{noun} {words.some(self.tasks, 3)}"
+
     def by_setup(self) -> dict[str, list[TrialRecord]]:
         found = defaultdict(list)
         for record in self.records:

@@ -95,7 +95,7 @@ def _failures(view: RunView) -> Iterator[Line]:
     for group in view.failures[:_CAUSES_SHOWN]:
         title = textwrap.shorten(words.one_line(group.title), 300, placeholder=" ...")
         yield Line(f"{len(group.records):5,}  {title}", "error" if group.is_error else "")
-        where = f"in {words.some(group.tasks, 3)}"
+        where = f"in {group.where}"
         if len(view.setups) > 1:
             struck = group.by_setup()
             counts = (f"{setup} {len(struck.get(setup, ())):,}" for setup in view.setups)

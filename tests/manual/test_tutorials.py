@@ -1,6 +1,7 @@
 """Pages that give steps, followed from top to bottom as a reader would."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -8,8 +9,9 @@ import subprocess
 import pytest
 
 from tests.manual.pages import ROOT, blocks
-from tests.support.model_server import Edit, Read, Say
+from tests.support.model_server import Edit, Read, Run, Say
 from tests.support.repos import Repo, write_files
+from tests.support.sandboxes import require_backend
 
 EXAMPLES = ROOT / "example_suites"
 LOSES_CENTS = "return [cents // parts] * parts"
@@ -21,7 +23,7 @@ def follow(project, yb, programs):
     def follow(page, commit="3f2a9c1"):
         for block in blocks(page):
             if block.file:
-                text = block.text.replace("3f2a9c1", commit).replace("8be41d7", "${FIX}")
+                text = block.text.replace("3f2a9c1", commit)
                 project.write({block.file: text})
             elif block.language == "sh":
                 for line in block.text.splitlines():
@@ -57,17 +59,35 @@ def before_the_fix(project, use_cli, model_server, monkeypatch):
 
 
 @pytest.mark.real_tools
-def test_the_readme_leads_to_reports_of_a_real_agent(project, follow, before_the_fix):
-    hidden = (EXAMPLES / "lost-cents/hidden-tests.patch").read_text()
-    project.write({"suites/lost-cents/hidden-tests.patch": hidden})
-    follow("README.md", before_the_fix)
-    assert [row.outcome for row in project.rows()] == ["passed"] * 6
-    assert "lost-cents" in (project.path / "report.html").read_text()
+@pytest.mark.parametrize("page", ["README.md", "docs/getting-started.md"])
+def test_a_repository_gets_a_verdict_on_its_agents_md(
+    project, yb, use_cli, model_server, monkeypatch, page
+):
+    require_backend("bubblewrap", monkeypatch)
+    use_cli("claude-code")
+    check = "require('node:test')('adds', () => require('assert').equal(require('..')(2, 3), 5))\n"
+    fixed = "module.exports = (a, b) => a + b\n"
+    start = {"package.json": "{}", "index.js": fixed.replace("+", "-"), "AGENTS.md": "Take care.\n"}
+    repo = Repo(project.path, start)
+    repo.commit({"index.js": fixed, "test/add.test.js": check}, "Sums are wrong")
+    project.write({"AGENTS.md": "Hurry.\n"})
+    model_server.script(Say("I gave up."))
+    model_server.script(Run("sed -i 's/a - b/b + a/' index.js"), Say("Fixed."), when="Take care.")
+
+    lines = [line for b in blocks(page) if b.language == "sh" for line in b.text.splitlines()]
+    # This history has one fix, and workers would only make the test slower.
+    lines = [re.sub(r" -n \d+", "", re.sub(r"--count \d+", "--count 1", line)) for line in lines]
+    said = [yb(*shlex.split(line, comments=True)[1:]) for line in lines]
+
+    assert [each.code for each in said] == [0, 0, 0, 1], "\n".join(each.text for each in said)
+    verdict = "This change is worse than HEAD: it passes 0% against 100%"
+    assert verdict in said[-1].text
+    assert verdict in (project.path / "report.html").read_text()
 
 
 @pytest.mark.real_tools
-def test_getting_started_calls_the_agent_once(project, follow, before_the_fix, model_server):
-    follow("docs/getting-started.md", before_the_fix)
+def test_a_suite_by_hand_calls_the_agent_once(project, follow, before_the_fix, model_server):
+    follow("docs/first-suite.md", before_the_fix)
     real = [r for r in project.all_results() if r["agent"]["type"] == "claude-code"]
     assert [results["trial"]["reused"] for results in real] == [False, True]
     assert real[0]["metrics"]["total_tokens"] == model_server.used.total

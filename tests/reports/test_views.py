@@ -93,7 +93,7 @@ def test_failures_are_grouped_by_test_rule_timeout_and_no_change():
         ("house-rule: failed", 1),
         ("the agent changed nothing", 1),
     ]
-    assert "    4  tests: test_a\n       a 2, b 2; in t\n" in text(records)
+    assert "    4  tests: test_a\n       a 2, b 2; in task t\n" in text(records)
 
 
 def test_no_change_is_no_cause_where_an_answer_alone_can_pass():
