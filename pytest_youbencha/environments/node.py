@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import shlex
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -49,7 +50,7 @@ _WITHOUT_SCRIPTS = "an install script failed, so none was run. What they build o
 def package(files: Files, folder: str) -> Package:
     manifest = files.json(join(folder, "package.json"))
     above = (files.json(join(place, "package.json")) for place in upwards(folder))
-    declared = {name for one in above for name in _dependencies(one)}
+    declared = ChainMap(*map(_dependencies, above))
     start = f"{folder}/" if folder else ""
     own = [path.removeprefix(start) for path in files.paths if path.startswith(start)]
     script = read_test_script(table(manifest, "scripts"), declared, own)

@@ -7,7 +7,7 @@ So only its runner is taken, with what decides which tests are found and how the
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _RUNNERS = {
     "vitest": "vitest run",
@@ -58,9 +58,20 @@ class TestScript:
 
 
 def read_test_script(
-    scripts: Mapping[str, object], dependencies: Collection[str], files: Collection[str]
+    scripts: Mapping[str, object], dependencies: Mapping[str, object], files: Collection[str]
 ) -> TestScript:
     """`files` are the package's own, from its folder."""
+    script = _as_written(scripts, dependencies, files)
+    major = re.search(r"\d+", str(dependencies.get("mocha", "")))
+    if script.runner == "mocha" and major and int(major[0]) >= 4 and "--exit" not in script.command:
+        # From that version on it waits for ever for a server that a failed test has left open.
+        return replace(script, command=f"{script.command} --exit")
+    return script
+
+
+def _as_written(
+    scripts: Mapping[str, object], dependencies: Collection[str], files: Collection[str]
+) -> TestScript:
     for words in _commands(scripts):
         for at, word in enumerate(words):
             name = posixpath.basename(word).removeprefix("_").removesuffix(".js")

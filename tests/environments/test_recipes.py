@@ -187,6 +187,12 @@ def test_the_test_command_keeps_what_finds_and_loads_the_tests(script, command, 
     assert (package.test_command, package.test_paths) == (command, paths)
 
 
+@pytest.mark.parametrize(("version", "command"), [("3.5.3", "mocha"), ("^10.2.0", "mocha --exit")])
+def test_mocha_is_told_to_exit_where_it_would_wait(version, command):
+    manifest = json.dumps({"devDependencies": {"mocha": version}})
+    assert find_packages(files_of({"package.json": manifest}))[0].test_command == command
+
+
 @pytest.mark.parametrize(
     ("touched", "found"),
     [

@@ -82,20 +82,19 @@ class Validator:
     def _check_whole_suite(self, task: BenchTask, narrow: str) -> Verdict:
         """Where the whole suite cannot serve, the hidden tests alone may."""
         limit = task.bench.config.harvest.max_suite_time
-        narrowed = _with_verify(task, command=narrow)
         why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
         if not self._suite_is_slow():
             whole = task if task.values.verify.timeout else _with_verify(task, timeout=limit)
             reference = self._phase(whole, "reference")
             self._suite_timed_out.append(reference.timed_out)
             if reference.check.passed:
-                verdict = self._check_against(reference, whole, narrowed)
+                verdict = self._check_against(reference, whole, _with_verify(whole, command=narrow))
                 if verdict.status == "valid" or verdict.base_passed:
                     return verdict
                 why = f"with the whole suite, {verdict.summary}"
             elif not reference.timed_out:
                 why = "the reference does not pass with the whole suite"
-        verdict = self._check_command(narrowed)
+        verdict = self._check_command(_with_verify(task, command=narrow))
         if verdict.status != "valid":
             return verdict
         warning = f"only the hidden tests' files are run, since {why}"
@@ -130,6 +129,9 @@ class Validator:
 
     def _base_again(self, first: Phase, task: BenchTask, narrowed: BenchTask | None) -> Phase:
         """The base must fail every time, which the hidden tests alone can show sooner."""
+        if first.timed_out:
+            # Waiting for a hang again would take long, and name no test.
+            return first
         if narrowed:
             again = self._phase(narrowed, "noop")
             if again.failed and again.failed <= first.failed and not again.passed & first.failed:
