@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import pytest_youbencha
+
 RELEASES = sorted((Path(__file__).parent / "fixtures").glob("release-*"))
 STORED = ("--yb-store", "store")
 
@@ -17,6 +19,12 @@ STORED = ("--yb-store", "store")
 def released(request, project):
     shutil.copytree(request.param, project.path, dirs_exist_ok=True)
     return project
+
+
+@pytest.fixture
+def has_old_rules(request):
+    """The rules of the `tests` check have changed since, so the work is scored again."""
+    return request.node.callspec.params["released"].name == "release-1.0"
 
 
 def agent_calls(project):
@@ -30,17 +38,17 @@ def report(project, source):
     return json.loads(done.stdout.str())
 
 
-def test_the_first_release_is_among_them():
-    assert "release-1.0" in [release.name for release in RELEASES]
+def test_every_release_is_among_them():
+    today = "release-{}.{}".format(*pytest_youbencha.__version__.split("."))
+    assert {"release-1.0", "release-1.1", today} <= {release.name for release in RELEASES}
 
 
-def test_stored_trials_are_reused_with_no_agent_call(released):
+def test_stored_trials_are_reused_with_no_agent_call(released, has_old_rules):
     released.run("--yb-resume", *STORED).assert_outcomes(passed=3)
 
     assert agent_calls(released) == []
     trials = [results["trial"] for results in released.all_results()]
-    # The rules of the `tests` check have changed, so the work is scored again, and only once.
-    assert [(trial["reused"], trial["rescored"]) for trial in trials] == [(True, True)] * 3
+    assert [(t["reused"], t["rescored"]) for t in trials] == [(True, has_old_rules)] * 3
     released.run("--yb-resume", *STORED).assert_outcomes(passed=3)
     assert (released.results()["trial"]["rescored"], agent_calls(released)) == (False, [])
 
@@ -64,7 +72,7 @@ def test_the_stored_history_prices_a_dry_run(released):
     released.run("--yb-dry-run", *STORED).stdout.fnmatch_lines(["*$0.75*"])
 
 
-def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released):
+def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released, has_old_rules):
     task = released.path / ".ber/bench/tasks/greet/task.yaml"
     validated = task.read_bytes()
     stored = released.path.glob("store/trials/*/*/artifacts/results.json")
@@ -76,10 +84,9 @@ def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released):
     assert task.read_bytes() == validated
     trials = [results["trial"] for results in released.all_results()]
     assert {t["setup"]: (t["outcome"], t["reused"], t["rescored"]) for t in trials} == {
-        "reference": ("passed", True, True),
-        "noop": ("failed", True, True),
+        "reference": ("passed", True, has_old_rules),
+        "noop": ("failed", True, has_old_rules),
     }
-    # The rules for hidden tests have changed, so the stored work is scored again. No agent runs.
     assert {results["steps"][0]["started_at"] for results in released.all_results()} <= began
 
 
@@ -106,7 +113,7 @@ def test_a_run_folder_is_scored_again(released):
     assert released.check("expected-diff")["status"] == "passed"
 
 
-def test_a_summary_is_a_baseline_that_names_only_what_changed(released):
+def test_a_summary_is_a_baseline_that_names_only_what_changed(released, has_old_rules):
     released.write({"suites/greet/AGENTS.md": "Greet: nobody\n"})
 
     result = released.run("--yb-baseline", "summary.json", "--yb-summary", "today.json")
@@ -114,5 +121,5 @@ def test_a_summary_is_a_baseline_that_names_only_what_changed(released):
     assert result.ret == 1
     [comparison] = json.loads((released.path / "today.json").read_text())["comparisons"]
     assert comparison["verdict"] == "regressed"
-    # The checks differ too, since the rules of the `tests` check have changed.
-    assert [change["what"] for change in comparison["differences"]] == ["checks", "file AGENTS.md"]
+    differences = [change["what"] for change in comparison["differences"]]
+    assert differences == ["checks"] * has_old_rules + ["file AGENTS.md"]
