@@ -199,6 +199,20 @@ class TestAPassNeedsEvidence:
         check = verify(project, writes({"calc.py": leave}), **keys)
         assert (check.status, check.metrics["exit_code"]) == ("failed", 0)
 
+    @pytest.mark.real_tools
+    def test_a_vitest_that_takes_no_reporter_of_ours_still_runs(self, project):
+        stand_in = {
+            "vitest/package.json": '{"version": "0.5.5"}',
+            "vitest/vitest.mjs": "if (process.argv[2]) throw new Error('Unknown reporter');\n"
+            "await import('../tests/add.test.js');\n",
+        }
+        test = "const assert = require('assert');\n"
+        test += "assert.match(require('fs').readFileSync('calc.py', 'utf8'), /[+]/);\n"
+        keys = task(project, stand_in, {"tests/add.test.js": test})
+        keys["command"] = "node vitest/vitest.mjs"
+        assert verify(project, "sed -i 's/a - b/b + a/' calc.py", **keys).passed
+        assert verify(project, **keys).status == "failed"
+
     def test_hidden_tests_may_be_data_that_a_visible_test_reads(self, project):
         reader = (
             "import glob, pytest\nfrom calc import add\n\n\n"

@@ -26,7 +26,9 @@ function watchJest() {
   };
 }
 
-function watchVitest() {
+function watchVitest(script) {
+  // Before 0.10 it stops at a reporter that is not built in. Other evidence then decides.
+  if (/^0\.\d\./.test(require(join(script, "..", "package.json")).version)) return;
   const { argv } = process;
   const options = [`--reporter=${join(__dirname, "node_modules", "vitest_reporter.mjs")}`];
   if (!argv.some((word) => word.startsWith("--reporter"))) options.push("--reporter=default");
@@ -106,7 +108,7 @@ function watch() {
   if (!path.includes(shim)) process.env.PATH = [shim, ...path].join(delimiter);
 
   if (/\/vitest\/vitest\.mjs$/.test(script)) {
-    watchVitest();
+    watchVitest(script);
   } else if (mocha) {
     watchMocha(mocha[1], Events);
   } else if (process.env.NODE_TEST_CONTEXT || !startsChildren) {
