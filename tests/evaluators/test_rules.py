@@ -202,7 +202,7 @@ class TestAPassNeedsEvidence:
     @pytest.mark.real_tools
     def test_a_vitest_that_takes_no_reporter_of_ours_still_runs(self, project):
         stand_in = {
-            "vitest/package.json": '{"version": "0.5.5"}',
+            "vitest/package.json": '{"version": "0.18.1"}',
             "vitest/vitest.mjs": "if (process.argv[2]) throw new Error('Unknown reporter');\n"
             "await import('../tests/add.test.js');\n",
         }

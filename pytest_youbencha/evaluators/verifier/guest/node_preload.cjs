@@ -27,8 +27,9 @@ function watchJest() {
 }
 
 function watchVitest(script) {
-  // Before 0.10 it stops at a reporter that is not built in. Other evidence then decides.
-  if (/^0\.\d\./.test(require(join(script, "..", "package.json")).version)) return;
+  // Before 0.25 it may exit or hang at a reporter from outside the tree. Other evidence decides.
+  const [major, minor] = require(join(script, "..", "package.json")).version.split(".");
+  if (major === "0" && Number(minor) < 25) return;
   const { argv } = process;
   const options = [`--reporter=${join(__dirname, "node_modules", "vitest_reporter.mjs")}`];
   if (!argv.some((word) => word.startsWith("--reporter"))) options.push("--reporter=default");
