@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.evaluators.verifier.must_pass import MustPass
+from pytest_youbencha.evaluators.verifier.report import as_line
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.pipeline import run_alone
 from tests.evaluators.harness import (
@@ -285,6 +287,12 @@ class TestTheReferenceSaysWhatCanBeAsked:
             assert (check.status, check.metrics["fault"]) == ("error", "stale_must_pass")
             assert f"ids.txt:4: {THE_TEST}[2025] does not run" in check.message
             assert "yb task validate" in check.message
+
+
+@pytest.mark.parametrize("name", ["a > \0b", "a\r\nb", "# a", " a\x1c ", "\ufeffa", "a\udc80", "ü"])
+def test_any_id_can_be_required(tmp_path, name):
+    (tmp_path / "ids.txt").write_text(f"{as_line(name)}\n")
+    assert list(MustPass.read(tmp_path / "ids.txt").lines) == [as_line(name)]
 
 
 class TestControlsAreKept:

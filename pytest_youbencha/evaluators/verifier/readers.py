@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 from pytest_youbencha.core.redaction import Masking, Redactor
 from pytest_youbencha.core.words import printable
-from pytest_youbencha.evaluators.verifier.report import BAD, Report
+from pytest_youbencha.evaluators.verifier.report import BAD, Report, as_line
 
 MAX_REPORT_BYTES = 256 << 20
 _LONGEST_CAUSE = 300
@@ -240,9 +240,7 @@ class ReportReader:
         return True
 
     def _add(self, runner: str, test: str, outcome: str, file: str | None, cause: str) -> str:
-        # An id must fit on a line of `must_pass`.
-        test = test.replace("\n", "\\n").replace("\r", "\\r").strip()
-        test = test.encode(errors="backslashreplace").decode()
+        test = as_line(test)
         if cause.strip() and outcome in (*BAD, "skipped"):
             cause = printable(self._redactor.text(cause, Masking.OUTPUT)).strip().partition("\n")[0]
         else:

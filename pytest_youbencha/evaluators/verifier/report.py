@@ -1,11 +1,19 @@
 """What became of each test in one run."""
 
+import re
 from dataclasses import dataclass, field
 
 _WORST_LAST = ("collected", "running", "passed", "skipped", "failed", "uncollected")
 UNFINISHED = ("collected", "running")
 BAD = ("failed", "uncollected", *UNFINISHED)
 """The outcomes that keep a run from passing."""
+_UNFIT_FOR_A_LINE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
+
+
+def as_line(test: str) -> str:
+    """Escape what would keep an id from being read back from a line of `must_pass`."""
+    line = _UNFIT_FOR_A_LINE.sub(lambda found: ascii(found[0])[1:-1], test).strip()
+    return f"\\{line}" if line.startswith("#") else line
 
 
 @dataclass
