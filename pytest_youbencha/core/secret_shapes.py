@@ -31,6 +31,7 @@ _SHAPES = tuple(
         rb"eyJ[\w-]{10,1000}\.eyJ[\w-]{10,2500}\.[\w-]{20,500}",
     )
 )
+_SHORTEST_SHAPE = 26
 _PRINTED_PASSWORD = re.compile(rb"://[^\s/:@]{0,200}:([^\s/@$<{*\[][^\s/@]{0,200})@")
 _PLACES_OF_A_PASSWORD = (
     rb"(?m)^(%s)\r?$",
@@ -90,7 +91,7 @@ def likely_secrets(output: bytes, words: Collection[bytes]) -> Iterator[tuple[in
 
     `words` are passwords that are ordinary words too. They count only in a password's place.
     """
-    for shape in _SHAPES:
+    for shape in _SHAPES if len(output) >= _SHORTEST_SHAPE else ():
         yield from (match.span() for match in shape.finditer(output))
     for match in _PRINTED_PASSWORD.finditer(output):
         if match[1] in words or not is_ordinary_word(match[1].decode("latin-1")):

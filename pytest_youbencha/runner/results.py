@@ -163,7 +163,13 @@ def write_log(prepared: Prepared, work: Work) -> None:
 
 def _without_secrets(result: TrialResult, redactor: Redactor) -> TrialResult:
     """Ids stay whole, since other runs are matched by them. A cache's key may hold a commit's."""
-    clean = result.cleaned(lambda value: plain(redactor.data(plain(value), Masking.OUTPUT)))
+
+    def redacted(value: object) -> object:
+        if value is None or isinstance(value, int):
+            return value
+        return plain(redactor.data(plain(value), Masking.OUTPUT))
+
+    clean = result.cleaned(redacted)
     parts = {}
     for name, ids in _IDS.items():
         if part := getattr(result, name):

@@ -65,22 +65,34 @@ class Harvest:
 
     def run(self, count: int) -> Iterator[tuple[Draft, Verdict]]:
         """Yield each fix as it is decided, until the project has `count` valid tasks."""
-        running: dict[Future[Verdict], Draft] = {}
+        undecided: dict[Future[Verdict], Draft] = {}
         pool, lost = self._validator.pool, 0
         with self._drafts_folder(), pool:
-            while True:
-                while len(running) < min(pool.jobs, count - self.valid) and not self.gave_up:
-                    if not (draft := self._next_draft()):
-                        break
-                    running[pool.submit(self._validator.validate, draft.task)] = draft
-                if not running:
+            while self.valid < count:
+                self._keep_busy(undecided, count - self.valid)
+                if not undecided:
                     return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    draft, verdict = running.pop(future), future.result()
+                # A spare takes only the place of a pick that is lost, however early it ends.
+                picks = list(undecided)[: count - self.valid]
+                if not any(future.done() for future in picks):
+                    watched = [f for f in undecided if f in picks or not f.done()]
+                    wait(watched, return_when=FIRST_COMPLETED)
+                for future in filter(Future.done, picks):
+                    draft, verdict = undecided.pop(future), future.result()
                     self._record(draft, verdict)
                     lost += verdict.status != "valid"
                     self.gave_up = lost >= PATIENCE and not self.valid
                     yield draft, verdict
+
+    def _keep_busy(self, undecided: dict[Future[Verdict], Draft], needed: int) -> None:
+        """Near the end, idle cores try spares, so that each loss is not waited for in turn."""
+        pool = self._validator.pool
+        while not self.gave_up:
+            running = sum(not future.done() for future in undecided)
+            valid = sum(f.done() and f.result().status == "valid" for f in undecided)
+            if running >= pool.jobs or valid >= needed or not (draft := self._next_draft()):
+                return
+            undecided[pool.submit(self._validator.validate, draft.task)] = draft
 
     @contextmanager
     def _drafts_folder(self) -> Iterator[None]:
