@@ -1,6 +1,7 @@
 """`environment: auto` for Node, with the real package managers against a registry on loopback."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def test_with_no_lock_file_packages_are_those_of_the_date(project, npm, backend,
     ("manager", "lock"),
     [("npm", "package-lock.json"), ("pnpm", "pnpm-lock.yaml"), ("yarn", "yarn.lock")],
 )
-def test_a_workspace_is_installed_from_its_lock_file(project, npm, manager, lock):
+def test_a_workspace_is_installed_from_its_lock_file(project, npm, manager, lock, tmp_path):
     program, root = manager, {"private": True, "workspaces": ["packages/*"]}
     if manager != "npm":
         if not (MANAGERS / manager).exists():
@@ -55,7 +56,9 @@ def test_a_workspace_is_installed_from_its_lock_file(project, npm, manager, lock
             "packages/b/index.js": "module.exports = 41;\n",
         }
     )
-    subprocess.run([program, "install"], cwd=repo.path, check=True)
+    # For root, yarn's cache lies outside HOME, where it would outlive the test.
+    env = os.environ | {"YARN_CACHE_FOLDER": str(tmp_path)}
+    subprocess.run([program, "install"], cwd=repo.path, env=env, check=True)
     # yarn writes this address whichever registry it is sent to by default.
     locked = (repo.path / lock).read_text()
     repo.commit(

@@ -9,6 +9,7 @@ import shutil
 
 import pytest
 
+from pytest_youbencha import __version__
 from tests.release import interface
 from tests.release.scenario import PARTS, RECORDED, Scenario, has_hidden_tests, stand_ins
 from tests.support.sandboxes import require_backend
@@ -26,6 +27,9 @@ def differences(recorded, today, path=()):
     """What was changed or removed."""
     name = path[-1] if path else ""
     where = " > ".join(path)
+    if name == "adapter_version":
+        # It names the release that wrote the file.
+        recorded = __version__
     if isinstance(recorded, dict) and isinstance(today, dict):
         for key, value in recorded.items():
             if key in today:
