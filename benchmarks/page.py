@@ -112,6 +112,15 @@ def seconds_until_usable(browser: Browser, path: Path) -> float:
         return page.evaluate(_OPEN_THE_LAST)
 
 
+def assert_rows_are_drawn(browser: Browser, path: Path) -> None:
+    """pytest-html's own table waits until its section is opened."""
+    with browser.new_context(offline=True) as context:
+        page = context.new_page()
+        page.goto(path.as_uri(), timeout=120_000)
+        page.evaluate("document.querySelector('.yb-rows').open = true")
+        page.wait_for_function("document.querySelector('.results-table-row')", timeout=120_000)
+
+
 def main(argv: Sequence[str] = ()) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2_000)
@@ -139,6 +148,8 @@ def main(argv: Sequence[str] = ()) -> int:
             written, size = time.perf_counter() - start, page.stat().st_size / 1e6
             usable = min(seconds_until_usable(browser, page) for _ in range(REPEATS))
             slowest = max(slowest, usable)
+            if writer == "pytest-html":
+                assert_rows_are_drawn(browser, page)
             print(f"| {writer} | {written:.1f} | {size:.0f} | {usable:.2f} s |", flush=True)
     print(f"\nTarget of {TARGET_SECONDS:g} s: {'met' if slowest < TARGET_SECONDS else 'MISSED'}")
     return int(slowest >= TARGET_SECONDS)

@@ -26,11 +26,26 @@
     document.getElementById("title")?.after(report);
     const fold = report.querySelector(".yb-rows");
     const theirs = element("div", "yb-theirs");
+    if (!fold.open) drawRowsOnlyWhenOpened(fold);
     document.addEventListener("DOMContentLoaded", () => {
       while (report.nextElementSibling) theirs.append(report.nextElementSibling);
       fold.append(theirs);
       report.after(fold);
     });
+  }
+
+  // pytest-html's script draws all of its rows at once, which takes many seconds for thousands.
+  // It comes after ours, and the browser tells an observer of a script before it runs it.
+  function drawRowsOnlyWhenOpened(fold) {
+    const observer = new MutationObserver(() => {
+      const script = document.querySelector("#data-container + script");
+      if (!script) return;
+      observer.disconnect();
+      script.type = "text/plain";
+      const run = () => script.replaceWith(element("script", "", script.textContent));
+      fold.addEventListener("toggle", run, { once: true });
+    });
+    observer.observe(document.body, { childList: true, subtree: true });
   }
 
   function parse(hash) {
