@@ -32,6 +32,7 @@ _SHAPES = tuple(
     )
 )
 _SHORTEST_SHAPE = 26
+"""Shorter texts are not searched, so lower this when adding a shape that can be shorter."""
 _PRINTED_PASSWORD = re.compile(rb"://[^\s/:@]{0,200}:([^\s/@$<{*\[][^\s/@]{0,200})@")
 _PLACES_OF_A_PASSWORD = (
     rb"(?m)^(%s)\r?$",

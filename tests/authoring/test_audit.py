@@ -230,14 +230,9 @@ def test_a_projects_own_evaluator_is_audited(project):
     assert wrong(result) == {"touching files and fixing nothing passes": "SLIPPED"}
 
 
-def sound_task(bench, name):
-    hidden = {"tests/add_test.sh": "grep -q + calc.py\n"}
-    bench.vouch_for(bench.real_task(name, tests=hidden, command="sh tests/add_test.sh"))
-
-
 def test_each_task_of_a_berbench_evaluation_is_audited_once(project):
     bench = BenchProject(project.path)
-    sound_task(bench, "one")
+    bench.cheap_task("one")
     bench.real_task("unvalidated")
     bench.evaluation(CLAUDE, {"tool": "noop"}, attempts=2)
     project.pytester.makeini("[pytest]\nyoubencha_sandbox = none\n")
@@ -249,8 +244,8 @@ def test_each_task_of_a_berbench_evaluation_is_audited_once(project):
 @pytest.mark.parametrize("name", [".ber/bench/tasks/two/task.yaml", "two"])
 def test_one_task_is_audited_by_its_file_or_its_id(project, name):
     bench = BenchProject(project.path)
-    sound_task(bench, "one")
-    sound_task(bench, "two")
+    bench.cheap_task("one")
+    bench.cheap_task("two")
     project.pytester.makeini("[pytest]\nyoubencha_sandbox = none\n")
     result = audit(name, "--max-hunks=0")
     assert (result.exit_code, result.output.split()[0]) == (0, "two")
@@ -277,7 +272,7 @@ def test_changes_are_tried_side_by_side(project):
 
 @pytest.mark.real_tools
 @pytest.mark.usefixtures("toolchains")
-@pytest.mark.parametrize("runner", ["mocha", "go", "cargo", "ctest"])
+@pytest.mark.parametrize("runner", ["node", "mocha", "go", "cargo", "ctest"])
 def test_each_shortcut_is_tried_in_other_languages(project, runner):
     keys = EXAMPLES[runner].make(project)
     suite = keys.pop("suite")
