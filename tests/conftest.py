@@ -43,6 +43,9 @@ def _own_folders(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     for name in ("GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN", "GOOGLE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
+    # pytest prints more when it finds these, and a test must not depend on where it runs.
+    for name in ("CI", "BUILD_NUMBER"):
+        monkeypatch.delenv(name, raising=False)
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)

@@ -140,7 +140,11 @@ def test_an_invalid_suite_is_named_with_its_message(tmp_path, form):
         assert message in yb_report("--from", summary, "--format", form).stdout
 
 
-def test_many_failures_for_one_cause_are_one_entry_in_the_terminal(project):
+@pytest.mark.parametrize("on_ci", [False, True])
+def test_many_failures_for_one_cause_are_one_entry_in_the_terminal(project, monkeypatch, on_ci):
+    """On CI, pytest's short list repeats each entry in full."""
+    if on_ci:
+        monkeypatch.setenv("CI", "true")
     limit = [{"name": "git-diff", "config": {"assertions": {"max_files_changed": 0}}}]
     project.suite(agent=shell("touch $(seq $YB_ATTEMPT)"), evaluators=limit, attempts=4)
     project.suite("other", agent=shell("exit 7"))
@@ -153,12 +157,12 @@ def test_many_failures_for_one_cause_are_one_entry_in_the_terminal(project):
     done = project.run()
     done.assert_outcomes(failed=4, errors=1)
     said = done.stdout.str()
-    assert (said.count("score it again"), said.count("\nFAILED ")) == (1, 1)
+    assert (said.count("score it again"), said.count("\nFAILED ")) == (1 + on_ci, 1)
     for part in ("4 trials like this one: git-diff", "demo[command-attempt4]. -v", "sees 4"):
         assert part in said
     assert "ERROR suites/other" in said
     assert sum(row.outcome == "failure" for row in project.rows()) == 8
-    assert project.run("-v").stdout.str().count("score it again") == 4
+    assert project.run("-v").stdout.str().count("score it again") == 4 * (1 + on_ci)
 
 
 def test_a_judges_scores_from_release_1_0_keep_their_marks_and_reasons():
