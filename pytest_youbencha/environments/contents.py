@@ -3,6 +3,7 @@
 A sandbox mounts the large folders read-only. With no sandbox they are hard-linked, which is quick
 but lets a write in place reach the stored file. So two sets are stored, one for agents and one for
 checks, and a file that has changed in one is restored from the other before it is linked again.
+A folder of links then goes from tree to tree, and loses on the way whatever a trial did to it.
 """
 
 import errno
@@ -13,12 +14,13 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
-from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.folders import is_real_folder, remove
+from pytest_youbencha.environments.spares import Spares
 
 Use = Literal["agent", "checks"]
 File = tuple[str, int, int, int]
@@ -45,6 +47,10 @@ class Part:
     """The files that can be linked, by folder. Parents come first."""
     copied: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_linked(self) -> bool:
+        return any(self.folders.values())
 
 
 @dataclass
@@ -97,15 +103,28 @@ class Contents:
 
     def lay(self, part: Part, use: Use, tree: Path, seen_as: str) -> None:
         """Write a part into a tree that commands see at `seen_as`."""
-        root = self.root(use)
+        root, present = self.root(use), {}
+        if part.is_linked and self._spares(part, use).take(tree / part.path):
+            present = _strip(part, tree)
         for folder, files in part.folders.items():
-            os.mkdir(f"{tree}/{folder}")
-            if files:
-                _link_all(f"{root}/{folder}", f"{tree}/{folder}", [file[0] for file in files])
+            if folder not in present:
+                os.mkdir(f"{tree}/{folder}")
+            if missing := [file[0] for file in files if file[0] not in present.get(folder, ())]:
+                _link_all(f"{root}/{folder}", f"{tree}/{folder}", missing)
         for path, target in part.links.items():
             os.symlink(target.replace(self.built_at, seen_as), tree / path)
         for path in part.copied:
             self._copy(root / path, tree / path, seen_as)
+
+    def take_back(self, part: Part, use: Use, tree: Path) -> None:
+        """Take a part out of a tree in which nothing runs any more."""
+        with suppress(OSError):
+            if part.is_linked and _strip(part, tree):
+                self._spares(part, use).keep(tree / part.path)
+        remove(tree / part.path)
+
+    def _spares(self, part: Part, use: Use) -> Spares:
+        return Spares(self.folder / f"{use}-spares", part.path)
 
     def _list(self, part: Part, path: str) -> None:
         place = f"{self.root('agent')}/{path}"
@@ -163,6 +182,26 @@ class Contents:
                 except OSError:
                     raise DamagedError(folder) from None
                 yield from ((folder, file) for file in changed)
+
+
+def _strip(part: Part, tree: Path) -> dict[str, set[str]]:
+    """Remove from a laid part all but its folders and intact links, and return those by folder."""
+    present: dict[str, set[str]] = {}
+    found = {part.path} if is_real_folder(tree / part.path) else set()
+    mode = stat.S_IMODE((tree / part.path).parent.stat().st_mode) | stat.S_IRWXU
+    for folder, files in part.folders.items():
+        if folder not in found:
+            continue
+        os.chmod(f"{tree}/{folder}", mode)
+        with _opened(f"{tree}/{folder}") as descriptor, os.scandir(descriptor) as entries:
+            present[folder] = {file[0] for file in files if _is_intact(file[0], file, descriptor)}
+            for entry in [entry for entry in entries if entry.name not in present[folder]]:
+                path = f"{folder}/{entry.name}"
+                if path in part.folders and entry.is_dir(follow_symlinks=False):
+                    found.add(path)
+                else:
+                    remove(tree / path)
+    return present
 
 
 def _is_intact(path: str, file: File, folder: int | None = None) -> bool:

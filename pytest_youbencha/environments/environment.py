@@ -74,12 +74,12 @@ class Environment:
             programs=tuple(map(Path, record.interpreters)),
         )
 
-    def detach(self, tree: Path) -> None:
-        """Leave no copy in a tree that is kept."""
+    def detach(self, tree: Path, use: Use = "checks") -> None:
+        """Leave no copy in a tree. `use` is what it was attached for."""
         for part in self.contents.parts:
             is_folder = part.shared or part.folders
             if is_folder and _is_reached_without_links(tree, part.path):
-                remove(tree / part.path)
+                self.contents.take_back(part, use, tree)
 
     def close(self) -> None:
         os.close(self._hold)

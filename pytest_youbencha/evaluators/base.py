@@ -101,6 +101,8 @@ class Subject:
                 if self.environment:
                     self.environment.attach(sandbox)
                 yield sandbox
+            if self.environment:
+                self.environment.detach(path)
         finally:
             remove(path)
             remove(scratch)

@@ -35,7 +35,7 @@ class EnvironmentSlot:
         finally:
             clock.deadline.extend(-_LONGER_THAN_ANY_BUILD_S)
         cleanup.callback(environment.close)
-        cleanup.callback(environment.detach, job.workspace.path)
+        cleanup.callback(environment.detach, job.workspace.path, "agent")
         # What a hook left running must end before its files go.
         cleanup.callback(job.sandbox.close)
         return environment

@@ -53,6 +53,46 @@ def test_hooks_agent_and_tests_get_it_and_none_can_damage_it(project, repo, back
     assert len(cached()) == 1
 
 
+LISTING = "find node_modules -printf '%p %y %m\\n' | sort; cat node_modules/*/*.js"
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "echo mine > node_modules/dep/new.js; mkdir -p node_modules/new/deep node_modules/dep/x",
+        "rm -f node_modules/dep/index.js; echo SOUND > node_modules/dep/index.js",
+        "rm -f node_modules/dep/index.js; mkdir node_modules/dep/index.js",
+        "rm -rf node_modules/dep",
+        "rm -rf node_modules/dep; ln -s $SAFE node_modules/dep",
+        "rm -rf node_modules; ln -s $SAFE node_modules",
+        "chmod 500 node_modules/dep node_modules",
+    ],
+)
+def test_with_no_sandbox_nothing_that_a_trial_did_to_it_reaches_the_next(
+    project, repo, tmp_path, harm
+):
+    (tmp_path / "index.js").write_text("the user's own")
+    script = f"({LISTING}) > {tmp_path}/seen-$$; cat {tmp_path}/seen-$$; SAFE={tmp_path}; {harm}"
+    for _ in range(3):
+        run(project, script, RECIPE, evaluators=checked_by(script))
+        assert said(project).endswith("node_modules/dep/index.js f 444\nsound")
+    listings = [file.read_text() for file in tmp_path.glob("seen-*")]
+    assert len(listings) >= 6
+    assert len(set(listings)) == 1
+    assert (tmp_path / "index.js").read_text() == "the user's own"
+    kept = {file.read_text() for file in cached()[0].rglob("*.js") if file.is_file()}
+    assert kept == {"sound\n"}
+
+
+def test_with_no_sandbox_the_next_trial_takes_over_the_links(project, repo):
+    run(project, "true", RECIPE)
+    [spare] = cached()[0].glob("agent-spares/*/*/dep")
+    folder = spare.stat().st_ino
+    run(project, f"stat -c %i node_modules/dep; find {cached()[0]}/agent-spares -name dep", RECIPE)
+    assert said(project) == str(folder)
+    assert len(list(cached()[0].glob("agent-spares/*/*/dep"))) == 1
+
+
 def test_commits_with_the_same_inputs_share_one(project, repo):
     first = run(project, "true", RECIPE)["environment"]
     repo.commit({"app.py": "def answer():\n    return 42\n"})
