@@ -18,9 +18,8 @@ from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.evaluators.expected_diff import ExpectedDiff
 from pytest_youbencha.evaluators.git_diff import GitDiff
 from pytest_youbencha.evaluators.judge import AgenticJudge
-from pytest_youbencha.evaluators.own_tests import OwnTests
 from pytest_youbencha.evaluators.response import Response
-from pytest_youbencha.evaluators.tests import Tests
+from pytest_youbencha.evaluators.tests import OwnTests, Tests
 
 
 def builtin_agents() -> list[type[Agent]]:

@@ -2,7 +2,6 @@
 
 import re
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -32,8 +31,7 @@ from pytest_youbencha.core.words import some
 from pytest_youbencha.results.prices import has_rates
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.results.usage import Usage
-from pytest_youbencha.sandbox.backends.container import layers
-from pytest_youbencha.sandbox.base import Access, Exit, Sandbox, discard
+from pytest_youbencha.sandbox.base import Access, Exit, discard
 from pytest_youbencha.sandbox.processes.environment import user_environment
 from pytest_youbencha.sandbox.processes.output import Lines, tee
 from pytest_youbencha.sandbox.processes.process import capture
@@ -167,7 +165,7 @@ class CliAgent(ProcessAgent):
             definition = find_definition(name, job.tree, self.definition_folders)
             self.model = self.model or definition.model
             job = replace(job, prompt=f"{definition.instructions}\n\n{job.prompt}")
-        denied_before = _denied_hosts(job.sandbox)
+        denied_before = job.sandbox.refused_hosts()
         tokens: list[str] = []
         try:
             tokens = self._renew_login(job)
@@ -191,7 +189,7 @@ class CliAgent(ProcessAgent):
         if result.fault and result.fault.quota:
             # A CLI that waits for its quota until the time is over was not slow.
             result.timed_out = False
-        _name_denied_hosts(result, _denied_hosts(job.sandbox) - denied_before)
+        _name_denied_hosts(result, job.sandbox.refused_hosts() - denied_before)
         return result
 
     def before_launch(self, job: Job) -> None:
@@ -224,7 +222,7 @@ class CliAgent(ProcessAgent):
 
     def _version_inside(self, job: Job) -> str | None:
         """Where the host's programs cannot run in a container, the image's own CLI runs."""
-        if job.sandbox.spec.backend != "container" or layers.HOST_PROGRAMS_FIT:
+        if job.sandbox.runs_host_programs:
             return None
         package = self.package
         ended, said = self.ask(Call(["--version", *package.version_args]), job)
@@ -346,13 +344,6 @@ def _names_one_model(name: str) -> bool:
 
 def _plain(model: str) -> str:
     return _MODEL_NOISE.sub("", model.lower()).replace(".", "-")
-
-
-def _denied_hosts(sandbox: Sandbox) -> Counter[str]:
-    denied: Counter[str] = Counter()
-    for request in sandbox.describe()["denied_requests"]:
-        denied[f"{request['host']}:{request['port']}"] += request["count"]
-    return denied
 
 
 def _name_denied_hosts(result: AgentResult, denied: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from pytest_youbencha.core.trial import AgentSpec, EnvironmentSpec, Setup, Step,
 from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.environments.plan import Plan
 from pytest_youbencha.formats.request import Request
-from pytest_youbencha.runner import checkout, pipeline
+from pytest_youbencha.runner import building, checkout, pipeline
 from pytest_youbencha.runner.run import Context, Prepared, TrialRun
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -22,7 +22,7 @@ def plan_of(trial: Trial, request: Request) -> Plan:
     with _prepared(trial, request) as (_, prepared):
         workspace = Workspace(prepared.folder, prepared.origin)
         workspace.check_out(prepared.deadline, task.start_patch)
-        return checkout.environment_plan(task, workspace)
+        return building.plan_for(task, workspace, checkout.answers(task))
 
 
 def build(trial: Trial, request: Request) -> Environment:

@@ -260,9 +260,7 @@ def _live_diagnosis(run: TrialRun, login: str | None) -> Diagnosis:
             lines.append(f"model    {result.model or 'not named'}, answered in {took}")
         lines.append(f"cost     {_cost(result.spend)}")
     if run.sandbox and run.sandbox.isolated:
-        denied = run.sandbox.describe()["denied_requests"]
-        hosts = some(f"{request['host']}:{request['port']}" for request in denied)
-        lines.append(f"refused  {hosts or 'no host'}")
+        lines.append(f"refused  {some(run.sandbox.refused_hosts()) or 'no host'}")
     lines += [f"warning  {warning}" for warning in run.warnings]
     if not works:
         error = run.error or TrialError(Failure.TIMEOUT, "the model did not answer")

@@ -5,21 +5,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_youbencha.controller.options import Options
 from pytest_youbencha.controller.plan import RunPlan
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.reports import summary
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.merge import load_baseline
 from pytest_youbencha.results.record import PlannedTrial
 from pytest_youbencha.results.rules import Dealt, Rules, StopEarly
 from pytest_youbencha.results.run import Run
 from pytest_youbencha.results.summary import as_json
 from pytest_youbencha.verdicts import sensitivity
-from pytest_youbencha.verdicts.gate import Gate
+
+if TYPE_CHECKING:
+    from pytest_youbencha.reports.report import Report
+    from pytest_youbencha.verdicts.gate import Gate
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class SessionEnd:
 
 @dataclass
 class Conclusion:
-    report: Report | None = None
+    report: "Report | None" = None
     """None when the run held no trial."""
     faults: list[str] = field(default_factory=list)
     """Why the run is red, whatever its items say."""
@@ -75,6 +77,10 @@ def refuse_if_unfit(plan: RunPlan, rules: Rules, options: Options, gaps: Sequenc
 
 def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Conclusion:
     """Apply the gates and write the summary."""
+    # Workers load this module with the controller's client, and make no report.
+    from pytest_youbencha.reports import summary
+    from pytest_youbencha.reports.report import Report
+
     conclusion = Conclusion()
     if not run.records and not options.gate_required:
         # An ini file's baseline must not fail a bare `pytest`, which skips the paid trials.
@@ -114,7 +120,7 @@ def remove_earlier_summary(options: Options) -> None:
                 path.unlink()
 
 
-def _only_allowed_errors(gate: Gate, end: SessionEnd) -> bool:
+def _only_allowed_errors(gate: "Gate", end: SessionEnd) -> bool:
     failed = set(end.failed_ids)
     each_counted_once = 0 < end.failure_count == len(end.failed_ids) == len(failed)
     return each_counted_once and not end.stopped and failed <= gate.tolerated

@@ -319,14 +319,12 @@ class _Shell:
             kept[:] = (kept + chunk)[-_OUTPUT_KEPT:]
 
         self.log(f"$ {code.strip()}\n".encode())
-        before = self._denials()
+        before = self.sandbox.refused_hosts()
         access = replace(self._access, hosts=(*self._access.hosts, *hosts))
         command = Command(argv or ["sh", "-c", code], stdout=keep, stderr=keep, access=access)
         ended = self.sandbox.run(command, self._deadline)
         self.output = kept.decode(errors="replace")
-        self._refused = [
-            host for host, times in self._denials().items() if times != before.get(host)
-        ]
+        self._refused = list(self.sandbox.refused_hosts() - before)
         if self._deadline.cancelled:
             self._deadline.require("building the environment")
         if ended.timed_out:
@@ -363,10 +361,6 @@ class _Shell:
         return BuildError(
             cause, remedy, log=self.log.path, tail=self.tail, refused_hosts=self._refused
         )
-
-    def _denials(self) -> dict[str, int]:
-        denied = self.sandbox.describe()["denied_requests"]
-        return {f"{one['host']}:{one['port']}": one["count"] for one in denied}
 
 
 def _short(code: str) -> str:

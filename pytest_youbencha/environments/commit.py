@@ -20,7 +20,7 @@ class Files:
         self._read = read
         self._texts: dict[str, str] = {}
 
-    def __contains__(self, path: str) -> bool:
+    def __contains__(self, path: object) -> bool:
         return path in self.paths
 
     def text(self, path: str) -> str:

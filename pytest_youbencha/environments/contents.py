@@ -102,10 +102,12 @@ class Contents:
                 draft.replace(root / folder / file[0])
 
     def lay(self, part: Part, use: Use, tree: Path, seen_as: str) -> None:
-        """Write a part into a tree that commands see at `seen_as`."""
+        """Write a part into a tree that commands see at `seen_as`. It may raise as `mend` does."""
         root, present = self.root(use), {}
         if part.is_linked and self._spares(part, use).take(tree / part.path):
             present = _strip(part, tree)
+        if sum(map(len, present.values())) < sum(map(len, part.folders.values())):
+            self.mend()
         for folder, files in part.folders.items():
             if folder not in present:
                 os.mkdir(f"{tree}/{folder}")

@@ -43,9 +43,6 @@ class Environment:
     def attach(self, sandbox: Sandbox, use: Use = "checks") -> None:
         """Put it into the sandbox's tree, and give it to every command that runs there."""
         tree = sandbox.site.tree
-        # What is attached first was looked over when it was taken from the cache.
-        if not sandbox.isolated and use == "checks":
-            self._mend()
         mounts: list[Mount] = []
         for part in self.contents.parts:
             if not _make_room(tree, part):
@@ -53,9 +50,7 @@ class Environment:
             if sandbox.isolated and part.shared:
                 mounts += self._mounts(part, sandbox)
             else:
-                self.contents.lay(
-                    part, "agent" if sandbox.isolated else use, tree, sandbox.inside(tree)
-                )
+                self._lay(part, "agent" if sandbox.isolated else use, sandbox)
         _hide_from_git(tree, self.paths)
         record = self.record
         additions = additions_for(
@@ -84,9 +79,9 @@ class Environment:
     def close(self) -> None:
         os.close(self._hold)
 
-    def _mend(self) -> None:
+    def _lay(self, part: Part, use: Use, sandbox: Sandbox) -> None:
         try:
-            self.contents.mend()
+            self.contents.lay(part, use, sandbox.site.tree, sandbox.inside(sandbox.site.tree))
         except DamagedError as damage:
             self.entry.set_aside()
             raise BuildError(

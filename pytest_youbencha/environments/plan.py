@@ -3,7 +3,6 @@
 import hashlib
 import json
 import platform
-import posixpath
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -16,7 +15,7 @@ from pathlib import Path
 import yaml
 
 from pytest_youbencha.core.trial import EnvironmentSpec, SandboxSpec, Task
-from pytest_youbencha.core.variables import Variables, as_shell_code
+from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
 from pytest_youbencha.environments import auto
 from pytest_youbencha.environments.commit import Commit, Files
@@ -152,12 +151,7 @@ def _matching(patterns: Iterable[str], paths: Iterable[str], files: Files) -> li
 
 
 def _program(code: str, folder: Path, checkout: Files) -> Program:
-    """A script beside the task's file is run only if the checkout has none of that name."""
-    program = resolve_program(code, None, folder, Variables())
-    scripts = [word for word in program.words if isinstance(word, Path)]
-    if any(posixpath.relpath(script, folder) in checkout for script in scripts):
-        return Program(("sh", "-c", as_shell_code(code)), program.files[len(scripts) :])
-    return program
+    return resolve_program(code, None, folder, Variables()).unless_in(checkout, code, folder)
 
 
 def _digest(file: Path) -> str:

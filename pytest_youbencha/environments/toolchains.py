@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -62,8 +61,7 @@ def with_uv(sandbox: Sandbox) -> Additions:
     """The uv that came with this package, and none of the programs beside it."""
     program = Path(uv.find_uv_bin()).resolve()
     if sandbox.isolated:
-        # Elsewhere a container runs another system than the host, and the image must bring uv.
-        if sys.platform != "linux":
+        if not sandbox.runs_host_programs:
             return Additions()
         return Additions((str(_TOOLS_INSIDE),), mounts=(Mount(program, f"{_TOOLS_INSIDE}/uv"),))
     folder = cache_folder() / "tools" / f"uv-{program.stat().st_ino}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.deadline import Deadline
@@ -14,13 +14,15 @@ from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.settings import Settings
 from pytest_youbencha.core.trial import AgentSpec, Pin, Trial, slug
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.results.actions.trajectory import Trajectory
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.workspace.trees import Change
 from pytest_youbencha.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pytest_youbencha.environments.environment import Environment
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Subject:
     redactor: Redactor
     variables: Variables
     max_cost_usd: float | None = None
-    environment: Environment | None = None
+    environment: "Environment | None" = None
     """The task's. Each tree from `own_tree` has it."""
 
     @property

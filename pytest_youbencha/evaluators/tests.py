@@ -1,22 +1,45 @@
-"""`tests`: do the project's tests, and hidden ones, pass on the agent's change?"""
+"""`tests` and `own-tests`, the evaluators that run a project's tests.
+
+Their work is in `verifier`, which loads only when a trial uses one of them.
+"""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.core.words import count, some
-from pytest_youbencha.evaluators.base import Plan, Subject
-from pytest_youbencha.evaluators.verifier.base import RunsTests, check_of, results_of
-from pytest_youbencha.evaluators.verifier.config import TestsConfig
-from pytest_youbencha.evaluators.verifier.controls import REVISION
-from pytest_youbencha.evaluators.verifier.grader import Grader
-from pytest_youbencha.evaluators.verifier.must_pass import MustPass
-from pytest_youbencha.evaluators.verifier.report import BAD
-from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
-from pytest_youbencha.evaluators.verifier.tree import GradedTree, hidden_tests
-from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
+from pytest_youbencha.evaluators.verifier.config import REVISION, CommandConfig, TestsConfig
 from pytest_youbencha.results.check import Check
+from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
+from pytest_youbencha.sandbox.processes.program import resolve_program
 from pytest_youbencha.workspace.workspace import Workspace
+
+_SECONDS_TO_LAY_A_TREE = 120
+_MOST_EXTRA_RUNS = 14
+
+
+class RunsTests(Evaluator):
+    needs_dependencies = True
+    runs_programs = True
+    config: CommandConfig
+
+    def get_ready(self, plan: Plan) -> None:
+        task = plan.trial.task
+        self.programs = [
+            resolve_program(text, None, task.file.parent, plan.variables)
+            for text in self.config.commands
+        ]
+        try:
+            refuse_own_forge(self.config.allow_hosts, plan.variables.expand(task.source.repo))
+        except ValueError as error:
+            raise ConfigError(str(error), Place(task.file), "allow_hosts") from None
+
+    def overtime_s(self) -> float:
+        return _MOST_EXTRA_RUNS * (self.config.timeout_ms / 1000 + _SECONDS_TO_LAY_A_TREE)
+
+    def identity_files(self) -> list[Path]:
+        return [file for program in self.programs for file in program.files]
 
 
 class Tests(RunsTests):
@@ -31,60 +54,29 @@ class Tests(RunsTests):
         return [config["command"]]
 
     def get_ready(self, plan: Plan) -> None:
+        from pytest_youbencha.evaluators.verifier.must_pass import MustPass
+
         super().get_ready(plan)
         self._must_pass = MustPass.read(self.config.must_pass) if self.config.must_pass else None
 
     def accept_start(self, workspace: Workspace) -> None:
+        from pytest_youbencha.evaluators.verifier.tree import hidden_tests
+
         hidden_tests(workspace, self.config.tests_patch)
 
     def evaluate(self, subject: Subject) -> Check:
-        runner = TestRunner(self.config, subject, self.programs)
-        tree = runner.builder.build(subject.change)
-        grader, verdict = self._grade(runner, tree, AGENT)
-        if tree.may_lack_support and not grader.run.is_clean:
-            grader, verdict = self._grade_own_tests_apart(runner, grader, verdict)
-        results = results_of(subject, tree, grader.run, grader.controls.used)
-        results.not_counted = grader.not_counted if verdict.status != "error" else []
-        warnings = []
-        if tree.trusted:
-            files = some(tree.trusted, 20)
-            warnings.append(
-                f"the tests ran with the agent's edits to {files}. See 'protected_paths'"
-            )
-        return check_of(subject, verdict, grader.run, results, warnings)
+        from pytest_youbencha.evaluators.verifier import task_tests
 
-    def _grade(self, runner: TestRunner, tree: GradedTree, label: str) -> tuple[Grader, Verdict]:
-        run = runner.run(tree.id, label, runner.subject.deadline)
-        grader = Grader(runner, tree, run, self._must_pass)
-        return grader, grader.verdict()
+        return task_tests.evaluate(self.config, subject, self.programs, self._must_pass)
 
-    def _grade_own_tests_apart(
-        self, runner: TestRunner, grader: Grader, verdict: Verdict
-    ) -> tuple[Grader, Verdict]:
-        """The agent's tests may need an edit that the task's tests must not see."""
-        builder, subject = runner.builder, runner.subject
-        report, own_files = grader.run.report, grader.tree.own_tests
-        broke_a_task_test = any(
-            report.outcomes.get(test) == "failed" and report.files.get(test, "") not in own_files
-            for test in verdict.tests
-            if test in report.files
-        )
-        if verdict.status == "failed" and not broke_a_task_test and not grader.run.exit.timed_out:
-            # The agent's tests may have kept the others from compiling or running.
-            alone = builder.build(subject.change, without_own_tests=True)
-            grader, verdict = self._grade(runner, alone, "task-tests")
-        elif not grader.own_failures:
-            return grader, verdict
-        if verdict.status != "passed":
-            return grader, verdict
-        run = runner.run(builder.whole(subject.change).id, "agent-tests", subject.deadline)
-        bad = run.report.having(*BAD)
-        if own := [test for test in bad if test not in grader.not_counted]:
-            return grader, failed(
-                f"with the agent's own tests, {count(len(own), 'test')} failed", own, run
-            )
-        if not run.finished or not (run.exit.ok or bad):
-            problem = run.problem or f"the command exited with {run.exit.code}"
-            return grader, failed(f"with the agent's own tests, {problem}", shown_by=run)
-        note = "the agent's own tests pass with the edits that were left out"
-        return grader, replace(verdict, message=f"{verdict.message}; {note}")
+
+class OwnTests(RunsTests):
+    name = "own-tests"
+    Config = CommandConfig
+    applies_to_reference = False
+
+    def evaluate(self, subject: Subject) -> Check:
+        from pytest_youbencha.evaluators.verifier import agent_tests
+
+        config = TestsConfig.model_construct(**dict(self.config))
+        return agent_tests.evaluate(config, subject, self.programs)

@@ -9,6 +9,7 @@ import pytest
 from pytest_youbencha.controller.plan import SkippedTask
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.formats.base import Format
+from pytest_youbencha.plugin.garbage import collector_paused
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.startup import worker_of
@@ -20,7 +21,11 @@ class TrialFile(pytest.File):
         super().__init__(**arguments)
         self.format = format
 
-    def collect(self) -> Iterator[pytest.Item]:
+    def collect(self) -> list[pytest.Item]:
+        with collector_paused():
+            return list(self._items())
+
+    def _items(self) -> Iterator[pytest.Item]:
         worker = worker_of(self.config)
         try:
             planner = planner_for(self)

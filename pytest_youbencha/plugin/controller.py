@@ -1,7 +1,7 @@
 """Tells the controller what pytest reports, and shows what the controller has decided."""
 
 from collections.abc import Callable, Generator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pytest
 
@@ -10,13 +10,15 @@ from pytest_youbencha.controller.gating import Conclusion
 from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.words import one_line, printable, some
-from pytest_youbencha.plugin import dry_run, html, rows, signals
+from pytest_youbencha.plugin import html, rows, signals
 from pytest_youbencha.plugin.options import options_of, project_of
 from pytest_youbencha.plugin.progress import ProgressLines
 from pytest_youbencha.plugin.repeats import RepeatsPlugin
-from pytest_youbencha.reports import terminal, trial_text
-from pytest_youbencha.reports.report import Report
-from pytest_youbencha.verdicts.gate import Gate
+from pytest_youbencha.reports import trial_text
+
+if TYPE_CHECKING:
+    from pytest_youbencha.reports.report import Report
+    from pytest_youbencha.verdicts.gate import Gate
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 _KEY = pytest.StashKey["ControllerPlugin"]()
@@ -147,7 +149,7 @@ class ControllerPlugin:
             self._emit_gate_rows(conclusion.report.gate)
         yield
 
-    def _emit_gate_rows(self, gate: Gate) -> None:
+    def _emit_gate_rows(self, gate: "Gate") -> None:
         for row in gate.rows:
             properties = {"message": row.message, **row.properties}
             text = "\n".join(map(one_line, [row.message, *row.details]))
@@ -157,6 +159,8 @@ class ControllerPlugin:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         controller, conclusion = self.controller, self._conclusion
         if controller.options.dry_run and controller.planned and not controller.refusal:
+            from pytest_youbencha.plugin import dry_run
+
             terminalreporter.section("dry run")
             for line in dry_run.lines(self._items, controller):
                 terminalreporter.line(printable(line))
@@ -179,7 +183,9 @@ class ControllerPlugin:
         for warning, trials in self._warnings.items():
             reporter.line(f"{some(trials, 1)}: {warning}" if trials else warning)
 
-    def _show_report(self, report: Report, reporter: pytest.TerminalReporter) -> None:
+    def _show_report(self, report: "Report", reporter: pytest.TerminalReporter) -> None:
+        from pytest_youbencha.reports import terminal
+
         for title, lines in terminal.sections(report, self.config.get_terminal_writer().fullwidth):
             reporter.section(title)
             for text, tone, bold in lines:

@@ -12,6 +12,8 @@ from pytest_youbencha.core.durations import parse_duration
 from pytest_youbencha.core.nesting import is_inside_a_trial
 from pytest_youbencha.core.percentages import parse_rate
 
+_IS_NESTED = pytest.StashKey[bool]()
+
 
 def count(text: str, least: int = 0) -> int:
     if not text.strip().isdecimal() or int(text) < least:
@@ -191,7 +193,9 @@ def requires_a_gate(config: pytest.Config) -> bool:
 
 def is_nested(config: pytest.Config) -> bool:
     """An agent, hook or test of a trial started this pytest."""
-    return is_inside_a_trial(config.invocation_params.dir)
+    if _IS_NESTED not in config.stash:
+        config.stash[_IS_NESTED] = is_inside_a_trial(config.invocation_params.dir)
+    return config.stash[_IS_NESTED]
 
 
 def is_worker(config: pytest.Config) -> bool:

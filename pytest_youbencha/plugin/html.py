@@ -1,14 +1,16 @@
 """Puts our report into pytest-html's page, and links to it from the rows of its table."""
 
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_youbencha.controller.controller import Controller
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.result import CheckResult
+
+if TYPE_CHECKING:
+    from pytest_youbencha.reports.report import Report
 
 
 def extras(
@@ -30,7 +32,7 @@ def link(config: pytest.Config, report: pytest.TestReport, records: list[TrialRe
         report.extras = [*getattr(report, "extras", ()), *ours]  # type: ignore[attr-defined]
 
 
-def section(controller: Controller, report: Report | None) -> list[str]:
+def section(controller: Controller, report: "Report | None") -> list[str]:
     """Return our part of the page. A run in which no agent was called has none."""
     calls = [record for records in controller.calls_of_tests.values() for record in records]
     if report is None and not calls:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pytest
 
@@ -14,8 +14,9 @@ from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.reports import trial_text
 from pytest_youbencha.results.record import Outcome
-from pytest_youbencha.runner import pipeline
-from pytest_youbencha.runner.run import TrialRun
+
+if TYPE_CHECKING:
+    from pytest_youbencha.runner.run import TrialRun
 
 
 def _trial(agent_run: object) -> None:
@@ -30,7 +31,7 @@ class TrialItem(pytest.Function):
     worker: Worker
     attempts = 1
     """How many its file asks for, whichever of them were collected."""
-    run: TrialRun | None = None
+    run: "TrialRun | None" = None
     # Items last as long as the session, so they keep only this much of a result.
     _outcome: Outcome = "not_run"
     _explanation = ""
@@ -67,6 +68,8 @@ class TrialItem(pytest.Function):
         pytest.fail(self._explanation, pytrace=False)
 
     def _run_trial(self) -> None:
+        from pytest_youbencha.runner import pipeline
+
         self.run = run = self.worker.begin(self.trial, self.registry, self.nodeid)
         try:
             with suppress(TrialEndedError):

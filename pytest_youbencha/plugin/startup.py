@@ -11,7 +11,7 @@ from pytest_youbencha.controller import wire
 from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.controller.options import Options
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.plugin import flags, signals
+from pytest_youbencha.plugin import flags, garbage, signals
 from pytest_youbencha.plugin.options import project_of
 from pytest_youbencha.plugin.selection import SelectionPlugin
 from pytest_youbencha.plugin.worker import Worker
@@ -27,12 +27,13 @@ def worker_of(config: pytest.Config) -> Worker:
         config.stash[_WORKER] = worker = start(config)
         config.pluginmanager.register(SelectionPlugin(worker))
         signals.stop_like_ctrl_c(config)
+        garbage.skip_at_exit_if_no_test_runs(config)
         outputs.remember(_reports_of(config, worker.options))
     return config.stash[_WORKER]
 
 
 def _start_serial_worker(config: pytest.Config) -> Worker:
-    # Imported here, so that xdist's workers do not load the reports.
+    # Imported here, since an xdist worker has no use for it.
     from pytest_youbencha.plugin.controller import ControllerPlugin
 
     controller = ControllerPlugin.of(config).register().controller

@@ -1,8 +1,12 @@
-"""The side that collects and runs trials: an xdist worker, or the one process of a serial run."""
+"""The side that collects and runs trials: an xdist worker, or the one process of a serial run.
+
+The runner loads when the first trial begins, so that collecting does not wait for it.
+"""
 
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -11,13 +15,12 @@ from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.plugin.options import options_of
 from pytest_youbencha.plugin.request import allowed_repo_hosts
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.runner import pipeline
-from pytest_youbencha.runner.forecast import likely_reuse
-from pytest_youbencha.runner.lasting_failures import agent_key, report_if_lasting
-from pytest_youbencha.runner.run import Context, Progress, TrialRun
 
-STAGE_LISTENER = pytest.StashKey[Callable[[TrialRun, Progress], None]]()
+if TYPE_CHECKING:
+    from pytest_youbencha.results.result import TrialResult
+    from pytest_youbencha.runner.run import Progress, TrialRun
+
+STAGE_LISTENER = pytest.StashKey[Callable[["TrialRun", "Progress"], None]]()
 """For `yb run`: see `Context.on_stage`."""
 
 _BARE = (
@@ -60,12 +63,17 @@ class Worker:
 
     def would_reuse(self, trial: Trial, registry: Registry) -> bool:
         """Say whether the store seems to hold this trial. Nothing is started or fetched."""
+        from pytest_youbencha.runner.forecast import likely_reuse
+
         return likely_reuse(trial, registry, self.client).is_likely
 
     def begin(
         self, trial: Trial, registry: Registry, trial_id: str, *, in_test: bool = False
-    ) -> TrialRun:
+    ) -> "TrialRun":
         """`in_test`: a Python test's own call, whose checks come later and are not stored."""
+        from pytest_youbencha.runner.lasting_failures import agent_key
+        from pytest_youbencha.runner.run import Context, TrialRun
+
         refusal = self.client.begin(trial_id, agent_key(trial, registry))
         if refusal and refusal.unless_stored and self.would_reuse(trial, registry):
             refusal = self.client.begin(trial_id)
@@ -93,9 +101,11 @@ class Worker:
         self._running.append(run := TrialRun(trial, context, trial_id))
         return run
 
-    def finish(self, run: TrialRun) -> TrialResult:
+    def finish(self, run: "TrialRun") -> "TrialResult":
+        from pytest_youbencha.runner import lasting_failures, pipeline
+
         self._running.remove(run)
-        report_if_lasting(run)
+        lasting_failures.report_if_lasting(run)
         return pipeline.finish(run)
 
     def stop(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from pytest_youbencha.core.errors import Failure, shown
 from pytest_youbencha.core.words import capped, printable, some
 from pytest_youbencha.results.result import CheckResult, TrialResult
+from pytest_youbencha.sandbox.network.hosts import HostRule
 
 _DETAIL_LINES = 40
 _NAMING_A_TRIAL = ("task", "setup", "attempt", "outcome", "failure", "reused")
@@ -24,7 +25,7 @@ def failure(result: TrialResult, folder: Path | None) -> str:
     if not lines:
         lines.append(trial.message)
     if denied := result.sandbox.denied_requests:
-        hosts = some((f"{request.host}:{request.port}" for request in denied), 10)
+        hosts = some((str(HostRule(request.host, request.port)) for request in denied), 10)
         lines.append(f"the sandbox denied requests to {hosts}. See 'allow_hosts'")
     if folder and trial.outcome != "not_run":
         lines += ["", f"artifacts: {shown(folder / 'artifacts')}"]

@@ -1,9 +1,7 @@
 """From a task's words to the starting tree."""
 
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,11 +10,8 @@ from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.trial import CopyIn, Pin, Task, Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
-from pytest_youbencha.environments.build import Job
-from pytest_youbencha.environments.plan import Plan
 from pytest_youbencha.runner import hooks
-from pytest_youbencha.runner.environment import plan_for
-from pytest_youbencha.runner.run import Opened, Prepared, Progress
+from pytest_youbencha.runner.run import Opened, Prepared
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Lookup, Origin, find_origin
@@ -101,10 +96,6 @@ def start_over(prepared: Prepared, workspace: Workspace) -> None:
     workspace.start_over(prepared.deadline, at_head)
 
 
-def environment_plan(task: Task, workspace: Workspace) -> Plan:
-    return plan_for(task, workspace, _answers(task))
-
-
 def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[CopyIn]:
     """Return `copy_in`, after the project's agent definitions for steps that name an agent."""
     task = trial.task
@@ -135,22 +126,11 @@ def _prepare_sandbox(prepared: Prepared) -> None:
 
 
 def _get_environment(prepared: Prepared, workspace: Workspace) -> None:
-    trial = prepared.trial
-    job = Job(
-        workspace,
-        prepared.sandbox,
-        Variables(trial.variables, trial.task.variable_places),
-        prepared.redactor,
-        prepared.deadline,
-        log=prepared.folder.artifacts / "environment.log",
-        echo=prepared.context.echo,
-        run_id=partial(prepared.context.client.pin, "builds", lambda: uuid.uuid4().hex),
-        announce=partial(prepared.announce, Progress.ENVIRONMENT),
-    )
-    plan = _with_sound_cache(prepared, lambda origin: environment_plan(trial.task, workspace))
-    environment = prepared.environment.fill(plan, job, prepared.clock, prepared.cleanup)
-    for warning in environment.record.warnings:
-        prepared.warn(f"environment: {warning}")
+    from pytest_youbencha.runner import building
+
+    task = prepared.trial.task
+    plan = _with_sound_cache(prepared, lambda _: building.plan_for(task, workspace, answers(task)))
+    prepared.environment.current = building.environment_for(plan, prepared, workspace)
     prepared.environment.attach(workspace, prepared.sandbox)
 
 
@@ -177,7 +157,7 @@ def _warnings(task: Task, workspace: Workspace) -> Iterator[str]:
     if workspace.uses_lfs:
         yield "files in Git LFS are pointers in the checkout. Bring any that matter with copy_in"
     root = workspace.origin.local
-    for file in _answers(task):
+    for file in answers(task):
         if root and root in file.parents and str(file.relative_to(root)) in workspace.paths:
             yield (
                 f"the agent can read {shown(file)}, which is committed in the repository. Set "
@@ -185,7 +165,7 @@ def _warnings(task: Task, workspace: Workspace) -> Iterator[str]:
             )
 
 
-def _answers(task: Task) -> list[Path]:
+def answers(task: Task) -> list[Path]:
     """Return the reference and hidden tests, where they are files."""
     named = (value for check in task.checks for value in check.config.values())
     patches = [v for v in named if isinstance(v, Path) and v.suffix in (".patch", ".diff")]

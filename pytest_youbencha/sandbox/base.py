@@ -1,6 +1,7 @@
 """The interface that every back end offers."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.network.hosts import HostRule
 
 Sink = Callable[[bytes], None]
 
@@ -105,6 +107,11 @@ class Sandbox(ABC):
         self.additions = Additions()
         """A sandbox beside this one starts with none."""
 
+    @property
+    def runs_host_programs(self) -> bool:
+        """If not, it is a container of another system, and its image must bring every program."""
+        return True
+
     @classmethod
     @abstractmethod
     def require(cls, spec: SandboxSpec) -> None:
@@ -137,6 +144,13 @@ class Sandbox(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """For `results.json`: `backend`, the `limits` that really held, `denied_requests`."""
+
+    def refused_hosts(self) -> Counter[str]:
+        """How often each `host:port` was denied, written as `allow_hosts` would take it."""
+        refused: Counter[str] = Counter()
+        for request in self.describe()["denied_requests"]:
+            refused[str(HostRule(request["host"], request["port"]))] += request["count"]
+        return refused
 
     @abstractmethod
     def close(self) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
@@ -42,21 +44,27 @@ class FileChange:
 
 
 class Globs:
-    """Patterns as in `.gitignore`."""
+    """Patterns as in `.gitignore`. Many are constants, so they are compiled at their first use."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._spec = GitIgnoreSpec.from_lines(_with_slashes(pattern) for pattern in patterns)
+        self._patterns = [_with_slashes(pattern) for pattern in patterns]
 
     def __bool__(self) -> bool:
-        return bool(self._spec.patterns)
+        return bool(self._patterns and self._spec.patterns)
 
     def __contains__(self, path: str) -> bool:
-        return self._spec.match_file(path)
+        return bool(self._patterns) and self._spec.match_file(path)
+
+    @cached_property
+    def _spec(self) -> "GitIgnoreSpec":
+        from pathspec import GitIgnoreSpec
+
+        return GitIgnoreSpec.from_lines(self._patterns)
 
 
 def check_glob(pattern: str) -> str:
     try:
-        Globs([pattern])
+        bool(Globs([pattern]))
     except ValueError:
         raise ValueError(
             f"'{pattern}' is not a pattern. Write it as in .gitignore, such as *.lock or docs/"

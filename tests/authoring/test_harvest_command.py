@@ -10,6 +10,8 @@ import time
 import pytest
 import yaml
 
+from pytest_youbencha.authoring.harvest.scan import Limits, scan
+from pytest_youbencha.formats.berbench.bench import Bench
 from tests.berbench.support import BenchProject
 from tests.support.clis import model_server, use_cli  # noqa: F401
 from tests.support.model_server import Say
@@ -124,6 +126,25 @@ def test_upkeep_is_tried_last(bench, fix):
     harvest(bench, "--count", 1)
 
     assert tasks(bench) == {real}
+
+
+@pytest.mark.parametrize(
+    ("change", "is_upkeep"),
+    [
+        ({"package.json": '{"dependencies": {"fresh": "2.0.0"}}'}, True),
+        ({".github/workflows/ci.yml": "on: push\n"}, True),
+        ({"lib.js": "/**\n * Why.\n */\n// So.\n", "uv.lock": "version = 1\n"}, True),
+        ({"lib.c": "#include <stdio.h>\n"}, False),
+        ({"lib.c": "*pointer = 1;\n", "package.json": "{}"}, False),
+        ({"logo.png": "\0\1"}, False),
+    ],
+)
+def test_a_change_around_the_program_is_upkeep(bench, change, is_upkeep):
+    bench.repo.commit({**change, "tests/new.sh": "grep -q x y\n"}, "Make it work")
+
+    newest = scan(Bench.at(bench.path / ".ber/bench"), "HEAD", Limits())[0]
+
+    assert (newest.rejection, newest.is_upkeep) == (None, is_upkeep)
 
 
 def test_a_prompt_with_a_finding_is_the_last_resort_and_is_marked(bench, fix):

@@ -10,11 +10,20 @@ from pytest_youbencha.authoring.history import Commit, History
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
+from pytest_youbencha.workspace.change import Globs
 
 _SECURITY_MERGES = ("Merge commit from fork", "Merge pull request from GHSA")
 _UPKEEP_TITLE = re.compile(
     r"(chore|build|ci|deps|style|docs?|tests?|lint|perf)(\(.*\))?:|refactor|clean ?up\b|bump\b",
     re.IGNORECASE,
+)
+_COMMENT = re.compile(rb"\s*($|//|/\*|[#*](\s|/|$))")
+_AROUND_THE_PROGRAM = Globs(
+    [
+        *("/.github/", "/.circleci/", "/.gitlab-ci.yml", "/.travis.yml", "appveyor.yml"),
+        *("package.json", "pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt"),
+        *("go.mod", "go.sum", "Cargo.toml", "*.lock", "package-lock.json", "pnpm-lock.yaml"),
+    ]
 )
 _NO_PART_OF_A_CASE = re.compile(rb"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
 
@@ -72,13 +81,30 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
         twin, is_upkeep = None, False
         if not why:
             tests_patch = history.patch(commit.parents[0], commit.id, split.tests)
-            is_upkeep = bool(_UPKEEP_TITLE.match(_title(commit))) or not _adds_a_case(tests_patch)
+            is_upkeep = (
+                bool(_UPKEEP_TITLE.match(_title(commit)))
+                or not _adds_a_case(tests_patch)
+                or not _changes_the_program(history, commit, split)
+            )
             key = change_key(tests_patch)
             if key in seen:
                 twin, why = seen[key], "it is the same change as another"
             seen.setdefault(key, commit.id[:8])
         candidates.append(Candidate(commit, _title(commit), split, why, name, twin, is_upkeep))
     return candidates
+
+
+def _changes_the_program(history: History, commit: Commit, split: Split) -> bool:
+    """Whether the reference changes more than comments, dependencies and CI's settings.
+
+    A task's environment has the reference's dependencies already, so an upgrade is no task.
+    """
+    files = [file for file in split.code if file.path not in _AROUND_THE_PROGRAM]
+    lines = history.patch(commit.parents[0], commit.id, files).splitlines()
+    changed = (line for line in lines if line.startswith((b"+", b"-", b"GIT binary patch")))
+    return any(
+        not line.startswith((b"+++ ", b"--- ")) and not _COMMENT.match(line, 1) for line in changed
+    )
 
 
 def _adds_a_case(tests_patch: bytes) -> bool:

@@ -1,6 +1,5 @@
 """Says from the runs of both phases whether a task is sound, and if not, whose fault that is."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,18 +8,12 @@ from typing import Literal, Self
 
 from pytest_youbencha.core.errors import Failure, TrialError, shown
 from pytest_youbencha.core.words import count, some
+from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY
 from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.runner.run import TrialRun
-from pytest_youbencha.sandbox.network.hosts import HostRule
 
 Status = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
-
-# Runners say this only in their own words.
-_MISSING_DEPENDENCY = re.compile(
-    r"No module named \S+|Cannot find (?:module|package) \S+|\S+(?: command|:) not found"
-    r"|fixture '.*' not found"
-)
 
 
 @dataclass(frozen=True)
@@ -60,7 +53,7 @@ class Phase:
         """The commonest reason that the runner gave for tests that did not pass."""
         if causes := Counter(self.results.causes.values()):
             return causes.most_common(1)[0][0]
-        found = _MISSING_DEPENDENCY.search("\n".join(self.check.details))
+        found = MISSING_DEPENDENCY.search("\n".join(self.check.details))
         return found[0] if found else None
 
     @property
@@ -72,7 +65,7 @@ class Phase:
             return True
         if len(self.failed) > 1 and len(set(self.results.causes.values())) == 1:
             return True
-        return bool(_MISSING_DEPENDENCY.search("\n".join(self.check.details)))
+        return bool(MISSING_DEPENDENCY.search("\n".join(self.check.details)))
 
     @property
     def evidence(self) -> list[str]:
@@ -118,9 +111,11 @@ def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
         advice = (
             "An agent that does nothing would pass. Check that verify.command runs the new tests"
         )
-        summary = "the tests pass without the fix"
+        summary, details = "the tests pass without the fix", [advice]
+        if skipped := reference.results.skipped_tests:
+            details.append(f"These are skipped here, and so cannot fail: {_some(skipped)}")
         return Verdict(
-            "invalid", summary, [advice], reference_passed=True, base_passed=base.check.passed
+            "invalid", summary, details, reference_passed=True, base_passed=base.check.passed
         )
     if not reference.check.passed:
         return _reference_fails(base, reference)
@@ -135,7 +130,7 @@ def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
     assert run.work
     assert verdict.reference
     ran, usual = run.work.agent_result, verdict.reference
-    missing = set(_MISSING_DEPENDENCY.findall(ran.final_message))
+    missing = set(MISSING_DEPENDENCY.findall(ran.final_message))
     newly_missing = [text for text in missing if text not in str(usual.results.causes)]
     # Where some tests fail with the reference too, the exit code says little.
     if ran.exit_code == 0 or not (usual.is_green or newly_missing or ran.exit_code in (126, 127)):
@@ -206,8 +201,7 @@ def _reference_fails(base: Phase, reference: Phase) -> Verdict:
 
 
 def _refused_hosts(run: TrialRun) -> list[str]:
-    denied = run.sandbox.describe().get("denied_requests", ()) if run.sandbox else ()
-    return list(dict.fromkeys(str(HostRule(one["host"], one["port"])) for one in denied))
+    return list(run.sandbox.refused_hosts()) if run.sandbox else []
 
 
 def _host_advice(hosts: Sequence[str], key: str) -> list[str]:

@@ -152,7 +152,8 @@ def _show_progress(harvest: Harvest, wanted: int) -> None:
         title = textwrap.shorten(candidate.title, 50, placeholder=" ...")
         what = f"{draft.task.id:8}  {candidate.commit.date}  {title:50}"
         say(f"{progress} {what}  {verdict.status}")
-        lines = [f"warning: {each}" for each in verdict.warnings if each not in explained]
+        new = (each for each in verdict.warnings if each not in explained)
+        lines = [textwrap.shorten(f"warning: {each}", 200, placeholder=" ...") for each in new]
         explained.update(verdict.warnings)
         if verdict.status != "valid":
             lines.append(verdict.summary)

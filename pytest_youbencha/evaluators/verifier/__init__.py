@@ -1,1 +1,1 @@
-"""The parts of the `tests` evaluator."""
+"""The parts of the `tests` and `own-tests` evaluators."""

@@ -14,6 +14,9 @@ from pytest_youbencha.core.settings import (
 )
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 
+REVISION = 2
+"""Of the rules. A verdict or a control from an earlier revision is not used."""
+
 
 def _shell_code(text: str) -> str:
     if not text.strip():

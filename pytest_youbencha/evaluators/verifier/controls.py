@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -16,13 +17,11 @@ from pydantic import TypeAdapter
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import cache_folder, write_atomically
 from pytest_youbencha.core.variables import names_in
+from pytest_youbencha.evaluators.verifier.config import REVISION
 from pytest_youbencha.evaluators.verifier.report import BAD
 from pytest_youbencha.evaluators.verifier.run import Run, TestRunner
 from pytest_youbencha.workspace.run_folder import remove_unused
 from pytest_youbencha.workspace.scan import scan
-
-REVISION = 2
-"""Of the rules. A verdict or a control from an earlier revision is not used."""
 
 _LARGEST_LOG = 4 << 20
 _DIFFER_BY_TRIAL = ("WORKSPACE_DIR", "REPO_DIR", "ARTIFACTS_DIR")
@@ -35,7 +34,9 @@ class _Kept:
     """Tests that failed here again after they had passed for an agent."""
 
 
-_KEPT = TypeAdapter(_Kept)
+@cache
+def _reader() -> TypeAdapter[_Kept]:
+    return TypeAdapter(_Kept)
 
 
 class _Overtime(Deadline):
@@ -144,7 +145,7 @@ class Controls:
 
 def _load(file: Path) -> _Kept | None:
     try:
-        return _KEPT.validate_python(json.loads(file.read_bytes()))
+        return _reader().validate_python(json.loads(file.read_bytes()))
     except (OSError, ValueError):
         return None
 

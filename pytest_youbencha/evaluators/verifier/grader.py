@@ -11,18 +11,13 @@ from pytest_youbencha.evaluators.verifier.controls import Controls
 from pytest_youbencha.evaluators.verifier.evidence import Probes
 from pytest_youbencha.evaluators.verifier.file_kinds import holds_tests, is_named_like_a_test
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
-from pytest_youbencha.evaluators.verifier.report import BAD, UNFINISHED
+from pytest_youbencha.evaluators.verifier.report import BAD, MISSING_DEPENDENCY, UNFINISHED
 from pytest_youbencha.evaluators.verifier.results import TaskFault
 from pytest_youbencha.evaluators.verifier.run import Run, TestRunner, full_disk
 from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
 from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
 
 _ASSERTION = re.compile(r"assert|expect|did not raise|\.go:\d+|^Failed", re.IGNORECASE)
-_MISSING_DEPENDENCY = re.compile(
-    r"No module named|Cannot find (module|package)|(command|:) not found|no matching package"
-    r"|no required module|missing go\.sum|failed to download|Could not resolve"
-    r"|fixture '\w+' not found"
-)
 
 
 class Grader:
@@ -344,7 +339,7 @@ class Grader:
             )
             return task_error(self._kind_of_fault(bad), message, bad, reference)
         message = f"the command exits with {reference.exit.code}, even with the reference"
-        is_broken = not report.outcomes and _MISSING_DEPENDENCY.search(reference.tail)
+        is_broken = not report.outcomes and MISSING_DEPENDENCY.search(reference.tail)
         return task_error("cannot_run" if is_broken else "reference_fails", message, (), reference)
 
     def _kind_of_fault(self, tests: list[str]) -> TaskFault:
@@ -355,7 +350,7 @@ class Grader:
             if report.outcomes[test] == "failed" and (not cause or _ASSERTION.search(cause)):
                 return "reference_fails"
         has_passes = bool(report.having("passed"))
-        lacks_something = any(_MISSING_DEPENDENCY.search(report.causes.get(t, "")) for t in tests)
+        lacks_something = any(MISSING_DEPENDENCY.search(report.causes.get(t, "")) for t in tests)
         return "reference_fails" if has_passes and not lacks_something else "cannot_run"
 
 

@@ -7,6 +7,12 @@ _WORST_LAST = ("collected", "running", "passed", "skipped", "failed", "uncollect
 UNFINISHED = ("collected", "running")
 BAD = ("failed", "uncollected", *UNFINISHED)
 """The outcomes that keep a run from passing."""
+MISSING_DEPENDENCY = re.compile(
+    r"No module named \S+|Cannot find (?:module|package) \S+|(?<!\S)(?:\S+ command|\S+:) not found"
+    r"|command not found: \S+|fixture '.*' not found|no matching package|no required module"
+    r"|missing go\.sum|failed to download|Could not resolve (?!host)\S+"
+)
+"""What runners, shells and build tools say when something is not installed."""
 _UNFIT_FOR_A_LINE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
 
 

@@ -25,12 +25,12 @@ TaskFault = Literal["cannot_run", "reference_fails", "hidden_tests_not_run", "st
 """Why a task can give no verdict. `cannot_run` is a broken environment; the rest are the task's."""
 
 
-class LeftOut(BaseModel):
+class LeftOut(BaseModel, defer_build=True):
     path: str
     reason: str
 
 
-class TestResults(BaseModel):
+class TestResults(BaseModel, defer_build=True):
     """The lists are whole here. Among a check's metrics they are cut short."""
 
     __test__ = False

@@ -3,7 +3,6 @@
 import errno
 import mmap
 import os
-import posixpath
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import is_real_folder, remove
 from pytest_youbencha.core.trial import slug
-from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE, as_shell_code
+from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier.commands import MENTIONS_PYTEST, PYTEST_SETTINGS
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
@@ -73,7 +72,11 @@ class TestRunner:
         """`programs` are those of the setup, then the command."""
         self.config, self.subject = config, subject
         self.builder = TreeBuilder(subject.workspace, config)
-        self.programs = list(self._checkout_first(programs))
+        files = {*self.builder.files, *self.builder.hidden, *self.builder.by_reference}
+        self.programs = [
+            program.unless_in(files, code, subject.trial.task.file.parent)
+            for code, program in zip(config.commands, programs, strict=True)
+        ]
 
     def log(self, label: str) -> Path:
         return self.subject.output / ("output.log" if label == AGENT else f"output-{label}.log")
@@ -85,20 +88,6 @@ class TestRunner:
             # Either something else has freed the disk since, or a test says this on purpose.
             run = self._run_once(tree, label, deadline, seconds)
         return run
-
-    def _checkout_first(self, programs: Sequence[Program]) -> Iterator[Program]:
-        """A script beside the suite is run only if the checkout has none of that name.
-
-        Beside the suite may be today's checkout, whose script would test the code that is there.
-        """
-        builder, folder = self.builder, self.subject.trial.task.file.parent
-        files = {*builder.files, *builder.hidden, *builder.by_reference}
-        for text, program in zip(self.config.commands, programs, strict=True):
-            scripts = [word for word in program.words if isinstance(word, Path)]
-            if any(posixpath.relpath(script, folder) in files for script in scripts):
-                yield Program(("sh", "-c", as_shell_code(text)), program.files[len(scripts) :])
-            else:
-                yield program
 
     def _run_once(self, tree: str, label: str, deadline: Deadline, seconds: float | None) -> Run:
         subject, builder = self.subject, self.builder

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,16 @@ class Program:
 
     def argv(self, sandbox: Sandbox) -> list[str]:
         return [sandbox.inside(word) if isinstance(word, Path) else word for word in self.words]
+
+    def unless_in(self, checkout: Container[str], code: str, folder: Path) -> "Program":
+        """A script in the suite's `folder` is run only if the checkout has none of that name.
+
+        That folder may be today's checkout, whose script would work on the code that is there.
+        """
+        scripts = [word for word in self.words if isinstance(word, Path)]
+        if any(os.path.relpath(script, folder) in checkout for script in scripts):
+            return Program(("sh", "-c", as_shell_code(code)), self.files[len(scripts) :])
+        return self
 
 
 def resolve_program(

@@ -45,6 +45,10 @@ done
 class ContainerSandbox(IsolatedSandbox):
     _image: Image | None = None
 
+    @property
+    def runs_host_programs(self) -> bool:
+        return layers.HOST_PROGRAMS_FIT
+
     @classmethod
     def require(cls, spec: SandboxSpec) -> None:
         find_engine()

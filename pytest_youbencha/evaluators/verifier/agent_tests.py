@@ -1,10 +1,12 @@
 """`own-tests`: did the agent write tests that pass with its change and fail without it?"""
 
+from collections.abc import Sequence
+
 from pytest_youbencha.core.words import count
 from pytest_youbencha.evaluators.base import Subject
-from pytest_youbencha.evaluators.verifier.base import RunsTests, check_of, results_of
+from pytest_youbencha.evaluators.verifier.checks import check_of, results_of
 from pytest_youbencha.evaluators.verifier.comparison import lost
-from pytest_youbencha.evaluators.verifier.config import CommandConfig, TestsConfig
+from pytest_youbencha.evaluators.verifier.config import TestsConfig
 from pytest_youbencha.evaluators.verifier.controls import Controls
 from pytest_youbencha.evaluators.verifier.file_kinds import is_configuration
 from pytest_youbencha.evaluators.verifier.report import BAD
@@ -13,6 +15,7 @@ from pytest_youbencha.evaluators.verifier.sections import shared_file
 from pytest_youbencha.evaluators.verifier.tree import GradedTree
 from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
 from pytest_youbencha.results.check import Check
+from pytest_youbencha.sandbox.processes.program import Program
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.trees import Change
 
@@ -20,34 +23,28 @@ _RUST_TESTS = b"#[cfg(test)]"
 _WITHOUT = "without the rest of the change"
 
 
-class OwnTests(RunsTests):
-    name = "own-tests"
-    Config = CommandConfig
-    applies_to_reference = False
-
-    def evaluate(self, subject: Subject) -> Check:
-        config = TestsConfig.model_construct(**dict(self.config))
-        runner = TestRunner(config, subject, self.programs)
-        tree = runner.builder.whole(subject.change)
-        inline = _inline_tests(subject.change, tree)
-        files = {path for path in tree.own_tests if not is_configuration(path)} | inline.keys()
-        if not files:
-            message = "the agent wrote no test"
-            return Check("failed", message, causes=[message])
-        run = runner.run(tree.id, AGENT, subject.deadline)
-        controls = Controls(runner, tree.id, run)
-        start = controls.get("start", runner.builder.start().id)
-        own = _own(run, start, files)
-        verdict = _on_its_tree(run, start, own)
-        if verdict is None:
-            edits = _test_edits(subject.change, tree) | inline
-            bare = subject.workspace.trees.edited(subject.workspace.start, edits)
-            verdict = _on_the_start(run, start, controls.run_fresh("tests-alone", bare), own)
-        if verdict.status == "error":
-            controls.forget()
-        results = results_of(subject, tree, run, controls.used)
-        results.own_tests = own
-        return check_of(subject, verdict, run, results)
+def evaluate(config: TestsConfig, subject: Subject, programs: Sequence[Program]) -> Check:
+    runner = TestRunner(config, subject, programs)
+    tree = runner.builder.whole(subject.change)
+    inline = _inline_tests(subject.change, tree)
+    files = {path for path in tree.own_tests if not is_configuration(path)} | inline.keys()
+    if not files:
+        message = "the agent wrote no test"
+        return Check("failed", message, causes=[message])
+    run = runner.run(tree.id, AGENT, subject.deadline)
+    controls = Controls(runner, tree.id, run)
+    start = controls.get("start", runner.builder.start().id)
+    own = _own(run, start, files)
+    verdict = _on_its_tree(run, start, own)
+    if verdict is None:
+        edits = _test_edits(subject.change, tree) | inline
+        bare = subject.workspace.trees.edited(subject.workspace.start, edits)
+        verdict = _on_the_start(run, start, controls.run_fresh("tests-alone", bare), own)
+    if verdict.status == "error":
+        controls.forget()
+    results = results_of(subject, tree, run, controls.used)
+    results.own_tests = own
+    return check_of(subject, verdict, run, results)
 
 
 def _own(run: Run, start: Run, files: set[str]) -> list[str]:

@@ -1,51 +1,21 @@
-"""What the evaluators that run a project's tests have in common."""
+"""Turns a verdict on a run of the tests into a check, with its metrics and artifacts."""
 
 import json
 import posixpath
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.words import capped
-from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
-from pytest_youbencha.evaluators.verifier.config import CommandConfig
+from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier.report import UNFINISHED
 from pytest_youbencha.evaluators.verifier.results import FILE_NAME, LeftOut, TestResults
 from pytest_youbencha.evaluators.verifier.run import Run
 from pytest_youbencha.evaluators.verifier.tree import GradedTree
 from pytest_youbencha.evaluators.verifier.verdict import Verdict
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
-from pytest_youbencha.sandbox.processes.program import resolve_program
 from pytest_youbencha.workspace.scan import is_cache_folder
 
 _IN_METRICS = 50
-_SECONDS_TO_LAY_A_TREE = 120
-_MOST_EXTRA_RUNS = 14
-
-
-class RunsTests(Evaluator):
-    needs_dependencies = True
-    runs_programs = True
-    config: CommandConfig
-
-    def get_ready(self, plan: Plan) -> None:
-        task = plan.trial.task
-        self.programs = [
-            resolve_program(text, None, task.file.parent, plan.variables)
-            for text in self.config.commands
-        ]
-        try:
-            refuse_own_forge(self.config.allow_hosts, plan.variables.expand(task.source.repo))
-        except ValueError as error:
-            raise ConfigError(str(error), Place(task.file), "allow_hosts") from None
-
-    def overtime_s(self) -> float:
-        return _MOST_EXTRA_RUNS * (self.config.timeout_ms / 1000 + _SECONDS_TO_LAY_A_TREE)
-
-    def identity_files(self) -> list[Path]:
-        return [file for program in self.programs for file in program.files]
 
 
 def results_of(
