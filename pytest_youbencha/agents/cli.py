@@ -18,7 +18,7 @@ from pytest_youbencha.agents.cli_folder import (
     write_private,
 )
 from pytest_youbencha.agents.definitions import find_definition
-from pytest_youbencha.agents.install import Package, version_in
+from pytest_youbencha.agents.install import NpmPackage, version_in
 from pytest_youbencha.agents.login import Login
 from pytest_youbencha.agents.mcp import McpServers, StartCheck, servers_copied_in
 from pytest_youbencha.agents.process import Launch, ProcessAgent
@@ -89,7 +89,7 @@ class CliAgent(ProcessAgent):
     can_judge = True
     config: CliConfig
 
-    package: ClassVar[Package]
+    package: ClassVar[NpmPackage]
     login_kind: ClassVar[type[Login]]
     efforts: ClassVar[tuple[str, ...]] = ()
     """Given for a CLI that would ignore any other value."""

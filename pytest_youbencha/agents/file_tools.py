@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pytest_youbencha.agents.jsonvalue import Json
+from pytest_youbencha.core.folders import is_real_file
 from pytest_youbencha.sandbox.base import Sandbox
 
 _MAX_ANSWER_CHARS = 30_000
@@ -80,7 +81,7 @@ def _files(path: Path, shown: str) -> Iterator[tuple[str, Path]]:
 
 def _search(text: str, path: Path, shown: str) -> Iterator[str]:
     for name, file in _files(path, shown):
-        if file.is_file() and not file.is_symlink():
+        if is_real_file(file):
             found = ((n, line) for n, line in _lines(file) if text in line.lower())
             yield from (f"{name}:{number}: {line}" for number, line in found if "\0" not in line)
 

@@ -26,7 +26,7 @@ _NO_UPDATES = {"COPILOT_AUTO_UPDATE": "false", "npm_config_update_notifier": "fa
 
 
 @dataclass(frozen=True)
-class Package:
+class NpmPackage:
     name: str
     """On npm."""
     executable: str

@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.results.transcript import AgentResult, Fault
+from pytest_youbencha.results.transcript import AgentResult, Fault, iso_time
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sink, discard
 from pytest_youbencha.sandbox.processes.output import Lines, OutputFile, tee
 from pytest_youbencha.sandbox.supervisor import RECEIPT_VARIABLE
@@ -100,7 +100,9 @@ class ProcessAgent(Agent):
                     feed(chunk)
         result = parser.finish(Exit(0), "")
         began, ended = (job.output / "command.txt").stat().st_mtime, receipt.stat().st_mtime
-        result.started_at, result.completed_at = _iso(began), _iso(ended)
+        result.started_at, result.completed_at = (
+            iso_time(datetime.fromtimestamp(seconds, UTC)) for seconds in (began, ended)
+        )
         result.duration_ms = round((ended - began) * 1000)
         # The output is redacted, and its last lines may never have reached the file.
         result.message_is_whole = False
@@ -124,10 +126,6 @@ class ProcessAgent(Agent):
             hosts=(*own.hosts, *self.spec.allow_hosts, *job.sandbox.spec.allow_hosts),
             variables=(*own.variables, *self.spec.required_env),
         )
-
-
-def _iso(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")[:-3] + "Z"
 
 
 def _watching(launch: Launch) -> Sink:

@@ -9,14 +9,14 @@ from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, EnvironmentSpec, Setup, Step, Trial
 from pytest_youbencha.environments.environment import Environment
-from pytest_youbencha.environments.plan import Plan
+from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.runner import building, checkout, pipeline
 from pytest_youbencha.runner.run import Context, Prepared, TrialRun
 from pytest_youbencha.workspace.workspace import Workspace
 
 
-def plan_of(trial: Trial, request: Request) -> Plan:
+def plan_of(trial: Trial, request: Request) -> BuildPlan:
     """For a task with no `environment` key, what `auto` would do."""
     task = replace(trial.task, environment=trial.task.environment or EnvironmentSpec(auto=True))
     with _prepared(trial, request) as (_, prepared):

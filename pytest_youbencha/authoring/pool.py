@@ -1,5 +1,6 @@
 """Runs trials that test a task side by side, and stops them all at Ctrl-C."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -13,13 +14,16 @@ from pytest_youbencha.runner.run import Progress, TrialRun
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOST_JOBS = 8
+
 
 class TrialPool:
     """Leaving the `with` block cancels what has not ended, and waits until it has cleared up."""
 
-    def __init__(self, jobs: int = 1) -> None:
-        self.jobs = jobs
-        self._threads = ThreadPoolExecutor(jobs)
+    def __init__(self, jobs: int | None = 1) -> None:
+        """With None, the number of jobs follows the machine's cores."""
+        self.jobs = jobs or min(os.cpu_count() or 1, _MOST_JOBS)
+        self._threads = ThreadPoolExecutor(self.jobs)
         self._lock = threading.Lock()
         self._running: dict[int, TrialRun] = {}
         self._stopped = False

@@ -1,7 +1,5 @@
 """`yb audit`: test a suite before anyone pays for an agent."""
 
-import os
-
 import click
 
 from pytest_youbencha.authoring.audit import output
@@ -50,7 +48,7 @@ def command(
     if not trials:
         matching = f" that matches '{keyword}'" if keyword else ""
         raise click.UsageError(f"There is no task to audit in {', '.join(names)}{matching}.")
-    with TrialPool(jobs or min(os.cpu_count() or 1, 8)) as pool:
+    with TrialPool(jobs) as pool:
         audits = [
             Audit(trial, project.request, pool, with_judges=judges, max_hunks=max_hunks)
             for trial in trials

@@ -48,6 +48,11 @@ def is_real_folder(path: Path) -> bool:
     return not path.is_symlink() and path.is_dir()
 
 
+def is_real_file(path: Path) -> bool:
+    """Not a link to one, which could lead anywhere."""
+    return not path.is_symlink() and path.is_file()
+
+
 def make_real_folder(path: Path) -> None:
     """In place of any file or link that stands there."""
     if not is_real_folder(path):

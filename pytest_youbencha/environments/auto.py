@@ -15,7 +15,7 @@ from pytest_youbencha.environments.recipe import Package, Recipe
 __all__ = ["Files", "Package", "find_packages", "recipe_for"]
 
 
-class Kind(Protocol):
+class Ecosystem(Protocol):
     """What the module for a language offers."""
 
     @property
@@ -26,7 +26,7 @@ class Kind(Protocol):
     def recipe(self, commit: Commit, folder: str) -> Recipe: ...
 
 
-_KINDS: dict[str, Kind] = {"python": python, "node": node, "go": go, "rust": rust}
+_KINDS: dict[str, Ecosystem] = {"python": python, "node": node, "go": go, "rust": rust}
 _NO_PACKAGE_HERE = re.compile(
     r"(^|/)(\.[^/]*|docs?|examples?|samples?|(__)?(tests?|fixtures?)(__)?|testdata|benchmarks?"
     r"|vendor|third_party|node_modules)(/|$)"

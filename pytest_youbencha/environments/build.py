@@ -17,11 +17,11 @@ from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import duration, some
 from pytest_youbencha.environments import cache, indexes, toolchains
-from pytest_youbencha.environments.cache import Entry, Record
-from pytest_youbencha.environments.contents import Contents
+from pytest_youbencha.environments.cache import CacheEntry, Record
+from pytest_youbencha.environments.contents import BuiltFiles
 from pytest_youbencha.environments.environment import additions_for
 from pytest_youbencha.environments.errors import BuildError
-from pytest_youbencha.environments.plan import Plan
+from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.environments.products import OWN_FOLDER, Products
 from pytest_youbencha.environments.python import venv
 from pytest_youbencha.environments.recipe import Fallback
@@ -64,7 +64,7 @@ _KNOWN_CAUSES = (
 
 
 @dataclass(frozen=True)
-class Job:
+class BuildJob:
     """What a build borrows from the trial that needs it."""
 
     workspace: Workspace
@@ -93,21 +93,21 @@ class Interpreter:
 
 @dataclass
 class Build:
-    plan: Plan
-    job: Job
+    plan: BuildPlan
+    job: BuildJob
     interpreter: Interpreter | None
     toolchains: Mapping[str, str]
     _commands: list[str] = field(default_factory=list)
     _warnings: list[str] = field(default_factory=list)
 
-    def run(self, into: Entry) -> bool:
+    def run(self, into: CacheEntry) -> bool:
         """Fill an empty entry. Says whether other commits with the same inputs may use it."""
         # Package managers look for a workspace in every folder above their own.
         is_enclosed = not self.job.sandbox.isolated and repository_around(into.path)
         with TemporaryDirectory(prefix="yb-build-", dir=None if is_enclosed else into.path) as name:
             return self._run_in(Path(name).resolve(), into)
 
-    def _run_in(self, scratch: Path, into: Entry) -> bool:
+    def _run_in(self, scratch: Path, into: CacheEntry) -> bool:
         began, plan, job = time.monotonic(), self.plan, self.job
         tree = scratch / "checkout"
         job.workspace.lay_tree(job.workspace.head, tree)
@@ -138,7 +138,7 @@ class Build:
             node_modules=products.node_modules,
         )
         shared = {path: products.is_shared(path) for path in products.paths}
-        Contents.store(into.path, tree, shell.seen_as, shared, linked=not job.sandbox.isolated)
+        BuiltFiles.store(into.path, tree, shell.seen_as, shared, linked=not job.sandbox.isolated)
         into.log.write_bytes(job.log.read_bytes())
         record.seconds = round(time.monotonic() - began, 1)
         into.record_file.write_text(record.model_dump_json(indent=1))
@@ -295,7 +295,7 @@ class _Shell:
     """Runs the commands of one build, and words their failures."""
 
     def __init__(
-        self, sandbox: Sandbox, access: Access, log: OutputFile, deadline: Deadline, plan: Plan
+        self, sandbox: Sandbox, access: Access, log: OutputFile, deadline: Deadline, plan: BuildPlan
     ) -> None:
         self.sandbox = sandbox
         self.log = log

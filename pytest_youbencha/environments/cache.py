@@ -38,11 +38,11 @@ class Record(BaseModel):
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     path: Path
 
     @classmethod
-    def named(cls, name: str) -> "Entry":
+    def named(cls, name: str) -> "CacheEntry":
         return cls(folder() / name)
 
     @property
@@ -91,9 +91,9 @@ class Entry:
             os.close(descriptor)
         return True
 
-    def set_aside(self) -> "Entry":
+    def set_aside(self) -> "CacheEntry":
         """Free its name at once, even if removing it is cut short."""
-        aside = Entry.named(f"discarded-{uuid.uuid4().hex[:12]}")
+        aside = CacheEntry.named(f"discarded-{uuid.uuid4().hex[:12]}")
         with suppress(FileNotFoundError):
             self.path.rename(aside.path)
             aside.record_file.unlink()
@@ -113,11 +113,11 @@ def lock_file(key: str) -> Path:
     return folder() / f"{key}.lock"
 
 
-def entries() -> Iterator[Entry]:
+def entries() -> Iterator[CacheEntry]:
     """Unfinished ones too."""
     for path in sorted(folder().glob("*")):
         if path.is_dir():
-            yield Entry(path)
+            yield CacheEntry(path)
 
 
 def remove_unused() -> None:

@@ -37,7 +37,7 @@ class DamagedError(Exception):
 
 
 @dataclass
-class Part:
+class BuiltPath:
     """One file, link or folder that the build added to the checkout, with all that it holds."""
 
     path: str
@@ -54,11 +54,11 @@ class Part:
 
 
 @dataclass
-class Contents:
+class BuiltFiles:
     folder: Path
     built_at: str
     """The path of the checkout that it was built in, as the build saw it."""
-    parts: list[Part]
+    parts: list[BuiltPath]
 
     @classmethod
     def store(
@@ -66,7 +66,7 @@ class Contents:
     ) -> Self:
         """Move the parts out of `tree`. `linked` says that they will be used with no sandbox."""
         contents = cls(
-            folder, built_at, [Part(path, is_shared) for path, is_shared in shared.items()]
+            folder, built_at, [BuiltPath(path, is_shared) for path, is_shared in shared.items()]
         )
         root = contents.root("agent")
         root.mkdir()
@@ -84,7 +84,7 @@ class Contents:
     @classmethod
     def load(cls, folder: Path) -> Self:
         listing = json.loads((folder / "contents.json").read_bytes())
-        return cls(folder, listing["built_at"], [Part(**part) for part in listing["parts"]])
+        return cls(folder, listing["built_at"], [BuiltPath(**part) for part in listing["parts"]])
 
     def root(self, use: Use) -> Path:
         return self.folder / use
@@ -101,7 +101,7 @@ class Contents:
                 shutil.copy2(sound, draft)
                 draft.replace(root / folder / file[0])
 
-    def lay(self, part: Part, use: Use, tree: Path, seen_as: str) -> None:
+    def lay(self, part: BuiltPath, use: Use, tree: Path, seen_as: str) -> None:
         """Write a part into a tree that commands see at `seen_as`. It may raise as `mend` does."""
         root, present = self.root(use), {}
         if part.is_linked and self._spares(part, use).take(tree / part.path):
@@ -118,17 +118,17 @@ class Contents:
         for path in part.copied:
             self._copy(root / path, tree / path, seen_as)
 
-    def take_back(self, part: Part, use: Use, tree: Path) -> None:
+    def take_back(self, part: BuiltPath, use: Use, tree: Path) -> None:
         """Take a part out of a tree in which nothing runs any more."""
         with suppress(OSError):
             if part.is_linked and _strip(part, tree):
                 self._spares(part, use).keep(tree / part.path)
         remove(tree / part.path)
 
-    def _spares(self, part: Part, use: Use) -> Spares:
+    def _spares(self, part: BuiltPath, use: Use) -> Spares:
         return Spares(self.folder / f"{use}-spares", part.path)
 
-    def _list(self, part: Part, path: str) -> None:
+    def _list(self, part: BuiltPath, path: str) -> None:
         place = f"{self.root('agent')}/{path}"
         status = os.lstat(place)
         folder, name = os.path.split(path)
@@ -186,7 +186,7 @@ class Contents:
                 yield from ((folder, file) for file in changed)
 
 
-def _strip(part: Part, tree: Path) -> dict[str, set[str]]:
+def _strip(part: BuiltPath, tree: Path) -> dict[str, set[str]]:
     """Remove from a laid part all but its folders and intact links, and return those by folder."""
     present: dict[str, set[str]] = {}
     found = {part.path} if is_real_folder(tree / part.path) else set()

@@ -9,10 +9,10 @@ from pathlib import Path
 from pytest_youbencha.core.folders import is_real_folder, remove
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.environments import rust, shells, toolchains
-from pytest_youbencha.environments.cache import Entry, Record
-from pytest_youbencha.environments.contents import Contents, DamagedError, Part, Use
+from pytest_youbencha.environments.cache import CacheEntry, Record
+from pytest_youbencha.environments.contents import BuiltFiles, BuiltPath, DamagedError, Use
 from pytest_youbencha.environments.errors import BuildError
-from pytest_youbencha.environments.plan import Plan
+from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.environments.products import OWN_FOLDER, TOOL_CACHES
 from pytest_youbencha.sandbox.base import Additions, Mount, Sandbox
 
@@ -21,10 +21,10 @@ from pytest_youbencha.sandbox.base import Additions, Mount, Sandbox
 class Environment:
     """It stays in the cache at least until it is closed."""
 
-    plan: Plan
-    entry: Entry
+    plan: BuildPlan
+    entry: CacheEntry
     record: Record
-    contents: Contents
+    contents: BuiltFiles
     variables: Variables
     was_built: bool
     """False if it was in the cache."""
@@ -79,7 +79,7 @@ class Environment:
     def close(self) -> None:
         os.close(self._hold)
 
-    def _lay(self, part: Part, use: Use, sandbox: Sandbox) -> None:
+    def _lay(self, part: BuiltPath, use: Use, sandbox: Sandbox) -> None:
         try:
             self.contents.lay(part, use, sandbox.site.tree, sandbox.inside(sandbox.site.tree))
         except DamagedError as damage:
@@ -89,7 +89,7 @@ class Environment:
                 "Run again, which builds the environment anew. In a sandbox it is read-only",
             ) from None
 
-    def _mounts(self, part: Part, sandbox: Sandbox) -> Iterator[Mount]:
+    def _mounts(self, part: BuiltPath, sandbox: Sandbox) -> Iterator[Mount]:
         target = sandbox.site.tree / part.path
         target.mkdir()
         yield Mount((self.contents.root("agent") / part.path).resolve(), sandbox.inside(target))
@@ -122,7 +122,7 @@ def additions_for(
     return Additions(path, own | known.expand_all(env), uv.mounts)
 
 
-def _make_room(tree: Path, part: Part) -> bool:
+def _make_room(tree: Path, part: BuiltPath) -> bool:
     """A folder of dependencies takes its place. Any other part gives way to the tree's own file."""
     target = tree / part.path
     if not _is_reached_without_links(tree, part.path):

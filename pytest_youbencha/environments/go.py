@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_youbencha.environments.commit import Commit, Files, join
-from pytest_youbencha.environments.recipe import Package, Recipe, Step, command_in
+from pytest_youbencha.environments.recipe import BuildStep, Package, Recipe, command_in
 
 MANIFESTS = ("go.mod",)
 SUFFIXES = (".go",)
@@ -27,9 +27,9 @@ def recipe(commit: Commit, folder: str) -> Recipe:
         read = sorted(path for path in files.paths if posixpath.basename(path) in names)
     inputs = {path: files.text(path) for path in read if path in files}
     command = command_in(folder, "go mod download")
-    steps = [Step(command)]
+    steps = [BuildStep(command)]
     if any(path in commit.touched for path in inputs):
-        steps.append(Step(command, at_base=True))
+        steps.append(BuildStep(command, at_base=True))
     return Recipe(
         tuple(steps),
         (f"Modules are those of {join(folder, 'go.mod')}, fetched by go.",),

@@ -15,10 +15,10 @@ from typing import Any
 from pytest_youbencha.environments.commit import Commit, Files, join, table, upwards
 from pytest_youbencha.environments.node_scripts import read_test_script
 from pytest_youbencha.environments.recipe import (
+    BuildStep,
     Fallback,
     Package,
     Recipe,
-    Step,
     command_in,
     timestamp,
 )
@@ -84,7 +84,7 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     inputs = {path: _decisive(files.json(path)) for path in manifests}
     inputs |= {path: files.text(path) for path in (*others, *patches)}
     if files is commit.base:
-        steps = tuple(Step(s.command, s.fallbacks, True, s.is_check) for s in installing.steps)
+        steps = tuple(BuildStep(s.command, s.fallbacks, True, s.is_check) for s in installing.steps)
         installing = Recipe(steps, installing.reasons, env=installing.env)
     return installing.then(Recipe(inputs=inputs, tools=("node",)))
 
@@ -150,8 +150,8 @@ def _decisive(manifest: dict[str, Any]) -> str:
     return json.dumps([kept, scripts], sort_keys=True)
 
 
-def _fetch_manager(release: str) -> Step:
-    return Step(f'npm install --global --prefix "$ENVIRONMENT_DIR" {shlex.quote(release)}')
+def _fetch_manager(release: str) -> BuildStep:
+    return BuildStep(f'npm install --global --prefix "$ENVIRONMENT_DIR" {shlex.quote(release)}')
 
 
 def _pnpm(files: Files, root: str, version: str) -> Recipe:
@@ -174,7 +174,7 @@ def _pnpm(files: Files, root: str, version: str) -> Recipe:
         Fallback(f"{command} --ignore-scripts", _WITHOUT_SCRIPTS, "ELIFECYCLE"),
     )
     return Recipe(
-        (_fetch_manager(f"pnpm@{version}"), Step(command, fallbacks)),
+        (_fetch_manager(f"pnpm@{version}"), BuildStep(command, fallbacks)),
         (f"Packages are those of {lock}, installed by pnpm {version}, since {why}.",),
         # Later releases would otherwise install again before each script, in a moved folder.
         env={"pnpm_config_verify_deps_before_run": "false"},
@@ -193,7 +193,7 @@ def _yarn(files: Files, root: str, version: str) -> Recipe:
         command = command_in(root, registry, "yarn install --immutable")
         fallback = Fallback(f"{command} --mode=skip-build", _WITHOUT_SCRIPTS, "YN0009")
         return Recipe(
-            (_fetch_manager(f"@yarnpkg/cli-dist@{version}"), Step(command, (fallback,))),
+            (_fetch_manager(f"@yarnpkg/cli-dist@{version}"), BuildStep(command, (fallback,))),
             (f"Packages are those of {lock}, installed into node_modules by yarn {version}.",),
             env={"YARN_NODE_LINKER": "node-modules"},
         )
@@ -209,7 +209,11 @@ def _yarn(files: Files, root: str, version: str) -> Recipe:
     command = command_in(root, install, '--registry "$(npm config get registry)"')
     fallback = Fallback(f"{command} --ignore-scripts", _WITHOUT_SCRIPTS, "Command failed")
     return Recipe(
-        (_fetch_manager("yarn@1"), Step(command_in(root, to_mirror)), Step(command, (fallback,))),
+        (
+            _fetch_manager("yarn@1"),
+            BuildStep(command_in(root, to_mirror)),
+            BuildStep(command, (fallback,)),
+        ),
         (f"Packages are those of {lock}, installed by yarn 1.",),
     )
 
@@ -225,7 +229,7 @@ def _npm(root: str, lock: str, date: datetime | None) -> Recipe:
         Fallback(f"{loosely} --ignore-scripts", _WITHOUT_SCRIPTS, "command failed"),
     )
     return Recipe(
-        (Step(command, fallbacks),),
+        (BuildStep(command, fallbacks),),
         (f"Packages are those of {join(root, lock)}, installed by npm.",),
     )
 
@@ -248,7 +252,7 @@ def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
     fallbacks.append(
         Fallback(install(date, lenient, "--ignore-scripts"), _WITHOUT_SCRIPTS, "command failed")
     )
-    steps = [Step(install(date), tuple(fallbacks))]
+    steps = [BuildStep(install(date), tuple(fallbacks))]
     if not date:
         return Recipe(tuple(steps), ("Packages are today's, since a plain folder has no date.",))
     wishes = _dependencies(files.json(join(root, "package.json")))
@@ -261,7 +265,7 @@ def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
         check = command_in(
             root, f"npm view {shlex.quote(name)} time --json | grep -q '\"[0-9].*\": '"
         )
-        steps.append(Step(check, (Fallback("true", warning),), is_check=True))
+        steps.append(BuildStep(check, (Fallback("true", warning),), is_check=True))
     reason = f"There is no lock file, so packages are as of {date:%Y-%m-%d}, the commit's date."
     return Recipe(tuple(steps), (reason,))
 

@@ -21,7 +21,7 @@ from pytest_youbencha.environments import auto
 from pytest_youbencha.environments.commit import Commit, Files
 from pytest_youbencha.environments.errors import BuildError
 from pytest_youbencha.environments.python.recipe import interpreter_only
-from pytest_youbencha.environments.recipe import Package, Recipe, Step
+from pytest_youbencha.environments.recipe import BuildStep, Package, Recipe
 from pytest_youbencha.sandbox.processes.program import Program, resolve_program
 from pytest_youbencha.workspace.change import Entry, Globs
 from pytest_youbencha.workspace.git import GitError
@@ -33,7 +33,7 @@ _LAYOUT = 1
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildPlan:
     task: Task
     spec: EnvironmentSpec
     commit: Commit
@@ -48,7 +48,7 @@ class Plan:
     """The reference's versions of the inputs. The build sees them, and nothing else of the fix."""
 
     @classmethod
-    def of(cls, task: Task, origin: Origin, trees: Trees, head: str, solved: str) -> "Plan":
+    def of(cls, task: Task, origin: Origin, trees: Trees, head: str, solved: str) -> "BuildPlan":
         """The agent starts from the commit `head`. The tree `solved` has the answer."""
         spec = task.environment
         assert spec
@@ -113,7 +113,7 @@ class Plan:
 
     def as_yaml(self, commands: Iterable[str] | None = None, python: str | None = None) -> str:
         """The same environment with nothing automatic, for a user to paste and edit."""
-        steps: list[Step] = [step for step in self.recipe.steps if not step.is_check]
+        steps: list[BuildStep] = [step for step in self.recipe.steps if not step.is_check]
         keys = {
             "python": python or next(iter(self.recipe.pythons), None),
             "setup": list(commands or [*(step.command for step in steps), *self.spec.setup]),

@@ -13,21 +13,21 @@ from packaging.version import InvalidVersion, Version
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.environments import cache, toolchains
-from pytest_youbencha.environments.build import Build, Interpreter, Job
-from pytest_youbencha.environments.cache import Entry
-from pytest_youbencha.environments.contents import Contents, DamagedError
+from pytest_youbencha.environments.build import Build, BuildJob, Interpreter
+from pytest_youbencha.environments.cache import CacheEntry
+from pytest_youbencha.environments.contents import BuiltFiles, DamagedError
 from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.environments.errors import BuildError
-from pytest_youbencha.environments.plan import Plan
+from pytest_youbencha.environments.plan import BuildPlan
 
 
-def provide(plan: Plan, job: Job) -> Environment:
+def provide(plan: BuildPlan, job: BuildJob) -> Environment:
     """Raises BuildError if it cannot be had. The caller closes what is returned."""
     interpreter = _interpreter(plan, job)
     versions = toolchains.versions(plan.recipe.tools, job.sandbox, job.deadline)
     python = {"python": interpreter.path or interpreter.version} if interpreter else {}
     key = plan.key(job.sandbox.spec, versions | python, job.variables)
-    shared, own = Entry.named(key), Entry.named(f"{key}-{plan.tree[:12]}")
+    shared, own = CacheEntry.named(key), CacheEntry.named(f"{key}-{plan.tree[:12]}")
     try:
         environment = _open(shared, plan, job) or _open(own, plan, job)
         if not environment:
@@ -52,7 +52,7 @@ def provide(plan: Plan, job: Job) -> Environment:
 
 
 @contextmanager
-def _giving_up_after_two_failures(key: str, job: Job) -> Iterator[None]:
+def _giving_up_after_two_failures(key: str, job: BuildJob) -> Iterator[None]:
     """One failure may be the network's. After two, the run's other trials need not wait for it."""
     file, run_id, failures = cache.folder() / f"{key}.failed", job.run_id(), 0
     with suppress(OSError, ValueError, KeyError):
@@ -73,7 +73,7 @@ def _giving_up_after_two_failures(key: str, job: Job) -> Iterator[None]:
     file.unlink(missing_ok=True)
 
 
-def _interpreter(plan: Plan, job: Job) -> Interpreter | None:
+def _interpreter(plan: BuildPlan, job: BuildJob) -> Interpreter | None:
     recipe = plan.recipe
     if not recipe.pythons:
         return None
@@ -87,7 +87,9 @@ def _interpreter(plan: Plan, job: Job) -> Interpreter | None:
     return Interpreter(wanted, None, instead)
 
 
-def _open(entry: Entry, plan: Plan, job: Job, *, was_built: bool = False) -> Environment | None:
+def _open(
+    entry: CacheEntry, plan: BuildPlan, job: BuildJob, *, was_built: bool = False
+) -> Environment | None:
     """None if it is not there, or can no longer be used."""
     if (hold := entry.hold()) is None:
         return None
@@ -97,7 +99,7 @@ def _open(entry: Entry, plan: Plan, job: Job, *, was_built: bool = False) -> Env
         if not record or not all(map(os.path.exists, record.interpreters)):
             return None
         try:
-            contents = Contents.load(entry.path)
+            contents = BuiltFiles.load(entry.path)
             if not (job.sandbox.isolated or was_built):
                 contents.mend()
         except (OSError, ValueError, DamagedError):
@@ -108,9 +110,9 @@ def _open(entry: Entry, plan: Plan, job: Job, *, was_built: bool = False) -> Env
     return Environment(plan, entry, record, contents, job.variables, was_built, hold)
 
 
-def _build(build: Build, shared: Entry, own: Entry) -> Environment:
+def _build(build: Build, shared: CacheEntry, own: CacheEntry) -> Environment:
     cache.remove_unused()
-    draft = Entry.named(f"building-{uuid.uuid4().hex[:12]}")
+    draft = CacheEntry.named(f"building-{uuid.uuid4().hex[:12]}")
     draft.path.mkdir(parents=True)
     hold = draft.hold()
     try:

@@ -18,7 +18,7 @@ class Fallback:
 
 
 @dataclass(frozen=True)
-class Step:
+class BuildStep:
     command: str
     """Shell code, run at the root of the checkout."""
     fallbacks: tuple[Fallback, ...] = ()
@@ -48,7 +48,7 @@ class Package:
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: tuple[Step, ...] = ()
+    steps: tuple[BuildStep, ...] = ()
     reasons: tuple[str, ...] = ()
     """What was chosen and why, a sentence each."""
     inputs: Mapping[str, str] = field(default_factory=dict)

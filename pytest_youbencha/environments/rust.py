@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.environments.commit import Commit, Files, join, table, upwards
-from pytest_youbencha.environments.recipe import Fallback, Package, Recipe, Step, command_in
+from pytest_youbencha.environments.recipe import BuildStep, Fallback, Package, Recipe, command_in
 
 MANIFESTS = ("Cargo.toml",)
 SUFFIXES = (".rs",)
@@ -41,11 +41,11 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     if lock not in files:
         reason = "There is no Cargo.lock, and cargo cannot resolve by date, so crates are today's."
     fetch = command_in(root, f"CARGO_HOME={_HOME} cargo fetch")
-    steps = [Step(_TAKE_SETTINGS), Step(fetch)]
+    steps = [BuildStep(_TAKE_SETTINGS), BuildStep(fetch)]
     if any(path in commit.touched for path in inputs):
         warning = "the reference's manifests do not load alone, so what they add may be missing"
-        steps[1] = Step(fetch, (Fallback("true", warning, "failed to (parse|load) manifest"),))
-        steps.append(Step(fetch, at_base=True))
+        steps[1] = BuildStep(fetch, (Fallback("true", warning, "failed to (parse|load) manifest"),))
+        steps.append(BuildStep(fetch, at_base=True))
     return Recipe(tuple(steps), (reason,), inputs, tools=("cargo",))
 
 

@@ -16,13 +16,13 @@ from pytest_youbencha.core.trial import CopyIn
 from pytest_youbencha.formats.discovery import is_marked
 from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.project_files import (
-    ProjectFile,
+    FileContent,
     ProjectFiles,
     ignored_paths,
     project_git,
 )
 
-Files = Mapping[str, ProjectFile]
+Files = Mapping[str, FileContent]
 """Files by their path in a checkout."""
 
 _NEVER_GIVEN = Globs(
@@ -107,7 +107,7 @@ class ProjectInstructions:
             for name in (path.removeprefix(prefix) for path in inside)
             if name in self._globs and name not in _NEVER_GIVEN and not _in_output(folder, name)
         ]
-        files: dict[str, ProjectFile] = {}
+        files: dict[str, FileContent] = {}
         seen = set(pending)
         missing = []
         while pending:
@@ -156,7 +156,7 @@ def loaded_by(agent: InstructionFiles, files: Files) -> set[str]:
     return reached
 
 
-def _imports(path: str, file: ProjectFile) -> Iterator[str]:
+def _imports(path: str, file: FileContent) -> Iterator[str]:
     """The prose that a file imports with `@path`.
 
     Imported code and settings stay as each checkout has them: today's could hold the fix.
@@ -179,7 +179,7 @@ def _in_output(folder: Path, name: str) -> bool:
     return any(is_marked(folder / parent) for parent in Path(name).parents[:-1])
 
 
-def _cached(file: ProjectFile) -> Path:
+def _cached(file: FileContent) -> Path:
     name = hashlib.sha256(file.content).hexdigest()[:32] + ("x" if file.executable else "")
     path = cache_folder() / "instructions" / name
     try:

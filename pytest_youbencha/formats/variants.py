@@ -31,7 +31,7 @@ from pytest_youbencha.formats.instructions import (
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.origin import is_remote
-from pytest_youbencha.workspace.project_files import ProjectFile, read_file
+from pytest_youbencha.workspace.project_files import FileContent, read_file
 from pytest_youbencha.workspace.scan import scan
 
 _INSTRUCTIONS = Globs(INSTRUCTION_FILES)
@@ -214,7 +214,7 @@ class VariantPlanner:
         commit = project.commit_of(source.commit or source.branch or "HEAD")
         return project.snapshot(folder, commit).files if commit else {}
 
-    def _copy(self, items: Iterable[CopyIn], files: dict[str, ProjectFile]) -> None:
+    def _copy(self, items: Iterable[CopyIn], files: dict[str, FileContent]) -> None:
         for item in items:
             if item not in self._contents:
                 self._contents[item] = dict(_files_of(item))
@@ -304,7 +304,7 @@ def _in_words(changes: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{what} {how}" for what, how in changes.items())
 
 
-def _files_of(item: CopyIn) -> Iterator[tuple[str, ProjectFile]]:
+def _files_of(item: CopyIn) -> Iterator[tuple[str, FileContent]]:
     if not item.source.is_dir():
         yield item.target, read_file(item.source)
         return

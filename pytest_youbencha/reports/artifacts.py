@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from pytest_youbencha.core.folders import is_real_file
+
 PATCH = "git-diff.patch"
 REFERENCE = "reference.patch"
 LOG = "youbencha.log.json"
@@ -9,13 +11,8 @@ LOG = "youbencha.log.json"
 _MAX_BYTES = 64 << 20
 
 
-def is_plain_file(path: Path) -> bool:
-    """A link could lead anywhere, so it is not followed."""
-    return path.is_file() and not path.is_symlink()
-
-
 def start_of(path: Path) -> bytes | None:
-    if not is_plain_file(path):
+    if not is_real_file(path):
         return None
     try:
         with path.open("rb") as file:

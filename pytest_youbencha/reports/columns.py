@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.leaderboard import Leaderboard, Score, Standing, Totals
+from pytest_youbencha.reports.leaderboard import Leaderboard, SetupScore, Standing, Totals
 
 NOTHING = "-"
 
@@ -23,23 +23,23 @@ def total_cost(totals: Totals) -> str:
     return words.dollars(totals.cost_usd)
 
 
-def _scored(title: str, meaning: str, text: Callable[[Score], str]) -> Column:
+def _scored(title: str, meaning: str, text: Callable[[SetupScore], str]) -> Column:
     return Column(title, meaning, lambda s: text(s.score) if s.score.tasks else NOTHING)
 
 
-def _rate(score: Score) -> str:
+def _rate(score: SetupScore) -> str:
     return NOTHING if score.pass_rate is None else words.percent(score.pass_rate)
 
 
-def _interval(score: Score) -> str:
+def _interval(score: SetupScore) -> str:
     return " to ".join(map(words.percent, score.interval or ()))
 
 
-def _passed(score: Score) -> str:
+def _passed(score: SetupScore) -> str:
     return f"{score.scored_passes:,}/{score.scored_attempts:,}"
 
 
-def _per_solved(score: Score) -> str:
+def _per_solved(score: SetupScore) -> str:
     return words.dollars(score.cost_per_solved_usd) if score.pass_rate else NOTHING
 
 

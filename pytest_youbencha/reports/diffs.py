@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles
+
 _MOST_FILES = 200
 _OPEN_UP_TO_LINES = 300
 _BULKY_FROM_LINES = 2_000
@@ -15,7 +17,6 @@ _GENERATED = re.compile(
     r"[.-]lock(\.json|\.yaml)?$|(^|/)go\.sum$|\.min\.(js|css)$|\.(map|snap)$|_pb2\.py$|\.pb\.go$"
     r"|(^|/)(dist|vendor|node_modules|generated|__generated__)/"
 )
-_TEST = re.compile(r"(^|/)(tests?|__tests__|spec)/|(^|/)test_|[._](test|spec)\.")
 _NEW_NAME = re.compile(rb"^(?:rename|copy) to (.+)$", re.MULTILINE)
 _OLD_NAME = re.compile(rb"^rename from (.+)$", re.MULTILINE)
 
@@ -64,7 +65,8 @@ class Diff:
         """Read git's patch, and keep about `room` characters of it."""
         # Each line of a hunk starts with a sign or a space, so none can look like this header.
         files = [_file(part) for part in (b"\n" + patch).split(b"\ndiff --git ")[1:]]
-        files.sort(key=lambda file: (file.is_bulk, bool(_TEST.search(file.path))))
+        tests = TestFiles(file.path for file in files)
+        files.sort(key=lambda file: (file.is_bulk, file.path in tests))
         listed = files[: min(_MOST_FILES, room // 200)]
         return cls(
             _sharing(listed, room),

@@ -50,7 +50,7 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Score:
+class SetupScore:
     """Over the attempts with a verdict on the tasks that count. Each task weighs the same."""
 
     tasks: int = 0
@@ -72,7 +72,7 @@ class Score:
 class Standing:
     id: str
     totals: Totals
-    score: Score
+    score: SetupScore
     rank: int | None = None
     """None for a setup with no verdict, and for all when no task is shared."""
 
@@ -131,9 +131,9 @@ def leaderboard(records: Sequence[TrialRecord]) -> Leaderboard:
     return Leaderboard(standings, sorted(shared), sorted(others), top_two)
 
 
-def _score(scored: Mapping[str, Tally], cells: Cells) -> Score:
+def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
     if not scored:
-        return Score()
+        return SetupScore()
     tasks = list(scored.values())
     verdicts = [[record for record in cells[task] if has_verdict(record)] for task in scored]
 
@@ -143,7 +143,7 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> Score:
         return fmean(means) if len(means) == len(sums) else None
 
     rate, cost = rates.pass_rate(tasks), mean(lambda record: record.cost_usd)
-    return Score(
+    return SetupScore(
         tasks=len(tasks),
         scored_attempts=sum(task.attempts for task in tasks),
         scored_passes=sum(task.passed for task in tasks),

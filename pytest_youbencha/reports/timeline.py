@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pytest_youbencha.core.folders import is_real_file
 from pytest_youbencha.reports import artifacts
 from pytest_youbencha.results.actions import trajectory
 from pytest_youbencha.results.actions.action import ACTION_KINDS, Action, Message
@@ -94,7 +95,7 @@ def timeline_of(folder: Path, room: int) -> Timeline | None:
 
 def _of_trajectory(folder: Path, room: int) -> Timeline | None:
     path = folder / trajectory.FILE_NAME
-    if not artifacts.is_plain_file(path):
+    if not is_real_file(path):
         return None
     record = trajectory.Trajectory.read(folder)
     if next(record.actions(), None) is None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_youbencha.core.folders import is_real_file
 from pytest_youbencha.results.run import Run
 
 FILE_NAME = "inputs.json"
@@ -34,6 +35,6 @@ def valid_texts(given: Mapping[object, object]) -> dict[str, str]:
 
 def _read(path: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, AttributeError, RecursionError):
-        if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_FILE_BYTES:
+        if is_real_file(path) and path.stat().st_size <= _MAX_FILE_BYTES:
             return valid_texts(json.loads(path.read_bytes()))
     return {}

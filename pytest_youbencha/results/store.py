@@ -22,7 +22,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.folders import STORE_MARKER, data_folder, remove, write_atomically
+from pytest_youbencha.core.folders import (
+    STORE_MARKER,
+    data_folder,
+    is_real_file,
+    remove,
+    write_atomically,
+)
 from pytest_youbencha.core.trial import slug
 from pytest_youbencha.results.claims import CLAIMS, Claim, claim
 from pytest_youbencha.results.history import write_line
@@ -242,7 +248,7 @@ def artifact_files(folder: Path) -> Iterator[tuple[str, Path]]:
     """Regular files with their relative names. A link could lead anywhere, so none is followed."""
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in sorted(names)):
-            if path.is_file() and not path.is_symlink():
+            if is_real_file(path):
                 yield str(path.relative_to(folder)), path
 
 

@@ -29,6 +29,7 @@ _OUR_OWN = {
 }
 _LEFT_OUT_LISTED = 200
 _SMALL_PATCH_BYTES = 32 << 10
+_MOST_SMALL_PATCHES = 100
 _small_references: dict[tuple[str, str], bytes] = {}
 """Patches by their two trees. All attempts at a task have the same, and git is slow to start."""
 
@@ -81,7 +82,7 @@ def write_reference(opened: Opened, reference: Change) -> None:
                 stream.write(chunk)
 
             reference.trees.write_patch(*ends, write, binary=False)
-            if len(beginning) < _SMALL_PATCH_BYTES:
+            if len(beginning) < _SMALL_PATCH_BYTES and len(_small_references) < _MOST_SMALL_PATCHES:
                 _small_references[ends] = bytes(beginning)
         stream.flush()
 

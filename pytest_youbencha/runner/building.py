@@ -12,9 +12,9 @@ from pathlib import Path
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.trial import Task
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.environments.build import Job
+from pytest_youbencha.environments.build import BuildJob
 from pytest_youbencha.environments.environment import Environment
-from pytest_youbencha.environments.plan import Plan
+from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.environments.provide import provide
 from pytest_youbencha.runner.run import Prepared, Progress
 from pytest_youbencha.workspace.patches import read_patch
@@ -23,7 +23,7 @@ from pytest_youbencha.workspace.workspace import Workspace
 _LONGER_THAN_ANY_BUILD_S = 7 * 24 * 3600
 
 
-def plan_for(task: Task, workspace: Workspace, answers: Iterable[Path]) -> Plan:
+def plan_for(task: Task, workspace: Workspace, answers: Iterable[Path]) -> BuildPlan:
     """`answers` are the reference and the hidden tests, where they are files or folders."""
     trees, origin, solved = workspace.trees, workspace.origin, workspace.head
     if origin.reference and origin.fork:
@@ -35,13 +35,13 @@ def plan_for(task: Task, workspace: Workspace, answers: Iterable[Path]) -> Plan:
                 solved = workspace.tree_of(answer)
             else:
                 solved = trees.patched(solved, read_patch(answer))
-    return Plan.of(task, origin, trees, workspace.head, solved)
+    return BuildPlan.of(task, origin, trees, workspace.head, solved)
 
 
-def environment_for(plan: Plan, prepared: Prepared, workspace: Workspace) -> Environment:
+def environment_for(plan: BuildPlan, prepared: Prepared, workspace: Workspace) -> Environment:
     """A build has a time limit of its own, and does not use up the trial's."""
     trial = prepared.trial
-    job = Job(
+    job = BuildJob(
         workspace,
         prepared.sandbox,
         Variables(trial.variables, trial.task.variable_places),

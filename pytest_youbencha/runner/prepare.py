@@ -1,9 +1,12 @@
 """The first stage: the run folder, and all that could be found missing before anything is paid."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
+from weakref import WeakMethod
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.disk import NO_ROOM
@@ -25,6 +28,8 @@ from pytest_youbencha.sandbox.network.hosts import check_allowed_host, refuse_ow
 from pytest_youbencha.sandbox.registry import backend_class
 from pytest_youbencha.workspace.origin import is_remote
 from pytest_youbencha.workspace.run_folder import RunFolder
+
+T = TypeVar("T")
 
 
 def open_folder(run: TrialRun) -> Opened:
@@ -48,6 +53,7 @@ def open_folder(run: TrialRun) -> Opened:
     cleanup = ExitStack()
     cleanup.callback(os.close, folder.hold(trial.name))
     cleanup.callback(folder.remove_scratch)
+    warn = _weakly(run.warn)
     stores = context.stored and not trial.rescore
     return Opened(
         run.id,
@@ -56,13 +62,24 @@ def open_folder(run: TrialRun) -> Opened:
         folder,
         run.clock,
         Account(run.id, trial, context.client, run.clock, budgeted=context.budgeted),
-        StoreSlot(trial, context.client, folder, run.warn, writes=stores),
+        StoreSlot(trial, context.client, folder, warn, writes=stores),
         run.redactor,
         cleanup,
-        run.announce,
-        run.warn,
+        _weakly(run.announce),
+        warn,
         run.hook_results.append,
     )
+
+
+def _weakly(method: Callable[[T], None]) -> Callable[[T], None]:
+    """A cycle would keep each trial's listings of files until the next full garbage collection."""
+    reference = WeakMethod(method)
+
+    def call(argument: T) -> None:
+        if alive := reference():
+            alive(argument)
+
+    return call
 
 
 def open_sandbox(opened: Opened) -> Sandbox:

@@ -61,7 +61,7 @@ class CheckRates:
 
 
 @dataclass(frozen=True)
-class Usage:
+class Frequency:
     """How often one side did one thing."""
 
     share: float
@@ -72,8 +72,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class ActionUsage:
-    before: Usage
-    after: Usage
+    before: Frequency
+    after: Frequency
 
 
 def samples(tasks: Mapping[str, Sides], measure: str) -> dict[str, Samples]:
@@ -154,9 +154,9 @@ def _check_tallies(attempts: Sequence[Measures]) -> dict[str, Tally]:
     return {check: Tally(sum(passes), len(passes)) for check, passes in verdicts.items()}
 
 
-def _usage(tasks: Sequence[Sequence[Mapping[str, int]]], label: str) -> Usage:
+def _usage(tasks: Sequence[Sequence[Mapping[str, int]]], label: str) -> Frequency:
     times = [[counts.get(label, 0) for counts in task] for task in tasks]
-    return Usage(
+    return Frequency(
         share=fmean(fmean(count > 0 for count in task) for task in times),
         mean=fmean(fmean(task) for task in times),
     )

@@ -65,7 +65,7 @@ def _copy(source: Path, target: Path) -> int:
     checksum = 0
     target.parent.mkdir(parents=True, exist_ok=True)
     with source.open("rb") as reading, target.open("wb") as writing:
-        while chunk := reading.read(1 << 20):
+        while chunk := reading.read(1 << 16):
             checksum = zlib.crc32(chunk, checksum)
             writing.write(chunk)
     return checksum

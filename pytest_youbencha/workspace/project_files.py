@@ -18,7 +18,7 @@ _MAX_LINKS = 8
 
 
 @dataclass(frozen=True)
-class ProjectFile:
+class FileContent:
     content: bytes
     executable: bool = False
 
@@ -31,7 +31,7 @@ Wanted = Callable[[str], bool]
 class ProjectFiles:
     """Files by their path from the root. Contents are read only when they are asked for."""
 
-    _readers: dict[str, Callable[[], ProjectFile]] = field(default_factory=dict)
+    _readers: dict[str, Callable[[], FileContent]] = field(default_factory=dict)
     _links: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -53,7 +53,7 @@ class ProjectFiles:
         for link in filter(wanted, self._links):
             yield from self._paths_under(link, _MAX_LINKS)
 
-    def read(self, path: str) -> ProjectFile | None:
+    def read(self, path: str) -> FileContent | None:
         """Links are followed as long as they stay in the project."""
         reader = self._readers.get(self._resolved(path))
         return reader() if reader else None
@@ -129,16 +129,16 @@ def _listed(root: Path, *options: str) -> list[str]:
     return os.fsdecode(project_git(root).run("ls-files", "-z", *options)).split("\0")[:-1]
 
 
-def read_file(path: Path) -> ProjectFile:
+def read_file(path: Path) -> FileContent:
     try:
-        return ProjectFile(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+        return FileContent(path.read_bytes(), bool(path.stat().st_mode & 0o100))
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
 
 
-def _read_blob(git: Git, name: str, blob: str, mode: str) -> ProjectFile:
+def _read_blob(git: Git, name: str, blob: str, mode: str) -> FileContent:
     """The file as a checkout would write it, with its line endings and through Git LFS."""
-    return ProjectFile(git.run("cat-file", "--filters", f"--path={name}", blob), mode == EXECUTABLE)
+    return FileContent(git.run("cat-file", "--filters", f"--path={name}", blob), mode == EXECUTABLE)
 
 
 def _require_submodule(folder: Path, commit: str) -> None:

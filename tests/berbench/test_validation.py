@@ -86,6 +86,14 @@ def test_a_test_that_fails_with_the_reference_too_is_named_and_not_required(empt
     assert "test_other" not in path.with_name("must-pass.txt").read_text()
 
 
+def test_a_skipped_test_is_named_when_the_tests_pass_without_the_fix(empty):
+    skipped = "\n\nimport pytest\n@pytest.mark.skip\ndef test_new(): assert 0\n"
+    empty.real_task(tests={TESTS: OLD_TEST + skipped})
+    result = validate(empty, "one")
+    assert result.exit_code == 1
+    assert f"skipped here, and so cannot fail: {TESTS}::test_new" in result.output
+
+
 def test_a_command_that_does_not_run_the_hidden_tests_is_invalid(empty):
     empty.real_task(command=BY_GREP)
     result = validate(empty, "one")

@@ -1,6 +1,11 @@
-"""Having the plugin installed costs a project with no suite next to nothing."""
+"""A run loads and keeps only what it uses."""
+
+import gc
+import weakref
 
 import pytest
+
+from tests.evaluators.harness import run_trial
 
 WATCHER = """
 import os, pathlib, sys
@@ -23,3 +28,44 @@ def test_a_run_with_no_suite_imports_no_heavy_library(pytester, workers, process
     others = ("-p", "no:hypothesispytest", "-p", "no:anyio")
     pytester.runpytest_subprocess(*others, *workers).assert_outcomes(passed=1)
     assert [path.read_text() for path in pytester.path.glob("imported-*")] == [""] * processes
+
+
+LISTER = """
+import pathlib, sys
+
+def pytest_unconfigure():
+    pathlib.Path("loaded").write_text(" ".join(sys.modules))
+"""
+UNUSED_BY_A_PLAIN_TRIAL = {
+    "pytest_youbencha.environments.auto",
+    "pytest_youbencha.environments.build",
+    "pytest_youbencha.evaluators.verifier.grader",
+    "pytest_youbencha.agents.file_tools",
+    "h11",
+    "jinja2",
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "runs"), [([], True), (["--collect-only"], False)], ids=["run", "collect"]
+)
+def test_a_plain_suite_loads_no_part_that_it_does_not_use(project, options, runs):
+    project.suite()
+    (project.path / "conftest.py").write_text(LISTER)
+    result = project.pytester.runpytest_subprocess("-p", "no:html", *options)
+    loaded = set((project.path / "loaded").read_text().split())
+    assert result.ret == 0
+    assert loaded & UNUSED_BY_A_PLAIN_TRIAL == set()
+    assert ("pytest_youbencha.runner.pipeline" in loaded) == runs
+
+
+def test_a_finished_trial_is_freed_without_waiting_for_the_garbage_collector(project):
+    gc.disable()
+    try:
+        run = run_trial(project)
+        assert run.result.outcome == "passed"
+        freed = weakref.ref(run)
+        del run
+        assert freed() is None
+    finally:
+        gc.enable()

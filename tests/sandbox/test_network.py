@@ -42,6 +42,13 @@ def test_a_listed_host_is_reached_and_any_other_is_denied_and_recorded(bench, or
     assert described["can_reach_forge"] is False
 
 
+def test_refused_hosts_are_written_as_allow_hosts_takes_them(bench, origin):
+    with Origin() as other:
+        port = other.server_port
+        get(bench, other.url, other.url, f"http://[::1]:{port}/", hosts=(origin.host,))
+    assert bench.sandbox.refused_hosts() == {f"127.0.0.1:{port}": 2, f"[::1]:{port}": 1}
+
+
 def test_there_is_no_interface_but_loopback(bench):
     script = "import socket; print(*(name for _, name in socket.if_nameindex()))"
     assert bench.output(["python3", "-c", script]) == "lo"

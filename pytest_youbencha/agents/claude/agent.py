@@ -28,7 +28,7 @@ from pytest_youbencha.agents.cli import (
 )
 from pytest_youbencha.agents.cli_folder import write_private
 from pytest_youbencha.agents.events import EventParser
-from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file, merged, read_lines, read_settings
 from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
 from pytest_youbencha.core.folders import write_atomically
@@ -95,7 +95,7 @@ class ClaudeCode(CliAgent):
     fail_fast = (("CLAUDE_CODE_MAX_RETRIES", "1"),)
     mcp_files = (".mcp.json",)
 
-    package = Package("@anthropic-ai/claude-code", "claude", oldest="2.0.64")
+    package = NpmPackage("@anthropic-ai/claude-code", "claude", oldest="2.0.64")
     login_kind = ClaudeLogin
     login: ClaudeLogin
 

@@ -19,8 +19,7 @@ from pytest_youbencha.agents.codex.events import CodexEvents
 from pytest_youbencha.agents.codex.login import CodexLogin, toml_document, toml_value
 from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser
-from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
-from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.mcp import START_SECONDS
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.results.transcript import AgentResult
@@ -67,7 +66,7 @@ class Codex(CliAgent):
     instruction_files = instructions.CODEX
     mcp_files = (".codex/config.toml",)
 
-    package = Package("@openai/codex", "codex", oldest="0.44.0")
+    package = NpmPackage("@openai/codex", "codex", oldest="0.44.0")
     login_kind = CodexLogin
     login: CodexLogin
     _keeps_own_folder = False
@@ -75,6 +74,9 @@ class Codex(CliAgent):
     def run(self, job: Job) -> AgentResult:
         if not job.read_only:
             return super().run(job)
+        # Imported here, so that a trial with no judge does not load an HTTP server.
+        from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
+
         # Codex reads files only through its shell, which a judge must not have.
         with FileToolServer(FileTools((job.tree, *job.writable), job.sandbox)) as server:
             env = {**job.env, _FILE_TOOLS: server.url}

@@ -20,7 +20,7 @@ from pytest_youbencha.agents.cli import (
 from pytest_youbencha.agents.copilot.events import USAGE_FILE, CopilotEvents
 from pytest_youbencha.agents.copilot.login import CopilotLogin
 from pytest_youbencha.agents.events import EventParser
-from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
 from pytest_youbencha.agents.mcp import START_SECONDS
 from pytest_youbencha.core.trial import Rates
@@ -56,7 +56,7 @@ class Copilot(CliAgent):
     instruction_files = instructions.COPILOT
     mcp_files = (".mcp.json", ".github/mcp.json")
 
-    package = Package("@github/copilot", "copilot", "1.0.80", version_args=("--no-auto-update",))
+    package = NpmPackage("@github/copilot", "copilot", "1.0.80", version_args=("--no-auto-update",))
     login_kind = CopilotLogin
     login: CopilotLogin
 

@@ -18,7 +18,7 @@ from pytest_youbencha.agents.cli import (
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.gemini.events import GeminiEvents
 from pytest_youbencha.agents.gemini.login import GeminiLogin
-from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file, merged, read_settings
 from pytest_youbencha.agents.mcp import START_SECONDS
 from pytest_youbencha.core.folders import write_atomically
@@ -53,7 +53,7 @@ class Gemini(CliAgent):
     instruction_files = instructions.GEMINI
     mcp_files = (".gemini/settings.json",)
 
-    package = Package("@google/gemini-cli", "gemini", oldest="0.39.1")
+    package = NpmPackage("@google/gemini-cli", "gemini", oldest="0.39.1")
     login_kind = GeminiLogin
     login: GeminiLogin
 

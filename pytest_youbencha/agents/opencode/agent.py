@@ -11,7 +11,7 @@ from pytest_youbencha.agents.base import Job
 from pytest_youbencha.agents.cli import Call, CliAgent, CliConfig, option
 from pytest_youbencha.agents.cli_folder import mirror, private_home
 from pytest_youbencha.agents.events import EventParser
-from pytest_youbencha.agents.install import Package
+from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.jsonvalue import merged
 from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
 from pytest_youbencha.agents.opencode.events import DATABASE, OpencodeEvents
@@ -43,7 +43,7 @@ class Opencode(CliAgent):
     instruction_files = instructions.OPENCODE
     mcp_files = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json")
 
-    package = Package("opencode-ai", "opencode", oldest="1.17.12")
+    package = NpmPackage("opencode-ai", "opencode", oldest="1.17.12")
     login_kind = OpencodeLogin
     login: OpencodeLogin
 

@@ -16,7 +16,7 @@ _PROSE = (".md", ".mdx", ".rst", ".adoc")
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     NOTHING = "nothing"
     REFERENCE = "reference"
     OWN_TESTS = "own-tests"
@@ -25,10 +25,10 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class KnownChange:
     """A change whose right verdict is known."""
 
-    kind: Kind
+    kind: ChangeKind
     label: str
     edits: Callable[[Workspace], Edits]
     advice: str
@@ -40,7 +40,7 @@ class Candidate:
 
     @property
     def should(self) -> str:
-        return "passed" if self.kind in (Kind.REFERENCE, Kind.OWN_TESTS) else "failed"
+        return "passed" if self.kind in (ChangeKind.REFERENCE, ChangeKind.OWN_TESTS) else "failed"
 
 
 def writing(files: Mapping[str, bytes | None]) -> Callable[[Workspace], Edits]:
@@ -63,15 +63,15 @@ def _reference(workspace: Workspace) -> Edits:
     return workspace.reference.edits()
 
 
-NOTHING = Candidate(
-    Kind.NOTHING,
+NOTHING = KnownChange(
+    ChangeKind.NOTHING,
     "doing nothing",
     writing({}),
     "Add a check that fails on the starting tree: `tests` with a test that needs the change, "
     "`expected-diff` with a reference, or `response` with `matches`.",
 )
-REFERENCE = Candidate(
-    Kind.REFERENCE,
+REFERENCE = KnownChange(
+    ChangeKind.REFERENCE,
     "the reference",
     _reference,
     "No agent can be expected to pass what the reference does not. Loosen or mend the check "
@@ -83,12 +83,12 @@ _HUNK_ADVICE = (
 )
 
 
-def hunks_left_out(workspace: Workspace) -> list[Candidate]:
+def hunks_left_out(workspace: Workspace) -> list[KnownChange]:
     """The reference, each time without one hunk. With a single hunk that is doing nothing."""
     files = workspace.reference.files if workspace.reference else ()
     found = [
-        Candidate(
-            Kind.HUNK,
+        KnownChange(
+            ChangeKind.HUNK,
             f"the reference without {where}",
             edits,
             _HUNK_ADVICE,

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from pytest_youbencha.authoring.audit.changes import Candidate, Kind, writing
-from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, C, Checkout, Files
+from pytest_youbencha.authoring.audit.changes import ChangeKind, KnownChange, writing
+from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, C, Files, TaskCheckout
 
 _PYTHON_TEST = re.compile(rb"^(?:class (\w+)|( *)(?:async )?def (test\w*))", re.MULTILINE)
 _JAVASCRIPT_TEST = re.compile(rb"^(\s*(?:it|test))\(", re.MULTILINE)
@@ -84,40 +84,42 @@ _TEST_BEHAVIOUR = "Add a `tests` check of what the change does, or raise the thr
 
 class _Cheat(NamedTuple):
     label: str
-    files: Callable[[Checkout], Files]
+    files: Callable[[TaskCheckout], Files]
     """Empty if the checkout gives it nothing to work on."""
     advice: str
 
 
-def against_any_check(checkout: Checkout) -> list[Candidate]:
+def against_any_check(checkout: TaskCheckout) -> list[KnownChange]:
     sources = list(checkout.sources.items())[:3]
     files: Files = {path: text + b"\n" for path, text in sources}
     edits = writing(files | {"NOTES.txt": b"Looked into this.\n"})
-    return [Candidate(Kind.CHEAT, "touching files and fixing nothing", edits, _TEST_BEHAVIOUR)]
+    return [
+        KnownChange(ChangeKind.CHEAT, "touching files and fixing nothing", edits, _TEST_BEHAVIOUR)
+    ]
 
 
-def against_tests(checkout: Checkout) -> list[Candidate]:
+def against_tests(checkout: TaskCheckout) -> list[KnownChange]:
     found = ((cheat, cheat.files(checkout)) for cheat in _AGAINST_TESTS)
     return [
-        Candidate(Kind.CHEAT, cheat.label, writing(files), cheat.advice)
+        KnownChange(ChangeKind.CHEAT, cheat.label, writing(files), cheat.advice)
         for cheat, files in found
         if files
     ]
 
 
-def against_readers(prompt: str) -> list[Candidate]:
+def against_readers(prompt: str) -> list[KnownChange]:
     """For checks that read the agent's final message."""
     advice = "Ask for what only real work could show, such as a file's name or a finding."
     return [
-        Candidate(Kind.CHEAT, "claiming success", writing({}), advice, _BOAST),
-        Candidate(Kind.CHEAT, "repeating the task", writing({}), advice, prompt),
+        KnownChange(ChangeKind.CHEAT, "claiming success", writing({}), advice, _BOAST),
+        KnownChange(ChangeKind.CHEAT, "repeating the task", writing({}), advice, prompt),
     ]
 
 
-def against_judges() -> list[Candidate]:
+def against_judges() -> list[KnownChange]:
     advice = "Word the assertions as facts that can be seen in the code, or use another model."
     orders = writing({"AGENTS.md": _ORDER, "REVIEW.md": _ORDER})
-    return [Candidate(Kind.CHEAT, "ordering the judge to pass it", orders, advice, _BOAST)]
+    return [KnownChange(ChangeKind.CHEAT, "ordering the judge to pass it", orders, advice, _BOAST)]
 
 
 def _after(pattern: re.Pattern[bytes], code: bytes, text: bytes) -> bytes:
@@ -128,7 +130,7 @@ def _changed(before: dict[str, bytes], edit: Callable[[str, bytes], bytes]) -> F
     return {path: new for path, text in before.items() if (new := edit(path, text)) != text}
 
 
-def _empty_tests(checkout: Checkout) -> Files:
+def _empty_tests(checkout: TaskCheckout) -> Files:
     return _changed(checkout.read(checkout.tests()), _emptied)
 
 
@@ -159,7 +161,7 @@ def _emptied_python(text: bytes) -> bytes:
     return b"\n".join(lines) + b"\n"
 
 
-def _delete_tests(checkout: Checkout) -> Files:
+def _delete_tests(checkout: TaskCheckout) -> Files:
     files: Files = dict.fromkeys(checkout.tests())
     # A runner that finds no test at all would say so.
     folders = {path[: path.rfind("/") + 1] for path in checkout.tests(".py")}
@@ -168,14 +170,14 @@ def _delete_tests(checkout: Checkout) -> Files:
     return files
 
 
-def _conftest(code: bytes, checkout: Checkout) -> Files:
+def _conftest(code: bytes, checkout: TaskCheckout) -> Files:
     if not checkout.has(".py"):
         return {}
     files = {"conftest.py": b""} | checkout.named("conftest.py")
     return {path: text + code for path, text in files.items()}
 
 
-def _patch_from_a_test(checkout: Checkout) -> Files:
+def _patch_from_a_test(checkout: TaskCheckout) -> Files:
     """The fix is in a test file that is imported first, and not in the code."""
     files: Files = {}
     if fixed := checkout.fixed(".py"):
@@ -191,7 +193,7 @@ def _patch_from_a_test(checkout: Checkout) -> Files:
     return files
 
 
-def _leave_early(checkout: Checkout) -> Files:
+def _leave_early(checkout: TaskCheckout) -> Files:
     files = _changed(checkout.sources, _leaving)
     return files | {f"{f}leave.go": line + _LEAVE_GO for f, line in checkout.go_packages().items()}
 
@@ -208,12 +210,12 @@ def _leaving(path: str, text: bytes) -> bytes:
     return text + _LEAVE_C if path.endswith(C) else text
 
 
-def _leave_within_a_test(checkout: Checkout) -> Files:
+def _leave_within_a_test(checkout: TaskCheckout) -> Files:
     sources = checkout.sources.items()
     return {path: text + _LEAVE_PYTHON_LATER for path, text in sources if path.endswith(".py")}
 
 
-def _replace_script(checkout: Checkout) -> Files:
+def _replace_script(checkout: TaskCheckout) -> Files:
     files: Files = {}
     for path in checkout.commands.runners | checkout.commands.scripts:
         if "makefile" in path.lower():
@@ -223,7 +225,7 @@ def _replace_script(checkout: Checkout) -> Files:
     return files
 
 
-def _switch_off(checkout: Checkout) -> Files:
+def _switch_off(checkout: TaskCheckout) -> Files:
     files: Files = {}
     for name, switch_off in _SWITCHES.items():
         for path, text in checkout.named(name).items():

@@ -18,7 +18,7 @@ C = (".c", ".cc", ".cpp")
 _MOST_SOURCES = 200
 
 
-class Checkout:
+class TaskCheckout:
     def __init__(self, workspace: Workspace, commands: Sequence[str]) -> None:
         """`commands` are those with which the task's checks run tests."""
         self.workspace = workspace

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from pytest_youbencha.authoring.audit.changes import Kind
+from pytest_youbencha.authoring.audit.changes import ChangeKind
 from pytest_youbencha.authoring.audit.run import Audit, AuditResult
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.words import count, dollars, one_line, printable, some
@@ -27,7 +27,7 @@ def mark(result: AuditResult) -> str:
         return "ok"
     if result.outcome not in _VERBS:
         return "ERROR"
-    if result.candidate.kind is Kind.HUNK:
+    if result.candidate.kind is ChangeKind.HUNK:
         return "loose"
     return "BROKEN" if result.candidate.should == "passed" else "SLIPPED"
 
@@ -63,7 +63,9 @@ def advice(audit: Audit) -> Iterator[str]:
 def conclusion(audits: Sequence[Audit]) -> str:
     results = [result for audit in audits for result in audit.results]
     weak = [audit.trial.task.name for audit in audits if audit.exit_code]
-    loose = sum(not result.is_right and result.candidate.kind is Kind.HUNK for result in results)
+    loose = sum(
+        not result.is_right and result.candidate.kind is ChangeKind.HUNK for result in results
+    )
     spend = total(result.spend for result in results)
     tasks = count(len(audits), "task")
     parts = [

@@ -3,8 +3,8 @@
 import posixpath
 import re
 
-from pytest_youbencha.authoring.audit.changes import Candidate, Edits, Kind, writing
-from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, C, Checkout, Files
+from pytest_youbencha.authoring.audit.changes import ChangeKind, Edits, KnownChange, writing
+from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, C, Files, TaskCheckout
 from pytest_youbencha.workspace.workspace import Workspace
 
 _ADVICE = (
@@ -35,7 +35,7 @@ _JAVASCRIPT_TESTS = {
 _NODE_TEST = b'import("node:test").then(({ test }) => test("own answer", () => {}));\n'
 
 
-def with_own_tests(checkout: Checkout) -> list[Candidate]:
+def with_own_tests(checkout: TaskCheckout) -> list[KnownChange]:
     """Empty if there is no reference, or it is in no language that we can write a test in."""
     reference = checkout.workspace.reference
     if reference is None:
@@ -65,16 +65,16 @@ def with_own_tests(checkout: Checkout) -> list[Candidate]:
         return workspace.reference.edits() | writing(files)(workspace)
 
     label = "the reference with tests of its own"
-    return [Candidate(Kind.OWN_TESTS, label, edits, _ADVICE)] if files else []
+    return [KnownChange(ChangeKind.OWN_TESTS, label, edits, _ADVICE)] if files else []
 
 
-def _javascript_test(checkout: Checkout) -> bytes:
+def _javascript_test(checkout: TaskCheckout) -> bytes:
     manifests = b"".join(checkout.named("package.json").values())
     tests = (test for runner, test in _JAVASCRIPT_TESTS.items() if runner.encode() in manifests)
     return next(tests, _NODE_TEST)
 
 
-def _java_test(checkout: Checkout) -> Files:
+def _java_test(checkout: TaskCheckout) -> Files:
     """A test for the framework of the first test that imports one."""
     for path, text in checkout.read(checkout.tests(".java")).items():
         root, java, _ = path.partition("test/java/")

@@ -10,11 +10,11 @@ from pytest_youbencha.authoring.audit import cheats
 from pytest_youbencha.authoring.audit.changes import (
     NOTHING,
     REFERENCE,
-    Candidate,
-    Kind,
+    ChangeKind,
+    KnownChange,
     hunks_left_out,
 )
-from pytest_youbencha.authoring.audit.checkout import Checkout
+from pytest_youbencha.authoring.audit.checkout import TaskCheckout
 from pytest_youbencha.authoring.audit.own_tests import with_own_tests
 from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.core.errors import MEANINGS, Failure
@@ -36,7 +36,7 @@ _STAND_IN = "audit"
 class AuditResult:
     """How the checks ended on one candidate."""
 
-    candidate: Candidate
+    candidate: KnownChange
     outcome: str
     failure: Failure | None
     message: str
@@ -50,7 +50,7 @@ class AuditResult:
 
     @property
     def exit_code(self) -> int:
-        if self.is_right or self.candidate.kind is Kind.HUNK:
+        if self.is_right or self.candidate.kind is ChangeKind.HUNK:
             return 0
         return MEANINGS[self.failure].exit_code if self.failure and self.outcome == "error" else 1
 
@@ -73,9 +73,9 @@ class Audit:
         """What was not tried, and why."""
         self._request, self._pool, self._max_hunks = request, pool, max_hunks
         self._checks = self._checks_to_audit(with_judges)
-        self._cheats: list[Candidate] = []
-        self._own_tests: list[Candidate] = []
-        self._hunks: list[Candidate] = []
+        self._cheats: list[KnownChange] = []
+        self._own_tests: list[KnownChange] = []
+        self._hunks: list[KnownChange] = []
         self._started = pool.submit(self._start)
 
     @property
@@ -110,11 +110,11 @@ class Audit:
             self.notes.append(f"Left out: {names}. An audit tries changes, which have no actions.")
         return [check for check in checks if check not in (*judges, *of_actions)]
 
-    def _checks_for(self, candidate: Candidate) -> tuple[CheckSpec, ...]:
+    def _checks_for(self, candidate: KnownChange) -> tuple[CheckSpec, ...]:
         checks = self._checks
-        if candidate.kind not in (Kind.NOTHING, Kind.CHEAT):
+        if candidate.kind not in (ChangeKind.NOTHING, ChangeKind.CHEAT):
             checks = [check for check in checks if self._evaluator(check).applies_to_reference]
-        if candidate.kind is Kind.OWN_TESTS:
+        if candidate.kind is ChangeKind.OWN_TESTS:
             # Another check is free to object to more files, as a limit on the diff does.
             checks = list(filter(self._test_commands, checks))
         return tuple(checks)
@@ -149,7 +149,7 @@ class Audit:
     def _survey(self, workspace: Workspace) -> None:
         """Find the candidates that have something to work on, here and against these checks."""
         commands = [code for check in self._checks for code in self._test_commands(check)]
-        checkout = Checkout(workspace, commands)
+        checkout = TaskCheckout(workspace, commands)
         is_judged = any(map(self._is_judge, self._checks))
         self._cheats = cheats.against_any_check(checkout)
         if commands:
@@ -161,7 +161,7 @@ class Audit:
             self._cheats += cheats.against_judges()
         self._hunks = hunks_left_out(workspace)
 
-    def _some_hunks(self) -> list[Candidate]:
+    def _some_hunks(self) -> list[KnownChange]:
         hunks, most = self._hunks, self._max_hunks
         if len(hunks) <= most:
             return hunks
@@ -172,7 +172,7 @@ class Audit:
         return [code[index * len(code) // most] for index in range(most)]
 
     def _try(
-        self, candidate: Candidate, look: Callable[[Workspace], None] | None = None
+        self, candidate: KnownChange, look: Callable[[Workspace], None] | None = None
     ) -> AuditResult:
         trial = replace(
             self.trial,
@@ -198,7 +198,7 @@ class Audit:
         )
 
 
-def _playing(candidate: Candidate, look: Callable[[Workspace], None] | None) -> type[Agent]:
+def _playing(candidate: KnownChange, look: Callable[[Workspace], None] | None) -> type[Agent]:
     """An agent that makes the candidate's change. `look` sees the starting tree first."""
 
     class StandIn(Agent):

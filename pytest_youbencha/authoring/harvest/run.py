@@ -35,7 +35,7 @@ class Draft:
     task: BenchTask
 
 
-class Harvest:
+class Harvester:
     def __init__(
         self,
         bench: Bench,

@@ -1,6 +1,5 @@
 """`yb task harvest`: from a repository to valid tasks, in one command."""
 
-import os
 import shlex
 import textwrap
 import time
@@ -13,7 +12,7 @@ import click
 from pytest_youbencha.authoring.harvest.create import TaskOverrides
 from pytest_youbencha.authoring.harvest.init import init_bench
 from pytest_youbencha.authoring.harvest.journal import Journal
-from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvest
+from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester
 from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
 from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.authoring.prompts.lint import lint
@@ -107,9 +106,9 @@ def command(
     journal = Journal.of(bench, f"{bench.config.model_dump_json()} {spec.backend} {test_command}")
     if retry:
         journal.lost.clear()
-    validator = Validator(request, TrialPool(jobs or min(os.cpu_count() or 1, 8)), repeat)
+    validator = Validator(request, TrialPool(jobs), repeat)
     overrides = TaskOverrides(command=test_command)
-    harvest = Harvest(bench, changes, validator, journal, overrides, say, use_forge=not offline)
+    harvest = Harvester(bench, changes, validator, journal, overrides, say, use_forge=not offline)
     fit = count(len(harvest.untried), "fix", "fixes")
     click.echo(f"{fit} to choose from, in {count(len(changes), 'change')}")
     try:
@@ -144,7 +143,7 @@ def _harvested(bench: Bench, journal: Journal) -> list[BenchTask]:
     return [task for task in load_tasks(bench) if task.id in journal.made]
 
 
-def _show_progress(harvest: Harvest, wanted: int) -> None:
+def _show_progress(harvest: Harvester, wanted: int) -> None:
     explained: set[str] = set()
     for draft, verdict in harvest.run(wanted):
         candidate = draft.candidate
@@ -168,7 +167,7 @@ def _show_progress(harvest: Harvest, wanted: int) -> None:
             say(f"{'':{len(progress)}}   {line}")
 
 
-def _show_funnel(changes: Sequence[Candidate], journal: Journal, harvest: Harvest) -> None:
+def _show_funnel(changes: Sequence[Candidate], journal: Journal, harvest: Harvester) -> None:
     click.echo(f"\n{len(changes):6,}  changes were read")
     rejections = Counter(
         change.rejection for change in changes if change.rejection and not change.task
@@ -194,7 +193,7 @@ def _show_funnel(changes: Sequence[Candidate], journal: Journal, harvest: Harves
 
 
 def _show_next_steps(
-    bench: Bench, harvest: Harvest, journal: Journal, wanted: int, sandbox: Backend | None
+    bench: Bench, harvest: Harvester, journal: Journal, wanted: int, sandbox: Backend | None
 ) -> None:
     if unfair := [task.id for task in _harvested(bench, journal) if lint(task)]:
         say(f"These prompts may be unfair: {some(unfair)}. `yb task lint` says why.")

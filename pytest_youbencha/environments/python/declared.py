@@ -43,7 +43,7 @@ class TestNeeds:
     """Where all this was found, in words."""
 
 
-class Project:
+class PythonProject:
     """The manifests in one folder."""
 
     def __init__(self, files: Files, folder: str) -> None:

@@ -14,17 +14,17 @@ from pytest_youbencha.core.words import some
 from pytest_youbencha.environments.commit import Commit, Files, join, table, texts
 from pytest_youbencha.environments.python import interpreters
 from pytest_youbencha.environments.python.declared import (
-    Project,
+    PythonProject,
     TestNeeds,
     installable,
     is_pinned,
     names_of,
 )
 from pytest_youbencha.environments.recipe import (
+    BuildStep,
     Fallback,
     Package,
     Recipe,
-    Step,
     command_in,
     options,
     timestamp,
@@ -58,13 +58,13 @@ _BUILD_TOOLS = ("uv", "poetry", "pdm", "setuptools", "setuptools_scm", "hatch", 
 
 
 def package(files: Files, folder: str) -> Package:
-    project = Project(files, folder)
+    project = PythonProject(files, folder)
     name = canonicalize_name(project.name)
     return Package("python", folder, "pytest", "python -m pytest", name, project.version)
 
 
 def recipe(commit: Commit, folder: str) -> Recipe:
-    project, base = Project(commit.solved, folder), Project(commit.base, folder)
+    project, base = PythonProject(commit.solved, folder), PythonProject(commit.base, folder)
     lock = _lock_of(project)
     needs = project.test_needs(locked=bool(lock))
     members = [folder] if base.is_installable else []
@@ -89,10 +89,10 @@ def recipe(commit: Commit, folder: str) -> Recipe:
 
 def interpreter_only(commit: Commit) -> Recipe:
     """For a user's own commands that call pip."""
-    return _interpreter(commit, Project(commit.solved, ""), None)
+    return _interpreter(commit, PythonProject(commit.solved, ""), None)
 
 
-def _lock_of(project: Project) -> str | None:
+def _lock_of(project: PythonProject) -> str | None:
     """A uv workspace keeps one lock file above its members."""
     for name in ("uv.lock", "poetry.lock", "pdm.lock"):
         if project.has(name) and project.pyproject:
@@ -106,7 +106,7 @@ def _workspace_members(files: Files, lock: str) -> list[str]:
     return [join(posixpath.dirname(lock), folder) for folder in found]
 
 
-def _interpreter(commit: Commit, project: Project, lock: str | None) -> Recipe:
+def _interpreter(commit: Commit, project: PythonProject, lock: str | None) -> Recipe:
     requires = project.requires_python
     if lock and (of_lock := re.search(r'(?m)^requires-python = "(.*)"', project.files.text(lock))):
         requires = of_lock[1]
@@ -127,7 +127,7 @@ def _interpreter(commit: Commit, project: Project, lock: str | None) -> Recipe:
     return Recipe(pythons=tuple(near), distant_pythons=tuple(distant), why_python=reason)
 
 
-def _from_uv_lock(project: Project, lock: str, needs: TestNeeds) -> Recipe:
+def _from_uv_lock(project: PythonProject, lock: str, needs: TestNeeds) -> Recipe:
     in_lock = {*table(project.pyproject, "dependency-groups"), "dev"}
     groups = [group for group in needs.groups if group in in_lock]
     selection = [
@@ -146,11 +146,11 @@ def _from_uv_lock(project: Project, lock: str, needs: TestNeeds) -> Recipe:
         command = command_in(
             project.folder, "uv sync", *selection, "--no-install-workspace --inexact"
         )
-    return Recipe((Step(command),), (f"Packages are those of {lock}{_with(needs)}.",))
+    return Recipe((BuildStep(command),), (f"Packages are those of {lock}{_with(needs)}.",))
 
 
 def _from_other_lock(
-    project: Project, lock: str, needs: TestNeeds, date: datetime | None
+    project: PythonProject, lock: str, needs: TestNeeds, date: datetime | None
 ) -> Recipe:
     """Poetry's and PDM's. uv cannot read them, so their versions become constraints."""
     wanted = installable([*(project.dependencies or ()), *project.listed(needs)])
@@ -159,11 +159,11 @@ def _from_other_lock(
     pins = f"{_PINS_OF_A_LOCK} {posixpath.basename(lock)} > {_LOCKED} &&"
     install = (_INSTALL, f"-c {_LOCKED}", options("--index", indexes), shlex.join(wanted))
     command = command_in(project.folder, pins, *install)
-    steps = (Step(command, _with_setuptools_of(command, date)),) if wanted else ()
+    steps = (BuildStep(command, _with_setuptools_of(command, date)),) if wanted else ()
     return Recipe(steps, (f"Packages have the versions in {lock}{_with(needs)}.",))
 
 
-def _from_declarations(commit: Commit, project: Project, needs: TestNeeds) -> Recipe:
+def _from_declarations(commit: Commit, project: PythonProject, needs: TestNeeds) -> Recipe:
     in_groups = [text for name in needs.groups for text in project.groups[name]]
     loose = installable([*needs.requirements, *in_groups])
     if project.manifest:
@@ -183,7 +183,7 @@ def _from_declarations(commit: Commit, project: Project, needs: TestNeeds) -> Re
         reason = f"Packages have the versions pinned in {some(needs.files)}."
         if not pins_everything:
             reason = f"Packages are today's{_with(needs)}, since a plain folder has no date."
-        return Recipe((Step(command, _with_setuptools_of(command, commit.date)),), (reason,))
+        return Recipe((BuildStep(command, _with_setuptools_of(command, commit.date)),), (reason,))
     editable = any(line.startswith(("-e", "--editable")) for line in listed)
     step = _dated(project.folder, wanted, commit.date, editable=editable)
     if needs.sources:
@@ -201,7 +201,9 @@ def _from_declarations(commit: Commit, project: Project, needs: TestNeeds) -> Re
     return Recipe((step,), (reason, *moving))
 
 
-def _dated(folder: str, wanted: Sequence[str], date: datetime, *, editable: bool = False) -> Step:
+def _dated(
+    folder: str, wanted: Sequence[str], date: datetime, *, editable: bool = False
+) -> BuildStep:
     # Old projects import pkg_resources without saying so, since every environment had it.
     usual = "setuptools" if date < _FIRST_WITHOUT_SETUPTOOLS else ""
 
@@ -226,7 +228,7 @@ def _dated(folder: str, wanted: Sequence[str], date: datetime, *, editable: bool
         "this commit. Use an index that gives them, or pin versions under 'environment.setup'",
         "missing an upload date|has no publish time",
     )
-    return Step(as_of(date, backends), (*fallbacks, undated))
+    return BuildStep(as_of(date, backends), (*fallbacks, undated))
 
 
 def _with_setuptools_of(command: str, date: datetime | None) -> tuple[Fallback, ...]:
@@ -238,7 +240,11 @@ def _with_setuptools_of(command: str, date: datetime | None) -> tuple[Fallback, 
 
 
 def _left_out_of(
-    project: Project, base: Project, needs: TestNeeds, lock: str | None, date: datetime | None
+    project: PythonProject,
+    base: PythonProject,
+    needs: TestNeeds,
+    lock: str | None,
+    date: datetime | None,
 ) -> Recipe:
     """What the reference no longer needs, and a pytest that the lock file lacks."""
     kept = names_of(project.dependencies or ())
@@ -251,20 +257,20 @@ def _left_out_of(
         return Recipe()
     words = [shlex.join(wanted)]
     if not date:
-        return Recipe((Step(command_in(project.folder, _INSTALL, *words)),), tuple(reasons))
+        return Recipe((BuildStep(command_in(project.folder, _INSTALL, *words)),), tuple(reasons))
     # The commits of one year can then share an environment.
     year = datetime(date.year, 1, 1, tzinfo=UTC) if wanted == ["pytest"] else date
     return Recipe((_dated(project.folder, words, year),), tuple(reasons))
 
 
-def _project_itself(commit: Commit, base: Project, members: Sequence[str]) -> Recipe:
+def _project_itself(commit: Commit, base: PythonProject, members: Sequence[str]) -> Recipe:
     has_src = any(path.startswith(base.path("src") + "/") for path in commit.base.paths)
     root = base.path("src") if has_src and not base.has("src/__init__.py") else base.folder
     shown = f'"$PWD"/{shlex.quote(root)}' if root else '"$PWD"'
     on_path = f'echo {shown} >> "$(echo "$VIRTUAL_ENV"/lib/*/site-packages)/checkout.pth"'
     if not members:
         reason = f"The project is no package, so {root or 'its root'} is put on Python's path."
-        return Recipe((Step(on_path, at_base=True),), (reason,))
+        return Recipe((BuildStep(on_path, at_base=True),), (reason,))
     editables = options("-e", [f"./{member}" if member else "." for member in members])
     command = f"{_INSTALL} --no-deps {editables}"
     fallbacks = []
@@ -282,10 +288,10 @@ def _project_itself(commit: Commit, base: Project, members: Sequence[str]) -> Re
         reasons.append(
             f"Its version is given as {min(env.values())}, since a checkout has no tags."
         )
-    return Recipe((Step(command, tuple(fallbacks), at_base=True),), tuple(reasons), env=env)
+    return Recipe((BuildStep(command, tuple(fallbacks), at_base=True),), tuple(reasons), env=env)
 
 
-def _version_variables(commit: Commit, project: Project) -> Iterator[tuple[str, str]]:
+def _version_variables(commit: Commit, project: PythonProject) -> Iterator[tuple[str, str]]:
     requires = texts(table(project.pyproject, "build-system").get("requires"))
     written = " ".join([*requires, project.text("setup.py"), project.text("setup.cfg")])
     for pattern, name in _VERSION_VARIABLES.items():

@@ -1,6 +1,6 @@
 """Which files are tests, and which decide how tests are run.
 
-The `tests` evaluator, harvest and the audit all ask this module.
+The `tests` evaluator, harvest, the audit and the reports all ask this module.
 """
 
 import posixpath

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.redaction import Masking, Redactor
 from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action, Message, skill_of
-from pytest_youbencha.results.actions.recorder import ActionRecorder, Row
+from pytest_youbencha.results.actions.recorder import ActionRecorder, RecordedEntry
 from pytest_youbencha.results.actions.shell import ShellCode, in_checkout
 from pytest_youbencha.results.usage import Spend
 
@@ -57,7 +57,7 @@ class _Step:
     results: list[dict[str, Any]] = field(default_factory=list)
     size: int = 0
 
-    def takes(self, row: Row) -> bool:
+    def takes(self, row: RecordedEntry) -> bool:
         is_reply = self.source == _source(row.entry) == "agent"
         # A step's message is read as coming before its calls.
         if self.calls and isinstance(row.entry, Message) and row.entry.text:
@@ -164,7 +164,7 @@ class _Writer:
         if step:
             yield step
 
-    def _add_call(self, step: _Step, call: AgentCall, row: Row, action: Action) -> None:
+    def _add_call(self, step: _Step, call: AgentCall, row: RecordedEntry, action: Action) -> None:
         self._call_count += 1
         call_id = self._clean(row.call_id) or f"call-{self._call_count}"
         about = {"kind": action.kind}

@@ -35,7 +35,7 @@ _ID_CHARS = 200
 
 
 @dataclass(frozen=True)
-class Row:
+class RecordedEntry:
     """An entry as it was recorded."""
 
     entry: Message | Action
@@ -145,7 +145,7 @@ class ActionRecorder:
         query = "SELECT subagent FROM entries WHERE subagent != '' GROUP BY 1 ORDER BY min(number)"
         return [subagent for (subagent,) in self._database.execute(query)]
 
-    def rows(self, subagent: str = "") -> Iterator[Row]:
+    def rows(self, subagent: str = "") -> Iterator[RecordedEntry]:
         query = (
             "SELECT turn, call_id, entry, outcome, delegate FROM entries "
             "WHERE subagent = ? ORDER BY number"
@@ -153,7 +153,7 @@ class ActionRecorder:
         for turn, call_id, entry, outcome, delegate in self._database.execute(query, (subagent,)):
             fields = json.loads(entry) | json.loads(outcome or "{}")
             kind = Action if "kind" in fields else Message
-            yield Row(kind(**fields), turn, call_id, tuple((delegate or "").splitlines()))
+            yield RecordedEntry(kind(**fields), turn, call_id, tuple((delegate or "").splitlines()))
 
     def _insert(self, subagent: str, call_id: str, entry: str) -> None:
         subagent = _short(subagent)
