@@ -105,14 +105,17 @@ class Controller:
             try:
                 for store in plan.stores:
                     self.store(store)
-                order = dealing_order(plan.due)
+                order = plan.due
+                has_variants = any(trial.control for trial in order)
+                if self.budget or self.options.stop_early or has_variants:
+                    order = dealing_order(order)
                 self.rules = self._admission.rules = gating.rules_for(self.options, order)
-                gating.refuse_if_unfit(plan, self.rules, self.options, self._records.gaps(plan))
+                gating.refuse_if_unfit(plan, self.rules, self.options, self._records.gaps)
             except TrialError as refusal:
                 self.refusal = refusal
             else:
                 self.note(plan.name_clashes)
-                if self.budget or self.rules.stop_early or any(trial.control for trial in order):
+                if self.budget or self.rules.stop_early or has_variants:
                     self.order = [trial.id for trial in order]
         if self.refusal:
             raise self.refusal

@@ -1,7 +1,7 @@
 """A run's gates from start to end: which plans they refuse, and what they make of the run."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,7 +60,9 @@ def rules_for(options: Options, order: Sequence[PlannedTrial]) -> Rules:
     return replace(rules, max_cost_increase=options.max_cost_increase, stop_early=stop_early)
 
 
-def refuse_if_unfit(plan: RunPlan, rules: Rules, options: Options, gaps: Sequence[str]) -> None:
+def refuse_if_unfit(
+    plan: RunPlan, rules: Rules, options: Options, gaps_of: Callable[[RunPlan], Sequence[str]]
+) -> None:
     """Raise ConfigError, before anything is paid for, if the run could not give its answer."""
     if plan.has_nothing_to_compare:
         return
@@ -71,7 +73,9 @@ def refuse_if_unfit(plan: RunPlan, rules: Rules, options: Options, gaps: Sequenc
         raise ConfigError("--dist each would pay for every trial on every worker. Drop it")
     if options.summary and not options.dry_run:
         _refuse_unwritable(options.summary)
-    if gated and (why := next(iter(gaps), None) or sensitivity.why_blind(rules, plan.trials)):
+    if gated and (
+        why := next(iter(gaps_of(plan)), None) or sensitivity.why_blind(rules, plan.trials)
+    ):
         raise ConfigError(f"the gate cannot give a verdict: {why}")
 
 

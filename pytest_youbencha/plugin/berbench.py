@@ -5,14 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_youbencha.authoring.pool import TrialPool
-from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.patterns import named_paths
-from pytest_youbencha.plugin.request import request_of
 
 
 def choose_workers(config: pytest.Config) -> None:
@@ -28,6 +25,11 @@ def choose_workers(config: pytest.Config) -> None:
 
 def before_run(config: pytest.Config) -> None:
     """Validate again the tasks that only BERBench itself has validated."""
+    # Imported here, so that choosing the workers does not wait for the runner.
+    from pytest_youbencha.authoring.pool import TrialPool
+    from pytest_youbencha.authoring.validation.run import Validator
+    from pytest_youbencha.plugin.request import request_of
+
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     say = terminal.write_line if terminal else lambda line: None
     for bench in _benches(config):
