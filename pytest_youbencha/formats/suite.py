@@ -200,8 +200,7 @@ class SuiteFormat(YoubenchaFormat):
         suite = self._suite
         # A variable may hold a token or the whole URL. The guard runs again before any fetch.
         if is_remote(suite.repo) and "${" not in suite.repo.rpartition("@")[2]:
-            allowed = self.request.allowed_repo_hosts
-            if why := url_guard.refusal(suite.repo, allowed, url_guard.no_resolver):
+            if why := url_guard.refusal_as_written(suite.repo, self.request.allowed_repo_hosts):
                 raise self.root["repo"].error(why)
         return Source(suite.repo, suite.branch, suite.commit, suite.history)
 

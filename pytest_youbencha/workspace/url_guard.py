@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from pytest_youbencha.core.redaction import without_login
@@ -51,6 +52,12 @@ def refusal(url: str, allowed: Collection[str], resolve: Resolver) -> str | None
             f"list it in pytest's ini key {_INI_KEY}"
         )
     return None
+
+
+@lru_cache(maxsize=256)
+def refusal_as_written(url: str, allowed: tuple[str, ...]) -> str | None:
+    """`refusal` with no look-up of the host. A team's suites mostly name the same few URLs."""
+    return refusal(url, allowed, no_resolver)
 
 
 def _is_local(host: str, resolve: Resolver) -> bool:
