@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 from pytest_youbencha.results.rules import Dealt, Rules
-from pytest_youbencha.verdicts.early_stop import StoppingRule, chances_of_running
+
+if TYPE_CHECKING:
+    from pytest_youbencha.verdicts.early_stop import StoppingRule
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Admission:
         if self.rules.stop_early is None or self.rules.floor_of(trial) is not None:
             return True
         if self._rule is None:
+            from pytest_youbencha.verdicts.early_stop import StoppingRule
+
             self._rule = StoppingRule(self.final_rules(), self._records.values())
         return self._rule.needs(Dealt.of(trial))
 
@@ -59,6 +64,8 @@ class Admission:
         """Estimate how likely each is to be needed if nothing has changed. None means all are."""
         if self.rules.stop_early is None:
             return None
+        from pytest_youbencha.verdicts.early_stop import chances_of_running
+
         chances = chances_of_running(self.rules)
         return [chances[Dealt.of(t)] if self.rules.floor_of(t) is None else 1.0 for t in trials]
 

@@ -1,4 +1,8 @@
-"""A run's gates from start to end: which plans they refuse, and what they make of the run."""
+"""A run's gates from start to end: which plans they refuse, and what they make of the run.
+
+Workers load this module with the controller's client, and judge nothing. So the functions import
+what they need themselves.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -12,12 +16,9 @@ from pytest_youbencha.controller.plan import RunPlan
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.results.merge import load_baseline
 from pytest_youbencha.results.record import PlannedTrial
 from pytest_youbencha.results.rules import Dealt, Rules, StopEarly
 from pytest_youbencha.results.run import Run
-from pytest_youbencha.results.summary import as_json
-from pytest_youbencha.verdicts import sensitivity
 
 if TYPE_CHECKING:
     from pytest_youbencha.reports.report import Report
@@ -49,6 +50,8 @@ class Conclusion:
 
 def rules_for(options: Options, order: Sequence[PlannedTrial]) -> Rules:
     """`order` holds this shard's trials, as they will be dealt."""
+    from pytest_youbencha.results.merge import load_baseline
+
     baseline = load_baseline(options.baseline) if options.baseline else None
     rules = Rules(baseline, options.max_errors, options.against)
     if not rules.has_baseline:
@@ -73,17 +76,18 @@ def refuse_if_unfit(
         raise ConfigError("--dist each would pay for every trial on every worker. Drop it")
     if options.summary and not options.dry_run:
         _refuse_unwritable(options.summary)
-    if gated and (
-        why := next(iter(gaps_of(plan)), None) or sensitivity.why_blind(rules, plan.trials)
-    ):
-        raise ConfigError(f"the gate cannot give a verdict: {why}")
+    if gated:
+        from pytest_youbencha.verdicts.sensitivity import why_blind
+
+        if why := next(iter(gaps_of(plan)), None) or why_blind(rules, plan.trials):
+            raise ConfigError(f"the gate cannot give a verdict: {why}")
 
 
 def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Conclusion:
     """Apply the gates and write the summary."""
-    # Workers load this module with the controller's client, and make no report.
     from pytest_youbencha.reports import summary
     from pytest_youbencha.reports.report import Report
+    from pytest_youbencha.results.summary import as_json
 
     conclusion = Conclusion()
     if not run.records and not options.gate_required:

@@ -12,7 +12,6 @@ from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.run import Run, Shard
-from pytest_youbencha.verdicts import sensitivity
 from pytest_youbencha.workspace.run_folder import RunFolder
 
 _LAST_FAILED = (
@@ -77,10 +76,12 @@ class Records:
 
     def gaps(self, plan: RunPlan) -> list[str]:
         """Say how the selection would falsify a gate."""
+        from pytest_youbencha.verdicts.sensitivity import attempts_left_out
+
         gaps = [_LAST_FAILED] if self._options.last_failed else []
         skipped = self.skipped - self.by_id.keys()
         planned = [replace(t, selected=False) if t.id in skipped else t for t in plan.trials]
-        if left_out := sensitivity.attempts_left_out(planned):
+        if left_out := attempts_left_out(planned):
             gaps.append(left_out)
         return gaps
 

@@ -200,7 +200,8 @@ class SuiteFormat(YoubenchaFormat):
         suite = self._suite
         # A variable may hold a token or the whole URL. The guard runs again before any fetch.
         if is_remote(suite.repo) and "${" not in suite.repo.rpartition("@")[2]:
-            if why := url_guard.refusal_as_written(suite.repo, self.request.allowed_repo_hosts):
+            allowed = self.request.allowed_repo_hosts
+            if why := url_guard.refusal_as_written(suite.repo, allowed):
                 raise self.root["repo"].error(why)
         return Source(suite.repo, suite.branch, suite.commit, suite.history)
 

@@ -63,7 +63,7 @@ class Recorder:
         """
         known = folders_of(self.files) | folders_of(forced)
         self.passed_over.difference_update(forced)
-        found = scan(self._folder, known, passed_over=self.passed_over)
+        found = scan(self._folder, known, passed_over=self.passed_over, earlier=self.files)
         self._adopt_rules(found)
         self._record(self._sift(found, forced, leave))
         self._at_start = self.files
@@ -92,7 +92,8 @@ class Recorder:
     def _scan(self) -> Scan:
         at_most = len(self._at_start) + limits.MAX_LISTED + 1
         ignored = partial(self._ignored, self._trees.ignored_folders)
-        found = scan(self._folder, folders_of(self._at_start), ignored, at_most, self.passed_over)
+        known = folders_of(self._at_start)
+        found = scan(self._folder, known, ignored, at_most, self.passed_over, self.files)
         if len(found.files) >= at_most:
             raise limits.too_many_to_list(found.files.keys() - self._at_start.keys())
         return found

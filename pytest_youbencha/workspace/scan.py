@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,18 +48,20 @@ def scan(
     ignored: Callable[[list[str]], Collection[str]] = lambda folders: (),
     at_most: int = sys.maxsize,
     passed_over: Collection[str] = (),
+    earlier: Mapping[str, Status] | None = None,
 ) -> Scan:
     """List files and links, and stop at `at_most`.
 
     Cache folders are entered only if known; with None, all are. `ignored` is asked once, about
     the outermost folders that are not known, and says which of them need not be entered.
-    The paths in `passed_over` are treated as if they were not there.
+    The paths in `passed_over` are treated as if they were not there. What is unchanged
+    since an `earlier` scan shares its objects, so that a large tree is held in memory once.
     """
     found = Scan()
 
     def walk(pending: list[str], unknown: list[str] | None) -> None:
         while pending and len(found.files) < at_most:
-            for path in _note_files(root, pending.pop(), found, at_most):
+            for path in _note_files(root, pending.pop(), found, at_most, earlier or {}):
                 if path in passed_over:
                     continue
                 if known_folders is None or path in known_folders:
@@ -86,7 +88,9 @@ def status_of(root: Path, path: str) -> Status | None:
     )
 
 
-def _note_files(root: Path, folder: str, found: Scan, at_most: int) -> Iterator[str]:
+def _note_files(
+    root: Path, folder: str, found: Scan, at_most: int, earlier: Mapping[str, Status]
+) -> Iterator[str]:
     """Yields the folders in `folder`."""
     place, prefix, is_empty = f"{root}/{folder}", folder and f"{folder}/", bool(folder)
     if not os.access(place, os.R_OK | os.X_OK):
@@ -101,7 +105,8 @@ def _note_files(root: Path, folder: str, found: Scan, at_most: int) -> Iterator[
             if entry.is_dir(follow_symlinks=False):
                 yield prefix + entry.name
             elif status := _status(entry):
-                found.files[prefix + entry.name] = status
+                path = prefix + entry.name
+                found.files[path] = earlier[path] if earlier.get(path) == status else status
     if is_empty:
         found.empty.append(folder)
 

@@ -43,6 +43,7 @@ UNUSED_BY_A_PLAIN_TRIAL = {
     "pytest_youbencha.agents.file_tools",
     "h11",
     "jinja2",
+    "tree_sitter",
 }
 
 

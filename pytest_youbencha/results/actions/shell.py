@@ -4,19 +4,21 @@ Codex reads a file with `sed -n`, where Claude Code has a tool. A rule means the
 if both count. Nothing is run here, so what a script or `make` does inside is not seen.
 """
 
+from __future__ import annotations
+
 import posixpath
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 Span = tuple[int, int]
 
-_BASH = Language(tree_sitter_bash.language())
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh"}
 _SHOW_FILES = {
     *("cat", "tac", "nl", "head", "tail", "less", "more", "bat", "cut", "sort", "uniq"),
@@ -114,9 +116,9 @@ class ShellCode:
         if len(data) > _MAX_CODE_BYTES:
             self.reads_unknown_files = True
             return
-        tree = Parser(_BASH).parse(data)
-        self._visit(tree.root_node, depth, fed_to_program=False)
-        if tree.root_node.has_error:
+        root = _syntax_tree(data)
+        self._visit(root, depth, fed_to_program=False)
+        if root.has_error:
             self._said, self._looked_at = [], []
             self._mention(code)
 
@@ -336,6 +338,14 @@ def _without_wrappers(words: list[_Word]) -> list[_Word]:
 def _operands(program: str, arguments: list[_Word]) -> list[_Word]:
     values = {b.span for a, b in pairwise(arguments) if a.text in _TAKES_VALUE.get(program, ())}
     return [word for word in arguments if not word.text.startswith("-") and word.span not in values]
+
+
+def _syntax_tree(code: bytes) -> Node:
+    # Imported here, since collecting suites and many trials parse no command.
+    import tree_sitter_bash
+    from tree_sitter import Language, Parser
+
+    return Parser(Language(tree_sitter_bash.language())).parse(code).root_node
 
 
 def _runs_input(node: Node) -> bool:
