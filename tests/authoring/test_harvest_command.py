@@ -133,6 +133,7 @@ def test_upkeep_is_tried_last(bench, fix):
     [
         ({"package.json": '{"dependencies": {"fresh": "2.0.0"}}'}, True),
         ({".github/workflows/ci.yml": "on: push\n"}, True),
+        ({"tox.ini": "[testenv]\nsetenv = THREADS=1\n"}, True),
         ({"lib.js": "/**\n * Why.\n */\n// So.\n", "uv.lock": "version = 1\n"}, True),
         ({"lib.c": "#include <stdio.h>\n"}, False),
         ({"lib.c": "*pointer = 1;\n", "package.json": "{}"}, False),

@@ -100,6 +100,17 @@ def test_a_suite_that_cannot_serve_does_not_cost_the_task(bench):
     assert command_of(task).endswith(" tests/test_calc.py")
 
 
+def test_a_test_file_that_the_suite_passes_over_breaks_no_environment(bench):
+    bench.repo.commit({"pytest.ini": "[pytest]\nnorecursedirs = typing\n"})
+    for_the_type_checker = {"tests/typing/test_types.py": "raise TypeError('never run')\n"}
+    bench.yb("create", "--commit", bench.repo.commit(FIX | for_the_type_checker), "--id", "t")
+
+    result = bench.yb("validate", "--sandbox", "none")
+
+    assert (result.exit_code, "an agent cannot run" in result.output) == (0, False)
+    assert command_of(bench.folder / "tasks/t/task.yaml") == "python3 -m pytest -q"
+
+
 def test_tests_that_all_fail_for_one_cause_are_a_broken_environment(bench):
     old = "import pytest\n\n\n@pytest.fixture(autouse=True)\ndef old():\n    pytest.gone_since_4\n"
     bench.real_task(tests={"tests/test_calc.py": NEW_TEST + old})

@@ -21,6 +21,7 @@ _COMMENT = re.compile(rb"\s*($|//|/\*|[#*](\s|/|$))")
 _AROUND_THE_PROGRAM = Globs(
     [
         *("/.github/", "/.circleci/", "/.gitlab-ci.yml", "/.travis.yml", "appveyor.yml"),
+        *("tox.ini", "noxfile.py", ".pre-commit-config.yaml"),
         *("package.json", "pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt"),
         *("go.mod", "go.sum", "Cargo.toml", "*.lock", "package-lock.json", "pnpm-lock.yaml"),
     ]

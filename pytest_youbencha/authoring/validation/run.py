@@ -73,8 +73,16 @@ class Validator:
         verdict = self._check_whole_suite(task, narrow) if narrow else self._check_command(task)
         if verdict.status != "valid":
             return verdict
+        own = task.values.verify.command
+        checked = self._check_agent_side(task, verdict, narrow or own)
+        # The hidden tests alone are quicker, but only the command that passed can show a fault.
+        if checked != verdict and narrow and not verdict.command:
+            return self._check_agent_side(task, verdict, own)
+        return checked
+
+    def _check_agent_side(self, task: BenchTask, verdict: Verdict, command: str) -> Verdict:
         trial = agent_side.agent_side_trial(self._trial(task, "noop"))
-        agent = agent_side.test_runner(task.values.verify, narrow or task.values.verify.command)
+        agent = agent_side.test_runner(task.values.verify, command)
         registry = self._request.registry
         run = self._run(trial, replace(registry, agents=registry.agents | {agent.name: agent}))
         return with_agent_side(verdict, run)
