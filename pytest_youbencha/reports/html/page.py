@@ -36,6 +36,7 @@ _LEAST_ROOM = 4_000
 _ROOM_IN_A_PAGE = 6_000_000
 _MESSAGE_CHARS = 300
 _COLOURS = 8
+_NOT_IN_AN_ADDRESS = re.compile(r"[^\w.]+", re.ASCII)
 
 
 def page(report: Report, only: "TrialResult | None" = None) -> str:
@@ -65,7 +66,7 @@ def address(record: TrialRecord) -> str:
 
     It is plain ASCII, because pytest-html unescapes the address each time that it changes it.
     """
-    name = re.sub(r"[^\w.]+", "-", f"{record.task[:50]} {record.setup[:50]}", flags=re.ASCII)
+    name = _NOT_IN_AN_ADDRESS.sub("-", f"{record.task[:50]} {record.setup[:50]}")
     whole = f"{record.id} {record.run or record.finished_at}".encode(errors="replace")
     return f"{name}-{record.attempt}-{hashlib.sha256(whole).hexdigest()[:6]}".lstrip("-")
 
