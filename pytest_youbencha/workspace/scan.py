@@ -54,8 +54,8 @@ def scan(
 
     Cache folders are entered only if known; with None, all are. `ignored` is asked once, about
     the outermost folders that are not known, and says which of them need not be entered.
-    The paths in `passed_over` are treated as if they were not there. What is unchanged
-    since an `earlier` scan shares its objects, so that a large tree is held in memory once.
+    The paths in `passed_over` are treated as if they were not there. A status that is unchanged
+    since an `earlier` scan is shared with it, which saves memory on a large tree.
     """
     found = Scan()
 
