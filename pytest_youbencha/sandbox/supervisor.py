@@ -1,6 +1,6 @@
 """Runs one command and sees to it that nothing it started lives on.
 
-Usage: python -I -S supervisor.py LIFELINE_FD STATUS_FD KIND PROGRAM [ARGUMENT...]
+A new Python, with no site packages, calls `run(LIFELINE_FD, STATUS_FD, KIND, *COMMAND)`.
 
 The command's exit code goes to STATUS_FD, followed by `!` if it had been told to stop. When
 LIFELINE_FD closes, which it also does when the harness is killed, every descendant gets SIGTERM
@@ -191,6 +191,6 @@ def main(lifeline: int, status_fd: int, kind: str, argv: list[str]) -> None:
     supervisor.end_everything()
 
 
-if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])
+def run(lifeline: str, status_fd: str, kind: str, *argv: str) -> None:
+    main(int(lifeline), int(status_fd), kind, list(argv))
     os._exit(0)

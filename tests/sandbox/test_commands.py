@@ -139,3 +139,11 @@ def test_a_command_runs_when_the_harness_has_over_a_thousand_open_files():
             files.enter_context(open(os.devnull))
         ended, out, err = capture(["sh", "-c", "sleep 0.1; echo done"], Deadline(60))
     assert (ended.code, out, err) == (0, "done\n", "")
+
+
+def test_the_supervisor_imports_nothing_from_the_folder_of_its_command(tmp_path):
+    for name in ("supervisor", "select", "ctypes"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(tmp_path)}
+    ended, out, err = capture(["echo", "-c", "--help"], Deadline(60), cwd=tmp_path, env=env)
+    assert (ended.code, out, err) == (0, "-c --help\n", "")

@@ -11,10 +11,16 @@ from typing import Literal
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.sandbox import supervisor
 from pytest_youbencha.sandbox.base import Exit, Sink, discard
 from pytest_youbencha.sandbox.processes.pipes import Pipes
 
-_SUPERVISOR = str(Path(__file__).parents[1] / "supervisor.py")
+# Imported and not run as a script, since Python compiles a script anew at each start.
+_SUPERVISOR = (
+    *("-I", "-S", "-B", "-c"),
+    "import sys; sys.path.append(sys.argv[1]); import supervisor; supervisor.run(*sys.argv[2:])",
+    str(Path(supervisor.__file__).parent),
+)
 _POLL_SECONDS = 0.1
 
 
@@ -35,10 +41,9 @@ class Process:
     ) -> None:
         their_lifeline, self._lifeline = os.pipe()
         self._status, their_status = os.pipe()
-        supervisor = [_SUPERVISOR, str(their_lifeline), str(their_status), kind]
         try:
             self._popen = subprocess.Popen(
-                [sys.executable, "-I", "-S", *supervisor, *argv],
+                [sys.executable, *_SUPERVISOR, str(their_lifeline), str(their_status), kind, *argv],
                 cwd=cwd,
                 env=env,
                 stdin=subprocess.PIPE,
