@@ -11,13 +11,12 @@ A cell is one task, setup and attempt. Entries are found by relative paths, so a
 import hashlib
 import json
 import os
-import shutil
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -178,7 +177,8 @@ class Store:
         self.create()
         try:
             files = _copy_artifacts(artifacts, draft / "artifacts")
-            about = {"version": VERSION, "record": asdict(record), "files": files}
+            values = {field.name: getattr(record, field.name) for field in fields(record)}
+            about = {"version": VERSION, "record": values, "files": files}
             (draft / "entry.json").write_text(json.dumps(about))
             os.rename(draft, folder / name)
         finally:
@@ -235,21 +235,33 @@ class Store:
 
 
 def _copy_artifacts(source: Path, target: Path) -> dict[str, str]:
-    checksums = {}
-    for name, path in artifact_files(source):
-        if name in _ALWAYS_KEPT or path.stat().st_size <= MAX_KEPT_LOG_BYTES:
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target / name)
-            checksums[name] = _checksum(target / name)
-    return checksums
+    kept = {
+        name: path
+        for name, path in artifact_files(source)
+        if name in _ALWAYS_KEPT or path.stat().st_size <= MAX_KEPT_LOG_BYTES
+    }
+    for folder in {os.path.dirname(name) for name in kept}:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+    return {name: _copy_with_checksum(path, f"{target}/{name}") for name, path in kept.items()}
+
+
+def _copy_with_checksum(source: Path, target: str) -> str:
+    digest = hashlib.sha256()
+    with open(source, "rb", buffering=0) as original, open(target, "wb") as copy:
+        while chunk := original.read(1 << 16):
+            digest.update(chunk)
+            copy.write(chunk)
+    return digest.hexdigest()
 
 
 def artifact_files(folder: Path) -> Iterator[tuple[str, Path]]:
     """Regular files with their relative names. A link could lead anywhere, so none is followed."""
     for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in sorted(names)):
-            if is_real_file(path):
-                yield str(path.relative_to(folder)), path
+        inside = Path(parent).relative_to(folder).parts
+        for name in sorted(names):
+            relative = "/".join((*inside, name))
+            if is_real_file(path := folder / relative):
+                yield relative, path
 
 
 def _checksum(path: Path) -> str:
