@@ -92,7 +92,8 @@ class Redactor:
         for name, value in variables.items():
             if is_secret(name, value):
                 self.add([value])
-            self._learn(secret_shapes.secrets_inside(name, value))
+            if inside := secret_shapes.secrets_inside(name, value):
+                self._learn(inside)
 
     def add_url_login(self, url: str) -> None:
         logins = [match[2] for match in _URL_LOGIN.finditer(url)]
@@ -118,6 +119,12 @@ class Redactor:
     def data(self, value: Any, masking: Masking = Masking.KNOWN) -> Any:
         """Redact every text inside mappings and lists, keys included."""
         return _map_texts(value, lambda text: self.text(text, masking))
+
+    def may_mask(self, value: Any, masking: Masking) -> bool:
+        """Return False only if `data` would mask nothing. It is faster for many short texts."""
+        # Each text gets lines of its own, so whatever is found in one is found here too.
+        lines = "\n".join(_texts(value))
+        return bool(self.spans(lines.encode("utf-8", "surrogatepass"), masking))
 
     def restore(self, data: bytes) -> bytes | None:
         """Undo `Masking.REVERSIBLE`, or return None if one of the secrets is not known now."""
@@ -260,6 +267,16 @@ def _spellings(secret: str) -> set[str]:
         json.dumps(secret, ensure_ascii=False)[1:-1],
         quote(secret, safe="", errors="surrogateescape"),
     }
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif isinstance(value, Mapping):
+        yield from _texts([*value, *value.values()])
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:

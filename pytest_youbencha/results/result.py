@@ -43,19 +43,22 @@ class Part(BaseModel):
         return data
 
     def cleaned(self, clean: Callable[[Any], Any]) -> Self:
-        """Return a copy with `clean` applied to every value. The format's own keys stay."""
+        """Return a copy with `clean` applied to every value but None and whole numbers.
+
+        The format's own keys stay.
+        """
 
         def visit(value: Any) -> Any:
-            if isinstance(value, Part):
-                return value.cleaned(clean)
-            if isinstance(value, Score):
-                return Score(**{name: visit(item) for name, item in vars(value).items()})
+            if value is None or isinstance(value, int):
+                return value
             if isinstance(value, list):
                 return [visit(item) for item in value]
-            return clean(value)
+            if isinstance(value, Score):
+                return Score(**{name: visit(item) for name, item in vars(value).items()})
+            return value.cleaned(clean) if isinstance(value, Part) else clean(value)
 
-        given = self.model_fields_set
-        return self.model_copy(update={name: visit(item) for name, item in self if name in given})
+        values = vars(self) | (self.model_extra or {})
+        return self.model_copy(update={name: visit(values[name]) for name in self.model_fields_set})
 
 
 class TokenUsage(Part):

@@ -4,12 +4,11 @@ from contextlib import suppress
 
 from pytest_youbencha.core import disk, interrupts
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.results.jsonfile import write_json
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.usage import FREE
 from pytest_youbencha.runner import hooks
 from pytest_youbencha.runner.prepare import task_variables
-from pytest_youbencha.runner.results import fingerprint_of, result_of, verdict_of
+from pytest_youbencha.runner.results import fingerprint_of, result_of, verdict_of, write_result
 from pytest_youbencha.runner.run import Opened, TrialRun, WorkSource
 
 _NOT_FOR_WANT_OF_ROOM = (Failure.CONFIG, Failure.BUDGET, Failure.INTERRUPTED, Failure.DISK_FULL)
@@ -18,7 +17,7 @@ _NOT_FOR_WANT_OF_ROOM = (Failure.CONFIG, Failure.BUDGET, Failure.INTERRUPTED, Fa
 def publish(run: TrialRun) -> TrialResult:
     """Write the result, give it to the post hooks, and store it."""
     _blame_a_full_disk(run)
-    result, opened = _write_result(run), run.opened
+    result, opened = _written_result(run), run.opened
     if opened is None or result.outcome == "not_run":
         return result
     if _post_hooks_are_due(run, opened):
@@ -28,7 +27,7 @@ def publish(run: TrialRun) -> TrialResult:
         with interrupts.allowed():
             if error := hooks.run_post_hooks(opened, variables, result):
                 run.fail(error)
-        result = _write_result(run)
+        result = _written_result(run)
     opened.slot.keep(fingerprint_of(run), "error" if result.outcome == "error" else "finished")
     opened.slot.replace_score(result.outcome)
     return result
@@ -52,7 +51,7 @@ def report(run: TrialRun) -> TrialResult:
     """Tell the controller how the trial ended, and return its final result."""
     result, client = run.result, run.context.client
     if result is None or _is_outdated(result, run):
-        result = _write_result(run)
+        result = _written_result(run)
     # With the controller gone, the run folder still has everything.
     with suppress(TrialError):
         if run.opened:
@@ -83,18 +82,18 @@ def _sources_can_go(run: TrialRun) -> bool:
     return run.context.delete_passed and verdict_of(run).outcome == "passed"
 
 
-def _write_result(run: TrialRun) -> TrialResult:
+def _written_result(run: TrialRun) -> TrialResult:
     """A verdict that cannot be written down is no verdict."""
     result = result_of(run)
     if run.opened is None:
         return result
     try:
-        write_json(run.folder.results, result.to_json())
+        write_result(run, result)
     except OSError as error:
         run.fail_on(error)
         result = result_of(run)
         with suppress(OSError):
-            write_json(run.folder.results, result.to_json())
+            write_result(run, result)
     return result
 
 

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import to_json
+
 from pytest_youbencha import __version__
 from pytest_youbencha.core.errors import MEANINGS, Failure
+from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.redaction import Masking, Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.results.actions.trajectory import Trajectory
@@ -122,7 +125,14 @@ def write_unfinished(run: TrialRun) -> None:
     result = result_of(run, _UNFINISHED)
     if run.work is None:
         result = _before_the_agent(result)
-    write_json(run.folder.results, result.to_json())
+    write_result(run, result)
+
+
+def write_result(run: TrialRun, result: TrialResult) -> None:
+    """`result` comes from `result_of`, which leaves only values that JSON can hold."""
+    data = result.model_dump(exclude_unset=True, warnings=False)
+    # A trial writes this four times, and the standard library indents in slow Python.
+    write_atomically(run.folder.results, to_json(data, indent=2) + b"\n")
 
 
 def write_log(prepared: Prepared, work: Work) -> None:
@@ -163,17 +173,20 @@ def write_log(prepared: Prepared, work: Work) -> None:
 
 def _without_secrets(result: TrialResult, redactor: Redactor) -> TrialResult:
     """Ids stay whole, since other runs are matched by them. A cache's key may hold a commit's."""
+    values = []
 
-    def redacted(value: object) -> object:
-        if value is None or isinstance(value, int):
-            return value
-        return plain(redactor.data(plain(value), Masking.OUTPUT))
+    def noted(value: object) -> object:
+        values.append(plain(value))
+        return values[-1]
 
-    clean = result.cleaned(redacted)
+    result = result.cleaned(noted)
+    if not redactor.may_mask(values, Masking.OUTPUT):
+        return result
+    clean = result.cleaned(lambda value: plain(redactor.data(value, Masking.OUTPUT)))
     parts = {}
     for name, ids in _IDS.items():
         if part := getattr(result, name):
-            whole = {key: plain(getattr(part, key)) for key in ids}
+            whole = {key: getattr(part, key) for key in ids}
             parts[name] = getattr(clean, name).model_copy(update=whole)
     return clean.model_copy(update=parts)
 

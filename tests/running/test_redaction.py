@@ -140,3 +140,30 @@ def test_parts_and_shapes_are_masked_wherever_a_stream_is_cut(parts, size, maski
     if masking is Masking.REVERSIBLE:
         assert Redactor({"OTHER_NAME_TOKEN": KEY}).restore(bytes(out)) == data
         assert Redactor().restore(bytes(out)) == (None if stream.redacted else data)
+
+
+PIECES = [
+    SECRET,
+    KEY[:12],
+    PAT,
+    "postgres",
+    "password=",
+    "://me:",
+    "hunter2x9",
+    "@",
+    "a",
+    "\n",
+    " ",
+]
+texts = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
+documents = st.recursive(
+    texts, lambda part: st.lists(part, max_size=3) | st.dictionaries(texts, part, max_size=3)
+)
+
+
+@given(documents)
+def test_the_quick_search_misses_nothing_that_would_be_masked(document):
+    redactor = Redactor({"KEY": SECRET, "API_KEY": KEY, "DB_PASSWORD": "postgres"})
+    if redactor.data(document, Masking.OUTPUT) != document:
+        assert redactor.may_mask(document, Masking.OUTPUT)
+    assert not redactor.may_mask({"a postgres server": ["is no secret", 1]}, Masking.OUTPUT)
