@@ -28,10 +28,6 @@ _OUR_OWN = {
     "trajectory.json",
 }
 _LEFT_OUT_LISTED = 200
-_SMALL_PATCH_BYTES = 32 << 10
-_MOST_SMALL_PATCHES = 100
-_small_references: dict[tuple[str, str], bytes] = {}
-"""Patches by their two trees. All attempts at a task have the same, and git is slow to start."""
 
 
 def write_patch(opened: Opened, change: Change) -> ChangeInfo:
@@ -69,21 +65,9 @@ def unmasked_patch(artifacts: Path, redactor: Redactor) -> bytes | None:
 
 def write_reference(opened: Opened, reference: Change) -> None:
     """Write the reference for reports to show. It is for reading, so it holds no binary file."""
-    ends = reference.start, reference.end
     with replacing(opened.folder.artifacts / "reference.patch") as file:
         stream = RedactingStream(opened.redactor, file.write, Masking.KNOWN)
-        if ends in _small_references:
-            stream.write(_small_references[ends])
-        else:
-            beginning = bytearray()
-
-            def write(chunk: bytes) -> None:
-                beginning.extend(chunk[: _SMALL_PATCH_BYTES - len(beginning)])
-                stream.write(chunk)
-
-            reference.trees.write_patch(*ends, write, binary=False)
-            if len(beginning) < _SMALL_PATCH_BYTES and len(_small_references) < _MOST_SMALL_PATCHES:
-                _small_references[ends] = bytes(beginning)
+        reference.trees.write_patch(reference.start, reference.end, stream.write, binary=False)
         stream.flush()
 
 

@@ -63,6 +63,10 @@ class GitError(TrialError):
         super().__init__(Failure.CHECKOUT, f"git {command} failed: {self.stderr}")
 
 
+class _EnoughError(Exception):
+    """Stops a git whose further output is not wanted."""
+
+
 @dataclass(frozen=True)
 class Git:
     git_dir: Path | None
@@ -87,6 +91,19 @@ class Git:
 
     def text(self, *args: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok)).strip()
+
+    def run_up_to(self, max_bytes: int, *args: str, stdin: bytes = b"") -> tuple[bytes, bool]:
+        """Return stdout and whether it is whole. Git is stopped once it has printed more."""
+        out = bytearray()
+
+        def collect(chunk: bytes) -> None:
+            out.extend(chunk)
+            if len(out) > max_bytes:
+                raise _EnoughError
+
+        with suppress(_EnoughError):
+            self.stream(*args, to=collect, stdin=stdin)
+        return bytes(out), len(out) <= max_bytes
 
     def stream(self, *args: str, to: Sink, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> None:
         """For output that may not fit in memory."""

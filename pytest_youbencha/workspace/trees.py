@@ -27,6 +27,14 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _NO_OBJECT = "0" * 40
 _CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n\tfsync = none\n"
 _PATCH_OPTIONS = ("-p", "--full-index", "--no-ext-diff", "--no-textconv")
+_SMALL_DIFF_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class _Diff:
+    files: tuple[FileChange, ...]
+    patch: bytes | None
+    """Only if it is small and all text, so that it is the same however binary files are written."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,7 @@ class Trees:
         self.git = Git(git_dir, self.rules)
         self._serial = itertools.count()
         self._indexes: dict[str, bytes] = {}
-        self._diffs: dict[tuple[str, str], tuple[FileChange, ...]] = {}
+        self._diffs: dict[tuple[str, str], _Diff] = {}
 
     def export(self, tree: str, into: Path, keep_index: Path | None = None) -> None:
         """Write a tree's files, byte for byte, into a new or empty folder."""
@@ -130,12 +138,13 @@ class Trees:
     def contents(self, blobs: Sequence[str]) -> dict[str, bytes]:
         """All at once and in memory: look at `sizes` first."""
         out = self.git.run("cat-file", "--batch", stdin="\n".join(blobs).encode())
-        found, position = {}, 0
-        for blob in blobs:
-            start = out.index(b"\n", position) + 1
-            position = start + _size_in(out[position:start].decode()) + 1
-            found[blob] = out[start : position - 1]
-        return found
+        return _parse_batch(blobs, out)
+
+    def contents_if_small(self, blobs: Sequence[str], max_bytes: int) -> dict[str, bytes] | None:
+        """Most files are small, and this saves them the git process that `sizes` takes."""
+        names = "\n".join(blobs).encode()
+        out, is_whole = self.git.run_up_to(max_bytes, "cat-file", "--batch", stdin=names)
+        return _parse_batch(blobs, out) if is_whole else None
 
     def require_readable(self, change: Change) -> None:
         """Some versions of git count the lines of a damaged file as if it were empty."""
@@ -203,9 +212,22 @@ class Trees:
 
     def diff(self, start: str, end: str, left_out: Iterable[str] = ()) -> Change:
         if start != end and (start, end) not in self._diffs:
-            listing = self.git.run("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", start, end)
-            self._diffs[start, end] = tuple(_parse_diff(listing))
-        return Change(start, end, self._diffs.get((start, end), ()), self, tuple(left_out))
+            self._diffs[start, end] = self._compare(start, end)
+        files = self._diffs[start, end].files if start != end else ()
+        return Change(start, end, files, self, tuple(left_out))
+
+    def _compare(self, start: str, end: str) -> _Diff:
+        """The patch is nearly always wanted next, and a small one costs less than another git."""
+        listed = ("diff-tree", "-r", "-z", "-M", "--raw", "--numstat")
+        out, is_whole = self.git.run_up_to(_SMALL_DIFF_BYTES, *listed, *_PATCH_OPTIONS, start, end)
+        listing, separator, patch = out.partition(b"\0\0")
+        if separator:
+            listing += b"\0"
+        elif not is_whole:
+            listing = self.git.run(*listed, start, end)
+        files = tuple(_parse_diff(listing))
+        is_text = not any(file.binary for file in files)
+        return _Diff(files, patch if is_whole and is_text else None)
 
     def write_patch(
         self,
@@ -218,15 +240,20 @@ class Trees:
         paths: Sequence[str] = (),
     ) -> None:
         """With `as_text`, binary files are written byte for byte, as text files are."""
-        if start != end:
-            renames = "-M" if _applies_with_renames(self.diff(start, end)) else "--no-renames"
-            options = [*_PATCH_OPTIONS, renames]
-            if as_text:
-                options.append("--text")
-            elif binary:
-                options.append("--binary")
-            literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
-            literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
+        if start == end:
+            return
+        with_renames = _applies_with_renames(self.diff(start, end))
+        known = self._diffs[start, end].patch
+        if known is not None and with_renames and not paths:
+            to(known)
+            return
+        options = [*_PATCH_OPTIONS, "-M" if with_renames else "--no-renames"]
+        if as_text:
+            options.append("--text")
+        elif binary:
+            options.append("--binary")
+        literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
+        literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
 
     def ignored(self, paths: Sequence[str], rules: Path) -> set[str]:
         """Those of `paths` that the ignore files in the folder `rules` ignore."""
@@ -271,6 +298,15 @@ def _applies_with_renames(change: Change) -> bool:
     """`git apply` refuses to make a folder where a link was, if the patch renames that link."""
     links = {file.old_path for file in change.files if file.old and file.old.mode == LINK}
     return not links or links.isdisjoint(folders_of(change.paths))
+
+
+def _parse_batch(blobs: Sequence[str], out: bytes) -> dict[str, bytes]:
+    found, position = {}, 0
+    for blob in blobs:
+        start = out.index(b"\n", position) + 1
+        position = start + _size_in(out[position:start].decode()) + 1
+        found[blob] = out[start : position - 1]
+    return found
 
 
 def _size_in(header: str) -> int:
