@@ -64,6 +64,10 @@ def lay_out(prepared: Prepared) -> Workspace:
         return workspace
 
     workspace = _with_sound_cache(prepared, check_out)
+    has_hooks = prepared.pre_hooks or any(step.pre for step in prepared.trial.setup.steps)
+    if not (prepared.sandbox.isolated or task.environment or copies or has_hooks):
+        workspace.start_as_checked_out()
+        return workspace
     _prepare_sandbox(prepared)
     if task.environment:
         _get_environment(prepared, workspace)

@@ -64,11 +64,16 @@ class Recorder:
         known = folders_of(self.files) | folders_of(forced)
         self.passed_over.difference_update(forced)
         found = scan(self._folder, known, passed_over=self.passed_over, earlier=self.files)
-        self._adopt_rules(found)
+        self._adopt_rules(found.files)
         self._record(self._sift(found, forced, leave))
         self._at_start = self.files
         self._left_out_at_start = tuple(f"{path}/" for path in self.left_out)
         return self.tree
+
+    def start_as_recorded(self) -> None:
+        """Do what `record_start` does, for a folder that is still as it was exported."""
+        self._adopt_rules(self.files)
+        self._at_start = self.files
 
     def expect(self, paths: Iterable[str]) -> None:
         """These count once they are written to, even if ignored or in a cache folder."""
@@ -133,9 +138,9 @@ class Recorder:
             ignored -= set(new) - ask(new, self._later_rules)
         return ignored
 
-    def _adopt_rules(self, found: Scan) -> None:
+    def _adopt_rules(self, files: dict[str, Status]) -> None:
         empty(self._trees.rules)
-        self.rule_files = _rule_files(found.files)
+        self.rule_files = _rule_files(files)
         self._copy_rules(self.rule_files, self._trees.rules)
 
     def _copy_rules(self, paths: Iterable[str], rules: Path) -> None:

@@ -103,6 +103,15 @@ class Workspace:
         self.start = self.head if self.trees.same(tree, self.head) else tree
         self.dependencies = self._recorder.left_out
 
+    def start_as_checked_out(self) -> None:
+        """Use this for `record_start` if nothing has run since `check_out`. It saves a scan."""
+        if self._recorder.submodules:
+            # Their empty folders may count as left out, which only a scan finds.
+            self.record_start()
+        else:
+            self._recorder.start_as_recorded()
+            self.start = self.head
+
     def find_reference(self, given: Path | None) -> None:
         """Work out the reference from a patch, a folder or the origin. It is not written yet."""
         origin = self.origin

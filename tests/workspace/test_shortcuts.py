@@ -1,0 +1,75 @@
+"""Where a trial saves a git process or a scan, it gets what the long way gives."""
+
+import pytest
+
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.workspace import trees
+from pytest_youbencha.workspace.git import Git
+from pytest_youbencha.workspace.run_folder import RunFolder
+from pytest_youbencha.workspace.workspace import Workspace
+from tests.support.repos import Repo, git
+from tests.workspace.support import counts, sh
+
+LINES = "".join(f"line {number}\n" for number in range(50))
+BASE = {"a.txt": LINES, "image": "\0old", "late": "x" * 9000 + "\0\0\n"}
+EDITS = {
+    "edit": ("echo more >> a.txt", {"a.txt": ("modified", 1, 0)}),
+    "rename": ("mv a.txt b.txt; echo more >> b.txt", {"b.txt": ("renamed", 1, 0)}),
+    "mode": ("chmod +x a.txt", {"a.txt": ("modified", 0, 0)}),
+    "link": ("ln -sf image a.txt", {"a.txt": ("modified", 1, 50)}),
+    "binary": ("printf new >> image", {"image": ("modified", 0, 0)}),
+    "binary rename": ("mv image moved", {"moved": ("renamed", 0, 0)}),
+    "nul in a text": ("echo more >> late", {"late": ("modified", 1, 0)}),
+    "odd name": ("echo new > 'é \"b\"\n'", {'é "b"\n': ("added", 1, 0)}),
+    "large patch": ("seq 100000 > many", {"many": ("added", 100_000, 0)}),
+    "long listing": (
+        "for n in $(seq 3000); do echo $n > $n; done",
+        {str(number): ("added", 1, 0) for number in range(1, 3001)},
+    ),
+}
+
+
+@pytest.mark.parametrize("max_bytes", [1, trees._SMALL_DIFF_BYTES])
+@pytest.mark.parametrize(("script", "expected"), EDITS.values(), ids=EDITS)
+def test_a_change_has_the_counts_and_the_patch_that_git_gives(
+    run, tmp_path, monkeypatch, script, expected, max_bytes
+):
+    monkeypatch.setattr(trees, "_SMALL_DIFF_BYTES", max_bytes)
+    workspace = run.workspace(Repo(tmp_path / "source", BASE).path)
+    sh(workspace.path, script)
+    change = workspace.capture()
+    assert counts(change) == expected
+    by_git = ("diff-tree", "-p", "-M", "--full-index", "--binary", change.start, change.end)
+    assert change.patch == workspace.trees.git.run(*by_git)
+
+
+def test_a_small_patch_of_text_starts_no_further_git(run, repo, monkeypatch):
+    workspace = run.workspace(repo.path)
+    sh(workspace.path, "echo 'y = 2' >> app.py")
+    change = workspace.capture()
+    monkeypatch.delattr(Git, "stream")
+    assert change.patch.endswith(b" x = 1\n+y = 2\n")
+
+
+@pytest.mark.parametrize("with_submodule", [False, True])
+def test_a_start_as_checked_out_is_the_one_that_a_scan_finds(run, tmp_path, with_submodule):
+    files = {".gitignore": "*.log\n", "docs/.gitattributes": "* -diff\n", ".tox/kept": "old\n"}
+    repo = Repo(tmp_path / "source", files)
+    if with_submodule:
+        git(repo.path, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},.venv")
+        git(repo.path, "commit", "-m", "Add a submodule")
+
+    def outcome(start):
+        workspace = Workspace(RunFolder.create(tmp_path / "runs"), run.origin(repo.path))
+        workspace.check_out(Deadline())
+        start(workspace)
+        sh(workspace.path, "echo new | tee a.log a.txt docs/page .tox/kept")
+        change = workspace.capture()
+        return change.start, change.files, change.left_out, workspace.dependencies
+
+    quick = outcome(Workspace.start_as_checked_out)
+    assert quick == outcome(Workspace.record_start)
+    _, changed, left_out, _ = quick
+    binary = {file.path: file.binary for file in changed}
+    assert binary == {".tox/kept": False, "a.txt": False, "docs/page": True}
+    assert left_out == ("a.log",)
