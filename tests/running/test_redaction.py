@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor, without_login
@@ -162,6 +162,8 @@ documents = st.recursive(
 
 
 @given(documents)
+@example(["a", "postgres", "a"])
+@example({PAT: "a"})
 def test_the_quick_search_misses_nothing_that_would_be_masked(document):
     redactor = Redactor({"KEY": SECRET, "API_KEY": KEY, "DB_PASSWORD": "postgres"})
     if redactor.data(document, Masking.OUTPUT) != document:

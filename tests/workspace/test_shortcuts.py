@@ -51,6 +51,24 @@ def test_a_small_patch_of_text_starts_no_further_git(run, repo, monkeypatch):
     assert change.patch.endswith(b" x = 1\n+y = 2\n")
 
 
+def test_a_patch_of_some_paths_holds_no_other(run, repo):
+    workspace = run.workspace(repo.path)
+    sh(workspace.path, "echo more | tee -a app.py hello.txt")
+    change, chunks = workspace.capture(), []
+    workspace.trees.write_patch(change.start, change.end, chunks.append, paths=["app.py"])
+    patch = b"".join(chunks)
+    assert (b"app.py" in patch, b"hello.txt" in patch) == (True, False)
+
+
+def test_a_link_that_moves_into_a_folder_of_its_name_gives_a_patch_that_applies(run, repo):
+    workspace = run.workspace(repo.path, before="ln -s app.py link")
+    sh(workspace.path, "rm link; mkdir link; ln -s app.py link/link")
+    change = workspace.capture()
+    assert counts(change) == {"link/link": ("renamed", 0, 0)}
+    assert b"rename from" not in change.patch
+    assert workspace.trees.patched(change.start, change.patch) == change.end
+
+
 @pytest.mark.parametrize("with_submodule", [False, True])
 def test_a_start_as_checked_out_is_the_one_that_a_scan_finds(run, tmp_path, with_submodule):
     files = {".gitignore": "*.log\n", "docs/.gitattributes": "* -diff\n", ".tox/kept": "old\n"}
