@@ -283,6 +283,9 @@ def variable_places(*files: YamlNode) -> dict[str, Place]:
     """Where each variable is first used. Prose is left out, since it may name an unset one."""
     places: dict[str, Place] = {}
     for node in files:
+        # Few files use a variable, and this is quicker than the walk.
+        if "${" not in repr(node.value):
+            continue
         for name, place in _uses(node.value, node.place.file, node.place.line):
             places.setdefault(name, place)
     return places

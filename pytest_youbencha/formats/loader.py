@@ -201,6 +201,9 @@ class _Builder:
         return mapping
 
     def _key(self, event: Any, depth: int) -> str:
+        if _is_plain_word(event):
+            self._count(1, len(event.value), depth, event)
+            return str(event.value)
         key = self._value(event, depth)
         if isinstance(key, dict | list):
             cause = "a key must be text. Put quotes around a value that starts with '{'"
@@ -208,6 +211,13 @@ class _Builder:
         if isinstance(key, Unquoted) and not key.isascii() and (odd := syntax.fault_of_line(key)):
             raise self._error(odd, event)
         return str(getattr(event, "value", key))
+
+
+def _is_plain_word(event: Any) -> bool:
+    """Nearly every key is one, and none of the mistakes that we look for can be in it."""
+    if not isinstance(event, yaml.ScalarEvent) or event.anchor or event.tag:
+        return False
+    return bool(event.value.isascii() and event.value.isidentifier())
 
 
 def _line(event: Any) -> int:

@@ -157,3 +157,8 @@ def test_the_options_narrow_a_matrix_and_add_no_setup(folder):
     assert folder.ids(matrix, agent="gemini-cli") == ["gemini-cli"]
     assert folder.ids(matrix, model="m") == ["claude-code-m", "codex-m"]
     assert "with --yb-agent codx: unknown agent type" in folder.error(matrix, agent="codx")
+
+
+@given(st.text("a1-._", max_size=8))
+def test_a_name_in_capitals_has_the_same_slug(text):
+    assert slug(text) == slug(text.upper())
