@@ -4,7 +4,7 @@ import base64
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Self, TypeVar, TypeVarTuple
 
 from pytest_youbencha.controller import wire
 from pytest_youbencha.controller.admission import Refusal
@@ -13,9 +13,11 @@ from pytest_youbencha.controller.options import Options
 from pytest_youbencha.controller.plan import AcceptedPlan, InvalidFile, RunPlan
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.store import Stage, artifact_files, cell_of
 from pytest_youbencha.workspace.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from pytest_youbencha.results.result import TrialResult
 
 _Arguments = TypeVarTuple("_Arguments")
 _Answer = TypeVar("_Answer")
@@ -94,7 +96,7 @@ class ControllerClient:
         store = self.store_of(trial)
         self._call(Controller.learn, store, trial.task.name, trial.setup.id, seconds, usd)
 
-    def end(self, trial_id: str, result: TrialResult | None) -> None:
+    def end(self, trial_id: str, result: "TrialResult | None") -> None:
         if folder := self._folders.pop(trial_id, None):
             self._delivered.pop(folder, None)
         self._call(Controller.end, trial_id, result.to_json() if result else None)

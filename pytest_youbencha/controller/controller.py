@@ -27,7 +27,6 @@ from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.results.claims import Claim
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
-from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.store import Stage, Store, artifact_files, default_store
 from pytest_youbencha.workspace.patches import is_redacted
@@ -228,6 +227,9 @@ class Controller:
     @request
     def end(self, trial_id: str, results: dict[str, Any] | None) -> None:
         """A Python test gives its own verdict, so its agent runs are shown and not counted."""
+        # Imported here, so that collecting does not wait for the model.
+        from pytest_youbencha.results.result import TrialResult
+
         if results and trial_id in self.running:
             finished = Finished.of(TrialResult.from_json(results), self.running[trial_id])
             if trial_id in self.planned:

@@ -3,16 +3,19 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_youbencha.controller.options import Options
 from pytest_youbencha.controller.plan import RunPlan, SkippedTask
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, shown
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
-from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.rules import Rules
 from pytest_youbencha.results.run import Run, Shard
 from pytest_youbencha.workspace.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from pytest_youbencha.results.result import TrialResult
 
 _LAST_FAILED = (
     "--lf runs only what failed last time. Use --yb-resume to pay only for what is missing"
@@ -24,18 +27,21 @@ class Finished:
     """A trial that has ended, for the reports."""
 
     record: TrialRecord
-    result: TrialResult | None = None
+    result: "TrialResult | None" = None
     """None when the trial never started, or never reported back."""
     folder: Path | None = None
 
     @classmethod
-    def of(cls, result: TrialResult, folder: Path | None) -> "Finished":
+    def of(cls, result: "TrialResult", folder: Path | None) -> "Finished":
         where = shown(RunFolder(folder).results) if folder else None
         return cls(result.record(where), result, folder)
 
     @classmethod
     def lost(cls, trial: PlannedTrial, folder: Path | None, why: str) -> "Finished":
         """Make an error of a trial that never reported back, with any cost that it wrote down."""
+        # Imported here, so that collecting does not wait for the model.
+        from pytest_youbencha.results.result import TrialResult
+
         record = empty_record(trial, "error", Failure.INTERRUPTED, f"interrupted: {why}")
         if folder:
             with suppress(ConfigError):

@@ -7,14 +7,14 @@ import pytest
 
 from pytest_youbencha.controller.controller import Controller
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.result import CheckResult
 
 if TYPE_CHECKING:
     from pytest_youbencha.reports.report import Report
+    from pytest_youbencha.results.result import CheckResult
 
 
 def extras(
-    config: pytest.Config, records: list[TrialRecord], check: CheckResult | None = None
+    config: pytest.Config, records: list[TrialRecord], check: "CheckResult | None" = None
 ) -> list[Any]:
     """Return the extras of a row that belongs to these attempts. Without `--html` it has none."""
     if not records or not config.getoption("htmlpath", None):

@@ -7,14 +7,16 @@ count trials.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pytest
 
 from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.plugin import html
 from pytest_youbencha.reports import trial_text
-from pytest_youbencha.results.result import CheckResult
+
+if TYPE_CHECKING:
+    from pytest_youbencha.results.result import CheckResult
 
 RowOutcome = Literal["passed", "failed", "error", "skipped", "xfailed"]
 
@@ -74,7 +76,7 @@ def emit_check_rows(
         )
 
 
-def _outcome(check: CheckResult, *, excused: bool) -> RowOutcome:
+def _outcome(check: "CheckResult", *, excused: bool) -> RowOutcome:
     if check.status == "passed":
         return "passed"
     if check.status == "failed":

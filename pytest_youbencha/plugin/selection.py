@@ -13,7 +13,6 @@ from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.results.record import PlannedTrial
-from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
 
@@ -160,6 +159,9 @@ def _repeats_and_clashes(items: list[pytest.Item]) -> tuple[set[pytest.Item], li
 
 def _choose_for_rescore(items: list[pytest.Item], folder: Path) -> None:
     """The item of the earlier trial's task, to be scored under that trial's setup and attempt."""
+    # Imported here, so that collecting does not wait for the model.
+    from pytest_youbencha.results.result import TrialResult
+
     artifacts = artifacts_in(folder)
     result = TrialResult.read(artifacts / "results.json")
     earlier = result.trial

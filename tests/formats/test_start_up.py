@@ -58,6 +58,7 @@ def test_a_plain_suite_loads_no_part_that_it_does_not_use(project, options, runs
     assert result.ret == 0
     assert loaded & UNUSED_BY_A_PLAIN_TRIAL == set()
     assert ("pytest_youbencha.runner.pipeline" in loaded) == runs
+    assert ("pytest_youbencha.results.result" in loaded) == runs
 
 
 def test_a_finished_trial_is_freed_without_waiting_for_the_garbage_collector(project):
