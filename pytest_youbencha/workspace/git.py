@@ -4,7 +4,7 @@ import functools
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -92,18 +92,22 @@ class Git:
     def text(self, *args: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok)).strip()
 
-    def run_up_to(self, max_bytes: int, *args: str, stdin: bytes = b"") -> tuple[bytes, bool]:
-        """Return stdout and whether it is whole. Git is stopped once it has printed more."""
+    def run_until(
+        self, enough: Callable[[bytearray], bool], *args: str, stdin: bytes = b""
+    ) -> tuple[bytes, bool]:
+        """Return stdout and whether it is whole. Git is stopped once `enough` of it is true."""
         out = bytearray()
 
         def collect(chunk: bytes) -> None:
             out.extend(chunk)
-            if len(out) > max_bytes:
+            if enough(out):
                 raise _EnoughError
 
-        with suppress(_EnoughError):
+        try:
             self.stream(*args, to=collect, stdin=stdin)
-        return bytes(out), len(out) <= max_bytes
+        except _EnoughError:
+            return bytes(out), False
+        return bytes(out), True
 
     def stream(self, *args: str, to: Sink, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> None:
         """For output that may not fit in memory."""

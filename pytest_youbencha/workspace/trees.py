@@ -142,8 +142,16 @@ class Trees:
 
     def contents_if_small(self, blobs: Sequence[str], max_bytes: int) -> dict[str, bytes] | None:
         """Most files are small, and this saves them the git process that `sizes` takes."""
-        names = "\n".join(blobs).encode()
-        out, is_whole = self.git.run_up_to(max_bytes, "cat-file", "--batch", stdin=names)
+        names, announced = "\n".join(blobs).encode(), 0
+
+        def too_large(out: bytearray) -> bool:
+            # A file's size comes before it, so git need not unpack a large one.
+            nonlocal announced
+            while start := out.find(b"\n", announced) + 1:
+                announced = start + _size_in(out[announced:start].decode()) + 1
+            return announced > max_bytes
+
+        out, is_whole = self.git.run_until(too_large, "cat-file", "--batch", stdin=names)
         return _parse_batch(blobs, out) if is_whole else None
 
     def require_readable(self, change: Change) -> None:
@@ -219,7 +227,9 @@ class Trees:
     def _compare(self, start: str, end: str) -> _Diff:
         """The patch is nearly always wanted next, and a small one costs less than another git."""
         listed = ("diff-tree", "-r", "-z", "-M", "--raw", "--numstat")
-        out, is_whole = self.git.run_up_to(_SMALL_DIFF_BYTES, *listed, *_PATCH_OPTIONS, start, end)
+        out, is_whole = self.git.run_until(
+            lambda out: len(out) > _SMALL_DIFF_BYTES, *listed, *_PATCH_OPTIONS, start, end
+        )
         listing, separator, patch = out.partition(b"\0\0")
         if separator:
             listing += b"\0"

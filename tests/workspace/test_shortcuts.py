@@ -4,7 +4,7 @@ import pytest
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.workspace import trees
-from pytest_youbencha.workspace.git import Git
+from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.workspace import Workspace
 from tests.support.repos import Repo, git
@@ -49,6 +49,16 @@ def test_a_small_patch_of_text_starts_no_further_git(run, repo, monkeypatch):
     change = workspace.capture()
     monkeypatch.delattr(Git, "stream")
     assert change.patch.endswith(b" x = 1\n+y = 2\n")
+
+
+def test_files_are_read_at_once_only_while_together_they_are_small(tmp_path):
+    stored = trees.Trees(tmp_path)
+    contents = (b"", b"0 blob 9999999\n\n", b"line\n" * 40_000)
+    by_blob = {stored.add_content(content).blob: content for content in contents}
+    assert stored.contents_if_small(list(by_blob), 201_000) == by_blob
+    assert stored.contents_if_small(list(by_blob), 200_000) is None
+    with pytest.raises(GitError, match="missing"):
+        stored.contents_if_small(["1" * 40], 100)
 
 
 def test_a_patch_of_some_paths_holds_no_other(run, repo):
