@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.folders import empty, remove
 from pytest_youbencha.sandbox.base import Sink, discard
 from pytest_youbencha.workspace import git
 from pytest_youbencha.workspace.change import (
@@ -96,6 +96,11 @@ class Trees:
         self._serial = itertools.count()
         self._indexes: dict[str, bytes] = {}
         self._diffs: dict[tuple[str, str], _Diff] = {}
+
+    def clear_rules(self) -> None:
+        """Attributes say which files are binary, so diffs made under the old ones are dropped."""
+        empty(self.rules)
+        self._diffs.clear()
 
     def export(self, tree: str, into: Path, keep_index: Path | None = None) -> None:
         """Write a tree's files, byte for byte, into a new or empty folder."""

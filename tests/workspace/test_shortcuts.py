@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.trial import Reference
 from pytest_youbencha.workspace import trees
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.run_folder import RunFolder
@@ -101,3 +102,17 @@ def test_a_start_as_checked_out_is_the_one_that_a_scan_finds(run, tmp_path, with
     binary = {file.path: file.binary for file in changed}
     assert binary == {".tox/kept": False, "a.txt": False, "docs/page": True}
     assert left_out == ("a.log",)
+
+
+def test_a_diff_from_before_the_start_is_not_reused_under_the_starts_attributes(run, tmp_path):
+    repo = Repo(tmp_path / "source", {".gitattributes": "lock -diff\n", "lock": "old\n"})
+    repo.branch("fix", {"lock": "new\n"})
+    origin = run.origin(repo.path, Reference("branch", "fix"))
+    workspace = Workspace(RunFolder.create(tmp_path / "runs"), origin)
+    workspace.check_out(Deadline())
+    # Planning an environment asks for this diff.
+    workspace.trees.diff(origin.fork, origin.reference)
+    workspace.record_start()
+    workspace.find_reference(None)
+    assert [file.binary for file in workspace.reference.files] == [True]
+    assert b"GIT binary patch" in workspace.reference.patch
