@@ -4,7 +4,6 @@ Text still holds its `${NAME}` references: they are expanded when the trial runs
 """
 
 import hashlib
-import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -22,9 +21,6 @@ Pin = Callable[[str, Callable[[], str]], str]
 
 BEFORE, AFTER = "before", "after"
 """The names of the two variants of `--yb-against`."""
-
-_PLAIN_SLUG = re.compile(r"[a-z0-9]+(?:[-._][a-z0-9]+)*")
-"""Most names are their own slug, and a large matrix has thousands."""
 
 
 @dataclass(frozen=True)
@@ -260,8 +256,6 @@ class Trial:
 @lru_cache(maxsize=256)
 def slug(text: str) -> str:
     """Text as a name that is safe in an item id, a junit name and a folder name."""
-    if _PLAIN_SLUG.fullmatch(text):
-        return text
     kept = "-"
     for character in unicodedata.normalize("NFC", text.lower()):
         kind = unicodedata.category(character)[0]
