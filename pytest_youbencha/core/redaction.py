@@ -92,8 +92,7 @@ class Redactor:
         for name, value in variables.items():
             if is_secret(name, value):
                 self.add([value])
-            if inside := secret_shapes.secrets_inside(name, value):
-                self._learn(inside)
+            self._learn(secret_shapes.secrets_inside(name, value))
 
     def add_url_login(self, url: str) -> None:
         logins = [match[2] for match in _URL_LOGIN.finditer(url)]
@@ -122,8 +121,15 @@ class Redactor:
 
     def may_mask(self, value: Any, masking: Masking) -> bool:
         """Return False only if `data` would mask nothing. It is faster for many short texts."""
+        texts = []
+
+        def noted(text: str) -> str:
+            texts.append(text)
+            return text
+
+        _map_texts(value, noted)
         # Each text gets lines of its own, so whatever is found in one is found here too.
-        lines = "\n".join(_texts(value))
+        lines = "\n".join(texts)
         return bool(self.spans(lines.encode("utf-8", "surrogatepass"), masking))
 
     def restore(self, data: bytes) -> bytes | None:
@@ -267,16 +273,6 @@ def _spellings(secret: str) -> set[str]:
         json.dumps(secret, ensure_ascii=False)[1:-1],
         quote(secret, safe="", errors="surrogateescape"),
     }
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts(item)
-    elif isinstance(value, Mapping):
-        yield from _texts([*value, *value.values()])
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
