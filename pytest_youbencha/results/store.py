@@ -16,7 +16,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -177,8 +177,7 @@ class Store:
         self.create()
         try:
             files = _copy_artifacts(artifacts, draft / "artifacts")
-            values = {field.name: getattr(record, field.name) for field in fields(record)}
-            about = {"version": VERSION, "record": values, "files": files}
+            about = {"version": VERSION, "record": asdict(record), "files": files}
             (draft / "entry.json").write_text(json.dumps(about))
             os.rename(draft, folder / name)
         finally:
