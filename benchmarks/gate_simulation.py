@@ -11,9 +11,9 @@ import random
 import sys
 from collections.abc import Callable, Sequence
 
-from pytest_youbencha.stats import exact, rates
-from pytest_youbencha.stats.exact import Pair
-from pytest_youbencha.stats.rates import Tally
+from pytest_youbencha.analysis import exact, rates
+from pytest_youbencha.analysis.exact import Pair
+from pytest_youbencha.analysis.rates import Tally
 
 DESIGNS = [
     (1, 5),

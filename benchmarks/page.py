@@ -22,22 +22,22 @@ from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.report import ATTEMPTS, REPEATS, SETUPS, run_one_trial
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.results.actions.action import Action
-from pytest_youbencha.results.actions.atif import AgentCall, write_trajectory
-from pytest_youbencha.results.actions.recorder import ActionRecorder
-from pytest_youbencha.results.usage import FREE
+from pytest_youbencha.core.usage import FREE
+from pytest_youbencha.trajectories.action import Action
+from pytest_youbencha.trajectories.atif import AgentCall, write_trajectory
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 TARGET_SECONDS = 2.0
 _CONFTEST = """
 import pytest
 from pathlib import Path
 from pytest_youbencha.plugin import html, rows
-from pytest_youbencha.controller.records import Finished
+from pytest_youbencha.session.records import Finished
 from pytest_youbencha.reports.html import page
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.results.rules import Rules
-from pytest_youbencha.results.run import Run
+from pytest_youbencha.analysis.rules import Rules
+from pytest_youbencha.analysis.run import Run
 
 records = []
 

@@ -17,14 +17,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from benchmarks.gate_simulation import MAX_FALSE_ALARMS, POPULATIONS, heading, row
-from pytest_youbencha.controller.dealing import dealing_order
+from pytest_youbencha.analysis import exact, ratios
+from pytest_youbencha.analysis.comparison import verdict_of
+from pytest_youbencha.analysis.early_stop import StoppingRule
+from pytest_youbencha.analysis.exact import Pair
+from pytest_youbencha.analysis.rates import Tally
+from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules, StopEarly
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
-from pytest_youbencha.results.rules import Baseline, Dealt, Rules, StopEarly
-from pytest_youbencha.stats import exact, ratios
-from pytest_youbencha.stats.exact import Pair
-from pytest_youbencha.stats.rates import Tally
-from pytest_youbencha.verdicts.comparison import verdict_of
-from pytest_youbencha.verdicts.early_stop import StoppingRule
+from pytest_youbencha.session.dealing import dealing_order
 
 ERROR_RATE = 0.03
 SECONDS = {"passed": 1.0, "failed": 0.4, "error": 0.1}

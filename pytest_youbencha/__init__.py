@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from pytest_youbencha.agents.base import Agent, AgentConfig, Job
     from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
     from pytest_youbencha.core.settings import Settings
+    from pytest_youbencha.core.usage import Tokens, Usage
     from pytest_youbencha.evaluators.base import Evaluator, Subject
-    from pytest_youbencha.results.actions.action import Action, Message
-    from pytest_youbencha.results.actions.recorder import ActionRecorder
-    from pytest_youbencha.results.actions.trajectory import Trajectory
     from pytest_youbencha.results.check import Check, Score
     from pytest_youbencha.results.transcript import AgentResult
-    from pytest_youbencha.results.usage import Tokens, Usage
+    from pytest_youbencha.trajectories.action import Action, Message
+    from pytest_youbencha.trajectories.recorder import ActionRecorder
+    from pytest_youbencha.trajectories.trajectory import Trajectory
 
 __all__ = [
     "Action",
@@ -46,12 +46,12 @@ _HOMES = {
     "agents.base": ("Agent", "AgentConfig", "Job"),
     "agents.process": ("Launch", "OutputParser", "ProcessAgent"),
     "evaluators.base": ("Evaluator", "Subject"),
-    "results.actions.action": ("Action", "Message"),
-    "results.actions.recorder": ("ActionRecorder",),
-    "results.actions.trajectory": ("Trajectory",),
+    "trajectories.action": ("Action", "Message"),
+    "trajectories.recorder": ("ActionRecorder",),
+    "trajectories.trajectory": ("Trajectory",),
     "results.check": ("Check", "Score"),
     "results.transcript": ("AgentResult",),
-    "results.usage": ("Tokens", "Usage"),
+    "core.usage": ("Tokens", "Usage"),
     "core.settings": ("Settings",),
 }
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pytest_youbencha.agents.jsonvalue import Json
-from pytest_youbencha.results.actions.action import Action, Kind
-from pytest_youbencha.results.actions.recorder import ActionRecorder
+from pytest_youbencha.trajectories.action import Action, Kind
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 Tools = Mapping[str, tuple[Kind, str]]
 """For each tool of a CLI, its kind and the argument that holds its target.

@@ -27,10 +27,10 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, unknown
 from pytest_youbencha.core.settings import key_error
 from pytest_youbencha.core.trial import Pin, Rates
+from pytest_youbencha.core.usage import Usage
 from pytest_youbencha.core.words import some
 from pytest_youbencha.results.prices import has_rates
 from pytest_youbencha.results.transcript import AgentResult, Fault
-from pytest_youbencha.results.usage import Usage
 from pytest_youbencha.sandbox.base import Access, Exit, discard
 from pytest_youbencha.sandbox.processes.environment import user_environment
 from pytest_youbencha.sandbox.processes.output import Lines, tee

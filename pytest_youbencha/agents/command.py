@@ -15,6 +15,7 @@ from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Pin, Rates
+from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
 from pytest_youbencha.results.transcript import (
     MAX_FINAL_MESSAGE_CHARS,
@@ -22,7 +23,6 @@ from pytest_youbencha.results.transcript import (
     Fault,
     Transcript,
 )
-from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Access, Exit
 from pytest_youbencha.sandbox.processes.program import resolve_program
 

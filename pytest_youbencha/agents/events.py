@@ -10,6 +10,7 @@ from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.agents.process import OutputParser
 from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import (
     MAX_FINAL_MESSAGE_CHARS,
     AgentResult,
@@ -17,7 +18,6 @@ from pytest_youbencha.results.transcript import (
     Transcript,
     shorten,
 )
-from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES, Lines
 

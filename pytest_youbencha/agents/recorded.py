@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.base import Agent, AgentConfig, Job
 from pytest_youbencha.core.settings import ExistingFile, key_error
-from pytest_youbencha.results.actions.recorder import ActionRecorder
 from pytest_youbencha.results.transcript import AgentResult, Transcript
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 from pytest_youbencha.workspace.workspace import Workspace
 
 

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ValidationError, model_validator
 
 from pytest_youbencha.agents.jsonvalue import is_plain_file
 from pytest_youbencha.core.textfile import decode
-from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action, Status
-from pytest_youbencha.results.actions.recorder import ActionRecorder
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
+from pytest_youbencha.trajectories.action import ACTION_KINDS, TURNS, Action, Status
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 FILE_NAME = "actions.jsonl"
 _KEYS = (*ACTION_KINDS, "turn", "shows")

@@ -10,9 +10,9 @@ from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.agents.process import ProcessAgent
 from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
 from pytest_youbencha.core.folders import remove, write_atomically
+from pytest_youbencha.core.usage import FREE, Spend, total
 from pytest_youbencha.results.prices import price
 from pytest_youbencha.results.transcript import AgentResult, Fault, now
-from pytest_youbencha.results.usage import FREE, Spend, total
 
 MAX_TRIES = 3
 DEFAULT_RETRY_SECONDS = 10.0

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, EnvironmentSpec, Setup, Step, Trial
 from pytest_youbencha.environments.environment import Environment
@@ -13,6 +12,7 @@ from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.runner import building, checkout, pipeline
 from pytest_youbencha.runner.run import Context, Prepared, TrialRun
+from pytest_youbencha.session.client import ControllerClient
 from pytest_youbencha.workspace.workspace import Workspace
 
 

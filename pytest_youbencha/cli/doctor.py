@@ -25,12 +25,12 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
 from pytest_youbencha.core.folders import cache_folder, remove
 from pytest_youbencha.core.trial import AgentSpec, Backend, SandboxSpec, Trial
+from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.core.words import count, dollars, duration, printable, some
 from pytest_youbencha.environments import cache, toolchains
 from pytest_youbencha.environments.python import interpreters
 from pytest_youbencha.environments.recipe import Recipe
 from pytest_youbencha.results.store import default_store
-from pytest_youbencha.results.usage import Spend, total
 from pytest_youbencha.runner.live import live_trials, plain_trial
 from pytest_youbencha.runner.pipeline import run_alone
 from pytest_youbencha.runner.run import TrialRun

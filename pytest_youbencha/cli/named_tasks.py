@@ -11,7 +11,7 @@ from pytest_youbencha.core.trial import AgentSpec, Task, Trial
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
-from pytest_youbencha.formats.planner import Planner
+from pytest_youbencha.planning.planner import Planner
 
 
 class _WholeTask(TaskFormat):

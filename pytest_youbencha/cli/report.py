@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from pytest_youbencha.analysis.merge import load_baseline, merge, recorded_rules
+from pytest_youbencha.analysis.sources import Source, read_result, read_sources
+from pytest_youbencha.analysis.summary import as_json
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.percentages import parse_rate
@@ -15,9 +18,6 @@ from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.reports.spreadsheet import spreadsheet
-from pytest_youbencha.results.merge import load_baseline, merge, recorded_rules
-from pytest_youbencha.results.sources import Source, read_result, read_sources
-from pytest_youbencha.results.summary import as_json
 from pytest_youbencha.workspace import outputs
 
 if TYPE_CHECKING:

@@ -24,9 +24,9 @@ from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, bench_folder_of
 from pytest_youbencha.formats.berbench.evaluation import document_to_check
 from pytest_youbencha.formats.entries import read_variants
-from pytest_youbencha.formats.planner import FilePlan, Planner
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.planning.planner import FilePlan, Planner
 
 _DOCUMENTS = ("*", "evaluations/*", "tools/*", "tasks/*/task.*")
 _NAMES_SHOWN = 10

@@ -20,10 +20,10 @@ from pytest_youbencha.core.words import count
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.evaluators.git_diff import PathPattern
 from pytest_youbencha.evaluators.response import Pattern
-from pytest_youbencha.results.actions.action import ACTION_KINDS, TURNS, Action, skill_of
-from pytest_youbencha.results.actions.shell import ShellCode
-from pytest_youbencha.results.actions.trajectory import FILE_NAME, Trajectory
 from pytest_youbencha.results.check import Artifact, Check
+from pytest_youbencha.trajectories.action import ACTION_KINDS, TURNS, Action, skill_of
+from pytest_youbencha.trajectories.shell import ShellCode
+from pytest_youbencha.trajectories.trajectory import FILE_NAME, Trajectory
 from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.trees import Change
 

@@ -14,10 +14,10 @@ from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.settings import Settings
 from pytest_youbencha.core.trial import AgentSpec, Pin, Trial, slug
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.results.actions.trajectory import Trajectory
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.sandbox.base import Sandbox
+from pytest_youbencha.trajectories.trajectory import Trajectory
 from pytest_youbencha.workspace.trees import Change
 from pytest_youbencha.workspace.workspace import Workspace
 

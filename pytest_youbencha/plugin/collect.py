@@ -6,7 +6,6 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.controller.plan import SkippedTask
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.formats.base import Format
 from pytest_youbencha.plugin.garbage import collector_paused
@@ -14,6 +13,7 @@ from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.startup import worker_of
 from pytest_youbencha.plugin.worker import Worker
+from pytest_youbencha.session.plan import SkippedTask
 
 
 class TrialFile(pytest.File):

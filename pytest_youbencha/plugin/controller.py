@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING, Self
 
 import pytest
 
-from pytest_youbencha.controller.controller import Controller
-from pytest_youbencha.controller.gating import Conclusion
-from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.words import one_line, printable, some
 from pytest_youbencha.plugin import html, rows, signals
@@ -15,10 +12,13 @@ from pytest_youbencha.plugin.options import options_of, project_of
 from pytest_youbencha.plugin.progress import ProgressLines
 from pytest_youbencha.plugin.repeats import RepeatsPlugin
 from pytest_youbencha.reports import trial_text
+from pytest_youbencha.session.controller import Controller
+from pytest_youbencha.session.gating import Conclusion
+from pytest_youbencha.session.records import Finished
 
 if TYPE_CHECKING:
+    from pytest_youbencha.analysis.gate import Gate
     from pytest_youbencha.reports.report import Report
-    from pytest_youbencha.verdicts.gate import Gate
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 _KEY = pytest.StashKey["ControllerPlugin"]()

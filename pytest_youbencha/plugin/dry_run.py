@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from pytest_youbencha.controller.controller import Controller
+from pytest_youbencha.analysis import wording
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, dollars, duration
 from pytest_youbencha.plugin.items import TrialItem
 from pytest_youbencha.runner.forecast import likely_reuse
-from pytest_youbencha.verdicts import wording
+from pytest_youbencha.session.controller import Controller
 
 _CELLS_LISTED = 2000
 

@@ -11,11 +11,11 @@ import pytest
 
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.plugin.items import TrialEndedError, TrialItem
-from pytest_youbencha.results.actions.trajectory import Trajectory
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.runner import pipeline
 from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.trajectories.trajectory import Trajectory
 from pytest_youbencha.workspace.trees import Change
 
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_youbencha.controller.controller import Controller
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.session.controller import Controller
 
 if TYPE_CHECKING:
     from pytest_youbencha.reports.report import Report

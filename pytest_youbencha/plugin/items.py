@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pytest
 
-from pytest_youbencha.controller.plan import SkippedTask
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.reports import trial_text
 from pytest_youbencha.results.record import Outcome
+from pytest_youbencha.session.plan import SkippedTask
 
 if TYPE_CHECKING:
     from pytest_youbencha.runner.run import TrialRun

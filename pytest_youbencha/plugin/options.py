@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.controller.options import Options
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.flags import VALUED, ini_value
+from pytest_youbencha.session.options import Options
 
 _PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
 _OF_THE_RUN = (

@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from pytest_youbencha.controller.controller import Controller
-from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.core.words import dollars
+from pytest_youbencha.session.controller import Controller
+from pytest_youbencha.session.records import Finished
 
 SECONDS_BETWEEN_LINES = 10.0
 

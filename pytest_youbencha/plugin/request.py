@@ -12,8 +12,8 @@ from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import CopyIn
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats.entries import copy_in_of
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.options import from_command_line, from_ini, project_of
 from pytest_youbencha.registry import Registry

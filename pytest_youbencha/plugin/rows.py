@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pytest
 
-from pytest_youbencha.controller.records import Finished
 from pytest_youbencha.plugin import html
 from pytest_youbencha.reports import trial_text
+from pytest_youbencha.session.records import Finished
 
 if TYPE_CHECKING:
     from pytest_youbencha.results.result import CheckResult

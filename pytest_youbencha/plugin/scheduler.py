@@ -14,7 +14,7 @@ import pytest
 from xdist.scheduler import LoadScheduling
 
 if TYPE_CHECKING:
-    from pytest_youbencha.controller.controller import Controller
+    from pytest_youbencha.session.controller import Controller
 
 _UNKNOWN_TRIAL_SECONDS = 60.0
 _PLAIN_TEST_SECONDS = 1.0

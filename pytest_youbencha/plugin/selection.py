@@ -7,12 +7,12 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.controller.plan import InvalidFile, RunPlan
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.session.plan import InvalidFile, RunPlan
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.controller import wire
-from pytest_youbencha.controller.client import ControllerClient
-from pytest_youbencha.controller.options import Options
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.plugin import flags, garbage, signals
 from pytest_youbencha.plugin.options import project_of
 from pytest_youbencha.plugin.selection import SelectionPlugin
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.results import store
+from pytest_youbencha.session import wire
+from pytest_youbencha.session.client import ControllerClient
+from pytest_youbencha.session.options import Options
 from pytest_youbencha.workspace import outputs
 
 _WORKER = pytest.StashKey[Worker]()

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.plugin.options import options_of
 from pytest_youbencha.plugin.request import allowed_repo_hosts
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.session.client import ControllerClient
 
 if TYPE_CHECKING:
     from pytest_youbencha.results.result import TrialResult

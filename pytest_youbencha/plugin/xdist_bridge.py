@@ -13,8 +13,8 @@ from xdist.scheduler import LoadScheduling
 from pytest_youbencha.plugin.scheduler import Expectation, TrialScheduling, expectations
 
 if TYPE_CHECKING:
-    from pytest_youbencha.controller.controller import Controller
     from pytest_youbencha.plugin.controller import ControllerPlugin
+    from pytest_youbencha.session.controller import Controller
 
 _NAME = "youbencha-xdist-bridge"
 
@@ -44,7 +44,7 @@ class XdistBridge:
 
     def _answer(self, message: str) -> str:
         """This runs in one of execnet's threads."""
-        from pytest_youbencha.controller import wire
+        from pytest_youbencha.session import wire
 
         return wire.answer(self._controller, message)
 

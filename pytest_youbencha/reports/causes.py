@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_youbencha.analysis.run import cause
 from pytest_youbencha.core import words
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.run import cause
 
 MANY = 4
 """From this many failures with one cause, the terminal no longer explains each."""

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_youbencha.analysis import exact, wording
+from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Difference
+from pytest_youbencha.analysis.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import diffs
 from pytest_youbencha.reports.diffs import FileDiff
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.stats import exact
-from pytest_youbencha.verdicts import wording
-from pytest_youbencha.verdicts.comparison import PLAIN_WORDS, Comparison, Difference
-from pytest_youbencha.verdicts.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
 
 _THIS_RUN, _THIS_CHANGE = "this run", "this change"
 _TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}

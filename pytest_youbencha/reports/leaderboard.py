@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from pytest_youbencha.analysis import exact, rates
+from pytest_youbencha.analysis.rates import Tally
+from pytest_youbencha.analysis.run import by_cell, has_verdict, tallies
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.run import by_cell, has_verdict, tallies
-from pytest_youbencha.stats import exact, rates
-from pytest_youbencha.stats.rates import Tally
 
 Cells = Mapping[str, Sequence[TrialRecord]]
 """One setup's trials, by task."""

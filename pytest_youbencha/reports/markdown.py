@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.reports.trial_view import CheckView, TrialView
 from pytest_youbencha.reports.view import RunView
-from pytest_youbencha.verdicts.gate import Gate
 
 if TYPE_CHECKING:
     from pytest_youbencha.results.result import TrialResult

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pytest_youbencha.analysis.comparison import Comparison, of_variants
+from pytest_youbencha.analysis.gate import Gate, apply_gate
+from pytest_youbencha.analysis.rules import Rules
+from pytest_youbencha.analysis.run import Run, by_cell, facet_values, has_verdict, in_order
 from pytest_youbencha.core import words
 from pytest_youbencha.reports.leaderboard import Leaderboard, Totals, leaderboard
 from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.rules import Rules
-from pytest_youbencha.results.run import Run, by_cell, facet_values, has_verdict, in_order
-from pytest_youbencha.verdicts.comparison import Comparison, of_variants
-from pytest_youbencha.verdicts.gate import Gate, apply_gate
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ class Report:
     def texts(self) -> dict[str, str]:
         """The texts behind the identities of the run and of its baseline, by digest."""
         baseline = self.rules.baseline
-        return {**(baseline.texts if baseline else {}), **texts_of(self.run)}
+        return {
+            **(baseline.texts if baseline else {}),
+            **texts_of(self.run.records, self.run.texts),
+        }
 
     @property
     def has_leaderboard(self) -> bool:

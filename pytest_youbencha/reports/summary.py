@@ -4,11 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from pytest_youbencha.analysis.comparison import Comparison
+from pytest_youbencha.analysis.gate import Row
+from pytest_youbencha.analysis.summary import VERSION, rule_entries, trial_entry
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.inputs import texts_of
-from pytest_youbencha.results.summary import VERSION, rule_entries, trial_entry
-from pytest_youbencha.verdicts.comparison import Comparison
-from pytest_youbencha.verdicts.gate import Row
 
 
 def document(report: Report, folder: Path) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def document(report: Report, folder: Path) -> dict[str, Any]:
     }
     if report.comparisons or report.rules.has_baseline:
         whole["comparisons"] = [_comparison(comparison) for comparison in report.comparisons]
-    if texts := texts_of(run):
+    if texts := texts_of(run.records, run.texts):
         whole["texts"] = texts
     whole["trials"] = [trial_entry(record, str(folder.absolute())) for record in run.records]
     return whole

@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_youbencha.analysis.gate import Row
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.columns import Column
 from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.reports.view import RunView
-from pytest_youbencha.verdicts.gate import Row
 
 _CAUSES_SHOWN = 5
 _DIFF_LINES_SHOWN = 12

@@ -11,9 +11,9 @@ from typing import Any
 
 from pytest_youbencha.core.folders import is_real_file
 from pytest_youbencha.reports import artifacts
-from pytest_youbencha.results.actions import trajectory
-from pytest_youbencha.results.actions.action import ACTION_KINDS, Action, Message
 from pytest_youbencha.results.transcript import shorten
+from pytest_youbencha.trajectories import trajectory
+from pytest_youbencha.trajectories.action import ACTION_KINDS, Action, Message
 
 _MARKUP_OF_AN_EVENT = 100
 _LEAST_OF_A_TEXT = 200

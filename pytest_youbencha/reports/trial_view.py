@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pytest_youbencha.analysis.run import cause
 from pytest_youbencha.core import words
 from pytest_youbencha.results.check import Score
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.run import cause
 from pytest_youbencha.results.transcript import shorten
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
+from pytest_youbencha.analysis import run
+from pytest_youbencha.analysis.rates import Tally
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import causes, columns
 from pytest_youbencha.reports.answer import Answer, answer
 from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.reports.report import Report
-from pytest_youbencha.results import run
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.stats.rates import Tally
 
 
 @dataclass(frozen=True)

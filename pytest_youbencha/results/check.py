@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from pytest_youbencha.core.errors import Failure
-from pytest_youbencha.results.usage import FREE, Spend
+from pytest_youbencha.core.usage import FREE, Spend
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,23 @@ its text.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_youbencha.core.folders import is_real_file
-from pytest_youbencha.results.run import Run
+from pytest_youbencha.results.record import TrialRecord
 
 FILE_NAME = "inputs.json"
 MAX_TEXT_BYTES = 64_000
 _MAX_FILE_BYTES = 8 << 20
 
 
-def texts_of(run: Run) -> dict[str, str]:
-    """Gather the texts of a run. A trial's file is read only if it has a digest that is new."""
-    texts = dict(run.texts)
+def texts_of(records: Iterable[TrialRecord], known: Mapping[str, str]) -> dict[str, str]:
+    """Add the trials' texts to those known. A file is read only if it has a digest that is new."""
+    texts = dict(known)
     seen = set(texts)
-    for record in run.records:
+    for record in records:
         digests = record.identity.values()
         if record.results and not seen.issuperset(digests):
             seen.update(digests)

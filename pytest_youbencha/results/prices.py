@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from pytest_youbencha.core.trial import Rates
-from pytest_youbencha.results.usage import Spend, Tokens, Usage
+from pytest_youbencha.core.usage import Spend, Tokens, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

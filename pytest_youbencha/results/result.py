@@ -14,11 +14,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from pytest_youbencha.core.errors import ConfigError, Failure, Place
 from pytest_youbencha.core.trial import setup_id, slug
+from pytest_youbencha.core.usage import FREE, Spend, Tokens, total
 from pytest_youbencha.results.check import Artifact, Check, Score
 from pytest_youbencha.results.jsonfile import plain, read_json
 from pytest_youbencha.results.record import Outcome, TrialRecord
 from pytest_youbencha.results.transcript import AgentResult, Fault
-from pytest_youbencha.results.usage import FREE, Spend, Tokens, total
 
 FORMAT_VERSION = "1.0.0"
 NOT_RUN = "not_run"

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Failure
-from pytest_youbencha.results.actions.recorder import ActionRecorder
-from pytest_youbencha.results.usage import Spend, Usage
+from pytest_youbencha.core.usage import Spend, Usage
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 MAX_MESSAGE_CHARS = 64_000
 MAX_FINAL_MESSAGE_CHARS = 1_000_000

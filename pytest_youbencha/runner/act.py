@@ -15,8 +15,8 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import empty
 from pytest_youbencha.core.trial import Step
+from pytest_youbencha.core.usage import Spend
 from pytest_youbencha.results.transcript import AgentResult
-from pytest_youbencha.results.usage import Spend
 from pytest_youbencha.runner import artifacts, checkout, hooks, placeholders
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
 from pytest_youbencha.workspace.workspace import Workspace

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.results.usage import Spend, total
+from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.runner.clock import Clock
+from pytest_youbencha.session.client import ControllerClient
 
 _POLL_SECONDS = 0.05
 

@@ -11,13 +11,13 @@ from typing import Any
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, TrialError
 from pytest_youbencha.core.settings import ValidationContext
+from pytest_youbencha.core.usage import FREE, Spend
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.formats.entries import keys_elsewhere, read_checks
 from pytest_youbencha.formats.suite_schema import EvaluatorEntry
 from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.transcript import now
-from pytest_youbencha.results.usage import FREE, Spend
 from pytest_youbencha.runner import placeholders
 from pytest_youbencha.runner.prepare import make_evaluator
 from pytest_youbencha.runner.run import Checked, Prepared, Progress, Work

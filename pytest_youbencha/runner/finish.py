@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from pytest_youbencha.core import disk, interrupts
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.usage import FREE
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.results.usage import FREE
 from pytest_youbencha.runner import hooks
 from pytest_youbencha.runner.prepare import task_variables
 from pytest_youbencha.runner.results import fingerprint_of, result_of, verdict_of, write_result

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.redaction import Redactor
@@ -17,6 +16,7 @@ from pytest_youbencha.hooks.kinds import PRE_EXECUTION
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner import checkout, identity, programs
 from pytest_youbencha.runner.reuse import why_outdated
+from pytest_youbencha.session.client import ControllerClient
 
 _CANNOT_BE_SCORED = "a check's rules have changed, and the stored patch lacks a redacted secret"
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core import disk, interrupts
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.trial import Trial
@@ -24,6 +23,7 @@ from pytest_youbencha.runner.check import requested_evaluator, run_checks, run_e
 from pytest_youbencha.runner.finish import clear_up, publish, report
 from pytest_youbencha.runner.prepare import get_ready, open_folder, open_sandbox
 from pytest_youbencha.runner.run import Context, Prepared, Progress, TrialRun, Work, WorkSource
+from pytest_youbencha.session.client import ControllerClient
 from pytest_youbencha.workspace.workspace import Workspace
 
 

@@ -13,7 +13,7 @@ from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.redaction import Masking, Redactor, without_login
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.results.actions.trajectory import Trajectory
+from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import plain, write_json
 from pytest_youbencha.results.record import Outcome
@@ -36,10 +36,10 @@ from pytest_youbencha.results.result import (
     agent_status,
 )
 from pytest_youbencha.results.transcript import AgentResult, now
-from pytest_youbencha.results.usage import Spend, total
 from pytest_youbencha.runner import identity
 from pytest_youbencha.runner.check import not_run
 from pytest_youbencha.runner.run import Prepared, TrialRun, Work, WorkSource
+from pytest_youbencha.trajectories.trajectory import Trajectory
 
 _LOG = "artifacts/youbencha.log.json"
 _IDS = {

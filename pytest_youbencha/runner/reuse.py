@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.controller.controller import StoredTrial
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.trial import Trial
@@ -19,6 +18,7 @@ from pytest_youbencha.results.store import artifact_files
 from pytest_youbencha.runner import artifacts, checkout, identity, programs, recovery
 from pytest_youbencha.runner.identity import Describer
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
+from pytest_youbencha.session.controller import StoredTrial
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.workspace import Workspace
 

@@ -9,12 +9,12 @@ from enum import Enum, StrEnum, auto
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.controller.client import ControllerClient
 from pytest_youbencha.core import disk
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.hooks.base import Hook
@@ -22,12 +22,12 @@ from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.result import ChangeInfo, HookResult, TrialResult
 from pytest_youbencha.results.transcript import AgentResult
-from pytest_youbencha.results.usage import Spend, total
 from pytest_youbencha.runner.budget import Account
 from pytest_youbencha.runner.clock import Clock
 from pytest_youbencha.runner.environment import EnvironmentSlot
 from pytest_youbencha.runner.slot import StoreSlot
 from pytest_youbencha.sandbox.base import Sandbox, Sink
+from pytest_youbencha.session.client import ControllerClient
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.trees import Change

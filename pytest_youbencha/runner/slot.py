@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_youbencha.controller.client import ControllerClient
-from pytest_youbencha.controller.controller import StoredTrial
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.results.record import Outcome
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.store import Stage
+from pytest_youbencha.session.client import ControllerClient
+from pytest_youbencha.session.controller import StoredTrial
 from pytest_youbencha.workspace.run_folder import RunFolder
 
 _POLL_SECONDS = 0.2

@@ -1,11 +1,11 @@
 """Writes the trial's `trajectory.json` from what its steps recorded."""
 
 from pytest_youbencha.core.folders import remove
-from pytest_youbencha.results.actions.atif import AgentCall, write_trajectory
-from pytest_youbencha.results.actions.recorder import ActionRecorder
-from pytest_youbencha.results.actions.trajectory import FILE_NAME
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.runner.run import Prepared, Work
+from pytest_youbencha.trajectories.atif import AgentCall, write_trajectory
+from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import FILE_NAME
 
 
 def write(prepared: Prepared, work: Work) -> None:

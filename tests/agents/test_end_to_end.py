@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 import pytest
 
-from pytest_youbencha.results.usage import Tokens
+from pytest_youbencha.core.usage import Tokens
 from tests.support.clis import AGENTS, BIN, DUMMY_KEY, EXECUTABLES, MODELS
 from tests.support.git_server import GitServer
 from tests.support.model_server import Edit, Fail, Read, Run, Say, Write

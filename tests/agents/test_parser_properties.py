@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.results.actions.atif import AgentCall, write_trajectory
+from pytest_youbencha.core.usage import Tokens
 from pytest_youbencha.results.prices import price
-from pytest_youbencha.results.usage import Tokens
 from pytest_youbencha.sandbox.base import Exit
-from tests.actions.atif import valid_trajectory
+from pytest_youbencha.trajectories.atif import AgentCall, write_trajectory
 from tests.agents.parsing import FIXTURES, as_bytes, ending, parse, parser, saying
 from tests.support.clis import AGENTS
+from tests.trajectories.atif import valid_trajectory
 
 pytestmark = pytest.mark.parametrize("kind", AGENTS)
 

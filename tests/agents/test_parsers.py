@@ -8,8 +8,8 @@ import pytest
 
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.usage import Tokens
 from pytest_youbencha.results.prices import price
-from pytest_youbencha.results.usage import Tokens
 from pytest_youbencha.sandbox.base import Exit
 from tests.agents.parsing import as_bytes, ending, parse, parser, recorded, saying
 from tests.support.clis import AGENTS

@@ -2,8 +2,8 @@
 
 import pytest
 
+from pytest_youbencha.core.usage import FREE, Tokens, Usage, total
 from pytest_youbencha.results.prices import price
-from pytest_youbencha.results.usage import FREE, Tokens, Usage, total
 from tests.agents.bench import adapter
 
 MILLION = 1_000_000

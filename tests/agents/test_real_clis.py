@@ -7,7 +7,7 @@ import pytest
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure
-from pytest_youbencha.results.usage import Tokens
+from pytest_youbencha.core.usage import Tokens
 from tests.agents.bench import write_home
 from tests.support.clis import AGENTS, DUMMY_KEY
 from tests.support.model_server import Call, Fail, Hang, Read, Run, Say, Write

@@ -8,8 +8,8 @@ from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.agents.runner import run_agent
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import AgentSpec
+from pytest_youbencha.core.usage import Usage
 from pytest_youbencha.results.transcript import AgentResult, Fault
-from pytest_youbencha.results.usage import Usage
 from tests.agents.bench import adapter
 
 

@@ -16,8 +16,8 @@ from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.evaluation import EvaluationFormat, document_to_check
 from pytest_youbencha.formats.berbench.tasks import BenchTask
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from tests.support.repos import Repo, write_files
 

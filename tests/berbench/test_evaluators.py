@@ -1,8 +1,8 @@
 """Further checks beside a task's hidden tests, variants, and `--yb-agent` with no model."""
 
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import RunSettings
+from pytest_youbencha.planning.planner import Planner
 from tests.berbench.support import BY_GREP, CLAUDE
 
 JUDGE = {"name": "agentic-judge", "config": {"assertions": {"tidy": "The change is tidy."}}}

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.pipeline import run_alone
 from tests.support.project import shell

@@ -5,9 +5,9 @@ import textwrap
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from tests.support.repos import write_files
 

@@ -7,9 +7,9 @@ import pytest
 
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import McpServer
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from tests.formats.support import whole
 from tests.support.repos import Repo

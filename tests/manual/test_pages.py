@@ -14,11 +14,11 @@ from pytest_youbencha.core.errors import ConfigError, Failure
 from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench.documents import KINDS
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.formats.suite_schema import EvalFile, SuiteFile
 from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from tests.cli.support import as_an_editor_reads, schema_errors
 from tests.manual.pages import PAGES, ROOT, blocks, prose, sections_of

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+from pytest_youbencha.analysis.rules import Baseline, Rules
+from pytest_youbencha.analysis.run import Run
+from pytest_youbencha.analysis.summary import as_json
 from pytest_youbencha.cli.main import yb
 from pytest_youbencha.reports import summary
 from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.rules import Baseline, Rules
-from pytest_youbencha.results.run import Run
-from pytest_youbencha.results.summary import as_json
 from tests.support.repos import write_files
 
 OUTCOMES = {

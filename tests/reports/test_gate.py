@@ -2,11 +2,11 @@
 
 import pytest
 
+from pytest_youbencha.analysis import sensitivity
+from pytest_youbencha.analysis.rules import Baseline, Rules
+from pytest_youbencha.analysis.run import Shard
 from pytest_youbencha.reports import terminal
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
-from pytest_youbencha.results.rules import Baseline, Rules
-from pytest_youbencha.results.run import Shard
-from pytest_youbencha.verdicts import sensitivity
 from tests.reports.samples import of, report_of, trials
 
 ALL = trials("a", {"x": of(10, 10)})

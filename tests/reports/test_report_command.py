@@ -14,9 +14,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from pytest_youbencha.analysis.run import Shard
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import markdown
-from pytest_youbencha.results.run import Shard
 from tests.reports.samples import of, original_results, report_of, trials, write_summary, yb_report
 
 MARKUP = "<img src=x onerror=alert(1)> **b** [l](http://e.test) `c` | ~~s~~ _i_ &lt; @team #1 \\"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import gate_simulation
-from pytest_youbencha.stats import exact, rates
-from pytest_youbencha.stats.exact import Pair
-from pytest_youbencha.stats.rates import Tally
+from pytest_youbencha.analysis import exact, rates
+from pytest_youbencha.analysis.exact import Pair
+from pytest_youbencha.analysis.rates import Tally
 
 # tau-bench, airline, gpt-4o: how many of 50 tasks passed 0 to 4 of 4 attempts.
 TAU_BENCH = [Tally(c, 4) for c, tasks in enumerate([14, 12, 10, 4, 10]) for _ in range(tasks)]

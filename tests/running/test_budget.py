@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_youbencha.controller.budget import Budget
 from pytest_youbencha.core.errors import TrialError
+from pytest_youbencha.session.budget import Budget
 from tests.running.helpers import calls, counted, summary
 from tests.support.project import shell
 

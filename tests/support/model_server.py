@@ -26,7 +26,7 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 
-from pytest_youbencha.results.usage import Tokens
+from pytest_youbencha.core.usage import Tokens
 from tests.support import model_wire
 from tests.support.loopback import LoopbackServer, read_body
 

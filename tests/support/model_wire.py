@@ -7,7 +7,7 @@ import json
 import uuid
 from dataclasses import dataclass, field
 
-from pytest_youbencha.results.usage import Tokens
+from pytest_youbencha.core.usage import Tokens
 
 _ERRORS = {
     400: ("invalid_request_error", "INVALID_ARGUMENT"),

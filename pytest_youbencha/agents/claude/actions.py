@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pytest_youbencha.agents.actions import ActionReader, Tools, text_of, tool_call
 from pytest_youbencha.agents.jsonvalue import Json
-from pytest_youbencha.results.actions.action import Action, Status
-from pytest_youbencha.results.actions.recorder import ActionRecorder
+from pytest_youbencha.trajectories.action import Action, Status
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 _TOOLS: Tools = {
     "Bash": ("command", "command"),

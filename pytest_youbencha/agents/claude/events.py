@@ -6,8 +6,8 @@ from pytest_youbencha.agents.claude.actions import ClaudeActions
 from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_fresh
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
+from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.core.words import some
-from pytest_youbencha.results.usage import Tokens, Usage
 
 _OPEN_MESSAGES = 1000
 _REFUSALS_NAMED = 5

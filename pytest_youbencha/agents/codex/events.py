@@ -9,7 +9,7 @@ from pytest_youbencha.agents.codex.actions import CodexActions
 from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
-from pytest_youbencha.results.usage import Tokens, Usage
+from pytest_youbencha.core.usage import Tokens, Usage
 
 _NOT_ARGUMENTS = {"id", "type", "status", "aggregated_output", "exit_code", "result", "error"}
 _CLOCK_SLACK_SECONDS = 3600

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pytest_youbencha.agents.actions import ActionReader, Tools, exit_code_of, tool_call
 from pytest_youbencha.agents.jsonvalue import Json
-from pytest_youbencha.results.actions.action import Action, Status
+from pytest_youbencha.trajectories.action import Action, Status
 
 _TOOLS: Tools = {
     "bash": ("command", "command"),

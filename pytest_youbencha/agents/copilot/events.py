@@ -6,7 +6,7 @@ from pytest_youbencha.agents.copilot.actions import CopilotActions
 from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_prompt
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_document
-from pytest_youbencha.results.usage import Tokens, Usage
+from pytest_youbencha.core.usage import Tokens, Usage
 
 USAGE_FILE = "usage.json"
 

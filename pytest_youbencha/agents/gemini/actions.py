@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pytest_youbencha.agents.actions import UNREADABLE, ActionReader, Tools, text_of, tool_call
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
-from pytest_youbencha.results.actions.action import TURNS, Action, Status
-from pytest_youbencha.results.actions.recorder import ActionRecorder
+from pytest_youbencha.trajectories.action import TURNS, Action, Status
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 _TOOLS: Tools = {
     "run_shell_command": ("command", "command"),

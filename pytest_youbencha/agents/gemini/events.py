@@ -8,8 +8,8 @@ from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.gemini.actions import GeminiActions
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
 from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import MAX_FINAL_MESSAGE_CHARS, AgentResult, Fault
-from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Exit
 
 _RETRY = re.compile(r"Attempt \d+ failed")

@@ -14,9 +14,9 @@ from pytest_youbencha.agents.actions import (
     tool_call,
 )
 from pytest_youbencha.agents.jsonvalue import Json
-from pytest_youbencha.results.actions.action import ACTION_KINDS, Action, Status
-from pytest_youbencha.results.actions.recorder import ActionRecorder
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
+from pytest_youbencha.trajectories.action import ACTION_KINDS, Action, Status
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 _TOOLS: Tools = {
     "bash": ("command", "command"),

@@ -13,8 +13,8 @@ from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file
 from pytest_youbencha.agents.opencode.actions import OpencodeActions
 from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import Fault
-from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.sandbox.base import Exit
 
 DATABASE = "opencode.db"

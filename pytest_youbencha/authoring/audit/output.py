@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pytest_youbencha.authoring.audit.changes import ChangeKind
 from pytest_youbencha.authoring.audit.run import Audit, AuditResult
 from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.usage import total
 from pytest_youbencha.core.words import count, dollars, one_line, printable, some
-from pytest_youbencha.results.usage import total
 
 _WIDTH = 100
 _VERBS = {"passed": "passes", "failed": "fails"}

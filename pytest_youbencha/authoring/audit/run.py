@@ -20,11 +20,11 @@ from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, CheckSpec, Setup, Step, Trial
+from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.results.transcript import AgentResult
-from pytest_youbencha.results.usage import Spend, total
 from pytest_youbencha.runner.results import verdict_of
 from pytest_youbencha.workspace.workspace import Workspace
 

@@ -9,16 +9,16 @@ from pytest_youbencha.authoring.validation.run import carry_over
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, unknown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.trial import AgentSpec, Setup, Step, Trial
+from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.core.words import count, dollars
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.formats.berbench.tools import load_catalogue
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.results.prices import price
-from pytest_youbencha.results.usage import Tokens, Usage
 from pytest_youbencha.runner.pipeline import run_alone
 
 ORIGINAL = "prompt.original.md"

@@ -25,8 +25,8 @@ from pytest_youbencha.core.words import duration
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask
-from pytest_youbencha.formats.planner import Planner
 from pytest_youbencha.formats.request import Request
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.run import TrialRun
 

@@ -10,12 +10,12 @@ from pytest_youbencha.agents.runner import run_agent
 from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
 from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.core.trial import slug
+from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.judging import prompt
 from pytest_youbencha.evaluators.judging.reply import Reply, UnusableReplyError, read_reply
 from pytest_youbencha.results.check import Artifact
 from pytest_youbencha.results.transcript import AgentResult
-from pytest_youbencha.results.usage import Spend, total
 
 
 @dataclass

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from markupsafe import Markup
 
+from pytest_youbencha.analysis.run import by_cell
+from pytest_youbencha.analysis.sources import read_result
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import artifacts, columns
 from pytest_youbencha.reports.diffs import Diff
@@ -23,8 +25,6 @@ from pytest_youbencha.reports.timeline import timeline_of
 from pytest_youbencha.reports.trial_view import MOST_ROOM, CheckView, TrialView, status_of
 from pytest_youbencha.reports.view import RunView
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.run import by_cell
-from pytest_youbencha.results.sources import read_result
 
 if TYPE_CHECKING:
     from pytest_youbencha.results.result import CheckResult, TrialResult

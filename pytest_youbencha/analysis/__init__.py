@@ -1,0 +1,1 @@
+"""What the records of a run mean: statistics, comparisons, gates and stopping early."""

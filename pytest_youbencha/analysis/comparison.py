@@ -1,0 +1,224 @@
+"""Compares each setup with a baseline, and each variant with its control."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Literal
+
+from pytest_youbencha.analysis import exact, measures
+from pytest_youbencha.analysis.early_stop import EarlyStop, StoppingRule
+from pytest_youbencha.analysis.exact import Pair
+from pytest_youbencha.analysis.measures import ActionUsage, CheckRates, Ratio, Sides
+from pytest_youbencha.analysis.rates import pass_rate
+from pytest_youbencha.analysis.rules import Baseline, Rules
+from pytest_youbencha.analysis.run import has_verdict
+from pytest_youbencha.results.record import TrialRecord
+
+Verdict = Literal["regressed", "improved", "inconclusive"]
+
+PLAIN_WORDS = {"regressed": "worse", "improved": "better", "inconclusive": "cannot tell"}
+"""Each verdict as a report gives it, with the worst news first."""
+_AFTER_A_STOP = 0.1
+"""The share of the level at which the exact test overrules a stopping rule that saw no drop."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Something besides the results that is not the same in both runs."""
+
+    what: str
+    before: str | None
+    after: str | None
+    tasks: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ReusedControl:
+    """The part of a control that came from the store, and so did not run beside its variant."""
+
+    trials: int
+    of: int
+    oldest: str
+    """When the oldest of them ran."""
+    age_seconds: float
+    """How long before the end of this run that was."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    setup: str
+    verdict: Verdict
+    p_value: float
+    """One-sided, in the direction in which the passes moved."""
+    adjusted_p_value: float
+    """After allowing for the other setups. This one decides, unless a stopping rule does."""
+    tasks: Mapping[str, Pair]
+    detectable_drop: float | None
+    differences: Sequence[Difference]
+    inputs_known: bool
+    """Whether both runs recorded their inputs, so that `differences` can tell anything."""
+    baseline_only: Sequence[str]
+    run_only: Sequence[str]
+    sides: Mapping[str, Sides] = field(default_factory=dict, repr=False)
+    """The measures of each attempt, by task."""
+    checks: Mapping[str, CheckRates] = field(default_factory=dict)
+    ratios: Mapping[str, Ratio] = field(default_factory=dict)
+    """By measure: `cost_usd`, `tokens`, `seconds`, `turns` and `lines_changed`."""
+    actions: Mapping[str, ActionUsage] = field(default_factory=dict)
+    """By label, as in `TrialRecord.actions`."""
+    early_stop: EarlyStop | None = None
+    control: str | None = None
+    """The setup that a variant is compared with. None in a comparison with a stored baseline."""
+    changes: Sequence[str] = ()
+    """How a variant differs from its control, such as "AGENTS.md edited"."""
+    reused_control: ReusedControl | None = None
+
+    @property
+    def word(self) -> str:
+        """The verdict as a gate gives it: a variant is better or worse, or one cannot tell."""
+        return PLAIN_WORDS[self.verdict] if self.control else self.verdict
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether the stopping rule settled it before the last trial."""
+        stop = self.early_stop
+        return stop is not None and stop.decision is not None and stop.used < stop.planned
+
+    @property
+    def before(self) -> float:
+        return pass_rate(pair.before for pair in self.tasks.values())
+
+    @property
+    def after(self) -> float:
+        return pass_rate(pair.after for pair in self.tasks.values())
+
+    @property
+    def moved(self) -> dict[str, Pair]:
+        """The largest move first, falls before rises."""
+        moves = {task: after.rate - before.rate for task, (before, after) in self.tasks.items()}
+        order = sorted(moves, key=lambda task: (moves[task] > 0, -round(abs(moves[task]), 9)))
+        return {task: self.tasks[task] for task in order if moves[task]}
+
+
+def level_for(setups: int) -> float:
+    """Return what one setup's p value must reach when the others have not moved."""
+    return exact.LEVEL / setups
+
+
+def under_the_gate(records: Sequence[TrialRecord], rules: Rules) -> list[Comparison]:
+    """Return the comparisons that the baseline gate judges."""
+    stops = StoppingRule(rules, records).outcomes() if rules.stop_early else {}
+    if rules.baseline:
+        return _compare(rules.baseline, Baseline.of("this run", records), stops)
+    if rules.against is not None:
+        return of_variants(records, stops)
+    return []
+
+
+def of_variants(
+    records: Sequence[TrialRecord], stops: Mapping[str, EarlyStop] | None = None
+) -> list[Comparison]:
+    """Compare each variant with its control, on the tasks in which it has that control."""
+    variants: dict[str, list[TrialRecord]] = defaultdict(list)
+    cells: dict[tuple[str | None, str], list[TrialRecord]] = defaultdict(list)
+    for record in records:
+        cells[record.setup, record.task].append(record)
+        if record.control:
+            variants[record.setup].append(record)
+    controls = {}
+    for setup, own in variants.items():
+        wanted = dict.fromkeys((record.control, record.task) for record in own)
+        controls[setup] = [record for cell in wanted for record in cells[cell]]
+    renamed = [replace(r, setup=setup) for setup, control in controls.items() for r in control]
+    before = Baseline.of("the control", renamed)
+    after = Baseline.of("the variant", [record for own in variants.values() for record in own])
+    comparisons = []
+    for comparison in _compare(before, after, stops or {}):
+        own, control = variants[comparison.setup], controls[comparison.setup]
+        comparisons.append(
+            replace(
+                comparison,
+                control=", ".join(sorted({record.setup for record in control})),
+                changes=list(dict.fromkeys(change for r in own for change in r.changes)),
+                reused_control=_reused(control, own),
+            )
+        )
+    return comparisons
+
+
+def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) -> list[Comparison]:
+    paired = before.pairs(after.tallies)
+    tests = [exact.p_values(list(tasks.values())) for tasks in paired.values()]
+    drops = exact.holm([test.drop for test in tests])
+    rises = exact.holm([test.rise for test in tests])
+    comparisons = []
+    for (setup, tasks), test, drop, rise in zip(paired.items(), tests, drops, rises, strict=True):
+        fell = test.drop <= test.rise
+        adjusted = drop if fell else rise
+        old_facets, new_facets = before.facets.get(setup, {}), after.facets[setup]
+        old_measures = before.measures.get(setup, {})
+        sides = {t: Sides(old_measures.get(t, ()), after.measures[setup][t]) for t in tasks}
+        comparisons.append(
+            Comparison(
+                setup,
+                verdict=verdict_of(adjusted, stops.get(setup), fell=fell),
+                p_value=min(test),
+                adjusted_p_value=adjusted,
+                tasks=tasks,
+                detectable_drop=exact.detectable_drop(list(tasks.values()), level_for(len(paired))),
+                differences=_differences(tasks, old_facets, new_facets),
+                inputs_known=any(old_facets.get(task) and new_facets[task] for task in tasks),
+                baseline_only=sorted(before.tallies[setup].keys() - tasks.keys()),
+                run_only=sorted(after.tallies[setup].keys() - tasks.keys()),
+                sides=sides,
+                checks=measures.compare_checks(sides),
+                ratios=measures.compare_ratios(sides),
+                actions=measures.compare_actions(sides),
+                early_stop=stops.get(setup),
+            )
+        )
+    return comparisons
+
+
+def verdict_of(p_value: float, stop: EarlyStop | None, *, fell: bool) -> Verdict:
+    """`p_value` is adjusted, and one-sided in the direction in which the passes moved."""
+    if stop and stop.decision == "drop":
+        return "regressed"
+    level = exact.LEVEL
+    if stop and (fell or stop.used < stop.planned):
+        # Trials still end after a stop, as when a floor needs them. Plain evidence is not ignored.
+        level *= _AFTER_A_STOP
+    if not exact.significant(p_value, level):
+        return "inconclusive"
+    return "regressed" if fell else "improved"
+
+
+def _reused(control: Sequence[TrialRecord], variant: Sequence[TrialRecord]) -> ReusedControl | None:
+    counted = [record for record in control if has_verdict(record)]
+    reused = [record for record in counted if record.reused and record.ran_at]
+    if not reused:
+        return None
+    oldest = min(record.ran_at for record in reused)
+    end = max(record.finished_at for record in (*control, *variant))
+    try:
+        age = datetime.fromisoformat(end) - datetime.fromisoformat(oldest)
+    except (ValueError, TypeError):
+        return None
+    return ReusedControl(len(reused), len(counted), oldest, max(0.0, age.total_seconds()))
+
+
+def _differences(
+    tasks: Iterable[str],
+    before: Mapping[str, Mapping[str, str]],
+    after: Mapping[str, Mapping[str, str]],
+) -> list[Difference]:
+    found = defaultdict(list)
+    for task in tasks:
+        old, new = before.get(task), after.get(task)
+        if old and new:
+            for name in sorted(old.keys() | new.keys()):
+                if old.get(name) != new.get(name):
+                    found[name, old.get(name), new.get(name)].append(task)
+    differences = [Difference(*change, where) for change, where in found.items()]
+    return sorted(differences, key=lambda difference: difference.what)

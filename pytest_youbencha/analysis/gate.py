@@ -1,0 +1,232 @@
+"""Decides whether a run is green under its gates.
+
+Failed attempts do not make a gated run red by themselves, so each way for one to go unjudged
+has a row here that is not `passed`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_youbencha.analysis import measures, ratios, sensitivity, wording
+from pytest_youbencha.analysis.comparison import Comparison, level_for, under_the_gate
+from pytest_youbencha.analysis.rules import Rules
+from pytest_youbencha.analysis.run import Run, by_cell, causes, tallies, tally
+from pytest_youbencha.core import words
+from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.results.record import TrialRecord
+
+Status = Literal["passed", "failed", "error"]
+
+_NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.BUDGET)
+"""Not bad luck with one attempt: a whole task is unread, or the user asked for the failure."""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    status: Status
+    message: str
+    details: Sequence[str] = ()
+    properties: Mapping[str, object] = field(default_factory=dict)
+    """What junit shows besides the message."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    rows: Sequence[Row]
+    comparisons: Sequence[Comparison] = ()
+    tolerated: frozenset[str] = frozenset()
+    """The ids of the trials whose errors are allowed."""
+
+    @property
+    def held(self) -> bool:
+        return all(row.status == "passed" for row in self.rows)
+
+
+def apply_gate(run: Run, rules: Rules) -> Gate | None:
+    """Return None when no gate was asked for."""
+    records = run.records
+    if not rules.cover_any(records):
+        return None
+    errors = [record for record in records if record.outcome == "error"]
+    tolerable = [
+        record
+        for record in errors
+        if rules.cover(record.min_pass_rate) and record.failure not in _NEVER_TOLERATED
+    ]
+    common = [*_completeness(run), *_errors(errors, tolerable, rules.max_errors)]
+    if run.shard:
+        return Gate([_shard(run), *common])
+    comparisons = under_the_gate(records, rules)
+    rows = list(_floors(records, rules))
+    if rules.has_baseline:
+        rows += _baseline(records, rules, comparisons)
+    if rules.max_cost_increase is not None:
+        rows += (_cost(comparison, rules, len(comparisons)) for comparison in comparisons)
+    rows += [*_unjudged(records, rules, comparisons), *common]
+    rows.sort(key=lambda row: row.status == "passed")
+    return Gate(rows, comparisons, frozenset(record.id for record in tolerable))
+
+
+def _floors(records: Sequence[TrialRecord], rules: Rules) -> Iterator[Row]:
+    dealt = Counter((t.setup, t.task) for t in rules.stop_early.order) if rules.stop_early else {}
+    below, unknown, floors = [], [], []
+    for setup, tasks in sorted(by_cell(records).items()):
+        for task, cell in tasks.items():
+            floor = max((f for f in map(rules.floor_of, cell) if f is not None), default=None)
+            if floor is None:
+                continue
+            floors.append(floor)
+            if (counted := tally(cell)) is None:
+                unknown.append(f"{task} [{setup}]: no attempt has a verdict")
+            elif len(cell) < dealt.get((setup, task), 0):
+                unknown.append(f"{task} [{setup}]: the run stopped early, with no floor to keep")
+            elif counted.rate < floor - 1e-9:
+                shortfall = f"{counted.rate:.4g} < min_pass_rate {floor:g}"
+                below.append(f"{task} [{setup}]: {counted} passed, {shortfall}")
+    if faults := [*below, *unknown]:
+        status: Status = "failed" if below else "error"
+        if len(faults) == 1:
+            yield Row("min-pass-rate", status, faults[0])
+        else:
+            message = f"{len(faults):,} of {len(floors):,} results do not reach min_pass_rate"
+            yield Row("min-pass-rate", status, message, faults)
+    elif floors:
+        yield Row("min-pass-rate", "passed", wording.floors_held(floors))
+
+
+def _baseline(
+    records: Sequence[TrialRecord], rules: Rules, comparisons: Sequence[Comparison]
+) -> Iterator[Row]:
+    verdicts = tallies(records)
+    if not comparisons:
+        yield Row("baseline", "error", sensitivity.nothing_shared(rules, verdicts))
+        return
+    could_fail = any(_could_fail(comparison) for comparison in comparisons)
+    for comparison in comparisons:
+        status: Status = "failed" if comparison.verdict == "regressed" else "passed"
+        message = wording.verdict(comparison, rules)
+        if why := _why_no_verdict(comparison, len(comparisons)):
+            status, message = "error", why
+        elif not could_fail:
+            status, message = "error", sensitivity.too_few_passes(rules)
+        yield Row(
+            f"baseline-{comparison.setup}",
+            status,
+            message,
+            wording.details(comparison, rules),
+            {"verdict": comparison.verdict, "p_value": comparison.p_value},
+        )
+    compared = {comparison.setup for comparison in comparisons}
+    for setup, tasks in sorted(by_cell(records).items()):
+        if rules.baseline:
+            comparable = bool(tasks.keys() & rules.baseline.tallies.get(setup, {}).keys())
+        else:
+            comparable = any(record.control for cell in tasks.values() for record in cell)
+        if setup not in compared and (comparable or not verdicts[setup]):
+            yield Row(f"baseline-{setup}", "error", "no attempt has a verdict that can be compared")
+
+
+def _could_fail(comparison: Comparison) -> bool:
+    if comparison.verdict != "inconclusive" or comparison.detectable_drop is not None:
+        return True
+    # The stopping rule ends no run that could not have shown a loss.
+    return comparison.stopped_early
+
+
+def _why_no_verdict(comparison: Comparison, setups: int) -> str | None:
+    if comparison.verdict != "inconclusive" or comparison.stopped_early:
+        return None
+    stop = comparison.early_stop
+    if stop and stop.decision is None:
+        return (
+            f"the stopping rule had reached no verdict after {stop.used:,} of "
+            f"{words.count(stop.planned, 'trial')}, and the next one is missing"
+        )
+    return sensitivity.too_few_attempts(list(comparison.tasks.values()), setups)
+
+
+def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
+    """Fail when an attempt is shown to cost more than is allowed."""
+    assert rules.max_cost_increase is not None
+    name, sides = f"cost-{comparison.setup}", comparison.sides
+    costs = list(measures.samples(sides, "cost_usd").values())
+    unknown = sum(attempt.cost_usd is None for task in sides.values() for attempt in task.after)
+    if not costs:
+        return Row(name, "error", "no task has a known cost on both sides")
+    # The attempts whose cost is lost, such as those that ran out of time, may be the dearest.
+    if unknown > rules.max_errors:
+        lost = f"{words.count(unknown, 'attempt')} reported no cost"
+        return Row(name, "error", f"{lost}, more than the {rules.max_errors:,} of max-errors")
+    paid_before, pays_now = measures.ever_above_zero(sides, "cost_usd")
+    if not pays_now:
+        return Row(name, "passed", "no attempt cost anything")
+    if not paid_before:
+        return Row(name, "failed", "attempts cost nothing before, so any cost is over the limit")
+    found = ratios.estimate(costs, min(ratios.TAIL, level_for(setups)))
+    if found.interval is None:
+        return Row(name, "error", sensitivity.TOO_FEW_COSTS)
+    status: Status = "failed" if found.is_above(1 + rules.max_cost_increase) else "passed"
+    properties = {"ratio": found.ratio, "low": found.interval[0], "high": found.interval[1]}
+    return Row(name, status, wording.cost(found, rules.max_cost_increase), properties=properties)
+
+
+def _unjudged(
+    records: Sequence[TrialRecord], rules: Rules, comparisons: Sequence[Comparison]
+) -> Iterator[Row]:
+    """Where no gate looks, the usual rule holds: green means that every check passed."""
+    judged = {(c.setup, task) for c in comparisons for task in c.tasks}
+    # A run that has stopped for a drop may have got to only one side of a task.
+    stopped = {c.setup for c in comparisons if c.early_stop and c.verdict == "regressed"}
+    controls = {record.control for record in records} if rules.against is not None else set()
+    outside = tallies(
+        record
+        for record in records
+        if record.min_pass_rate is None and (record.setup, record.task) not in judged
+        if record.setup not in stopped and record.setup not in controls
+    )
+    lines = [
+        f"{task} [{setup}]: {counted} passed"
+        for setup, tasks in sorted(outside.items())
+        for task, counted in tasks.items()
+        if counted.passed < counted.attempts
+    ]
+    if lines:
+        message = (
+            "attempts failed that no gate covers, in tasks or setups that no baseline has. "
+            "Give these tasks a min_pass_rate"
+        )
+        yield Row("ungated", "failed", message, lines)
+
+
+def _completeness(run: Run) -> Iterator[Row]:
+    if reasons := run.shortfalls():
+        yield Row("complete", "error", f"the run is not whole: {'; '.join(reasons)}")
+
+
+def _errors(
+    errors: Sequence[TrialRecord], tolerable: Sequence[TrialRecord], limit: int
+) -> Iterator[Row]:
+    if not errors:
+        return
+    found = f"{words.count(len(errors), 'error')} ({causes(errors)})"
+    if len(errors) > limit:
+        yield Row("errors", "error", f"{found}, more than the {limit:,} that max-errors allows")
+    elif len(tolerable) < len(errors):
+        allowed = {record.id for record in tolerable}
+        message = f"{found}. Only an error of a gated attempt can be allowed, and these cannot"
+        yield Row("errors", "error", message, [r.id for r in errors if r.id not in allowed])
+    else:
+        yield Row("errors", "passed", f"{found}, within the {limit:,} that max-errors allows")
+
+
+def _shard(run: Run) -> Row:
+    failed = sum(record.outcome != "passed" for record in run.records)
+    found = f"{words.count(failed, 'trial')} did not pass" if failed else "every trial passed"
+    message = (
+        f"{found} in shard {run.shard}, and only the whole run can be gated. "
+        "Run 'yb report --from' on the summaries of all the shards"
+    )
+    return Row("shard", "error" if failed else "passed", message)

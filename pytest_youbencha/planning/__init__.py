@@ -1,0 +1,1 @@
+"""From files and options to an ordered list of trials."""

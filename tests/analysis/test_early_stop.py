@@ -1,0 +1,195 @@
+"""The rule of `--yb-stop-early`, on made-up records."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.stopping_simulation import Design, shown_dearer, simulate
+from pytest_youbencha.analysis.early_stop import StoppingRule
+from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules, StopEarly
+from pytest_youbencha.analysis.run import Run
+from pytest_youbencha.reports.report import Report
+from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.session.admission import Admission
+from pytest_youbencha.session.dealing import dealing_order
+from tests.analysis.samples import sides, written
+from tests.reports.samples import trials, write_summary, yb_report
+
+TASKS = [f"task-{n}" for n in range(10)]
+
+
+def every(letters, **others):
+    return dict.fromkeys(TASKS, letters) | others
+
+
+def planned(record, **more):
+    fields = (record.id, record.task, record.setup, record.attempt, record.min_pass_rate)
+    return PlannedTrial(*fields, control=record.control, **more)
+
+
+def play(records, **rules):
+    """Run trials one by one, as far as they are needed. Returns their records, and the rules."""
+    by_id, ended = {record.id: record for record in records}, {}
+    order = dealing_order([planned(record) for record in records])
+    stop_early = StopEarly([Dealt.of(trial) for trial in order], {"after": "before"})
+    against = None if "baseline" in rules else "main"
+    admission = Admission(Rules(against=against, stop_early=stop_early, **rules), ended)
+    for trial in filter(admission.needs, order):
+        ended[trial.id] = by_id[trial.id]
+        admission.trial_ended(by_id[trial.id], again=False)
+    return list(ended.values()), admission.final_rules()
+
+
+def gate(records, rules):
+    return Report.of(Run(records), rules).gate
+
+
+@pytest.mark.parametrize(("after", "most", "exit_code"), [("FFFF", 20, 1), ("PPPP", 40, 0)])
+def test_a_run_stops_once_it_is_settled_and_yb_report_agrees(tmp_path, after, most, exit_code):
+    ran, rules = play(sides(every("PPPP"), every(after)))
+    assert len(ran) <= most
+    [row] = gate(ran, rules).rows
+    assert f"stopped early after {len(ran)} of 80 trials" in "".join(row.details)
+    (tmp_path / "s.json").write_text(written(ran, rules))
+    again = yb_report(tmp_path / "s.json", "--format", "json")
+    assert (again.exit_code, row.status == "failed") == (exit_code, bool(exit_code))
+    assert json.loads(again.stdout)["gate"] == json.loads(written(ran, rules))["gate"]
+
+
+def test_failures_that_end_first_do_not_decide_before_the_trials_dealt_ahead_of_them():
+    records = sides(every("PPPP"), every("PFFF"))
+    rule = StoppingRule(play(records)[1])
+    for record in records:
+        if record.attempt > 1:
+            rule.add(record)
+    assert rule.outcomes()["after"].used == 0
+    assert all(rule.needs(Dealt.of(record)) for record in records)
+
+
+def test_every_task_is_tried_before_the_rule_gives_up():
+    many = {f"task-{n}": "P" for n in range(60)}
+    broken = {f"task-{n}": "F" for n in range(54, 60)}
+    baseline = Baseline.of("main.json", trials("s", many))
+    assert not gate(*play(trials("s", many | broken), baseline=baseline)).held
+
+
+def test_one_task_that_breaks_among_healthy_ones_is_found():
+    assert not gate(*play(sides(every("PPPP"), every("PPPP", **{"task-9": "FFFF"})))).held
+
+
+def test_a_floor_gets_all_of_its_attempts_and_a_plain_drop_in_them_is_not_ignored():
+    ran, rules = play(sides(every("PPPPPP"), every("PPPFFF"), min_pass_rate=0.5))
+    assert sum(record.setup == "after" for record in ran) == 60
+    [comparison] = gate(ran, rules).comparisons
+    assert (comparison.early_stop.decision, comparison.verdict) == ("no_drop", "regressed")
+
+
+@pytest.mark.parametrize(
+    ("costs", "stops", "holds"),
+    [([1, 1], True, True), ([3, 3], True, False), ([0.6, 2.6], False, True)],
+)
+def test_with_a_limit_on_cost_the_run_goes_on_until_that_is_settled_too(costs, stops, holds):
+    records = [
+        replace(r, cost_usd=costs[r.attempt % 2] if r.control else 1)
+        for r in sides(every("PPPP"), every("PPPP"))
+    ]
+    ran, rules = play(records, max_cost_increase=0.25)
+    assert (len(ran) < len(records), gate(ran, rules).held) == (stops, holds)
+
+
+def test_a_baseline_with_no_pass_is_run_in_full_since_only_a_rise_can_make_it_green():
+    ran, rules = play(
+        trials("s", every("PPPP")), baseline=Baseline.of("m", trials("s", every("FFFF")))
+    )
+    assert (len(ran), gate(ran, rules).comparisons[0].verdict) == (40, "improved")
+
+
+def test_so_is_a_control_with_no_pass():
+    assert gate(*play(sides({"a": "FFFF"}, {"a": "PPPP"}))).held
+    [row] = gate(*play(sides(every("FFFF"), every("FFFF")))).rows
+    assert (row.status, "too few passes" in row.message) == ("error", True)
+
+
+def test_each_setup_stops_by_itself_and_a_new_task_always_runs():
+    baseline = Baseline.of("main.json", trials("a", every("PPPP")) + trials("b", every("PPPP")))
+    ran, _ = play(
+        trials("a", every("FFFF", new="PPPP")) + trials("b", every("PPPP")), baseline=baseline
+    )
+    new, of_a, of_b = (
+        sum(record.task == "new" for record in ran),
+        sum(record.setup == "a" and record.task != "new" for record in ran),
+        sum(record.setup == "b" for record in ran),
+    )
+    assert new == 4
+    assert of_a < 10 <= of_b < 40
+
+
+@pytest.mark.parametrize("option", ["--min-pass-rate=0.5", "--baseline=other.json"])
+def test_a_stopped_run_cannot_answer_a_question_that_needs_its_skipped_trials(
+    tmp_path, monkeypatch, option
+):
+    monkeypatch.chdir(tmp_path)
+    lucky = Baseline.of("main.json", trials("s", every("PFFF")))
+    (tmp_path / "s.json").write_text(
+        written(
+            *play(
+                trials("s", every("PPPP", **{"task-1": "FFFF", "task-2": "FFFF"})), baseline=lucky
+            )
+        )
+    )
+    write_summary("other.json", trials("s", every("PPPP", **{"task-1": "PPFF"})))
+    assert yb_report("s.json").exit_code == 0
+    done = yb_report("s.json", option)
+    assert (done.exit_code, "stop" in done.stderr) == (1, True)
+
+
+def test_a_summary_that_lost_a_needed_trial_is_not_green():
+    ran, rules = play(sides(every("PPPP"), every("PPPP")))
+    [row] = gate(ran[1:], rules).rows
+    assert (row.status, "the next one is missing" in row.message) == ("error", True)
+
+
+def test_a_stopped_run_is_named_as_a_poor_baseline(tmp_path):
+    records = trials("s", every("PPPP"))
+    stopped = tmp_path / "stopped.json"
+    stopped.write_text(written(*play(records, baseline=Baseline.of("m", records))))
+    done = yb_report(
+        write_summary(tmp_path / "now.json", records), "--baseline", stopped, "-f", "json"
+    )
+    assert "the baseline stopped early" in done.stdout
+
+
+def test_the_sides_take_turns_to_go_first_and_a_stored_control_goes_before_all():
+    records = sides({"a": "PP", "b": "PP"}, {"a": "PP", "b": "PP"})
+
+    def dealt(stored):
+        order = dealing_order([planned(r, is_stored=stored and not r.control) for r in records])
+        return " ".join(f"{t.task}{t.attempt}{'+' if t.control else '-'}" for t in order)
+
+    assert dealt(stored=False) == "a1- a1+ b1+ b1- a2+ a2- b2- b2+"
+    assert dealt(stored=True) == "a1- b1- a2- b2- a1+ b1+ a2+ b2+"
+
+
+def test_a_short_simulation_stays_near_the_measured_figures():
+    """`benchmarks/stopping_simulation.py` holds the targets. This catches a broken bound."""
+    rng, design = random.Random(1), Design(20, 4, together=True)
+    same, halved = simulate(rng, design, 0, 300, 2), simulate(rng, design, 0.4, 100, 2)
+    assert (same.regressed < 0.08, same.used < 0.55) == (True, True)
+    assert (halved.regressed > 0.97, halved.used < 0.38) == (True, True)
+    assert shown_dearer(rng, (5, 3, 3), 1.25, 500) < 0.05
+
+
+def test_the_rule_does_not_wait_for_a_task_that_pytest_skips():
+    records, ended = sides(every("PPPP"), every("PPPP")), {}
+    admission = Admission(play(records)[1], ended)
+    by_id = {record.id: record for record in records}
+    for trial in dealing_order([planned(record) for record in records]):
+        if trial.task == "task-0":
+            admission.withdraw(trial)
+        elif admission.needs(trial):
+            ended[trial.id] = by_id[trial.id]
+            admission.trial_ended(by_id[trial.id], again=False)
+    assert len(ended) <= 40
+    assert gate(list(ended.values()), admission.final_rules()).held
