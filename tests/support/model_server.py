@@ -44,6 +44,8 @@ class Say(Step):
     """The final message."""
 
     text: str
+    cut_off: bool = False
+    """It ends at the limit on output tokens."""
 
 
 @dataclass
@@ -128,6 +130,8 @@ class Fail(Step):
     times: int | None = None
     then: Step | None = None
     message: str = "scripted failure"
+    body: dict | None = None
+    """The whole answer, for a server that words its errors in its own way."""
 
 
 @dataclass
@@ -224,7 +228,7 @@ class ModelServer(LoopbackServer):
     def reply(self, request, step):
         reply = model_wire.Reply(len(request.results), request.model, step.tokens or self.tokens)
         if isinstance(step, Say):
-            reply.text = step.text
+            reply.text, reply.cut_off = step.text, step.cut_off
         elif isinstance(step, Call):
             reply.tool, reply.arguments = step.name, step.arguments
         else:
@@ -254,7 +258,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return self.server.closing.wait()
         if isinstance(step, Fail):
-            return self._send(step.status, model_wire.error(path, step.status, step.message))
+            usual = model_wire.error(path, step.status, step.message)
+            return self._send(step.status, json.dumps(step.body) if step.body else usual)
         whole, events = encode(self.server.reply(request, step))
         if body.get("stream") or ":stream" in path:
             return self._send(200, model_wire.event_stream(events), "text/event-stream")

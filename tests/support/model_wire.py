@@ -24,6 +24,7 @@ class Reply:
     model: str
     tokens: Tokens
     text: str = ""
+    cut_off: bool = False
     tool: str | None = None
     arguments: dict | str | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -105,6 +106,8 @@ def _chat(reply):
         call = {"index": 0, "id": f"call_{reply.turn}", "type": "function", "function": function}
         message["tool_calls"] = [call]
     end = {"index": 0, "finish_reason": "tool_calls" if reply.tool else "stop"}
+    if reply.cut_off:
+        end["finish_reason"] = "length"
     head = {"id": reply.id, "created": 1, "model": reply.model, "object": "chat.completion.chunk"}
     whole = head | {"object": "chat.completion", "choices": [end | {"message": message}]}
     return whole | {"usage": usage}, [
@@ -137,11 +140,13 @@ def _responses(reply):
     }
     head = {"id": reply.id, "object": "response", "created_at": 1, "model": reply.model}
     whole = head | {"status": "completed", "output": [item], "usage": usage}
+    if reply.cut_off:
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     return whole, [
         {"type": "response.created", "response": head | {"status": "in_progress", "output": []}},
         {"type": "response.output_item.added", "output_index": 0, "item": item},
         {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": whole},
+        {"type": f"response.{whole['status']}", "response": whole},
     ]
 
 
@@ -161,6 +166,8 @@ def _messages(reply):
         empty = {"type": "text", "text": ""}
         block, delta = empty | {"text": reply.text}, {"type": "text_delta", "text": reply.text}
     end = {"stop_reason": "tool_use" if reply.tool else "end_turn", "stop_sequence": None}
+    if reply.cut_off:
+        end["stop_reason"] = "max_tokens"
     head = {"id": f"msg_{reply.id}", "type": "message", "role": "assistant", "model": reply.model}
     opening = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     return head | end | {"content": [block], "usage": usage}, [
@@ -177,8 +184,9 @@ def _gemini(reply):
     tokens = reply.tokens
     call = {"functionCall": {"name": reply.tool, "args": reply.arguments}}
     content = {"role": "model", "parts": [call if reply.tool else {"text": reply.text}]}
+    reason = "MAX_TOKENS" if reply.cut_off else "STOP"
     whole = {
-        "candidates": [{"index": 0, "finishReason": "STOP", "content": content}],
+        "candidates": [{"index": 0, "finishReason": reason, "content": content}],
         "usageMetadata": {
             "promptTokenCount": tokens.prompt,
             "cachedContentTokenCount": tokens.cache_read,
