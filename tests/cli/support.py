@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
 import jsonschema
 import pytest
@@ -10,8 +10,9 @@ import yaml
 from click.testing import CliRunner
 
 from pytest_youbencha.cli import main
+from pytest_youbencha.cli.json_schemas import schema_text
+from pytest_youbencha.registry import Registry
 
-SHIPPED = Path(main.__file__).parents[1] / "schemas"
 EXTENSIONS = """
 from pytest_youbencha import Check, Evaluator
 
@@ -51,10 +52,15 @@ def results_in(workspace):
     return [json.loads(file.read_text()) for file in files]
 
 
+@cache
+def _builtin_schema(name):
+    return json.loads(schema_text(name, Registry.builtin()))
+
+
 def schema_errors(document, schema):
-    """`schema` may be the name of a shipped one."""
+    """`schema` may be the name of a built-in one."""
     if isinstance(schema, str):
-        schema = json.loads((SHIPPED / f"{schema}.schema.json").read_text())
+        schema = _builtin_schema(schema)
     jsonschema.Draft7Validator.check_schema(schema)
     return [error.message for error in jsonschema.Draft7Validator(schema).iter_errors(document)]
 

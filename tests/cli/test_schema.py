@@ -4,19 +4,17 @@ from pathlib import Path
 import pytest
 
 from pytest_youbencha.cli.json_schemas import MODELS
-from tests.cli.support import EXTENSIONS, SHIPPED, as_an_editor_reads, schema_errors
+from tests.cli.support import EXTENSIONS, as_an_editor_reads, schema_errors
 
 ROOT = Path(__file__).parents[2]
 VALID = {"repo": ".", "agent": {"type": "noop"}, "evaluators": ["git-diff"]}
 
 
-def test_the_shipped_schemas_are_those_of_todays_models(project, yb):
+def test_every_kind_of_file_gets_a_schema(project, yb):
     assert yb("schema", "--builtin", "-o", "made").code == 0
-    made = {file.name: file.read_text() for file in (project.path / "made").iterdir()}
-    shipped = {file.name: file.read_text() for file in SHIPPED.iterdir()}
-    assert len(made) == len(MODELS)
-    stale = [name for name in made | shipped if made.get(name) != shipped.get(name)]
-    assert not stale, "run: yb schema --builtin -o pytest_youbencha/schemas"
+    made = {file.name: json.loads(file.read_text()) for file in (project.path / "made").iterdir()}
+    assert made.keys() == {f"{kind}.schema.json" for kind in MODELS}
+    assert all(schema["properties"] for schema in made.values())
 
 
 def test_the_examples_fit_the_schemas(yb, monkeypatch):

@@ -5,9 +5,11 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 from functools import reduce
-from importlib import metadata, resources
+from importlib import metadata
 from operator import getitem
+from pathlib import Path
 
 import click
 import pydantic
@@ -56,9 +58,12 @@ def _command(command):
 def schema_keys():
     """Every key of each JSON Schema, as a path from the top of the file."""
     found = {}
-    for file in (resources.files("pytest_youbencha") / "schemas").iterdir():
-        schema = json.loads(file.read_text())
-        found[file.name] = sorted(set(_paths(schema, schema, "", ())))
+    with tempfile.TemporaryDirectory() as folder:
+        yb = [sys.executable, "-m", "pytest_youbencha.cli.main"]
+        subprocess.run([*yb, "schema", "--builtin", "-o", folder], check=True, capture_output=True)
+        for file in Path(folder).iterdir():
+            schema = json.loads(file.read_text())
+            found[file.name] = sorted(set(_paths(schema, schema, "", ())))
     return dict(sorted(found.items()))
 
 
