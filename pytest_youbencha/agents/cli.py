@@ -216,7 +216,7 @@ class CliAgent(ProcessAgent):
     def _launch_of(self, call: Call, job: Job) -> Launch:
         argv = [job.sandbox.inside(self.program), *call.args]
         launch = Launch(argv, call.env, stdin=call.stdin, cwd=call.cwd)
-        if job.sandbox.isolated:
+        if job.sandbox.confines:
             return self._in_sandbox(launch, call, job)
         return self._on_host(launch, call, job)
 
@@ -278,11 +278,11 @@ class CliAgent(ProcessAgent):
 
     def _renew_login(self, job: Job) -> list[str]:
         """Returns the access tokens that the call starts with."""
-        has_own_file = not (job.sandbox.isolated or self.spec.credential_file or self.variant)
+        has_own_file = not (job.sandbox.confines or self.spec.credential_file or self.variant)
         tokens = []
         for subscription in self.login.subscriptions():
             # Claude Code's own folder on macOS may hold an old file beside the keychain's login.
-            if subscription.obstacle and not (job.sandbox.isolated or self.spec.credential_file):
+            if subscription.obstacle and not (job.sandbox.confines or self.spec.credential_file):
                 continue
             subscription.require_usable()
             try:
@@ -315,7 +315,7 @@ class CliAgent(ProcessAgent):
             hint = f"The login in use is {source}."
         else:
             hint = f"{self.login.ways_to_log_in()}."
-            if job.sandbox.isolated:
+            if job.sandbox.confines:
                 hint += " A login in the system's keychain does not reach a sandbox."
         return Fault(Failure.LOGIN, f"{fault.message}\n{hint}")
 

@@ -69,7 +69,7 @@ class ProcessAgent(Agent):
                 stdout=tee(stdout, parser.feed, _watching(launch)),
                 stderr=tee(stderr, parser.feed_stderr, _watching(launch)),
             )
-            if not job.sandbox.isolated:
+            if not job.sandbox.confines:
                 receipt = {RECEIPT_VARIABLE: str(job.scratch / _RECEIPT)}
                 command = replace(command, env={**command.env, **receipt})
             try:

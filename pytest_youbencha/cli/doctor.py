@@ -259,7 +259,7 @@ def _live_diagnosis(run: TrialRun, login: str | None) -> Diagnosis:
             took = duration(result.duration_ms / 1000)
             lines.append(f"model    {result.model or 'not named'}, answered in {took}")
         lines.append(f"cost     {_cost(result.spend)}")
-    if run.sandbox and run.sandbox.isolated:
+    if run.sandbox and run.sandbox.confines:
         lines.append(f"refused  {some(run.sandbox.refused_hosts()) or 'no host'}")
     lines += [f"warning  {warning}" for warning in run.warnings]
     if not works:

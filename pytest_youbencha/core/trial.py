@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Place
 
-Backend = Literal["none", "bubblewrap", "container"]
+Backend = Literal["none", "bubblewrap", "landlock", "seatbelt", "container"]
 Rates = Mapping[str, Mapping[str, float]]
 """A user's prices: model id -> rate name -> USD (per million tokens, credit or request)."""
 Pin = Callable[[str, Callable[[], str]], str]

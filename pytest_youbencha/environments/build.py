@@ -103,7 +103,7 @@ class Build:
     def run(self, into: CacheEntry) -> bool:
         """Fill an empty entry. Says whether other commits with the same inputs may use it."""
         # Package managers look for a workspace in every folder above their own.
-        is_enclosed = not self.job.sandbox.isolated and repository_around(into.path)
+        is_enclosed = not self.job.sandbox.has_mounts and repository_around(into.path)
         with TemporaryDirectory(prefix="yb-build-", dir=None if is_enclosed else into.path) as name:
             return self._run_in(Path(name).resolve(), into)
 
@@ -138,7 +138,7 @@ class Build:
             node_modules=products.node_modules,
         )
         shared = {path: products.is_shared(path) for path in products.paths}
-        BuiltFiles.store(into.path, tree, shell.seen_as, shared, linked=not job.sandbox.isolated)
+        BuiltFiles.store(into.path, tree, shell.seen_as, shared, linked=not job.sandbox.confines)
         into.log.write_bytes(job.log.read_bytes())
         record.seconds = round(time.monotonic() - began, 1)
         into.record_file.write_text(record.model_dump_json(indent=1))
@@ -147,7 +147,7 @@ class Build:
     @contextmanager
     def _shell(self, tree: Path, scratch: Path) -> Iterator["_Shell"]:
         plan, job = self.plan, self.job
-        users = indexes.Indexes.of_user(isolated=job.sandbox.isolated)
+        users = indexes.Indexes.of_user(confined=job.sandbox.confines)
         job.redactor.add(users.secrets)
         scratch.mkdir()
         with (
@@ -182,7 +182,7 @@ class Build:
         )
         cache.downloads().mkdir(parents=True, exist_ok=True)
         downloads, mounts = str(cache.downloads()), additions.mounts
-        if sandbox.isolated:
+        if sandbox.has_mounts:
             downloads = str(_DOWNLOADS_INSIDE)
             mounts += (Mount(cache.downloads().resolve(), downloads, writable=True),)
         if sandbox.spec.backend == "container":

@@ -47,10 +47,10 @@ class Environment:
         for part in self.contents.parts:
             if not _make_room(tree, part):
                 continue
-            if sandbox.isolated and part.shared:
+            if sandbox.has_mounts and part.shared:
                 mounts += self._mounts(part, sandbox)
             else:
-                self._lay(part, "agent" if sandbox.isolated else use, sandbox)
+                self._lay(part, "agent" if sandbox.confines else use, sandbox)
         _hide_from_git(tree, self.paths)
         record = self.record
         additions = additions_for(

@@ -46,13 +46,13 @@ class Indexes:
     secrets: tuple[str, ...]
 
     @classmethod
-    def of_user(cls, *, isolated: bool) -> "Indexes":
+    def of_user(cls, *, confined: bool) -> "Indexes":
         files = _settings_files()
         written = [decode(file.read_bytes()) for file in files.values()]
         pip = _pip_settings()
         variables = _for_uv(pip, has_own_settings=".config/uv/uv.toml" in files)
         own = {name: value for name, value in os.environ.items() if _SETTING.fullmatch(name)}
-        if isolated:
+        if confined:
             named = {name for text in written for name in re.findall(r"\$\{(\w+)", text)}
             variables |= {n: os.environ[n] for n in named if n in os.environ}
             variables |= {f"PIP_{key.upper().replace('-', '_')}": pip[key] for key in pip}

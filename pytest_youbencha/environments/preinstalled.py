@@ -28,8 +28,8 @@ def install(
     for path in restored:
         if os.path.basename(path) in _STALE:
             remove(tree / path)
-    # In a sandbox every tree is seen at one path.
-    if not sandbox.isolated:
+    # With mounts every tree is seen at one path.
+    if not sandbox.has_mounts:
         old = sorted({os.fsencode(p) for p in (workspace.path, workspace.path.resolve())}, key=len)
         pattern = re.compile(b"|".join(map(re.escape, reversed(old))))
         for path in (*restored, *(path for path in environments if _lies_in(tree, path))):

@@ -100,7 +100,7 @@ def _open(
             return None
         try:
             contents = BuiltFiles.load(entry.path)
-            if not (job.sandbox.isolated or was_built):
+            if not (job.sandbox.confines or was_built):
                 contents.mend()
         except (OSError, ValueError, DamagedError):
             return None

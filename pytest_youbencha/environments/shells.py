@@ -16,7 +16,7 @@ _FOLDER = ".git/environment-shells"
 def keep_first(path: Sequence[str], sandbox: Sandbox) -> dict[str, str]:
     """Write the files into the sandbox's tree, and return the variables that lead to them."""
     folder = sandbox.site.tree / _FOLDER
-    users = {} if sandbox.isolated else os.environ
+    users = {} if sandbox.confines else os.environ
     prepend = f'export PATH={shlex.quote(":".join(path))}:"$PATH"\n'
     bash = _read_if_there(shlex.quote(users.get("BASH_ENV", "")))
     files = {"bash": f"{bash}if shopt -q login_shell; then\n{prepend}fi\n"}

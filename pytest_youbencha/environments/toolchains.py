@@ -60,7 +60,7 @@ def place_of(sandbox: Sandbox) -> str:
 def with_uv(sandbox: Sandbox) -> Additions:
     """The uv that came with this package, and none of the programs beside it."""
     program = Path(uv.find_uv_bin()).resolve()
-    if sandbox.isolated:
+    if sandbox.has_mounts:
         if not sandbox.runs_host_programs:
             return Additions()
         return Additions((str(_TOOLS_INSIDE),), mounts=(Mount(program, f"{_TOOLS_INSIDE}/uv"),))

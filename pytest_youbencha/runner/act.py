@@ -68,7 +68,7 @@ def run_steps(prepared: Prepared, workspace: Workspace) -> Work:
 def take_change(prepared: Prepared, workspace: Workspace, work: Work) -> Work:
     """End all that the agent and the hooks started, and return the work with its change."""
     prepared.sandbox.close()
-    if prepared.pre_hooks or prepared.sandbox.isolated:
+    if prepared.pre_hooks or prepared.sandbox.confines:
         artifacts.clean_hook_output(prepared)
     change = workspace.capture()
     return replace(work, change=change, change_info=artifacts.write_patch(prepared, change))

@@ -65,7 +65,7 @@ def lay_out(prepared: Prepared) -> Workspace:
 
     workspace = _with_sound_cache(prepared, check_out)
     has_hooks = prepared.pre_hooks or any(step.pre for step in prepared.trial.setup.steps)
-    if not (prepared.sandbox.isolated or task.environment or copies or has_hooks):
+    if not (prepared.sandbox.confines or task.environment or copies or has_hooks):
         workspace.start_as_checked_out()
         return workspace
     _prepare_sandbox(prepared)
@@ -120,7 +120,7 @@ def reference_path(task: Task) -> Path | None:
 
 
 def _prepare_sandbox(prepared: Prepared) -> None:
-    if not prepared.sandbox.isolated:
+    if not prepared.sandbox.confines:
         return
     path = prepared.folder.artifacts / "sandbox.log"
     with OutputFile(path, prepared.redactor, prepared.context.echo) as log:

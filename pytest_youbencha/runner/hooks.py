@@ -25,7 +25,7 @@ _SETUP_COMMAND_MS = 20 * 60_000
 
 def output_folder(folder: RunFolder, sandbox: Sandbox) -> Path:
     """Return `$ARTIFACTS_DIR` before the agent. A sandbox may write to one folder there only."""
-    return folder.artifacts / "hook-output" if sandbox.isolated else folder.artifacts
+    return folder.artifacts / "hook-output" if sandbox.confines else folder.artifacts
 
 
 def get_ready(opened: Opened, variables: Variables) -> list[Hook]:

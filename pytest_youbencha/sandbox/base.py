@@ -79,7 +79,7 @@ class Site:
 class Mount:
     source: Path
     target: str
-    """The path that commands see."""
+    """The path that commands see. Where a sandbox has no mounts, it must be the source."""
     writable: bool = False
 
 
@@ -91,15 +91,18 @@ class Additions:
     """Folders to put first on PATH, as commands see them."""
     variables: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
-    """For back ends that isolate. A mount may lie within an earlier one."""
+    """For back ends that confine. A mount may lie within an earlier one."""
     programs: tuple[Path, ...] = ()
-    """Interpreters on the host, which bubblewrap shows with all that they need."""
+    """Interpreters on the host, which a sandbox shows with all that they need."""
 
 
 class Sandbox(ABC):
     """Runs commands on one tree. Faults of the sandbox itself are `Failure.SANDBOX`."""
 
-    isolated = True
+    confines = True
+    """Commands get a fresh HOME, the proxy, and only the variables and files given to them."""
+    has_mounts = True
+    """Every tree is seen at one path, with nothing above it, and a `Mount` may lie anywhere."""
 
     def __init__(self, spec: SandboxSpec, site: Site) -> None:
         self.spec = spec

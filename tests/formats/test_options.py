@@ -134,7 +134,7 @@ def test_pytests_own_toml_table_may_hold_numbers(pytester):
         ("--yb-min-pass-rate=80", "such as 0.8 or 80%"),
         ("--yb-max-cost=nan", "US dollars"),
         ("--yb-shard=0/2", "from 1/N to N/N"),
-        ("--yb-sandbox=docker", "none, bubblewrap and container"),
+        ("--yb-sandbox=docker", "none, bubblewrap, landlock, seatbelt, container"),
         ("--yb-store=", "the value is empty"),
         ("--yb-resume --yb-fresh", "contradict"),
         ("-o youbencha_max_cost=ten", "the ini key youbencha_max_cost: 'ten' is not an amount"),

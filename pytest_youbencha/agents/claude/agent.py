@@ -145,7 +145,7 @@ class ClaudeCode(CliAgent):
         if servers := self.mcp_servers.settings(job.sandbox):
             file = private_file("mcp.json", json.dumps({"mcpServers": servers}), job)
             args += ["--mcp-config", file]
-        if self.variant and not job.sandbox.isolated:
+        if self.variant and not job.sandbox.confines:
             args += ["--setting-sources", "project,local"]
         settings = self._settings_for(job)
         if settings:
@@ -154,7 +154,7 @@ class ClaudeCode(CliAgent):
         kept = settings | {"env": sorted(settings.get("env", ()))}
         write_atomically(job.output / _SETTINGS_FILE, job.redactor.text(json.dumps(kept, indent=2)))
         home_files = {}
-        if job.sandbox.isolated and (key := self.login.console_key):
+        if job.sandbox.confines and (key := self.login.console_key):
             state = json.dumps({"primaryApiKey": key})
             home_files[".claude.json"] = write_private(job.scratch, "state.json", state)
         return Call(args, self._variables_for(job), unset=["CLAUDECODE"], home_files=home_files)
@@ -166,7 +166,7 @@ class ClaudeCode(CliAgent):
         if job.read_only:
             # The change is in the prompt, where `@/any/path` would pull that file in.
             env["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
-        if job.sandbox.isolated:
+        if job.sandbox.confines:
             env |= {"IS_SANDBOX": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
         if self.variant:
             env |= {
@@ -182,7 +182,7 @@ class ClaudeCode(CliAgent):
         """These win over the user's settings and the checkout's."""
         login = self.login
         layers: list[dict[str, Any]] = []
-        if job.sandbox.isolated:
+        if job.sandbox.confines:
             if helper := login.key_helper:
                 key = login.run_key_helper(helper, job.deadline)
                 job.redactor.add([key])
@@ -238,7 +238,7 @@ class ClaudeCode(CliAgent):
         mode, tools = self.config.permission_mode or "acceptEdits", self.config.allowed_tools
         if self._may_do_anything:
             mode = "bypassPermissions"
-            if not job.sandbox.isolated:
+            if not job.sandbox.confines:
                 # These still work where a company's policy switches that mode off.
                 tools = [_WORKING_TOOLS, *(tools or ())]
                 if _is_root():
@@ -250,7 +250,7 @@ class ClaudeCode(CliAgent):
             *option("--permission-mode", mode),
             *option("--allowedTools", ",".join(allowed)),
             # The API runs the search, so the sandbox's proxy could not stop it.
-            *(["--disallowedTools", "WebSearch"] if job.sandbox.isolated else []),
+            *(["--disallowedTools", "WebSearch"] if job.sandbox.confines else []),
         ]
 
     def parser(self, job: Job) -> EventParser:

@@ -80,7 +80,7 @@ class Codex(CliAgent):
         # Codex reads files only through its shell, which a judge must not have.
         with FileToolServer(FileTools((job.tree, *job.writable), job.sandbox)) as server:
             env = {**job.env, _FILE_TOOLS: server.url}
-            if not job.sandbox.isolated:
+            if not job.sandbox.confines:
                 direct = self.login.environment.get("NO_PROXY") or self.login.environment.get(
                     "no_proxy", ""
                 )
@@ -97,7 +97,7 @@ class Codex(CliAgent):
         ]
         files, shared = {}, None
         self._keeps_own_folder = (
-            login.is_in_keyring and not job.sandbox.isolated and bool(self.variant)
+            login.is_in_keyring and not job.sandbox.confines and bool(self.variant)
         )
         if own is not None and self._keeps_own_folder:
             args.append("--ignore-user-config")
@@ -133,11 +133,11 @@ class Codex(CliAgent):
             settings |= _NO_ADD_ONS
             copied = set(self.required_servers(job)) - set(self.mcp_servers.names)
             settings |= {f"mcp_servers.{name}.required": True for name in sorted(copied)}
-        if job.read_only or job.sandbox.isolated:
+        if job.read_only or job.sandbox.confines:
             # The API runs the search, so the sandbox's proxy could not stop it.
             settings |= {**_NO_ADD_ONS, "web_search": "disabled"}
         if job.read_only:
-            theirs = {} if job.sandbox.isolated else self.login.user_config["mcp_servers"].mapping
+            theirs = {} if job.sandbox.confines else self.login.user_config["mcp_servers"].mapping
             servers: dict[str, Any] = {name: {"enabled": False} for name in theirs}
             servers["project_files"] = {"url": job.env[_FILE_TOOLS], "required": True}
             settings |= {**_AS_JUDGE, "mcp_servers": servers}
@@ -158,10 +158,10 @@ class Codex(CliAgent):
 
     def _own_config(self, job: Job) -> dict[str, Any] | None:
         """What takes the place of the user's configuration, in a sandbox and under a variant."""
-        if not (job.sandbox.isolated or self.variant):
+        if not (job.sandbox.confines or self.variant):
             return None
         config, user = self.login.connection, self.login.user_config
-        if not job.sandbox.isolated:
+        if not job.sandbox.confines:
             config |= {key: user[key].value for key in _MODEL_KEYS if user[key]}
         if servers := self.mcp_servers.settings(job.sandbox):
             config["mcp_servers"] = {name: _server(entry) for name, entry in servers.items()}

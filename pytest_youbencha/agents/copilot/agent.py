@@ -81,7 +81,7 @@ class Copilot(CliAgent):
             return Call([*args, *_AS_JUDGE], _UNTRUSTED, settings=self._trusting_nothing(job))
         # Exactly "true" also loads the checkout's skills, hooks and MCP servers.
         env = {"COPILOT_ALLOW_ALL": "true"}
-        if job.sandbox.isolated:
+        if job.sandbox.confines:
             # These run on GitHub's side, where the sandbox's proxy could not stop them.
             args += ["--disable-builtin-mcps", "--excluded-tools=web_search"]
             env |= {"COPILOT_OFFLINE": "true"} if self.login.provider_url else {}
@@ -91,7 +91,7 @@ class Copilot(CliAgent):
             file = private_file("mcp.json", json.dumps(config), job)
             args += ["--additional-mcp-config", f"@{file}"]
         args.append("--allow-all")
-        if not self.variant or job.sandbox.isolated:
+        if not self.variant or job.sandbox.confines:
             return Call(args, env)
         files = {
             name: json.dumps({k: v for k, v in settings.items() if _CONNECTION_KEY.search(k)})
@@ -109,7 +109,7 @@ class Copilot(CliAgent):
     def _user_files(self, job: Job) -> dict[str, dict[str, Any]]:
         login = self.login
         files = {login.folder.login: login.credentials().file}
-        if not job.sandbox.isolated:
+        if not job.sandbox.confines:
             files = {
                 login.folder.login: login.credentials().file or login.default_file,
                 "settings.json": login.home / "settings.json",

@@ -113,7 +113,7 @@ class Gemini(CliAgent):
     def _settings_for(self, job: Job) -> dict[str, Any]:
         user = self.login.user_settings
         settings = user.mapping
-        if job.sandbox.isolated or job.read_only or self.variant:
+        if job.sandbox.confines or job.read_only or self.variant:
             settings = {key: user[key].value for key in ("general", "model") if user[key]}
         if servers := self.mcp_servers.settings(job.sandbox):
             settings["mcpServers"] = servers
@@ -137,7 +137,7 @@ def _policy(job: Job) -> list[str]:
     """No approval mode is read-only: the model may leave plan mode by itself."""
     if job.read_only:
         rules = [(_READING_TOOLS, "allow", 999), ("*", "deny", 998)]
-    elif job.sandbox.isolated:
+    elif job.sandbox.confines:
         # The API runs these, so the sandbox's proxy could not stop them.
         rules = [(_WEB_TOOLS, "deny", 999)]
     else:

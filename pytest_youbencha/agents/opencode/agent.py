@@ -71,7 +71,7 @@ class Opencode(CliAgent):
         }
         if job.read_only:
             env |= {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_DISABLE_EXTERNAL_SKILLS": "1"}
-        if job.sandbox.isolated:
+        if job.sandbox.confines:
             env |= _NO_DOWNLOADS
         elif self.variant:
             config_home = private_home(job.scratch) / ".config"
@@ -100,7 +100,7 @@ class Opencode(CliAgent):
         login, inline = self.login, self.login.inline_config
         if self.variant:
             inline = {key: inline[key] for key in inline.keys() - {"instructions", "mcp", "skills"}}
-        if job.sandbox.isolated or self.variant:
+        if job.sandbox.confines or self.variant:
             if not self.model and login.user_config["model"]:
                 config["model"] = login.user_config["model"].text
             if login.provider:

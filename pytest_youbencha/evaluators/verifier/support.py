@@ -86,7 +86,7 @@ class Support:
 
     def variables(self, sandbox: Sandbox, agent_tree: str) -> dict[str, str]:
         # Installed editable, we are a plugin of the user's pytest whose source a sandbox hides.
-        unloadable = sandbox.isolated and f"-packages{os.sep}" not in __file__
+        unloadable = sandbox.confines and f"-packages{os.sep}" not in __file__
         return {
             "YB_TESTS_OPTIONS": "-p no:youbencha" if unloadable else "",
             "YB_TESTS_FALLBACK": "",

@@ -13,7 +13,8 @@ from pytest_youbencha.sandbox.processes.process import Process
 
 
 class HostSandbox(Sandbox):
-    isolated = False
+    confines = False
+    has_mounts = False
 
     def __init__(self, spec: SandboxSpec, site: Site) -> None:
         super().__init__(spec, site)
