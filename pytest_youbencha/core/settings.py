@@ -79,6 +79,8 @@ class ValidationContext:
     """Keys that are valid in the mapping being read, and that another model has read."""
     warnings_are_errors: bool = False
     """The caller refuses whatever has a warning, as it does for the arguments of Python code."""
+    in_a_check: bool = False
+    """An evaluator's `config` is being read."""
 
 
 def key_error(key: str, message: str) -> PydanticCustomError:
@@ -87,7 +89,10 @@ def key_error(key: str, message: str) -> PydanticCustomError:
 
 
 class Settings(BaseModel):
-    """A misspelt or misplaced key is an error, and any other unknown key a warning."""
+    """The base of every mapping that a user writes.
+
+    An unknown key is an error if it is misspelt, misplaced or part of a check, and else a warning.
+    """
 
     model_config = ConfigDict(
         extra="forbid",
@@ -100,6 +105,11 @@ class Settings(BaseModel):
 
     refuse_unknown: ClassVar[str | None] = None
     """Set to what a key is called here ("field", "assertion") to make any unknown one an error."""
+
+    defines_a_check: ClassVar[bool] = False
+
+    needless_keys: ClassVar[frozenset[str]] = frozenset()
+    """Keys of youBencha's that ask for what is always done here."""
 
     lenient_variables: ClassVar[frozenset[str]] = frozenset()
     """Fields that hold prose, in which an unset `${NAME}` stays as written."""
@@ -118,7 +128,7 @@ class Settings(BaseModel):
         if cls.model_config.get("extra") == "allow":
             known |= set(data)
         for key in data:
-            if key not in known and key != "$schema":
+            if key not in known and key not in cls.needless_keys and key != "$schema":
                 cls._refuse_or_warn(key, known, data, info.context)
         return {key: value for key, value in data.items() if key in known and value is not None}
 
@@ -130,6 +140,12 @@ class Settings(BaseModel):
             return
         if mistake := _mistake(key, data[key], known.union(context.taken_out), context):
             raise key_error(key, mistake)
+        if cls.defines_a_check or context.in_a_check:
+            raise key_error(
+                key,
+                f"{unknown('key', key, known)}\nA check that ignored it might pass bad work. "
+                f"Remove it, or call it 'x-{key}' if it is a note",
+            )
         if len(context.warnings) >= MAX_UNKNOWN_KEYS:
             raise key_error(
                 key, f"over {MAX_UNKNOWN_KEYS} keys of this file are unknown. Remove them"

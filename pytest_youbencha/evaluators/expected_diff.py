@@ -51,13 +51,14 @@ class ExpectedDiff(Evaluator):
         trios = similarity.line_up(subject.change, subject.reference, ignore)
         entries = (entry for trio in trios for entry in trio.entries)
         contents = Contents(subject.change.trees, entries, subject.deadline)
-        score, exact, files = similarity.change_similarity(trios, contents)
+        score, at_best, files = similarity.change_similarity(trios, contents)
+        exact = score == at_best
         tree, untouched = _tree_similarity(subject, trios, ignore, contents)
         threshold, scope = self.config.threshold, self.config.scope
         metrics = {"change_similarity": score, **tree, "threshold": threshold, "scope": scope}
-        warnings = (
-            [] if exact else ["files too large to compare exactly: the score is a lower bound"]
-        )
+        warnings = []
+        if not exact:
+            warnings.append("files too large to compare exactly: the score is a lower bound")
         if scope == "tree" and untouched >= threshold:
             warnings.append(
                 f"the untouched starting tree scores {untouched:.5f} and would pass too. "
@@ -66,7 +67,7 @@ class ExpectedDiff(Evaluator):
         name = "aggregate_similarity" if scope == "tree" else "change_similarity"
         passed = metrics[name] >= threshold - 1e-12
         sign = ">=" if passed else "<"
-        return Check.of(
+        check = Check.of(
             passed,
             f"{name} {_digits(metrics[name], threshold)} {sign} threshold {threshold:g}",
             metrics=metrics | {"exact": exact},
@@ -74,6 +75,13 @@ class ExpectedDiff(Evaluator):
             artifacts=[_save(subject, {**metrics, "exact": exact, "files": files})],
             warnings=warnings,
         )
+        if scope == "change" and not passed and at_best >= threshold:
+            check.status = "error"
+            check.message = (
+                f"change_similarity lies between {score:.3f} and {at_best:.3f}, since some files "
+                f"are too large to compare exactly. Leave those out with 'ignore'"
+            )
+        return check
 
 
 def _tree_similarity(

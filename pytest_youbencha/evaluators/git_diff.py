@@ -82,6 +82,8 @@ class Limits(Settings):
 
 
 class GitDiffConfig(Settings):
+    needless_keys = frozenset({"include_entropy"})
+
     assertions: Limits = Field(default_factory=Limits)
     ignore: Ignore = Field([])
 

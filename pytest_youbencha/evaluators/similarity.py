@@ -119,9 +119,10 @@ def _versions(change: Change, renames: list[tuple[str, str]]) -> dict[str, Versi
 
 def change_similarity(
     trios: list[FileTrio], contents: Contents
-) -> tuple[float, bool, list[dict[str, Any]]]:
-    """The score, whether it is exact, and each file's part in it."""
+) -> tuple[float, float, list[dict[str, Any]]]:
+    """Return the least and the most that the score can be, and each file's part in it."""
     all_apart = all_moved = Distance.exactly(0)
+    both_changed = False
     files = []
     for trio in trios:
         apart = _apart(trio.agent, trio.reference, contents)
@@ -129,6 +130,7 @@ def change_similarity(
         by_reference = _apart(trio.base, trio.reference, contents)
         all_apart += apart
         all_moved += by_agent + by_reference
+        both_changed |= bool(by_agent.high and by_reference.high)
         files.append(
             {
                 "path": trio.path,
@@ -138,8 +140,12 @@ def change_similarity(
                 "base_to_reference": by_reference.low,
             }
         )
-    exact = not all_apart.high or all(d.low == d.high for d in (all_apart, all_moved))
-    return _similarity(all_apart, all_moved), exact, files
+    score = _similarity(all_apart, all_moved)
+    # Changes with no file in common are as far apart as they are large, whatever their sizes.
+    if not both_changed:
+        return score, score, files
+    at_best = _similarity(Distance.exactly(all_apart.low), Distance.exactly(all_moved.high))
+    return score, at_best, files
 
 
 def _apart(a: Version, b: Version, contents: Contents) -> Distance:

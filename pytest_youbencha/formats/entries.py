@@ -144,7 +144,7 @@ def read_checks(
             if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
                 raise ValueError(f"this is longer than {MAX_NAME_BYTES} bytes. Shorten it")
         given = node["config"]
-        config = given.validated(evaluator.Config, here).plain()
+        config = given.validated(evaluator.Config, replace(here, in_a_check=True)).plain()
         if evaluator.uses_reference(config) and not has_reference:
             raise node["name"].error(
                 f"{name} needs a reference. Add 'expected_source' and 'expected'"

@@ -121,7 +121,7 @@ class SuiteFormat(YoubenchaFormat):
             for agent in agents:
                 self._refuse_unfit(agent)
         if any(agent.paid for agent in agents):
-            self._warn_of_short_timeout()
+            self._refuse_short_timeout()
         return setups
 
     def tasks(self) -> list[Task]:
@@ -215,12 +215,14 @@ class SuiteFormat(YoubenchaFormat):
                 f"{agent.name} needs a reference. Add 'expected_source' and 'expected'"
             )
 
-    def _warn_of_short_timeout(self) -> None:
-        """`timeout: 1800` would pay for an agent and stop it after 1.8 s."""
+    def _refuse_short_timeout(self) -> None:
+        """Refuse `timeout: 1800`, which would pay for an agent and stop it after 1.8 s."""
         given = self.root["timeout"]
         if str(given.value).isdecimal() and (self._suite.timeout or 0) < 10_000:
-            cause = f"timeout is in milliseconds. Write {given.value}s if you meant seconds"
-            self.warnings.append((given.place, cause))
+            raise given.error(
+                f"a bare number is in milliseconds, so the agent would be paid for and stopped at "
+                f"once. Write {given.value}s for seconds, or {given.value}ms if that was meant"
+            )
 
 
 def _seconds(milliseconds: float | None) -> float | None:

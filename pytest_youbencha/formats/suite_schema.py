@@ -108,6 +108,8 @@ class AgentEntry(Settings):
 
 
 class EvaluatorEntry(Settings):
+    defines_a_check = True
+
     name: _Text | None = Field(None, description="Such as git-diff, tests or agentic-judge.")
     file: ExistingFile | None = Field(None, description="A file that defines the evaluator.")
     description: str | None = None
@@ -126,6 +128,8 @@ class EvaluatorEntry(Settings):
 
 class EvaluatorFile(Settings):
     """An evaluator in a file of its own."""
+
+    defines_a_check = True
 
     name: _Text
     description: str | None = None

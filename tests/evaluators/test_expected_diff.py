@@ -177,6 +177,18 @@ def test_a_file_too_large_to_read_is_the_same_or_gives_a_lower_bound(project, mo
     assert "the score is a lower bound" in check["warnings"][0]
 
 
+def test_bounds_on_both_sides_of_the_threshold_give_no_verdict(project, monkeypatch):
+    monkeypatch.setattr(similarity_module, "MAX_TEXT_BYTES", 100)
+    check = run(project, "printf a >> big", {"big": LONG}, {"big": LONG + "ab"})
+    assert project.results()["trial"]["outcome"] == "error"
+    assert "too large to compare exactly. Leave those out with 'ignore'" in check["message"]
+
+
+def test_doing_nothing_fails_however_large_the_file(project, monkeypatch):
+    monkeypatch.setattr(similarity_module, "MAX_TEXT_BYTES", 100)
+    assert run(project, "true", {"big": LONG}, {"big": LONG + "ab"})["status"] == "failed"
+
+
 def test_a_matching_file_too_large_to_read_cannot_outweigh_a_wrong_edit(monkeypatch):
     monkeypatch.setattr(similarity_module, "MAX_TEXT_BYTES", 100)
     generated = {"data.bin": "\0" * 100_000}

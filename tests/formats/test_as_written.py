@@ -164,8 +164,8 @@ def test_a_timeout_in_milliseconds_or_with_a_unit(folder, written, seconds):
 
 def test_a_timeout_that_was_probably_meant_as_seconds_is_not_paid_for_in_silence(folder):
     assert "Write 300s for seconds, or 300ms" in folder.error("timeout: 300")
-    [(place, warning)] = folder.load("timeout: 1800").warnings
-    assert (place.line, "Write 1800s if you meant seconds" in warning) == (1, True)
+    assert "Write 1800s for seconds, or 1800ms" in folder.error("timeout: 1800")
+    assert folder.trial("timeout: 1800ms").timeout_s == 1.8
     assert folder.trial("timeout: 1800\nagent: {type: noop}").timeout_s == 1.8
 
 

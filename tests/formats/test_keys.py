@@ -256,7 +256,6 @@ def test_copy_in_looks_beside_the_suite_and_then_in_the_project(folder, written,
 @pytest.mark.parametrize(
     ("fragment", "key"),
     [
-        ("evaluators: [{name: git-diff, config: {include_entropy: true}}]", "include_entropy"),
         ("agent: {type: copilot-cli, config: {prompt: Go., tools: [read, edit]}}", "tools"),
         ("agent: {type: claude-code, config: {prompt: Go., max_tokens: 900}}", "max_tokens"),
         ("agent: {type: claude-code, config: {prompt: Go., temperature: 0}}", "temperature"),
@@ -269,6 +268,26 @@ def test_a_key_that_nothing_reads_is_only_a_warning(folder, fragment, key):
     [(place, warning)] = loaded.warnings
     assert (str(place), warning) == ("auth/suite.yaml:1", f"unknown key '{key}' is ignored")
     assert len(loaded.trials) == 1
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "key"),
+    [
+        ("{name: tests, config: {command: pytest, secret_tests: a.patch}}", "secret_tests"),
+        ("{name: tests, hidden: a.patch, config: {command: pytest}}", "hidden"),
+        ("{name: git-diff, config: {no_deletions: true}}", "no_deletions"),
+        ("{file: size.yaml}", "only_touch"),
+    ],
+)
+def test_a_check_ignores_no_key(folder, evaluator, key):
+    folder.write({"auth/size.yaml": "name: git-diff\nonly_touch: src\n"})
+    error = folder.error(f"evaluators: [{evaluator}]")
+    assert f"might pass bad work. Remove it, or call it 'x-{key}'" in error
+
+
+@pytest.mark.parametrize("key", ["include_entropy", "x-owner"])
+def test_a_check_may_have_a_note_or_a_needless_key_of_youbenchas(folder, key):
+    assert folder.task(f"evaluators: [{{name: git-diff, config: {{{key}: true}}}}]").checks
 
 
 @pytest.mark.parametrize("key", ["$schema", "x-agent", "comment", "_comment", "//"])
