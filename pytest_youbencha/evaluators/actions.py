@@ -1,5 +1,6 @@
 """`actions`: rules about what the agent did, which mean the same for every agent."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from pytest_youbencha.evaluators.git_diff import PathPattern
 from pytest_youbencha.evaluators.response import Pattern
 from pytest_youbencha.results.check import Artifact, Check
 from pytest_youbencha.trajectories.action import ACTION_KINDS, TURNS, Action, skill_of
-from pytest_youbencha.trajectories.shell import ShellCode
+from pytest_youbencha.trajectories.shell import ShellCode, paths_in
 from pytest_youbencha.trajectories.trajectory import FILE_NAME, Trajectory
 from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.trees import Change
@@ -31,6 +32,8 @@ _SHOWN_CHARS = 120
 _COMMANDS_LISTED = 15
 _MAX_EXPANSIONS = 10_000
 _MASKED = re.compile(re.escape(MASK))
+_SEARCH_TOOLS = ("grep", "rg", "grep_search")
+_FILE_OF_A_HIT = re.compile(r"(?<=^File: ).+|^[^\s:]+(?=:)", re.MULTILINE)
 
 _Name = Annotated[str, Field(min_length=1)]
 
@@ -53,7 +56,7 @@ class Rule(Settings):
     skill: _Name | None = Field(None, description="A skill's name. * stands for any text.")
     mcp: _Name | None = Field(None, description="SERVER/TOOL, or SERVER for any of its tools.")
     subagent: _Name | None = Field(None, description="A kind of sub-agent, or * for any.")
-    exit_code: int | None = Field(None, description="With 'command': it also ended so.")
+    exit_code: int | None = Field(None, description="With 'command': that command ended so.")
 
     @model_validator(mode="before")
     @classmethod
@@ -114,6 +117,7 @@ class ActionsConfig(Settings):
 class Actions(Evaluator):
     name = "actions"
     Config = ActionsConfig
+    revision = 2
     needs_trajectory = True
     config: ActionsConfig
 
@@ -122,8 +126,9 @@ class Actions(Evaluator):
         searches = [_Search(rule, forbidden=False) for rule in config.must]
         searches += [_Search(rule, forbidden=True) for rule in config.never]
         commands: list[str] = []
+        files = _Files(subject.path, subject.change)
         for action in trajectory.actions():
-            seen = _Seen(action, trajectory.checkout, subject.path)
+            seen = _Seen(action, trajectory.checkout, files)
             for search in searches:
                 search.look_at(seen)
             if action.kind == "command" and len(commands) < _COMMANDS_LISTED:
@@ -187,10 +192,10 @@ class _Match(Enum):
 class _Seen:
     """An action, with what is worked out about it once for all rules."""
 
-    def __init__(self, action: Action, root: str, tree: Path) -> None:
+    def __init__(self, action: Action, root: str, files: "_Files") -> None:
         self.action = action
         self._root = root
-        self._tree = tree
+        self._files = files
 
     @cached_property
     def code(self) -> ShellCode:
@@ -198,32 +203,90 @@ class _Seen:
         return ShellCode(self.action.target if is_command else "", self._root, self.action.folder)
 
     @cached_property
+    def _read_paths(self) -> list[str]:
+        # A stored record has only the paths that its own release found in the code.
+        return self._files.expanded([*self.action.reads, *self.code.reads])
+
+    @cached_property
     def read_files(self) -> list[str]:
-        return [path for path in self._expanded(self.action.reads) if not self._is_folder(path)]
+        return [path for path in self._read_paths if not self._files.is_folder(path)]
 
     @cached_property
     def perhaps_read(self) -> list[str]:
         """Folders that it listed or searched, and files that it gave to some other program."""
-        folders = [
-            f"{path}/" for path in self._expanded(self.action.reads) if self._is_folder(path)
-        ]
-        named = self._expanded(self.code.mentions)
-        return [*folders, *(path for path in named if isfile(self._tree / path))]
+        folders = [f"{path}/" for path in self._read_paths if self._files.is_folder(path)]
+        return [*folders, *self._files.existing(self.code.mentions)]
+
+    @cached_property
+    def exposed(self) -> list[str]:
+        """Files that it copied, that lie in a folder which it searched, or that a search showed."""
+        copied = self._files.expanded(self.code.copies)
+        found = [*copied]
+        for path in (*self._read_paths, *copied, *(path for path in self.code.copies if not path)):
+            found += self._files.below(path)
+        if self.code.searches or self.action.tool.lower() in _SEARCH_TOOLS:
+            shown = "\n".join(_FILE_OF_A_HIT.findall(self.action.output))
+            found += self._files.existing(paths_in(shown, self._root, self.action.folder))
+        return found
 
     @cached_property
     def edited(self) -> list[str]:
-        paths = self._expanded(self.action.edits)
-        return [f"{path}/" if self._is_folder(path) else path for path in paths]
+        paths = self._files.expanded([*self.action.edits, *self.code.edits])
+        return [f"{path}/" if self._files.is_folder(path) else path for path in paths]
 
-    def _is_folder(self, path: str) -> bool:
+    @cached_property
+    def perhaps_edited(self) -> list[str]:
+        return self._files.existing(self.code.may_edit)
+
+    @cached_property
+    def written_text(self) -> str:
+        """All that may have gone into the files that it wrote."""
+        if self.action.kind == "command":
+            return self.action.target
+        return "\n".join(map(str, self.action.arguments.values()))
+
+    @cached_property
+    def files_in_written_text(self) -> list[str]:
+        if not self.edited:
+            return []
+        return self._files.existing(paths_in(self.written_text, self._root) - set(self.edited))
+
+
+class _Files:
+    """The checkout as the agent left it, and the files that it deleted."""
+
+    def __init__(self, tree: Path, change: Change) -> None:
+        self._tree = tree
+        self._changed = {path for file in change.files for path in (file.path, file.old_path)}
+        self._below: dict[str, list[str]] = {}
+
+    def is_folder(self, path: str) -> bool:
         return isdir(self._tree / path)
 
-    def _expanded(self, paths: Iterable[str]) -> Iterator[str]:
-        """A wildcard stands for itself too, since what it matched may be gone."""
-        for path in filter(None, paths):
-            yield path
+    def existing(self, paths: Iterable[str]) -> list[str]:
+        found = self.expanded(paths)
+        return [path for path in found if path in self._changed or isfile(self._tree / path)]
+
+    def expanded(self, paths: Iterable[str]) -> list[str]:
+        """Expand wildcards. Each stands for itself too, since what it matched may be gone."""
+        found = []
+        for path in dict.fromkeys(filter(None, paths)):
+            found.append(path)
             if "\0" not in path and re.search(r"[*?\[]", path) and not path.startswith(("/", "~")):
-                yield from islice(iglob(path, root_dir=self._tree), _MAX_EXPANSIONS)
+                found += islice(iglob(path, root_dir=self._tree), _MAX_EXPANSIONS)
+        return found
+
+    def below(self, folder: str) -> list[str]:
+        """Return the files at any depth in a folder of the checkout."""
+        if folder.startswith(("/", "~", "..")) or not self.is_folder(folder):
+            return []
+        if folder not in self._below:
+            self._below[folder] = [
+                os.path.relpath(os.path.join(parent, name), self._tree)
+                for parent, _, names in os.walk(self._tree / folder)
+                for name in names
+            ]
+        return self._below[folder]
 
 
 class _Search:
@@ -234,15 +297,17 @@ class _Search:
         self._forbidden = forbidden
         self._found = ""
         self._doubt = ""
+        self._suspect_scripts: set[str] = set()
+        """The files into which the agent wrote what the rule forbids."""
 
     def look_at(self, seen: _Seen) -> None:
         if self._found or not (self._forbidden or seen.action.happened):
             return
-        match self._match(seen):
-            case _Match.YES:
-                self._found = _described(seen.action)
-            case _Match.PERHAPS:
-                self._doubt = self._doubt or _described(seen.action)
+        match = self._match(seen)
+        if match is _Match.YES:
+            self._found = _described(seen.action)
+        elif match is _Match.PERHAPS or (self._forbidden and self._may_hide_it(seen)):
+            self._doubt = self._doubt or _described(seen.action)
 
     def outcome(self, trajectory: Trajectory, change: Change) -> _Outcome:
         rule, found = self._rule, self._found
@@ -264,10 +329,7 @@ class _Search:
         surely = perhaps = False
         match rule.kind:
             case "command" if action.kind == "command":
-                runs = seen.code.runs(self._regex, or_looks_at=self._forbidden)
-                surely = runs and rule.exit_code in (None, action.exit_code)
-                perhaps = runs and action.exit_code is None and action.happened
-                perhaps |= not runs and seen.code.runs(_MASKED, or_looks_at=True)
+                return self._match_command(seen)
             case "read":
                 surely = any(map(self._covers, seen.read_files))
                 perhaps = seen.code.reads_unknown_files or any(map(self._covers, seen.perhaps_read))
@@ -286,6 +348,41 @@ class _Search:
         if surely:
             return _Match.YES
         return _Match.PERHAPS if perhaps else _Match.NO
+
+    def _match_command(self, seen: _Seen) -> _Match:
+        action, code, wanted = seen.action, seen.code, self._rule.exit_code
+        best = _Match.NO
+        for use in code.tries(self._regex) if self._forbidden else code.runs(self._regex):
+            holds = True if use.is_certain else None
+            if holds and wanted is not None:
+                holds = action.happened and code.ended_with(
+                    use, wanted, action.exit_code, action.output
+                )
+            if holds:
+                return _Match.YES
+            if holds is None:
+                best = _Match.PERHAPS
+        if any(code.tries(_MASKED)) and not self._regex.search(action.target):
+            return _Match.PERHAPS
+        return best
+
+    def _may_hide_it(self, seen: _Seen) -> bool:
+        """Whether an action may have done what the rule forbids, by a way that we cannot follow."""
+        is_written = is_reached = False
+        match self._rule.kind:
+            case "command":
+                is_written = bool(seen.edited and self._regex.search(seen.written_text))
+            case "read":
+                is_written = any(map(self._covers, seen.files_in_written_text))
+                is_reached = any(map(self._covers, seen.exposed))
+            case "edit":
+                is_reached = any(map(self._covers, seen.perhaps_edited))
+            case _:
+                return False
+        if is_written:
+            self._suspect_scripts.update(seen.edited)
+        runs_suspect = not self._suspect_scripts.isdisjoint(seen.code.scripts)
+        return is_reached or runs_suspect or seen.code.runs_unknown_code
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:

@@ -43,7 +43,6 @@ UNUSED_BY_A_PLAIN_TRIAL = {
     "pytest_youbencha.agents.file_tools",
     "h11",
     "jinja2",
-    "tree_sitter",
 }
 
 

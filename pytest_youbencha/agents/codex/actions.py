@@ -22,9 +22,9 @@ from pytest_youbencha.agents.actions import (
     tool_call,
 )
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
+from pytest_youbencha.core.shell import unwrapped
 from pytest_youbencha.trajectories.action import TURNS, Action, Status
 from pytest_youbencha.trajectories.recorder import ActionRecorder
-from pytest_youbencha.trajectories.shell import unwrapped
 
 _TOOLS: Tools = {
     "exec_command": ("command", "cmd"),
