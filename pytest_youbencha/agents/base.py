@@ -60,6 +60,10 @@ class Agent(ABC):
     """It needs an account, so a bare `pytest` skips it."""
     costless: ClassVar[bool] = False
     """It is certain to call no model. Any other agent's unreported cost is unknown."""
+    needs_sandbox: ClassVar[bool] = True
+    """False if it only applies a known change. It may then run where there is no sandbox."""
+    has_unknown_needs: ClassVar[bool] = True
+    """Under `sandbox: auto` it keeps the user's variables, and the network less code forges."""
     needs_prompt: ClassVar[bool] = True
     needs_reference: ClassVar[bool] = False
     can_judge: ClassVar[bool] = False

@@ -87,6 +87,7 @@ class Call:
 
 class CliAgent(ProcessAgent):
     can_judge = True
+    has_unknown_needs = False
     config: CliConfig
 
     package: ClassVar[NpmPackage]

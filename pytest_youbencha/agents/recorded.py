@@ -18,6 +18,8 @@ class _Recorded(Agent):
     paid = False
     instruction_files = instructions.NONE
     costless = True
+    needs_sandbox = False
+    has_unknown_needs = False
     needs_prompt = False
     does_nothing = False
 

@@ -13,6 +13,8 @@ from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.core.usage import FREE, Spend, total
 from pytest_youbencha.results.prices import price
 from pytest_youbencha.results.transcript import AgentResult, Fault, now
+from pytest_youbencha.sandbox import auto
+from pytest_youbencha.sandbox.base import Access
 
 MAX_TRIES = 3
 DEFAULT_RETRY_SECONDS = 10.0
@@ -86,7 +88,8 @@ def _one_try(agent: Agent, job: Job) -> AgentResult:
     job.scratch.mkdir(parents=True, exist_ok=True)
     write_atomically(job.output / "prompt.md", job.redactor.text(job.prompt))
     started_at, clock = now(), time.monotonic()
-    result = agent.run(job)
+    with job.sandbox.granting(_left_open_for(agent, job)):
+        result = agent.run(job)
     # The CLI may have refreshed its login.
     job.redactor.add(agent.secrets())
     result.started_at, result.completed_at = started_at, now()
@@ -99,6 +102,12 @@ def _one_try(agent: Agent, job: Job) -> AgentResult:
     elif result.timed_out and result.fault:
         result.fault = _timeout_after(result.fault)
     return result
+
+
+def _left_open_for(agent: Agent, job: Job) -> Access:
+    if not agent.has_unknown_needs:
+        return Access()
+    return auto.for_unknown_agent(job.sandbox.spec, f"{agent.config} {agent.spec.env}")
 
 
 def _complete(result: AgentResult, agent: Agent, job: Job) -> None:

@@ -34,6 +34,7 @@ from pytest_youbencha.results.store import default_store
 from pytest_youbencha.runner.live import live_trials, plain_trial
 from pytest_youbencha.runner.pipeline import run_alone
 from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.backends.host import HostSandbox
 from pytest_youbencha.sandbox.base import Site
 from pytest_youbencha.sandbox.registry import why_unavailable
@@ -103,12 +104,23 @@ def _diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosi
     for spec in _agents_called(project, trials):
         if issubclass(kind := registry.agent(spec.type), CliAgent):
             yield from _agent(kind(spec), needed=bool(trials))
+    yield from _sandboxes(project, trials)
+    if not trials or any(trial.task.environment for trial in trials):
+        yield from _environments(project, trials)
+
+
+def _sandboxes(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
+    specs = [trial.sandbox for trial in trials] or [auto.resolve(SandboxSpec(), None)]
+    if chosen := next((spec for spec in specs if spec.auto), None):
+        agents = project.request.registry.agents_of
+        called = [kind for trial in trials if trial.sandbox.auto for kind in agents(trial)]
+        words = chosen.why_unconfined or f"auto takes {chosen.backend}"
+        needed = any(kind.needs_sandbox for kind in called)
+        yield Diagnosis("sandbox", not chosen.why_unconfined, words, needed)
     backends = {trial.sandbox.backend for trial in trials} or set(get_args(Backend))
     for backend in sorted(backends - {"none"}):
         why = why_unavailable(SandboxSpec(backend))
         yield Diagnosis(backend, not why, why or "can be used as a sandbox", bool(trials))
-    if not trials or any(trial.task.environment for trial in trials):
-        yield from _environments(project, trials)
 
 
 def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:

@@ -18,9 +18,7 @@ from pytest_youbencha.formats.request import Request
 @click.argument("names", nargs=-1, metavar="[SUITE | EVALUATION | TASK]...")
 @click.option("--recipe", is_flag=True, help="Print it as keys to paste into the file and edit.")
 @click.option("--build", is_flag=True, help="Build it now, unless it is in the cache.")
-@click.option(
-    "--sandbox", metavar="TYPE", help="none, bubblewrap, landlock, seatbelt or container."
-)
+@click.option("--sandbox", metavar="TYPE", help="Default: as for a run.")
 def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | None) -> None:
     """Say what is installed for a task, and why. With no argument, list what has been built.
 

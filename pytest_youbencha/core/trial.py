@@ -14,6 +14,7 @@ from typing import Any, Literal
 from pytest_youbencha.core.errors import Place
 
 Backend = Literal["none", "bubblewrap", "landlock", "seatbelt", "container"]
+SandboxChoice = Literal["auto", Backend]
 Rates = Mapping[str, Mapping[str, float]]
 """A user's prices: model id -> rate name -> USD (per million tokens, credit or request)."""
 Pin = Callable[[str, Callable[[], str]], str]
@@ -163,6 +164,17 @@ class SandboxSpec:
     cpus: float | None = None
     memory_bytes: int | None = None
     pids: int | None = None
+    auto: bool = False
+    """The back end was not named, but chosen by `sandbox: auto`."""
+    why_unconfined: str = ""
+    """`auto` found no sandbox, for this reason. Only agents that run nothing may then start."""
+    repositories: tuple[str, ...] = ()
+    """The URLs of the task's own repository. Their hosts count as code forges."""
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether it leaves open what `sandbox/auto.py` lists. A container never does."""
+        return self.auto and self.backend not in ("none", "container")
 
 
 @dataclass(frozen=True)
@@ -213,6 +225,11 @@ class Task:
     variable_places: Mapping[str, Place] = field(default_factory=dict)
     """Where each `${NAME}` is first used, for the error when it is unset."""
     environment: EnvironmentSpec | None = None
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether there is a reference or there are hidden tests, which an agent could look for."""
+        return bool(self.reference) or any(c.config.get("tests_patch") for c in self.checks)
 
     def nearest(self, folder: str) -> Path | None:
         """A folder such as `.github/agents`, from the task's file up to the project's root."""

@@ -16,7 +16,7 @@ from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import duration, some
-from pytest_youbencha.environments import cache, indexes, toolchains
+from pytest_youbencha.environments import cache, toolchains
 from pytest_youbencha.environments.cache import CacheEntry, Record
 from pytest_youbencha.environments.contents import BuiltFiles
 from pytest_youbencha.environments.environment import additions_for
@@ -25,6 +25,7 @@ from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.environments.products import OWN_FOLDER, Products
 from pytest_youbencha.environments.python import venv
 from pytest_youbencha.environments.recipe import Fallback
+from pytest_youbencha.sandbox import indexes
 from pytest_youbencha.sandbox.backends.box import OWN
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Mount, Sandbox, Sink
 from pytest_youbencha.sandbox.processes.output import OutputFile

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.core.trial import Backend, SandboxSpec, Setup, Task, Trial, slug
+from pytest_youbencha.core.trial import SandboxChoice, SandboxSpec, Setup, Task, Trial, slug
 from pytest_youbencha.core.words import count
 from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.sandbox.auto import resolve
 
 MAX_TRIALS = 100_000
 """The most trials that one file may describe."""
@@ -82,9 +83,9 @@ class Format(ABC):
     def tasks(self) -> list[Task]:
         """The tasks that will run, with only the file's own values."""
 
-    def sandbox(self, task: Task, backend: Backend | None) -> SandboxSpec:
+    def sandbox(self, task: Task, backend: SandboxChoice | None) -> SandboxSpec:
         """The sandbox for a task. `backend` is None if nothing has chosen one."""
-        return SandboxSpec(backend or "none")
+        return resolve(SandboxSpec(), backend)
 
     def review(self, trials: Sequence[Trial]) -> None:  # noqa: B027 - most formats have no need
         """Warn about, or refuse, what shows only when the trials have been made."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_youbencha.core.settings import ValidationContext, resolve_path
-from pytest_youbencha.core.trial import Backend, CopyIn, Variant
+from pytest_youbencha.core.trial import CopyIn, SandboxChoice, Variant
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.entries import keys_elsewhere
 from pytest_youbencha.formats.rc import Rc, load_rc
@@ -33,7 +33,7 @@ class RunSettings:
     timeout_s: float | None = None
     agent_timeout_s: float | None = None
     """A shorter limit for the agent alone. It holds only where this source's `timeout_s` does."""
-    sandbox: Backend | None = None
+    sandbox: SandboxChoice | None = None
     workspace_dir: Path | None = None
     delete_workspace: bool | None = None
     min_pass_rate: float | None = None

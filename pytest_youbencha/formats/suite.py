@@ -11,8 +11,8 @@ from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.settings import existing_file
 from pytest_youbencha.core.trial import (
     AgentSpec,
-    Backend,
     Reference,
+    SandboxChoice,
     SandboxSpec,
     Setup,
     Source,
@@ -27,6 +27,7 @@ from pytest_youbencha.formats.suite_schema import SuiteFile, valid_tag
 from pytest_youbencha.formats.suite_setups import setups_of
 from pytest_youbencha.formats.validation import YamlNode, validate
 from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
+from pytest_youbencha.sandbox import auto
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.origin import is_remote
 
@@ -62,8 +63,8 @@ class YoubenchaFormat(Format):
                     tags.append(valid_tag(tag))
         return entries.name_of(path, document.get("name")), tags
 
-    def sandbox(self, task: Task, backend: Backend | None) -> SandboxSpec:
-        spec = replace(self._sandbox_as_written(), backend=backend or "none")
+    def sandbox(self, task: Task, backend: SandboxChoice | None) -> SandboxSpec:
+        spec = auto.resolve(self._sandbox_as_written(), backend)
         if spec.backend != "container" or spec.dockerfile:
             return spec
         for folder in (self.path.parent, self.request.project):

@@ -27,7 +27,7 @@ from pytest_youbencha.core.settings import (
     Timeout,
     key_error,
 )
-from pytest_youbencha.core.trial import Backend, slug
+from pytest_youbencha.core.trial import SandboxChoice, slug
 from pytest_youbencha.environments.config import EnvironmentKey
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 from pytest_youbencha.workspace.change import check_glob
@@ -144,7 +144,7 @@ class HookEntry(Settings):
 
 
 class SandboxEntry(StrictSettings):
-    type: Backend
+    type: SandboxChoice
     dockerfile: ExistingFile | None = Field(None, description="The image of a container.")
     cpus: PositiveFloat | None = Field(None, description="How many cores it may use.")
     memory: Size | None = Field(None, description="Such as 4GiB.")
@@ -248,7 +248,7 @@ class SuiteFile(Settings):
     attempts: PositiveInt | None = Field(None, description="How often each setup runs.")
     timeout: Timeout | None = Field(None, description="For the whole trial, in milliseconds.")
     sandbox: Annotated[SandboxEntry, _shorthand("type")] | None = Field(
-        None, description="none, bubblewrap or container."
+        None, description="Default: auto. With none, the agent is not confined."
     )
     allow_hosts: OneOrMany[Annotated[str, AfterValidator(check_allowed_host)]] = Field(
         [], description="Further hosts that a sandbox may reach."

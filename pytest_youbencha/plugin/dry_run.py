@@ -56,6 +56,9 @@ def _task_lines(trial: Trial) -> Iterator[str]:
     if hooks:
         yield f"  hooks     {', '.join(hooks)}"
     yield f"  limits    sandbox {trial.sandbox.backend}{f', timeout {limit:g} s' if limit else ''}"
+    if why := trial.sandbox.why_unconfined:
+        refusal = f"Only replay, reference and noop can run, since {why}"
+        yield from (f"            {line}" for line in refusal.splitlines())
 
 
 def _forecast(items: list[TrialItem], controller: Controller) -> Iterator[str]:

@@ -77,7 +77,7 @@ def word(text: str) -> str:
 
 
 def backend(text: str) -> str:
-    names = ("none", "bubblewrap", "landlock", "seatbelt", "container")
+    names = ("auto", "none", "bubblewrap", "landlock", "seatbelt", "container")
     if text not in names:
         raise ArgumentTypeError(f"'{text}' is not one of {', '.join(names)}")
     return text
@@ -97,7 +97,7 @@ VALUED = {
     "timeout": Valued("SECONDS", seconds, "time limit for each trial (300 for a suite)"),
     "agent": Valued("TYPE", word, "run this agent in place of each suite's; not for judges", False),
     "model": Valued("MODEL", word, "use this model; not for judges"),
-    "sandbox": Valued("NAME", backend, "none, bubblewrap, landlock, seatbelt or container"),
+    "sandbox": Valued("NAME", backend, "auto, bubblewrap, landlock, seatbelt, container or none"),
     "attempts": Valued("N", attempts, "run each task and setup N times"),
     "store": Valued("DIR", word, "where finished trials are kept for reuse"),
     "summary": Valued("FILE", word, "write the run's trials and leaderboard as JSON"),

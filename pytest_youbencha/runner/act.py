@@ -19,6 +19,8 @@ from pytest_youbencha.core.usage import Spend
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.runner import artifacts, checkout, hooks, placeholders
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
+from pytest_youbencha.sandbox import auto
+from pytest_youbencha.sandbox.base import Access
 from pytest_youbencha.workspace.workspace import Workspace
 
 _NEARLY_ALL = 0.8
@@ -43,7 +45,8 @@ def run_steps(prepared: Prepared, workspace: Workspace) -> Work:
             start_over = _way_back(prepared, workspace, len(done))
             paying = not agent.costless
             # A program is stopped through its deadline. Python code may not look at that.
-            with nullcontext() if isinstance(agent, ProcessAgent) else interrupts.allowed():
+            stoppable = nullcontext() if isinstance(agent, ProcessAgent) else interrupts.allowed()
+            with prepared.sandbox.granting(_packages_for(prepared, agent)), stoppable:
                 result = run_agent(agent, job, start_over)
             done.append(StepRun(step.name, agent.name, result))
             paying = False
@@ -72,6 +75,14 @@ def take_change(prepared: Prepared, workspace: Workspace, work: Work) -> Work:
         artifacts.clean_hook_output(prepared)
     change = workspace.capture()
     return replace(work, change=change, change_info=artifacts.write_patch(prepared, change))
+
+
+def _packages_for(prepared: Prepared, agent: Agent) -> Access:
+    """A registry may hold a later release, so only a task with no answer to find gets one."""
+    if prepared.trial.task.has_answer or not agent.needs_sandbox:
+        return Access()
+    copies = prepared.folder.scratch / "package-settings"
+    return auto.for_installing(prepared.sandbox.spec, prepared.redactor, copies)
 
 
 def _stop_if_cancelled(prepared: Prepared) -> None:

@@ -15,6 +15,7 @@ from pytest_youbencha.hooks.script import Script
 from pytest_youbencha.results.result import HookResult, TrialResult
 from pytest_youbencha.runner import artifacts, placeholders
 from pytest_youbencha.runner.run import Opened, Prepared, Progress
+from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.backends.host import HostSandbox
 from pytest_youbencha.sandbox.base import Access, Sandbox, Site
 from pytest_youbencha.workspace import outputs
@@ -54,7 +55,9 @@ def run_pre_hooks(prepared: Prepared) -> None:
     if prepared.pre_hooks:
         prepared.announce(Progress.PRE_HOOKS)
     for number, hook in enumerate(prepared.pre_hooks, 1):
-        _run_in_sandbox(prepared, hook, "pre_execution", f"pre-{number}-script")
+        kept = auto.for_users_commands(prepared.sandbox.spec, prepared.redactor, str(hook.config))
+        with prepared.sandbox.granting(kept):
+            _run_in_sandbox(prepared, hook, "pre_execution", f"pre-{number}-script")
     for step in prepared.trial.setup.steps:
         run_step_commands(prepared, step, "pre")
 

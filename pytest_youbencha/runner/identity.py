@@ -100,6 +100,8 @@ class Describer:
         if task.environment:
             facets["environment"] = self._environment(task.environment)
         facets |= self._sandbox()
+        if left_open := self._left_open(agents):
+            facets["sandbox access"] = ", ".join(left_open)
         if any(agent.needs_reference for agent in agents) and (known := self._reference(origin)):
             facets["reference"] = known
         facets |= {CLI + agent.name: agent.version for agent in agents if agent.version}
@@ -120,7 +122,12 @@ class Describer:
         """One digest of all that decides the verdict on a given change."""
         specs = zip(self._trial.task.checks, evaluators.values(), strict=True)
         described = [_check(spec, evaluator) for spec, evaluator in specs]
-        return self._digest([described, self._reference(origin)])
+        parts = [described, self._reference(origin)]
+        has_setup = any(spec.config.get("setup") for spec in self._trial.task.checks)
+        judges = [judge for evaluator in evaluators.values() for judge in evaluator.agents()]
+        if self._trial.sandbox.is_loose and (has_setup or any(j.has_unknown_needs for j in judges)):
+            parts.append("sandbox access")
+        return self._digest(parts)
 
     def _setup(self, agents: Sequence[Agent]) -> str:
         steps = [_step(step) for step in self._trial.setup.steps]
@@ -172,6 +179,17 @@ class Describer:
         if sandbox.backend == "container":
             facets["Dockerfile"] = self._digest(sandbox.dockerfile)
         return facets
+
+    def _left_open(self, agents: Sequence[Agent]) -> list[str]:
+        """What `sandbox: auto` grants for the agent's work, beyond a named sandbox."""
+        task, granted = self._trial.task, []
+        if task.pre_hooks:
+            granted.append("hooks")
+        if any(agent.has_unknown_needs for agent in agents):
+            granted.append("network and variables")
+        if not task.has_answer and any(agent.needs_sandbox for agent in agents):
+            granted.append("packages")
+        return granted if self._trial.sandbox.is_loose else []
 
     def _timeout(self) -> str:
         limits = (self._trial.timeout_s, self._trial.agent_timeout_s)

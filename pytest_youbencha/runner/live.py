@@ -10,11 +10,21 @@ from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.core.trial import AgentSpec, Setup, Source, Step, Task, Trial, setup_id
+from pytest_youbencha.core.trial import (
+    AgentSpec,
+    SandboxSpec,
+    Setup,
+    Source,
+    Step,
+    Task,
+    Trial,
+    setup_id,
+)
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.evaluators.base import Plan
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.identity import PLACES
+from pytest_youbencha.sandbox import auto
 
 PROMPT = "This is a test of the connection. Reply with the word OK, and use no tools."
 _ANSWER_SECONDS = 180
@@ -46,9 +56,10 @@ def live_trials(trials: Iterable[Trial], registry: Registry, folder: Path) -> li
 
 
 def plain_trial(kind: str, project: Path, folder: Path) -> Trial:
-    """Return a trial of a CLI with its default model and no sandbox, for a user with no suite."""
+    """Return a trial of a CLI with its default model and sandbox, for a user with no suite."""
     task = Task("doctor", project / "doctor", project, Source(str(folder)), PROMPT, checks=())
-    return Trial(task, Setup(kind, (Step(AgentSpec(kind)),)), folder)
+    sandbox = auto.resolve(SandboxSpec(), None)
+    return Trial(task, Setup(kind, (Step(AgentSpec(kind)),)), folder, sandbox=sandbox)
 
 
 def _walls(trial: Trial) -> object:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 from weakref import WeakMethod
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.disk import NO_ROOM
-from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Failure, Place, TrialError
 from pytest_youbencha.core.folders import cache_folder, data_folder
 from pytest_youbencha.core.nesting import INSIDE_A_TRIAL, is_inside_a_trial
 from pytest_youbencha.core.redaction import without_login
@@ -26,6 +27,7 @@ from pytest_youbencha.runner.slot import StoreSlot
 from pytest_youbencha.sandbox.base import Sandbox, Site
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host, refuse_own_forge
 from pytest_youbencha.sandbox.registry import backend_class
+from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.origin import is_remote
 from pytest_youbencha.workspace.run_folder import RunFolder
 
@@ -91,6 +93,8 @@ def open_sandbox(opened: Opened) -> Sandbox:
     backend = backend_class(spec.backend)
     backend.require(spec)
     source = None if is_remote(repo) else resolve_path(repo, task.file.parent)
+    if spec.is_loose:
+        spec = replace(spec, repositories=(repo, *_remotes(source or task.source.local_clone)))
     places = (task.project, task.file.parent, source, task.source.local_clone, trial.store)
     hidden = (*filter(None, places), trial.workspace_dir, cache_folder(), data_folder())
     scratch = opened.folder.scratch / "sandboxes" / "agent"
@@ -146,7 +150,10 @@ def make_agent(opened: Opened, variables: Variables, spec: AgentSpec) -> Agent:
         agent_name=expanded(spec.agent_name),
     )
     opened.redactor.add_variables(variables.expand_all(spec.env))
-    return opened.context.registry.agent(spec.type)(spec, variables)
+    kind = opened.context.registry.agent(spec.type)
+    if kind.needs_sandbox and (why := opened.trial.sandbox.why_unconfined):
+        raise TrialError(Failure.SANDBOX, why)
+    return kind(spec, variables)
 
 
 def make_evaluator(opened: Opened, variables: Variables, spec: CheckSpec) -> Evaluator:
@@ -197,6 +204,13 @@ def _with_checked_hosts(trial: Trial, variables: Variables, repo: str) -> Sandbo
     except ValueError as error:
         raise ConfigError(str(error), Place(trial.task.file), "allow_hosts") from None
     return replace(spec, allow_hosts=hosts)
+
+
+def _remotes(clone: Path | None) -> list[str]:
+    if not clone or not clone.is_dir():
+        return []
+    listed = Git(None, clone).text("config", "--get-regexp", r"^remote\..*url$", ok=(0, 1, 128))
+    return [line.partition(" ")[2] for line in listed.splitlines()]
 
 
 def _path_variables(opened: Opened, sandbox: Sandbox) -> dict[str, str]:

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.network.egress import OpenNetwork
 from pytest_youbencha.sandbox.network.hosts import HostRule
 
 Sink = Callable[[bytes], None]
@@ -29,10 +31,28 @@ class Access:
     hosts: tuple[str, ...] = ()
     """`host`, `host:port` or `*.domain`. The caller includes `allow_hosts` where it applies."""
     any_host: bool = False
+    open_network: OpenNetwork | None = None
+    """Like `any_host`, but not for what the command leaves running."""
     variables: tuple[str, ...] = ()
     """Names of host variables that go in, besides `pass_env`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that go in with these values, unless anything else sets them."""
     home_files: Mapping[str, Path] = field(default_factory=dict)
     """Files to copy into the fresh HOME for this command, by their path relative to it."""
+
+    def __or__(self, other: "Access") -> "Access":
+        """Return all that either grants."""
+        return Access(
+            writable=self.writable + other.writable,
+            readable=self.readable + other.readable,
+            programs=self.programs + other.programs,
+            hosts=self.hosts + other.hosts,
+            any_host=self.any_host or other.any_host,
+            open_network=self.open_network or other.open_network,
+            variables=self.variables + other.variables,
+            env={**self.env, **other.env},
+            home_files={**self.home_files, **other.home_files},
+        )
 
 
 @dataclass(frozen=True)
@@ -109,6 +129,17 @@ class Sandbox(ABC):
         self.site = site
         self.additions = Additions()
         """A sandbox beside this one starts with none."""
+        self._granted = Access()
+
+    @contextmanager
+    def granting(self, access: Access) -> Iterator[None]:
+        """Add `access` to every command that runs meanwhile, whoever has written the command."""
+        before = self._granted
+        self._granted = before | access
+        try:
+            yield
+        finally:
+            self._granted = before
 
     @property
     def runs_host_programs(self) -> bool:

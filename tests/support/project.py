@@ -49,10 +49,15 @@ class Project:
         write_files(self.path, files)
 
     def suite(self, folder="demo", **keys):
-        """Write `suites/FOLDER/suite.yaml`. A key set to None is left out."""
+        """Write `suites/FOLDER/suite.yaml`. A key set to None is left out.
+
+        Most tests' agents leave traces outside their checkout, so the suite says `sandbox: none`.
+        `sandbox=None` gives the product's own default.
+        """
         defaults = {"agent": {"type": "noop"}, "evaluators": [{"name": "git-diff"}]}
         if "repo" not in keys:
             defaults["repo"] = str(self.repo.path)
+        keys.setdefault("sandbox", "none")
         document = {k: v for k, v in (defaults | keys).items() if v is not None}
         self.write({f"suites/{folder}/suite.yaml": yaml.safe_dump(document, sort_keys=False)})
         return self.path / "suites" / folder / "suite.yaml"

@@ -25,6 +25,8 @@ def test_runner(verify: Verify, command: str) -> type[Agent]:
         name = NAME
         paid = False
         costless = True
+        needs_sandbox = False
+        has_unknown_needs = False
         needs_reference = True
 
         def run(self, job: Job) -> AgentResult:

@@ -13,7 +13,7 @@ from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.cli.session import read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, TrialError, shown, unknown
-from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import dollars
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
@@ -43,7 +43,10 @@ test_command = click.option(
     "--command", "test_command", help="Runs the tests. {tests} stands for their files."
 )
 sandbox = click.option(
-    "--sandbox", "--yb-sandbox", type=click.Choice(get_args(Backend)), help="Default: as for a run."
+    "--sandbox",
+    "--yb-sandbox",
+    type=click.Choice(get_args(SandboxChoice)),
+    help="Default: as for a run.",
 )
 write_prompt = click.option(
     "--write-prompt",
@@ -53,7 +56,7 @@ write_prompt = click.option(
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before paying for --write-prompt.")
 
 
-def request_with(backend: Backend | None) -> Request:
+def request_with(backend: SandboxChoice | None) -> Request:
     return read_project((), *(["--yb-sandbox", backend] if backend else [])).request
 
 

@@ -20,7 +20,7 @@ from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.cli.task import common
 from pytest_youbencha.cli.task.common import POSITIVE, note, say
 from pytest_youbencha.core.errors import MEANINGS, TrialError, shown
-from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import PromptSource
 
@@ -57,7 +57,7 @@ def command(
     test_command: str | None,
     setup: tuple[str, ...],
     write_prompt: str | None,
-    sandbox: Backend | None,
+    sandbox: SandboxChoice | None,
     yes: bool,
 ) -> None:
     """Make a task of each merged pull request (a number or a URL) or commit."""

@@ -27,7 +27,7 @@ from pytest_youbencha.core.errors import (
     shown,
 )
 from pytest_youbencha.core.folders import repository_around
-from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import capped, count, duration, some
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
@@ -84,7 +84,7 @@ def command(
     offline: bool,
     retry: bool,
     test_command: str | None,
-    sandbox: Backend | None,
+    sandbox: SandboxChoice | None,
     write_prompt: str | None,
     yes: bool,
 ) -> None:
@@ -193,7 +193,7 @@ def _show_funnel(changes: Sequence[Candidate], journal: Journal, harvest: Harves
 
 
 def _show_next_steps(
-    bench: Bench, harvest: Harvester, journal: Journal, wanted: int, sandbox: Backend | None
+    bench: Bench, harvest: Harvester, journal: Journal, wanted: int, sandbox: SandboxChoice | None
 ) -> None:
     if unfair := [task.id for task in _harvested(bench, journal) if lint(task)]:
         say(f"These prompts may be unfair: {some(unfair)}. `yb task lint` says why.")

@@ -12,7 +12,7 @@ from pytest_youbencha.authoring.validation.run import carry_over
 from pytest_youbencha.cli.task import common
 from pytest_youbencha.cli.task.common import chosen_tasks, say
 from pytest_youbencha.core.errors import Place, shown
-from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import count
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask
@@ -27,7 +27,11 @@ from pytest_youbencha.formats.berbench.tasks import BenchTask
 @common.sandbox
 @common.yes
 def command(
-    ids: Sequence[str], fix: bool, write_prompt: str | None, sandbox: Backend | None, yes: bool
+    ids: Sequence[str],
+    fix: bool,
+    write_prompt: str | None,
+    sandbox: SandboxChoice | None,
+    yes: bool,
 ) -> None:
     """Find what in a prompt gives the answer away, and what the hidden tests need that it lacks.
 

@@ -11,7 +11,7 @@ from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.task import common
 from pytest_youbencha.cli.task.common import POSITIVE, chosen_tasks, say
-from pytest_youbencha.core.trial import Backend
+from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.formats.berbench.bench import Bench
 
 
@@ -28,7 +28,7 @@ from pytest_youbencha.formats.berbench.bench import Bench
 @click.option("-j", "--jobs", type=POSITIVE, metavar="N", default=1, help="Tasks to check at once.")
 @common.sandbox
 def command(
-    ids: Sequence[str], everything: bool, repeat: int, jobs: int, sandbox: Backend | None
+    ids: Sequence[str], everything: bool, repeat: int, jobs: int, sandbox: SandboxChoice | None
 ) -> None:
     """Check that the hidden tests fail without the fix and pass with it.
 

@@ -25,6 +25,7 @@ from pytest_youbencha.evaluators.verifier.report import BAD, Report
 from pytest_youbencha.evaluators.verifier.results import Ending
 from pytest_youbencha.evaluators.verifier.support import Support, supported
 from pytest_youbencha.evaluators.verifier.tree import TreeBuilder, read_files
+from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sandbox
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.sandbox.processes.program import Program
@@ -142,8 +143,12 @@ class TestRunner:
                 ),
                 linger=in_setup,
             )
+            kept = Access()
+            if in_setup:
+                kept = auto.for_users_commands(sandbox.spec, self.subject.redactor, text)
             try:
-                ended = sandbox.run(command, deadline)
+                with sandbox.granting(kept):
+                    ended = sandbox.run(command, deadline)
             except TrialError as error:
                 if error.kind is not Failure.LIMIT:
                     raise

@@ -1,6 +1,6 @@
 """A project's `.ber/bench` folder, with its settings laid over the user's."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -8,12 +8,13 @@ from typing import Self
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.settings import resolve_path
-from pytest_youbencha.core.trial import Backend, SandboxSpec
+from pytest_youbencha.core.trial import SandboxChoice, SandboxSpec
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.documents import ProjectFile, UserConfigFile
 from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Parsed
 from pytest_youbencha.formats.request import first
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
 from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.workspace.origin import is_remote
@@ -108,21 +109,28 @@ class Bench:
             for url in filter(None, (site, self.remote, remote) if hosts else ()):
                 refuse_own_forge(hosts, url)
 
-    def sandbox(self, backend: Backend | None, dockerfile: Path | None) -> tuple[SandboxSpec, str]:
+    def sandbox(
+        self, backend: SandboxChoice | None, dockerfile: Path | None
+    ) -> tuple[SandboxSpec, str]:
         """The sandbox for a task with this Dockerfile, and a line that explains the choice."""
-        backend, why = self._backend(backend, dockerfile)
         own, users = self.config.defaults.resources, self.user.values.defaults.resources
         spec = SandboxSpec(
-            backend,
             allow_hosts=tuple(self.config.agent.allow_hosts),
-            dockerfile=dockerfile if backend == "container" else None,
             cpus=first(own.cpus, users.cpus),
             memory_bytes=first(own.memory, users.memory),
             pids=first(own.pids, users.pids),
         )
-        return spec, f"sandbox: {backend} ({why})"
+        backend, why = self._backend(backend, dockerfile)
+        spec = auto.resolve(spec, backend)
+        if backend == "container":
+            spec = replace(spec, dockerfile=dockerfile)
+        if spec.why_unconfined:
+            why = "no sandbox works on this machine, so only replay, reference and noop can run"
+        return spec, f"sandbox: {spec.backend} ({why})"
 
-    def _backend(self, asked: Backend | None, dockerfile: Path | None) -> tuple[Backend, str]:
+    def _backend(
+        self, asked: SandboxChoice | None, dockerfile: Path | None
+    ) -> tuple[SandboxChoice, str]:
         lacking = f"the project has no {self.config.dockerfile or USUAL_DOCKERFILE}"
         if asked == "container" and not dockerfile:
             raise self.node["dockerfile"].error(
@@ -130,16 +138,16 @@ class Bench:
             )
         if asked == "none":
             return asked, "as asked: agents can read the hidden tests and reach any host"
-        if asked:
+        if asked and asked != "auto":
             return asked, "as asked"
         if not dockerfile:
-            return "bubblewrap", lacking
+            return "auto", lacking
         if dockerfile not in self._can_build:
             spec = SandboxSpec("container", dockerfile=dockerfile)
             self._can_build[dockerfile] = not why_unavailable(spec)
         if self._can_build[dockerfile]:
             return "container", f"built from {shown(dockerfile)}"
-        return "bubblewrap", f"no container engine runs, so {shown(dockerfile)} is not used"
+        return "auto", f"no container engine runs, so {shown(dockerfile)} is not used"
 
 
 def _config_in(folder: Path, model: type[D]) -> Parsed[D]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.trial import (
     AgentSpec,
-    Backend,
     CheckSpec,
+    SandboxChoice,
     SandboxSpec,
     Setup,
     Step,
@@ -60,7 +60,7 @@ class BenchFormat(Format):
         """The tasks that will run, by their file."""
         self._evaluators: dict[Path, tuple[Sequence[CheckSpec], list[YamlNode]]] = {}
 
-    def sandbox(self, task: Task, backend: Backend | None) -> SandboxSpec:
+    def sandbox(self, task: Task, backend: SandboxChoice | None) -> SandboxSpec:
         written = self._tasks[task.file]
         spec, note = self.bench.sandbox(backend, written.dockerfile)
         if note not in self.notes:

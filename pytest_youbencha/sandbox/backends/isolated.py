@@ -3,6 +3,7 @@
 import copy
 import os
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -52,12 +53,13 @@ class IsolatedSandbox(Sandbox):
         return str(self._outside_the_tree(path))
 
     def run(self, command: Command, deadline: Deadline) -> Exit:
-        access = command.access
-        policy = Policy(access.hosts, access.any_host)
+        access = self._granted | command.access
+        command = replace(command, access=access)
+        policy = Policy(access.hosts, access.any_host, access.open_network, self.spec.repositories)
         if policy.admits_a_forge:
             self._egress.can_reach_forge = True
         names = (*self.spec.pass_env, *access.variables)
-        env = {name: os.environ[name] for name in names if name in os.environ}
+        env = {**access.env, **{name: os.environ[name] for name in names if name in os.environ}}
         env |= {INSIDE_A_TRIAL: "1", **self.additions.variables}
         cwd = self.inside(command.cwd or self.site.tree)
         order = Order(command, cwd, policy, env, path=self.additions.path)
@@ -65,6 +67,9 @@ class IsolatedSandbox(Sandbox):
             return self._run(order, deadline)
         except OSError as error:
             raise TrialError(Failure.SANDBOX, str(error)) from error
+        finally:
+            # The next command can reach the proxy of a server that this one has left running.
+            policy.close_open_network()
 
     def beside(self, tree: Path, scratch: Path) -> Self:
         other = copy.copy(self)

@@ -3,15 +3,23 @@
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.sandbox.network.hosts import Address, HostRule, address_of, is_forge
+from pytest_youbencha.sandbox.network.hosts import (
+    Address,
+    HostRule,
+    address_of,
+    is_forge,
+    serves_repository,
+)
 
 MAX_LISTED_DENIALS = 100
+_IS_A_FORGE = "it is a code forge, where an agent could fetch the answer"
 
 Resolver = Callable[[str], list[str]]
+OpenNetwork = Literal["all", "all but forges"]
 
 
 class DeniedError(Exception):
@@ -34,12 +42,25 @@ def loopback_addresses(host: str) -> list[str]:
 class Policy:
     """The rules of one command."""
 
-    def __init__(self, hosts: Iterable[str], any_host: bool = False) -> None:
+    def __init__(
+        self,
+        hosts: Iterable[str],
+        any_host: bool = False,
+        open_network: OpenNetwork | None = None,
+        repositories: Sequence[str] = (),
+    ) -> None:
+        """`repositories` are git URLs, whose hosts count as forges."""
         try:
             self._rules = [HostRule.parse(text) for text in dict.fromkeys(hosts)]
         except ValueError as error:
             raise TrialError(Failure.CONFIG, f"allow_hosts: {error}") from None
-        self._any_host = any_host
+        self._any_host = any_host or open_network is not None
+        self._any_host_for_good = any_host
+        self._but_forges = open_network == "all but forges" and not any_host
+        self._repositories = repositories
+
+    def close_open_network(self) -> None:
+        self._any_host = self._any_host_for_good
 
     @property
     def admits_anything(self) -> bool:
@@ -47,7 +68,7 @@ class Policy:
 
     @property
     def admits_a_forge(self) -> bool:
-        return self._any_host or any(map(is_forge, self._rules))
+        return (self._any_host and not self._but_forges) or any(map(is_forge, self._rules))
 
     @property
     def admits_loopback(self) -> bool:
@@ -59,10 +80,18 @@ class Policy:
         return [(r.host, r.port) for r in self._rules if r.port and loopback_addresses(r.host)]
 
     def require(self, host: str, port: int) -> None:
-        address = address_of(host)
-        if self._lists(host, port) or (self._any_host and not (address and _is_special(address))):
+        if self._lists(host, port):
             return
-        raise DeniedError("not in allow_hosts")
+        address = address_of(host)
+        if not self._any_host or (address and _is_special(address)):
+            raise DeniedError("not in allow_hosts")
+        if self._is_closed_forge(host, port):
+            raise DeniedError(_IS_A_FORGE)
+
+    def _is_closed_forge(self, host: str, port: int) -> bool:
+        rule = HostRule(host, port)
+        is_one = is_forge(rule) or serves_repository(str(rule), self._repositories)
+        return self._but_forges and is_one
 
     def addresses(self, host: str, port: int, resolve: Resolver = system_resolver) -> list[str]:
         """Where to connect for an admitted host. The name is resolved here and never again."""
@@ -84,6 +113,8 @@ class Policy:
 
     def _objection(self, host: str, port: int, resolved: str) -> str | None:
         address = address_of(resolved)
+        if address and not self._lists(host, port) and self._is_closed_forge(str(address), port):
+            return _IS_A_FORGE
         if address is None or address.is_global or self._lists(str(address), port):
             return None
         if address.is_loopback or _is_special(address):

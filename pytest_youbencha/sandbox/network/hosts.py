@@ -38,6 +38,7 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _ENTRY = re.compile(r"(?P<wild>\*\.)?(?P<host>\[[^\]]+\]|[^:\[\]]+)(?::(?P<port>[0-9]{1,5}))?")
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _REMOTE_HOST = re.compile(r"(?:[\w+]+://(?:[^/]*@)?|(?:[^/@]*@)?(?=[^/]+:(?!//)))(\[.*?\]|[^:/]+)")
+_THIS_MACHINE = {"localhost", "127.0.0.1", "::1"}
 _FORMS = "Write host, host:port or *.domain, such as pypi.org"
 
 
@@ -118,16 +119,24 @@ def check_allowed_host(text: str) -> str:
 
 def refuse_own_forge(entries: Iterable[str], remote: str) -> None:
     """ValueError if an entry leads to the host of `remote`, a git URL. A path has no host."""
-    found = _REMOTE_HOST.match(remote)
-    forge = normal_host(found[1]) if found else None
-    if not forge:
-        return
-    port = re.match(r"https?://[^/]*:([0-9]+)(/|$)", remote)
-    for rule in (HostRule.parse(entry) for entry in entries if "${" not in entry):
+    for entry in entries:
+        if "${" not in entry and serves_repository(entry, [remote]):
+            raise ValueError(_forge_refusal(HostRule.parse(entry)))
+
+
+def serves_repository(entry: str, remotes: Iterable[str]) -> bool:
+    """Whether an entry leads to the host of one of these git URLs."""
+    rule = HostRule.parse(entry)
+    for remote in remotes:
+        found = _REMOTE_HOST.match(remote)
+        forge = normal_host(found[1]) if found else None
+        port = re.match(r"https?://[^/]*:([0-9]+)(/|$)", remote)
         # One machine may serve a registry on one port and the repository on another.
-        other_service = port and rule.port not in (None, int(port[1]))
-        if _touches(rule, forge) and not other_service:
-            raise ValueError(_forge_refusal(rule))
+        if not forge or (port and rule.port not in (None, int(port[1]))):
+            continue
+        if _touches(rule, forge) or {rule.host, forge} <= _THIS_MACHINE:
+            return True
+    return False
 
 
 def is_forge(rule: HostRule) -> bool:

@@ -1,10 +1,11 @@
-"""The user's own package indexes, with their settings and logins, as a build needs them."""
+"""The user's own package indexes, with their settings and logins, for commands that install."""
 
 import configparser
+import netrc
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,9 @@ from urllib.parse import unquote, urlsplit
 import platformdirs
 
 from pytest_youbencha.core.textfile import decode
+from pytest_youbencha.sandbox.base import Access
 from pytest_youbencha.sandbox.network.certificates import CA_VARIABLES
-from pytest_youbencha.sandbox.network.hosts import HostRule, address_of
+from pytest_youbencha.sandbox.network.hosts import HostRule, address_of, is_forge, serves_repository
 
 _PUBLIC = """
     pypi.org files.pythonhosted.org registry.npmjs.org registry.yarnpkg.com
@@ -30,6 +32,7 @@ _NAMES_A_PLACE = re.compile(
     r".*(CACHE|_DIR|PREFIX|CONFIG_FILE|USERCONFIG|GLOBALCONFIG)|PIP_CONSTRAINT", re.IGNORECASE
 )
 """Settings that name a file or folder of the host's, which a sandbox does not have."""
+_PUBLISHES = re.compile(r"UV_PUBLISH_.*|CARGO_REGISTRY_TOKEN")
 _URL = re.compile(r"(?:https?|file)://[^\s\"'<>,|;)\]]+")
 _SOURCE_LINE = re.compile(r"(?im)^.*(?:resol(?:ved|ution)|registry|index|tarball|source|git\+).*$")
 _LOGIN_LINE = re.compile(r"(?i)(?:token|password|_auth)\"?\s*[=: ]\s*\"?([^\s\"]+)")
@@ -79,6 +82,58 @@ class Indexes:
             tuple(dict.fromkeys(filter(None, map(_local_folder, places)))),
             tuple(logins),
         )
+
+    def for_agent(self, repositories: Sequence[str], scratch: Path) -> Access:
+        """Return what installing takes, and no more: no forge, and only private indexes' logins.
+
+        A login at a public registry serves to publish. The files are copied to `scratch`.
+        """
+        hosts = [
+            host
+            for host in self.hosts
+            if not is_forge(HostRule.parse(host)) and not serves_repository(host, repositories)
+        ]
+        private = {HostRule.parse(host).host for host in hosts} - set(_PUBLIC.split())
+        texts = {}
+        for name, file in self.home_files.items():
+            if name == ".netrc":
+                texts[name] = _netrc_entries(file, private)
+            else:
+                texts[name] = _with_logins_for(private, decode(file.read_bytes()))
+        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        copies = {name: scratch / name.replace("/", "-") for name in texts}
+        for name, text in texts.items():
+            copies[name].write_text(text)
+        env = {
+            name: value
+            for name, value in self.variables.items()
+            if not _PUBLISHES.fullmatch(name)
+            and (_SETTING.fullmatch(name) or any(name in text for text in texts.values()))
+        }
+        return Access(readable=self.folders, hosts=tuple(hosts), env=env, home_files=copies)
+
+
+def _with_logins_for(private: set[str], settings: str) -> str:
+    """Remove each login that names another host, and all if there is no private index."""
+    kept = []
+    for line in settings.splitlines(keepends=True):
+        named = re.match(r"\W*//([^/:]+)", line)
+        is_needed = named[1] in private if named else bool(private)
+        if is_needed or not (_LOGIN_LINE.search(line) or "<password>" in line):
+            kept.append(line)
+    return "".join(kept)
+
+
+def _netrc_entries(file: Path, hosts: set[str]) -> str:
+    try:
+        entries = netrc.netrc(str(file)).hosts
+    except (netrc.NetrcParseError, ValueError):
+        return ""
+    return "".join(
+        f"machine {host} login {login} password {password}\n"
+        for host, (login, _, password) in entries.items()
+        if host in hosts
+    )
 
 
 def named_by_project(texts: Iterable[str]) -> list[str]:

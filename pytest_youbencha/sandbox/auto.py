@@ -1,0 +1,119 @@
+"""`sandbox: auto`: the back end that it takes, and what it leaves open that a named one closes.
+
+Files are confined as in a named sandbox. Only variables and the network differ.
+"""
+
+import os
+import re
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_youbencha.core.errors import TrialError
+from pytest_youbencha.core.redaction import Redactor
+from pytest_youbencha.core.trial import SandboxChoice, SandboxSpec
+from pytest_youbencha.sandbox.base import Access
+from pytest_youbencha.sandbox.indexes import Indexes
+from pytest_youbencha.sandbox.network.certificates import CA_VARIABLES
+from pytest_youbencha.sandbox.network.hosts import serves_repository
+from pytest_youbencha.sandbox.processes.environment import user_environment
+from pytest_youbencha.sandbox.registry import choose_backend
+
+_OF_THE_SANDBOX = re.compile(
+    r"HOME|PATH|TMP|TEMP|TMPDIR|XDG_.*|(HTTPS?|FTP|ALL|NO)_PROXY|NPM_CONFIG_(HTTPS_)?PROXY"
+    r"|SSH_AUTH_SOCK|DBUS_.*|DISPLAY|BASH_ENV|ZDOTDIR",
+    re.IGNORECASE,
+)
+"""Variables that a sandbox sets itself, or that lead to a service which it does not reach."""
+_OF_A_TOOLS_STATE = re.compile(
+    r".*CACHE.*|(CARGO|GRADLE_USER|PNPM|CODEX|COPILOT|GEMINI_CLI)_HOME|GOPATH|GOBIN|GOENV|NETRC"
+    r"|(UV|YB)_.*_DIR|CLAUDE_CONFIG_DIR|(PIP|UV)_CONFIG_FILE|NPM_CONFIG_(PREFIX|USERCONFIG)",
+    re.IGNORECASE,
+)
+"""These name the host's own folders. Without them a tool uses the fresh HOME."""
+_LOCAL_PORT = re.compile(r"(?<![\w.])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{2,5})\b")
+
+
+def resolve(spec: SandboxSpec, choice: SandboxChoice | None) -> SandboxSpec:
+    """Return `spec` with the back end that was named, or else with the best one here."""
+    if choice is not None and choice != "auto":
+        return replace(spec, backend=choice)
+    try:
+        return replace(spec, backend=choose_backend(), auto=True)
+    except TrialError as error:
+        return replace(spec, backend="none", auto=True, why_unconfined=error.message)
+
+
+def for_users_commands(spec: SandboxSpec, redactor: Redactor, code: str) -> Access:
+    """Return what a pre-execution hook or the tests' `setup` keeps. `code` is its text."""
+    if not spec.is_loose:
+        return Access()
+    indexes = Indexes.of_user(confined=True)
+    redactor.add(indexes.secrets)
+    variables = _users_variables()
+    return Access(
+        readable=indexes.folders,
+        hosts=_local_servers([code, *variables.values()]),
+        open_network="all",
+        env={**indexes.variables, **variables},
+        home_files=indexes.home_files,
+    )
+
+
+def for_unknown_agent(spec: SandboxSpec, settings: str) -> Access:
+    """Return what a `command` agent or a user's adapter keeps. `settings` is its configuration."""
+    if not spec.is_loose:
+        return Access()
+    variables = _users_variables()
+    servers = _local_servers([settings, *variables.values()])
+    return Access(
+        hosts=tuple(one for one in servers if not serves_repository(one, spec.repositories)),
+        open_network="all but forges",
+        env=variables,
+    )
+
+
+def for_installing(spec: SandboxSpec, redactor: Redactor, scratch: Path) -> Access:
+    """Return what an agent needs to install packages. Settings files are copied to `scratch`."""
+    if not spec.is_loose:
+        return Access()
+    indexes = Indexes.of_user(confined=True)
+    redactor.add(indexes.secrets)
+    return indexes.for_agent(spec.repositories, scratch)
+
+
+def withheld_variables(spec: SandboxSpec) -> list[str]:
+    """Return the names of the user's variables that `pass_env` could still admit."""
+    return [name for name in _users_variables() if name not in spec.pass_env]
+
+
+def _users_variables() -> dict[str, str]:
+    kept = {}
+    for name, value in user_environment().items():
+        if _OF_THE_SANDBOX.fullmatch(name) or name in CA_VARIABLES:
+            continue
+        if _OF_A_TOOLS_STATE.fullmatch(name) and os.path.isabs(value):
+            continue
+        kept[name] = value
+    return kept
+
+
+def _local_servers(texts: list[str]) -> tuple[str, ...]:
+    """Return the host's servers that the texts name, for clients that do not use the proxy.
+
+    A port on which nothing listens stays free, since the command may start that server itself.
+    """
+    ports = {int(port) for text in texts for port in _LOCAL_PORT.findall(text)}
+    return tuple(f"localhost:{port}" for port in sorted(ports) if _is_taken(port))
+
+
+def _is_taken(port: int) -> bool:
+    if port > 65535:
+        return False
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return True
+    return False
