@@ -97,6 +97,7 @@ class Redactor:
     def add_url_login(self, url: str) -> None:
         logins = [match[2] for match in _URL_LOGIN.finditer(url)]
         self.add(unquote(login.partition(":")[2] or login) for login in logins)
+        self._learn(secret_shapes.secrets_inside("", url))
 
     def add(self, secrets: Iterable[str]) -> None:
         for secret in secrets:

@@ -14,6 +14,7 @@ _SECRET_WORD_IN_NAME = re.compile(
     r"(?i)(^|_)(PAT|PASS|PASSWD|PASSPHRASE|AUTH|AUTHORIZATION|CREDENTIALS?|COOKIE)$|_PWD$"
 )
 _URL_PASSWORD = re.compile(r"://(?P<user>[^\s/:@]*):(?P<password>[^\s/]+)@")
+_URL_TOKEN = re.compile(r"(?i)https?://([^\s/:@$<{*\[]+)(?::|:x-oauth-basic)?@(\S*)")
 _SETTING = re.compile(r"(?i)(?:password|pwd|secret|token|key|sig)=([^\s;&\"']+)|Bearer (\S+)")
 # Each starts with a literal, which lets `re` skip through long output quickly.
 _SHAPES = tuple(
@@ -34,6 +35,7 @@ _SHAPES = tuple(
 _SHORTEST_SHAPE = 26
 """Shorter texts are not searched, so lower this when adding a shape that can be shorter."""
 _PRINTED_PASSWORD = re.compile(rb"://[^\s/:@]{0,200}:([^\s/@$<{*\[][^\s/@]{0,200})@")
+_PRINTED_TOKEN = re.compile(rb"://([\w%.~+=-]{16,1000})(?::|:x-oauth-basic)?@")
 _PLACES_OF_A_PASSWORD = (
     rb"(?m)^(%s)\r?$",
     rb"(?i:key|token|secret|password)\w{0,40}[\\\"']{0,2} ?[=:] ?[\\\"']{0,2}(%s)(?![\w:/-])",
@@ -56,6 +58,10 @@ def secrets_inside(name: str, value: str) -> tuple[str, ...]:
         found += [password, unquote(password)]
         if len(password) < SHORTEST_SECRET and not is_ordinary_word(password):
             found.append(f"{login['user']}:{password}")
+    for login, rest in _URL_TOKEN.findall(value):
+        # Azure DevOps puts the organization's name there, and again in the path.
+        if not is_ordinary_word(login) and f"/{login}/" not in rest:
+            found += [login, unquote(login)]
     return tuple(secret for secret in found if len(secret) >= SHORTEST_SECRET)
 
 
@@ -96,6 +102,9 @@ def likely_secrets(output: bytes, words: Collection[bytes]) -> Iterator[tuple[in
         yield from (match.span() for match in shape.finditer(output))
     for match in _PRINTED_PASSWORD.finditer(output):
         if match[1] in words or not is_ordinary_word(match[1].decode("latin-1")):
+            yield match.span(1)
+    for match in _PRINTED_TOKEN.finditer(output):
+        if samples_of(match[1]):
             yield match.span(1)
     for word in words:
         if word in output:

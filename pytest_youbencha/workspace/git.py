@@ -83,6 +83,15 @@ class Git:
     def with_env(self, **env: str) -> Self:
         return replace(self, env={**self.env, **env})
 
+    def with_config(self, *settings: tuple[str, str]) -> Self:
+        """Add settings through the environment, after those that are there."""
+        inherited = os.environ.get("GIT_CONFIG_COUNT") if self.user_settings else None
+        first = int(self.env.get("GIT_CONFIG_COUNT") or inherited or 0)
+        env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+        for number, (key, value) in enumerate(settings, first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return self.with_env(**env)
+
     def run(self, *args: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> bytes:
         """Return stdout. An exit code outside `ok` raises GitError."""
         chunks: list[bytes] = []

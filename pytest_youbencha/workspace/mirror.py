@@ -6,6 +6,8 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from urllib.parse import unquote, urlsplit
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
@@ -21,17 +23,21 @@ _UNREACHABLE = re.compile(
     r"repository '.*' not found",
     re.IGNORECASE,
 )
+NEEDS_LOGIN = re.compile(
+    r"could not read (Username|Password)|Authentication failed|Authorization error|credentials for"
+)
+_HELPER = r"""!f() { printf 'username=%s\npassword=%s\n' "$YB_GIT_USER" "$YB_GIT_PASSWORD"; }; f"""
 # A pack arrives whole or not at all. Unpacked, a commit can arrive without its files.
 _CONFIG = "\tbare = true\n\thooksPath = /dev/null\n[fetch]\n\tunpackLimit = 1\n"
 
 
 class Mirror:
     def __init__(self, url: str, deadline: Deadline) -> None:
-        self.url = url
-        digest = hashlib.sha256(without_login(url).encode("utf-8", "replace")).hexdigest()
+        self.url = without_login(url)
+        self._with_login = url
+        digest = hashlib.sha256(self.url.encode("utf-8", "replace")).hexdigest()
         self.path = cache_folder() / "repos" / f"{digest[:24]}.git"
         self.git = Git(self.path, deadline=deadline)
-        self._online = Git(self.path, user_settings=True, deadline=deadline)
         self._deadline = deadline
 
     @property
@@ -75,7 +81,7 @@ class Mirror:
         names = self.git.text("for-each-ref", *at_head).splitlines()
         if len(names) < 2:
             return "".join(names)
-        advertised = self._online.text("ls-remote", "--symref", "--", self.url, "HEAD")
+        advertised = online(self.git, self._with_login, "ls-remote", "--symref", self.url, "HEAD")
         return next((name for name in names if f"ref: refs/heads/{name}\t" in advertised), "")
 
     def discard_if_damaged(self, *commits: str) -> bool:
@@ -102,9 +108,34 @@ class Mirror:
             for stale in list(self.path.glob(pattern)):
                 stale.unlink(missing_ok=True)
         quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-        self._online.run("fetch", *quietly, "--update-shallow", *args)
+        online(self.git, self._with_login, "fetch", *quietly, "--update-shallow", *args)
 
     def _start_empty(self) -> None:
         remove(self.path)
         git.init(self.path, config=_CONFIG)
         write_atomically(self.path / "yb-id", uuid.uuid4().hex)
+
+
+def online(repository: Git, url: str, *args: str) -> str:
+    """Run a git command that calls `url`, with the user's settings, and return its output.
+
+    `args` name the URL without its login, since any user of the machine can read a command line.
+    The login goes through the environment, and to that host alone.
+    """
+    repository, bare = replace(repository, user_settings=True), without_login(url)
+    if bare == url:
+        return repository.text(*args)
+    login, address = urlsplit(url), urlsplit(bare)
+    site = f"credential.{address.scheme}://{address.netloc}"
+    user, password = unquote(login.username or ""), unquote(login.password or "")
+    # A rule of the user's for the host would not have matched the URL as it was written.
+    repository = repository.with_config((f"url.{bare}.insteadOf", bare))
+    # The empty value switches off the user's helpers, which would save the token in a file.
+    given = repository.with_config(("credential.helper", ""), (f"{site}.helper", _HELPER))
+    try:
+        return given.with_env(YB_GIT_USER=user, YB_GIT_PASSWORD=password).text(*args)
+    except GitError as error:
+        if password or not NEEDS_LOGIN.search(error.stderr):
+            raise
+    # The login was no token, but a user's name. A helper may have the password.
+    return repository.with_config((f"{site}.username", user)).text(*args)

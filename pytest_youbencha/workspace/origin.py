@@ -17,13 +17,12 @@ from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import Pin, Reference, Source
 from pytest_youbencha.workspace import outputs, url_guard
 from pytest_youbencha.workspace.git import Git, GitError
-from pytest_youbencha.workspace.mirror import REMOTE_HEAD, Mirror
+from pytest_youbencha.workspace.mirror import NEEDS_LOGIN, REMOTE_HEAD, Mirror
 from pytest_youbencha.workspace.names import Names, check_branch, local_branch
 from pytest_youbencha.workspace.recorder import snapshot
 
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,40}")
 _OTHER_REF = re.compile(r"refs/(?!heads/|tags/)")
-_NEEDS_LOGIN = re.compile(r"could not read (Username|Password)|Authentication failed")
 # As for git, a colon before any slash; but one letter before it is a Windows drive.
 _REMOTE = re.compile(r"[^/\\:]{2,}:")
 
@@ -150,6 +149,7 @@ class _Remote:
         bundle: Path | None = None,
     ) -> None:
         self._source, self._wanted, self._lookup, self._bundle = source, wanted, lookup, bundle
+        self._url = url
         self._mirror = Mirror(url, lookup.deadline)
         where = shown(bundle) if bundle else without_login(url)
         self._names = Names(self._mirror.git, where, where, REMOTE_HEAD)
@@ -197,7 +197,7 @@ class _Remote:
         if not self._bundle:
             if not branches and all(_COMMIT_ID.fullmatch(c) and names.has(c) for c in commits):
                 return
-            _may_fetch(mirror.url, self._source, self._lookup)
+            _may_fetch(self._url, self._source, self._lookup)
         try:
             pin(f"fetch {mirror.id}", mirror.fetch_all)
         except GitError as error:
@@ -215,7 +215,7 @@ class _Remote:
     def _advice(self, error: GitError) -> str:
         if self._bundle:
             return "A file must be a git bundle with all of its history."
-        if _NEEDS_LOGIN.search(error.stderr):
+        if NEEDS_LOGIN.search(error.stderr):
             return (
                 "It needs a login, and git is not allowed to ask for one here. Set up a credential "
                 "helper, or write https://USER:${TOKEN}@HOST/PATH."

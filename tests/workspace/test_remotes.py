@@ -2,6 +2,11 @@
 
 import os
 import socket
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -173,4 +178,52 @@ def test_a_token_in_the_url_appears_in_no_output_and_no_file(project, monkeypatc
     assert accepted or "It needs a login" in message(project)
     assert TOKEN not in result.stdout.str() + result.stderr.str()
     written = [*project.last.rglob("*"), *cache().parent.rglob("*"), project.path / "junit.xml"]
+    assert [f for f in written if f.is_file() and TOKEN.encode() in f.read_bytes()] == []
+
+
+def command_lines_with(text):
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            found += [line] if text.encode() in (line := file.read_bytes()) else []
+    return found
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("as_password", [True, False])
+def test_a_token_is_neither_in_the_process_list_nor_saved_by_a_helper(run, repo, as_password):
+    token = f"tok/{uuid.uuid4().hex}"
+    login = ("me", token) if as_password else (token, "")
+    write_files(os.environ["HOME"], {".gitconfig": "[credential]\nhelper = store\n"})
+    seen = []
+
+    class Watching(list):
+        def append(self, path):
+            seen.extend(command_lines_with(server.url.removeprefix("http://")))
+
+    with GitServer(repo.path, login=login) as server:
+        server.requests = Watching()
+        written = ":".join(quote(part, safe="") for part in login if part)
+        workspace = run.workspace(server.repo_url.replace("//", f"//{written}@"))
+    assert contents(workspace.path) == contents(repo.path)
+    assert any(b"remote-http" in line for line in seen)
+    assert not any(token[4:].encode() in line for line in seen)
+    files = [file for file in cache().parent.rglob("*") if file.is_file()]
+    assert [file for file in files if token[4:].encode() in file.read_bytes()] == []
+
+
+def test_a_users_name_in_the_url_still_gets_its_password_from_their_helper(run, repo):
+    helper = f'[credential]\nhelper = "!f() {{ echo password={TOKEN}; }}; f"\n'
+    write_files(os.environ["HOME"], {".gitconfig": helper})
+    with GitServer(repo.path, login=("me", TOKEN)) as server:
+        workspace = run.workspace(server.repo_url.replace("//", "//me@"))
+    assert contents(workspace.path) == contents(repo.path)
+
+
+def test_a_token_in_an_indexs_url_is_redacted_when_the_agent_prints_it(project, monkeypatch):
+    monkeypatch.setenv("EXTRA_INDEX", f"https://{TOKEN}@index.example/simple")
+    project.suite(agent=shell("env | grep EXTRA_INDEX | tee found.txt"))
+    project.run()
+    assert "=https://[REDACTED]@index.example/simple" in project.artifact("agent/stdout.log")
+    written = [*(project.last / "artifacts").rglob("*"), *cache().parent.rglob("*")]
     assert [f for f in written if f.is_file() and TOKEN.encode() in f.read_bytes()] == []
