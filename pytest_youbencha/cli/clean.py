@@ -13,35 +13,23 @@ from pydantic import TypeAdapter
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
 from pytest_youbencha.core import disk
+from pytest_youbencha.core.cache import Cache, cache_to_oneself
 from pytest_youbencha.core.durations import parse_duration
 from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.folders import cache_folder, remove
-from pytest_youbencha.core.nesting import LOCK_FILE
+from pytest_youbencha.core.folders import DISCARDED, cache_folder, discard
+from pytest_youbencha.core.nesting import LOCK_FILE, is_locked
 from pytest_youbencha.core.settings import Size, resolve_path
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
+from pytest_youbencha.results.claims import CLAIMS
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.results.store import CONTENTS, default_store, is_store
 from pytest_youbencha.workspace.run_folder import RunFolder
 
-# By name, since these folders may be ones that the user keeps other things in too.
-_IN_CACHE = (
-    "clis",
-    "controls",
-    "doctor",
-    "downloads",
-    "environments",
-    "images",
-    "instructions",
-    "layers",
-    "packs",
-    "repos",
-    "scratch",
-    "starts",
-    "tools",
-)
+_KEPT_IN_CACHE = (Cache.HARVESTS, Cache.OUTPUTS)
+"""Small records that cannot be made again."""
 _DAY = 86_400
 
 
@@ -130,32 +118,52 @@ def command(
     doomed = limits.beyond(
         _Item(list(_removable(run, artifacts)), run.lock.stat().st_mtime) for run in ended
     )
-    if cache or store:
-        _refuse_while_running(bool(busy), ended)
-    if cache and limits:
-        doomed += limits.beyond(_cached())
-    elif cache:
-        doomed += [cache_folder() / name for name in _IN_CACHE]
-    for folder in _stores(project) if store else ():
+    if not (cache or store):
+        _remove(doomed, dry_run)
+        return
+    stores = _stores(project) if store else []
+    # The lock is not held during the question, which may wait for hours.
+    with cache_to_oneself():
+        _refuse_while_running(runs, stores)
+        asked_about = _trials_in(stores)
+    for folder in stores:
         paid_for = _beyond_limits_in_store(folder, limits)
         if paid_for and not (yes or dry_run):
             what = f"{len(paid_for):,} of them" if limits else "them"
             click.confirm(f"{folder} holds results that were paid for. Remove {what}?", abort=True)
         doomed += paid_for
-    _remove(list(filter(os.path.lexists, dict.fromkeys(doomed))), dry_run)
+    with cache_to_oneself():
+        _refuse_while_running(runs, stores)
+        if _trials_in(stores) != asked_about:
+            raise ConfigError("a run has used the store meanwhile, so nothing was removed")
+        if cache:
+            doomed += _beyond_limits_in_cache(limits)
+        _remove(doomed, dry_run)
 
 
-def _cached() -> Iterator[_Item]:
-    for name in _IN_CACHE:
+def _beyond_limits_in_cache(limits: _Limits) -> list[Path]:
+    """Go by the names of our folders, since the user may keep other things in the cache too."""
+    parts = [part for part in Cache if part not in _KEPT_IN_CACHE]
+    interrupted = list(cache_folder().glob(f"{DISCARDED}*"))
+    if not limits:
+        return [*interrupted, *(part.path for part in parts)]
+    items = []
+    for part in parts:
         # Each version of a CLI is a thing of its own.
-        for path in (cache_folder() / name).glob("*/*" if name == "clis" else "*"):
+        for path in part.path.glob("*/*" if part == Cache.CLIS else "*"):
             if path.suffix != ".lock" and path.name != "locks":
-                yield _Item([path], path.lstat().st_mtime)
+                items.append(_Item([path], path.lstat().st_mtime))
+    return [*interrupted, *limits.beyond(items)]
+
+
+def _trials_in(stores: Iterable[Path]) -> dict[Path, int]:
+    """Return each stored trial with the time of its last use."""
+    return {path: path.lstat().st_mtime_ns for store in stores for path in store.glob("trials/*/*")}
 
 
 def _beyond_limits_in_store(folder: Path, limits: _Limits) -> list[Path]:
     if not limits:
-        return [folder / name for name in CONTENTS]
+        return [*folder.glob(f"{DISCARDED}*"), *(folder / name for name in CONTENTS)]
     entries = (folder / "trials").glob("*/*")
     return limits.beyond(_Item([path], path.lstat().st_mtime) for path in entries)
 
@@ -188,7 +196,7 @@ def _removable(run: RunFolder, artifacts: bool) -> Iterator[Path]:
     if artifacts:
         yield run.path
         return
-    yield from (run.work, run.expected)
+    yield from (run.work, run.expected, *run.path.glob(f"{DISCARDED}*"))
     if _is_the_only_copy(run):
         click.echo(f"kept {shown(run.modified)}: no patch has all of the agent's work")
     else:
@@ -207,15 +215,15 @@ def _is_the_only_copy(run: RunFolder) -> bool:
     return False
 
 
-def _refuse_while_running(busy_here: bool, ended: Sequence[RunFolder]) -> None:
-    """Other projects share the cache. Each running trial has a scratch folder there."""
-    dead = {run.scratch for run in ended}
-    for scratch in set((cache_folder() / "scratch").glob("*")) - dead:
+def _refuse_while_running(runs: Sequence[RunFolder], stores: Sequence[Path]) -> None:
+    """Look for trials that hold no lock on this cache, as those of a run with another one."""
+    claims = [path for store in stores for path in (store / CLAIMS).glob("*/*")]
+    if any(map(_is_running, runs)) or any(map(is_locked, claims)):
+        raise ConfigError("a trial is running, and needs the cache and the store. Wait for it")
+    for scratch in set(Cache.SCRATCH.path.glob("*")) - {run.scratch for run in runs}:
         if time.time() - scratch.stat().st_mtime < _DAY:
             cause = "a trial seems to be running. Wait for it, or if none is, delete this folder"
             raise ConfigError(cause, Place(scratch))
-    if busy_here:
-        raise ConfigError("a trial is running, and needs the cache and the store. Wait for it")
 
 
 def _stores(project: Project) -> list[Path]:
@@ -225,11 +233,12 @@ def _stores(project: Project) -> list[Path]:
 
 
 def _remove(paths: Sequence[Path], dry_run: bool) -> None:
+    paths = list(filter(os.path.lexists, dict.fromkeys(paths)))
     total = 0
     for path in paths:
         total += disk.used_bytes(path)
         if not dry_run:
-            remove(path)
+            discard(path)
         click.echo(f"{'would remove' if dry_run else 'removed'} {shown(path)}")
     freed = f"{disk.megabytes(total)} {'would be ' if dry_run else ''}freed"
     click.echo(freed if paths else "nothing to remove")

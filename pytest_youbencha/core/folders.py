@@ -13,6 +13,8 @@ import platformdirs
 
 APP = "pytest-youbencha"
 STORE_MARKER = "yb-store.json"
+DISCARDED = ".yb-discarded-"
+"""Begins the name of a folder whose removal has begun."""
 
 
 def cache_folder() -> Path:
@@ -42,6 +44,25 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes | str) -> None:
     with replacing(path) as file:
         file.write(content.encode("utf-8", "replace") if isinstance(content, str) else content)
+
+
+@contextmanager
+def publishing(folder: Path) -> Iterator[Path]:
+    """Yield a draft that becomes `folder` at the end, so that this appears whole or not at all.
+
+    If another process has published it meanwhile, that one's stays.
+    """
+    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not folder.is_dir():
+                raise
+    finally:
+        remove(draft)
 
 
 def is_real_folder(path: Path) -> bool:
@@ -79,6 +100,15 @@ def remove(path: Path) -> None:
                 if not folder.is_symlink():
                     folder.chmod(stat.S_IRWXU)
         shutil.rmtree(path)
+
+
+def discard(path: Path) -> None:
+    """Delete as `remove` does, but so that an interrupt leaves no half of a folder by its name."""
+    if is_real_folder(path):
+        # A mount point cannot be renamed.
+        with suppress(OSError):
+            path = path.rename(path.with_name(f"{DISCARDED}{uuid.uuid4().hex[:12]}"))
+    remove(path)
 
 
 def empty(path: Path) -> None:

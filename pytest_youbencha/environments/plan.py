@@ -28,7 +28,7 @@ from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.trees import Trees
 
-_LAYOUT = 1
+_LAYOUT = 2
 """Raise it when entries that an earlier release built must not be used."""
 
 
@@ -151,7 +151,8 @@ def _matching(patterns: Iterable[str], paths: Iterable[str], files: Files) -> li
 
 
 def _program(code: str, folder: Path, checkout: Files) -> Program:
-    return resolve_program(code, None, folder, Variables()).unless_in(checkout, code, folder)
+    program = resolve_program(code, None, folder, Variables())
+    return program.unless_in(checkout, code, folder).stopping_at_failure()
 
 
 def _digest(file: Path) -> str:

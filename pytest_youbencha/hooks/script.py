@@ -46,7 +46,7 @@ class Script(Hook):
 
     def run(self, context: HookContext) -> None:
         sandbox, limit = context.sandbox, self.config.timeout_ms / 1000
-        argv = self._program.argv(sandbox)
+        argv = self._program.stopping_at_failure().argv(sandbox)
         write_atomically(
             context.log.with_suffix(".command.txt"), context.redactor.text(shlex.join(argv))
         )

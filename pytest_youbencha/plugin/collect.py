@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
 
+from pytest_youbencha.core.cache import keep_cache
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.formats.base import Format
 from pytest_youbencha.plugin.garbage import collector_paused
@@ -14,6 +16,8 @@ from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.startup import worker_of
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.session.plan import SkippedTask
+
+_CACHE_LOCK = pytest.StashKey[ExitStack]()
 
 
 class TrialFile(pytest.File):
@@ -27,6 +31,10 @@ class TrialFile(pytest.File):
 
     def _items(self) -> Iterator[pytest.Item]:
         worker = worker_of(self.config)
+        # Planning puts files into the cache that the run's last trial still needs.
+        if _CACHE_LOCK not in self.config.stash:
+            self.config.stash[_CACHE_LOCK] = keep_cache()
+            self.config.add_cleanup(self.config.stash[_CACHE_LOCK].close)
         try:
             planner = planner_for(self)
             plan = planner.plan(self.format(self.path, planner.request))

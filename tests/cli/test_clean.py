@@ -1,8 +1,12 @@
 import os
+import shutil
 import time
+from contextlib import ExitStack
 
+import click
 import pytest
 
+from pytest_youbencha.core.cache import keep_cache
 from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.results.store import default_store
 from pytest_youbencha.workspace.run_folder import RunFolder
@@ -55,7 +59,7 @@ def test_the_cache_stays_while_another_project_runs_and_then_only_ours_goes(yb):
     assert yb("clean", "--cache").code == 2
     (cache_folder() / "scratch/run-elsewhere").rmdir()
     assert yb("clean", "--cache").code == 0
-    assert os.listdir(cache_folder()) == ["not-ours"]
+    assert sorted(os.listdir(cache_folder())) == ["in-use.lock", "not-ours"]
 
 
 def test_the_store_goes_only_after_a_yes(yb, run, trials):
@@ -122,3 +126,52 @@ def test_pruning_the_store_spares_what_was_reused_lately(project, yb, trials):
     assert "Remove 1 of them?" in asked.text
     assert yb("run", "suites", "--yb-resume").code == 0
     assert sorted(calls(project)) == ["unused 1", "unused 1", "used 1"]
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_run_that_starts_during_the_question_loses_nothing(
+    project, yb, run, trials, monkeypatch, ended
+):
+    project.suite("later", agent=counted(project))
+    with ExitStack() as running:
+
+        def answer_late(*_, **__):
+            if ended:
+                project.run(path="suites/later").assert_outcomes(passed=1)
+            else:
+                running.enter_context(keep_cache())
+
+        monkeypatch.setattr(click, "confirm", answer_late)
+        told = yb("clean", "--cache", "--store")
+    assert told.code == 2
+    assert ("has used the store meanwhile" if ended else "a run is going on") in told.text
+    assert len(list(trials.glob("*/*"))) == 1 + ended
+
+
+def test_the_cache_stays_between_two_trials_of_a_run(project):
+    project.pytester.makeconftest(
+        """
+        from click.testing import CliRunner
+        from pytest_youbencha.cli.main import yb
+
+        def pytest_runtest_logfinish():
+            print(CliRunner().invoke(yb, ["clean", "--cache", "-w", "elsewhere"]).output)
+        """
+    )
+    project.suite()
+    project.run("-s").stdout.fnmatch_lines(["*a run is going on*"])
+
+
+def test_an_interrupt_leaves_no_half_of_a_cached_thing_by_its_name(yb, monkeypatch):
+    write_files(cache_folder(), {"clis/codex/1.0.0/a": "", "clis/codex/1.0.0/b": ""})
+
+    def interrupted(path, **_):
+        next(path.rglob("a")).unlink()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", interrupted)
+        assert yb("clean", "--cache").code != 0
+    assert not (cache_folder() / "clis").exists()
+    assert yb("clean", "--cache").code == 0
+    assert os.listdir(cache_folder()) == ["in-use.lock"]

@@ -342,3 +342,11 @@ def test_a_webhooks_url_stays_out_of_captured_logs(project, server):
     result.assert_outcomes(failed=1)
     assert len(server.received) == 1
     assert "secret-path" not in result.stdout.str()
+
+
+@pytest.mark.parametrize("config", [{"command": "{}"}, {"command": "bash", "args": ["-c", "{}"]}])
+def test_a_hook_of_several_lines_fails_at_its_middle_line(project, config):
+    config = json.loads(json.dumps(config).replace('"{}"', json.dumps("true\nfalse\ntrue\n")))
+    project.suite(pre_execution=[{"name": "script", "config": config}], agent=counted(project))
+    project.run().assert_outcomes(errors=1)
+    assert (project.results()["trial"]["failure"], calls(project)) == ("pre_hook", [])

@@ -34,6 +34,14 @@ class Program:
     def argv(self, sandbox: Sandbox) -> list[str]:
         return [sandbox.inside(word) if isinstance(word, Path) else word for word in self.words]
 
+    def stopping_at_failure(self) -> "Program":
+        """Make shell code of several lines fail at its first failing line, not only at its last."""
+        shell, option, code, *rest = (*self.words, "", "")
+        is_code = option == "-c" and SHELL.fullmatch(os.path.basename(shell))
+        if not is_code or "\n" not in str(code).strip():
+            return self
+        return Program((shell, "-ec", code, *rest[:-2]), self.files)
+
     def unless_in(self, checkout: Container[str], code: str, folder: Path) -> "Program":
         """A script in the suite's `folder` is run only if the checkout has none of that name.
 
