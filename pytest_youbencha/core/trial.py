@@ -86,7 +86,7 @@ class Variant:
     """The instruction files, skills and MCP servers that a setup is given."""
 
     name: str
-    """The setup's id ends in it. It is empty for `--yb-instructions` alone, which changes no id."""
+    """The setup's id ends in it. It is empty for today's instruction files alone."""
     control: str | None = None
     """The id of the setup that this one is compared with. The control itself has None."""
     remove: tuple[str, ...] = ()
@@ -95,6 +95,12 @@ class Variant:
     mcp_servers: tuple[McpServer, ...] = ()
     differences: tuple[str, ...] = field(default=(), compare=False)
     """How it differs from its control, for reports: "AGENTS.md edited", "MCP server docs added"."""
+    left_out: tuple[Path, ...] = ()
+    """Files that the snapshot of a plain folder leaves out, since every variant replaces them."""
+    today_by_default: bool = field(default=False, compare=False)
+    """Today's instruction files lie under it, and no option or ini key asked for them."""
+    former: "Variant | None" = field(default=None, compare=False)
+    """The variant as release 1.1.0 made it, if that is another. Stored trials may have it."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,13 @@ class Setup:
     steps: tuple[Step, ...]
     variant: Variant | None = None
     """With a variant, the user's own instruction files stay out of the trial."""
+
+    @property
+    def former(self) -> "Setup | None":
+        """The setup as release 1.1.0 made it, if that is another. Stored trials may have it."""
+        if not (self.variant and (variant := self.variant.former)):
+            return None
+        return Setup(self.id, self.steps, None if variant == Variant("") else variant)
 
     @property
     def stored_as(self) -> list[str]:
