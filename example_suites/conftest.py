@@ -8,8 +8,8 @@ LIVE = Path(__file__).resolve().with_name("live")
 
 # The projects are for the agents to work on. Their tests are run by the `tests` evaluator.
 collect_ignore_glob = ["project", "*/project"]
-# This comparison takes twelve trials, so it runs only when its folder is named.
-collect_ignore = ["two-agents-md"]
+# These start a script as the agent or judge, which takes a sandbox. They run only when named.
+collect_ignore = ["scripted-judge", "two-agents-md"]
 
 
 def pytest_configure(config):

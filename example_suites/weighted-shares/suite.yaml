@@ -1,7 +1,6 @@
-# No model runs here: the replay agent applies a recorded change, written for this example,
-# and the judge is a script.
+# No model runs here: the replay agent applies a recorded change, written for this example.
 name: weighted-shares
-description: A feature, with a hook before and after it, and a judge.
+description: A feature, with a hook before and after it.
 tags: [feature]
 
 repo: ../project
@@ -31,16 +30,6 @@ evaluators:
     config:
       assertions:
         max_files_changed: 4
-
-  # For a model as the judge, set the type to claude-code or the like, and remove command and args.
-  - name: agentic-judge-scripted
-    config:
-      type: command
-      command: python3
-      args: [scripted_judge.py]
-      assertions:
-        documented: The README describes the new syntax.
-        tested: The change adds a test of the new syntax.
 
 post_evaluation:
   - name: database

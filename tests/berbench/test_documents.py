@@ -8,6 +8,7 @@ from pytest_youbencha.formats.berbench.pricing import user_rates
 from pytest_youbencha.formats.request import RunSettings
 from tests.berbench.support import CLAUDE, PLAN_BUILD, document
 from tests.support.repos import write_files
+from tests.support.sandboxes import require_backend
 
 WHOLE = {
     "Project": (
@@ -226,7 +227,8 @@ class TestTheSandbox:
         bench.vouch_for(bench.folder / "tasks/one/task.yaml", "container")
         return bench
 
-    def test_is_bubblewrap_without_a_dockerfile(self, bench):
+    def test_is_bubblewrap_without_a_dockerfile(self, bench, monkeypatch):
+        require_backend("bubblewrap", monkeypatch)
         loaded = bench.load()
         assert loaded.trials[0].sandbox.backend == "bubblewrap"
         assert loaded.notes == ["sandbox: bubblewrap (the project has no Dockerfile.berbench)"]
@@ -239,8 +241,8 @@ class TestTheSandbox:
         assert (spec.allow_hosts, loaded.warnings) == (("pypi.org",), [])
 
     def test_says_so_when_no_engine_runs(self, with_dockerfile, monkeypatch):
-        monkeypatch.setenv("PATH", "")
-        monkeypatch.delenv("YB_CONTAINER_ENGINE", raising=False)
+        require_backend("bubblewrap", monkeypatch)
+        monkeypatch.setenv("YB_CONTAINER_ENGINE", "no-such-engine")
         loaded = with_dockerfile.load()
         assert loaded.trials[0].sandbox.backend == "bubblewrap"
         assert "no container engine runs" in loaded.notes[0]

@@ -79,7 +79,7 @@ def test_three_keys_are_enough_and_the_rest_have_defaults(folder):
     assert (trial.name, trial.timeout_s, trial.workspace_name) == ("auth", 300, "run")
     assert trial.workspace_dir == folder.path / ".youbencha-workspace"
     assert trial.task.source == Source("https://example.org/shop.git")
-    assert (trial.sandbox, trial.delete_workspace, trial.reuse) == (SandboxSpec(), False, False)
+    assert (trial.sandbox.auto, trial.delete_workspace, trial.reuse) == (True, False, False)
 
 
 def test_git_diff_takes_its_six_limits(folder):

@@ -33,8 +33,8 @@ LEVELS = {
     "option": (10, 4, 0.9, "none"),
     "suite": (20, 3, 0.8, "bubblewrap"),
     "ini": (30, 2, 0.7, "container"),
-    "project": (40, 1, None, "none"),
-    "user": (50, 1, None, "none"),
+    "project": (40, 1, None, "auto"),
+    "user": (50, 1, None, "auto"),
 }
 
 
@@ -62,7 +62,8 @@ def test_each_level_wins_over_those_below_it(project, monkeypatch, tmp_path, fir
     write_for_user({".youbencharc": rc("user", 50)})
     *_, trial = trials_of(project, *(OPTIONS.split() if "option" in given else ()))
     assert (trial.setup.id, trial.workspace_dir) == (f"codex-{first}", project.path / first)
-    found = (trial.timeout_s, trial.attempt, trial.task.min_pass_rate, trial.sandbox.backend)
+    sandbox = "auto" if trial.sandbox.auto else trial.sandbox.backend
+    found = (trial.timeout_s, trial.attempt, trial.task.min_pass_rate, sandbox)
     assert found == LEVELS[first]
 
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.manual.pages import ROOT
+from tests.support.machines import without_any_sandbox, without_bubblewrap
 
 
 @pytest.fixture
@@ -28,6 +29,24 @@ def test_they_pass_with_no_account(project, examples):
     assert [folder.name for folder in project.run_folders() if _has_house_rules(folder)] == [
         project.run_folders()[0].name
     ]
+
+
+def test_they_pass_with_no_bubblewrap(project, examples, monkeypatch, tmp_path):
+    without_bubblewrap(monkeypatch, tmp_path)
+    examples("example_suites").assert_outcomes(passed=4, deselected=2, warnings=0)
+    assert "bubblewrap" not in {results["sandbox"]["backend"] for results in project.all_results()}
+
+
+def test_they_pass_with_no_sandbox_at_all(project, examples, monkeypatch, tmp_path):
+    done = without_any_sandbox(project, monkeypatch, tmp_path)("pytest", "example_suites")
+    done.assert_outcomes(passed=4, deselected=2, warnings=0)
+    assert {results["sandbox"]["backend"] for results in project.all_results()} == {"none"}
+
+
+@pytest.mark.parametrize(("args", "status"), [([], "passed"), (["--yb-agent", "noop"], "failed")])
+def test_a_script_judges(project, examples, args, status):
+    examples("example_suites/scripted-judge", *args)
+    assert project.check("agentic-judge-scripted")["status"] == status
 
 
 def test_each_fails_for_an_agent_that_does_nothing(examples):

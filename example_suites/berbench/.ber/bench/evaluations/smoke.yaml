@@ -3,7 +3,7 @@
 #   pytest example_suites/berbench/.ber/bench                    # the known fixes pass
 #   pytest example_suites/berbench/.ber/bench --yb-agent noop    # doing nothing fails
 #
-# The python3 on PATH must have pytest. Where bubblewrap is not installed, add --yb-sandbox none.
+# The python3 on PATH must have pytest.
 apiVersion: bench.ber.run/v1alpha1
 kind: Evaluation
 attempts: 2
