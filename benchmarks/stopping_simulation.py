@@ -17,12 +17,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from benchmarks.gate_simulation import MAX_FALSE_ALARMS, POPULATIONS, heading, row
-from pytest_youbencha.analysis import exact, ratios
+from pytest_youbencha.analysis import exact, measures
 from pytest_youbencha.analysis.comparison import verdict_of
 from pytest_youbencha.analysis.early_stop import StoppingRule
 from pytest_youbencha.analysis.exact import Pair
 from pytest_youbencha.analysis.rates import Tally
-from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules, StopEarly
+from pytest_youbencha.analysis.rules import Attempts, Baseline, Dealt, Measures, Rules, StopEarly
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.session.dealing import dealing_order
 
@@ -153,17 +153,23 @@ def shown_dearer(
     """Return how often the cost gate fails. Costs differ by task, and one in ten runs away."""
     tasks, before, after = design
 
-    def costs(usual: float, attempts: int) -> list[float]:
-        return [
-            usual * math.exp(rng.gauss(0, 0.4)) * (5 if rng.random() < 0.1 else 1)
-            for _ in range(attempts)
-        ]
+    def attempts(usual: float, count: int) -> Attempts:
+        verdicts, errors = [], []
+        for _ in range(count):
+            cost = usual * math.exp(rng.gauss(0, 0.4)) * (5 if rng.random() < 0.1 else 1)
+            kind = errors if rng.random() < ERROR_RATE else verdicts
+            kind.append(Measures(cost, None, None, None, None, {}, None))
+        return Attempts(verdicts, errors)
 
     failed = 0
     for _ in range(runs):
-        usual = [math.exp(rng.gauss(0, 1)) for _ in range(tasks)]
-        samples = [ratios.Samples(costs(u, before), costs(u * ratio, after)) for u in usual]
-        failed += ratios.estimate(samples).is_above(COST_LIMIT)
+        sides = {}
+        for task in range(tasks):
+            usual = math.exp(rng.gauss(0, 1))
+            sides[str(task)] = measures.Sides(
+                attempts(usual, before), attempts(usual * ratio, after)
+            )
+        failed += measures.estimate(sides, "cost_usd").is_above(COST_LIMIT)
     return failed / runs
 
 

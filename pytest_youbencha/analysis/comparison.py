@@ -10,7 +10,7 @@ from pytest_youbencha.analysis import exact, measures
 from pytest_youbencha.analysis.early_stop import EarlyStop, StoppingRule
 from pytest_youbencha.analysis.exact import Pair
 from pytest_youbencha.analysis.measures import ActionUsage, CheckRates, Ratio, Sides
-from pytest_youbencha.analysis.rates import pass_rate
+from pytest_youbencha.analysis.rates import Tally, pass_rate
 from pytest_youbencha.analysis.rules import Baseline, Rules
 from pytest_youbencha.analysis.run import has_verdict
 from pytest_youbencha.results.record import TrialRecord
@@ -20,7 +20,9 @@ Verdict = Literal["regressed", "improved", "inconclusive"]
 PLAIN_WORDS = {"regressed": "worse", "improved": "better", "inconclusive": "cannot tell"}
 """Each verdict as a report gives it, with the worst news first."""
 _AFTER_A_STOP = 0.1
-"""The share of the level at which the exact test overrules a stopping rule that saw no drop."""
+"""The share of the level that a rise must reach in a run that stopped because it looked good."""
+_FOR_ERRORS = 0.5
+"""The share of the level at which one side is shown to end in errors more often."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,22 @@ class ReusedControl:
 
 
 @dataclass(frozen=True)
+class Errors:
+    """The attempts of both sides that ended with no verdict."""
+
+    before: int = 0
+    after: int = 0
+    attempts_before: int = 0
+    attempts_after: int = 0
+    p_value: float = 1.0
+    """The chance that so many of them fall on the second side."""
+    lost_tasks: Sequence[str] = ()
+    """The tasks at which every one of several attempts was an error, on the second side only."""
+    one_sided: bool = False
+    """Whether this is more than bad luck."""
+
+
+@dataclass(frozen=True)
 class Comparison:
     setup: str
     verdict: Verdict
@@ -62,6 +80,7 @@ class Comparison:
     run_only: Sequence[str]
     sides: Mapping[str, Sides] = field(default_factory=dict, repr=False)
     """The measures of each attempt, by task."""
+    errors: Errors = Errors()
     checks: Mapping[str, CheckRates] = field(default_factory=dict)
     ratios: Mapping[str, Ratio] = field(default_factory=dict)
     """By measure: `cost_usd`, `tokens`, `seconds`, `turns` and `lines_changed`."""
@@ -157,12 +176,17 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
         fell = test.drop <= test.rise
         adjusted = drop if fell else rise
         old_facets, new_facets = before.facets.get(setup, {}), after.facets[setup]
-        old_measures = before.measures.get(setup, {})
-        sides = {t: Sides(old_measures.get(t, ()), after.measures[setup][t]) for t in tasks}
+        old, new = before.attempts(setup), after.attempts(setup)
+        sides = {task: Sides(old[task], new[task]) for task in new if task in old}
+        errors = _errors(before, after, setup, level_for(len(paired)))
+        verdict = verdict_of(adjusted, stops.get(setup), fell=fell)
+        if verdict == "improved" and errors.one_sided:
+            # The attempts that would have failed may be those that ended in errors.
+            verdict = "inconclusive"
         comparisons.append(
             Comparison(
                 setup,
-                verdict=verdict_of(adjusted, stops.get(setup), fell=fell),
+                verdict=verdict,
                 p_value=min(test),
                 adjusted_p_value=adjusted,
                 tasks=tasks,
@@ -172,6 +196,7 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
                 baseline_only=sorted(before.tallies[setup].keys() - tasks.keys()),
                 run_only=sorted(after.tallies[setup].keys() - tasks.keys()),
                 sides=sides,
+                errors=errors,
                 checks=measures.compare_checks(sides),
                 ratios=measures.compare_ratios(sides),
                 actions=measures.compare_actions(sides),
@@ -183,15 +208,46 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
 
 def verdict_of(p_value: float, stop: EarlyStop | None, *, fell: bool) -> Verdict:
     """`p_value` is adjusted, and one-sided in the direction in which the passes moved."""
-    if stop and stop.decision == "drop":
-        return "regressed"
     level = exact.LEVEL
-    if stop and (fell or stop.used < stop.planned):
-        # Trials still end after a stop, as when a floor needs them. Plain evidence is not ignored.
-        level *= _AFTER_A_STOP
+    if stop and stop.used < stop.planned:
+        if stop.decision == "drop":
+            return "regressed"
+        if not fell:
+            level *= _AFTER_A_STOP
     if not exact.significant(p_value, level):
         return "inconclusive"
     return "regressed" if fell else "improved"
+
+
+def _errors(before: Baseline, after: Baseline, setup: str, level: float) -> Errors:
+    """Compare how often an attempt gives a verdict at all, by the test that compares passes."""
+    old, new = _verdict_tallies(before, setup), _verdict_tallies(after, setup)
+    pairs = {task: Pair(old[task], new[task]) for task in new if task in old}
+    lost = []
+    for task, pair in pairs.items():
+        # One error is what max-errors is for, even if it was the task's only attempt.
+        if pair.before.passed and not pair.after.passed and pair.after.attempts > 1:
+            lost.append(task)
+    p_value = exact.p_values(list(pairs.values())).drop
+    return Errors(
+        before=sum(pair.before.attempts - pair.before.passed for pair in pairs.values()),
+        after=sum(pair.after.attempts - pair.after.passed for pair in pairs.values()),
+        attempts_before=sum(pair.before.attempts for pair in pairs.values()),
+        attempts_after=sum(pair.after.attempts for pair in pairs.values()),
+        p_value=p_value,
+        lost_tasks=lost,
+        one_sided=bool(lost) or exact.significant(p_value, level * _FOR_ERRORS),
+    )
+
+
+def _verdict_tallies(side: Baseline, setup: str) -> dict[str, Tally]:
+    """Return for each task how many attempts gave a verdict, of how many."""
+    found = {}
+    for task, attempts in side.attempts(setup).items():
+        counted = side.tallies.get(setup, {}).get(task)
+        verdicts = counted.attempts if counted else 0
+        found[task] = Tally(verdicts, verdicts + len(attempts.errors))
+    return found
 
 
 def _reused(control: Sequence[TrialRecord], variant: Sequence[TrialRecord]) -> ReusedControl | None:

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from pytest_youbencha.analysis import exact, measures, ratios
 from pytest_youbencha.analysis.measures import Sides
 from pytest_youbencha.analysis.rates import Tally
-from pytest_youbencha.analysis.rules import Dealt, Measures, Rules
+from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules
 from pytest_youbencha.analysis.run import has_verdict
-from pytest_youbencha.analysis.sequential import Decision, SequentialTest
+from pytest_youbencha.analysis.sequential import Decision, SequentialTest, bounds_for
 from pytest_youbencha.results.record import Outcome, TrialRecord
 
 _TRIALS_TO_SIMULATE = 20_000
@@ -38,65 +38,101 @@ class EarlyStop:
 class _Watch:
     """Follows one setup and what it is compared with."""
 
-    def __init__(self, setup: str, order: Sequence[Dealt], rules: Rules, level: float) -> None:
+    def __init__(self, setup: str, order: Sequence[Dealt], rules: Rules, setups: int) -> None:
         """`order` holds the trials of both sides in the tasks that they share."""
+        assert rules.stop_early
         self.order = order
         self.used = 0
         self.is_settled = False
         self._setup = setup
-        self._cost_limit = rules.max_cost_increase
-        self._cost_tail = min(ratios.TAIL, level)
+        self._rules = rules
+        self._is_rule_1 = rules.stop_early.rule == 1
+        self._setups = setups
+        self._level = exact.LEVEL / setups
         after = Counter(trial.task for trial in order if trial.setup == setup)
         before: Mapping[str, Tally | int]
-        stored: Mapping[str, Sequence[Measures]] = {}
         if rules.baseline:
-            before, stored = rules.baseline.tallies[setup], rules.baseline.measures.get(setup, {})
+            before = rules.baseline.tallies[setup]
         else:
             before = Counter(trial.task for trial in order if trial.setup != setup)
         side_by_side = {trial.setup == setup for trial in order[:2]} == {True, False}
-        self.test = SequentialTest(before, after, level, side_by_side=side_by_side)
-        self._measures: dict[str, tuple[list[Measures], list[Measures]]] = {
-            task: (list(stored.get(task, ())), []) for task in after
-        }
+        bounds = bounds_for(
+            rules.stop_early.rule,
+            side_by_side=side_by_side,
+            may_run_on=rules.max_cost_increase is not None,
+        )
+        self.test = SequentialTest(before, after, self._level, bounds, side_by_side=side_by_side)
+        self._taken: list[TrialRecord] = []
 
     def advance(self, records: Mapping[Dealt, TrialRecord]) -> None:
         """Take in the trials that have ended, up to the first one that has not."""
         while not self.is_settled and (record := records.get(self.order[self.used])):
             self.used += 1
-            is_after = record.setup == self._setup
+            self._taken.append(record)
             passed = record.outcome == "passed" if has_verdict(record) else None
-            self.test.add(record.task, passed, after=is_after)
-            if self._cost_limit is not None and passed is not None:
-                self._measures[record.task][is_after].append(Measures.of(record))
+            self.test.add(record.task, passed, after=record.setup == self._setup)
             if self.test.decision == "drop" or self.used == len(self.order):
                 self.is_settled = True
             elif self.test.decision == "no_drop":
-                # With no passes to lose, only a rise makes the gate green. That takes all trials.
-                self.is_settled = self._cost_is_settled() and self.test.could_show_a_total_loss()
+                self.is_settled = (
+                    self._errors_are_settled()
+                    and self._cost_is_settled()
+                    and self._passes_are_settled()
+                )
+
+    def _passes_are_settled(self) -> bool:
+        """Say whether the whole run would be green, if it went on as it has gone."""
+        pairs = self.test.projected()
+        # With no passes to lose, only a rise makes the gate green. That takes all trials.
+        if not exact.shows_total_loss(pairs, self._level):
+            return False
+        return self._is_rule_1 or not exact.significant(exact.p_values(pairs).drop, self._level)
+
+    def _errors_are_settled(self) -> bool:
+        """Say whether errors are over their limit already, or on course to stay under it."""
+        errors = sum(record.outcome == "error" for record in self._taken)
+        if self._is_rule_1 or errors > self._rules.max_errors:
+            return True
+        return errors * len(self.order) / self.used <= self._rules.max_errors / self._setups
 
     def _cost_is_settled(self) -> bool:
-        if self._cost_limit is None:
+        if self._rules.max_cost_increase is None:
             return True
         if self.used % max(1, len(self.order) // _COST_LOOKS):
             return False
-        tasks = {task: Sides(*sides) for task, sides in self._measures.items()}
+        tasks = self._sides()
         costs = list(measures.samples(tasks, "cost_usd").values())
         if not costs:
             return False
-        allowed = 1 + self._cost_limit
-        if ratios.estimate(costs, self._cost_tail).is_within(allowed):
+        allowed, tail = 1 + self._rules.max_cost_increase, min(ratios.TAIL, self._level)
+        before, after = measures.error_overheads(tasks, "cost_usd")
+        overhead = 1.0 if self._is_rule_1 else after / before
+        # What errors add shrinks as trials come in, so it can only keep the run going.
+        if ratios.estimate(costs, tail).times(max(1, overhead)).is_within(allowed):
             return True
-        return ratios.estimate(costs, self._cost_tail * _SURELY_DEARER).is_above(allowed)
+        surely = ratios.estimate(costs, tail * _SURELY_DEARER)
+        return surely.times(min(1, overhead)).is_above(allowed)
+
+    def _sides(self) -> dict[str, Sides]:
+        taken = Baseline.of("", self._taken)
+        if self._rules.baseline:
+            before = self._rules.baseline.attempts(self._setup)
+        else:
+            assert self._rules.stop_early
+            before = taken.attempts(self._rules.stop_early.controls[self._setup])
+        after = taken.attempts(self._setup)
+        return {task: Sides(before[task], after[task]) for task in after if task in before}
 
 
 class StoppingRule:
     def __init__(self, rules: Rules, records: Iterable[TrialRecord] = ()) -> None:
-        assert rules.stop_early
+        self._needs_costs = rules.max_cost_increase is not None
         self._records: dict[Dealt, TrialRecord] = {}
+        self._measured: set[tuple[str, str]] = set()
+        """Each setup and task of which an attempt has given all that the gate compares."""
         compared = _compared_trials(rules)
-        level = exact.LEVEL / max(1, len(compared))
         self._watches = {
-            setup: _Watch(setup, order, rules, level) for setup, order in compared.items()
+            setup: _Watch(setup, order, rules, len(compared)) for setup, order in compared.items()
         }
         self._watching: dict[Dealt, list[_Watch]] = defaultdict(list)
         for watch in self._watches.values():
@@ -106,25 +142,35 @@ class StoppingRule:
             self.add(record)
 
     def add(self, record: TrialRecord) -> None:
+        if record.outcome == "not_run":
+            return
         trial = Dealt.of(record)
-        if record.outcome != "not_run":
-            self._records[trial] = record
-            for watch in self._watching.get(trial, ()):
-                watch.advance(self._records)
+        self._records[trial] = record
+        if has_verdict(record) and not (self._needs_costs and record.cost_usd is None):
+            self._measured.add((record.setup, record.task))
+        for watch in self._watching.get(trial, ()):
+            watch.advance(self._records)
 
     def needs(self, trial: Dealt) -> bool:
         """Say whether a trial must run. One that is in no comparison always must."""
         watches = self._watching.get(trial)
-        return not watches or not all(watch.is_settled for watch in watches)
+        if not watches or not all(watch.is_settled for watch in watches):
+            return True
+        if all(watch.test.decision == "drop" for watch in watches):
+            return False
+        # A task that has given nothing but errors runs on, so that the gate gets all of them.
+        return (trial.setup, trial.task) not in self._measured
 
     def outcomes(self) -> dict[str, EarlyStop]:
         """Return what the rule made of each setup that it follows."""
-        return {
-            setup: EarlyStop(
-                watch.test.decision if watch.is_settled else None, watch.used, len(watch.order)
-            )
-            for setup, watch in self._watches.items()
-        }
+        found = {}
+        for setup, watch in self._watches.items():
+            decision = watch.test.decision if watch.is_settled else None
+            # If every trial ran all the same, as under a floor, nothing was stopped.
+            is_whole = all(trial in self._records for trial in watch.order)
+            planned = len(watch.order)
+            found[setup] = EarlyStop(decision, planned if is_whole else watch.used, planned)
+        return found
 
 
 def chances_of_running(rules: Rules) -> dict[Dealt, float]:

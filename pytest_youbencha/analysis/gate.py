@@ -119,6 +119,9 @@ def _baseline(
             wording.details(comparison, rules),
             {"verdict": comparison.verdict, "p_value": comparison.p_value},
         )
+        if comparison.errors.one_sided:
+            message = f"{wording.errors(comparison.errors)}, which max-errors does not excuse"
+            yield Row(f"errors-{comparison.setup}", "failed", message)
     compared = {comparison.setup for comparison in comparisons}
     for setup, tasks in sorted(by_cell(records).items()):
         if rules.baseline:
@@ -152,25 +155,29 @@ def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
     """Fail when an attempt is shown to cost more than is allowed."""
     assert rules.max_cost_increase is not None
     name, sides = f"cost-{comparison.setup}", comparison.sides
-    costs = list(measures.samples(sides, "cost_usd").values())
-    unknown = sum(attempt.cost_usd is None for task in sides.values() for attempt in task.after)
-    if not costs:
+    if not measures.samples(sides, "cost_usd"):
         return Row(name, "error", "no task has a known cost on both sides")
+    paid_before = measures.values((task.before for task in sides.values()), "cost_usd")
+    pays_now = measures.values((task.after for task in sides.values()), "cost_usd")
     # The attempts whose cost is lost, such as those that ran out of time, may be the dearest.
+    unknown = pays_now.count(None)
+    lost = f"{words.count(unknown, 'attempt')} reported no cost"
     if unknown > rules.max_errors:
-        lost = f"{words.count(unknown, 'attempt')} reported no cost"
         return Row(name, "error", f"{lost}, more than the {rules.max_errors:,} of max-errors")
-    paid_before, pays_now = measures.ever_above_zero(sides, "cost_usd")
-    if not pays_now:
-        return Row(name, "passed", "no attempt cost anything")
-    if not paid_before:
+    details = [lost] if unknown else []
+    if not any(pays_now):
+        return Row(name, "passed", "no attempt is known to have cost anything", details)
+    if not any(paid_before):
         return Row(name, "failed", "attempts cost nothing before, so any cost is over the limit")
-    found = ratios.estimate(costs, min(ratios.TAIL, level_for(setups)))
+    found = measures.estimate(sides, "cost_usd", min(ratios.TAIL, level_for(setups)))
     if found.interval is None:
         return Row(name, "error", sensitivity.TOO_FEW_COSTS)
     status: Status = "failed" if found.is_above(1 + rules.max_cost_increase) else "passed"
     properties = {"ratio": found.ratio, "low": found.interval[0], "high": found.interval[1]}
-    return Row(name, status, wording.cost(found, rules.max_cost_increase), properties=properties)
+    overhead = measures.error_overheads(sides, "cost_usd")[1]
+    if round(overhead, 2) > 1:
+        details.append(f"errors alone make an attempt cost {overhead:.2f} times as much")
+    return Row(name, status, wording.cost(found, rules.max_cost_increase), details, properties)
 
 
 def _unjudged(

@@ -1,7 +1,7 @@
 """What is compared besides passes: each check, what an attempt takes, and what the agent did."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
@@ -9,18 +9,20 @@ from typing import NamedTuple
 from pytest_youbencha.analysis import exact, ratios
 from pytest_youbencha.analysis.exact import Pair
 from pytest_youbencha.analysis.rates import Tally, pass_rate
-from pytest_youbencha.analysis.ratios import Samples
-from pytest_youbencha.analysis.rules import Measures
+from pytest_youbencha.analysis.ratios import Estimate, Samples
+from pytest_youbencha.analysis.rules import Attempts, Measures
 
 SMALLEST_UNITS = {"cost_usd": 0.0001, "tokens": 1, "seconds": 0.001, "turns": 1, "lines_changed": 1}
 """The measures that are compared as ratios. Zero has no logarithm, and counts as this much."""
+PAID_FOR = ("cost_usd", "tokens")
+"""The measures in which errors count too."""
 
 
 class Sides(NamedTuple):
-    """One task's attempts that have a verdict, in both runs."""
+    """One task's attempts in both runs."""
 
-    before: Sequence[Measures]
-    after: Sequence[Measures]
+    before: Attempts
+    after: Attempts
 
 
 @dataclass(frozen=True)
@@ -77,36 +79,80 @@ class ActionUsage:
 
 
 def samples(tasks: Mapping[str, Sides], measure: str) -> dict[str, Samples]:
-    """Return a measure's values in the tasks where both sides know it."""
-    unit = SMALLEST_UNITS[measure]
+    """Return a measure's values in the attempts with a verdict, where both sides know it."""
     found = {}
     for task, sides in tasks.items():
-        before, after = ([max(unit, value) for value in _known(side, measure)] for side in sides)
+        before, after = (_positive(side.verdicts, measure) for side in sides)
         if before and after:
             found[task] = Samples(before, after)
     return found
 
 
-def ever_above_zero(tasks: Mapping[str, Sides], measure: str) -> tuple[bool, bool]:
-    """Say for each side whether any of its attempts reported more than zero."""
+def estimate(tasks: Mapping[str, Sides], measure: str, tail: float = ratios.TAIL) -> Estimate:
+    """Return the ratio of a measure, errors included. Some task must know it on both sides."""
+    found = ratios.estimate(list(samples(tasks, measure).values()), tail)
+    before, after = error_overheads(tasks, measure)
+    return found.times(after / before)
+
+
+def error_overheads(tasks: Mapping[str, Sides], measure: str) -> tuple[float, float]:
+    """Return the factor by which errors raise what an attempt takes, for each side.
+
+    An error counts as a usual attempt at its task, plus whatever it took beyond one. As a sample
+    among the others, a cheap crash would hide a rise, and a costly one only widen the interval.
+    """
+    if measure not in PAID_FOR:
+        return 1.0, 1.0
     return (
-        any(value for sides in tasks.values() for value in _known(sides.before, measure)),
-        any(value for sides in tasks.values() for value in _known(sides.after, measure)),
+        _overhead([(before, after) for before, after in tasks.values()], measure),
+        _overhead([(after, before) for before, after in tasks.values()], measure),
     )
+
+
+def _overhead(tasks: Sequence[tuple[Attempts, Attempts]], measure: str) -> float:
+    expected = excess = 0.0
+    for own, other in tasks:
+        known = (
+            _positive(own.verdicts, measure)
+            or _positive(other.verdicts, measure)
+            or _positive(other.errors, measure)
+        )
+        if known:
+            usual = fmean(known)
+            expected += usual * (len(own.verdicts) + len(own.errors))
+            excess += sum(max(0, value - usual) for value in _known(own.errors, measure))
+    return 1 + excess / expected if excess else 1.0
+
+
+def values(attempts: Iterable[Attempts], measure: str) -> list[float | None]:
+    """Return a measure in every attempt in which it counts. None means that it is unknown."""
+    counted: list[Measures] = []
+    for verdicts, errors in attempts:
+        counted += verdicts
+        if measure in PAID_FOR:
+            counted += errors
+    return [getattr(attempt, measure) for attempt in counted]
 
 
 def compare_ratios(tasks: Mapping[str, Sides]) -> dict[str, Ratio]:
     """A measure that one side never reports, or reports only as zero, has no ratio."""
-    attempts = [attempt for sides in tasks.values() for side in sides for attempt in side]
     found = {}
     for measure in SMALLEST_UNITS:
-        values, known = samples(tasks, measure), list(_known(attempts, measure))
-        if not values or not all(ever_above_zero(tasks, measure)):
+        sampled = samples(tasks, measure)
+        old = values((sides.before for sides in tasks.values()), measure)
+        new = values((sides.after for sides in tasks.values()), measure)
+        if not (sampled and any(old) and any(new)):
             continue
-        ratio, interval = ratios.estimate(list(values.values()))
-        before = geometric_mean(geometric_mean(task.before) for task in values.values())
-        by_task = {name: ratios.estimate([task]).ratio for name, task in values.items()}
-        unknown, zeros = len(attempts) - len(known), known.count(0)
+        ratio, interval = estimate(tasks, measure)
+        before = geometric_mean(geometric_mean(task.before) for task in sampled.values())
+        before *= error_overheads(tasks, measure)[0]
+        by_task = {task: estimate({task: tasks[task]}, measure).ratio for task in sampled}
+        unknown = (old + new).count(None)
+        zeros = sum(
+            list(_known(side.verdicts, measure)).count(0)
+            for sides in tasks.values()
+            for side in sides
+        )
         found[measure] = Ratio(ratio, interval, before, before * ratio, by_task, unknown, zeros)
     return found
 
@@ -114,7 +160,7 @@ def compare_ratios(tasks: Mapping[str, Sides]) -> dict[str, Ratio]:
 def compare_checks(tasks: Mapping[str, Sides]) -> dict[str, CheckRates]:
     pairs: dict[str, dict[str, Pair]] = defaultdict(dict)
     for task, sides in tasks.items():
-        before, after = map(_check_tallies, sides)
+        before, after = (_check_tallies(side.verdicts) for side in sides)
         for check in before.keys() & after.keys():
             pairs[check][task] = Pair(before[check], after[check])
     return {
@@ -132,7 +178,7 @@ def compare_actions(tasks: Mapping[str, Sides]) -> dict[str, ActionUsage]:
     """Only attempts with a whole record of actions count, and each task weighs the same."""
     before, after = [], []
     for sides in tasks.values():
-        old, new = ([a.actions for a in side if a.actions is not None] for side in sides)
+        old, new = ([a.actions for a in side.verdicts if a.actions is not None] for side in sides)
         if old and new:
             before.append(old)
             after.append(new)
@@ -144,6 +190,10 @@ def compare_actions(tasks: Mapping[str, Sides]) -> dict[str, ActionUsage]:
 
 def _known(attempts: Sequence[Measures], measure: str) -> Iterator[float]:
     return (value for attempt in attempts if (value := getattr(attempt, measure)) is not None)
+
+
+def _positive(attempts: Sequence[Measures], measure: str) -> list[float]:
+    return [max(SMALLEST_UNITS[measure], value) for value in _known(attempts, measure)]
 
 
 def _check_tallies(attempts: Sequence[Measures]) -> dict[str, Tally]:

@@ -13,8 +13,15 @@ from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord
 
 
-def load_baseline(path: Path) -> Baseline:
+def load_baseline(path: Path, *, summaries_only: bool = False) -> Baseline:
+    """`summaries_only` is for a run, which would add its own trials to a store or a workspace."""
     sources = read_sources([str(path)])
+    if summaries_only and not all(source.rules for source in sources):
+        raise ConfigError(
+            "a baseline must be a summary, since later runs change other results. "
+            f"Make one with: yb report --from {shown(path)} -o baseline.json",
+            Place(path),
+        )
     run = merge(sources)
     if not any(map(has_verdict, run.records)):
         raise ConfigError("this baseline has no trial with a verdict to compare with", Place(path))

@@ -29,6 +29,12 @@ class Estimate(NamedTuple):
     interval: tuple[float, float] | None
     """None when there are too few attempts to bound the ratio."""
 
+    def times(self, factor: float) -> "Estimate":
+        if self.interval is None:
+            return Estimate(self.ratio * factor, None)
+        low, high = self.interval
+        return Estimate(self.ratio * factor, (low * factor, high * factor))
+
     def is_above(self, limit: float) -> bool:
         """Say whether the ratio is shown to be above a limit. Rounding must not decide that."""
         return self.interval is not None and self.interval[0] > limit * (1 + 1e-9)

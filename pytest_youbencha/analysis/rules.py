@@ -8,6 +8,9 @@ from pytest_youbencha.analysis.exact import Pair
 from pytest_youbencha.analysis.run import Facets, Tallies, by_cell, facets, has_verdict, tallies
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 
+STOPPING_RULE = 2
+"""It must rise when a run would stop at another point, or old runs would seem to lack trials."""
+
 
 class Measures(NamedTuple):
     """The fields of a trial's record that are compared besides its outcome."""
@@ -25,6 +28,20 @@ class Measures(NamedTuple):
         return cls._make(getattr(record, name) for name in cls._fields)
 
 
+class Attempts(NamedTuple):
+    """One setup's attempts at one task."""
+
+    verdicts: Sequence[Measures]
+    errors: Sequence[Measures] = ()
+
+
+def _measures(records: Iterable[TrialRecord]) -> dict[str, dict[str, list[Measures]]]:
+    return {
+        setup: {task: [Measures.of(record) for record in cell] for task, cell in tasks.items()}
+        for setup, tasks in by_cell(records).items()
+    }
+
+
 @dataclass(frozen=True)
 class Baseline:
     """All that a comparison needs of the trials on one side, by setup and task."""
@@ -38,14 +55,22 @@ class Baseline:
     """Its pass rates are then biased."""
     texts: Mapping[str, str] = field(default_factory=dict)
     """The texts behind its facets, by digest."""
+    errors: Mapping[str, Mapping[str, Sequence[Measures]]] = field(default_factory=dict)
+    """The measures of each attempt that ended in an error."""
 
     @classmethod
     def of(cls, name: str, records: Sequence[TrialRecord]) -> "Baseline":
-        measures = {
-            setup: {task: [Measures.of(record) for record in cell] for task, cell in tasks.items()}
-            for setup, tasks in by_cell(filter(has_verdict, records)).items()
+        verdicts = _measures(filter(has_verdict, records))
+        errors = _measures(record for record in records if record.outcome == "error")
+        return cls(name, tallies(records), facets(records), verdicts, errors=errors)
+
+    def attempts(self, setup: str) -> dict[str, Attempts]:
+        """Return one setup's attempts at each task that it tried."""
+        verdicts, errors = self.measures.get(setup, {}), self.errors.get(setup, {})
+        return {
+            task: Attempts(verdicts.get(task, ()), errors.get(task, ()))
+            for task in sorted(self.tallies.get(setup, {}).keys() | errors.keys())
         }
-        return cls(name, tallies(records), facets(records), measures)
 
     def pairs(self, now: Tallies) -> dict[str, dict[str, Pair]]:
         """By setup and task, for the setups that have a task with a verdict in both runs."""
@@ -75,6 +100,7 @@ class StopEarly:
     order: Sequence[Dealt]
     controls: Mapping[str, str] = field(default_factory=dict)
     """Each variant's control."""
+    rule: int = STOPPING_RULE
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,18 @@ class Bounds(NamedTuple):
         return self.hopeless_at_first + self.hopeless_rise * t * t
 
 
-SIDE_BY_SIDE = Bounds(1.05, 1.28, -0.6, 2.42)
-BASELINE_AHEAD = Bounds(1.5, 0.8, -0.8, 2.55)
-"""A baseline that is known makes early trials tell more, so these bounds can be more patient."""
+def bounds_for(rule: int, *, side_by_side: bool, may_run_on: bool) -> Bounds:
+    """Return the bounds of one version of the stopping rule.
+
+    `side_by_side` means that the trials come in pairs, one from each run. Otherwise the baseline is
+    known, early trials tell more, and the bounds can be more patient. `may_run_on` means that the
+    run is likely to go on after this test has given up, so that the exact test gets another look.
+    """
+    if rule == 1:
+        return Bounds(1.05, 1.28, -0.6, 2.42) if side_by_side else Bounds(1.5, 0.8, -0.8, 2.55)
+    if not side_by_side:
+        return Bounds(1.5, 1.3, -0.8, 2.55)
+    return Bounds(1.0 if may_run_on else 0.8, 2.1, -0.6, 2.42)
 
 
 @dataclass
@@ -51,6 +60,10 @@ class _Side:
     attempts: int = 0
     tried: bool = False
 
+    def projected(self) -> Tally:
+        """With no verdict so far, no attempt is expected to pass."""
+        return Tally(round(self.passed / max(1, self.attempts) * self.planned), self.planned)
+
 
 class SequentialTest:
     """Trials must be added in an order that was fixed beforehand, since failures may end sooner."""
@@ -60,14 +73,12 @@ class SequentialTest:
         before: Mapping[str, Tally | int],
         after: Mapping[str, int],
         level: float,
+        bounds: Bounds,
         *,
         side_by_side: bool,
     ) -> None:
-        """Each task has the number of attempts to come, or the tally of a stored baseline.
-
-        `side_by_side` means that the trials come in pairs, one from each run.
-        """
-        self._bounds = SIDE_BY_SIDE if side_by_side else BASELINE_AHEAD
+        """Each task has the number of attempts to come, or the tally of a stored baseline."""
+        self._bounds = bounds
         self.decision: Decision | None = None
         self._level = level
         self._tasks = {task: (_side(before[task]), _side(after[task])) for task in after}
@@ -101,17 +112,13 @@ class SequentialTest:
         if self.decision is None and self._left % self._between_looks == 0:
             self.decision = self._look()
 
-    def could_show_a_total_loss(self) -> bool:
-        """Say whether the whole run could, if the first side goes on passing as it has so far."""
-        pairs = [
-            Pair(
-                Tally(round(before.passed / before.attempts * before.planned), before.planned),
-                Tally(0, after.planned),
-            )
+    def projected(self) -> list[Pair]:
+        """Return how the whole run would end if each task went on passing as it has so far."""
+        return [
+            Pair(before.projected(), after.projected())
             for before, after in self._tasks.values()
             if before.attempts and after.planned
         ]
-        return exact.shows_total_loss(pairs, self._level)
 
     def _count(self, before: _Side, after: _Side, sign: int) -> None:
         """Add one task's part to the sums, or take it out."""

@@ -10,7 +10,14 @@ from types import NoneType
 from typing import Any, get_args
 
 from pytest_youbencha.analysis.rates import Tally
-from pytest_youbencha.analysis.rules import Baseline, Dealt, Measures, Rules, StopEarly
+from pytest_youbencha.analysis.rules import (
+    STOPPING_RULE,
+    Baseline,
+    Dealt,
+    Measures,
+    Rules,
+    StopEarly,
+)
 from pytest_youbencha.analysis.run import Run, Shard
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.results.inputs import valid_texts
@@ -18,8 +25,6 @@ from pytest_youbencha.results.record import Outcome, TrialRecord
 
 VERSION = "1.0.0"
 
-_STOPPING_RULE = 1
-"""It must change when the bounds in `stats/sequential.py` do, or old runs would be judged anew."""
 _ON_ONE_LINE = ("baseline", "stop_early")
 _MAX_SHARDS = 1_000_000
 _FIELDS = [field.name for field in fields(TrialRecord)]
@@ -94,7 +99,7 @@ def rule_entries(rules: Rules) -> dict[str, Any]:
         "against": rules.against,
         "max_cost_increase": rules.max_cost_increase,
         "baseline": rules.baseline and vars(rules.baseline),
-        "stop_early": rules.stop_early and {"rule": _STOPPING_RULE, **vars(rules.stop_early)},
+        "stop_early": rules.stop_early and vars(rules.stop_early),
     }
     return {key: value for key, value in entries.items() if value is not None}
 
@@ -102,7 +107,7 @@ def rule_entries(rules: Rules) -> dict[str, Any]:
 def _rules(whole: Mapping[str, Any], path: Path) -> Rules:
     baseline, stop_early = whole.get("baseline"), whole.get("stop_early")
     against, limit = whole.get("against"), whole.get("max_cost_increase")
-    if stop_early and stop_early["rule"] != _STOPPING_RULE:
+    if stop_early and stop_early["rule"] not in range(1, STOPPING_RULE + 1):
         cause = "this run stopped early by a rule that this release lacks. Upgrade pytest-youbencha"
         raise ConfigError(cause, Place(path))
     if limit is not None and not 0 <= limit < math.inf:
@@ -119,7 +124,7 @@ def _rules(whole: Mapping[str, Any], path: Path) -> Rules:
 def _stop_early(given: Mapping[str, Any]) -> StopEarly:
     order = [Dealt(str(setup), str(task), int(attempt)) for setup, task, attempt in given["order"]]
     controls = {setup: str(control) for setup, control in given["controls"].items()}
-    return StopEarly(list(dict.fromkeys(order)), controls)
+    return StopEarly(list(dict.fromkeys(order)), controls, given["rule"])
 
 
 def _shard(given: Mapping[str, Any]) -> Shard:
@@ -141,6 +146,12 @@ def _baseline(given: Mapping[str, Any]) -> Baseline:
             raise ValueError
         return attempt
 
+    def by_cell(key: str) -> dict[str, dict[str, list[Measures]]]:
+        return {
+            s: {t: list(map(measures, attempts)) for t, attempts in tasks.items()}
+            for s, tasks in given.get(key, {}).items()
+        }
+
     return Baseline(
         str(given["name"]),
         {
@@ -148,12 +159,10 @@ def _baseline(given: Mapping[str, Any]) -> Baseline:
             for s, tasks in given["tallies"].items()
         },
         {s: {t: dict(found) for t, found in tasks.items()} for s, tasks in given["facets"].items()},
-        {
-            s: {t: list(map(measures, attempts)) for t, attempts in tasks.items()}
-            for s, tasks in given.get("measures", {}).items()
-        },
+        by_cell("measures"),
         bool(given.get("stopped_early")),
         valid_texts(given.get("texts", {})),
+        by_cell("errors"),
     )
 
 

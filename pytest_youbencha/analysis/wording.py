@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from pytest_youbencha.analysis import exact, sensitivity
-from pytest_youbencha.analysis.comparison import Comparison, Difference, level_for
+from pytest_youbencha.analysis.comparison import Comparison, Difference, Errors, level_for
 from pytest_youbencha.analysis.rates import pass_rate
 from pytest_youbencha.analysis.ratios import Estimate
 from pytest_youbencha.analysis.rules import Baseline, Rules
@@ -52,8 +52,8 @@ def details(comparison: Comparison, rules: Rules) -> list[str]:
         lines.append(f"stopped early after {stop.used:,} of {stop.planned:,} trials: {why}")
     else:
         lines += [_reach(comparison.detectable_drop), *_not_compared(comparison)]
-    if stop and comparison.verdict == "inconclusive" and exact.significant(comparison.p_value):
-        lines.append("a run that may stop early needs a smaller p value than one that may not")
+    if comparison.errors.before or comparison.errors.after:
+        lines.append(errors(comparison.errors))
     if reused := comparison.reused_control:
         lines.append(
             f"{reused.trials:,} of the control's {words.count(reused.of, 'trial')} came from the "
@@ -62,6 +62,17 @@ def details(comparison: Comparison, rules: Rules) -> list[str]:
     if rules.baseline and rules.baseline.stopped_early:
         lines.append("the baseline stopped early, so its pass rates are biased. Run it in full")
     return lines
+
+
+def errors(found: Errors) -> str:
+    """Say how the errors fell on the two sides."""
+    line = (
+        f"{found.after:,} of {words.count(found.attempts_after, 'attempt')} ended in an error, "
+        f"against {found.before:,} of {found.attempts_before:,}"
+    )
+    if found.lost_tasks:
+        return f"{line}, and so did every attempt at {words.some(found.lost_tasks)}"
+    return f"{line} ({words.p_value(found.p_value)})" if found.one_sided else line
 
 
 def age(seconds: float) -> str:

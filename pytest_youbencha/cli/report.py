@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from pytest_youbencha.analysis.baseline import is_part_of, set_aside, why_no_baseline
 from pytest_youbencha.analysis.merge import load_baseline, merge, recorded_rules
 from pytest_youbencha.analysis.sources import Source, read_result, read_sources
 from pytest_youbencha.analysis.summary import as_json
@@ -16,7 +17,7 @@ from pytest_youbencha.core.percentages import parse_rate
 from pytest_youbencha.reports import summary, terminal
 from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
-from pytest_youbencha.reports.report import Report
+from pytest_youbencha.reports.report import Report, mixed_inputs
 from pytest_youbencha.reports.spreadsheet import spreadsheet
 from pytest_youbencha.workspace import outputs
 
@@ -98,6 +99,8 @@ def command(
     form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
     sources = read_sources([*origins, *more])
     report = _report(sources, baseline, min_pass_rate, max_errors, max_cost_increase)
+    if output and report.rules.baseline:
+        output = _sparing_the_baseline(output, form, report)
     _deliver(_rendered(report, _only_result(report, sources), form, output), output, sources)
     if faults := _faults(report):
         click.echo("\n".join(faults), err=True)
@@ -123,7 +126,27 @@ def _report(
         if not rules.has_baseline:
             raise ConfigError("--max-cost-increase needs something to compare with. Add --baseline")
         rules = replace(rules, max_cost_increase=max_cost_increase)
+    is_one_run = all(s.run.shard for s in sources) or (len(sources) == 1 and sources[0].rules)
+    if rules.cover_any(run.records) and not is_one_run:
+        # Yesterday's passes would outweigh the failures of today's edit.
+        for mixed in mixed_inputs(run.records):
+            raise ConfigError(f"{mixed} A gate cannot judge such a mix. Name one run's summary")
     return Report.of(run, rules)
+
+
+def _sparing_the_baseline(output: Path, form: str, report: Report) -> Path:
+    """Return where to write: only a green and whole run's summary may replace its baseline."""
+    assert report.rules.baseline
+    if not is_part_of(output, Path(report.rules.baseline.name)):
+        return output
+    if form != "json":
+        if Path(report.rules.baseline.name).is_dir():
+            return output
+        raise ConfigError("is the baseline. Write the report elsewhere", Place(output))
+    if why := why_no_baseline(report.run, report.rules, is_red=bool(_faults(report))):
+        click.echo(f"The baseline stays, since {why}", err=True)
+        return set_aside(output)
+    return output
 
 
 def _only_result(report: Report, sources: Sequence[Source]) -> "TrialResult | None":

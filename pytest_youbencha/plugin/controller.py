@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Self
 
 import pytest
 
-from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.words import one_line, printable, some
 from pytest_youbencha.plugin import html, rows, signals
 from pytest_youbencha.plugin.options import options_of, project_of
@@ -172,8 +171,8 @@ class ControllerPlugin:
         self._show_report(conclusion.report, terminalreporter)
         if conclusion.summary_error:
             terminalreporter.line(conclusion.summary_error, red=True)
-        elif controller.options.summary:
-            terminalreporter.write_sep("-", f"summary file: {shown(controller.options.summary)}")
+        elif conclusion.summary_note:
+            terminalreporter.write_sep("-", conclusion.summary_note)
 
     def _show_warnings(self, reporter: pytest.TerminalReporter) -> None:
         for warning in self.controller.warnings:

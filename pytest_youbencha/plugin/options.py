@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from pytest_youbencha.analysis.baseline import is_part_of, set_aside
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.flags import VALUED, ini_value
 from pytest_youbencha.session.options import Options
@@ -68,6 +69,10 @@ def options_of(config: pytest.Config) -> Options:
             value = from_ini(config, name)
         if value is not None:
             given[name] = value
+    kept = from_ini(config, "baseline") if "baseline" in not_from_ini else None
+    if kept and "summary" in given and is_part_of(given["summary"], kept):
+        # This run is not judged by the project's baseline, so it cannot earn its place.
+        given["summary"] = set_aside(given["summary"])
     last_failed = config.getoption("lf", False) and config.cache.get("cache/lastfailed", {})
     return Options(
         **given,

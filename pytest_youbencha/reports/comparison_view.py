@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_youbencha.analysis import exact, wording
-from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Difference
+from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Difference, Errors
 from pytest_youbencha.analysis.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import diffs
@@ -72,7 +72,7 @@ class ComparisonView:
     def __init__(self, comparison: Comparison, report: Report) -> None:
         self._comparison, self._report = comparison, report
         self.verdict = PLAIN_WORDS[comparison.verdict]
-        self.tone = _TONES[comparison.verdict]
+        self.tone = "failed" if comparison.errors.one_sided else _TONES[comparison.verdict]
         rules = report.rules
         if comparison.control is None:
             assert rules.baseline
@@ -87,7 +87,12 @@ class ComparisonView:
     def all_of(cls, report: Report) -> list["ComparisonView"]:
         """The worst news comes first."""
         order = list(PLAIN_WORDS)
-        ranked = sorted(report.comparisons, key=lambda c: (order.index(c.verdict), c.p_value))
+
+        def rank(comparison: Comparison) -> tuple[bool, int, float]:
+            is_bad = comparison.verdict == "regressed" or comparison.errors.one_sided
+            return not is_bad, order.index(comparison.verdict), comparison.p_value
+
+        ranked = sorted(report.comparisons, key=rank)
         return [cls(comparison, report) for comparison in ranked]
 
     @property
@@ -110,8 +115,11 @@ class ComparisonView:
             f"{words.percent(comparison.after)} against {words.percent(comparison.before)} "
             f"on {words.count(len(comparison.tasks), 'task')} ({self._certainty()})"
         )
-        if self.tone:
+        if comparison.verdict != "inconclusive":
             return f"{subject} is {self.verdict} than {self.control}: it passes {figures}."
+        if comparison.errors.one_sided:
+            errors = wording.errors(comparison.errors)
+            return f"{subject} gives no verdict more often than {self.control}: {errors}."
         sentence = f"{subject} cannot be told from {self.control} in passes: {figures}"
         cost = comparison.ratios.get("cost_usd")
         if cost and cost.changed:
@@ -131,11 +139,11 @@ class ComparisonView:
             "Pass rate",
             *_rates(before, after),
             self._certainty(),
-            is_shown=bool(self.tone),
-            tone=self.tone,
+            is_shown=comparison.verdict != "inconclusive",
+            tone=_TONES[comparison.verdict],
         )
         groups = {
-            "": [passes],
+            "": [passes, *_errors(comparison.errors)],
             "Each check": [_check(name, rates) for name, rates in comparison.checks.items()],
             "A typical attempt": [_ratio(_QUANTITIES[m], r) for m, r in comparison.ratios.items()],
             "Attempts that": list(_actions(comparison.actions)),
@@ -209,7 +217,7 @@ class ComparisonView:
         if stop and comparison.stopped_early:
             why = "The drop was clear" if stop.decision == "drop" else "No drop was likely to show"
             yield f"{why} after {stop.used:,} of {words.count(stop.planned, 'trial')}."
-        elif self.tone:
+        elif comparison.verdict != "inconclusive":
             move = "drop" if comparison.verdict == "regressed" else "rise"
             yield words.by_chance(comparison.adjusted_p_value, move)
         elif comparison.detectable_drop is None:
@@ -262,6 +270,14 @@ def _rates(before: float, after: float) -> tuple[str, str, str]:
     points = round(100 * (after - before))
     change = f"{points:+} points" if abs(points) > 1 else f"{points:+} point"
     return words.percent(before), words.percent(after), change if points else "0 points"
+
+
+def _errors(errors: Errors) -> list[Measure]:
+    if not (errors.before or errors.after):
+        return []
+    shares = _rates(errors.before / errors.attempts_before, errors.after / errors.attempts_after)
+    tone = "failed" if errors.one_sided else ""
+    return [Measure("Errors", *shares, words.p_value(errors.p_value), errors.one_sided, tone)]
 
 
 def _check(name: str, rates: CheckRates) -> Measure:

@@ -142,7 +142,12 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
         means = [s / len(cell) for s, cell in zip(sums, verdicts, strict=True) if s is not None]
         return fmean(means) if len(means) == len(sums) else None
 
-    rate, cost = rates.pass_rate(tasks), mean(lambda record: record.cost_usd)
+    rate = rates.pass_rate(tasks)
+    counted = [cells[task] for task in scored]
+    spent = [_sum(r.cost_usd for r in cell if r.outcome != "not_run") for cell in counted]
+    per_verdict = _sum(
+        None if usd is None else usd / task.attempts for usd, task in zip(spent, tasks, strict=True)
+    )
     return SetupScore(
         tasks=len(tasks),
         scored_attempts=sum(task.attempts for task in tasks),
@@ -152,12 +157,27 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
         standard_error=rates.standard_error(tasks),
         pass_at_k=rates.pass_at_k(tasks),
         pass_all_k=rates.pass_all_k(tasks),
-        mean_cost_usd=cost,
-        cost_per_solved_usd=cost / rate if cost is not None and rate else None,
-        mean_tokens=mean(lambda record: record.tokens),
+        mean_cost_usd=_mean_with_errors(counted, "cost_usd"),
+        cost_per_solved_usd=(
+            per_verdict / len(tasks) / rate if per_verdict is not None and rate else None
+        ),
+        mean_tokens=_mean_with_errors(counted, "tokens"),
         mean_lines_changed=mean(lambda record: record.lines_changed),
         mean_seconds=mean(lambda record: record.seconds),
     )
+
+
+def _mean_with_errors(cells: Sequence[Sequence[TrialRecord]], measure: str) -> float | None:
+    """Return the mean for one attempt. An error counts as no less than a usual one at its task."""
+    means = []
+    for cell in cells:
+        verdicts = [getattr(record, measure) for record in cell if has_verdict(record)]
+        if None in verdicts:
+            return None
+        usual = fmean(verdicts)
+        errors = [max(usual, getattr(r, measure) or 0) for r in cell if r.outcome == "error"]
+        means.append(fmean(verdicts + errors))
+    return fmean(means)
 
 
 def _merit(standing: Standing) -> list[float]:

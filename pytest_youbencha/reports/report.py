@@ -27,7 +27,7 @@ class Report:
     @classmethod
     def of(cls, run: Run, rules: Rules) -> "Report":
         records = in_order(run.records)
-        notes = list(dict.fromkeys([*run.notes, *_mixed_inputs(records)]))
+        notes = list(dict.fromkeys([*run.notes, *mixed_inputs(records)]))
         run = replace(run, records=records, notes=notes)
         gate = apply_gate(run, rules)
         comparisons = list(gate.comparisons) if gate else []
@@ -50,7 +50,7 @@ class Report:
         return sum(s.totals.trials + s.totals.not_run for s in self.leaderboard.standings) > 1
 
 
-def _mixed_inputs(records: Sequence[TrialRecord]) -> Iterator[str]:
+def mixed_inputs(records: Sequence[TrialRecord]) -> Iterator[str]:
     """As from pooled runs, or from machines whose checkouts or CLIs are not the same."""
     names: set[str] = set()
     tasks: set[str] = set()

@@ -65,6 +65,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "run_only": comparison.run_only,
         "control": comparison.control,
         "changes": comparison.changes,
+        "errors": asdict(comparison.errors),
         "checks": {
             name: {"before": rates.before, "after": rates.after, "p_value": rates.p_value}
             for name, rates in comparison.checks.items()

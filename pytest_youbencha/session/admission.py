@@ -52,7 +52,8 @@ class Admission:
         return self._failed_agents.get(agent)
 
     def needs(self, trial: PlannedTrial) -> bool:
-        if self.rules.stop_early is None or self.rules.floor_of(trial) is not None:
+        # A floor needs all attempts, and all attempts are compared with the whole control.
+        if self.rules.stop_early is None or trial.min_pass_rate is not None:
             return True
         if self._rule is None:
             from pytest_youbencha.analysis.early_stop import StoppingRule
@@ -67,7 +68,7 @@ class Admission:
         from pytest_youbencha.analysis.early_stop import chances_of_running
 
         chances = chances_of_running(self.rules)
-        return [chances[Dealt.of(t)] if self.rules.floor_of(t) is None else 1.0 for t in trials]
+        return [chances[Dealt.of(t)] if t.min_pass_rate is None else 1.0 for t in trials]
 
     def agent_failed(self, trial_id: str, agent: str, kind: Failure, *, was_called: bool) -> None:
         """Refuse the agent's other trials, with a pointer to the one that gives the cause."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_youbencha.analysis.baseline import is_part_of, set_aside, why_no_baseline
 from pytest_youbencha.analysis.rules import Dealt, Rules, StopEarly
 from pytest_youbencha.analysis.run import Run
 from pytest_youbencha.core import words
@@ -46,13 +47,15 @@ class Conclusion:
     errors_allowed: bool = False
     """Every item that failed is an error that the gate allows, so the run is green."""
     summary_error: str | None = None
+    summary_note: str | None = None
+    """Where the summary was written."""
 
 
 def rules_for(options: Options, order: Sequence[PlannedTrial]) -> Rules:
     """`order` holds this shard's trials, as they will be dealt."""
     from pytest_youbencha.analysis.merge import load_baseline
 
-    baseline = load_baseline(options.baseline) if options.baseline else None
+    baseline = load_baseline(options.baseline, summaries_only=True) if options.baseline else None
     rules = Rules(baseline, options.max_errors, options.against)
     if not rules.has_baseline:
         return rules
@@ -76,6 +79,8 @@ def refuse_if_unfit(
         raise ConfigError("--dist each would pay for every trial on every worker. Drop it")
     if options.summary and not options.dry_run:
         _refuse_unwritable(options.summary)
+    if options.shard and options.shard[1] > 1 and _writes_its_baseline(options):
+        raise ConfigError("a shard cannot replace the baseline. Give --yb-summary another path")
     if gated:
         from pytest_youbencha.analysis.sensitivity import why_blind
 
@@ -89,7 +94,7 @@ def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Concl
     from pytest_youbencha.reports import summary
     from pytest_youbencha.reports.report import Report
 
-    conclusion = Conclusion()
+    conclusion, asked = Conclusion(), rules
     if not run.records and not options.gate_required:
         # An ini file's baseline must not fail a bare `pytest`, which skips the paid trials.
         rules = Rules(max_errors=rules.max_errors)
@@ -111,6 +116,14 @@ def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Concl
     if held and not end.failure_count:
         conclusion.faults.append(f"{words.count(len(held), 'trial')} did not run (-rs says why)")
     if path := options.summary:
+        conclusion.summary_note = f"summary file: {shown(path)}"
+        failed = end.stopped or (end.failure_count > 0 and not conclusion.errors_allowed)
+        why_not = why_no_baseline(run, asked, is_red=failed or bool(conclusion.faults))
+        if why_not and _writes_its_baseline(options):
+            path = set_aside(path)
+            conclusion.summary_note = (
+                f"summary file: {shown(path)} (the baseline stays, since {why_not})"
+            )
         try:
             write_atomically(path, as_json(summary.document(report, path.parent)))
         except OSError as error:
@@ -122,10 +135,15 @@ def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Concl
 def remove_earlier_summary(options: Options) -> None:
     """A shard's job may fail. If it writes nothing, yesterday's summary must not stand in."""
     path = options.summary
-    if options.shard and not options.preview and path and path != options.baseline:
+    if options.shard and not options.preview and path and not _writes_its_baseline(options):
         with suppress(OSError):
             if path.is_file():
                 path.unlink()
+
+
+def _writes_its_baseline(options: Options) -> bool:
+    summary, baseline = options.summary, options.baseline
+    return summary is not None and baseline is not None and is_part_of(summary, baseline)
 
 
 def _only_allowed_errors(gate: "Gate", end: SessionEnd) -> bool:

@@ -3,8 +3,11 @@
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from benchmarks.stopping_simulation import Design, shown_dearer, simulate
 from pytest_youbencha.analysis.early_stop import StoppingRule
@@ -79,11 +82,82 @@ def test_one_task_that_breaks_among_healthy_ones_is_found():
     assert not gate(*play(sides(every("PPPP"), every("PPPP", **{"task-9": "FFFF"})))).held
 
 
-def test_a_floor_gets_all_of_its_attempts_and_a_plain_drop_in_them_is_not_ignored():
-    ran, rules = play(sides(every("PPPPPP"), every("PPPFFF"), min_pass_rate=0.5))
-    assert sum(record.setup == "after" for record in ran) == 60
+def test_a_floor_gets_all_attempts_of_both_sides_and_they_are_judged_as_a_whole_run():
+    records = sides(every("PPPPPP"), every("PPPPPP", **{"task-9": "PPFFFF"}), min_pass_rate=0.3)
+    ran, rules = play(records)
     [comparison] = gate(ran, rules).comparisons
-    assert (comparison.early_stop.decision, comparison.verdict) == ("no_drop", "regressed")
+    assert len(ran) == 120
+    assert (comparison.verdict, comparison.stopped_early) == ("regressed", False)
+
+
+def made_up(tasks, stored):
+    """Each task has both sides' attempts, and what the second side's cost."""
+    before = trials("after" if stored else "before", {str(n): t[0] for n, t in enumerate(tasks)})
+    before = [replace(record, cost_usd=1) for record in before]
+    control, after = None if stored else "before", []
+    for n, (_, letters, cost) in enumerate(tasks):
+        after += trials("after", {str(n): letters}, cost_usd=cost, control=control)
+    if stored:
+        return after, {"baseline": Baseline.of("main.json", before)}
+    return before + after, {}
+
+
+COSTS = st.sampled_from([1, 1, 1, 1, 1, 1, 2, 100, None])
+LIMITS = st.fixed_dictionaries(
+    {"max_errors": st.integers(0, 9), "max_cost_increase": st.sampled_from([None, None, 0.25])}
+)
+STEADY = st.sampled_from("PPPPPPPPFFFE")
+SHAKY = st.text(STEADY, min_size=4, max_size=4)
+
+
+@settings(max_examples=300)
+@example([("P", "P", 1)] * 9 + [("P", "E", 1)], 4, {"max_errors": 3}, False)
+@example([("F", "P", 1)] * 6 + [("P", "F", 1)] * 10, 4, {}, False)
+@example(
+    [("P", "P", 1)] * 19 + [("P", "P", None)], 4, {"max_errors": 3, "max_cost_increase": 1}, True
+)
+@given(
+    st.lists(st.tuples(STEADY, STEADY, COSTS), min_size=1, max_size=20),
+    st.integers(1, 6),
+    LIMITS,
+    st.booleans(),
+)
+def test_a_fault_that_comes_in_every_attempt_is_red_early_if_it_is_red_in_full(
+    tasks, attempts, limits, stored
+):
+    records, baseline = made_up([(a * attempts, b * attempts, c) for a, b, c in tasks], stored)
+    ran, rules = play(records, **baseline, **limits)
+    assert gate(ran, rules).held <= gate(records, replace(rules, stop_early=None)).held
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(SHAKY, SHAKY, COSTS), min_size=3, max_size=12), LIMITS, st.booleans())
+def test_trials_that_are_red_without_the_option_are_red_with_it(tasks, limits, stored):
+    records, baseline = made_up(tasks, stored)
+    ran, rules = play(records, **baseline, **limits)
+    plain = replace(rules, stop_early=None)
+    # Workers end more trials than the rule has asked for.
+    more = [record for record in records if record not in ran]
+    for ended in (ran, ran + more[:3]):
+        if any(row.status == "failed" for row in gate(ended, plain).rows):
+            assert not gate(ended, rules).held
+    assert gate(records, rules).held == gate(records, plain).held
+
+
+def test_a_run_whose_errors_are_on_course_to_pass_their_limit_goes_on():
+    shaky = {f"task-{n}": "PPPP"[: n % 4] + "E" + "PPPP"[n % 4 + 1 :] for n in range(4)}
+    ran, rules = play(sides(every("PPPP"), every("PPPP", **shaky)), max_errors=3)
+    assert [row.name for row in gate(ran, rules).rows if row.status != "passed"] == ["errors"]
+
+
+@pytest.mark.parametrize(("name", "exit_code"), [("green", 0), ("red", 1)])
+def test_a_run_that_release_1_1_stopped_is_judged_whole(name, exit_code):
+    path = Path(__file__).with_name("fixtures") / f"stopped-{name}-1.1.json"
+    done = yb_report(path, "--format", "json")
+    then, now = (json.loads(text) for text in (path.read_text(), done.stdout))
+    assert (done.exit_code, now["stop_early"]) == (exit_code, then["stop_early"])
+    assert now["comparisons"][0]["early_stop"] == then["comparisons"][0]["early_stop"]
+    assert len(now["trials"]) < len(now["stop_early"]["order"])
 
 
 @pytest.mark.parametrize(

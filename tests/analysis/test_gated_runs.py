@@ -35,8 +35,8 @@ def test_a_wrecked_file_is_red_early_and_yb_report_and_a_free_repeat_agree(proje
     done = project.run(*AGAINST, "--yb-stop-early")
 
     assert done.ret == 1
-    assert len(calls(project)) == 8
-    done.assert_outcomes(passed=4, xfailed=4, skipped=8)
+    assert len(calls(project)) == 10
+    done.assert_outcomes(passed=5, xfailed=5, skipped=6)
     assert "--yb-stop-early" in next(r for r in project.rows() if "attempt4" in r.name).message
     [row] = gate_of(project).values()
     assert row["message"].startswith("worse than HEAD, from 100% to 0% on 2 tasks")
@@ -47,7 +47,7 @@ def test_a_wrecked_file_is_red_early_and_yb_report_and_a_free_repeat_agree(proje
     assert json.loads(again.stdout)["comparisons"] == summary(project)["comparisons"]
 
     assert project.run(*AGAINST, "--yb-stop-early", "--yb-resume").ret == 1
-    assert len(calls(project)) == 8
+    assert len(calls(project)) == 10
 
 
 def test_a_harmless_edit_is_green_on_workers_and_the_next_one_reuses_the_control(project, repo):
@@ -75,6 +75,15 @@ def test_a_harmless_edit_is_green_on_workers_and_the_next_one_reuses_the_control
         "cost-command-after": "failed",
         "baseline-command-after": "passed",
     }
+
+
+def test_an_edit_that_always_crashes_one_task_is_red_early_too(project, repo):
+    crashes = counted(project, "! grep -q short AGENTS.md")
+    project.suite("two", agent=crashes, evaluators=NO_CHANGE, attempts=4)
+    project.write({"AGENTS.md": "Keep it short.\n"})
+    assert project.run(*AGAINST, "--yb-max-errors=3", "--yb-stop-early").ret == 1
+    assert "every attempt at two" in gate_of(project)["errors-command-after"]["message"]
+    assert summary(project)["totals"]["errors"] == 4
 
 
 def test_when_no_file_differs_nothing_runs_and_the_run_is_green(project, repo):

@@ -134,7 +134,7 @@ def test_a_control_that_never_passes_does_not_disable_the_gate_of_the_others():
 
 def test_tolerated_errors_that_leave_too_few_attempts_make_the_gate_an_error():
     found = gate(trials("a", {"x": "F" + "E" * 9}), ALL, max_errors=9)
-    assert red(found) == {"baseline-a": "error"}
+    assert red(found) == {"baseline-a": "error", "errors-a": "failed"}
 
 
 @pytest.mark.parametrize("new", [{"setup": "b", "task": "x"}, {"setup": "a", "task": "y"}])

@@ -58,7 +58,7 @@ def test_errors_and_held_back_trials_are_counted_outside_the_pass_rate():
     records = trials("a", {"x": "PPEN"}, cost_usd=0.5)
     standing = scores(records)["a"]
     assert (standing.score.pass_rate, standing.totals.trials, standing.totals.errors) == (1, 3, 1)
-    assert (standing.totals.cost_usd, standing.score.cost_per_solved_usd) == (1.5, 0.5)
+    assert (standing.totals.cost_usd, standing.score.cost_per_solved_usd) == (1.5, 0.75)
     assert "leave out 1 error (agent rate-limited: 1)" in text(records)
     assert "1 trial did not run (held back by the budget: 1)" in text(records)
 
