@@ -19,6 +19,7 @@ from pytest_youbencha.agents.cli_folder import (
 )
 from pytest_youbencha.agents.definitions import find_definition
 from pytest_youbencha.agents.install import NpmPackage, version_in
+from pytest_youbencha.agents.jsonvalue import read_document
 from pytest_youbencha.agents.login import Login
 from pytest_youbencha.agents.mcp import McpServers, StartCheck, servers_copied_in
 from pytest_youbencha.agents.process import Launch, ProcessAgent
@@ -26,10 +27,10 @@ from pytest_youbencha.agents.subscription import Subscription
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, unknown
 from pytest_youbencha.core.settings import key_error
-from pytest_youbencha.core.trial import Pin, Rates
+from pytest_youbencha.core.trial import Pin, Rates, SandboxSpec
 from pytest_youbencha.core.usage import Usage
 from pytest_youbencha.core.words import some
-from pytest_youbencha.results.prices import has_rates
+from pytest_youbencha.results.prices import are_different_models, has_rates
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Access, Exit, discard
 from pytest_youbencha.sandbox.processes.environment import user_environment
@@ -41,6 +42,8 @@ ProjectDoc = Annotated[
     Literal["default", "none"],
     Field(description="'none' runs without AGENTS.md, CLAUDE.md and the like."),
 ]
+
+FIRST_REQUEST_REFUSED = "the model's context could not hold the first request"
 
 _RENEWAL_SECONDS = 90
 _MODEL_NOISE = re.compile(r"^.*/|\[.*\]$|[-@](\d{8}|\d{4}-\d\d-\d\d|latest)\b")
@@ -112,10 +115,30 @@ class CliAgent(ProcessAgent):
 
     def warnings(self, result: AgentResult) -> list[str]:
         """How the call differed from what the setup asked for."""
-        asked, answered = self.model, result.model
-        if asked and answered and _names_one_model(asked) and _plain(asked) != _plain(answered):
-            return [f"{self.name} was asked for {asked}, but {answered} answered."]
+        if result.model and not result.fault and self._is_another_name(result.model):
+            return [f"{self.name} was asked for {self.model}, but {result.model} answered."]
         return []
+
+    def require_asked_model(self, served: str) -> None:
+        """Raise if the CLI uses another model than the setup's, which would get its verdicts.
+
+        A name that the price table lacks may be a gateway's own name for the same model.
+        """
+        if self._is_another_name(served) and are_different_models(self.model or "", served):
+            cause = f"{self.name} uses {served} in place of {self.model}"
+            raise TrialError(Failure.MODEL, f"{cause}. Name that model, or one that it serves")
+
+    def _is_another_name(self, served: str) -> bool:
+        asked = self.model or ""
+        return _names_one_model(asked) and _plain(asked) != _plain(served)
+
+    def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
+        """Recognize a call that release 1.1.0 scored although its first request was refused."""
+        log = read_document(output.with_name("youbencha.log.json"), output.parent)
+        replied = any(message["role"].text == "assistant" for message in log["messages"])
+        if log["execution"]["status"].text == "success" and not replied:
+            return FIRST_REQUEST_REFUSED if log["execution"]["exit_code"].value else None
+        return None
 
     def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:
         if self.efforts and self.effort and self.effort not in self.efforts:
@@ -170,7 +193,7 @@ class CliAgent(ProcessAgent):
         tokens: list[str] = []
         try:
             tokens = self._renew_login(job)
-            if self.variant:
+            if not job.read_only:
                 self._start_check = StartCheck(self.required_servers(job), self.failed_servers)
             version = self._version_inside(job)
             self.before_launch(job)
@@ -182,9 +205,10 @@ class CliAgent(ProcessAgent):
         finally:
             clear_private_home(job.scratch)
         result.model = result.model or self.model
+        result.fault = result.fault or self._model_fault(result)
         result.warnings += self.warnings(result)
         if self._start_check:
-            result.warnings += self._start_check.warnings
+            self._start_check.add_failures_to(result)
         if result.fault and result.fault.kind is Failure.LOGIN:
             result.fault = self._login_fault(result.fault, tokens, job)
         if result.fault and result.fault.quota:
@@ -192,6 +216,16 @@ class CliAgent(ProcessAgent):
             result.timed_out = False
         _name_denied_hosts(result, job.sandbox.refused_hosts() - denied_before)
         return result
+
+    def _model_fault(self, result: AgentResult) -> Fault | None:
+        """Return a fault if the setup's model did none of the work."""
+        used = [name for name, tokens in (result.usage.by_model or {}).items() if tokens.total]
+        try:
+            if result.model and all(map(self._is_another_name, used)):
+                self.require_asked_model(result.model)
+        except TrialError as error:
+            return Fault(error.kind, error.message)
+        return None
 
     def before_launch(self, job: Job) -> None:
         """Raise if the call could not count. Nothing has been paid yet."""

@@ -2,19 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
 
 from pytest_youbencha.agents.actions import STOPPED, UNREADABLE, ActionReader
-from pytest_youbencha.agents.faults import api_fault
+from pytest_youbencha.agents.faults import api_fault, context_too_small, is_cut_off
 from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.agents.process import OutputParser
-from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import (
     MAX_FINAL_MESSAGE_CHARS,
     AgentResult,
     Fault,
+    Limit,
     Transcript,
     shorten,
 )
@@ -38,7 +39,7 @@ class EventParser(OutputParser):
         self.provider: str | None = None
         self.replied = False
         self.finished = False
-        self.limit_reached: Literal["turns", "cost", "context"] | None = None
+        self.limit_reached: Limit | None = None
         self.fault: Fault | None = None
         """The error that the CLI gave up on."""
         self.retrying: Fault | None = None
@@ -109,7 +110,9 @@ class EventParser(OutputParser):
             self.transcript.say("system", "[an event too long to read; the raw output has it]")
 
     def finish(self, ended: Exit, stderr: str) -> AgentResult:
-        self._stdout.flush()
+        # It is too late for a last line to stop the program.
+        with suppress(TrialError):
+            self._stdout.flush()
         self._stderr.flush()
         usage = self.usage()
         if self.replied and usage.tokens == Tokens():
@@ -121,7 +124,11 @@ class EventParser(OutputParser):
             usage, fault = replace(usage, complete=False), self.retrying
         else:
             fault = None if self.limit_reached else self.failure(ended, stderr)
-        if fault and fault.overflow:
+        if fault and fault.overflow and not self.replied:
+            fault = context_too_small(fault)
+        elif fault and self.replied and is_cut_off(fault):
+            fault, self.limit_reached = None, "output"
+        elif fault and fault.overflow:
             # The agent filled its own context, so the checks decide on what it left.
             fault = None
             if not ended.timed_out:

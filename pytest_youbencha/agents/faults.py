@@ -27,6 +27,10 @@ _OVERFLOW = re.compile(
     r"|max_prompt_tokens_exceeded|context_limit|blocking_limit",
     re.IGNORECASE,
 )
+_CUT_OFF = re.compile(
+    r"response exceeded the \d+ output token maximum|reason: max_output_tokens"
+    r"|response was truncated because it exceeded the token limit"
+)
 _BY_WORDS = {
     Failure.LOGIN: (
         r"not logged in|no authentication|authentication[ _]failed|unauthori[sz]ed|sign in again"
@@ -42,6 +46,20 @@ _BY_WORDS = {
     ),
     Failure.CONFIG: r"(model|agent).{0,80}(not found|not available|not supported)|no such agent",
 }
+
+
+def is_cut_off(fault: Fault) -> bool:
+    """Whether a CLI gave up because the model's replies reached the limit on output tokens."""
+    return bool(_CUT_OFF.search(fault.message))
+
+
+def context_too_small(refusal: Fault) -> Fault:
+    """Return the fault of a call whose first request did not fit into the model's context."""
+    return Fault(
+        Failure.MODEL,
+        f"its context cannot hold the CLI's first request: {refusal.message}\n"
+        "Give the model server a larger context, or choose another model",
+    )
 
 
 def api_fault(message: str, status: int | None = None, category: str = "") -> Fault:

@@ -1,5 +1,6 @@
 """Finds an agent CLI on PATH, or installs a version of it from npm into the cache."""
 
+import json
 import os
 import re
 import shutil
@@ -23,6 +24,8 @@ _TAG_OR_PART = re.compile(r"[A-Za-z][A-Za-z0-9-]*|\d+(\.\d+)?")
 _ASK_SECONDS = 120
 _CANNOT_START = (126, 127)
 _NO_UPDATES = {"COPILOT_AUTO_UPDATE": "false", "npm_config_update_notifier": "false"}
+_PLACEHOLDER = re.compile(r"Exec format error|install script")
+_started: dict[tuple[Path, int], str] = {}
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,13 @@ class NpmPackage:
     """An older version lacks an option that every call is given."""
     version_args: tuple[str, ...] = ()
     """With these after `--version`, it tells the version that a call will run."""
+    has_install_script: bool = False
+    """Its program is a placeholder until that script has run, and npm 12 must be told to run it."""
 
     @property
     def install_command(self) -> str:
+        if self.has_install_script:
+            return f"npm install -g --allow-scripts={self.name} {self.name}"
         return f"npm install -g {self.name}"
 
     def on_path(self, deadline: Deadline, pin: Pin) -> tuple[Path, str | None]:
@@ -49,9 +56,13 @@ class NpmPackage:
         program = Path(found).absolute()
         key = f"version of {program} on {socket.gethostname()}"
         packaged = self._packaged_version(program)
-        version = packaged or pin(key, lambda: self._told_version(program, deadline))
+        if packaged:
+            self.require_recent(packaged, f"Update it: {self.install_command}")
+            pin(key, lambda: self._require_start(program, deadline))
+            return program, packaged
+        version = pin(key, lambda: self._told_version(program, deadline))
         # A script that stands in for the CLI may tell any version.
-        if packaged or (version and not _is_script(program)):
+        if version and not _is_script(program):
             self.require_recent(version, f"Update it: {self.install_command}")
         return program, version or None
 
@@ -82,24 +93,37 @@ class NpmPackage:
         return folder / "node_modules" / ".bin" / self.executable
 
     def _packaged_version(self, program: Path) -> str | None:
-        """Starting a CLI to ask can take seconds."""
+        """Return the version in the manifest, if the program is the one that npm installed."""
         for folder in program.resolve().parents[:3]:
             manifest = read_settings(folder / "package.json")
             if manifest["name"].text == self.name:
                 return manifest["version"].text or None
         return None
 
+    def _require_start(self, program: Path, deadline: Deadline) -> str:
+        """Raise unless the program starts, and return what it said."""
+        file = program.resolve()
+        if (key := (file, file.stat().st_ctime_ns)) not in _started:
+            ended, said = _ask_version(program, self.version_args, deadline)
+            if not ended.ok:
+                raise self._broken(program, said)
+            _started[key] = said
+        return _started[key]
+
     def _told_version(self, program: Path, deadline: Deadline) -> str:
         ended, said = _ask_version(program, self.version_args, deadline)
-        if ended.code in _CANNOT_START:
+        if ended.code in _CANNOT_START or (not ended.ok and _PLACEHOLDER.search(said)):
             raise self._broken(program, said)
         return (ended.ok and version_in(said)) or ""
 
     def _broken(self, program: Path, said: str) -> TrialError:
-        return _missing(
-            f"`{program} --version` gave no version. Install it again: {self.install_command}\n"
-            f"{_last_lines(said)}"
-        )
+        cause = f"`{program} --version` gave no version"
+        if self.has_install_script and _PLACEHOLDER.search(said):
+            return _missing(
+                f"{cause}, because its install script has not run. With npm's ignore-scripts off, "
+                f"install it again: {self.install_command}"
+            )
+        return _missing(f"{cause}. Install it again: {self.install_command}\n{_last_lines(said)}")
 
     def _look_up(self, tag: str, deadline: Deadline) -> str:
         doing = f"looking up {self.name}@{tag}"
@@ -119,6 +143,8 @@ class NpmPackage:
                 return
             remove(draft)
             draft.mkdir()
+            manifest = {"private": True, "allowScripts": {self.name: True}}
+            (draft / "package.json").write_text(json.dumps(manifest))
             options = ["--prefix", str(draft), "--no-global", "--no-audit", "--no-fund"]
             _npm(
                 ["install", *options, "--include=optional", f"{self.name}@{version}"],

@@ -13,7 +13,7 @@ from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import is_secret
 from pytest_youbencha.core.trial import McpServer, Variant
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.results.transcript import shorten
+from pytest_youbencha.results.transcript import AgentResult, shorten
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.sandbox.processes.program import Program, resolve_program
 
@@ -113,7 +113,9 @@ class StartCheck:
             if len(self._others) < 100:
                 self._others.setdefault(name, cause)
 
-    @property
-    def warnings(self) -> list[str]:
-        """For servers that are no part of the variant, such as those of the tested commit."""
-        return [f"The MCP server {name} did not start: {why}" for name, why in self._others.items()]
+    def add_failures_to(self, result: AgentResult) -> None:
+        """Tell of servers that are no part of the variant, such as those of the tested commit."""
+        for name, why in self._others.items():
+            result.warnings.append(f"The MCP server {name} did not start: {why}")
+            if result.recorder:
+                result.recorder.gap(f"the MCP server {name} did not start", [f"mcp {name}"])

@@ -83,7 +83,8 @@ class ProcessAgent(Agent):
         result = parser.finish(ended, stderr.tail(40))
         result.exit_code, result.timed_out = ended.code, ended.timed_out
         if stopped:
-            result.fault, result.timed_out = stopped, False
+            # A parser also stops a program that has reached a limit and would go on trying.
+            result.fault, result.timed_out = None if result.limit_reached else stopped, False
         elif ended.out_of_memory and not ended.ok:
             result.fault = Fault(Failure.LIMIT, "the agent was killed at the memory limit")
         return result
@@ -94,10 +95,13 @@ class ProcessAgent(Agent):
         if not receipt.is_file():
             return None
         parser = self.parser(job)
-        for name, feed in (("stdout.log", parser.feed), ("stderr.log", parser.feed_stderr)):
-            with (job.output / name).open("rb") as file:
-                while chunk := file.read(1 << 20):
-                    feed(chunk)
+        try:
+            for name, feed in (("stdout.log", parser.feed), ("stderr.log", parser.feed_stderr)):
+                with (job.output / name).open("rb") as file:
+                    while chunk := file.read(1 << 20):
+                        feed(chunk)
+        except TrialError:
+            return None
         result = parser.finish(Exit(0), "")
         began, ended = (job.output / "command.txt").stat().st_mtime, receipt.stat().st_mtime
         result.started_at, result.completed_at = (

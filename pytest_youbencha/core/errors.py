@@ -18,6 +18,7 @@ class Failure(StrEnum):
     AGENT_MISSING = "agent_missing"
     LOGIN = "login"
     TOKEN_EXPIRED = "token_expired"
+    MODEL = "model"
     MCP_SERVER = "mcp_server"
     RATE_LIMIT = "rate_limit"
     SERVER = "server"
@@ -50,6 +51,7 @@ MEANINGS = {
     Failure.AGENT_MISSING: Meaning("agent missing", 3),
     Failure.LOGIN: Meaning("agent not logged in", 3),
     Failure.TOKEN_EXPIRED: Meaning("agent's token expired", 3, retry=True),
+    Failure.MODEL: Meaning("model cannot be used", 3),
     Failure.MCP_SERVER: Meaning("MCP server did not start", 3),
     Failure.RATE_LIMIT: Meaning("agent rate-limited", 3, retry=True),
     Failure.SERVER: Meaning("model server failed", 3, retry=True),
@@ -78,7 +80,7 @@ class TrialError(Exception):
     @property
     def is_lasting(self) -> bool:
         """Whether every other trial that calls the same agent would fail in the same way."""
-        return self.quota or self.kind in (Failure.LOGIN, Failure.AGENT_MISSING)
+        return self.quota or self.kind in (Failure.LOGIN, Failure.AGENT_MISSING, Failure.MODEL)
 
 
 @dataclass(frozen=True)

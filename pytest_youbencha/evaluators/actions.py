@@ -320,6 +320,10 @@ class _Search:
             return _Outcome(name, not self._forbidden, found)
         if gap := trajectory.gaps.get(rule.kind):
             return _Outcome(name, None, f"the record may lack it: {gap}")
+        if rule.mcp and not self._forbidden:
+            for key, gap in trajectory.gaps.items():
+                if key.startswith("mcp ") and _is_mcp_tool(f"{key[4:]}/", _server_of(rule.mcp)):
+                    return _Outcome(name, None, gap)
         if self._doubt:
             return _Outcome(name, None, f"the record does not tell: {self._doubt}")
         return _Outcome(name, self._forbidden, "it did not")
@@ -405,6 +409,10 @@ class _Search:
 
 def _skills_in(paths: Iterable[str]) -> Iterator[str]:
     return filter(None, map(skill_of, paths))
+
+
+def _server_of(wanted: str) -> str:
+    return wanted.partition("/")[0]
 
 
 def _is_mcp_tool(target: str, wanted: str) -> bool:

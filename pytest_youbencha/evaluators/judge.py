@@ -10,6 +10,7 @@ from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.agents.definitions import find_definition
 from pytest_youbencha.core.errors import ConfigError, TrialError
 from pytest_youbencha.core.folders import replacing
+from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor
 from pytest_youbencha.core.textfile import read_text
 from pytest_youbencha.core.trial import AgentSpec, slug
 from pytest_youbencha.core.words import one_line
@@ -91,19 +92,19 @@ class AgenticJudge(Evaluator):
         config, change = self.config, subject.change
         review_tree, set_back = tree.review_tree(change, self._definitions)
         patch = subject.workspace.folder.scratch / f"{slug(subject.name)}.patch"
-        _write_patch(change, patch)
+        _write_patch(change, patch, subject.redactor)
         reference = None
         if config.reference:
             assert subject.reference
             reference = prompt.Patch(subject.reference, patch.with_suffix(".reference"))
-            _write_patch(reference.change, reference.file)
+            _write_patch(reference.change, reference.file, subject.redactor)
         question = prompt.ask(
             task=subject.prompt,
             assertions=config.to_score,
             instructions=self._instructions,
             work=prompt.Patch(change, patch),
             reference=reference,
-            message=subject.agent.final_message,
+            message=subject.redactor.text(subject.agent.final_message),
             set_back=set_back,
         )
         seconds, shown = config.timeout / 1000, reference.file if reference else None
@@ -115,6 +116,7 @@ class AgenticJudge(Evaluator):
             message, *details = error.message.splitlines()
             check = Check("error", message, details=details, failure=error.kind)
         check.spend, check.artifacts = session.spend, session.artifacts
+        check.warnings = [*check.warnings, *dict.fromkeys(session.warnings)]
         check.metrics |= {"judge": self._about(session), "set_back": set_back[:50]}
         return check
 
@@ -164,11 +166,11 @@ class AgenticJudge(Evaluator):
         }
 
 
-def _write_patch(change: Change, path: Path) -> None:
+def _write_patch(change: Change, path: Path, redactor: Redactor) -> None:
     with replacing(path) as file:
-        change.trees.write_patch(
-            change.start, change.end, lambda b: file.writelines([b]), binary=False
-        )
+        stream = RedactingStream(redactor, file.write, Masking.KNOWN)
+        change.trees.write_patch(change.start, change.end, stream.write, binary=False)
+        stream.flush()
 
 
 def _against_threshold(score: Score) -> str:

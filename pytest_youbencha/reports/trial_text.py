@@ -68,6 +68,11 @@ def check_properties(check: "CheckResult") -> dict[str, Any]:
 
 def warnings_of(result: "TrialResult") -> list[str]:
     warnings = list(result.warnings)
+    for step in result.steps:
+        if limit := step.limit_reached:
+            warnings.append(f"the agent stopped at its {limit} limit, and was scored as it stood")
+        elif step.status == "timeout" and not (step.failure or result.trial.failure):
+            warnings.append("the agent stopped at its time limit, and was scored as it stood")
     for check in result.evaluators:
         warnings += [f"{check.evaluator}: {warning}" for warning in check.warnings]
     if lax := result.sandbox.limits_not_enforced:

@@ -48,6 +48,12 @@ def has_rates(model: str | None, rates: Rates) -> bool:
     return _cost_of(Tokens(input=1, output=1), model or "", rates) is not None
 
 
+def are_different_models(one: str, other: str) -> bool:
+    """Whether the built-in table knows both names, and as two models."""
+    first, second = _look_up(one), _look_up(other)
+    return bool(first and second and first.model.id != second.model.id)
+
+
 def unit_rate(unit: str, model: str | None, rates: Rates) -> float | None:
     """The user's price for one `credit` or `premium_request`."""
     return {**rates.get(ANY_COPILOT_MODEL, {}), **_user_rates(model or "", rates)}.get(unit)

@@ -16,6 +16,7 @@ MAX_TRANSCRIPT_CHARS = 4_000_000
 _OVERHEAD_CHARS = 200
 _NAME_CHARS = 200
 
+Limit = Literal["turns", "cost", "context", "output"]
 Role = Literal["system", "user", "assistant", "tool"]
 
 
@@ -108,7 +109,7 @@ class AgentResult:
     provider: str | None = None
     exit_code: int = 0
     timed_out: bool = False
-    limit_reached: Literal["turns", "cost", "context"] | None = None
+    limit_reached: Limit | None = None
     fault: Fault | None = None
     message_is_whole: bool = True
     """False when `final_message` was cut for its length, or was read back redacted."""

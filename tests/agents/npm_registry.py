@@ -15,9 +15,11 @@ class NpmRegistry(LoopbackServer):
         self.package, self.executable = package, executable
         self.versions, self.tarballs, self.downloads = {}, {}, []
 
-    def publish(self, version, script=None):
+    def publish(self, version, script=None, postinstall=None):
         """The version that was published last is `latest`."""
         manifest = {"name": self.package, "version": version, "bin": {self.executable: "cli"}}
+        if postinstall:
+            manifest |= {"scripts": {"postinstall": postinstall}, "hasInstallScript": True}
         script = script or f"#!/bin/sh\necho 'tool {version}'\n"
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w:gz") as tar:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -18,10 +19,13 @@ from pytest_youbencha.sandbox.base import Site, discard
 from pytest_youbencha.sandbox.registry import backend_class
 from tests.agents.bench import adapter, unpinned
 from tests.agents.npm_registry import NpmRegistry
+from tests.cli.support import yb  # noqa: F401
 from tests.support.clis import AGENTS
 from tests.support.repos import Repo, write_files
 from tests.support.sandboxes import DOCKERFILE, require_backend
 from tests.support.tools import missing
+
+NPM_12 = Path(__file__).parents[1] / "npm12" / "node_modules" / ".bin"
 
 
 def ready(version=None, pin=unpinned, kind="codex"):
@@ -51,7 +55,9 @@ def registry(monkeypatch):
 @pytest.mark.parametrize("kind", AGENTS)
 def test_a_missing_cli_is_reported_with_how_to_install_it(monkeypatch, tmp_path, kind):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(TrialError, match=f"npm install -g {adapter(kind).package.name}$") as raised:
+    with pytest.raises(
+        TrialError, match=f"npm install -g.* {adapter(kind).package.name}$"
+    ) as raised:
         ready(kind=kind)
     assert raised.value.kind is Failure.AGENT_MISSING
 
@@ -151,6 +157,47 @@ def test_a_version_that_is_too_old_is_refused_before_a_run(monkeypatch, tmp_path
         with pytest.raises(TrialError, match=f"0.0.9 is too old.*{remedy}") as raised:
             ready(version, kind=kind)
         assert raised.value.is_lasting
+
+
+@pytest.fixture
+def npm_12(registry, monkeypatch):
+    """A registry with a Claude Code that, like the real one, needs its install script."""
+    if not (NPM_12 / "npm").exists():
+        missing("npm 12 is not installed: run `npm install` in tests/npm12")
+    monkeypatch.setenv("PATH", str(NPM_12), prepend=os.pathsep)
+    assert subprocess.check_output(["npm", "--version"], text=True).startswith("12.")
+    registry.package, registry.executable = "@anthropic-ai/claude-code", "claude"
+    placeholder = "echo 'its install script did not run' >&2; exit 1\n"
+    registry.publish("2.1.9", placeholder, "printf '#!/bin/sh\\necho 2.1.9\\n' > cli")
+
+
+@pytest.mark.real_tools
+def test_npm_12_runs_the_install_script_of_a_version_that_we_install(npm_12):
+    program = ready("2.1.9", kind="claude-code").program
+    assert subprocess.check_output([program], text=True) == "2.1.9\n"
+
+
+@pytest.mark.real_tools
+def test_a_placeholder_that_npm_12_left_is_refused_with_a_remedy_that_works(
+    npm_12,
+    project,
+    yb,  # noqa: F811
+    monkeypatch,
+    tmp_path,
+):
+    monkeypatch.setenv("npm_config_prefix", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    subprocess.run(["npm", "install", "-g", "@anthropic-ai/claude-code"], check=True)
+    project.suite(agent={"type": "claude-code", "config": {"prompt": "Go."}})
+
+    said = yb("doctor", "suites")
+    assert (said.code, "its install script has not run" in said.text) == (3, True)
+    with pytest.raises(TrialError) as raised:
+        ready(kind="claude-code")
+    assert raised.value.kind is Failure.AGENT_MISSING
+
+    subprocess.run(raised.value.message.rpartition(": ")[2].split(), check=True)
+    assert ready(kind="claude-code").version == "2.1.9"
 
 
 def test_copilot_is_asked_for_the_version_that_will_run(monkeypatch, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -11,10 +12,11 @@ from pytest_youbencha.core.errors import ConfigError, Failure
 from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
-from tests.agents.bench import write_home
+from pytest_youbencha.results.transcript import AgentResult
+from tests.agents.bench import adapter, write_home
 from tests.support.clis import DUMMY_KEY
 from tests.support.mcp import STDIO, Search
-from tests.support.model_server import Run, Say, Write
+from tests.support.model_server import Call, Hang, Run, Say, Write
 
 real_tools = pytest.mark.real_tools
 
@@ -192,12 +194,6 @@ def test_claude_code_bypasses_permissions_for_an_ordinary_user(bench, monkeypatc
         ("claude-opus-4-6", "low", "low", None),
         ("claude-sonnet-4-6", "xhigh", "high", "so 'high' was sent"),
         ("claude-sonnet-4-5", "low", None, "so none was sent"),
-        (
-            "claude-opus-4-1",
-            "low",
-            "low",
-            "asked for claude-opus-4-1, but claude-opus-5-6 answered",
-        ),
     ],
 )
 def test_the_setups_effort_wins_and_what_did_not_apply_is_a_warning(
@@ -215,11 +211,46 @@ def test_the_setups_effort_wins_and_what_did_not_apply_is_a_warning(
 
 
 @real_tools
-def test_gemini_names_the_model_that_answered(bench, model_server):
-    result = bench.run(bench.agent("gemini-cli", model="gemini-3.5-flash"))
-    assert result.model == model_server.requests[0].model == "gemini-3.8-flash"
-    assert result.warnings == [
-        "gemini-cli was asked for gemini-3.5-flash, but gemini-3.8-flash answered."
+@pytest.mark.parametrize(
+    ("kind", "asked", "served"),
+    [
+        ("gemini-cli", "gemini-3.5-flash", "gemini-3.8-flash"),
+        ("claude-code", "claude-opus-4-1", "claude-opus-5-6"),
+    ],
+)
+def test_another_models_work_is_not_the_setups(bench, kind, asked, served):
+    result = bench.run(bench.agent(kind, model=asked))
+    assert (result.model, result.fault.kind) == (served, Failure.MODEL)
+    assert f"uses {served} in place of {asked}" in result.fault.message
+
+
+@real_tools
+def test_opencode_is_not_paid_for_an_effort_that_it_would_ignore(bench, model_server):
+    result = bench.run(bench.agent("opencode", effort="high"))
+    assert (result.fault.kind, model_server.requests) == (Failure.MODEL, [])
+    assert "no effort 'high' for scripted/gpt-4.1" in result.fault.message
+
+
+@real_tools
+def test_opencode_is_not_scored_without_its_search_tools(bench, model_server, monkeypatch):
+    model_server.script(Call("grep", {"pattern": "hello"}), Hang())
+    agent = bench.agent("opencode")
+    folders = [folder for folder in os.get_exec_path() if not shutil.which("rg", path=folder)]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+    if not shutil.which("sh"):
+        pytest.skip("this machine has rg among the system's programs")
+
+    result = bench.run(agent, backend="bubblewrap")
+
+    assert result.fault.kind is Failure.AGENT_MISSING
+    assert "Install ripgrep" in result.fault.message
+
+
+def test_a_gateways_own_name_for_a_model_is_only_a_warning():
+    agent = adapter("copilot-cli", model="gpt-4.1")
+    agent.require_asked_model("team-deployment-7")
+    assert agent.warnings(AgentResult(model="team-deployment-7")) == [
+        "copilot-cli was asked for gpt-4.1, but team-deployment-7 answered."
     ]
 
 

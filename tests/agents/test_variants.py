@@ -159,6 +159,15 @@ def test_a_broken_server_of_the_tested_commit_is_a_warning(bench):
     ]
 
 
+@pytest.mark.parametrize("kind", ["claude-code", "copilot-cli", "opencode"])
+def test_a_rule_that_needs_such_a_server_has_no_verdict(project, use_cli, kind):
+    project.make_repo(mcp_files("old", {"command": "false", "args": []}))
+    checks = [{"name": f"actions:{n}", "config": {"must": {"mcp": n}}} for n in ("old/*", "new")]
+    project.suite(agent=use_cli(kind), evaluators=checks)
+    project.run()
+    assert [check["status"] for check in project.results()["evaluators"]] == ["skipped", "failed"]
+
+
 def test_codex_says_which_own_files_a_login_in_the_keyring_brings_along(bench, monkeypatch):
     agent = with_servers(bench.agent("codex"))
     monkeypatch.delenv("CODEX_API_KEY")

@@ -112,6 +112,33 @@ def test_the_retry_is_told_what_was_wrong_and_counts(project):
     check = judged(project, replying(project, verdict(quality=7), verdict(quality=0.7)))
     assert check.passed
     assert "the score 7 for quality is not a number from 0 to 1" in asked(project, 2)
+    assert check.warnings == [
+        "the judge was asked again, as its reply could not be used: "
+        "the score 7 for quality is not a number from 0 to 1"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first", "causes"),
+    [
+        (" \n", "it is empty"),
+        ("Hm.", "first it holds no JSON verdict with 'metrics'; then it is empty"),
+    ],
+)
+def test_each_reply_that_cannot_be_used_is_named(project, first, causes):
+    check = judged(project, replying(project, first, ""))
+    assert check.message == f"the judge's reply could not be used, twice: {causes}"
+
+
+def test_the_judge_is_shown_no_secret_that_the_agent_wrote(project, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "production-4f9a1c07be52")
+    look = f"cat - app.py .youbencha-review/* > {project.path}/seen"
+    script = 'echo "key = $DEPLOY_TOKEN" | tee app.py'
+
+    assert judged(project, replying(project, verdict(quality=1), first=look), script).passed
+
+    seen = (project.path / "seen").read_text()
+    assert (seen.count("key = [REDACTED]"), "4f9a1c07be52" in seen) == (5, False)
 
 
 def test_samples_give_the_median_and_the_spread(project):

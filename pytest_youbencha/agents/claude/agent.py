@@ -95,7 +95,9 @@ class ClaudeCode(CliAgent):
     fail_fast = (("CLAUDE_CODE_MAX_RETRIES", "1"),)
     mcp_files = (".mcp.json",)
 
-    package = NpmPackage("@anthropic-ai/claude-code", "claude", oldest="2.0.64")
+    package = NpmPackage(
+        "@anthropic-ai/claude-code", "claude", oldest="2.0.64", has_install_script=True
+    )
     login_kind = ClaudeLogin
     login: ClaudeLogin
 
@@ -104,6 +106,8 @@ class ClaudeCode(CliAgent):
 
     def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
         """Release 1.0.0, which did not keep the settings of a call, had these faults."""
+        if reason := super().why_outdated(output, sandbox):
+            return reason
         if (output / _SETTINGS_FILE).exists():
             return None
         login = self.login
@@ -254,7 +258,7 @@ class ClaudeCode(CliAgent):
         ]
 
     def parser(self, job: Job) -> EventParser:
-        return ClaudeEvents(job.prompt)
+        return ClaudeEvents(job.prompt, self.require_asked_model)
 
     def failed_servers(self, line: str) -> Iterator[tuple[str, str]]:
         event = Json.parse(line) if '"mcp_servers"' in line else Json()
@@ -263,6 +267,9 @@ class ClaudeCode(CliAgent):
         status = dict.fromkeys(self.mcp_servers.names, "not loaded")
         status |= {server["name"].text: server["status"].text for server in event["mcp_servers"]}
         for name, word in status.items():
+            # Without a variant it does not wait for its servers.
+            if word == "pending" and not self.variant:
+                continue
             if word != "connected" and (word != "disabled" or name in self.mcp_servers.names):
                 yield name, f"Claude Code gives its status as '{word}'"
 

@@ -1,5 +1,6 @@
 """What Claude Code prints."""
 
+from collections.abc import Callable
 from posixpath import basename
 
 from pytest_youbencha.agents.claude.actions import ClaudeActions
@@ -14,8 +15,10 @@ _REFUSALS_NAMED = 5
 
 
 class ClaudeEvents(EventParser):
-    def __init__(self, prompt: str) -> None:
+    def __init__(self, prompt: str, check_model: Callable[[str], None] | None = None) -> None:
+        """`check_model` may raise to stop the call, once Claude Code has named its model."""
         super().__init__(prompt, ClaudeActions(prompt))
+        self._check_model = check_model
         self.provider = "anthropic"
         self._result = Json()
         self._category = ""
@@ -26,6 +29,8 @@ class ClaudeEvents(EventParser):
         match event["type"].text, event["subtype"].text:
             case "system", "init":
                 self.model, self.finished = event["model"].text or None, False
+                if self.model and self._check_model:
+                    self._check_model(self.model)
             case "system", "api_retry":
                 self.retrying = api_fault(event["error"].text, event["error_status"].count)
             case "assistant", _:

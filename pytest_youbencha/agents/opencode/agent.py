@@ -3,22 +3,23 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents import instructions
 from pytest_youbencha.agents.base import Job
-from pytest_youbencha.agents.cli import Call, CliAgent, CliConfig, option
+from pytest_youbencha.agents.cli import FIRST_REQUEST_REFUSED, Call, CliAgent, CliConfig, option
 from pytest_youbencha.agents.cli_folder import mirror, private_home
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.install import NpmPackage
-from pytest_youbencha.agents.jsonvalue import merged
+from pytest_youbencha.agents.jsonvalue import Json, merged, read_lines
 from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
 from pytest_youbencha.agents.opencode.events import DATABASE, OpencodeEvents
 from pytest_youbencha.agents.opencode.login import OpencodeLogin
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.core.trial import Pin
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
+from pytest_youbencha.core.trial import Pin, SandboxSpec
 
 _JUDGE = "youbencha-judge"
 _READ_ONLY = {"*": "deny", "read": "allow", "grep": "allow", "glob": "allow"}
@@ -43,7 +44,7 @@ class Opencode(CliAgent):
     instruction_files = instructions.OPENCODE
     mcp_files = ("opencode.json", "opencode.jsonc", ".opencode/opencode.json")
 
-    package = NpmPackage("opencode-ai", "opencode", oldest="1.17.12")
+    package = NpmPackage("opencode-ai", "opencode", oldest="1.17.12", has_install_script=True)
     login_kind = OpencodeLogin
     login: OpencodeLogin
 
@@ -52,12 +53,31 @@ class Opencode(CliAgent):
             raise ConfigError(f"opencode needs the provider too: write PROVIDER/{self.model}")
         super().get_ready(folder, deadline, pin)
 
+    def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
+        first = next(read_lines(output / "stdout.log", output), Json())
+        if first["error"]["name"].text == "ContextOverflowError":
+            return FIRST_REQUEST_REFUSED
+        return None
+
+    def before_launch(self, job: Job) -> None:
+        """Refuse an effort that the model lacks, which opencode would ignore."""
+        if not (self.effort and self.model):
+            return
+        args = ["models", self.model.partition("/")[0], "--verbose"]
+        _, listing = self.ask(replace(self.call(job), args=args), job)
+        found = re.search(rf"^{re.escape(self.model)}\n(\{{.*?\n\}})$", listing, re.M | re.S)
+        efforts = Json.parse(found[1])["variants"].value if found else None
+        if isinstance(efforts, dict) and self.effort not in efforts:
+            remedy = f"Choose from: {', '.join(efforts)}" if efforts else "Remove 'effort'"
+            cause = f"opencode has no effort '{self.effort}' for {self.model}. {remedy}"
+            raise TrialError(Failure.MODEL, cause)
+
     def call(self, job: Job) -> Call:
         agent = _JUDGE if job.read_only else self.named_agent(job)
         args = [
             # Without a title it asks a model for one.
             *("run", "--format", "json", "--title", "youbencha"),
-            *("--print-logs", "--log-level", "WARN" if self.variant else "ERROR"),
+            *("--print-logs", "--log-level", "ERROR" if job.read_only else "WARN"),
             "--pure" if job.read_only else "--auto",
             *option("--model", self.model),
             *option("--variant", self.effort),

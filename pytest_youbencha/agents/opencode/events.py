@@ -1,6 +1,7 @@
 """What opencode prints, and what only its database tells."""
 
 import re
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -9,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_fresh
-from pytest_youbencha.agents.faults import api_fault
+from pytest_youbencha.agents.faults import api_fault, context_too_small
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file
 from pytest_youbencha.agents.opencode.actions import OpencodeActions
-from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.usage import Tokens, Usage
-from pytest_youbencha.results.transcript import Fault
+from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Exit
 
 DATABASE = "opencode.db"
@@ -22,6 +23,11 @@ _LOGGED_ERROR = re.compile(
     r'level=ERROR .*?message=(failed|"stream error") .*?error="(.*?)(?<!\\)"'
 )
 _REPLIES = "SELECT data FROM message WHERE length(data) < 1000000 ORDER BY time_created, id"
+_MAX_OVERFLOWS = 3
+_NO_RIPGREP = (
+    "opencode's search tools need `rg`, which it could not download. Install ripgrep, as with "
+    "`apt install ripgrep` or `brew install ripgrep`"
+)
 _MAX_QUERY_STEPS = 50_000_000
 
 
@@ -56,13 +62,16 @@ class OpencodeEvents(EventParser):
         self._printed = _Bill()
         self._delegated = False
         self._cause = ""
+        self._overflows = 0
+        """How often the context has overflowed since the last tool call."""
+        self._is_cut_off = False
 
     def on_event(self, event: Json) -> None:
         part = event["part"]
         match event["type"].text:
             case "step_start":
                 self.finished, self.retrying = False, None
-            case "text":
+            case "text" if not part["synthetic"]:
                 self.said(part["text"].text)
             case "tool_use":
                 state = part["state"]
@@ -71,8 +80,12 @@ class OpencodeEvents(EventParser):
                     part["callID"].text, state["output"].text or state["error"].text
                 )
                 self._delegated |= part["tool"].text == "task"
+                self._overflows = 0
+                if state["error"].text == "ripgrep execution failed" and not shutil.which("rg"):
+                    raise TrialError(Failure.AGENT_MISSING, _NO_RIPGREP)
             case "step_finish":
                 self.replied = self.finished = True
+                self._is_cut_off = part["reason"].text == "length"
                 self._printed.add("", part)
             case "error":
                 name, data = event["error"]["name"].text, event["error"]["data"]
@@ -80,6 +93,24 @@ class OpencodeEvents(EventParser):
                 keyless = name == "UnknownError" and not (self._logged_in or self.replied)
                 category = "unauthorized" if keyless or name == "ProviderAuthError" else name
                 self.fault = api_fault(data["message"].text, data["statusCode"].count, category)
+                if self.fault.overflow:
+                    self._on_overflow(self.fault)
+
+    def _on_overflow(self, refusal: Fault) -> None:
+        """Stop opencode where it would compact the conversation and try again without end."""
+        if not self.replied:
+            fault = context_too_small(refusal)
+            raise TrialError(fault.kind, fault.message)
+        self._overflows += 1
+        if self._overflows == _MAX_OVERFLOWS:
+            self.limit_reached = "context"
+            raise TrialError(Failure.LIMIT, refusal.message)
+
+    def finish(self, ended: Exit, stderr: str) -> AgentResult:
+        result = super().finish(ended, stderr)
+        if self._is_cut_off and not (result.fault or ended.timed_out):
+            result.limit_reached = "output"
+        return result
 
     def on_log(self, line: str) -> None:
         if found := _LOGGED_ERROR.search(line[:4000]):

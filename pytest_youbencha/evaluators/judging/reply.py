@@ -34,6 +34,8 @@ class _Object(dict[str, Any]):
 
 
 def read_reply(text: str, keys: Collection[str], agent_text: AgentText) -> Reply:
+    if not text.strip():
+        raise UnusableReplyError("it is empty")
     text = text[-_END_READ:]
     verdicts = [(found, end) for found, end in _objects(text) if "metrics" in found]
     own = [v for v in verdicts[-_MOST_VERDICTS:] if not _is_quoted(v[0], agent_text)]

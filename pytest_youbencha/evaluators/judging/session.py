@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
+from pytest_youbencha.agents.jsonvalue import is_plain_file
 from pytest_youbencha.agents.runner import run_agent
 from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
-from pytest_youbencha.core.folders import remove, write_atomically
+from pytest_youbencha.core.folders import remove, replacing, write_atomically
+from pytest_youbencha.core.redaction import Masking, RedactingStream
 from pytest_youbencha.core.trial import slug
 from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.evaluators.base import Subject
@@ -30,6 +32,7 @@ class Session:
     """The reference's patch, for a judge that may see it."""
     results: list[AgentResult] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     _calling: bool = False
 
     @property
@@ -42,12 +45,14 @@ class Session:
         """One verdict. A reply that cannot be used is asked for once more."""
         try:
             return self._reply(question, keys)
-        except UnusableReplyError as first:
-            question = prompt.ask_again(question, str(first))
+        except UnusableReplyError as error:
+            first = str(error)
+        self.warnings.append(f"the judge was asked again, as its reply could not be used: {first}")
         try:
-            return self._reply(question, keys)
+            return self._reply(prompt.ask_again(question, first), keys)
         except UnusableReplyError as second:
-            message = f"the judge's reply could not be used, twice: {second}"
+            causes = first if first == str(second) else f"first {first}; then {second}"
+            message = f"the judge's reply could not be used, twice: {causes}"
             raise TrialError(Failure.NO_VERDICT, message) from None
 
     def _reply(self, question: str, keys: Collection[str]) -> Reply:
@@ -74,7 +79,9 @@ class Session:
         allowance = self._allowance()
         scratch = subject.workspace.folder.work / f"{slug(subject.name)}-{label}-scratch"
         with subject.own_tree(self.tree, label) as sandbox:
-            write_atomically(sandbox.site.tree / prompt.MESSAGE_FILE, subject.agent.final_message)
+            self._redact_changed_files(sandbox.site.tree)
+            message = subject.redactor.text(subject.agent.final_message)
+            write_atomically(sandbox.site.tree / prompt.MESSAGE_FILE, message)
             shutil.copyfile(self.patch, sandbox.site.tree / prompt.PATCH_FILE)
             if self.reference:
                 shutil.copyfile(self.reference, sandbox.site.tree / prompt.REFERENCE_FILE)
@@ -96,12 +103,26 @@ class Session:
             self.results.append(run_agent(self.judge, job, start_over=lambda: None))
             self._calling = False
         remove(scratch)
+        self.warnings += self.results[-1].warnings
         reply = self.results[-1].final_message
         self.artifacts += [
             subject.artifact(job.output / "prompt.md", "md", "What the judge was asked"),
             subject.save(f"{label}/reply.md", reply, "What the judge replied"),
         ]
         return self.results[-1]
+
+    def _redact_changed_files(self, tree: Path) -> None:
+        """Keep a secret that the agent wrote into a file from the judge's model."""
+        for changed in self.subject.change.files:
+            path = tree / changed.path
+            if is_plain_file(path, tree) and not path.is_symlink():
+                mode = path.stat().st_mode
+                with path.open("rb") as source, replacing(path) as target:
+                    stream = RedactingStream(self.subject.redactor, target.write, Masking.KNOWN)
+                    while chunk := source.read(1 << 20):
+                        stream.write(chunk)
+                    stream.flush()
+                path.chmod(mode)
 
     def _allowance(self) -> float | None:
         if self.subject.max_cost_usd is None:
@@ -112,6 +133,6 @@ class Session:
         return left
 
     def _agent_text(self) -> Iterator[bytes]:
-        yield self.subject.agent.final_message.encode(errors="replace")
+        yield self.subject.redactor.text(self.subject.agent.final_message).encode(errors="replace")
         with self.patch.open("rb") as file:
             yield from iter(lambda: file.read(1 << 20), b"")
