@@ -87,6 +87,9 @@ class Agent(ABC):
         `folder` is that of the suite. Raise `Failure.AGENT_MISSING` with how to install it.
         """
 
+    def require_login(self, sandbox: SandboxSpec, deadline: Deadline) -> None:  # noqa: B027
+        """Raise `Failure.LOGIN` if its login cannot enter the sandbox. Nothing has been paid."""
+
     def identity_files(self) -> list[Path]:
         """Files whose content decides what the agent does, such as its script."""
         return []

@@ -7,6 +7,11 @@ from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.jsonvalue import read_settings
 
 _KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
+NO_KEY_FILE = (
+    f"Vertex AI needs {_KEY_FILE} in a sandbox. The login of gcloud opens more than a model, so it "
+    f"enters only if you name it: export {_KEY_FILE}="
+    f"$HOME/.config/gcloud/application_default_credentials.json"
+)
 _TOKEN_URLS = ("token_uri", "token_url", "service_account_impersonation_url")
 
 

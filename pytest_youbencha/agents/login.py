@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import ClassVar
@@ -12,15 +12,19 @@ from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import Credentials, secrets_in
 from pytest_youbencha.agents.jsonvalue import read_settings, read_text
 from pytest_youbencha.agents.subscription import Subscription
+from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.redaction import is_secret
-from pytest_youbencha.core.trial import AgentSpec
+from pytest_youbencha.core.trial import AgentSpec, SandboxSpec
 from pytest_youbencha.core.variables import Variables
 
 _HEADER_VALUE = re.compile(r"[: ]([^\s:,]{16,})(?=,|$)", re.MULTILINE)
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|([^\s#]*))""", re.MULTILINE
 )
+
+RunCli = Callable[[Sequence[str]], object]
+"""Runs the CLI on the host with these arguments, as the user would."""
 
 
 class Login(ABC):
@@ -81,6 +85,22 @@ class Login(ABC):
     def key_files(self) -> dict[str, Path]:
         """A cloud's key files, by the variable that names each."""
         return {}
+
+    def from_keychain(self, deadline: Deadline, run_cli: RunCli) -> dict[str, str]:
+        """Return the variables that bring into a sandbox a login that only the host can read.
+
+        Raises `Failure.LOGIN` if there is such a login and it cannot be brought in.
+        """
+        return {}
+
+    def why_not_in(self, sandbox: SandboxSpec) -> str | None:
+        """Say why a login that may work in the terminal cannot enter, and what to do."""
+        return None
+
+    def is_passed_in(self, name: str, sandbox: SandboxSpec) -> bool:
+        """Whether a variable is set, and the user has asked that it enter the sandbox."""
+        named = (*sandbox.pass_env, *self.spec.env, *self.spec.required_env)
+        return name in named and name in self.exported
 
     def settings(self) -> list[str]:
         """The names of the setting variables that are set."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 from typing import Any, Self
 
 from pytest_youbencha.core.deadline import Deadline
@@ -30,6 +31,8 @@ class Access:
     """Agent CLIs installed on the host, which must run inside with all that they need."""
     hosts: tuple[str, ...] = ()
     """`host`, `host:port` or `*.domain`. The caller includes `allow_hosts` where it applies."""
+    closes: Mapping[str, Event] = field(default_factory=dict)
+    """Entries of `hosts` that admit no new connection once their event is set."""
     any_host: bool = False
     open_network: OpenNetwork | None = None
     """Like `any_host`, but not for what the command leaves running."""
@@ -47,6 +50,7 @@ class Access:
             readable=self.readable + other.readable,
             programs=self.programs + other.programs,
             hosts=self.hosts + other.hosts,
+            closes={**self.closes, **other.closes},
             any_host=self.any_host or other.any_host,
             open_network=self.open_network or other.open_network,
             variables=self.variables + other.variables,

@@ -47,7 +47,35 @@ OTHER_LOGINS = {
 _NAMES = (
     *("*.anthropic.com", "*.claude.com", "claude.ai", "*.openai.com", "chatgpt.com"),
     *("*.chatgpt.com", "*.googleapis.com", "*.example.com"),
+    *("*.github.com", "*.githubcopilot.com"),
 )
+_COPILOT_MODEL = {
+    "id": "claude-haiku-4.5",
+    "name": "Claude Haiku 4.5",
+    "object": "model",
+    "version": "1",
+    "preview": False,
+    "policy": {"state": "enabled", "terms": ""},
+    "model_picker_enabled": True,
+    "supported_endpoints": ["/chat/completions"],
+    "capabilities": {
+        "family": "claude-haiku-4.5",
+        "type": "chat",
+        "object": "model_capabilities",
+        "tokenizer": "o200k_base",
+        "supports": {"tool_calls": True, "streaming": True},
+        "limits": {"max_context_window_tokens": 128_000, "max_prompt_tokens": 100_000},
+    },
+}
+_GITHUB = {
+    "api.github.com/copilot_internal/user": {
+        "login": "dev",
+        "copilot_plan": "business",
+        "endpoints": {"api": "https://api.githubcopilot.com"},
+    },
+    "api.github.com/repos/acme/app/commits": [{"message": "the-answer"}],
+    "api.githubcopilot.com/models": {"data": [_COPILOT_MODEL]},
+}
 _SWITCHED_OFF = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "METADATA_SERVER_DETECTION": "none",
@@ -168,6 +196,8 @@ class _Handler(model_server._Handler):
             account = {"id": ACCOUNT, "workspace_backend_origin": self.server.backend_origin}
             account |= {"account_routing_override": "NO_CONSTRAINT"}
             return self._send(200, json.dumps({"accounts": [account]}))
+        if page := _GITHUB.get(f"{self.host}{self.path}"):
+            return self._send(200, json.dumps(page))
         if self.command != "POST" or not model_server.model_wire.encoder(self.path.split("?")[0]):
             return self._send(404, "{}")
         if self.server.limit_reached:

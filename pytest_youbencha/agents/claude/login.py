@@ -1,27 +1,31 @@
 """How Claude Code is logged in."""
 
+import hashlib
 import json
-import sys
+import time
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.agents import google_cloud
+from pytest_youbencha.agents import google_cloud, keychain
 from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import Credentials, host_of
 from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
-from pytest_youbencha.agents.login import Login
+from pytest_youbencha.agents.login import Login, RunCli
 from pytest_youbencha.agents.subscription import Subscription, TokenFields
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError, shown
 from pytest_youbencha.core.redaction import is_secret
+from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.processes.environment import user_environment
 from pytest_youbencha.sandbox.processes.process import capture
 
 _ENTRY = "claudeAiOauth"
 _TOKENS = TokenFields("accessToken", "refreshToken", "expiresAt")
 _HELPER_SECONDS = 60
+_LONG_CALL_SECONDS = 3600
+_USE_A_TOKEN = "Run `claude setup-token`, and export its token as CLAUDE_CODE_OAUTH_TOKEN."
 _CLOUD_CREDENTIALS = {
     "BEDROCK": ("AWS_BEARER_TOKEN_BEDROCK",),
     "VERTEX": (),
@@ -104,14 +108,14 @@ class ClaudeLogin(Login):
         if not file:
             return []
         obstacle = None
-        if sys.platform == "darwin":
+        if keychain.IS_MACOS:
             obstacle = "on macOS Claude Code would move the new token to another keychain entry"
         subscription = Subscription(
             file,
             _ENTRY,
             _TOKENS,
             place=f"{self.folder.name}/{self.folder.login}",
-            remedy="Run `claude setup-token`, and export its token as CLAUDE_CODE_OAUTH_TOKEN.",
+            remedy=_USE_A_TOKEN,
             renewal_args=("auth", "status"),
             renewal_env={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
             obstacle=obstacle,
@@ -128,6 +132,52 @@ class ClaudeLogin(Login):
         for subscription in self.subscriptions():
             copy = subscription.without_refresh_token()
         return json.dumps(copy)
+
+    def from_keychain(self, deadline: Deadline, run_cli: RunCli) -> dict[str, str]:
+        """On macOS the keychain wins over a login file. Its refresh token stays there."""
+        has_another = self.cloud or self.key_helper or self.credentials().variables
+        if not keychain.IS_MACOS or has_another or self.console_key or self.spec.credential_file:
+            return {}
+        tokens = self._keychain_tokens(deadline)
+        if not tokens[_TOKENS.access]:
+            key = keychain.password(self._keychain_service(""), None, deadline)
+            return {"ANTHROPIC_API_KEY": key} if key else {}
+        if _ends_too_soon(tokens, deadline):
+            # The CLI renews a token that is about to expire, and stores the new one itself.
+            run_cli(["auth", "status"])
+            tokens = self._keychain_tokens(deadline)
+        if _ends_too_soon(tokens, deadline):
+            cause = "the login in the keychain would expire before the agent's time is over"
+            raise TrialError(Failure.LOGIN, f"{cause}. Log in again, or: {_USE_A_TOKEN}")
+        return {"CLAUDE_CODE_OAUTH_TOKEN": tokens[_TOKENS.access].text}
+
+    def _keychain_tokens(self, deadline: Deadline) -> Json:
+        service = self._keychain_service("-credentials")
+        return Json.parse(keychain.password(service, None, deadline))[_ENTRY]
+
+    def _keychain_service(self, kind: str) -> str:
+        if folder := self.exported.get(self.folder.variable):
+            return f"Claude Code{kind}-{hashlib.sha256(folder.encode()).hexdigest()[:8]}"
+        return f"Claude Code{kind}"
+
+    def why_not_in(self, sandbox: SandboxSpec) -> str | None:
+        cloud, env = self.cloud, self.environment
+        if not cloud or f"CLAUDE_CODE_SKIP_{cloud}_AUTH" in env:
+            return None
+        if self.key_files() or any(name in env for name in _CLOUD_CREDENTIALS[cloud]):
+            return None
+        if cloud == "VERTEX":
+            return google_cloud.NO_KEY_FILE
+        if cloud == "BEDROCK" and not self.is_passed_in("AWS_ACCESS_KEY_ID", sandbox):
+            return (
+                "your AWS login opens more than a model, so it does not enter a sandbox unasked. "
+                "Set AWS_BEARER_TOKEN_BEDROCK; or export keys, as `aws configure "
+                "export-credentials --format env` prints them, and write `pass_env: "
+                "[AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN]`"
+            )
+        if cloud == "FOUNDRY" and not self.is_passed_in("AZURE_CLIENT_ID", sandbox):
+            return "the login of `az` does not enter a sandbox. Set ANTHROPIC_FOUNDRY_API_KEY"
+        return None
 
     def key_files(self) -> dict[str, Path]:
         return google_cloud.key_files(self.environment) if self.cloud == "VERTEX" else {}
@@ -189,3 +239,9 @@ class ClaudeLogin(Login):
     def _state(self) -> Json:
         """It is read once, since it can hold megabytes of history."""
         return Json.parse(read_text(self._state_file))
+
+
+def _ends_too_soon(tokens: Json, deadline: Deadline) -> bool:
+    milliseconds = tokens["expiresAt"].amount
+    needed = min(deadline.remaining, _LONG_CALL_SECONDS)
+    return milliseconds is not None and milliseconds / 1000 < time.time() + needed

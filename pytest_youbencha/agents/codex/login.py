@@ -12,15 +12,19 @@ from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
 from pytest_youbencha.agents.login import Login, read_dotenv
 from pytest_youbencha.agents.subscription import Subscription, TokenFields, claims_of
 from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.trial import SandboxSpec
 
 _TOKENS = TokenFields(
     "access_token", "refresh_token", beside={"last_refresh": "2000-01-01T00:00:00Z"}
 )
+_LOCAL_PORTS = {"ollama": 11434, "oss": 11434, "lmstudio": 1234}
+"""Of the providers that Codex knows by itself."""
 _CONNECTION_KEYS = ("model", "model_provider", "openai_base_url", "chatgpt_base_url")
 
 
 class CodexLogin(Login):
     credential_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
+    setting_variables = ("CODEX_OSS_*",)
     folder = CliFolder(".codex", "CODEX_HOME", "auth.json", sessions="sessions")
     command = "codex login"
 
@@ -104,7 +108,36 @@ class CodexLogin(Login):
             return json.dumps(copy.mapping)
         return json.dumps(copy.mapping | {"tokens": copy["tokens"].mapping | {"refresh_token": ""}})
 
+    def settings(self) -> list[str]:
+        in_headers = (name.text for _, name in self.provider["env_http_headers"].items())
+        return [*super().settings(), *(name for name in in_headers if name in self.environment)]
+
+    def why_not_in(self, sandbox: SandboxSpec) -> str | None:
+        provider = self.provider
+        if provider["auth"]["command"]:
+            return (
+                "the provider's `auth.command` cannot run in a sandbox. Export its token, and name "
+                "that variable as the provider's `env_key`"
+            )
+        needs_login = provider["requires_openai_auth"] or not (provider or self._local_url)
+        if self.is_in_keyring and needs_login:
+            return (
+                "Codex keeps its login in the system's keychain, which a sandbox cannot reach. Set "
+                'CODEX_API_KEY; or write cli_auth_credentials_store = "file" in config.toml, and '
+                "run `codex login`"
+            )
+        return None
+
+    @property
+    def _local_url(self) -> str | None:
+        env, port = self.environment, _LOCAL_PORTS.get(self.user_config["model_provider"].text)
+        if self.provider or not port:
+            return None
+        return env.get("CODEX_OSS_BASE_URL", f"http://localhost:{env.get('CODEX_OSS_PORT', port)}")
+
     def hosts(self) -> list[str]:
+        if self._local_url:
+            return [host_of(self._local_url)]
         config, file = self.user_config, self.credentials().file
         url = self.provider["base_url"].text or self.base_url or config["openai_base_url"].text
         if not (file and read_settings(file)["tokens"]):

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pytest_youbencha.agents import keychain
 from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import Credentials, host_of
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
-from pytest_youbencha.agents.login import Login
+from pytest_youbencha.agents.login import Login, RunCli, tokens_in
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import Failure, TrialError
 
 _GITHUB_TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
 _PROVIDER_KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
@@ -39,11 +42,36 @@ class CopilotLogin(Login):
     def hosts(self) -> list[str]:
         if self.provider_url:
             return [host_of(self.provider_url)]
+        github = self._github
+        models = "*.githubcopilot.com" if github == "github.com" else f"copilot-api.{github}"
+        return [self.github_api, f"{models}:443"]
+
+    @property
+    def github_api(self) -> str:
+        return f"api.{self._github}:443"
+
+    def from_keychain(self, deadline: Deadline, run_cli: RunCli) -> dict[str, str]:
+        """Look where Copilot looks if it has no variable: in the keychain, and then at `gh`."""
+        chosen, user = self.credentials(), self.account()
+        if self.provider_url or chosen.variables or (chosen.file and tokens_in(chosen.file)):
+            return {}
+        if user:
+            token = keychain.password("copilot-cli", f"https://{self._github}:{user}", deadline)
+        else:
+            token = keychain.output_of(["gh", "auth", "token", "-h", self._github], deadline)
+        if user and not token:
+            raise TrialError(
+                Failure.LOGIN,
+                f"Copilot's login for {user} could not be read from the system's keychain. Unlock "
+                f"it, install secret-tool on Linux, or set COPILOT_GITHUB_TOKEN",
+            )
+        return {"COPILOT_GITHUB_TOKEN": token, "COPILOT_GH_HOST": self._github} if token else {}
+
+    @property
+    def _github(self) -> str:
         env = self.environment
         exported = env.get("COPILOT_GH_HOST") or env.get("GH_HOST", "github.com")
-        github = (self._user["host"].text or exported).rpartition("://")[2].strip("/")
-        models = "*.githubcopilot.com" if github == "github.com" else f"copilot-api.{github}"
-        return [f"api.{github}:443", f"{models}:443"]
+        return (self._user["host"].text or exported).rpartition("://")[2].strip("/")
 
     def account(self) -> str | None:
         return self._user["login"].text or None

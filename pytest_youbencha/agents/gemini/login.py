@@ -7,6 +7,7 @@ from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import Credentials, host_of
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
 from pytest_youbencha.agents.login import Login, read_dotenv
+from pytest_youbencha.core.trial import SandboxSpec
 
 _KEY, _VERTEX, _ACCOUNT = "gemini-api-key", "vertex-ai", "oauth-personal"
 
@@ -67,6 +68,18 @@ class GeminiLogin(Login):
 
     def key_files(self) -> dict[str, Path]:
         return google_cloud.key_files(self.environment) if self.auth_type == _VERTEX else {}
+
+    def why_not_in(self, sandbox: SandboxSpec) -> str | None:
+        chosen, kind = self.credentials(), self.auth_type
+        if chosen.variables or chosen.file or self.key_files() or not kind:
+            return None
+        if kind == _VERTEX:
+            return google_cloud.NO_KEY_FILE
+        return (
+            f"Gemini CLI's settings select {kind}, and no variable or file holds that login. One "
+            f"in the system's keychain, or a cloud machine's own, does not enter a sandbox. "
+            f"{self.ways_to_log_in()}"
+        )
 
     def hosts(self) -> list[str]:
         env, kind = self.environment, self.auth_type

@@ -8,10 +8,11 @@ from typing import Any
 
 from pytest_youbencha.agents.cli_folder import CliFolder
 from pytest_youbencha.agents.credentials import Credentials, host_of, secrets_in
-from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings
+from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings, read_text
 from pytest_youbencha.agents.login import Login
 from pytest_youbencha.agents.subscription import Subscription, TokenFields, claims_of
 from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.trial import SandboxSpec
 
 _PROVIDERS = {
     "anthropic": (["ANTHROPIC_API_KEY"], ["api.anthropic.com"]),
@@ -29,6 +30,7 @@ _PROVIDERS = {
 }
 _TOKENS = TokenFields("access", "refresh", "expires")
 _NO_MODEL = "youbencha-renews-the-login"
+_FILE = re.compile(r"\{file:([^}]+)\}")
 _VARIABLE = re.compile(r"\{env:(\w+)\}")
 
 
@@ -60,7 +62,14 @@ class OpencodeLogin(Login):
 
     @property
     def provider(self) -> Json:
-        return self.user_config["provider"][self.provider_id]
+        """The user's entry for the provider, with the files that it names filled in."""
+
+        def content(named: re.Match[str]) -> str:
+            file = self.config_home / "opencode" / Path(named[1]).expanduser()
+            return json.dumps(read_text(file).strip())[1:-1]
+
+        written = json.dumps(self.user_config["provider"][self.provider_id].value)
+        return Json.parse(_FILE.sub(content, written))
 
     @property
     def is_logged_in(self) -> bool:
@@ -106,7 +115,17 @@ class OpencodeLogin(Login):
             return [host_of(_VARIABLE.sub(lambda name: self.environment.get(name[1], ""), url))]
         if not self.provider_id:
             raise ConfigError("in a sandbox opencode needs a model, which says what it may reach")
+        if self.provider_id == "github-copilot":
+            return ["*.githubcopilot.com:443"]
         return [f"{host}:443" for host in _PROVIDERS.get(self.provider_id, ([], []))[1]]
+
+    def why_not_in(self, sandbox: SandboxSpec) -> str | None:
+        if self.hosts() or sandbox.allow_hosts or self.spec.allow_hosts:
+            return None
+        return (
+            f"the host of opencode's provider '{self.provider_id}' is not known, so a sandbox "
+            f"would refuse it. Add it to allow_hosts, and any variable of its login to pass_env"
+        )
 
     def account(self) -> str | None:
         for subscription in self.subscriptions():
@@ -116,7 +135,10 @@ class OpencodeLogin(Login):
         return None
 
     def secrets(self) -> list[str]:
-        written = secrets_in(self.user_config["provider"].value)
+        written = [
+            *secrets_in(self.user_config["provider"].value),
+            *secrets_in(self.provider.value),
+        ]
         return [*super().secrets(), *(text for text in written if not text.startswith("{"))]
 
     @property

@@ -55,7 +55,13 @@ class IsolatedSandbox(Sandbox):
     def run(self, command: Command, deadline: Deadline) -> Exit:
         access = self._granted | command.access
         command = replace(command, access=access)
-        policy = Policy(access.hosts, access.any_host, access.open_network, self.spec.repositories)
+        policy = Policy(
+            access.hosts,
+            access.any_host,
+            access.open_network,
+            self.spec.repositories,
+            access.closes,
+        )
         if policy.admits_a_forge:
             self._egress.can_reach_forge = True
         names = (*self.spec.pass_env, *access.variables)

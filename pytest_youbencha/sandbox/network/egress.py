@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Failure, TrialError
@@ -48,6 +48,7 @@ class Policy:
         any_host: bool = False,
         open_network: OpenNetwork | None = None,
         repositories: Sequence[str] = (),
+        closes: Mapping[str, threading.Event] | None = None,
     ) -> None:
         """`repositories` are git URLs, whose hosts count as forges."""
         try:
@@ -58,6 +59,7 @@ class Policy:
         self._any_host_for_good = any_host
         self._but_forges = open_network == "all but forges" and not any_host
         self._repositories = repositories
+        self._closes = {HostRule.parse(text): event for text, event in (closes or {}).items()}
 
     def close_open_network(self) -> None:
         self._any_host = self._any_host_for_good
@@ -80,6 +82,8 @@ class Policy:
         return [(r.host, r.port) for r in self._rules if r.port and loopback_addresses(r.host)]
 
     def require(self, host: str, port: int) -> None:
+        if any(rule.matches(host, port) and ended.is_set() for rule, ended in self._closes.items()):
+            raise DeniedError(_IS_A_FORGE)
         if self._lists(host, port):
             return
         address = address_of(host)
