@@ -24,8 +24,8 @@ inputs:
     description: Whether a comparison starts no more trials once its verdict is settled.
     default: "false"
   sandbox:
-    description: bubblewrap, container or none.
-    default: bubblewrap
+    description: A sandbox in place of that of your files, which is `auto` unless they name one.
+    default: ""
   comment:
     description: Whether to keep one comment with the report on the pull request.
     default: "true"
@@ -48,7 +48,7 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v6
       with:
         python-version: ${{ inputs.python-version }}
         update-environment: false
@@ -63,32 +63,60 @@ runs:
         venv=$RUNNER_TEMP/youbencha/venv
         "$PYTHON" -m venv "$venv"
         "$venv/bin/pip" install --quiet "$GITHUB_ACTION_PATH" ${REQUIREMENTS:+-r "$REQUIREMENTS"}
-        xargs -r npm install --global <<<"$AGENT_CLI"
+        set -f
+        for package in $AGENT_CLI; do
+          # npm 12 skips install scripts, without which Claude Code and opencode are placeholders.
+          name=$(sed 's/\(.\)@.*/\1/' <<<"$package")
+          npm install --global --allow-scripts="$name" "$package"
+        done
 
     - name: Set up the sandbox
-      if: inputs.sandbox == 'bubblewrap'
+      if: runner.os == 'Linux' && contains(fromJSON('["", "auto", "bubblewrap"]'), inputs.sandbox)
       shell: bash
       run: |
-        if ! command -v bwrap >/dev/null; then
+        # Where bubblewrap cannot be had, `auto` takes Landlock, or the run is refused.
+        sudo -n true 2>/dev/null || exit 0
+        if ! command -v bwrap >/dev/null && command -v apt-get >/dev/null; then
           sudo apt-get update -q
           sudo apt-get install -qy bubblewrap
         fi
         # Ubuntu 24.04 keeps ordinary users from making the namespaces that bubblewrap needs.
         restriction=kernel.apparmor_restrict_unprivileged_userns
         if [ "$(sysctl -n "$restriction" 2>/dev/null)" = 1 ]; then
-          sudo sysctl -w "$restriction=0"
+          sudo sysctl -w "$restriction=0" || true
         fi
 
-    - name: Restore the store
-      uses: actions/cache/restore@v4
+    # A step restores one cache, and prefers the pull request's own. So each branch has its own
+    # keys, and the stores are unpacked into one folder.
+    - name: Restore the default branch's store
+      if: github.ref_name != github.event.repository.default_branch
+      uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/youbencha/store
-        key: yb-store:${{ inputs.name }}:${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: "yb-store:${{ inputs.name }}:"
+        key: yb-store-none
+        restore-keys: "yb-store:${{ inputs.name }}:${{ github.event.repository.default_branch }}:"
+
+    - name: Restore the base's store
+      if: github.base_ref && github.base_ref != github.event.repository.default_branch
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/youbencha/store
+        key: yb-store-none
+        restore-keys: "yb-store:${{ inputs.name }}:${{ github.base_ref }}:"
+
+    - name: Restore this branch's store
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/youbencha/store
+        key: yb-store-none
+        # The keys of release 1.1.0 name no branch.
+        restore-keys: |
+          yb-store:${{ inputs.name }}:${{ github.ref_name }}:
+          yb-store:${{ inputs.name }}:
 
     - id: environments
       name: Restore the environments
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/youbencha/cache/environments
         key: yb-environments:${{ inputs.name }}:${{ runner.os }}-${{ runner.arch }}:none
@@ -99,7 +127,7 @@ runs:
       shell: bash
       env:
         ARGS: ${{ inputs.args }}
-        AGAINST: ${{ inputs.against }}
+        AGAINST: ${{ inputs.against || github.event.merge_group.base_sha }}
         MAX_COST: ${{ inputs.max-cost }}
         MAX_COST_INCREASE: ${{ inputs.max-cost-increase }}
         STOP_EARLY: ${{ inputs.stop-early }}
@@ -109,6 +137,11 @@ runs:
         out=$home/out
         rm -rf "$out"
         mkdir -p "$out"
+        if [ "$GITHUB_EVENT_NAME" = pull_request_target ] &&
+          [ "$(git rev-parse HEAD)" = "$GITHUB_SHA" ]; then
+          echo "::error::This checkout is the base, and lacks the change. Run on pull_request."
+          exit 1
+        fi
         if [ -n "$AGAINST$GITHUB_BASE_REF" ]; then
           gate=(--yb-against="${AGAINST:-origin/$GITHUB_BASE_REF...}")
           if [ -n "$MAX_COST_INCREASE" ]; then
@@ -122,17 +155,20 @@ runs:
           gate=(--yb-instructions --yb-min-pass-rate=0)
         fi
         # xargs splits the text as a shell would, and expands nothing.
-        xargs -r printf '%s\0' <<<"$ARGS" >"$home/args"
-        mapfile -d '' args <"$home/args"
+        xargs printf '%s\0' <<<"$ARGS" >"$home/args"
         # The paths go first, and the options last, where they win over ours.
-        paths=()
-        while [[ ${args[0]:--} != -* ]]; do
-          paths+=("${args[0]}")
-          args=("${args[@]:1}")
-        done
+        paths=() args=()
+        while IFS= read -r -d '' word; do
+          if [[ ${#args[@]} -gt 0 || $word == -* ]]; then
+            args+=("$word")
+          elif [ -n "$word" ]; then
+            paths+=("$word")
+          fi
+        done <"$home/args"
         # Unlike pytest itself, this needs none of the plugins that the project's unit tests use.
         YB_CACHE_DIR=$home/cache "$home/venv/bin/yb" run "${paths[@]}" "${gate[@]}" \
-          --yb-sandbox="$SANDBOX" --yb-max-cost="$MAX_COST" --yb-resume --yb-store="$home/store" \
+          ${SANDBOX:+--yb-sandbox="$SANDBOX"} --yb-max-cost="$MAX_COST" \
+          --yb-resume --yb-store="$home/store" \
           --yb-workspace-dir="$out/trials" --yb-delete-workspace --yb-summary="$out/summary.json" \
           --junitxml="$out/junit.xml" --html="$out/report.html" --self-contained-html "${args[@]}"
 
@@ -147,17 +183,19 @@ runs:
         out=$home/out
         mkdir -p "$out"
         if [ -d "$home/store" ]; then
+          # A claim means nothing on another machine.
+          rm -rf "$home/store/claims"
           echo "has-store=true" >>"$GITHUB_OUTPUT"
         fi
         if [ -d "$home/cache/environments" ]; then
-          built=$(printf '%s\n' "$home"/cache/environments/* | sha256sum)
+          built=$(printf '%s\n' "$home"/cache/environments/* | git hash-object --stdin)
           echo "environments=${built:0:16}" >>"$GITHUB_OUTPUT"
         fi
         if [ -f "$out/summary.json" ]; then
           # Exit code 1 is a gate that did not hold, which has failed the job already.
           "$home/venv/bin/yb" report --from "$out/summary.json" -o "$out/report.md" || [ $? -eq 1 ]
         elif [ "$OUTCOME" = success ]; then
-          echo "No instruction file differs from the base, so no trial ran." >"$out/report.md"
+          echo "The agent would read the same instructions as on the base, so no trial ran." >"$out/report.md"
           echo "quiet=true" >>"$GITHUB_OUTPUT"
         else
           echo "The trials gave no verdict. The job's log says why." >"$out/report.md"
@@ -167,23 +205,24 @@ runs:
     - name: Save the store
       # What was paid for is kept after a failure too.
       if: always() && steps.report.outputs.has-store && !steps.report.outputs.quiet
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/youbencha/store
-        key: yb-store:${{ inputs.name }}:${{ github.run_id }}-${{ github.run_attempt }}
+        key: yb-store:${{ inputs.name }}:${{ github.ref_name }}:${{ github.run_id }}-${{ github.run_attempt }}
 
     - name: Save the environments
       if: >-
         always() && steps.report.outputs.environments &&
         !endsWith(steps.environments.outputs.cache-matched-key, steps.report.outputs.environments)
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/youbencha/cache/environments
         key: yb-environments:${{ inputs.name }}:${{ runner.os }}-${{ runner.arch }}:${{ steps.report.outputs.environments }}
 
     - name: Upload the results
-      if: always()
-      uses: actions/upload-artifact@v4
+      # Enterprise Server lacks this version, and github.com refuses the one that it has.
+      if: always() && (github.server_url == 'https://github.com' || endsWith(github.server_url, '.ghe.com'))
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.name }}
         overwrite: true

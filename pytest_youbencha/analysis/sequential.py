@@ -49,7 +49,7 @@ def bounds_for(rule: int, *, side_by_side: bool, may_run_on: bool) -> Bounds:
         return Bounds(1.05, 1.28, -0.6, 2.42) if side_by_side else Bounds(1.5, 0.8, -0.8, 2.55)
     if not side_by_side:
         return Bounds(1.5, 1.3, -0.8, 2.55)
-    return Bounds(1.0 if may_run_on else 0.8, 2.1, -0.6, 2.42)
+    return Bounds(1.0 if may_run_on else 0.8, 2.1, -0.5, 2.05)
 
 
 @dataclass

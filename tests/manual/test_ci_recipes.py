@@ -1,5 +1,6 @@
 """The action's and the recipes' own shell steps, run as their services would run them."""
 
+import json
 import os
 import re
 import shutil
@@ -19,7 +20,10 @@ from tests.support.tools import missing
 RECIPES = files("docs/ci.md")
 WORKFLOW = ".github/workflows/evals.yml"
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
-OF_RELEASE_1_0 = Path(__file__).with_name("fixtures") / "evals-1.0.sh"
+TOKENS = "printf 'tokens: '; env | grep -c ^GITLAB_TOKEN; true"
+JOB = yaml.safe_load(RECIPES[".gitlab-ci.yml"])["evals"]
+# A Mac's bash is 3.2, and it has no sha256sum.
+AS_ON_A_MAC = "BASH_COMPAT=32; enable -n mapfile readarray; sha256sum() { return 127; }\n"
 # The recipes' agent and workers are swapped for quick ones. All other options are theirs.
 SWAPS = """#!/bin/sh
 for word; do
@@ -35,6 +39,85 @@ exec {sys.executable} -m pytest_youbencha.cli.main "$@"
 """
 
 
+def evaluated(expression, context):
+    """The value of one of GitHub's expressions, as far as the action uses their language."""
+    code = re.sub(
+        r"(?<![\w'.:/])[a-z]+(\.[\w-]+)+", lambda n: repr(context.get(n[0], "")), expression
+    )
+    code = re.sub("!(?!=)", " not ", code.replace("&&", " and ").replace("||", " or "))
+    return eval(f"({code})", {"always": lambda: True, "endsWith": str.endswith})
+
+
+def filled(text, context):
+    return re.sub(r"\$\{\{(.*?)}}", lambda found: str(evaluated(found[1], context)), text)
+
+
+class GitHubCaches:
+    """Runs the action's steps for the store. A branch tries every key on its own caches first."""
+
+    def __init__(self, ci):
+        self.ci, self.saved = ci, []
+        self.store = ci.temporary / "youbencha/store"
+
+    def _steps(self, kind, branch):
+        context = {
+            "inputs.name": "evals",
+            "github.ref_name": branch,
+            "github.base_ref": "" if branch == "main" else "main",
+            "github.event.repository.default_branch": "main",
+            "github.run_id": len(self.saved),
+            "steps.report.outputs.has-store": "true",
+        }
+        for step in ACTION["runs"]["steps"]:
+            is_of_store = f"cache/{kind}" in step.get("uses", "") and "store" in step["name"]
+            if is_of_store and evaluated(step.get("if", "True"), context):
+                keys = f"{step['with']['key']} {step['with'].get('restore-keys', '')}"
+                yield filled(keys, context).split()
+
+    def restore(self, branch):
+        shutil.rmtree(self.store, ignore_errors=True)
+        for keys in self._steps("restore", branch):
+            found = [
+                folder
+                for scope in (branch, "main")
+                for prefix in keys
+                for saved_by, key, folder in reversed(self.saved)
+                if saved_by == scope and key.startswith(prefix)
+            ]
+            if found:
+                shutil.copytree(found[0], self.store, dirs_exist_ok=True)
+
+    def save(self, branch):
+        for [key] in self._steps("save", branch):
+            folder = shutil.copytree(self.store, self.ci.temporary / f"cache-{len(self.saved)}")
+            self.saved.append((branch, key, folder))
+
+    def job(self, branch):
+        self.restore(branch)
+        self.ci.step("Run the trials", {}, GITHUB_BASE_REF="" if branch == "main" else "main")
+        self.save(branch)
+
+
+class GitLabCaches:
+    def __init__(self, ci):
+        self.ci, self.store = ci, ci.project.path / ".youbencha-ci/store"
+
+    def job(self, branch):
+        number = "" if branch == "main" else "7"
+        caches = [
+            (self.ci.temporary / cache["key"].replace("$CI_MERGE_REQUEST_IID", number), cache)
+            for cache in JOB["cache"]
+        ]
+        shutil.rmtree(self.store, ignore_errors=True)
+        for folder, _ in caches:
+            if folder.exists():
+                shutil.copytree(folder, self.store, dirs_exist_ok=True)
+        self.ci.run(*JOB["script"], CI_MERGE_REQUEST_DIFF_BASE_SHA=number and "origin/main")
+        for folder, cache in caches:
+            if cache.get("policy") != "pull":
+                shutil.copytree(self.store, folder, dirs_exist_ok=True)
+
+
 class Ci:
     """A repository whose agent does well as long as AGENTS.md says so."""
 
@@ -42,7 +125,7 @@ class Ci:
         self.project = project
         self.temporary = programs / "runner"
         pays = f"""echo >>'{programs}/calls'; echo '{{"cost_usd": 0.01}}' >"$YB_USAGE_FILE" """
-        self.agent = shell(f"{pays}; cat AGENTS.md; true", reports_usage=True)
+        self.agent = shell(f"{pays}; cat AGENTS.md; {TOKENS}", reports_usage=True)
         self.task("easy", "careful")
         self._calls = programs / "calls"
         self.repo = Repo(project.path, RECIPES | {"AGENTS.md": "Be careful.\n"})
@@ -76,8 +159,9 @@ class Ci:
         given = yaml.safe_load(RECIPES[WORKFLOW])["jobs"]["evals"]["steps"][-1]["with"]
         inputs = {key: about["default"] for key, about in ACTION["inputs"].items()} | given
         values = {f"inputs.{key}": value for key, value in inputs.items()} | context
-        env = {key: values.get(text.strip("${} "), "") for key, text in step["env"].items()}
-        return self.run(step["run"], RUNNER_TEMP=str(self.temporary), **env, **variables)
+        env = {key: filled(text, values) for key, text in step.get("env", {}).items()}
+        script = AS_ON_A_MAC + step["run"]
+        return self.run(script, RUNNER_TEMP=str(self.temporary), **env, **variables)
 
     def action(self, forge=None, inputs=()):
         """Run the action for a push, or for a pull request on `forge`. Gives the gate's step."""
@@ -125,11 +209,59 @@ def test_actionlint_accepts_the_workflow_and_the_actions_steps(project):
 def test_the_action_installs_itself_and_what_it_is_given(ci, programs):
     says = '#!/bin/sh\necho "$(basename "$0")" "$@"\n'
     write_files(programs, {"python": says, "npm": says, "runner/youbencha/venv/bin/pip": says})
-    context = {"steps.python.outputs.python-path": "python", "inputs.requirements": "a b.txt"}
+    context = {
+        "steps.python.outputs.python-path": "python",
+        "inputs.requirements": "a b.txt",
+        "inputs.agent-cli": "@anthropic-ai/claude-code@2.1.358\nopencode-ai",
+    }
     assert ci.step("Install", context, GITHUB_ACTION_PATH="/action").stdout.splitlines()[1:] == [
         "pip install --quiet /action -r a b.txt",
-        "npm install --global @anthropic-ai/claude-code@2.1.358",
+        "npm install --global --allow-scripts=@anthropic-ai/claude-code "
+        "@anthropic-ai/claude-code@2.1.358",
+        "npm install --global --allow-scripts=opencode-ai opencode-ai",
     ]
+
+
+def test_a_runner_with_no_sudo_goes_on_to_the_sandbox_that_it_has(ci, programs):
+    write_files(programs, {"sudo": "#!/bin/sh\nexit 1\n", "sysctl": "#!/bin/sh\necho 1\n"})
+    ended = ci.step("Set up the sandbox", {})
+    assert (ended.returncode, ended.stdout) == (0, "")
+
+
+@pytest.mark.parametrize("service", [GitHubCaches, GitLabCaches])
+def test_a_pull_request_reads_its_own_store_and_mains(ci, service):
+    caches = service(ci)
+    ci.repo.commit({"AGENTS.md": "Be very careful.\n"})
+    caches.job("7/merge")
+    assert ci.paid() == 8
+    moved_on = ci.repo.commit({"AGENTS.md": "Be careful now.\n"})
+    ci.repo.git("update-ref", "refs/remotes/origin/main", moved_on)
+    caches.job("main")
+    assert ci.paid() == 4
+    ci.repo.commit({"AGENTS.md": "Be very careful.\n"})
+    caches.job("7/merge")
+    assert ci.paid() == 0
+    [summary] = [*Path().glob("summary.json"), *ci.temporary.glob("youbencha/out/summary.json")]
+    assert json.loads(summary.read_text())["totals"]["reused"] == 8
+
+
+@pytest.mark.parametrize(
+    ("server", "uploads"),
+    [("https://github.com", True), ("https://a.ghe.com", True), ("https://github.example", False)],
+)
+def test_the_action_uploads_only_where_that_works(server, uploads):
+    [step] = [step for step in ACTION["runs"]["steps"] if "upload-artifact" in step.get("uses", "")]
+    assert evaluated(step["if"], {"github.server_url": server}) is uploads
+
+
+def test_no_event_makes_the_action_green_without_comparing(ci):
+    base = ci.repo.git("rev-parse", "HEAD")
+    target = {"GITHUB_EVENT_NAME": "pull_request_target", "GITHUB_BASE_REF": "main"}
+    ended = ci.step("Run the trials", {}, GITHUB_SHA=base, **target)
+    assert (ended.returncode, "lacks the change" in ended.stdout) == (1, True)
+    ci.repo.commit({"AGENTS.md": "Hurry.\n"})
+    queued = ci.step("Run the trials", {"github.event.merge_group.base_sha": base})
+    assert (queued.returncode, "worse than" in queued.stdout) == (1, True)
 
 
 def test_the_action_pays_for_the_control_once_and_tells_of_a_regression(ci):
@@ -149,7 +281,7 @@ def test_the_action_pays_for_the_control_once_and_tells_of_a_regression(ci):
         ci.repo.commit({"AGENTS.md": "Be careful.\n"})
         assert ci.action(forge).returncode == 0
         [comment] = forge.comments
-        assert "No instruction file differs" in comment
+        assert "no trial ran" in comment
 
 
 def test_the_action_stops_early_and_limits_cost_only_where_it_compares(ci):
@@ -163,18 +295,25 @@ def test_the_action_stops_early_and_limits_cost_only_where_it_compares(ci):
 
 
 def test_gitlab_is_red_for_a_regression_and_comments(ci):
-    job = yaml.safe_load(RECIPES[".gitlab-ci.yml"])["evals"]
-    assert (ci.run(*job["script"]).returncode, ci.paid()) == (0, 4)
-    assert ci.run(*job["after_script"]).returncode == 0
+    assert (ci.run(*JOB["script"]).returncode, ci.paid()) == (0, 4)
+    assert ci.run(*JOB["after_script"]).returncode == 0
     base = ci.repo.git("rev-parse", "HEAD")
     ci.repo.commit({"AGENTS.md": "Hurry.\n"})
-    assert ci.run(*job["script"], CI_MERGE_REQUEST_DIFF_BASE_SHA=base).returncode == 1
+    assert ci.run(*JOB["script"], CI_MERGE_REQUEST_DIFF_BASE_SHA=base).returncode == 1
     assert ci.paid() == 4
     with CommentServer("gitlab") as forge:
         project_url, _, number = forge.request_url.partition("/-/merge_requests/")
         request = {"CI_MERGE_REQUEST_PROJECT_URL": project_url, "CI_MERGE_REQUEST_IID": number}
-        ci.run(*job["after_script"], GITLAB_TOKEN=forge.token, **request)
+        ci.run(*JOB["after_script"], GITLAB_TOKEN=forge.token, **request)
         assert ["AGENTS.md" in comment for comment in forge.comments] == [True]
+
+
+def test_gitlab_names_a_protected_key_and_keeps_its_token_from_the_trials(ci):
+    ended = ci.run(JOB["before_script"][0])
+    assert (ended.returncode != 0, "no protected variable" in ended.stdout) == (True, True)
+    assert ci.run(JOB["before_script"][0], ANTHROPIC_API_KEY="dummy").returncode == 0
+    ci.task("easy", "tokens: 0")
+    assert "4 passed" in ci.run(*JOB["script"], GITLAB_TOKEN="may-write").stdout
 
 
 def test_jenkins_compares_with_the_merge_base(ci):
@@ -187,7 +326,7 @@ def test_jenkins_compares_with_the_merge_base(ci):
     with CommentServer("github") as forge:
         forge.comments.append("<!-- pytest-youbencha: evals -->\nWorse.")
         ci.run(comment, CHANGE_URL=forge.request_url, GITHUB_TOKEN=forge.token)
-        assert ["No instruction file differs" in text for text in forge.comments] == [True]
+        assert ["no trial ran" in text for text in forge.comments] == [True]
 
 
 def test_the_baseline_recipe_keeps_a_hard_task_and_sees_a_wrecked_file(ci):
@@ -198,15 +337,6 @@ def test_the_baseline_recipe_keeps_a_hard_task_and_sees_a_wrecked_file(ci):
     ended = ci.run("sh ci/evals.sh change")
     assert ended.returncode == 1
     assert "AGENTS.md" in ended.stdout.partition("= gate =")[2]
-
-
-def test_the_script_of_release_1_0_still_runs_and_is_told_what_it_misses(ci):
-    ci.project.repo.commit({"AGENTS.md": "An old, careful one.\n"})
-    assert (ci.run(f"sh {OF_RELEASE_1_0} main").returncode, ci.paid()) == (0, 4)
-    ci.project.write({"AGENTS.md": "Hurry.\n"})
-    ended = ci.run(f"sh {OF_RELEASE_1_0} change")
-    assert (ended.returncode, ci.paid()) == (0, 0)
-    assert "warning: no trial receives AGENTS.md" in ended.stdout
 
 
 def test_the_workflow_leaves_out_pull_requests_that_get_no_secrets():

@@ -25,7 +25,7 @@ class ForgeError(TrialError):
 
 
 class NotFoundError(ForgeError):
-    """Forges answer the same for a private project without a token."""
+    """No API has this. Forges answer the same for a private project without a token."""
 
 
 class Api:
@@ -142,7 +142,7 @@ class Api:
         try:
             return response.json()
         except ValueError:
-            raise ForgeError(
+            raise NotFoundError(
                 f"{response.url} did not answer with JSON. Check source.provider and source.host"
             ) from None
 
