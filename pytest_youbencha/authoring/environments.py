@@ -20,8 +20,9 @@ def plan_of(trial: Trial, request: Request) -> BuildPlan:
     """For a task with no `environment` key, what `auto` would do."""
     task = replace(trial.task, environment=trial.task.environment or EnvironmentSpec(auto=True))
     with _prepared(trial, request) as (_, prepared):
-        workspace = Workspace(prepared.folder, prepared.origin)
-        workspace.check_out(prepared.deadline, task.start_patch)
+        start = checkout.start_of(prepared.trial, prepared.agents, prepared.origin)
+        workspace = Workspace(prepared.folder, prepared.origin, start)
+        workspace.check_out(prepared.deadline)
         return building.plan_for(task, workspace, checkout.answers(task))
 
 

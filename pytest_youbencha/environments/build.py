@@ -11,12 +11,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import duration, some
-from pytest_youbencha.environments import cache, toolchains
+from pytest_youbencha.environments import toolchains
 from pytest_youbencha.environments.cache import CacheEntry, Record
 from pytest_youbencha.environments.contents import BuiltFiles
 from pytest_youbencha.environments.environment import additions_for
@@ -138,8 +139,7 @@ class Build:
             venvs=products.venvs,
             node_modules=products.node_modules,
         )
-        shared = {path: products.is_shared(path) for path in products.paths}
-        BuiltFiles.store(into.path, tree, shell.seen_as, shared, linked=not job.sandbox.confines)
+        BuiltFiles.store(into.path, tree, shell.sandbox, products.paths)
         into.log.write_bytes(job.log.read_bytes())
         record.seconds = round(time.monotonic() - began, 1)
         into.record_file.write_text(record.model_dump_json(indent=1))
@@ -181,11 +181,10 @@ class Build:
             env=plan.env,
             variables=self.job.variables,
         )
-        cache.downloads().mkdir(parents=True, exist_ok=True)
-        downloads, mounts = str(cache.downloads()), additions.mounts
-        if sandbox.has_mounts:
-            downloads = str(_DOWNLOADS_INSIDE)
-            mounts += (Mount(cache.downloads().resolve(), downloads, writable=True),)
+        Cache.DOWNLOADS.path.mkdir(parents=True, exist_ok=True)
+        on_host = Cache.DOWNLOADS.path.resolve()
+        downloads = str(_DOWNLOADS_INSIDE if sandbox.has_mounts else on_host)
+        mounts = (*additions.mounts, Mount(on_host, downloads, writable=True))
         if sandbox.spec.backend == "container":
             mounts += tuple(Mount(folder, str(folder)) for folder in users.folders)
         own_folder = additions.variables["ENVIRONMENT_DIR"]

@@ -104,11 +104,6 @@ def folder() -> Path:
     return cache_folder() / FOLDER
 
 
-def downloads() -> Path:
-    """The package managers' own caches. Builds share them, and no trial sees them."""
-    return cache_folder() / "downloads"
-
-
 def lock_file(key: str) -> Path:
     return folder() / f"{key}.lock"
 

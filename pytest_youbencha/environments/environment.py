@@ -2,18 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import is_real_folder, remove
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.environments import rust, shells, toolchains
 from pytest_youbencha.environments.cache import CacheEntry, Record
-from pytest_youbencha.environments.contents import BuiltFiles, BuiltPath, DamagedError, Use
-from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.contents import BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
-from pytest_youbencha.environments.products import OWN_FOLDER, TOOL_CACHES
+from pytest_youbencha.environments.products import OWN_FOLDER
 from pytest_youbencha.sandbox.base import Additions, Mount, Sandbox
 
 
@@ -38,19 +38,19 @@ class Environment:
     @property
     def paths(self) -> list[str]:
         """What it takes up in a tree. None of that is part of a change."""
-        return [part.path for part in self.contents.parts]
+        return self.contents.listing.paths
 
-    def attach(self, sandbox: Sandbox, use: Use = "checks") -> None:
-        """Put it into the sandbox's tree, and give it to every command that runs there."""
+    @property
+    def dependency_folders(self) -> list[str]:
+        """Those of `paths` that hold installed packages."""
+        return [OWN_FOLDER, *self.record.venvs, *self.record.node_modules]
+
+    def attach(self, sandbox: Sandbox) -> None:
+        """Give the sandbox's tree its own writable copy, and every command there the programs."""
         tree = sandbox.site.tree
         mounts: list[Mount] = []
-        for part in self.contents.parts:
-            if not _make_room(tree, part):
-                continue
-            if sandbox.has_mounts and part.shared:
-                mounts += self._mounts(part, sandbox)
-            else:
-                self._lay(part, "agent" if sandbox.confines else use, sandbox)
+        copied = [path for path in self.paths if self._make_room(tree, path)]
+        self.contents.copy(copied, tree, sandbox.inside(tree), Deadline())
         _hide_from_git(tree, self.paths)
         record = self.record
         additions = additions_for(
@@ -59,7 +59,7 @@ class Environment:
         # `uv run` would otherwise want an index, to bring the environment up to date.
         variables = {"UV_NO_SYNC": "1", **additions.variables}
         variables = shells.keep_first(additions.path, sandbox) | variables
-        if (self.contents.root("agent") / OWN_FOLDER / rust.FOLDER).exists():
+        if (self.contents.root / OWN_FOLDER / rust.FOLDER).exists():
             variables.setdefault("CARGO_HOME", sandbox.inside(tree / OWN_FOLDER / rust.FOLDER))
             variables.setdefault("CARGO_NET_OFFLINE", "true")
         sandbox.additions = replace(
@@ -69,34 +69,26 @@ class Environment:
             programs=tuple(map(Path, record.interpreters)),
         )
 
-    def detach(self, tree: Path, use: Use = "checks") -> None:
-        """Leave no copy in a tree. `use` is what it was attached for."""
-        for part in self.contents.parts:
-            is_folder = part.shared or part.folders
-            if is_folder and _is_reached_without_links(tree, part.path):
-                self.contents.take_back(part, use, tree)
+    def detach(self, tree: Path) -> None:
+        """Free the room that its folders take in a tree."""
+        for path in self.paths:
+            if is_real_folder(self.contents.root / path) and _is_reached_without_links(tree, path):
+                remove(tree / path)
 
     def close(self) -> None:
         os.close(self._hold)
 
-    def _lay(self, part: BuiltPath, use: Use, sandbox: Sandbox) -> None:
-        try:
-            self.contents.lay(part, use, sandbox.site.tree, sandbox.inside(sandbox.site.tree))
-        except DamagedError as damage:
-            self.entry.set_aside()
-            raise BuildError(
-                f"both cached copies of {damage} were written to while trials ran",
-                "Run again, which builds the environment anew. In a sandbox it is read-only",
-            ) from None
-
-    def _mounts(self, part: BuiltPath, sandbox: Sandbox) -> Iterator[Mount]:
-        target = sandbox.site.tree / part.path
-        target.mkdir()
-        yield Mount((self.contents.root("agent") / part.path).resolve(), sandbox.inside(target))
-        for name in TOOL_CACHES if part.path in self.record.node_modules else ():
-            own = sandbox.site.scratch / "tool-caches" / part.path / name
-            own.mkdir(parents=True, exist_ok=True)
-            yield Mount(own.resolve(), sandbox.inside(target / name), writable=True)
+    def _make_room(self, tree: Path, path: str) -> bool:
+        """Clear the place of a folder of packages. Any other path gives way to the tree's file."""
+        target = tree / path
+        if not _is_reached_without_links(tree, path):
+            return False
+        is_empty_folder = is_real_folder(target) and not any(target.iterdir())
+        if os.path.lexists(target) and not (path in self.dependency_folders or is_empty_folder):
+            return False
+        remove(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return True
 
 
 def additions_for(
@@ -120,19 +112,6 @@ def additions_for(
         *uv.path,
     )
     return Additions(path, own | known.expand_all(env), uv.mounts)
-
-
-def _make_room(tree: Path, part: BuiltPath) -> bool:
-    """A folder of dependencies takes its place. Any other part gives way to the tree's own file."""
-    target = tree / part.path
-    if not _is_reached_without_links(tree, part.path):
-        return False
-    is_empty_folder = is_real_folder(target) and not any(target.iterdir())
-    if os.path.lexists(target) and not (part.shared or is_empty_folder):
-        return False
-    remove(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return True
 
 
 def _is_reached_without_links(tree: Path, path: str) -> bool:

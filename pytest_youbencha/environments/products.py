@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from pytest_youbencha.core.folders import is_real_folder, remove
+from pytest_youbencha.core.folders import is_real_file, is_real_folder, remove
 from pytest_youbencha.environments import go, node, rust
 from pytest_youbencha.environments.python import venv
 from pytest_youbencha.environments.recipe import Package
@@ -15,10 +15,12 @@ from pytest_youbencha.workspace.scan import folders_of
 
 OWN_FOLDER = ".git/environment"
 """`$ENVIRONMENT_DIR`. Inside `.git`, no test runner, linter or search comes across it."""
-TOOL_CACHES = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest", ".vitest-cache")
+_TOOL_CACHES = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest", ".vitest-cache")
 """What tools write into `node_modules` while they run."""
 
-_MANY_FILES = 2000
+_CODE = re.compile(r".*\.(py|[cm]?[jt]sx?|go|rs|rb|java|c|cc|cpp|h|sh)")
+_PROSE = re.compile(r"(?i)(?!licen[cs]e|copying|notice|code.of.conduct|security).*(\.mdc?|rules)")
+"""Instruction files are among these. A package may well have the same licence as the project."""
 _SMALLEST_TELLING_FILE = 16
 _THROWAWAY = ("__pycache__", ".pytest_cache", ".eggs")
 _BUILD_OUTPUT = re.compile(
@@ -49,7 +51,7 @@ class Products:
         return [path for path in found if is_real_folder(self._tree / path)]
 
     def tidy(self, seen_as: str, packages: Collection[Package]) -> None:
-        """Take out what tells of this commit's source, and make room for what tools will write."""
+        """Take out what tells of this commit's source."""
         rust.tidy(self._tree / OWN_FOLDER / rust.FOLDER)
         for path in self.venvs:
             venv.point_at_checkout(self._tree / path, self._tree, seen_as, packages)
@@ -59,9 +61,8 @@ class Products:
                 remove(self._tree / path / "SOURCES.txt")
                 venv.drop_description(self._tree / path / "PKG-INFO")
         for modules in self.node_modules:
-            for name in TOOL_CACHES:
+            for name in _TOOL_CACHES:
                 remove(self._tree / modules / name)
-                (self._tree / modules / name).mkdir()
 
     def installed(self) -> dict[str, list[str]]:
         """`name version` for each package, by language."""
@@ -75,16 +76,6 @@ class Products:
             "rust": list(rust.installed(own / rust.FOLDER)),
         }
         return {kind: sorted(set(map(" ".join, pairs))) for kind, pairs in found.items() if pairs}
-
-    def is_shared(self, path: str) -> bool:
-        """Whether trees can do with a read-only view. What a build writes to again, they cannot."""
-        if self._holds_dependencies(path):
-            return True
-        if _BUILD_OUTPUT.fullmatch(posixpath.basename(path)) or not is_real_folder(
-            self._tree / path
-        ):
-            return False
-        return any(number >= _MANY_FILES for number, _ in enumerate(self._files_in([path])))
 
     def made_from_source(self, inputs: Collection[str], *, trust_new_folders: bool) -> str | None:
         """A path that ties the environment to this commit. A later commit's would hold the fix.
@@ -103,24 +94,19 @@ class Products:
         return path == OWN_FOLDER or path in self.venvs or path in self.node_modules
 
     def _copy_of_source(self, inputs: Collection[str]) -> str | None:
-        """Only code counts, since a package may well have the same licence as the project."""
-        by_name: dict[str, list[str]] = {}
+        """Find a copy of code under its own name, or of prose under any."""
+        by_size: dict[int, list[Path]] = {}
         for path in self._tracked:
-            if path not in inputs and re.search(
-                r"\.(py|[cm]?[jt]sx?|go|rs|rb|java|c|cc|cpp|h|sh)$", path
-            ):
-                by_name.setdefault(posixpath.basename(path), []).append(path)
-        for file in self._files_in(self.paths):
-            for source in by_name.get(os.path.basename(file), ()):
-                original = self._tree / source
-                is_telling = (
-                    original.is_file() and original.stat().st_size >= _SMALLEST_TELLING_FILE
-                )
-                if (
-                    is_telling
-                    and not os.path.islink(file)
-                    and filecmp.cmp(file, original, shallow=False)
-                ):
+            file = self._tree / path
+            is_telling = _CODE.fullmatch(file.name) or _PROSE.fullmatch(file.name)
+            if is_telling and path not in inputs and is_real_file(file):
+                by_size.setdefault(file.stat().st_size, []).append(file)
+        for file in map(Path, self._files_in(self.paths)):
+            if not is_real_file(file) or (size := file.stat().st_size) < _SMALLEST_TELLING_FILE:
+                continue
+            for original in by_size.get(size, ()):
+                may_be_a_copy = file.name == original.name or _PROSE.fullmatch(original.name)
+                if may_be_a_copy and filecmp.cmp(file, original, shallow=False):
                     return os.path.relpath(file, self._tree)
         return None
 

@@ -15,7 +15,7 @@ from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.environments import cache, toolchains
 from pytest_youbencha.environments.build import Build, BuildJob, Interpreter
 from pytest_youbencha.environments.cache import CacheEntry
-from pytest_youbencha.environments.contents import BuiltFiles, DamagedError
+from pytest_youbencha.environments.contents import BuiltFiles
 from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.environments.errors import BuildError
 from pytest_youbencha.environments.plan import BuildPlan
@@ -100,11 +100,7 @@ def _open(
             return None
         try:
             contents = BuiltFiles.load(entry.path)
-            if not (job.sandbox.confines or was_built):
-                contents.mend()
-        except (OSError, ValueError, DamagedError):
-            return None
-        if not all(os.path.lexists(contents.root("agent") / part.path) for part in contents.parts):
+        except (OSError, ValueError):
             return None
         on_failure.pop_all()
     return Environment(plan, entry, record, contents, job.variables, was_built, hold)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import uv
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.environments.errors import BuildError
 from pytest_youbencha.environments.python import interpreters
 from pytest_youbencha.sandbox.backends.box import OWN
@@ -64,13 +64,13 @@ def with_uv(sandbox: Sandbox) -> Additions:
         if not sandbox.runs_host_programs:
             return Additions()
         return Additions((str(_TOOLS_INSIDE),), mounts=(Mount(program, f"{_TOOLS_INSIDE}/uv"),))
-    folder = cache_folder() / "tools" / f"uv-{program.stat().st_ino}"
+    folder = Cache.TOOLS.path / f"uv-{program.stat().st_ino}"
     if not (folder / "uv").exists():
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f".{os.getpid()}-{id(sandbox)}"
         draft.symlink_to(program)
         draft.replace(folder / "uv")
-    return Additions((str(folder),))
+    return Additions((str(folder),), mounts=tuple(Mount(p, str(p)) for p in (folder, program)))
 
 
 def make_venv(python: str) -> str:

@@ -26,8 +26,8 @@ _LONGER_THAN_ANY_BUILD_S = 7 * 24 * 3600
 def plan_for(task: Task, workspace: Workspace, answers: Iterable[Path]) -> BuildPlan:
     """`answers` are the reference and the hidden tests, where they are files or folders."""
     trees, origin, solved = workspace.trees, workspace.origin, workspace.head
-    if origin.reference and origin.fork:
-        solved = trees.edited(solved, trees.diff(origin.fork, origin.reference).edits())
+    if reference := workspace.change_of_reference_commit():
+        solved = trees.edited(solved, reference.edits())
     for answer in answers:
         # A patch may apply only after the hooks. Whether it does is found out then.
         with suppress(TrialError):
@@ -59,7 +59,7 @@ def environment_for(plan: BuildPlan, prepared: Prepared, workspace: Workspace) -
     finally:
         prepared.deadline.extend(-_LONGER_THAN_ANY_BUILD_S)
     prepared.cleanup.callback(environment.close)
-    prepared.cleanup.callback(environment.detach, workspace.path, "agent")
+    prepared.cleanup.callback(environment.detach, workspace.path)
     # What a hook left running must end before its files go.
     prepared.cleanup.callback(prepared.sandbox.close)
     for warning in environment.record.warnings:

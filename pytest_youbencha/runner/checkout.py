@@ -1,23 +1,25 @@
 """From a task's words to the starting tree."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
+from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.trial import CopyIn, Pin, Task, Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
 from pytest_youbencha.runner import hooks
 from pytest_youbencha.runner.run import Opened, Prepared
 from pytest_youbencha.sandbox.processes.output import OutputFile
-from pytest_youbencha.workspace.git import GitError
+from pytest_youbencha.workspace import dependencies
+from pytest_youbencha.workspace.answers import PATCH_ENDINGS, TaskFiles
+from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.origin import Lookup, Origin, find_origin
+from pytest_youbencha.workspace.start import Start
 from pytest_youbencha.workspace.workspace import Workspace
-
-T = TypeVar("T")
 
 
 def origin_of(
@@ -53,27 +55,38 @@ def fetch_origin(opened: Opened, variables: Variables) -> Origin:
     )
 
 
+def start_of(trial: Trial, agents: Sequence[Agent], origin: Origin) -> Start:
+    """Return what the starting tree is made of, besides its commit."""
+    task = trial.task
+    copies = copied_in(trial, [agent.definition_folders for agent in agents])
+    return Start(
+        TaskFiles.read(task.file, answers(task), _roots(task, origin)),
+        TaskFiles.read(task.file, answers(task), [task.project]),
+        task.start_patch,
+        reference_path(task),
+        copies,
+        trial.setup.variant,
+    )
+
+
 def lay_out(prepared: Prepared) -> Workspace:
     """Make the checkout, copy files in and run the hooks."""
-    task, variant = prepared.trial.task, prepared.trial.setup.variant
-    copies = copied_in(prepared.trial, [agent.definition_folders for agent in prepared.agents])
+    trial, origin = prepared.trial, prepared.origin
+    start = start_of(trial, prepared.agents, origin)
 
-    def check_out(origin: Origin) -> Workspace:
-        workspace = Workspace(prepared.folder, origin, task.source.history)
-        workspace.check_out(prepared.deadline, task.start_patch, variant, copies)
+    def check_out() -> Workspace:
+        workspace = Workspace(prepared.folder, origin, start)
+        workspace.check_out(prepared.deadline)
         return workspace
 
-    workspace = _with_sound_cache(prepared, check_out)
-    has_hooks = prepared.pre_hooks or any(step.pre for step in prepared.trial.setup.steps)
-    if not (prepared.sandbox.confines or task.environment or copies or has_hooks):
-        workspace.start_as_checked_out()
-        return workspace
+    workspace = origin.read(check_out)
     _prepare_sandbox(prepared)
-    if task.environment:
+    if trial.task.environment:
         _get_environment(prepared, workspace)
-    if not variant:
-        workspace.copy_in(copies)
-    hooks.run_pre_hooks(prepared)
+    workspace.copy_in()
+    if prepared.pre_hooks or any(step.pre for step in trial.setup.steps):
+        hooks.run_pre_hooks(prepared)
+        dependencies.unshare(workspace.path)
     workspace.record_start()
     return workspace
 
@@ -81,9 +94,12 @@ def lay_out(prepared: Prepared) -> Workspace:
 def settle_start(prepared: Prepared, workspace: Workspace, *, for_agent: bool) -> None:
     """Once the starting tree is final, find the reference and keep what a retry or test needs."""
     task, evaluators = prepared.trial.task, prepared.evaluators.values()
-    _with_sound_cache(prepared, lambda origin: workspace.find_reference(reference_path(task)))
-    for warning in _warnings(task, workspace):
-        prepared.warn(warning)
+    prepared.origin.read(lambda: workspace.find_reference(reference_path(task)))
+    if switched_off := sorted(workspace.trees.switched_off):
+        prepared.warn(
+            f"git's settings say not to fetch these submodules or LFS files, so the checkout lacks "
+            f"their content: {some(switched_off, 5)}"
+        )
     for evaluator in evaluators:
         evaluator.accept_start(workspace)
     may_retry = for_agent and any(agent.paid for agent in prepared.agents)
@@ -133,47 +149,28 @@ def _get_environment(prepared: Prepared, workspace: Workspace) -> None:
     from pytest_youbencha.runner import building
 
     task = prepared.trial.task
-    plan = _with_sound_cache(prepared, lambda _: building.plan_for(task, workspace, answers(task)))
+    plan = prepared.origin.read(lambda: building.plan_for(task, workspace, answers(task)))
     prepared.environment.current = building.environment_for(plan, prepared, workspace)
     prepared.environment.attach(workspace, prepared.sandbox)
 
 
-def _with_sound_cache(prepared: Prepared, read: Callable[[Origin], T]) -> T:
-    """If the cache is damaged, or another worker is replacing it, fetch and read once more."""
-    origin = prepared.origin
-    try:
-        return read(origin)
-    except GitError:
-        if not origin.mirror:
-            raise
-    with origin.mirror.locked():
-        origin.mirror.discard_if_damaged(origin.base, origin.reference or origin.base)
-    return read(fetch_origin(prepared, prepared.variables))
-
-
-def _warnings(task: Task, workspace: Workspace) -> Iterator[str]:
-    """Yield warnings about a starting tree that may not be what the user has in mind."""
-    if workspace.submodules:
-        yield (
-            f"submodules are empty folders in the checkout: {some(workspace.submodules, 5)}. "
-            f"If the task needs them, run `git submodule update --init` in a pre-execution hook"
-        )
-    if workspace.uses_lfs:
-        yield "files in Git LFS are pointers in the checkout. Bring any that matter with copy_in"
-    root = workspace.origin.local
-    for file in answers(task):
-        if root and root in file.parents and str(file.relative_to(root)) in workspace.paths:
-            yield (
-                f"the agent can read {shown(file)}, which is committed in the repository. Set "
-                f"'commit' to one from before it was added, or keep it in another repository"
-            )
+def _roots(task: Task, origin: Origin) -> list[Path]:
+    """Return the folders on this machine that are the task's repository, or a clone of it."""
+    roots = [origin.local] if origin.local else []
+    around = repository_around(task.file.parent)
+    if around and around not in roots and Git(around / ".git", around).commit_of(origin.base):
+        roots.append(around)
+    return roots
 
 
 def answers(task: Task) -> list[Path]:
     """Return the reference and hidden tests, where they are files."""
-    named = (value for check in task.checks for value in check.config.values())
-    patches = [v for v in named if isinstance(v, Path) and v.suffix in (".patch", ".diff")]
-    return [*filter(None, [reference_path(task)]), *patches]
+    found = [path] if (path := reference_path(task)) else []
+    for check in task.checks:
+        for key, value in check.config.items():
+            if isinstance(value, Path) and (key == "tests_patch" or value.suffix in PATCH_ENDINGS):
+                found.append(value)
+    return found
 
 
 def _private_files(trial: Trial) -> tuple[Path, ...]:

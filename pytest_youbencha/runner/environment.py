@@ -19,8 +19,11 @@ class EnvironmentSlot:
 
     def attach(self, workspace: Workspace, sandbox: Sandbox) -> None:
         if self.current:
-            self.current.attach(sandbox, "agent")
+            self.current.attach(sandbox)
             workspace.pass_over(self.current.paths)
+            workspace.remove_as_variant_does(
+                set(self.current.paths).difference(self.current.dependency_folders)
+            )
 
     def info(self) -> EnvironmentInfo | None:
         if not (environment := self.current):

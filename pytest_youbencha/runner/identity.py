@@ -89,6 +89,8 @@ class Describer:
         facets = {}
         if origin:
             facets["commit"] = origin.base[:12]
+            start = checkout.start_of(self._trial, agents, origin)
+            facets |= {f"tree {difference}": "yes" for difference in start.differences(origin)}
         facets["prompt"] = _digest(self.prompt())
         facets["setup"] = self._setup(agents)
         if task.pre_hooks:

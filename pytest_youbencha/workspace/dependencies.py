@@ -1,7 +1,11 @@
 """Copies what lies in a checkout beside its tree, such as `node_modules`."""
 
 import os
+import shutil
+import stat
+import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
@@ -34,6 +38,22 @@ def restore(paths: Iterable[str], kept: Path, tree: Path, deadline: Deadline) ->
     for path in free:
         _clear_the_way(kept / path, tree / path)
     copy(free, kept, tree, deadline)
+
+
+def unshare(path: Path) -> None:
+    """Give each file at or below `path` that has further hard links a copy of its own.
+
+    pnpm and uv link files from their caches, and a write would reach every tree that has them.
+    """
+    files = [path]
+    if is_real_folder(path):
+        files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+    for file in files:
+        # A hook's background process may have removed its file since.
+        with suppress(FileNotFoundError):
+            status = file.lstat()
+            if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                os.replace(shutil.copy2(file, file.with_name(uuid.uuid4().hex)), file)
 
 
 def _is_free(root: Path, path: str) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, shown
@@ -21,6 +22,8 @@ from pytest_youbencha.workspace.mirror import NEEDS_LOGIN, REMOTE_HEAD, Mirror
 from pytest_youbencha.workspace.names import Names, check_branch, local_branch
 from pytest_youbencha.workspace.recorder import snapshot
 
+T = TypeVar("T")
+
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,40}")
 _OTHER_REF = re.compile(r"refs/(?!heads/|tags/)")
 # As for git, a colon before any slash; but one letter before it is a Windows drive.
@@ -33,6 +36,12 @@ def is_remote(repo: str) -> bool:
 
 @dataclass(frozen=True)
 class Origin:
+    """Where a task's commits are on this machine."""
+
+    source: Source = field(compare=False, repr=False)
+    wanted: Reference | None = field(compare=False)
+    lookup: "Lookup" = field(compare=False, repr=False)
+    """These three are what it was found from."""
     objects: Path
     base: str
     branch: str = ""
@@ -44,6 +53,18 @@ class Origin:
     mirror: Mirror | None = field(default=None, compare=False)
     is_folder: bool = False
     """`base` is then a snapshot, which no repository of the user's has."""
+
+    def read(self, reader: Callable[[], T]) -> T:
+        """Call `reader`. If the cache is damaged or is being replaced, fetch and call it again."""
+        try:
+            return reader()
+        except GitError:
+            if not self.mirror or self.lookup.offline:
+                raise
+        with self.mirror.locked():
+            self.mirror.discard_if_damaged(self.base, self.reference or self.base)
+        find_origin(self.source, self.wanted, self.lookup)
+        return reader()
 
 
 @dataclass(frozen=True)
@@ -81,7 +102,7 @@ def find_origin(source: Source, reference: Reference | None, lookup: Lookup) -> 
         )
     if source.branch or source.commit or wanted:
         raise _no_commits_in(path, lookup.folder)
-    return _from_folder(path, lookup)
+    return _from_folder(path, source, lookup)
 
 
 def _no_commits_in(path: Path, written_in: Path) -> ConfigError:
@@ -122,7 +143,7 @@ def _in_local_repository(
     key = f"commits {path} {source.branch} {source.commit} {wanted}"
     base, tip, fork = json.loads(lookup.pin(key, resolve))
     branch = local_branch(source.branch or ("" if source.commit else head))
-    return Origin(Path(objects), base, branch, tip, fork, local=path)
+    return Origin(source, wanted, lookup, Path(objects), base, branch, tip, fork, local=path)
 
 
 def _require_files(repository: Git, path: Path, commits: list[str | None], history: int) -> None:
@@ -149,7 +170,6 @@ class _Remote:
         bundle: Path | None = None,
     ) -> None:
         self._source, self._wanted, self._lookup, self._bundle = source, wanted, lookup, bundle
-        self._url = url
         self._mirror = Mirror(url, lookup.deadline)
         where = shown(bundle) if bundle else without_login(url)
         self._names = Names(self._mirror.git, where, where, REMOTE_HEAD)
@@ -162,7 +182,8 @@ class _Remote:
             # Another machine may have resolved the names, or the cache was rebuilt since.
             ensure = partial(self._healing, partial(self._ensure, base, tip or base))
             pin(f"present {mirror.id} {base} {tip}", ensure)
-        return Origin(mirror.path / "objects", base, branch, tip, fork, self._bundle, mirror)
+        asked, objects = (source, self._wanted, self._lookup), mirror.path / "objects"
+        return Origin(*asked, objects, base, branch, tip, fork, self._bundle, mirror)
 
     def _healing(self, look: Callable[[], str]) -> str:
         try:
@@ -197,7 +218,7 @@ class _Remote:
         if not self._bundle:
             if not branches and all(_COMMIT_ID.fullmatch(c) and names.has(c) for c in commits):
                 return
-            _may_fetch(self._url, self._source, self._lookup)
+            require_fetchable(self._source, self._lookup)
         try:
             pin(f"fetch {mirror.id}", mirror.fetch_all)
         except GitError as error:
@@ -223,7 +244,9 @@ class _Remote:
         return "Check the URL, and that `git ls-remote` can read it."
 
 
-def _may_fetch(url: str, source: Source, lookup: Lookup) -> None:
+def require_fetchable(source: Source, lookup: Lookup) -> None:
+    """Raise unless the source's URL may be called now."""
+    url = source.repo
     if lookup.offline:
         raise TrialError(Failure.CHECKOUT, f"{without_login(url)} has to be fetched first")
     if not source.trusted and (
@@ -232,7 +255,7 @@ def _may_fetch(url: str, source: Source, lookup: Lookup) -> None:
         raise ConfigError(why, key="repo")
 
 
-def _from_folder(path: Path, lookup: Lookup) -> Origin:
+def _from_folder(path: Path, source: Source, lookup: Lookup) -> Origin:
     mirror = Mirror(str(path), lookup.deadline)
     ours = {*map(Path.resolve, (*lookup.private, cache_folder(), data_folder())), *outputs.known()}
     private = sorted(file for file in ours if path in file.parents)
@@ -247,4 +270,5 @@ def _from_folder(path: Path, lookup: Lookup) -> Origin:
 
     with mirror.locked():
         base = lookup.pin(f"folder {mirror.id} {private}", record)
-    return Origin(mirror.path / "objects", base, local=path, mirror=mirror, is_folder=True)
+    objects = mirror.path / "objects"
+    return Origin(source, None, lookup, objects, base, local=path, mirror=mirror, is_folder=True)

@@ -70,11 +70,6 @@ class Recorder:
         self._left_out_at_start = tuple(f"{path}/" for path in self.left_out)
         return self.tree
 
-    def start_as_recorded(self) -> None:
-        """Do what `record_start` does, for a folder that is still as it was exported."""
-        self._adopt_rules(self.files)
-        self._at_start = self.files
-
     def expect(self, paths: Iterable[str]) -> None:
         """These count once they are written to, even if ignored or in a cache folder."""
         new = (path for path in paths if path not in self._at_start)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
 from pytest_youbencha.core.nesting import LOCK_FILE, is_locked
@@ -79,7 +80,7 @@ class RunFolder:
     @property
     def scratch(self) -> Path:
         """Private to the harness, and out of the agent's sight because it knows the reference."""
-        return cache_folder() / "scratch" / self.path.name
+        return Cache.SCRATCH.path / self.path.name
 
     @classmethod
     def create(cls, workspace_dir: Path, prefix: str = "run") -> "RunFolder":
@@ -121,7 +122,7 @@ class RunFolder:
         remove(self.work)
         remove(self.scratch)
         # A trial that is killed leaves its own.
-        remove_unused(self.scratch.parent)
+        Cache.SCRATCH.remove_unused()
 
     def remove_sources(self) -> None:
         remove(self.modified)

@@ -89,13 +89,18 @@ class Trees:
         self.objects = git_dir / "objects"
         git.init(git_dir, config=_CONFIG)
         if objects:
-            (self.objects / "info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+            self.add_objects(objects)
             if (shallow := objects.parent / "shallow").exists():
                 (git_dir / "shallow").write_bytes(shallow.read_bytes())
         self.git = Git(git_dir, self.rules)
         self._serial = itertools.count()
         self._indexes: dict[str, bytes] = {}
         self._diffs: dict[tuple[str, str], _Diff] = {}
+
+    def add_objects(self, objects: Path) -> None:
+        """Read from another repository's objects too."""
+        with (self.objects / "info/alternates").open("ab") as file:
+            file.write(os.fsencode(objects) + b"\n")
 
     def clear_rules(self) -> None:
         """Attributes say which files are binary, so diffs made under the old ones are dropped."""
@@ -187,7 +192,7 @@ class Trees:
             elif not mode & stat.S_IRUSR:
                 os.chmod(source, mode | stat.S_IRUSR)
             modes[path] = LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & 0o100 else FILE
-            sources.append(_quoted(source))
+            sources.append(quoted(source))
         if not sources:
             return {}
         hash_them = ("hash-object", "-w", "--no-filters", "--stdin-paths")
@@ -326,7 +331,7 @@ def _parse_batch(blobs: Sequence[str], out: bytes) -> dict[str, bytes]:
 
 def _size_in(header: str) -> int:
     _, kind, *size = header.split()
-    if kind != "blob":
+    if kind not in ("blob", "commit"):
         raise GitError("cat-file", header)
     return int(size[0])
 
@@ -349,7 +354,8 @@ def _remove_empty_parents(root: Path, path: str) -> None:
             return
 
 
-def _quoted(path: str) -> bytes:
+def quoted(path: str) -> bytes:
+    """Return a path as git reads it in a list of lines."""
     raw = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     return b'"' + raw.replace(b"\n", b"\\n").replace(b"\r", b"\\r") + b'"'
 

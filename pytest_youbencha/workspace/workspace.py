@@ -1,35 +1,36 @@
 """The agent's checkout: from the base commit to the starting tree to the change."""
 
 import glob
-import os
-import shutil
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.folders import empty, make_real_folder, remove
-from pytest_youbencha.core.trial import CopyIn, Variant
-from pytest_youbencha.workspace import dependencies
-from pytest_youbencha.workspace.agent_repository import write_repository
-from pytest_youbencha.workspace.change import LINK, SUBMODULE, Entry, Globs
+from pytest_youbencha.core.folders import empty, is_real_folder, remove
+from pytest_youbencha.workspace import answers, dependencies
+from pytest_youbencha.workspace.change import SUBMODULE, Entry
 from pytest_youbencha.workspace.git import GitError
+from pytest_youbencha.workspace.history import History
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.patches import REDACTED_PATCH_MARK, read_patch
+from pytest_youbencha.workspace.pointers import FilledTrees
 from pytest_youbencha.workspace.recorder import Recorder, snapshot
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.scan import folders_of, scan
-from pytest_youbencha.workspace.trees import Change, Trees
+from pytest_youbencha.workspace.start import Start, undoes_start_patch
+from pytest_youbencha.workspace.trees import Change
+
+_START = "the starting tree"
 
 
 class Workspace:
-    def __init__(self, folder: RunFolder, origin: Origin, history: int = 0) -> None:
+    def __init__(self, folder: RunFolder, origin: Origin, start: Start) -> None:
         self.folder = folder
         self.origin = origin
         self.path = folder.modified
         remove(folder.scratch / "trees")
-        self.trees = Trees(folder.scratch / "trees", origin.objects)
+        self.trees = FilledTrees(folder.scratch / "trees", origin)
         self.head = origin.base
         """The commit that the agent's repository is at."""
         self.start = origin.base
@@ -38,9 +39,14 @@ class Workspace:
         """From the starting tree to it plus the reference's own change."""
         self.dependencies: list[str] = []
         """What lay in the checkout at the start but is no part of the tree: `node_modules`."""
-        self._history = history
-        self._copied_files: set[str] = set()
-        self._copied_in: list[str] = []
+        self._plan = start
+        self._history = History(self.trees, origin.base, origin.source.history)
+        self._in_commits = answers.in_history(
+            self._history, self.trees, origin, start.in_repository
+        )
+        self._copied_files: list[str] = []
+        self._not_as_committed = self._in_commits.paths
+        """The files and folders that we removed or replaced, to which a patch may not apply."""
         self._kept = folder.scratch / "dependencies"
         self._recorder = Recorder(self.trees, self.path, origin.base)
 
@@ -49,42 +55,19 @@ class Workspace:
         """The files of the tree that was recorded last."""
         return self._recorder.files.keys()
 
-    @property
-    def submodules(self) -> list[str]:
-        """Those that nothing has filled."""
-        return sorted(self._recorder.submodules - self._recorder.passed_over)
-
-    @property
-    def uses_lfs(self) -> bool:
-        rules = (self.trees.rules / path for path in self._recorder.rule_files)
-        return any(b"filter=lfs" in file.read_bytes() for file in rules)
-
     def edits_since_prepared(self) -> dict[str, Entry | None]:
         """Record the starting tree again, and say what was added since it last was."""
         before = self.start
         self.record_start()
         return self.trees.diff(before, self.start).edits()
 
-    def check_out(
-        self,
-        deadline: Deadline,
-        start_patch: Path | None = None,
-        variant: Variant | None = None,
-        under_variant: Iterable[CopyIn] = (),
-    ) -> None:
-        """A variant becomes part of the first commit, with the files copied in under it.
-
-        So `git status` is clean on every side of a comparison, and `git stash` does not undo it.
-        """
-        if start_patch:
-            tree = self._patched(self.origin.base, start_patch, "the base commit")
-            self.head = self.trees.commit(tree, self.origin.base, "Update")
-        if variant:
-            tree = self._with_variant(variant, under_variant)
-            self.head = self.trees.commit(tree, self.origin.base, "Update")
+    def check_out(self, deadline: Deadline) -> None:
+        """Make the agent's repository, and write the files of its newest commit."""
         unlimited = self.trees.git
         self.trees.git = replace(unlimited, deadline=deadline)
         try:
+            self._history = self._agents_history()
+            self.head = self._history.head
             self._lay_head()
         finally:
             self.trees.git = unlimited
@@ -93,44 +76,68 @@ class Workspace:
         """Keep an environment's paths out of the starting tree and the change."""
         self._recorder.passed_over.update(paths)
 
-    def copy_in(self, items: Iterable[CopyIn]) -> None:
-        for item in items:
-            self._copied_files.update(_copy(item, self.path))
-            self._copied_in.append(item.target)
+    def remove_as_variant_does(self, paths: Iterable[str]) -> None:
+        """Remove from what a build made the files that the variant removes."""
+        removed = self._plan.overlay.removed
+        for path in paths if removed else ():
+            files = [path]
+            if is_real_folder(self.path / path):
+                files = [f"{path}/{name}" for name in scan(self.path / path, ()).files]
+            for file in files:
+                if file in removed and file not in self.paths:
+                    remove(self.path / file)
+
+    def copy_in(self) -> None:
+        """Copy the task's files in as uncommitted work, unless a variant has committed them."""
+        plan = self._plan
+        if not plan.variant:
+            copied = plan.overlay.copy_into(self.path, plan.withheld_copies)
+            # Within a folder, what looks like installed packages stays out of the tree.
+            self._copied_files = [path for path in copied if path in plan.overlay.targets]
+            for target in plan.overlay.targets:
+                inner = scan(self.path / target, ()).files
+                self._copied_files += [f"{target}/{path}" for path in inner]
 
     def record_start(self) -> None:
         tree = self._recorder.record_start(self._copied_files)
         self.start = self.head if self.trees.same(tree, self.head) else tree
         self.dependencies = self._recorder.left_out
 
-    def start_as_checked_out(self) -> None:
-        """Use this for `record_start` if nothing has run since `check_out`. It saves a scan."""
-        if self._recorder.submodules:
-            # Their empty folders may count as left out, which only a scan finds.
-            self.record_start()
-        else:
-            self._recorder.start_as_recorded()
-            self.start = self.head
-
     def find_reference(self, given: Path | None) -> None:
         """Work out the reference from a patch, a folder or the origin. It is not written yet."""
-        origin = self.origin
         if given and given.is_dir():
             self.reference = self._change(self.start, self.tree_of(given))
         elif given:
-            tree = self._patched(self.start, given, "the starting tree", self._copied_in)
+            tree = self._patched(self.start, given, _START, self._not_as_committed)
             self.reference = self._change(self.start, tree)
-        elif origin.reference and origin.fork:
-            self.reference = self._change(origin.fork, origin.reference)
-            self.trees.require_readable(self.reference)
-            if self.start != origin.fork:
-                name, patch = f"the reference {origin.reference[:12]}", self.reference.patch
-                tree = self._applied(self.start, patch, name, "the starting tree", self._copied_in)
-                self.reference = self.trees.diff(self.start, tree)
+        elif change := self.change_of_reference_commit():
+            self.trees.require_readable(change)
+            if self.start != change.start:
+                name = f"the reference {str(self.origin.reference)[:12]}"
+                tree = self._applied(self.start, change.patch, name, _START, self._not_as_committed)
+                change = self.trees.diff(self.start, tree)
+            self.reference = change
         self._expect_reference()
 
+    def change_of_reference_commit(self) -> Change | None:
+        """Return the own change of a reference that is a branch or a commit."""
+        origin, filled = self.origin, self.trees.filled
+        if not (origin.reference and origin.fork):
+            return None
+        return self._change(filled(origin.fork), filled(origin.reference))
+
     def tree_of(self, folder: Path) -> str:
-        return snapshot(folder, self.trees.objects, forced=self.paths)
+        """Store a user's folder as a tree that can be compared with the starting tree."""
+        tree = self.trees.filled(snapshot(folder, self.trees.objects, forced=self.paths))
+        files = self.trees.entries(tree)
+        edits: dict[str, Entry | None] = {path: None for path in files if path in self._in_commits}
+        # A submodule that the user has not checked out is not one that was deleted.
+        absent = self.trees.pointers.keys() - folders_of(files)
+        untouched = tuple(f"{path}/" for path in absent if is_real_folder(folder / path))
+        if untouched:
+            at_start = self.trees.entries(self.start)
+            edits |= {path: at_start[path] for path in at_start if path.startswith(untouched)}
+        return self.trees.edited(tree, edits)
 
     def keep_dependencies(self, deadline: Deadline) -> None:
         """Copy what hooks or the image installed, so that it can be had as it was."""
@@ -149,9 +156,8 @@ class Workspace:
         self._expect_reference()
 
     def apply_patch(self, patch: Path) -> None:
-        self.apply(
-            self.trees.diff(self.start, self._patched(self.start, patch, "the starting tree"))
-        )
+        tree = self._patched(self.start, patch, _START, self._in_commits.paths)
+        self.apply(self.trees.diff(self.start, tree))
 
     def apply(self, change: Change) -> None:
         self._recorder.expect(change.paths)
@@ -174,11 +180,11 @@ class Workspace:
 
     def lay_tree(self, tree: str, into: Path) -> None:
         """Write `tree` into a new folder, as uncommitted work on the agent's first commit."""
-        self._lay(self.head, into)
+        self._lay(into)
         self.trees.update(into, self.trees.diff(self.head, tree))
 
     def _change(self, start: str, end: str) -> Change:
-        """Less any submodule that it adds or moves, which no agent's change can hold."""
+        """Less any submodule that is not filled, which no agent's change can add or move."""
         change = self.trees.diff(start, end)
         undo: dict[str, Entry | None] = {}
         for file in change.files:
@@ -192,50 +198,50 @@ class Workspace:
             self._recorder.expect(self.reference.paths)
 
     def _lay_head(self) -> None:
-        self._lay(self.head, self.path)
+        self._lay(self.path)
         self._recorder = Recorder.of_export(self.trees, self.path, self.head)
 
-    def _lay(self, commit: str, into: Path) -> None:
+    def _lay(self, into: Path) -> None:
         empty(into)
-        write_repository(
-            into / ".git",
-            self.trees,
-            self.origin.base,
-            head=commit,
-            branch=self.origin.branch,
-            history=self._history,
-        )
-        self.trees.export(commit, into, keep_index=into / ".git/index")
+        self._history.write_repository(into / ".git", self.origin.branch)
+        self.trees.export(self.head, into, keep_index=into / ".git/index")
 
-    def _with_variant(self, variant: Variant, under: Iterable[CopyIn]) -> str:
-        entries, removed = self.trees.entries(self.head), Globs(variant.remove)
-        tree = self._with_copies(self.head, entries, list(under))
-        if tree != self.head:
-            entries = self.trees.entries(tree)
-        # A link or a submodule may stand where a pattern names a folder.
-        gone = [
-            path
-            for path, entry in entries.items()
-            if path in removed or (entry.mode in (LINK, SUBMODULE) and f"{path}/" in removed)
-        ]
-        self._copied_in += gone
-        tree = self.trees.edited(tree, dict.fromkeys(gone))
-        return self._with_copies(tree, entries, variant.copy_in)
+    def _agents_history(self) -> History:
+        """Write a variant into every commit, and take what is withheld out of every one.
 
-    def _with_copies(self, tree: str, paths: Collection[str], items: Sequence[CopyIn]) -> str:
-        """Do to a tree what `copy_in` does to the checkout. `paths` holds all of the tree's."""
-        if not items:
-            return tree
+        So `git status` is clean on each side of a comparison, and no git command shows the other.
+        """
+        plan, trees = self._plan, self.trees
+        trees.is_unwanted = plan.overlay.covers
+        base = trees.filled(self.origin.base)
+        copies = self._variants_files()
+        self._not_as_committed += plan.overlay.targets
+
+        def is_replaced(path: str, entry: Entry) -> bool:
+            by_variant = plan.variant is not None and plan.overlay.covers(path, entry)
+            return by_variant or path in self._in_commits
+
+        def as_given(tree: str) -> str:
+            gone = [path for path, entry in trees.entries(tree).items() if is_replaced(path, entry)]
+            self._not_as_committed += [path for path in gone if path not in self._in_commits]
+            return trees.edited(trees.edited(tree, dict.fromkeys(gone)), copies)
+
+        if not plan.start_patch:
+            return self._history.rewritten(as_given(base), is_replaced)
+        patched = self._patched(base, plan.start_patch, "the base commit")
+        if undoes_start_patch(plan, trees, base):
+            return self._history.rewritten(as_given(patched), is_replaced)
+        return self._history.rewritten(as_given(base), is_replaced).with_commit(as_given(patched))
+
+    def _variants_files(self) -> dict[str, Entry]:
+        if not self._plan.variant:
+            return {}
         staging = self.folder.scratch / "variant"
         empty(staging)
-        copied = {path for item in items for path in _copy(item, staging)}
-        added = self.trees.add_files(staging, [p for p in copied if (staging / p).is_file()])
+        copied = self._plan.overlay.copy_into(staging, self._plan.withheld_copies)
+        files = self.trees.add_files(staging, copied)
         remove(staging)
-        targets = [item.target for item in items]
-        self._copied_in += targets
-        in_the_way, replaced = {*targets, *folders_of(targets)}, tuple(f"{t}/" for t in targets)
-        gone = (path for path in paths if path in in_the_way or path.startswith(replaced))
-        return self.trees.edited(self.trees.edited(tree, dict.fromkeys(gone)), added)
+        return files
 
     def _patched(self, tree: str, patch: Path, onto: str, skip: Iterable[str] = ()) -> str:
         content = read_patch(patch)
@@ -252,7 +258,7 @@ class Workspace:
             return self.trees.patched(tree, patch)
         except GitError as error:
             problem = error.stderr
-        # The reference may edit a file that `copy_in` replaced.
+        # The reference may edit a file that we replaced or withheld.
         globs = [glob.escape(path) + end for path in skip for end in ("", "/*")]
         try:
             return self.trees.patched(tree, patch, globs)
@@ -261,30 +267,3 @@ class Workspace:
                 f"{name} does not apply to {onto}. Make it again from that tree, and check that "
                 f"no hook edits the same lines.\n{problem}"
             ) from None
-
-
-def _copy(item: CopyIn, root: Path) -> list[str]:
-    """Put a file or folder in place of what `root` has there. Returns the paths of its files."""
-    folder = root
-    for part in Path(item.target).parts[:-1]:
-        folder = folder / part
-        make_real_folder(folder)
-    remove(target := root / item.target)
-    if item.source.is_dir():
-        shutil.copytree(item.source, target, ignore=_not_copied)
-        return [f"{item.target}/{path}" for path in scan(target, ()).files]
-    if not item.source.exists():
-        return []
-    shutil.copy(item.source, target)
-    return [item.target]
-
-
-def _not_copied(folder: str, names: list[str]) -> list[str]:
-    """Links are followed, but not those that lead nowhere or back to a folder on the way."""
-    above = {place.resolve() for place in (Path(folder), *Path(folder).parents)}
-    paths = {name: Path(os.path.realpath(f"{folder}/{name}")) for name in names}
-    return [
-        name
-        for name, path in paths.items()
-        if name == ".git" or path in above or not (path.is_file() or path.is_dir())
-    ]

@@ -36,12 +36,12 @@ def repo(project):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_hooks_agent_and_tests_get_it_and_none_can_damage_it(project, repo, backend, monkeypatch):
-    damage = "chmod u+w node_modules/dep/index.js; echo broken >> node_modules/dep/index.js"
-    script = f"{USES_IT}; ({damage}) 2>/dev/null; echo mine > data/seen; git status --short"
+    damage = "echo broken >> node_modules/dep/index.js && mkdir node_modules/.prisma"
+    script = f"{USES_IT}; echo mine > data/seen; git status --short; {damage}"
     keys = {
         "sandbox": use_backend(backend, project, monkeypatch),
         "pre_execution": [{"name": "script", "config": {"command": USES_IT}}],
-        "evaluators": checked_by(f"{USES_IT} | grep -qx one"),
+        "evaluators": checked_by(f"{USES_IT} | grep -qx one && {damage}"),
     }
     for built in (True, False):
         results = run(project, script, RECIPE, **keys)
@@ -75,7 +75,7 @@ def test_with_no_sandbox_nothing_that_a_trial_did_to_it_reaches_the_next(
     script = f"({LISTING}) > {tmp_path}/seen-$$; cat {tmp_path}/seen-$$; SAFE={tmp_path}; {harm}"
     for _ in range(3):
         run(project, script, RECIPE, evaluators=checked_by(script))
-        assert said(project).endswith("node_modules/dep/index.js f 444\nsound")
+        assert said(project).endswith("node_modules/dep/index.js f 644\nsound")
     listings = [file.read_text() for file in tmp_path.glob("seen-*")]
     assert len(listings) >= 6
     assert len(set(listings)) == 1
@@ -84,13 +84,28 @@ def test_with_no_sandbox_nothing_that_a_trial_did_to_it_reaches_the_next(
     assert kept == {"sound\n"}
 
 
-def test_with_no_sandbox_the_next_trial_takes_over_the_links(project, repo):
-    run(project, "true", RECIPE)
-    [spare] = cached()[0].glob("agent-spares/*/*/dep")
-    folder = spare.stat().st_ino
-    run(project, f"stat -c %i node_modules/dep; find {cached()[0]}/agent-spares -name dep", RECIPE)
-    assert said(project) == str(folder)
-    assert len(list(cached()[0].glob("agent-spares/*/*/dep"))) == 1
+@pytest.mark.parametrize("installed_by", ["environment", "hook"])
+def test_trials_that_run_at_once_share_no_file(project, repo, tmp_path, installed_by):
+    """Both write before either reads. The hook links from a store, as pnpm and uv do."""
+    (tmp_path / "stored").write_text("sound\n")
+    install = f"mkdir -p node_modules/dep && ln {tmp_path}/stored node_modules/dep/index.js"
+    meet = f"touch {tmp_path}/at-$$; until [ $(ls {tmp_path}/at-* | wc -l) = 2 ]; do sleep .1; done"
+    script = f"echo $$ >> node_modules/dep/index.js; {meet}; wc -l < node_modules/dep/index.js"
+    keys = {"environment": {"setup": install}}
+    if installed_by == "hook":
+        keys = {"pre_execution": [{"name": "script", "config": {"command": install}}]}
+    project.suite(agent=shell(script), attempts=2, **keys)
+    project.run("-n2").assert_outcomes(passed=2)
+    outputs = [folder / "artifacts/agent/stdout.log" for folder in project.run_folders()]
+    assert [file.read_text().strip() for file in outputs] == ["2", "2"]
+    assert (tmp_path / "stored").read_text() == "sound\n"
+
+
+@pytest.mark.parametrize("middle", ["false"])
+def test_a_block_whose_middle_line_fails_is_a_broken_environment(project, repo, middle):
+    results = run(project, "true", {"setup": f"mkdir deps\n{middle}\ntouch deps/done\n"})
+    assert (results["trial"]["failure"], results["steps"]) == ("environment", [])
+    assert cached() == []
 
 
 def test_commits_with_the_same_inputs_share_one(project, repo):
@@ -187,13 +202,19 @@ def test_a_refused_host_is_named_with_the_key_that_admits_it(project, repo, monk
 
 
 @pytest.mark.parametrize(
-    "harm",
-    ["rm -rf agent", "echo x > contents.json", "for f in */node_modules/dep/*; do rm $f; done"],
+    ("harm", "backend"),
+    [
+        ("rm -rf files", "none"),
+        ("echo x > contents.json", "none"),
+        ("rm files/node_modules/dep/index.js", "none"),
+        pytest.param("rm files/node_modules/dep/*", "bubblewrap", marks=pytest.mark.real_tools),
+    ],
 )
-def test_a_cache_that_is_beyond_repair_is_built_again(project, repo, harm):
-    run(project, "true", RECIPE)
+def test_a_cache_that_is_half_removed_is_built_again(project, repo, harm, backend, monkeypatch):
+    sandbox = use_backend(backend, project, monkeypatch)
+    run(project, "true", RECIPE, sandbox=sandbox)
     subprocess.run(harm, shell=True, cwd=cached()[0], check=True)
-    assert run(project, USES_IT, RECIPE)["environment"]["built"]
+    assert run(project, USES_IT, RECIPE, sandbox=sandbox)["environment"]["built"]
     assert said(project) == "one"
 
 

@@ -6,10 +6,13 @@
         assert server.fetches == 1
 
 `fetches` counts the requests that were answered with objects, and `requests` lists every path.
+`beside=True` also serves the repository's neighbours, by their folders' names. Files in Git LFS
+come from the repository's own `.git/lfs`.
 """
 
 import base64
 import gzip
+import json
 import os
 import subprocess
 from http.server import BaseHTTPRequestHandler
@@ -22,10 +25,11 @@ _NAME = "/project.git"
 
 
 class GitServer(LoopbackServer):
-    def __init__(self, repository, login=None):
+    def __init__(self, repository, login=None, beside=False):
         super().__init__(_Handler)
         self.repository = Path(repository)
         self.login = login
+        self.beside = beside
         self.repo_url = self.url + _NAME
         self.requests = []
         self.fetches = 0
@@ -39,7 +43,9 @@ class _Handler(BaseHTTPRequestHandler):
             body = gzip.decompress(body)
         if not self._logged_in():
             self._send(401, {"WWW-Authenticate": 'Basic realm="git"'}, b"")
-        elif not self.path.startswith(f"{_NAME}/"):
+        elif "/info/lfs/" in self.path:
+            self._send(200, {"Content-Type": "application/vnd.git-lfs+json"}, self._lfs(body))
+        elif not (self.path.startswith(f"{_NAME}/") or self.server.beside):
             self._send(404, {}, b"")
         else:
             head, _, answer = self._backend(body).partition(b"\r\n\r\n")
@@ -55,14 +61,29 @@ class _Handler(BaseHTTPRequestHandler):
         expected = base64.b64encode(":".join(self.server.login).encode()).decode()
         return self.headers.get("Authorization") == f"Basic {expected}"
 
+    def _lfs(self, body):
+        def stored(oid):
+            return self.server.repository / ".git/lfs/objects" / oid[:2] / oid[2:4] / oid
+
+        if not self.path.endswith("/batch"):
+            return stored(self.path.rpartition("/")[2]).read_bytes()
+        objects = json.loads(body)["objects"]
+        for one in objects:
+            if stored(one["oid"]).exists():
+                href = f"{self.server.repo_url}/info/lfs/objects/{one['oid']}"
+                one["actions"] = {"download": {"href": href}}
+            else:
+                one["error"] = {"code": 404, "message": "Object does not exist"}
+        return json.dumps({"objects": objects}).encode()
+
     def _backend(self, body):
-        path, _, query = self.path.removeprefix(_NAME).partition("?")
+        path, _, query = self.path.replace(_NAME, f"/{self.server.repository.name}").partition("?")
         env = GIT_ENV | {
             "PATH": os.environ["PATH"],
             "GIT_PROJECT_ROOT": str(self.server.repository.parent),
             "GIT_HTTP_EXPORT_ALL": "1",
             "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
-            "PATH_INFO": f"/{self.server.repository.name}{path}",
+            "PATH_INFO": path,
             "QUERY_STRING": query,
             "REQUEST_METHOD": self.command,
             "CONTENT_TYPE": self.headers.get("Content-Type", ""),

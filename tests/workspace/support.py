@@ -9,6 +9,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import Source
 from pytest_youbencha.workspace.origin import Lookup, find_origin
 from pytest_youbencha.workspace.run_folder import RunFolder
+from pytest_youbencha.workspace.start import Start
 from pytest_youbencha.workspace.workspace import Workspace
 
 ALLOW_LOOPBACK = ("-o", "youbencha_allow_repo_hosts=127.0.0.1")
@@ -30,11 +31,11 @@ class Run:
         lookup = Lookup(self.folder, self.pin, deadline or Deadline(), ["127.0.0.1"], offline)
         return find_origin(Source(str(repo), **source), reference, lookup)
 
-    def workspace(self, repo, reference=None, before="", **source):
+    def workspace(self, repo, reference=None, before="", start=None, **source):
         """Ready for an agent. `before` stands in for a pre-execution hook."""
         origin = self.origin(repo, reference, **source)
         folder = RunFolder.create(self.folder / "runs")
-        workspace = Workspace(folder, origin, source.get("history", 0))
+        workspace = Workspace(folder, origin, start or Start())
         workspace.check_out(Deadline())
         if before:
             sh(workspace.path, before)
@@ -80,6 +81,12 @@ def verdict(project):
 
 def message(project):
     return project.results()["trial"]["message"]
+
+
+def said(project):
+    """What the last trial's agent printed."""
+    assert verdict(project)[1] is None, message(project)
+    return project.log()["final_message"].strip()
 
 
 def changed(project):

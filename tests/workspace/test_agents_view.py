@@ -10,6 +10,7 @@ import pytest
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import CopyIn, Reference
 from pytest_youbencha.workspace.run_folder import RunFolder
+from pytest_youbencha.workspace.start import Start
 from tests.support.git_server import GitServer
 from tests.support.project import shell
 from tests.support.repos import Repo, git, write_files
@@ -20,17 +21,13 @@ from tests.workspace.support import (
     contents,
     hook,
     message,
+    said,
     sh,
     verdict,
 )
 
 BOTH = [{"name": "git-diff"}, {"name": "expected-diff"}]
 ALL_OBJECTS = "git cat-file --batch-all-objects --batch-check='%(objectname)'"
-
-
-def said(project):
-    assert verdict(project)[1] is None, message(project)
-    return project.log()["final_message"].strip()
 
 
 @pytest.mark.parametrize("source", ["remote", "local", "bundle"])
@@ -125,8 +122,9 @@ def test_copy_in_follows_the_projects_links_and_never_the_checkouts(run, repo, t
     write_files(tmp_path, {"today/a.md": "a\n", "today/.git/HEAD": "", "outside/keep": ""})
     for name, target in {"b.md": "a.md", "dangling": "nowhere", "loop": "."}.items():
         (tmp_path / "today" / name).symlink_to(target)
-    workspace = run.workspace(repo.path, before=f"ln -s {tmp_path}/outside docs")
-    workspace.copy_in([CopyIn(tmp_path / "today", "docs/keep")])
+    start = Start(copies=[CopyIn(tmp_path / "today", "docs/keep")])
+    workspace = run.workspace(repo.path, before=f"ln -s {tmp_path}/outside docs", start=start)
+    workspace.copy_in()
     assert contents(workspace.path / "docs/keep") == dict.fromkeys(
         ["a.md", "b.md"], (False, b"a\n")
     )
@@ -265,9 +263,3 @@ def test_a_run_folder_is_in_use_while_its_lock_is_held(tmp_path):
         assert folder.in_use()
         fcntl.flock(lock, fcntl.LOCK_UN)
         assert not folder.in_use()
-
-
-def test_a_reference_patch_that_is_committed_in_the_repository_gets_a_warning(project):
-    project.repo.commit({"fix.patch": project.repo.patch({"app.py": "x = 2\n"})})
-    project.suite(expected_source="patch", expected=str(project.repo.path / "fix.patch"))
-    project.run().stdout.fnmatch_lines(["*the agent can read .source/fix.patch, which is commit*"])

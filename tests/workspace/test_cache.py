@@ -40,10 +40,7 @@ def garble_object(revision):
 
 DAMAGE = {
     "the base commit": lambda: garble_object("main"),
-    "a file of the base": lambda: (
-        garble_object("main:hello.txt"),
-        shutil.rmtree(cache() / "packs"),
-    ),
+    "a file of the base": lambda: garble_object("main:hello.txt"),
     "a file of the reference": lambda: garble_object("fix:app.py"),
     "no objects": lambda: delete("repos/*/objects/pack/*"),
     "the configuration": lambda: garble("repos/*/config"),
@@ -51,9 +48,6 @@ DAMAGE = {
     "a killed fetch": lambda: write_files(
         next(cache().glob("repos/*.git")), {"packed-refs.lock": "", "refs/heads/main.lock": ""}
     ),
-    "the packed base": lambda: garble("packs/*/objects/pack/*.pack", 40),
-    "half of the packed base": lambda: delete("packs/*/objects/pack/*.idx"),
-    "its checksums": lambda: garble("packs/*/checksums.json"),
 }
 CASES = [(name, False) for name in DAMAGE] + [(name, True) for name in list(DAMAGE)[:4]]
 
@@ -85,7 +79,6 @@ def test_a_damaged_copy_of_a_plain_folder_is_made_again(project):
     project.suite(repo="../../plain")
     project.run()
     garble("repos/*/objects/??/*")
-    shutil.rmtree(cache() / "packs")
     project.run()
     assert verdict(project) == ("passed", None), message(project)
     assert (project.last / "src-modified/a.py").read_text() == "a\n"
@@ -93,8 +86,7 @@ def test_a_damaged_copy_of_a_plain_folder_is_made_again(project):
 
 def test_the_change_is_taken_even_if_the_source_goes_while_the_agent_works(run, server):
     workspace = run.workspace(server.repo_url)
-    for part in ("repos", "packs"):
-        shutil.rmtree(cache() / part)
+    shutil.rmtree(cache() / "repos")
     sh(workspace.path, "echo 'y = 2' >> app.py")
     assert b" x = 1\n+y = 2\n" in workspace.capture().patch
 
@@ -111,7 +103,6 @@ def test_runs_that_share_a_cold_cache_all_get_their_checkout(repo, server, tmp_p
         assert contents(workspace.path) == contents(repo.path)
         assert workspace.reference.paths == ["app.py"]
     assert server.fetches == 1
-    assert len(list((cache() / "packs").iterdir())) == 1
 
 
 def test_waiting_for_another_runs_fetch_ends_with_the_time_limit(run, server):
@@ -130,12 +121,9 @@ def test_a_cache_that_cannot_be_written_is_refused_with_advice(project, monkeypa
     result.stdout.fnmatch_lines(["*file/cache: the cache cannot be kept here. Set YB_CACHE_DIR*"])
 
 
-def test_packs_and_scratch_folders_that_were_not_used_for_weeks_are_removed(run, repo):
+def test_scratch_folders_that_were_not_used_for_weeks_are_removed(run, repo):
     killed, running = (run.workspace(repo.path).folder.scratch for _ in range(2))
-    [old_pack] = (cache() / "packs").iterdir()
-    for path in (killed, old_pack):
-        os.utime(path, (0, 0))
+    os.utime(killed, (0, 0))
     workspace = run.workspace(repo.path, commit=repo.commit({"app.py": "x = 2\n"}))
     workspace.folder.remove_scratch()
     assert list((cache() / "scratch").iterdir()) == [running]
-    assert not old_pack.exists()

@@ -9,70 +9,8 @@ import pytest
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.trial import Reference
 from tests.support.git_server import GitServer
-from tests.support.project import shell
 from tests.support.repos import Repo, git, write_files
-from tests.workspace.support import Run, changed, contents, counts, hook, message, sh, verdict
-
-POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
-FILL = "git -c protocol.file.allow=always submodule -q update --init"
-
-
-def add_submodule(repo, folder):
-    """At `vendor/lib`, with a branch `fix` that moves it and edits a file."""
-    library = Repo(folder / "library", {"lib.py": "a = 1\n"})
-    repo.git("-c", "protocol.file.allow=always", "submodule", "add", library.path, "vendor/lib")
-    repo.commit({})
-    newer = library.commit({"lib.py": "a = 2\n"})
-    repo.git("update-index", "--cacheinfo", f"160000,{newer},vendor/lib")
-    repo.branch("fix", {"app.py": "x = 2\n"})
-
-
-@pytest.mark.parametrize("filled", [False, True])
-def test_a_submodule_is_empty_with_a_warning_until_a_hook_fills_it(project, tmp_path, filled):
-    add_submodule(project.repo, tmp_path)
-    project.suite(
-        expected_source="branch",
-        expected="fix",
-        pre_execution=hook(FILL) if filled else None,
-        agent=shell("ls vendor/lib; echo 'x = 2' > app.py"),
-        evaluators=[{"name": "git-diff"}, {"name": "expected-diff", "config": {"threshold": 1}}],
-    )
-    project.run()
-    assert verdict(project) == ("passed", None), message(project)
-    assert changed(project) == ["app.py"]
-    assert project.log()["final_message"].strip() == ("lib.py" if filled else "")
-    warned = "submodules are empty folders in the checkout: vendor/lib."
-    assert any(warned in warning for warning in project.results()["warnings"]) != filled
-
-
-def test_an_agent_that_fills_a_submodule_is_not_charged_for_its_files(run, repo, tmp_path):
-    add_submodule(repo, tmp_path)
-    workspace = run.workspace(repo.path)
-    sh(workspace.path, FILL)
-    change = workspace.capture()
-    assert (change.paths, change.left_out) == ([], ("vendor",))
-
-
-def test_removing_a_submodule_is_a_change_that_replays(run, repo, tmp_path):
-    add_submodule(repo, tmp_path)
-    workspace, other = run.workspace(repo.path), run.workspace(repo.path)
-    sh(workspace.path, "git rm -q vendor/lib")
-    change = workspace.capture()
-    assert change.paths == [".gitmodules", "vendor/lib"]
-    (tmp_path / "patch").write_bytes(change.patch)
-    other.apply_patch(tmp_path / "patch")
-    assert other.capture().end == change.end
-
-
-def test_lfs_files_stay_pointers_with_a_warning_and_no_filter_runs(project):
-    project.make_repo({".gitattributes": "*.bin filter=lfs diff=lfs -text\n", "a.bin": POINTER})
-    failing = '[filter "lfs"]\nsmudge = false\nclean = false\nrequired = true\n'
-    write_files(os.environ["HOME"], {".gitconfig": failing})
-    project.suite(agent=shell("printf 'real\\0' > b.bin; git add -A && git commit -qm b"))
-    project.run().stdout.fnmatch_lines(["*files in Git LFS are pointers*"])
-    assert verdict(project) == ("passed", None)
-    assert changed(project) == ["b.bin"]
-    assert (project.last / "src-modified/a.bin").read_text() == POINTER
+from tests.workspace.support import Run, changed, contents, counts, sh
 
 
 def test_links_are_recorded_and_never_followed(run, repo, tmp_path):

@@ -7,8 +7,9 @@ from pytest_youbencha.core.trial import Reference
 from pytest_youbencha.workspace import trees
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.run_folder import RunFolder
+from pytest_youbencha.workspace.start import Start
 from pytest_youbencha.workspace.workspace import Workspace
-from tests.support.repos import Repo, git
+from tests.support.repos import Repo
 from tests.workspace.support import counts, sh
 
 LINES = "".join(f"line {number}\n" for number in range(50))
@@ -80,35 +81,21 @@ def test_a_link_that_moves_into_a_folder_of_its_name_gives_a_patch_that_applies(
     assert workspace.trees.patched(change.start, change.patch) == change.end
 
 
-@pytest.mark.parametrize("with_submodule", [False, True])
-def test_a_start_as_checked_out_is_the_one_that_a_scan_finds(run, tmp_path, with_submodule):
+def test_the_starting_trees_own_rules_say_what_is_ignored_and_what_is_binary(run, tmp_path):
     files = {".gitignore": "*.log\n", "docs/.gitattributes": "* -diff\n", ".tox/kept": "old\n"}
-    repo = Repo(tmp_path / "source", files)
-    if with_submodule:
-        git(repo.path, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},.venv")
-        git(repo.path, "commit", "-m", "Add a submodule")
-
-    def outcome(start):
-        workspace = Workspace(RunFolder.create(tmp_path / "runs"), run.origin(repo.path))
-        workspace.check_out(Deadline())
-        start(workspace)
-        sh(workspace.path, "echo new | tee a.log a.txt docs/page .tox/kept")
-        change = workspace.capture()
-        return change.start, change.files, change.left_out, workspace.dependencies
-
-    quick = outcome(Workspace.start_as_checked_out)
-    assert quick == outcome(Workspace.record_start)
-    _, changed, left_out, _ = quick
-    binary = {file.path: file.binary for file in changed}
+    workspace = run.workspace(Repo(tmp_path / "source", files).path)
+    sh(workspace.path, "echo new | tee a.log a.txt docs/page .tox/kept")
+    change = workspace.capture()
+    binary = {file.path: file.binary for file in change.files}
     assert binary == {".tox/kept": False, "a.txt": False, "docs/page": True}
-    assert left_out == ("a.log",)
+    assert change.left_out == ("a.log",)
 
 
 def test_a_diff_from_before_the_start_is_not_reused_under_the_starts_attributes(run, tmp_path):
     repo = Repo(tmp_path / "source", {".gitattributes": "lock -diff\n", "lock": "old\n"})
     repo.branch("fix", {"lock": "new\n"})
     origin = run.origin(repo.path, Reference("branch", "fix"))
-    workspace = Workspace(RunFolder.create(tmp_path / "runs"), origin)
+    workspace = Workspace(RunFolder.create(tmp_path / "runs"), origin, Start())
     workspace.check_out(Deadline())
     # Planning an environment asks for this diff.
     workspace.trees.diff(origin.fork, origin.reference)

@@ -1,0 +1,93 @@
+"""What a starting tree is made of besides its commit, and how it differs from that commit."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from pytest_youbencha.core.errors import TrialError
+from pytest_youbencha.core.trial import CopyIn, Variant
+from pytest_youbencha.workspace import answers
+from pytest_youbencha.workspace.answers import TaskFiles, Withheld
+from pytest_youbencha.workspace.change import SUBMODULE, Entry
+from pytest_youbencha.workspace.history import History
+from pytest_youbencha.workspace.origin import Origin
+from pytest_youbencha.workspace.overlay import Overlay
+from pytest_youbencha.workspace.patches import read_patch
+from pytest_youbencha.workspace.pointers import FilledTrees
+from pytest_youbencha.workspace.trees import Trees
+
+_WITHOUT_ANSWERS = "without answers"
+
+
+@dataclass(frozen=True)
+class Start:
+    in_repository: TaskFiles = field(default_factory=TaskFiles)
+    """The task's own files, with the paths that they have in the repository under test."""
+    in_project: TaskFiles = field(default_factory=TaskFiles)
+    """The same with their paths in the project, from which files are copied in."""
+    start_patch: Path | None = None
+    reference: Path | None = None
+    copies: Sequence[CopyIn] = ()
+    variant: Variant | None = None
+
+    @cached_property
+    def overlay(self) -> Overlay:
+        return Overlay(self.copies, self.variant)
+
+    @cached_property
+    def withheld_copies(self) -> Withheld:
+        return answers.in_copies(self.overlay.sources, self.in_project)
+
+    def differences(self, origin: Origin) -> list[str]:
+        """Say what the agent gets otherwise than the commit and the copies have it.
+
+        This needs no checkout, and fetches no submodule.
+        """
+        generations = origin.source.history
+        has_answers, pointers = origin.read(
+            lambda: _in_commits(origin, generations, self.in_repository)
+        )
+        found = set()
+        for path, entry in pointers.items():
+            if not self.overlay.covers(path, entry):
+                found.add("with submodules" if entry.mode == SUBMODULE else "with LFS files")
+        if has_answers or self.withheld_copies.answers:
+            found.add(_WITHOUT_ANSWERS)
+        if self.start_patch and self.reference:
+            with tempfile.TemporaryDirectory() as folder:
+                if undoes_start_patch(self, Trees(Path(folder), origin.objects), origin.base):
+                    found.add(_WITHOUT_ANSWERS)
+        return sorted(found)
+
+
+def undoes_start_patch(start: Start, trees: Trees, base: str) -> bool:
+    """Say whether the reference puts a file back as it was before the start patch.
+
+    The commit before that patch would then hold the answer.
+    """
+    if not (start.start_patch and start.reference and start.reference.is_file()):
+        return False
+    try:
+        patched = trees.patched(base, read_patch(start.start_patch))
+        solved = trees.patched(patched, read_patch(start.reference))
+    except TrialError:
+        # A patch that does not apply is reported where it is needed.
+        return False
+    return not set(trees.diff(base, patched).edits()) <= set(trees.diff(base, solved).edits())
+
+
+@lru_cache(maxsize=1024)
+def _in_commits(origin: Origin, generations: int, task: TaskFiles) -> tuple[bool, dict[str, Entry]]:
+    """Return whether the commits hold the task's answer, and the pointers to fill.
+
+    All trials of a task have the same result, and a large tree takes a while.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        trees = FilledTrees(Path(folder), origin)
+        history = History(trees, origin.base, generations)
+        files = history.files
+        pointers = [*trees.submodules(origin.base, files), *trees.lfs_files(origin.base, files)]
+        has_answers = bool(answers.in_history(history, trees, origin, task).answers)
+    return has_answers, {path: files[path] for path in pointers}
