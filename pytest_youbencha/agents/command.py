@@ -2,18 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from pytest_youbencha.agents import reported_actions
-from pytest_youbencha.agents.actions import STOPPED
 from pytest_youbencha.agents.base import AgentConfig, Job
 from pytest_youbencha.agents.cli_folder import clear_private_home, write_private
+from pytest_youbencha.agents.events import STOPPED
+from pytest_youbencha.agents.jsonvalue import is_plain_file
 from pytest_youbencha.agents.mcp import McpServers
 from pytest_youbencha.agents.process import Launch, OutputParser, ProcessAgent
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.trial import Pin, Rates
 from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
@@ -24,9 +25,14 @@ from pytest_youbencha.results.transcript import (
     Transcript,
 )
 from pytest_youbencha.sandbox.base import Access, Exit
+from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
 from pytest_youbencha.sandbox.processes.program import resolve_program
+from pytest_youbencha.trajectories.action import ACTION_KINDS, TURNS, Action, Status
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 _USAGE_FILE = "usage.json"
+_ACTIONS_FILE = "actions.jsonl"
+_ACTION_KEYS = (*ACTION_KINDS, "turn", "shows")
 _Count = Annotated[int, Field(ge=0)]
 
 
@@ -49,6 +55,27 @@ class _ReportedUsage(BaseModel, extra="forbid", allow_inf_nan=False, defer_build
     output: _Count | None = None
     cost_usd: Annotated[float, Field(ge=0)] | None = None
     model: str = ""
+
+
+class _ReportedAction(BaseModel, extra="forbid", strict=True, defer_build=True):
+    command: str | None = None
+    read: str | None = None
+    edit: str | None = None
+    skill: str | None = None
+    mcp: str | None = None
+    subagent: str | None = None
+    turn: str | None = None
+    shows: list[Literal["command", "read", "edit", "skill", "mcp", "subagent"]] | None = None
+
+    status: Status = "ok"
+    exit_code: int | None = None
+    output: str = ""
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if sum(getattr(self, key) is not None for key in _ACTION_KEYS) != 1:
+            raise ValueError(f"give exactly one of {', '.join(_ACTION_KEYS)}")
+        return self
 
 
 class CommandAgent(ProcessAgent):
@@ -90,7 +117,7 @@ class CommandAgent(ProcessAgent):
             "YB_MODEL": self.spec.model or "",
             "YB_EFFORT": self.spec.effort or "",
             "YB_USAGE_FILE": f"{job.sandbox.inside(job.scratch)}/{_USAGE_FILE}",
-            "YB_ACTIONS_FILE": f"{job.sandbox.inside(job.scratch)}/{reported_actions.FILE_NAME}",
+            "YB_ACTIONS_FILE": f"{job.sandbox.inside(job.scratch)}/{_ACTIONS_FILE}",
             "YB_MAX_COST_USD": "" if job.max_cost_usd is None else f"{job.max_cost_usd:.6f}",
             **self.config.env,
         }
@@ -131,7 +158,7 @@ class _Stdout(OutputParser):
         self._transcript.say("assistant", message)
         result = AgentResult(message, self._transcript.messages, message_is_whole=not self._cut)
         job = self._job
-        result.recorder, result.warnings = reported_actions.read(job.scratch, job.prompt, message)
+        result.recorder, result.warnings = _read_actions(job.scratch, job.prompt, message)
         if ended.timed_out:
             result.recorder.gap(STOPPED)
         try:
@@ -162,3 +189,45 @@ def _read_usage(path: Path, ended: Exit) -> Usage:
             given.model: Tokens(given.input, given.cache_read, given.cache_write, given.output)
         }
     return Usage(by_model, given.cost_usd, complete=not ended.timed_out)
+
+
+def _read_actions(scratch: Path, prompt: str, message: str) -> tuple[ActionRecorder, list[str]]:
+    """Return the record, and a warning if the file has a line that cannot be read."""
+    recorder, path, warnings = ActionRecorder(), scratch / _ACTIONS_FILE, []
+    recorder.say("user", prompt)
+    if not is_plain_file(path, scratch):
+        recorder.gap("the command did not write $YB_ACTIONS_FILE")
+    elif problem := _read_lines(path, recorder):
+        recorder.gap(problem)
+        warnings.append(problem)
+    if not recorder.turns:
+        recorder.gap("the command reported no turn in $YB_ACTIONS_FILE", [TURNS])
+    recorder.say("agent", message)
+    return recorder, warnings
+
+
+def _read_lines(path: Path, recorder: ActionRecorder) -> str | None:
+    """Record every line that can be read, and describe the first that cannot."""
+    problem = None
+    with path.open("rb") as file:
+        for number, raw in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+            try:
+                if text := decode(raw).strip():
+                    _record(_ReportedAction.model_validate_json(text), recorder)
+            except ValidationError as invalid:
+                error = invalid.errors()[0]
+                cause = ": ".join([*map(str, error["loc"][:1]), error["msg"]])
+                problem = problem or f"$YB_ACTIONS_FILE, line {number}: {cause}"
+    return problem and problem.replace("Value error, ", "")
+
+
+def _record(line: _ReportedAction, recorder: ActionRecorder) -> None:
+    if line.turn is not None:
+        recorder.turn()
+        recorder.say("agent", line.turn)
+    elif line.shows is not None:
+        recorder.gap("the command does not report them", set(ACTION_KINDS) - set(line.shows))
+    else:
+        kind = next(kind for kind in ACTION_KINDS if getattr(line, kind) is not None)
+        outcome = line.model_dump(include={"status", "exit_code", "output"})
+        recorder.add(Action(kind, getattr(line, kind), **outcome))

@@ -1,11 +1,11 @@
 """What the parsers of the CLIs' JSON-lines output share."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from pytest_youbencha.agents.actions import STOPPED, UNREADABLE, ActionReader
 from pytest_youbencha.agents.faults import api_fault, context_too_small, is_cut_off
 from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.agents.process import OutputParser
@@ -21,15 +21,33 @@ from pytest_youbencha.results.transcript import (
 )
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES, Lines
+from pytest_youbencha.trajectories.action import Action, Kind, Status
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
+Tools = Mapping[str, tuple[Kind, str]]
+"""For each tool of a CLI, its kind and the argument that holds its target.
+
+The target of an `other` tool is a path that it searches in.
+"""
+
+STOPPED = "the agent was stopped before it had reported all that it did"
+UNREADABLE = "an event was too long or too broken to read"
+
+# In a script, a patch's lines end in a written `\n`.
+_PATCHED = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)(?=\r?\n|\\n|$)")
 _MAX_MODELS = 100
 
 
 class EventParser(OutputParser):
-    """A call counts only if the model replied and the CLI said that it had finished."""
+    """Reads a CLI's JSON events into its actions, its log, its usage and its ending.
 
-    def __init__(self, prompt: str, actions: ActionReader) -> None:
-        self.actions = actions
+    A call counts only if the model replied and the CLI said that it had finished.
+    """
+
+    def __init__(self, prompt: str, *, keeps_folder: bool = False) -> None:
+        self.prompt = prompt
+        self.recorder = ActionRecorder(keeps_folder=keeps_folder)
+        self.recorder.say("user", prompt)
         self.warnings: list[str] = []
         self.transcript = Transcript()
         self.transcript.say("user", prompt)
@@ -51,14 +69,18 @@ class EventParser(OutputParser):
     def on_event(self, event: Json) -> None: ...
 
     def on_log(self, line: str) -> None:
-        """A line of stderr, for a CLI that tells of its retries only there."""
+        """Read a line of stderr, for a CLI that tells of its retries only there."""
 
     @abstractmethod
     def usage(self) -> Usage:
-        """Called once the process has ended."""
+        """Return what the call used, once the process has ended."""
+
+    def whole_record(self) -> ActionRecorder:
+        """Return the actions, with what only the CLI's own files tell once it has ended."""
+        return self.recorder
 
     def failure(self, ended: Exit, stderr: str) -> Fault | None:
-        """What went wrong, in a call that reached no limit and did not run out of time."""
+        """Return what went wrong in a call that reached no limit and did not run out of time."""
         if self.fault:
             return self.fault
         if ended.code == 127:
@@ -74,23 +96,40 @@ class EventParser(OutputParser):
         return None
 
     def heard(self) -> None:
-        """The model replied, so its API works."""
+        """Note that the model replied, so its API works."""
         self.replied, self.retrying, self.fault = True, None, None
 
-    def said(self, text: str, *, by_subagent: bool = False) -> None:
+    def said(self, text: str, *, reasoning: str = "", subagent: str = "") -> None:
+        """Record a message of the model. The agent's own latest one is its final message."""
         self.heard()
+        self.recorder.say("agent", text, reasoning=reasoning, subagent=subagent)
         if text:
             self.transcript.say("assistant", text)
-            if not by_subagent:
+            if not subagent:
                 self.conclude(text)
 
     def conclude(self, text: str) -> None:
         self.final_message = shorten(text, MAX_FINAL_MESSAGE_CHARS)
         self.message_is_whole = self.final_message == text
 
-    def called(self, call_id: Json, name: str, arguments: Json) -> None:
+    def called(self, action: Action, call_id: str, *, subagent: str = "") -> None:
+        """Record a tool call, as an action and in the log."""
         self.heard()
-        self.transcript.call(call_id.text, name, arguments.value)
+        self.recorder.add(action, call_id, subagent=subagent)
+        self.transcript.call(call_id, action.tool, action.arguments)
+
+    def answered(
+        self,
+        call_id: str,
+        status: Status,
+        output: str,
+        *,
+        exit_code: int | None = None,
+        subagent: str = "",
+    ) -> None:
+        """Record the outcome of a tool call."""
+        self.recorder.settle(call_id, status, output, exit_code=exit_code, subagent=subagent)
+        self.transcript.answer(call_id, output)
 
     def feed(self, chunk: bytes) -> None:
         self._stdout(chunk)
@@ -103,9 +142,8 @@ class EventParser(OutputParser):
             return
         if (event := Json.parse(line)).mapping:
             self.on_event(event)
-            self.actions.on_event(event)
             return
-        self.actions.recorder.gap(UNREADABLE)
+        self.recorder.gap(UNREADABLE)
         if len(line) >= MAX_LINE_BYTES:
             self.transcript.say("system", "[an event too long to read; the raw output has it]")
 
@@ -133,7 +171,7 @@ class EventParser(OutputParser):
             fault = None
             if not ended.timed_out:
                 self.limit_reached = "context"
-        recorder = self.actions.finish()
+        recorder = self.whole_record()
         if ended.timed_out or not (self.finished or self.limit_reached):
             recorder.gap(STOPPED)
         return AgentResult(
@@ -150,8 +188,38 @@ class EventParser(OutputParser):
         )
 
 
+def tool_call(tools: Tools, name: str, arguments: Json) -> Action:
+    """Return the action of a call that has no outcome yet."""
+    given = arguments.mapping or ({"input": arguments.value} if arguments else {})
+    action = Action("other", status="unfinished", tool=name, arguments=given)
+    if name not in tools:
+        return action
+    kind, key = tools[name]
+    target = arguments[key].text
+    paths = tuple(filter(None, [target, *(item.text for item in arguments[key])]))
+    if name == "apply_patch":
+        return replace(action, kind="edit", edits=patched_files(arguments.text or target))
+    if kind in ("other", "read"):
+        return replace(action, kind=kind, reads=paths)
+    return replace(action, kind=kind, target=target)
+
+
+def patched_files(patch: str) -> tuple[str, ...]:
+    """Return the paths in a patch of the form that OpenAI's models write."""
+    return tuple(path.strip() for path in _PATCHED.findall(patch))
+
+
+def text_of(content: Json) -> str:
+    """Return the text of a value that is text, or a list of blocks of which some hold text."""
+    return content.text or "\n".join(filter(None, (block["text"].text for block in content)))
+
+
+def exit_code_of(value: Json) -> int | None:
+    return value.value if type(value.value) is int and abs(value.value) < 1 << 32 else None
+
+
 def tokens_from_prompt(prompt: Json, output: Json, read: Json, written: Json) -> Tokens | None:
-    """From a count of the prompt that includes what was read from the cache and written to it."""
+    """Return the four counts, where `prompt` includes the cache's reads and writes."""
     cache_read, cache_write = read.count or 0, written.count or 0
     if prompt.count is None or output.count is None or prompt.count < cache_read + cache_write:
         return None

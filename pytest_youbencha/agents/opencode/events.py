@@ -1,4 +1,4 @@
-"""What opencode prints, and what only its database tells."""
+"""Reads opencode's events, and the database that alone has its sub-agents and its models."""
 
 import re
 import shutil
@@ -6,17 +6,28 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.agents.events import EventParser, TokenCounter, tokens_from_fresh
+from pytest_youbencha.agents.events import (
+    UNREADABLE,
+    EventParser,
+    TokenCounter,
+    Tools,
+    exit_code_of,
+    tokens_from_fresh,
+    tool_call,
+)
 from pytest_youbencha.agents.faults import api_fault, context_too_small
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file
-from pytest_youbencha.agents.opencode.actions import OpencodeActions
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Exit
+from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
+from pytest_youbencha.trajectories.action import ACTION_KINDS, Action, Status
+from pytest_youbencha.trajectories.recorder import ActionRecorder
 
 DATABASE = "opencode.db"
 _LOGGED_ERROR = re.compile(
@@ -29,6 +40,25 @@ _NO_RIPGREP = (
     "`apt install ripgrep` or `brew install ripgrep`"
 )
 _MAX_QUERY_STEPS = 50_000_000
+_TOOLS: Tools = {
+    "bash": ("command", "command"),
+    "read": ("read", "filePath"),
+    "grep": ("other", "path"),
+    "edit": ("edit", "filePath"),
+    "multiedit": ("edit", "filePath"),
+    "write": ("edit", "filePath"),
+    "apply_patch": ("edit", "patchText"),
+    "skill": ("skill", "name"),
+    "task": ("subagent", "subagent_type"),
+}
+_OTHER_BUILT_IN = ("plan_enter", "plan_exit", "list_mcp_", "read_mcp_")
+_REFUSALS = ("The user rejected permission", "The user has specified a rule")
+_PARTS_OF_SUBAGENTS = f"""
+SELECT part.session_id, part.message_id, json_extract(message.data, '$.role'), part.time_created,
+    substr(part.data, 1, {MAX_LINE_BYTES})
+FROM part JOIN session ON session.id = part.session_id JOIN message ON message.id = part.message_id
+WHERE session.parent_id IS NOT NULL ORDER BY part.message_id, part.id
+"""
 
 
 class _Bill:
@@ -56,9 +86,11 @@ class OpencodeEvents(EventParser):
     def __init__(
         self, prompt: str, scratch: Path, *, logged_in: bool, servers: Iterable[str] = ()
     ) -> None:
-        super().__init__(prompt, OpencodeActions(prompt, self._query, servers))
+        """`servers` are the names of the MCP servers that it is known to have."""
+        super().__init__(prompt)
         self._scratch = scratch
         self._logged_in = logged_in
+        self._servers = sorted(servers, key=len, reverse=True)
         self._printed = _Bill()
         self._delegated = False
         self._cause = ""
@@ -68,21 +100,19 @@ class OpencodeEvents(EventParser):
 
     def on_event(self, event: Json) -> None:
         part = event["part"]
+        if part and not part["synthetic"]:
+            self.recorder.turn(part["messageID"].text)
         match event["type"].text:
             case "step_start":
                 self.finished, self.retrying = False, None
-            case "text" if not part["synthetic"]:
+            case "text" if part["synthetic"]:
+                self.recorder.say("system", part["text"].text)
+            case "text":
                 self.said(part["text"].text)
+            case "reasoning":
+                self.recorder.say("agent", "", reasoning=part["text"].text)
             case "tool_use":
-                state = part["state"]
-                self.called(part["callID"], part["tool"].text, state["input"])
-                self.transcript.answer(
-                    part["callID"].text, state["output"].text or state["error"].text
-                )
-                self._delegated |= part["tool"].text == "task"
-                self._overflows = 0
-                if state["error"].text == "ripgrep execution failed" and not shutil.which("rg"):
-                    raise TrialError(Failure.AGENT_MISSING, _NO_RIPGREP)
+                self._on_call(part)
             case "step_finish":
                 self.replied = self.finished = True
                 self._is_cut_off = part["reason"].text == "length"
@@ -95,6 +125,39 @@ class OpencodeEvents(EventParser):
                 self.fault = api_fault(data["message"].text, data["statusCode"].count, category)
                 if self.fault.overflow:
                     self._on_overflow(self.fault)
+
+    def _on_call(self, part: Json) -> None:
+        call_id, action = part["callID"].text, self._action(part)
+        self.called(action, call_id)
+        self.transcript.answer(call_id, action.output)
+        self._note_subagent(part, action, "")
+        self._overflows = 0
+        if action.output == "ripgrep execution failed" and not shutil.which("rg"):
+            raise TrialError(Failure.AGENT_MISSING, _NO_RIPGREP)
+
+    def _note_subagent(self, part: Json, action: Action, caller: str) -> None:
+        if action.kind == "subagent":
+            self._delegated = True
+            if started := part["state"]["metadata"]["sessionId"].text:
+                self.recorder.delegate(part["callID"].text, started, subagent=caller)
+
+    def _action(self, part: Json) -> Action:
+        name, state = part["tool"].text, part["state"]
+        action = replace(
+            tool_call(_TOOLS, name, state["input"]),
+            status=_status(name, state),
+            exit_code=exit_code_of(state["metadata"]["exit"]),
+            output=state["output"].text or state["error"].text,
+            folder=state["input"]["workdir"].text if name == "bash" else "",
+        )
+        if name in _TOOLS or "_" not in name or name.startswith(_OTHER_BUILT_IN):
+            return action
+        # opencode joins a server's name and its tool's with `_`, which either may hold too.
+        for server in self._servers:
+            if name.startswith(f"{server}_"):
+                return replace(action, kind="mcp", target=f"{server}/{name[len(server) + 1 :]}")
+        target = name.replace("_", "/") if name.count("_") == 1 else name
+        return replace(action, kind="mcp", target=target)
 
     def _on_overflow(self, refusal: Fault) -> None:
         """Stop opencode where it would compact the conversation and try again without end."""
@@ -120,15 +183,42 @@ class OpencodeEvents(EventParser):
                 self.retrying = api_fault(found[2])
 
     def failure(self, ended: Exit, stderr: str) -> Fault | None:
-        """For a fault in its settings, the event says only to look in the log."""
+        """Take a fault in its settings from the log, since the event says only to look there."""
         if not self.fault or not self._cause or self.replied:
             return super().failure(ended, stderr)
         if self._cause.startswith("ProviderModelNotFoundError") and not self._logged_in:
             return Fault(Failure.LOGIN, self._cause)
         return Fault(Failure.CONFIG if "not found" in self._cause else Failure.CRASH, self._cause)
 
+    def whole_record(self) -> ActionRecorder:
+        try:
+            rows = self._query(_PARTS_OF_SUBAGENTS) if self._delegated else iter(())
+            for session, message, role, created_ms, data in rows:
+                part, subagent, at = Json.parse(str(data)), str(session), _time(Json(created_ms))
+                if not part.mapping:
+                    self.recorder.gap(UNREADABLE, ACTION_KINDS)
+                elif role == "user":
+                    self.recorder.say("user", part["text"].text, subagent=subagent, at=at)
+                else:
+                    self.recorder.turn(str(message), subagent=subagent)
+                    self._on_subagents_part(part, subagent, at)
+        except sqlite3.Error as error:
+            self.recorder.gap(f"opencode's database cannot be read: {error}", ACTION_KINDS)
+        return self.recorder
+
+    def _on_subagents_part(self, part: Json, subagent: str, at: str) -> None:
+        text = part["text"].text
+        if part["tool"]:
+            action = self._action(part)
+            self.recorder.add(action, part["callID"].text, subagent=subagent, at=at)
+            self._note_subagent(part, action, subagent)
+        elif part["type"].text == "reasoning":
+            self.recorder.say("agent", "", reasoning=text, subagent=subagent, at=at)
+        elif text:
+            self.recorder.say("agent", text, subagent=subagent, at=at)
+
     def usage(self) -> Usage:
-        """Stdout names no model and leaves out subagents."""
+        """Read the database, since the output names no model and leaves out sub-agents."""
         recorded, found = _Bill(), False
         with suppress(sqlite3.Error):
             for reply in self._recorded_replies():
@@ -160,3 +250,18 @@ class OpencodeEvents(EventParser):
 
 def _total(usage: Usage) -> int:
     return (usage.tokens or Tokens()).total
+
+
+def _status(name: str, state: Json) -> Status:
+    if name == "invalid":
+        return "failed"
+    if state["status"].text == "completed":
+        return "ok"
+    if state["status"].text != "error":
+        return "unfinished"
+    return "refused" if state["error"].text.startswith(_REFUSALS) else "failed"
+
+
+def _time(milliseconds: Json) -> str:
+    seconds = (milliseconds.count or 0) / 1000
+    return datetime.fromtimestamp(seconds, UTC).isoformat() if 0 < seconds < 1e11 else ""
