@@ -81,6 +81,11 @@ class Agent(ABC):
         self.config: Any = self.Config.expanded(spec.config, self.variables)
         self.version: str | None = None
 
+    @classmethod
+    def effort_sent(cls, model: str | None, effort: str | None) -> str | None:
+        """Return the effort that a model is really asked for, which may be another or none."""
+        return effort
+
     def get_ready(self, folder: Path, deadline: Deadline, pin: Pin) -> None:  # noqa: B027
         """Find the program and set `version`, before anything is cloned or paid for.
 

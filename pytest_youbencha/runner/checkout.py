@@ -174,12 +174,13 @@ def answers(task: Task) -> list[Path]:
 
 
 def _private_files(trial: Trial) -> tuple[Path, ...]:
-    """Return what a plain folder may hold that would give the answer away."""
+    """Return what a plain folder may hold that would give the answer away, or is replaced."""
     task = trial.task
+    replaced = trial.setup.variant.left_out if trial.setup.variant else ()
     configs = [
         *(check.config for check in task.checks),
         *(s.agent.config for s in trial.setup.steps),
     ]
     named = [v for config in configs for v in config.values() if isinstance(v, Path)]
     reference = reference_path(task)
-    return (task.file, trial.workspace_dir, *named, *filter(None, [reference]))
+    return (task.file, trial.workspace_dir, *named, *filter(None, [reference]), *replaced)
