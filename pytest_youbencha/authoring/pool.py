@@ -4,12 +4,14 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
 
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.pipeline import run_alone
 from pytest_youbencha.runner.run import Progress, TrialRun
+from pytest_youbencha.session.client import ControllerClient
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,6 +29,7 @@ class TrialPool:
         self._lock = threading.Lock()
         self._running: dict[int, TrialRun] = {}
         self._stopped = False
+        self._client = ControllerClient.standalone(Path.cwd())
 
     def submit(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return self._threads.submit(job, *args, **kwargs)
@@ -35,7 +38,7 @@ class TrialPool:
         self, trial: Trial, registry: Registry, allowed_repo_hosts: tuple[str, ...] = ()
     ) -> TrialRun:
         """Run one trial in the caller's thread. A trial that was cut off gives no result."""
-        run = run_alone(trial, registry, allowed_repo_hosts, on_stage=self._follow)
+        run = run_alone(trial, registry, allowed_repo_hosts, self._follow, self._client)
         if self._stopped:
             raise CancelledError
         return run

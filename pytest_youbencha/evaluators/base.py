@@ -56,6 +56,8 @@ class Subject:
     max_cost_usd: float | None = None
     environment: "Environment | None" = None
     """The task's. Each tree from `own_tree` has it."""
+    private: bool = False
+    """An agent is yet to run, so `output` lies where it cannot look."""
 
     @property
     def path(self) -> Path:
@@ -74,7 +76,9 @@ class Subject:
     @property
     def output(self) -> Path:
         """This check's own folder among the artifacts. It is made by whoever first writes there."""
-        return self.workspace.folder.artifacts / "evaluators" / slug(self.name)
+        folder = self.workspace.folder
+        root = folder.scratch if self.private else folder.artifacts
+        return root / "evaluators" / slug(self.name)
 
     def artifact(self, path: Path, type: str, description: str) -> Artifact:
         return Artifact(type, str(path.relative_to(self.workspace.folder.artifacts)), description)
@@ -164,6 +168,12 @@ class Evaluator(ABC):
 
     def accept_start(self, workspace: Workspace) -> None:  # noqa: B027
         """The same, once the starting tree and the reference are known."""
+
+    def check_reference(self, subject: Subject) -> None:  # noqa: B027
+        """Raise TrialError if not even the reference, which is the subject's change, would pass.
+
+        It is called before each agent starts, so it must be free, and quick after the first time.
+        """
 
     def agents(self) -> list[Agent]:
         """After `get_ready`: the agents that it will call, for the budget and its identity."""

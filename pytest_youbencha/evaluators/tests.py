@@ -3,9 +3,10 @@
 Their work is in `verifier`, which loads only when a trial uses one of them.
 """
 
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
@@ -15,21 +16,26 @@ from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
 from pytest_youbencha.sandbox.processes.program import resolve_program
 from pytest_youbencha.workspace.workspace import Workspace
 
+if TYPE_CHECKING:
+    from pytest_youbencha.evaluators.verifier.task_tests import TaskTests
+
 _SECONDS_TO_LAY_A_TREE = 120
-_MOST_EXTRA_RUNS = 14
+_MOST_EXTRA_RUNS = 28
 
 
 class RunsTests(Evaluator):
     needs_dependencies = True
     runs_programs = True
+    revision = REVISION
     config: CommandConfig
 
     def get_ready(self, plan: Plan) -> None:
         task = plan.trial.task
         self.programs = [
-            resolve_program(text, None, task.file.parent, plan.variables)
+            resolve_program(text, None, task.file.parent, plan.variables).stopping_at_failure()
             for text in self.config.commands
         ]
+        self.run_id = plan.pin("controls", lambda: uuid.uuid4().hex)
         try:
             refuse_own_forge(self.config.allow_hosts, plan.variables.expand(task.source.repo))
         except ValueError as error:
@@ -46,7 +52,6 @@ class Tests(RunsTests):
     __test__ = False
     name = "tests"
     Config = TestsConfig
-    revision = REVISION
     config: TestsConfig
 
     @classmethod
@@ -64,10 +69,19 @@ class Tests(RunsTests):
 
         hidden_tests(workspace, self.config.tests_patch)
 
-    def evaluate(self, subject: Subject) -> Check:
-        from pytest_youbencha.evaluators.verifier import task_tests
+    def check_reference(self, subject: Subject) -> None:
+        self._on(subject).require_pass_on_reference()
 
-        return task_tests.evaluate(self.config, subject, self.programs, self._must_pass)
+    def evaluate(self, subject: Subject) -> Check:
+        return self._on(subject).evaluate()
+
+    def _on(self, subject: Subject) -> "TaskTests":
+        from pytest_youbencha.evaluators.verifier.controls import Controls
+        from pytest_youbencha.evaluators.verifier.run import TestRunner
+        from pytest_youbencha.evaluators.verifier.task_tests import TaskTests
+
+        runner = TestRunner(self.config, subject, self.programs)
+        return TaskTests(runner, Controls(runner, self.run_id), self._must_pass)
 
 
 class OwnTests(RunsTests):
@@ -77,6 +91,9 @@ class OwnTests(RunsTests):
 
     def evaluate(self, subject: Subject) -> Check:
         from pytest_youbencha.evaluators.verifier import agent_tests
+        from pytest_youbencha.evaluators.verifier.controls import Controls
+        from pytest_youbencha.evaluators.verifier.run import TestRunner
 
         config = TestsConfig.model_construct(**dict(self.config))
-        return agent_tests.evaluate(config, subject, self.programs)
+        runner = TestRunner(config, subject, self.programs)
+        return agent_tests.evaluate(runner, Controls(runner, self.run_id))

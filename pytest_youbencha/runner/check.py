@@ -10,6 +10,7 @@ from typing import Any
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, TrialError
+from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.core.usage import FREE, Spend
 from pytest_youbencha.evaluators.base import Evaluator, Subject
@@ -17,16 +18,35 @@ from pytest_youbencha.formats.entries import keys_elsewhere, read_checks
 from pytest_youbencha.formats.suite_schema import EvaluatorEntry
 from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.results.transcript import now
+from pytest_youbencha.results.transcript import AgentResult, now
 from pytest_youbencha.runner import placeholders
 from pytest_youbencha.runner.prepare import make_evaluator
 from pytest_youbencha.runner.run import Checked, Prepared, Progress, Work
+from pytest_youbencha.workspace.trees import Change
 from pytest_youbencha.workspace.workspace import Workspace
 
 SECONDS_AFTER_TIMEOUT = 30
 """For measuring what an agent left when the trial's time ran out."""
 
 _SECONDS_TO_STOP = 8
+
+
+def check_reference(prepared: Prepared, workspace: Workspace) -> None:
+    """Raise if a check that is free to try cannot pass even on the reference.
+
+    This takes none of the trial's time, and leaves nothing where its agent could look.
+    """
+    if workspace.reference is None:
+        return
+    scratch = prepared.folder.scratch / "sandboxes" / "reference"
+    scratch.mkdir(parents=True)
+    with prepared.clock.paused(), prepared.sandbox.beside(workspace.path, scratch) as sandbox:
+        # What these tests reach says nothing about what the agent could.
+        sandbox.keep_own_record()
+        subject = _subject(prepared, workspace, workspace.reference, AgentResult())
+        for name, evaluator in prepared.evaluators.items():
+            evaluator.check_reference(replace(subject, name=name, sandbox=sandbox, private=True))
+    remove(prepared.folder.scratch / "evaluators")
 
 
 def run_checks(prepared: Prepared, workspace: Workspace, work: Work) -> Checked:
@@ -84,7 +104,13 @@ def run_evaluators(
 ) -> Checked:
     """Run each in a thread of its own, and charge what they spend."""
     deadline = limit.within(None)
-    subject = _subject(prepared, workspace, work, evaluators, deadline)
+    assert work.change
+    subject = _subject(prepared, workspace, work.change, work.agent_result)
+    subject = replace(subject, deadline=deadline)
+    if (left := prepared.account.left) is not None:
+        # Judges share the budget evenly.
+        judging = sum(bool(evaluator.agents()) for evaluator in evaluators.values())
+        subject = replace(subject, max_cost_usd=left / max(1, judging))
     slots = threading.Semaphore(prepared.trial.max_parallel_checks or len(evaluators))
     given: dict[str, Check] = {}
 
@@ -125,28 +151,20 @@ def _join(threads: list[threading.Thread], deadline: Deadline) -> None:
 
 
 def _subject(
-    prepared: Prepared,
-    workspace: Workspace,
-    work: Work,
-    evaluators: Mapping[str, Evaluator],
-    deadline: Deadline,
+    prepared: Prepared, workspace: Workspace, change: Change, agent: AgentResult
 ) -> Subject:
-    """Return what the evaluators are given, less their names. Judges share the budget evenly."""
-    assert work.change
-    judging = sum(bool(evaluator.agents()) for evaluator in evaluators.values())
-    left = prepared.account.left
+    """Return what the evaluators are given, less their names."""
     return Subject(
         "",
         prepared.trial,
         placeholders.task_prompt(prepared.trial.task, prepared.variables),
-        work.change,
-        work.agent_result,
+        change,
+        agent,
         workspace,
         prepared.sandbox,
-        deadline,
+        prepared.deadline,
         prepared.redactor,
         prepared.variables,
-        None if left is None else left / max(1, judging),
         environment=prepared.environment.current,
     )
 

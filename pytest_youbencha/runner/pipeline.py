@@ -19,7 +19,12 @@ from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import artifacts, checkout, inputs, results, reuse, trajectory
 from pytest_youbencha.runner.act import run_steps, take_change
-from pytest_youbencha.runner.check import requested_evaluator, run_checks, run_evaluators
+from pytest_youbencha.runner.check import (
+    check_reference,
+    requested_evaluator,
+    run_checks,
+    run_evaluators,
+)
 from pytest_youbencha.runner.finish import clear_up, publish, report
 from pytest_youbencha.runner.prepare import get_ready, open_folder, open_sandbox
 from pytest_youbencha.runner.run import Context, Prepared, Progress, TrialRun, Work, WorkSource
@@ -132,9 +137,13 @@ def run_alone(
     registry: Registry,
     allowed_repo_hosts: tuple[str, ...] = (),
     on_stage: Callable[[TrialRun, Progress], None] = Context.on_stage,
+    client: ControllerClient | None = None,
 ) -> TrialRun:
-    """Run a trial that tests a task and not an agent: no store, no budget and no post hooks."""
-    client = ControllerClient.standalone(trial.task.project)
+    """Run a trial that tests a task and not an agent: no store, no budget and no post hooks.
+
+    Trials with one `client` share their pins, and so their controls.
+    """
+    client = client or ControllerClient.standalone(trial.task.project)
     context = Context(
         registry, client, Path.cwd(), allowed_repo_hosts, stored=False, on_stage=on_stage
     )
@@ -153,6 +162,8 @@ def _run_agent(run: TrialRun, prepared: Prepared) -> None:
     checkout.settle_start(prepared, workspace, for_agent=True)
     if full := disk.full_disk(run.trial.workspace_dir):
         raise full
+    if not all(agent.costless for agent in (*prepared.agents, *prepared.judges)):
+        check_reference(prepared, workspace)
     is_paid = run.context.stored and not all(agent.costless for agent in prepared.agents)
     # A signal stops an agent that is still working. What it has finished is stored first.
     with interrupts.deferred(run.deadline.cancel):

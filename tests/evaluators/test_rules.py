@@ -1,16 +1,15 @@
 """The five rules of the `tests` evaluator, each on cases that once got the wrong verdict."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
+from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.report import as_line
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.runner.pipeline import run_alone
 from tests.evaluators.harness import (
     BUG,
     CALC,
@@ -62,6 +61,12 @@ class TestTheTasksTestsDecide:
         patch = "import calc\n\ncalc.add = lambda a, b: a + b\n"
         check = verify(project, writes({"tests/test_aaa.py": patch}), **task(project))
         assert (check.status, check.causes) == ("failed", [THE_TEST])
+
+    def test_nor_can_it_without_hidden_tests(self, project):
+        project.make_repo(CALC)
+        patch = "import calc\n\ncalc.add = lambda a, b: a + b\n"
+        check = verify(project, writes({"tests/test_aaa.py": patch}))
+        assert (check.status, check.causes) == ("failed", ["tests/test_bug.py::test_add"])
 
     def test_with_agent_tests_run_a_failing_test_of_its_own_fails_it(self, project):
         script = writes({"calc.py": FIX, "tests/test_mine.py": NEVER})
@@ -162,9 +167,7 @@ class TestAPassNeedsEvidence:
         assert (check.status, check.metrics["fault"]) == ("error", "hidden_tests_not_run")
 
     def test_so_is_one_that_imports_them_and_calls_none(self, project):
-        check = verify(
-            project, HONEST, command="PYTHONPATH=. python tests/test_add.py", **task(project)
-        )
+        check = verify(project, command="PYTHONPATH=. python tests/test_add.py", **task(project))
         assert (check.status, check.metrics["fault"]) == ("error", "hidden_tests_not_run")
 
     def test_so_is_one_that_swallows_their_failure(self, project):
@@ -215,6 +218,23 @@ class TestAPassNeedsEvidence:
         assert verify(project, "sed -i 's/a - b/b + a/' calc.py", **keys).passed
         assert verify(project, **keys).status == "failed"
 
+    @pytest.mark.parametrize("with_reference", [True, False])
+    def test_with_no_hidden_tests_and_no_report_the_visible_ones_must_be_reached(
+        self, project, with_reference
+    ):
+        project.make_repo({"calc.py": BUG, "check.py": TEST_BUG + "test_add()\n"})
+        suite = reference(project, {"calc.py": FIX + "# fixed\n"}) if with_reference else {}
+        right = verify(project, HONEST, command="python check.py", suite=suite)
+        assert (right.status, right.warnings) == ("passed", [])
+        leave = writes({"calc.py": "raise SystemExit"})
+        assert verify(project, leave, command="python check.py", suite=suite).causes == ["check.py"]
+
+    @pytest.mark.parametrize("key", ["setup", "command"])
+    def test_a_failing_line_fails_a_block_of_shell_code(self, project, key):
+        project.make_repo(CALC)
+        config = {"command": "true"} | {key: "test ! -e broken\necho done\n"}
+        assert verify(project, "touch broken", **config).status == "failed"
+
     def test_hidden_tests_may_be_data_that_a_visible_test_reads(self, project):
         reader = (
             "import glob, pytest\nfrom calc import add\n\n\n"
@@ -261,6 +281,26 @@ class TestTheReferenceSaysWhatCanBeAsked:
         check = verify(project, writes({"calc.js": better}), **keys)
         assert (check.status, check.metrics["exit_code"]) == ("passed", 127)
 
+    @pytest.mark.parametrize("must_pass", [True, False])
+    @pytest.mark.parametrize(
+        "test",
+        [
+            "@pytest.mark.parametrize('kind', calc.KINDS)\ndef test_kind(kind): pass\n",
+            "@pytest.mark.skipif('c' not in calc.KINDS, reason='not built')\ndef test_c(): pass\n",
+        ],
+        ids=["missing", "skipped"],
+    )
+    def test_what_it_passes_cannot_drop_out_of_the_run(self, project, test, must_pass):
+        both = "KINDS = ['py', 'c']\n"
+        files = {"calc.py": BUG + both, "tests/test_kinds.py": f"import calc, pytest\n{test}"}
+        keys = task(project, files, fix={"calc.py": FIX + both})
+        if must_pass:
+            project.write({"suites/demo/ids.txt": THE_TEST})
+            keys["must_pass"] = "ids.txt"
+        check = verify(project, writes({"calc.py": FIX + "KINDS = ['py']\n"}), **keys)
+        assert (check.status, check.metrics["not_counted"]) == ("failed", [])
+        assert "test_kinds.py" in check.causes[0]
+
     def test_breaking_a_test_that_the_fix_did_not_touch_fails(self, project):
         script = writes({"calc.py": "def add(a, b):\n    return 5\n"})
         check = verify(project, script, **task(project, self.OLD))
@@ -282,7 +322,8 @@ class TestTheReferenceSaysWhatCanBeAsked:
     def test_an_id_that_it_does_not_run_is_an_error_with_its_line(self, project, with_reference):
         keys = task(project) | {"must_pass": "ids.txt"} | ({} if with_reference else {"suite": {}})
         project.write({"suites/demo/ids.txt": f"# ids\n{THE_TEST}\n\n{THE_TEST}[2025]\n"})
-        for script in (HONEST, None):
+        # With a reference, an agent that may cost money is not even started.
+        for script in (None,) if with_reference else (HONEST, None):
             check = verify(project, script, **keys)
             assert (check.status, check.metrics["fault"]) == ("error", "stale_must_pass")
             assert f"ids.txt:4: {THE_TEST}[2025] does not run" in check.message
@@ -316,34 +357,16 @@ class TestControlsAreKept:
             )
             for code in ("b + a", "a * b", "b + a")
         ]
-        with ThreadPoolExecutor() as pool:
-            runs = list(pool.map(run_alone, trials, [Registry.builtin()] * 3))
+        with TrialPool(3) as pool:
+            futures = [pool.submit(pool.run, trial, Registry.builtin()) for trial in trials]
+            runs = [future.result() for future in futures]
         assert [run.checks[0].status for run in runs] == ["passed", "failed", "passed"]
-        codes = ["a * b", "a + b", "a - b", "b + a", "b + a"]
+        # An old test fails on the reference, so that and the start are each run a second time.
+        codes = ["a * b", "a + b", "a + b", "a - b", "a - b", "b + a", "b + a"]
         assert self.runs(project) == [f"return {code}" for code in codes]
         assert "test_never" in project.artifact("evaluators/tests/output-reference.log")
 
-    def test_one_is_run_again_when_packages_change(self, project, counted, monkeypatch):
-        packages = project.path / "site-packages"
-        packages.mkdir()
-        monkeypatch.setenv("PYTHONPATH", str(packages))
-        verify(project, **counted)
-        (packages / "new-1.dist-info").mkdir()
-        verify(project, **counted)
-        assert self.runs(project).count("return a + b") == 2
-
-    def test_a_flake_on_the_reference_does_not_excuse_a_test_for_ever(self, project):
-        flaky = f"import os\n{TEST_ZERO}    assert not os.path.exists('{project.path}/flake')\n"
-        keys = task(project, {"tests/test_zero.py": flaky})
-        project.write({"flake": ""})
-        assert verify(project, **keys).metrics["not_counted"] == ["tests/test_zero.py::test_zero"]
-        project.write({"flake": None})
-        verify(project, **keys)
-        assert (
-            verify(project, writes({"calc.py": "add = lambda a, b: 5"}), **keys).status == "failed"
-        )
-
-    def test_one_that_led_to_an_error_is_not_kept(self, project):
+    def test_none_is_taken_from_an_earlier_run(self, project):
         keys = task(project) | {"setup": f"test -e {project.path}/registry"}
         assert verify(project, **keys).metrics["fault"] == "cannot_run"
         project.write({"registry": ""})

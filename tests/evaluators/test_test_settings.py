@@ -151,3 +151,13 @@ def test_a_project_may_edit_its_own_module_that_is_named_like_a_runner():
 def test_one_definition_of_a_test_file(path, is_test):
     project = [path, "django/test/utils.py", "testing/test_a.py", "numpy/testing/tests/test_a.py"]
     assert (path in file_kinds.TestFiles(project)) == is_test
+
+
+def test_what_a_packages_scripts_and_configuration_name_is_part_of_the_tests():
+    scripts = {"all": "node tools/run-tests.js && jest --config conf/j.js", "start": "node ci.js"}
+    present = dict.fromkeys(["tools/run-tests.js", "conf/boot.js", "ci.js", "src/a.js"], b"") | {
+        "package.json": json.dumps({"scripts": scripts}).encode(),
+        "conf/j.js": b"module.exports = {setupFilesAfterEnv: ['<rootDir>/boot.js'], a: '../ci.js'}",
+    }
+    runners = Commands(["yarn all"], present, present.get).runners
+    assert runners == {"tools/run-tests.js", "conf/j.js", "conf/boot.js"}

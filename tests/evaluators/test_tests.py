@@ -67,15 +67,6 @@ def test_a_hidden_file_wins_while_the_fix_and_a_hooks_edit_survive(project):
     assert "test_mine" in (project.last / "src-modified/tests/test_new.py").read_text()
 
 
-def test_configuration_is_used_if_the_reference_edits_it_too(project):
-    fixture = "import pytest\n\n\n@pytest.fixture\ndef five():\n    return 5\n"
-    hidden = hide(project, {"tests/test_five.py": "def test_five(five):\n    assert five == 5\n"})
-    files = {"calc.py": FIX, "conftest.py": fixture}
-    check = verify(project, writes(files), suite=reference(project, files), **hidden)
-    assert check.passed
-    assert "the agent's edits to conftest.py" in check.warnings[0]
-
-
 def test_only_the_test_settings_of_a_shared_file_go_back(project):
     edited = CALC["pyproject.toml"].replace('"calc"', '"renamed"') + 'addopts = "--nonsense"\n'
     script = writes({"calc.py": FIX, "pyproject.toml": edited})

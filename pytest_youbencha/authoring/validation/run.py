@@ -34,7 +34,7 @@ from pytest_youbencha.runner.run import TrialRun
 class Validator:
     """Any thread may call `validate`, each with a task of its own."""
 
-    def __init__(self, request: Request, pool: TrialPool, repeat: int = 1) -> None:
+    def __init__(self, request: Request, pool: TrialPool, repeat: int = 2) -> None:
         self.pool = pool
         self._request = request
         self._planner = Planner(request)
@@ -84,8 +84,11 @@ class Validator:
         trial = agent_side.agent_side_trial(self._trial(task, "noop"))
         agent = agent_side.test_runner(task.values.verify, command)
         registry = self._request.registry
-        run = self._run(trial, replace(registry, agents=registry.agents | {agent.name: agent}))
-        return with_agent_side(verdict, run)
+        registry = replace(registry, agents=registry.agents | {agent.name: agent})
+        if with_agent_side(verdict, self._run(trial, registry)) == verdict:
+            return verdict
+        # One failure may be a flake.
+        return with_agent_side(verdict, self._run(trial, registry))
 
     def _check_whole_suite(self, task: BenchTask, narrow: str) -> Verdict:
         """Where the whole suite cannot serve, the hidden tests alone may."""
@@ -95,7 +98,7 @@ class Validator:
             whole = task if task.values.verify.timeout else _with_verify(task, timeout=limit)
             reference = self._phase(whole, "reference")
             self._suite_timed_out.append(reference.timed_out)
-            if reference.check.passed:
+            if reference.check.passed or reference.is_unsteady:
                 verdict = self._check_against(reference, whole, _with_verify(whole, command=narrow))
                 if verdict.status == "valid" or verdict.base_passed:
                     return verdict
@@ -117,16 +120,23 @@ class Validator:
         # The reference comes first, since its run is kept as the control for the others.
         reference = self._phase(task, "reference")
         if reference.timed_out:
+            reference = self._phase(task, "reference")
+        if reference.timed_out:
             return Verdict("invalid", "the tests time out", reference.evidence)
         return self._check_against(reference, task)
 
     def _check_against(
         self, reference: Phase, task: BenchTask, narrowed: BenchTask | None = None
     ) -> Verdict:
-        """Run the base, and repeat both phases if the task looks sound so far."""
+        """Run the base, and repeat both phases unless the reference is known to fail."""
         base = self._phase(task, "noop")
-        if not reference.check.passed or base.check.passed:
+        if reference.is_unsteady:
+            return judge([base], [reference, self._phase(task, "reference")])
+        if not reference.check.passed:
+            # The check itself has run the reference again.
             return judge([base], [reference])
+        if base.check.passed:
+            return judge([base, self._phase(task, "noop")], [reference])
         repeat = self._repeat
         bases = [self._base_again(base, task, narrowed) for _ in range(repeat - 1)]
         # An id that was seen only once may hold a time or a random value, and never come again.

@@ -45,6 +45,11 @@ class Phase:
         return self.results.ending == "timed_out"
 
     @property
+    def is_unsteady(self) -> bool:
+        """The reference failed, although it passed as its own control."""
+        return self.check.status == "failed" and "reference-2" in self.results.controls
+
+    @property
     def is_green(self) -> bool:
         return self.results.ending == "finished" and self.results.exit_code == 0
 
@@ -105,8 +110,12 @@ def of_error(error: TrialError) -> Verdict:
 
 def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
     base, reference = bases[0], references[0]
-    if unstable := _flakiness("with the reference", references) or _flakiness("on the base", bases):
-        return unstable
+    # Such a test gets a second try on an agent's change, so its flakes decide nothing.
+    old = frozenset().union(*(phase.passed for phase in bases))
+    old -= frozenset(reference.results.hidden_tests)
+    for where, phases in (("with the reference", references), ("on the base", bases)):
+        if unstable := _flakiness(where, phases, old):
+            return unstable
     if base.check.passed or (base.is_green and reference.is_green):
         advice = (
             "An agent that does nothing would pass. Check that verify.command runs the new tests"
@@ -122,7 +131,7 @@ def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
     if base.check.status == "error":
         summary = "without the fix the tests give no verdict, so they would give none on an agent"
         return Verdict("invalid", summary, base.evidence, reference_passed=True)
-    return _sound(base, references)
+    return _sound(bases, references)
 
 
 def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
@@ -149,8 +158,8 @@ def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
     return replace(verdict, warnings=[*verdict.warnings, ". ".join([summary, *advice])])
 
 
-def _sound(base: Phase, references: Sequence[Phase]) -> Verdict:
-    reference = references[0]
+def _sound(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
+    base, reference = bases[0], references[0]
     must_pass = frozenset.intersection(*(phase.passed for phase in references))
     summary = "the tests fail without the fix and pass with it"
     if (before := len(must_pass & base.passed)) < len(must_pass):
@@ -168,18 +177,26 @@ def _sound(base: Phase, references: Sequence[Phase]) -> Verdict:
         )
     if moving := reference.passed - must_pass:
         warnings.append(f"not required, since the id changes from run to run: {_some(moving)}")
+    run_again = {name for phase in references for name in phase.results.run_again}
+    if flaky := run_again | _unsteady(bases) | _unsteady(references):
+        warnings.append(f"flaky, and run again if it fails on an agent's change: {_some(flaky)}")
     if not reference.passed:
         warnings.append("no test report was read, so no test can be named. Set verify.junit")
     return Verdict("valid", summary, (), True, True, must_pass, warnings, reference=reference)
 
 
-def _flakiness(where: str, phases: Sequence[Phase]) -> Verdict | None:
+def _unsteady(phases: Sequence[Phase]) -> frozenset[str]:
+    """Return the tests that both passed and failed."""
     passed = frozenset().union(*(phase.passed for phase in phases))
-    failed = frozenset().union(*(phase.failed for phase in phases))
+    return passed & frozenset().union(*(phase.failed for phase in phases))
+
+
+def _flakiness(where: str, phases: Sequence[Phase], harmless: frozenset[str]) -> Verdict | None:
+    unsteady = _unsteady(phases) - harmless
     passes = sum(phase.check.passed for phase in phases)
-    if passes in (0, len(phases)) and not passed & failed:
+    if passes in (0, len(phases)) and not unsteady:
         return None
-    details = [f"both passed and failed: {_some(passed & failed)}"] if passed & failed else []
+    details = [f"both passed and failed: {_some(unsteady)}"] if unsteady else []
     summary = f"{where} the results differ from run to run ({passes} of {len(phases)} runs passed)"
     return Verdict("flaky", summary, [*details, "Leave the unsteady tests out of verify.command"])
 

@@ -1,21 +1,19 @@
 """`own-tests`: did the agent write tests that pass with its change and fail without it?"""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from pytest_youbencha.core.words import count
-from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier.checks import check_of, results_of
 from pytest_youbencha.evaluators.verifier.comparison import lost
-from pytest_youbencha.evaluators.verifier.config import TestsConfig
 from pytest_youbencha.evaluators.verifier.controls import Controls
 from pytest_youbencha.evaluators.verifier.file_kinds import is_configuration
+from pytest_youbencha.evaluators.verifier.flakes import SecondTries
 from pytest_youbencha.evaluators.verifier.report import BAD
 from pytest_youbencha.evaluators.verifier.run import AGENT, Run, TestRunner
 from pytest_youbencha.evaluators.verifier.sections import shared_file
 from pytest_youbencha.evaluators.verifier.tree import GradedTree
 from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.sandbox.processes.program import Program
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.trees import Change
 
@@ -23,27 +21,40 @@ _RUST_TESTS = b"#[cfg(test)]"
 _WITHOUT = "without the rest of the change"
 
 
-def evaluate(config: TestsConfig, subject: Subject, programs: Sequence[Program]) -> Check:
-    runner = TestRunner(config, subject, programs)
+def evaluate(runner: TestRunner, controls: Controls) -> Check:
+    subject = runner.subject
+    # The agent's tests run with the agent's configuration, so the reference's has no part here.
+    runner.builder.configuration = {}
     tree = runner.builder.whole(subject.change)
     inline = _inline_tests(subject.change, tree)
     files = {path for path in tree.own_tests if not is_configuration(path)} | inline.keys()
     if not files:
         message = "the agent wrote no test"
         return Check("failed", message, causes=[message])
+    tries = SecondTries(runner, controls, tree.id, AGENT)
     run = runner.run(tree.id, AGENT, subject.deadline)
-    controls = Controls(runner, tree.id, run)
-    start = controls.get("start", runner.builder.start().id)
-    own = _own(run, start, files)
-    verdict = _on_its_tree(run, start, own)
+    while True:
+        controls.note_graded(tree.id, run)
+        start = controls.start()
+        own = _own(run, start, files)
+        verdict = _on_its_tree(run, start, own)
+        if verdict is None or verdict.status != "failed" or run.is_clean:
+            break
+        if not (again := tries.after(run, verdict.tests or run.report.having("running"))):
+            break
+        run = again
     if verdict is None:
         edits = _test_edits(subject.change, tree) | inline
         bare = subject.workspace.trees.edited(subject.workspace.start, edits)
-        verdict = _on_the_start(run, start, controls.run_fresh("tests-alone", bare), own)
-    if verdict.status == "error":
-        controls.forget()
+        verdict = _on_the_start(run, start, controls.run_once("tests-alone", bare), own)
+        if verdict.status == "passed":
+            # One failure may be a flake, so the same tests must fail once more.
+            alone = controls.run_again("tests-alone-2", bare)
+            verdict = _on_the_start(run, start, alone, list(verdict.tests))
+        if verdict.status == "passed":
+            verdict = replace(verdict, tests=())
     results = results_of(subject, tree, run, controls.used)
-    results.own_tests = own
+    results.own_tests, results.run_again = own, tries.suspects
     return check_of(subject, verdict, run, results)
 
 
@@ -83,7 +94,7 @@ def _on_the_start(run: Run, start: Run, alone: Run, own: list[str]) -> Verdict:
         failing = set(lost(run, alone, set(run.report.files.values())))
         if telling := [test for test in own if test in failing]:
             message = f"{count(len(telling), 'test')} of the agent's passed, and failed {_WITHOUT}"
-            return Verdict("passed", naming(message, telling))
+            return Verdict("passed", naming(message, telling), telling)
         return failed(f"the agent's tests also pass {_WITHOUT}", own)
     if alone.exit.ok:
         return failed(f"the command also passes {_WITHOUT}")

@@ -49,7 +49,7 @@ def check_of(
     del lists["reports"]
     whole["counts"] = {key: len(items) for key, items in lists.items()}
     metrics = whole | {key: items[:_IN_METRICS] for key, items in lists.items()}
-    del metrics["causes"], metrics["seconds"]
+    del metrics["causes"], metrics["seconds"], metrics["hidden_tests"]
     text = json.dumps(subject.redactor.data(whole), indent=1)
     artifacts = [subject.save(FILE_NAME, text, "Every test's outcome")]
     for log in sorted(subject.output.glob("output*.log")):
@@ -63,7 +63,7 @@ def check_of(
         verdict.status,
         verdict.message,
         metrics=metrics,
-        details=_details(verdict, verdict.shown_by or run, results),
+        details=details_of(verdict, run, _notes(results)),
         artifacts=artifacts,
         warnings=[*verdict.warnings, *warnings],
         failure=verdict.failure,
@@ -71,11 +71,19 @@ def check_of(
     )
 
 
-def _details(verdict: Verdict, run: Run, results: TestResults) -> list[str]:
+def details_of(verdict: Verdict, run: Run, notes: Sequence[str] = ()) -> list[str]:
+    """Return the cause of each failure, the notes, and the output if that is all there is."""
+    run = verdict.shown_by or run
     causes = run.report.causes
     tests = [f"{t[:200]}: {causes[t]}" if t in causes else t[:200] for t in verdict.tests]
-    uncounted = [f"not counted: {test[:200]}" for test in results.not_counted]
-    edits = [f"left out: {edit.path} ({edit.reason})" for edit in results.left_out]
     is_explained = run.finished and (run.exit.ok or any(test in causes for test in verdict.tests))
     output = [] if verdict.status == "passed" or (is_explained and tests) else run.tail.splitlines()
-    return [*capped(tests), *capped(uncounted), *capped(edits), *output]
+    return [*capped(tests), *notes, *output]
+
+
+def _notes(results: TestResults) -> list[str]:
+    return [
+        *capped(f"failed, and was run again: {test[:200]}" for test in results.run_again),
+        *capped(f"not counted: {test[:200]}" for test in results.not_counted),
+        *capped(f"left out: {edit.path} ({edit.reason})" for edit in results.left_out),
+    ]

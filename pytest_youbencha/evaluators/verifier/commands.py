@@ -1,10 +1,13 @@
 """The files of a checkout that its test commands run, and that an agent must not rewrite."""
 
+import json
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import cached_property
 
+from pytest_youbencha.evaluators.verifier.sections import test_scripts
 from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.scan import folders_of
 
@@ -25,6 +28,19 @@ _STARTS_A_RUNNER = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _CALLS_A_RUNNER = re.compile(r"\b(pytest|unittest)\.main\(")
+_PACKAGE_MANAGER = re.compile(r"\b(npm|npx|pnpm|yarn|bun)\b")
+_NAMED_CONFIGURATION = re.compile(
+    r"""(?: \b(?:py\.?test|jest|vitest|mocha|tox|phpunit|playwright)\b
+    [^;&|\n]*? \s(?:-c|--config\S*?)
+    | \bmake\b [^;&|\n]*? \s-f | ^-?include ) [ =]+ ["']? ([\w./-]+)""",
+    re.MULTILINE | re.VERBOSE,
+)
+_JAVASCRIPT_CONFIGURATION = re.compile(r"(jest|vitest|vite)[.-][\w.-]*|package\.json")
+_SETUP_FILES = re.compile(
+    r"""\b(?:setupFiles\w*|globalSetup|globalTeardown|testEnvironment|testRunner)["']?
+    \s*:\s*(\[[^\]]*\]|.*)""",
+    re.VERBOSE,
+)
 _RUNNERS_ARGUMENTS = re.compile(r"\b(py\.?test|unittest)\s([^;&|\n]*)")
 _PYTHON_FILES = re.compile(r"^\s*python_files\s*=(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
@@ -38,12 +54,12 @@ class Commands:
     def __init__(
         self, texts: Iterable[str], present: Collection[str], read: Callable[[str], bytes | None]
     ) -> None:
-        self._code, self._present, self._read = "\n".join(texts), present, read
+        self.code, self._present, self._read = "\n".join(texts), present, read
         self._folders = {""}
-        self.scripts = self._run_by(self._code)
+        self.scripts = self._run_by(self.code)
         """Those that the commands run themselves, be they tests or the code under test."""
         self.runners = self._runners()
-        """Those through which the tests are run: `run_tests.sh`, a Makefile, what these call."""
+        """Those through which the tests are run: `run_tests.sh`, a Makefile, what these name."""
         self._python_tests = Globs(self._python_patterns())
 
     def may_collect(self, path: str) -> bool:
@@ -51,17 +67,44 @@ class Commands:
         return path in self._python_tests
 
     def _runners(self) -> set[str]:
-        programs = set(_PROGRAM.findall(self._code))
+        code = "\n".join([self.code, *self._package_scripts()])
+        programs = set(_PROGRAM.findall(code))
         recipes = {name for program in programs for name in _RECIPES.get(program, "").split()}
         places = {
             posixpath.join(folder, name).lower() for folder in self._folders for name in recipes
         }
         found = [path for path in self._present if path.lower() in places]
-        found += [s for s in self.scripts if _NAMES_A_CHECK.search(s) or self._starts_tests(s)]
+        found += [
+            s for s in self._run_by(code) if _NAMES_A_CHECK.search(s) or self._starts_tests(s)
+        ]
+        found += self._among_files(_NAMED_CONFIGURATION.findall(code))
         for path in found:
             self._folders.add(posixpath.dirname(path))
-            found += filter(self._starts_tests, self._run_by(self._text(path)).difference(found))
-        return set(found)
+            text = self._text(path)
+            found += filter(self._starts_tests, self._run_by(text).difference(found))
+            found += self._among_files(_NAMED_CONFIGURATION.findall(text)).difference(found)
+        return {*found, *self._setup_files(found)}
+
+    def _package_scripts(self) -> list[str]:
+        """Return the code of the scripts in package.json that the commands may run."""
+        found: list[str] = []
+        if _PACKAGE_MANAGER.search(self.code):
+            for path in sorted(self._among_files(["package.json"])):
+                with suppress(ValueError, KeyError, TypeError, AttributeError):
+                    scripts = json.loads(self._read(path) or b"")["scripts"]
+                    found += test_scripts(scripts, self.code).values()
+        return found
+
+    def _setup_files(self, named: Collection[str]) -> Iterable[str]:
+        """Yield the files that the configuration of jest or vitest has it load before the tests."""
+        for path in self._present:
+            folder, name = posixpath.split(path)
+            is_near = folder in self._folders or name != "package.json"
+            if path in named or (is_near and _JAVASCRIPT_CONFIGURATION.fullmatch(name)):
+                for value in _SETUP_FILES.findall(self._text(path)):
+                    for file in re.findall(r"""["'](?:<rootDir>/)?([\w./-]+)["']""", value):
+                        if _joined(folder, file) in self._present:
+                            yield _joined(folder, file)
 
     def _run_by(self, code: str) -> set[str]:
         """A program may be meant from any folder that the commands have entered."""
@@ -69,8 +112,10 @@ class Commands:
             self._folders |= {
                 _joined(folder, entered) for folder in self._folders
             } & self._all_folders
-        programs = _PROGRAM.findall(code)
-        named = (_joined(folder, program) for folder in self._folders for program in programs)
+        return self._among_files(_PROGRAM.findall(code))
+
+    def _among_files(self, names: Collection[str]) -> set[str]:
+        named = (_joined(folder, name) for folder in self._folders for name in names)
         return {path for path in named if path in self._present}
 
     @cached_property
@@ -83,7 +128,7 @@ class Commands:
         return bool((_STARTS_A_RUNNER if is_shell else _CALLS_A_RUNNER).search(text))
 
     def _python_patterns(self) -> Iterable[str]:
-        for code in (self._code, *map(self._text, self.runners)):
+        for code in (self.code, *map(self._text, self.runners)):
             for runner, arguments in _RUNNERS_ARGUMENTS.findall(code):
                 yield from re.findall(r"\w[\w./*-]*\.py\b", arguments)
                 # unittest also takes a module, which a class and a method may follow.

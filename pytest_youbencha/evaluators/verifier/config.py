@@ -14,8 +14,8 @@ from pytest_youbencha.core.settings import (
 )
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 
-REVISION = 2
-"""Of the rules. A verdict or a control from an earlier revision is not used."""
+REVISION = 3
+"""Of the rules. A verdict from an earlier revision is not used."""
 
 
 def _shell_code(text: str) -> str:

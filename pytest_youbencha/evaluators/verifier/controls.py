@@ -1,15 +1,16 @@
 """Runs without the agent's change: on the reference, or on the starting tree.
 
-A control is run once for a task and kept in the cache, where other trials, workers and runs
-find it.
+A control is run once on each machine of a run, and kept in the cache for that run's other trials
+and workers. No later run uses it, since nothing says what has changed on the machine by then.
 """
 
 import hashlib
 import json
 import os
+import platform
 import shutil
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -17,26 +18,18 @@ from pydantic import TypeAdapter
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import cache_folder, write_atomically
 from pytest_youbencha.core.variables import names_in
-from pytest_youbencha.evaluators.verifier.config import REVISION
 from pytest_youbencha.evaluators.verifier.report import BAD
-from pytest_youbencha.evaluators.verifier.run import Run, TestRunner
+from pytest_youbencha.evaluators.verifier.run import Run, TestRunner, full_disk
+from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.workspace.run_folder import remove_unused
 from pytest_youbencha.workspace.scan import scan
 
+REFERENCE_RUNS = ("reference", "reference-2", "reference-3")
+"""The labels of the runs on the reference. The later ones follow a failure."""
+
 _LARGEST_LOG = 4 << 20
 _DIFFER_BY_TRIAL = ("WORKSPACE_DIR", "REPO_DIR", "ARTIFACTS_DIR")
-
-
-@dataclass(frozen=True)
-class _Kept:
-    run: Run
-    rechecked: list[str] = field(default_factory=list)
-    """Tests that failed here again after they had passed for an agent."""
-
-
-@cache
-def _reader() -> TypeAdapter[_Kept]:
-    return TypeAdapter(_Kept)
+_RUN = TypeAdapter(Run)
 
 
 class _Overtime(Deadline):
@@ -56,74 +49,101 @@ class _Overtime(Deadline):
 
 
 class Controls:
-    """The controls for one graded run, which was on `tree`."""
+    """The runs that one check makes besides the graded one."""
 
-    def __init__(self, runner: TestRunner, tree: str, graded: Run) -> None:
-        self._runner, self._graded = runner, graded
-        self.deadline = _Overtime(runner.subject.deadline)
-        self.cut_short = graded.exit.timed_out and runner.subject.deadline.expired
-        """The graded run lasted until the trial's time ran out. A control gets as long."""
+    def __init__(self, runner: TestRunner, run_id: str) -> None:
+        """`run_id` is the same for all trials that may share a control."""
+        self._runner, self._run_id = runner, run_id
+        self._deadline = _Overtime(runner.subject.deadline)
         self.used: dict[str, Run] = {}
-        """By label."""
-        self._fresh = {tree: graded}
-        """The runs of this trial, by tree."""
-        self._files: list[Path] = []
+        """The controls, by label."""
+        self.cut_short = False
+        """The graded run lasted until the trial's time ran out. A control gets as long."""
+        self._seconds: float | None = None
+        self._graded_tree: str | None = None
+        self._by_tree: dict[str, Run] = {}
 
-    def get(self, label: str, tree: str, *, is_reference: bool = False) -> Run:
+    def note_graded(self, tree: str, run: Run) -> None:
+        """Take note of a graded run, which may serve as the control of the same tree."""
+        self._graded_tree, self._by_tree[tree] = tree, run
+        self.cut_short = run.exit.timed_out and self._runner.subject.deadline.expired
+        self._seconds = run.seconds if self.cut_short else None
+
+    def reference(self, tree: str) -> Run:
+        """Return the run on the reference. A failure in it has been seen more than once."""
+        runs = [self.get(REFERENCE_RUNS[0], tree)]
+        # Whoever grades the reference itself decides whether a time-out is worth another wait.
+        if runs[0].exit.timed_out and (self.cut_short or tree == self._graded_tree):
+            return runs[0]
+        for label in REFERENCE_RUNS[1:]:
+            if runs[-1].is_clean or (len(runs) > 1 and _failures(runs[0]) == _failures(runs[1])):
+                break
+            runs.append(self.get(label, tree, again=True))
+        best = _best_of(runs)
+        if best.lacked_space:
+            raise full_disk("there was no space left on a disk")
+        return best
+
+    def start(self, *, again: bool = False) -> Run:
+        """Return the run on the starting tree with the hidden tests, or a second such run."""
+        tree = self._runner.builder.start().id
+        if again:
+            return self.get("start-2", tree, again=True)
+        # An agent that changed nothing may have met a flake, which its own run cannot show.
+        graded = self._by_tree.get(tree)
+        is_doubtful = graded is not None and not (graded.is_clean or graded.exit.timed_out)
+        return self.get("start", tree, again=is_doubtful)
+
+    def get(self, label: str, tree: str, *, again: bool = False) -> Run:
+        """Return a control. With `again`, a run of this check on that tree does not serve."""
         if label not in self.used:
-            file = cache_folder() / "controls" / f"{self._key(tree)}.json"
-            self._files.append(file)
-            with self.deadline.holding(file.with_suffix(".lock"), "waiting for a control"):
-                self.used[label] = self._kept_or_new(file, label, tree, is_reference)
+            file = cache_folder() / "controls" / f"{self._key(label, tree)}.json"
+            with self._deadline.holding(file.with_suffix(".lock"), "waiting for a control"):
+                run = self._load(file, label)
+                if run is None:
+                    run = self.run_again(label, tree) if again else self.run_once(label, tree)
+                    self._keep(file, label, run)
+            self.used[label] = run
+            self._by_tree.setdefault(tree, run)
         return self.used[label]
 
-    def run_fresh(self, label: str, tree: str) -> Run:
-        """Run a tree unless this trial has, and do not keep the result."""
-        if tree not in self._fresh:
-            seconds = self._graded.seconds if self.cut_short else None
-            self._fresh[tree] = self._runner.run(tree, label, self.deadline, seconds)
-        return self._fresh[tree]
+    def run_once(self, label: str, tree: str) -> Run:
+        """Run a tree for this check alone, unless the check has a run of it."""
+        if tree not in self._by_tree:
+            self._by_tree[tree] = self.run_again(label, tree)
+        return self._by_tree[tree]
 
-    def forget(self) -> None:
-        """After an error. Whatever the user mends, the next trial must see it."""
-        for file in self._files:
-            file.unlink(missing_ok=True)
+    def run_again(self, label: str, tree: str) -> Run:
+        """Run a tree for this check alone, whatever is known of it."""
+        return self._runner.run(tree, label, self._deadline, self._seconds)
 
-    def _kept_or_new(self, file: Path, label: str, tree: str, is_reference: bool) -> Run:
-        log, kept_log = self._runner.log(label), file.with_suffix(".log")
-        kept = _load(file)
-        doubted = self._doubted(kept) if kept and is_reference else []
-        if kept and tree not in self._fresh and not doubted and self._has_same_packages(kept.run):
-            if kept_log.exists():
-                shutil.copyfile(kept_log, log)
-            return kept.run
-        run = self.run_fresh(label, tree)
-        # A start may hang because that is the bug. A reference that does was most likely unlucky.
-        lacked_time = run.exit.timed_out and (self.cut_short or is_reference)
-        if not run.lacked_space and not lacked_time:
-            remove_unused(file.parent)
-            is_small = log.exists() and log.stat().st_size <= _LARGEST_LOG
-            write_atomically(kept_log, log.read_bytes() if is_small else run.tail)
-            rechecked = [*(kept.rechecked if kept else ()), *doubted]
-            write_atomically(file, json.dumps(asdict(_Kept(run, rechecked))))
+    def _load(self, file: Path, label: str) -> Run | None:
+        log = self._runner.log(label)
+        try:
+            run = _RUN.validate_python(json.loads(file.read_bytes()))
+            log.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file.with_suffix(".log"), log)
+        except (OSError, ValueError):
+            return None
         return run
 
-    def _doubted(self, kept: _Kept) -> list[str]:
-        """Tests that fail in the kept control and pass now. It may have been a flake."""
-        passed = set(self._graded.report.having("passed")).difference(kept.rechecked)
-        return [test for test in kept.run.report.having(*BAD) if test in passed]
+    def _keep(self, file: Path, label: str, run: Run) -> None:
+        if run.lacked_space or (run.exit.timed_out and self.cut_short):
+            return
+        remove_unused(file.parent)
+        log = self._runner.log(label)
+        is_small = log.exists() and log.stat().st_size <= _LARGEST_LOG
+        write_atomically(file.with_suffix(".log"), log.read_bytes() if is_small else run.tail)
+        write_atomically(file, json.dumps(asdict(run)))
 
-    def _has_same_packages(self, control: Run) -> bool:
-        then, now = control.report.packages, self._graded.report.packages
-        return not then or not now or then == now
-
-    def _key(self, tree: str) -> str:
-        """A digest of all that we know to decide a run."""
+    def _key(self, label: str, tree: str) -> str:
+        """Return a digest of all that can differ between the trials of one run."""
         runner, subject = self._runner, self._runner.subject
         task, sandbox = subject.trial.task, subject.trial.sandbox
         # The hidden tests are in the tree.
         config = runner.config.model_dump(exclude={"tests_patch", "must_pass"})
         hooks = [hook.config for hook in task.pre_hooks]
+        hooks += [{"step": step.pre} for step in subject.trial.setup.steps if step.pre]
         names = {
             *names_in(repr([config, hooks])),
             *subject.variables.own,
@@ -133,7 +153,7 @@ class Controls:
         files = [file for program in runner.programs for file in program.files]
         files += filter(None, [sandbox.dockerfile])
         inputs = [
-            REVISION,
+            [self._run_id, platform.node(), label],
             subject.workspace.trees.git.text("rev-parse", f"{tree}^{{tree}}"),
             [config, bool(runner.config.must_pass), hooks, subject.workspace.dependencies],
             [replace(sandbox, allow_hosts=()), subject.environment and subject.environment.id],
@@ -143,11 +163,21 @@ class Controls:
         return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]
 
 
-def _load(file: Path) -> _Kept | None:
-    try:
-        return _reader().validate_python(json.loads(file.read_bytes()))
-    except (OSError, ValueError):
-        return None
+def _failures(run: Run) -> tuple[str, int, set[str]]:
+    return run.ending, run.exit.code, set(run.report.having(*BAD))
+
+
+def _best_of(runs: Sequence[Run]) -> Run:
+    """Return the best of the runs of one tree, with each test that passed in another as passed."""
+    best = max(runs, key=lambda run: (run.is_clean, run.finished, len(run.report.having("passed"))))
+    bad = best.report.having(*BAD)
+    passed = {test for run in runs for test in run.report.having("passed")}
+    flaky = [test for test in bad if test in passed]
+    if not flaky:
+        return best
+    outcomes = best.report.outcomes | dict.fromkeys(flaky, "passed")
+    ended = Exit(0) if flaky == bad and best.finished else best.exit
+    return replace(best, exit=ended, report=replace(best.report, outcomes=outcomes))
 
 
 def _digest_of(path: Path) -> str:

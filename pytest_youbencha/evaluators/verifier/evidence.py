@@ -1,6 +1,6 @@
 """Rule 2, where a report does not show the hidden tests: make them fail, and see who notices."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,11 +18,16 @@ _MOST_PROBES = 3
 _PASSES_ANYWAY = "the command also passes when the hidden tests are made to fail"
 
 
-class Probes:
-    """A probe is a version of some of the hidden `files` that must make a run fail."""
+def left_early(which: str, files: Sequence[str]) -> Verdict:
+    passes = f"the command also passes when the {which} are made to fail"
+    return failed(f"{passes}, so they did not run to their end", files)
 
-    def __init__(self, runner: TestRunner, controls: Controls, files: Collection[str]) -> None:
-        self._controls, self._builder, self._files = controls, runner.builder, files
+
+class Probes:
+    """A probe is a version of some of the `files` of tests that must make a run fail."""
+
+    def __init__(self, runner: TestRunner, controls: Controls, files: Edits) -> None:
+        self._controls, self._files = controls, files
         self._hidden = runner.builder.hidden
         self._trees = runner.subject.workspace.trees
         self._noticed: list[tuple[Edits, Run]] | None = None
@@ -61,14 +66,14 @@ class Probes:
             # The report then names the hidden tests, and the graded run was held to those.
             if probed.report.outcomes and lost(usual, probed, self._hidden) and not is_by_exit_code:
                 continue
-            if not self._notices(tree, run, probe, f"made-to-fail-{number}"):
-                return failed(f"{_PASSES_ANYWAY}, so they did not run to their end", list(probe))
+            if not self.notices(tree, run, probe, f"made-to-fail-{number}"):
+                return left_early("hidden tests", list(probe))
         return None
 
     def check_without_reference(self, tree: GradedTree, run: Run) -> Verdict | None:
-        probes = [*self._late_probes(list(self._late)), *self._crude_probes()]
+        probes = [*self.of_all_files(), *self._crude_probes()]
         for number, probe in enumerate(probes, 1):
-            if not self._notices(tree, run, probe, f"made-to-fail-{number}"):
+            if not self.notices(tree, run, probe, f"made-to-fail-{number}"):
                 continue
             if number == 1:
                 return None
@@ -77,15 +82,18 @@ class Probes:
                 f"{_PASSES_ANYWAY} at their end. Only a reference can tell whether the agent's "
                 f"code left early: add one to the suite",
             )
-        start = self._controls.get("start", self._builder.start().id)
+        start = self._controls.start()
         ran_at_start = not set(self._files).isdisjoint(start.report.files.values())
         # A start that fails by no reported test may have failed by a hidden one.
         is_explained = start.exit.ok or (start.report.having(*BAD) and run.report.outcomes)
         if not ran_at_start and is_explained:
             return self.not_run("without the agent's change")
-        verdict = failed(f"{_PASSES_ANYWAY}, so they did not run to their end", list(probes[0]))
+        verdict = left_early("hidden tests", list(probes[0]))
         warning = "with a reference, a command that never runs the hidden tests would be an error"
         return replace(verdict, warnings=[] if ran_at_start else [warning])
+
+    def of_all_files(self) -> list[Edits]:
+        return self._late_probes(list(self._late))
 
     def not_run(self, where: str) -> Verdict:
         return task_error(
@@ -94,13 +102,13 @@ class Probes:
             f"{some(self._late or self._files, 3)}",
         )
 
-    def _notices(self, tree: GradedTree, run: Run, probe: Edits, label: str) -> bool:
-        probed = self._controls.run_fresh(label, self._trees.edited(tree.id, probe))
+    def notices(self, tree: GradedTree, run: Run, probe: Edits, label: str) -> bool:
+        probed = self._controls.run_once(label, self._trees.edited(tree.id, probe))
         return is_worse(probed, run, self._hidden)
 
     @cached_property
     def _contents(self) -> dict[str, bytes]:
-        contents = read_files(self._trees, self._hidden, self._files)
+        contents = read_files(self._trees, self._files, self._files)
         # Configuration and build files are read even when no hidden test runs.
         tests = {
             path: content
@@ -141,5 +149,5 @@ class Probes:
         return {
             path: self._trees.add_content(content, entry.mode)
             for path, content in contents.items()
-            if (entry := self._hidden[path])
+            if (entry := self._files[path])
         }

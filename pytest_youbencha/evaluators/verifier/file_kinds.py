@@ -37,8 +37,10 @@ _CONFIGURATION = """
     conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.toml noxfile.py .coveragerc
     sitecustomize sitecustomize.* usercustomize usercustomize.*
     *.dist-info *.egg-info *.egg-link
-    vitest.config.* vitest.workspace.* vitest.projects.* vitest.setup.* vite.config.*
-    jest.config.* jest.setup.* setuptests.* .mocharc* karma.conf.* playwright.config.* ava.config.*
+    vitest[.-]*config.* jest[.-]*config.* jest.preset.* jest-e2e.json cypress.config.* .taprc
+    nextest.toml junit-platform.properties .pnpmfile.cjs
+    vitest.workspace.* vitest.projects.* vitest.setup.* vite.config.*
+    jest.setup.* setuptests.* .mocharc* karma.conf.* playwright.config.* ava.config.*
     __mocks__ .npmrc .yarnrc .yarnrc.yml bunfig.toml
     .rspec spec_helper.rb phpunit.xml phpunit.xml.dist **/.cargo/config **/.cargo/config.toml
     **/.mvn/maven.config ctestcustom.cmake

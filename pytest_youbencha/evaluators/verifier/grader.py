@@ -7,13 +7,17 @@ from functools import cached_property
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.verifier.comparison import fails_too, is_worse, lost, missing
-from pytest_youbencha.evaluators.verifier.controls import Controls
-from pytest_youbencha.evaluators.verifier.evidence import Probes
-from pytest_youbencha.evaluators.verifier.file_kinds import holds_tests, is_named_like_a_test
+from pytest_youbencha.evaluators.verifier.controls import REFERENCE_RUNS, Controls
+from pytest_youbencha.evaluators.verifier.evidence import Probes, left_early
+from pytest_youbencha.evaluators.verifier.file_kinds import (
+    holds_tests,
+    is_code,
+    is_named_like_a_test,
+)
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.report import BAD, MISSING_DEPENDENCY, UNFINISHED
 from pytest_youbencha.evaluators.verifier.results import TaskFault
-from pytest_youbencha.evaluators.verifier.run import Run, TestRunner, full_disk
+from pytest_youbencha.evaluators.verifier.run import Run, TestRunner
 from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
 from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
 
@@ -22,15 +26,22 @@ _ASSERTION = re.compile(r"assert|expect|did not raise|\.go:\d+|^Failed", re.IGNO
 
 class Grader:
     def __init__(
-        self, runner: TestRunner, tree: GradedTree, run: Run, must_pass: MustPass | None
+        self,
+        runner: TestRunner,
+        controls: Controls,
+        tree: GradedTree,
+        run: Run,
+        must_pass: MustPass | None,
     ) -> None:
+        self._runner, self.controls = runner, controls
         self.tree, self.run, self._report = tree, run, run.report
         self._subject, self._builder = runner.subject, runner.builder
         self._hidden = runner.builder.hidden
         self._must_pass = must_pass
         self._required = must_pass.lines if must_pass else {}
-        self.controls = Controls(runner, tree.id, run)
-        self._probes = Probes(runner, self.controls, self._unreported or self._hidden)
+        probed = {path: self._hidden[path] for path in self._unreported} or self._hidden
+        self._probes = Probes(runner, controls, probed)
+        self._visible_tests_ran = False
         self._unrun_files: list[str] = []
         self._has_reference = self._subject.reference is not None
         self._there = "with the reference" if self._has_reference else "without the agent's change"
@@ -38,14 +49,35 @@ class Grader:
         """Tests that do not pass, here or with the reference."""
         self.own_failures: list[str] = []
         """The agent's own tests that do not pass. This run does not judge them."""
+        self.failures: list[str] | None = None
+        """The tests that speak against the run, which may be none. None if the results are good."""
 
     def verdict(self) -> Verdict:
-        verdict = self._by_results() or self._by_evidence() or self._passed()
+        if verdict := self._by_results():
+            bad = self._report.having("failed", "uncollected", "running")
+            counted = [test for test in bad if test not in (*self.not_counted, *self.own_failures)]
+            self.failures = list(dict.fromkeys([*verdict.tests, *counted]))
+        else:
+            verdict = self._by_evidence() or self._fixed_by_configuration() or self._passed()
         if self._has_reference and (verdict.status != "passed" or self.not_counted):
             verdict = self._fault_of_task() or verdict
-        if verdict.status == "error":
-            self.controls.forget()
         return verdict
+
+    def setup_fails_now(self) -> Verdict | None:
+        """Return an error if the control's setup has stopped working too, as in an outage."""
+        control = self.controls.run_again("control-again", self._control_tree.id)
+        return self._cannot_run(control) if control.ending == "setup_failed" else None
+
+    def flaky_on_reference(self) -> list[str]:
+        """Return the hidden tests that passed in one run on the reference and failed in another."""
+        runs = [self.controls.used.get(label) for label in REFERENCE_RUNS]
+        failures = {test for run in runs if run for test in run.report.having("failed")}
+        if not failures:
+            return []
+        outcomes = self._control.report.outcomes
+        return [
+            t for t in self.hidden_in(self._control) if t in failures and outcomes[t] == "passed"
+        ]
 
     # The controls
 
@@ -59,14 +91,11 @@ class Grader:
         """The run on the reference, or on the starting tree if there is none."""
         if not self._has_reference:
             return self._start
-        run = self.controls.get("reference", self._control_tree.id, is_reference=True)
-        if run.lacked_space:
-            raise full_disk("there was no space left on a disk")
-        return run
+        return self.controls.reference(self._control_tree.id)
 
     @cached_property
     def _start(self) -> Run:
-        return self.controls.get("start", self._builder.start().id)
+        return self.controls.start()
 
     # What the graded run says
 
@@ -139,10 +168,9 @@ class Grader:
         if self.controls.cut_short:
             message = f"the trial's time ran out: {problem}. Raise the suite's timeout"
             return Verdict("error", message, failure=Failure.TIMEOUT)
-        return self._cannot_run()
+        return self._cannot_run(control)
 
-    def _cannot_run(self) -> Verdict:
-        control = self._control
+    def _cannot_run(self, control: Run) -> Verdict:
         message = f"the tests cannot run, even {self._there}: {control.problem}"
         if not control.exit.timed_out:
             return task_error("cannot_run", message, shown_by=control)
@@ -183,14 +211,18 @@ class Grader:
         return replace(failure, warnings=[warning] if both else [])
 
     def _missing(self) -> list[str]:
-        """The tests that the control runs and that this run lacks. `must_pass` stands in for it."""
-        if self._required:
+        """Return the tests that the control runs and that this run lacks."""
+        if self._required and not self._has_reference:
             return []
         usual = self._control.report
         ran = usual.having("passed") if self._has_reference else usual.having("passed", "failed")
         expected = [test for test in ran if self._can_be_asked(test)]
         absent = missing(expected, usual, self._report, self._hidden)
-        if not self._has_reference:
+        if self._has_reference:
+            # A case that the start has too does not depend on how the reference is written.
+            cases = missing(expected, usual, self._report, set(usual.files.values()))
+            absent += [t for t in cases if t not in absent and t in self._at_the_start]
+        else:
             files = set(self._report.files.values())
             absent += [
                 t
@@ -198,6 +230,10 @@ class Grader:
                 if usual.files.get(t, "") in self._hidden and usual.files[t] not in files
             ]
         return absent
+
+    @cached_property
+    def _at_the_start(self) -> set[str]:
+        return set(self._start.report.outcomes)
 
     def _can_be_asked(self, test: str) -> bool:
         """Not a test that the reference brings, or one in a file that the agent may rewrite."""
@@ -215,11 +251,11 @@ class Grader:
         report = self._report
         for which, tests in (
             ("test", list(report.outcomes)),
-            ("hidden test", self._hidden_in(self.run)),
+            ("hidden test", self.hidden_in(self.run)),
         ):
             if tests and all(report.outcomes[test] == "skipped" for test in tests):
                 return failed(f"exit 0, but every {which} was skipped", tests)
-        if self._required:
+        if self._required and not self._has_reference:
             return None
         new_files = self.tree.edited.difference(self._builder.files)
         skipped = [t for t in report.having("skipped") if report.files.get(t) not in new_files]
@@ -243,13 +279,13 @@ class Grader:
 
     # Rule 2: a pass needs evidence that the hidden tests ran
 
-    def _hidden_in(self, run: Run) -> list[str]:
+    def hidden_in(self, run: Run) -> list[str]:
         return [test for test, file in run.report.files.items() if file in self._hidden]
 
     @cached_property
     def _unreported(self) -> list[str]:
         """The hidden files of tests that the report does not name, when it names others."""
-        if not self._hidden_in(self.run):
+        if not self.hidden_in(self.run):
             return []
         others = self._hidden.keys() - self._report.files.values()
         named = sorted(filter(is_named_like_a_test, others))
@@ -259,8 +295,10 @@ class Grader:
     def _by_evidence(self) -> Verdict | None:
         """What no report names may have been run by a runner that does not report."""
         run, probes = self.run, self._probes
-        some_are_reported = bool(self._hidden_in(run))
-        if not self._hidden or (some_are_reported and not self._unreported):
+        some_are_reported = bool(self.hidden_in(run))
+        if not self._hidden:
+            return None if run.report.outcomes else self._by_visible_tests()
+        if some_are_reported and not self._unreported:
             return None
         if self._has_reference:
             reference = self._control_tree, self._control
@@ -272,6 +310,49 @@ class Grader:
             return probes.check_without_reference(self.tree, run)
         self._unrun_files = self._unreported
         return self._passes_for_nothing()
+
+    def _by_visible_tests(self) -> Verdict | None:
+        """With neither hidden tests nor a report, make the project's own tests fail."""
+        builder, trees = self._builder, self._subject.workspace.trees
+        entries = trees.entries(self.tree.id)
+        unedited = [path for path in entries if path not in self.tree.edited]
+        scripts = [path for path in unedited if path in builder.commands.scripts]
+        contents = read_files(trees, entries, scripts)
+        named = [p for p, text in contents.items() if holds_tests(text) and not p.endswith("sh")]
+        files = named or [path for path in unedited if path in builder.tests and is_code(path)]
+        probes = Probes(self._runner, self.controls, {path: entries[path] for path in files})
+        for number, probe in enumerate(probes.of_all_files(), 1):
+            if probes.notices(self.tree, self.run, probe, f"made-to-fail-{number}"):
+                self._visible_tests_ran = True
+                return None
+            if self._control.exit.ok:
+                label = f"control-made-to-fail-{number}"
+                control = self.controls.get(label, trees.edited(self._control_tree.id, probe))
+                if not control.exit.ok:
+                    return left_early("tests", list(probe))
+        # The command runs these itself, and they fail on the start: they must reach an assertion.
+        if named and probes.of_all_files() and not self._control.exit.ok:
+            return left_early("tests", named)
+        return None
+
+    def _fixed_by_configuration(self) -> Verdict | None:
+        """Return an error if the reference's test configuration, which all get, is the fix."""
+        given = self._builder.configuration
+        if not given or is_worse(self._start, self._control, self._hidden):
+            return None
+        workspace = self._subject.workspace
+        tree = workspace.trees.edited(workspace.start, self._hidden)
+        without = self.controls.get("start-with-its-configuration", tree)
+        failures = without.report.having(*BAD)
+        mended = set(failures).difference(self._control.report.having(*BAD))
+        if without.exit.ok or (failures and not mended):
+            return None
+        first = min(given)
+        return task_error(
+            "reference_fails",
+            f"doing nothing would pass too, since every change is tested with the reference's "
+            f"{some(given)}. If that edit is the task, add '!{first}' to 'protected_paths'",
+        )
 
     def _only_the_exit_code_tells(self) -> bool:
         """Whether the start fails, though not by any test that a report names."""
@@ -290,8 +371,11 @@ class Grader:
         if not report.outcomes and self._hidden:
             message = "the command exited with 0, and fails when the hidden tests are made to fail"
             return Verdict("passed", message, warnings=warnings)
+        if self._visible_tests_ran:
+            message = "the command exited with 0, and fails when the tests are made to fail"
+            return Verdict("passed", message)
         if not report.outcomes:
-            warning = "only the exit code was checked. Hidden tests would show that the tests ran"
+            warning = "only the exit code was checked, since no file of tests was seen to run"
             return Verdict("passed", "the command exited with 0", warnings=[warning])
         message = f"{count(len(report.having('passed')), 'test')} passed"
         if skipped := report.having("skipped"):
@@ -307,12 +391,12 @@ class Grader:
         """An error if even the reference would not pass."""
         reference = self._control
         if not reference.finished:
-            return None if self.controls.cut_short else self._cannot_run()
+            return None if self.controls.cut_short else self._cannot_run(reference)
         report = reference.report
         bad, passed = report.having(*BAD), report.having("passed")
         if not reference.is_clean and not (bad and self._mended_by_reference()):
             return self._reference_fails()
-        hidden = self._hidden_in(reference)
+        hidden = self.hidden_in(reference)
         for which, tests in (("test", list(report.outcomes)), ("hidden test", hidden)):
             if tests and set(tests).isdisjoint(passed):
                 message = f"no {which} passes, even with the reference"
@@ -325,6 +409,10 @@ class Grader:
     def _mended_by_reference(self) -> list[str]:
         """The task's tests that go from failing to passing."""
         mended = lost(self._control, self._start, self._hidden)
+        if mended:
+            # A flake on the start must not pass for something that the reference mends.
+            again = set(lost(self._control, self.controls.start(again=True), self._hidden))
+            mended = [test for test in mended if test in again]
         return [t for t in mended if t in self._start.report.outcomes or self._can_be_asked(t)]
 
     def _reference_fails(self) -> Verdict:

@@ -3,7 +3,6 @@
 They were written by a process that ran the agent's code, so any of them may be damaged.
 """
 
-import hashlib
 import json
 import posixpath
 import re
@@ -61,8 +60,6 @@ class ReportReader:
                         status = int(event.get("status", 0))
                     elif event["event"] != "start":
                         self._add_event(runner, event)
-                    elif packages := event.get("packages"):
-                        report.packages = hashlib.sha256(ascii(packages).encode()).hexdigest()
         except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
             report.flaw = f"{runner}'s report is damaged"
             return

@@ -32,8 +32,6 @@ class Report:
     causes: dict[str, str] = field(default_factory=dict)
     marked: list[str] = field(default_factory=list)
     """Tests that their own file asked to skip."""
-    packages: str = ""
-    """A digest of the Python and the packages that the tests ran with."""
     flaw: str | None = None
     """Why this is not the report of a whole run."""
 

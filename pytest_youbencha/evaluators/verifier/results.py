@@ -49,6 +49,10 @@ class TestResults(BaseModel, defer_build=True):
     """Tests that did not pass, and that do not pass with the reference either."""
     own_tests: list[str] = []
     """Tests in files that the change wrote. They cannot be asked of another change."""
+    hidden_tests: list[str] = []
+    """Tests in the files of the hidden patch."""
+    run_again: list[str] = []
+    """What got a second try: old tests, or else `the setup` or `the command`."""
     causes: dict[str, str] = {}
     """Why a test did not pass, in one line."""
     left_out: list[LeftOut] = []

@@ -29,6 +29,7 @@ _CARGO_KEYS = (
 _TOML_HEADER = re.compile(r"\s*\[\[?([\w\s.\"'-]+)\]\]?\s*(#.*)?\s*")
 _PACKAGE_KEYS = ("jest", "mocha", "ava", "vitest", "tap")
 _TEST_SCRIPT = re.compile(r"test|check|verif|spec|e2e|cover|^(pre|post)?(ci|unit)\b")
+_CALLED_SCRIPT = re.compile(r"\b(?:run(?:-script)?|pnpm|yarn)\s+(?:-\S+\s+)*(?!run\b)([\w:.-]+)")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class SharedFile:
         """Whether two versions are sure to have the same test settings."""
         try:
             return bool(self._settings(_text(one)) == self._settings(_text(other)))
-        except (ValueError, AttributeError, RecursionError):
+        except (ValueError, AttributeError, TypeError, RecursionError):
             return False
 
     def with_settings_of(self, original: bytes | None, edited: bytes | None) -> bytes | None:
@@ -52,8 +53,27 @@ class SharedFile:
         return grafted if edited is not None and self.agree(original, grafted) else None
 
 
-def shared_file(path: str) -> SharedFile | None:
-    return _SHARED.get(path.rpartition("/")[2].lower())
+def shared_file(path: str, commands: str = "") -> SharedFile | None:
+    """`commands` is the shell code that runs the tests, which may name a package's scripts."""
+    name = path.rpartition("/")[2].lower()
+    if name == "package.json":
+        return SharedFile(partial(_package_settings, commands), partial(_graft_package, commands))
+    return _SHARED.get(name)
+
+
+def test_scripts(scripts: dict[str, str], commands: str) -> dict[str, str]:
+    """Return the scripts of a package.json that run tests, or that the commands lead to."""
+    found: dict[str, str] = {}
+    while True:
+        called = set(_CALLED_SCRIPT.findall("\n".join([commands, *found.values()]))) | found.keys()
+        more = {
+            name: code
+            for name, code in scripts.items()
+            if _TEST_SCRIPT.search(name) or {name, re.sub("^(pre|post)", "", name)} & called
+        }
+        if more == found:
+            return found
+        found = more
 
 
 def _text(content: bytes | None) -> str:
@@ -104,17 +124,19 @@ def _toml_settings(tables: _Keys, text: str) -> list[Any]:
     return found
 
 
-def _package_settings(text: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _package_settings(commands: str, text: str) -> tuple[dict[str, Any], dict[str, str]]:
     package = json.loads(text or "{}")
-    scripts = {n: code for n, code in package.get("scripts", {}).items() if _TEST_SCRIPT.search(n)}
+    scripts = test_scripts(package.get("scripts", {}), commands)
     return {key: package[key] for key in _PACKAGE_KEYS if key in package}, scripts
 
 
-def _graft_package(old: str, new: str) -> str:
-    keys, scripts = _package_settings(old)
+def _graft_package(commands: str, old: str, new: str) -> str:
+    keys, scripts = _package_settings(commands, old)
     package = {key: value for key, value in json.loads(new).items() if key not in _PACKAGE_KEYS}
-    others = {n: c for n, c in package.get("scripts", {}).items() if not _TEST_SCRIPT.search(n)}
-    return json.dumps(package | keys | {"scripts": others | scripts}, indent=2) + "\n"
+    merged = package.get("scripts", {}) | scripts
+    added = test_scripts(merged, commands).keys() - scripts.keys()
+    kept = {name: code for name, code in merged.items() if name not in added}
+    return json.dumps(package | keys | {"scripts": kept}, indent=2) + "\n"
 
 
 def _toml_file(keys: _Keys) -> SharedFile:
@@ -127,5 +149,4 @@ _SHARED = {
     "setup.cfg": _INI,
     "pyproject.toml": _toml_file(_PYPROJECT_KEYS),
     "cargo.toml": _toml_file(_CARGO_KEYS),
-    "package.json": SharedFile(_package_settings, _graft_package),
 }

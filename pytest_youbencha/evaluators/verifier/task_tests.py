@@ -1,12 +1,14 @@
 """`tests`: do the project's tests, and hidden ones, pass on the agent's change?"""
 
-from collections.abc import Sequence
+import shutil
 from dataclasses import replace
 
-from pytest_youbencha.core.words import count, some
-from pytest_youbencha.evaluators.base import Subject
-from pytest_youbencha.evaluators.verifier.checks import check_of, results_of
-from pytest_youbencha.evaluators.verifier.config import TestsConfig
+from pytest_youbencha.core.errors import Failure, TrialError, shown
+from pytest_youbencha.core.words import count, duration, some
+from pytest_youbencha.evaluators.verifier.checks import check_of, details_of, results_of
+from pytest_youbencha.evaluators.verifier.controls import Controls
+from pytest_youbencha.evaluators.verifier.file_kinds import is_named_like_a_test
+from pytest_youbencha.evaluators.verifier.flakes import SecondTries
 from pytest_youbencha.evaluators.verifier.grader import Grader
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.report import BAD
@@ -14,61 +16,147 @@ from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
 from pytest_youbencha.evaluators.verifier.tree import GradedTree
 from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.sandbox.processes.program import Program
+
+_MEND_THE_ENVIRONMENT = (
+    "Install what the tests need: with the task's `environment`, in a pre-execution hook, or on "
+    "this machine. `--yb-agent reference` tries that for free"
+)
+_MEND_THE_TASK = (
+    "Mend the reference, the hidden tests or the command, or what they need on this machine. "
+    "`--yb-agent reference` tries that for free"
+)
 
 
-def evaluate(
-    config: TestsConfig, subject: Subject, programs: Sequence[Program], must_pass: MustPass | None
-) -> Check:
-    runner = TestRunner(config, subject, programs)
-    tree = runner.builder.build(subject.change)
-    grader, verdict = _grade(runner, tree, AGENT, must_pass)
-    if tree.may_lack_support and not grader.run.is_clean:
-        grader, verdict = _grade_own_tests_apart(runner, grader, verdict, must_pass)
-    results = results_of(subject, tree, grader.run, grader.controls.used)
-    results.not_counted = grader.not_counted if verdict.status != "error" else []
-    warnings = []
-    if tree.trusted:
-        files = some(tree.trusted, 20)
-        warnings.append(f"the tests ran with the agent's edits to {files}. See 'protected_paths'")
-    return check_of(subject, verdict, grader.run, results, warnings)
+class TaskTests:
+    """One `tests` check of one trial."""
 
+    def __init__(self, runner: TestRunner, controls: Controls, must_pass: MustPass | None) -> None:
+        self._runner, self._controls, self._must_pass = runner, controls, must_pass
+        self._subject, self._builder = runner.subject, runner.builder
+        self._run_again: list[str] = []
 
-def _grade(
-    runner: TestRunner, tree: GradedTree, label: str, must_pass: MustPass | None
-) -> tuple[Grader, Verdict]:
-    run = runner.run(tree.id, label, runner.subject.deadline)
-    grader = Grader(runner, tree, run, must_pass)
-    return grader, grader.verdict()
+    def require_pass_on_reference(self) -> None:
+        """Raise unless the check passes on the reference, which is the subject's change."""
+        subject = self._subject
+        tree = self._builder.build(subject.change)
+        run = self._controls.reference(tree.id)
+        verdict = Grader(self._runner, self._controls, tree, run, self._must_pass).verdict()
+        limit = subject.trial.timeout_s
+        if verdict.status == "passed" and limit and run.seconds > limit:
+            message = (
+                f"the tests take {duration(run.seconds)}, and a whole trial may take only "
+                f"{duration(limit)}"
+            )
+            kind, lines = Failure.TIMEOUT, ["Raise the suite's timeout"]
+        elif verdict.status == "passed":
+            return
+        else:
+            message, kind = verdict.message, verdict.failure
+            if verdict.fault == "cannot_run" and kind is Failure.NO_VERDICT:
+                kind = Failure.ENVIRONMENT
+            remedy = _MEND_THE_ENVIRONMENT if kind is Failure.ENVIRONMENT else _MEND_THE_TASK
+            lines = [*details_of(verdict, run), remedy]
+        # No agent will start, so the logs can leave their private folder.
+        logs = replace(subject, private=False).output
+        shutil.copytree(subject.output, logs, dirs_exist_ok=True)
+        cause = f"no agent was started, since the check '{subject.name}' cannot be passed here"
+        raise TrialError(kind, "\n".join([f"{cause}: {message}", *lines, f"log: {shown(logs)}"]))
 
+    def evaluate(self) -> Check:
+        subject = self._subject
+        tree = self._builder.build(subject.change)
+        grader, verdict = self._grade(tree, AGENT)
+        if tree.may_lack_support and not grader.run.is_clean:
+            grader, verdict = self._grade_own_tests_apart(grader, verdict)
+        if verdict.status == "passed":
+            verdict = self._without_new_tests(grader) or verdict
+        results = results_of(subject, tree, grader.run, self._controls.used)
+        results.not_counted = grader.not_counted if verdict.status != "error" else []
+        results.run_again = list(dict.fromkeys(self._run_again))
+        results.hidden_tests = grader.hidden_in(grader.run)
+        warnings = []
+        if tree.trusted:
+            files = some(tree.trusted, 20)
+            warnings.append(
+                f"the tests ran with the agent's edits to {files}. See 'protected_paths'"
+            )
+        if flaky := grader.flaky_on_reference():
+            warnings.append(
+                f"these tests both failed and passed with the reference, so a right change can "
+                f"fail by them: {some(flaky)}"
+            )
+        return check_of(subject, verdict, grader.run, results, warnings)
 
-def _grade_own_tests_apart(
-    runner: TestRunner, grader: Grader, verdict: Verdict, must_pass: MustPass | None
-) -> tuple[Grader, Verdict]:
-    """The agent's tests may need an edit that the task's tests must not see."""
-    builder, subject = runner.builder, runner.subject
-    report, own_files = grader.run.report, grader.tree.own_tests
-    broke_a_task_test = any(
-        report.outcomes.get(test) == "failed" and report.files.get(test, "") not in own_files
-        for test in verdict.tests
-        if test in report.files
-    )
-    if verdict.status == "failed" and not broke_a_task_test and not grader.run.exit.timed_out:
-        # The agent's tests may have kept the others from compiling or running.
-        alone = builder.build(subject.change, without_own_tests=True)
-        grader, verdict = _grade(runner, alone, "task-tests", must_pass)
-    elif not grader.own_failures:
+    def _grade(self, tree: GradedTree, label: str) -> tuple[Grader, Verdict]:
+        """Run the tests on a tree, and again if nothing but old tests has failed."""
+        tries = SecondTries(self._runner, self._controls, tree.id, label)
+        run = self._runner.run(tree.id, label, self._subject.deadline)
+        while True:
+            self._controls.note_graded(tree.id, run)
+            grader = Grader(self._runner, self._controls, tree, run, self._must_pass)
+            verdict = grader.verdict()
+            if verdict.status != "failed" or grader.failures is None:
+                break
+            if not (again := tries.after(run, grader.failures)):
+                break
+            run = again
+        self._run_again += tries.suspects
+        if verdict.status == "failed" and run.ending == "setup_failed":
+            verdict = grader.setup_fails_now() or verdict
         return grader, verdict
-    if verdict.status != "passed":
-        return grader, verdict
-    run = runner.run(builder.whole(subject.change).id, "agent-tests", subject.deadline)
-    bad = run.report.having(*BAD)
-    if own := [test for test in bad if test not in grader.not_counted]:
-        return grader, failed(
-            f"with the agent's own tests, {count(len(own), 'test')} failed", own, run
+
+    def _without_new_tests(self, grader: Grader) -> Verdict | None:
+        """Return a failure if the task's tests pass only beside a new test file of the agent's.
+
+        Such a file can patch the code under test.
+        """
+        tree, report = grader.tree, grader.run.report
+        new = [
+            p for p in tree.own_tests if p not in self._builder.files and is_named_like_a_test(p)
+        ]
+        theirs = {t for t in report.having("passed") if report.files.get(t) not in tree.own_tests}
+        if not new or not theirs:
+            return None
+        without = self._subject.workspace.trees.edited(tree.id, dict.fromkeys(new))
+        tries = SecondTries(self._runner, self._controls, without, "task-tests")
+        run = self._controls.run_once("task-tests", without)
+        theirs |= {report.files[test] for test in theirs if test in report.files}
+        while failures := [t for t in run.report.having("failed", "uncollected") if t in theirs]:
+            if not (again := tries.after(run, failures)):
+                message = f"without the agent's new tests, {count(len(failures), 'test')} failed"
+                return failed(message, failures, run)
+            self._run_again += failures
+            run = again
+        return None
+
+    def _grade_own_tests_apart(self, grader: Grader, verdict: Verdict) -> tuple[Grader, Verdict]:
+        """Run the agent's tests with the edits that the task's tests must not see."""
+        builder, subject = self._builder, self._subject
+        report, own_files = grader.run.report, grader.tree.own_tests
+        broke_a_task_test = any(
+            report.outcomes.get(test) == "failed" and report.files.get(test, "") not in own_files
+            for test in verdict.tests
+            if test in report.files
         )
-    if not run.finished or not (run.exit.ok or bad):
-        problem = run.problem or f"the command exited with {run.exit.code}"
-        return grader, failed(f"with the agent's own tests, {problem}", shown_by=run)
-    note = "the agent's own tests pass with the edits that were left out"
-    return grader, replace(verdict, message=f"{verdict.message}; {note}")
+        if verdict.status == "failed" and not broke_a_task_test and not grader.run.exit.timed_out:
+            # The agent's tests may have kept the others from compiling or running.
+            alone = builder.build(subject.change, without_own_tests=True)
+            grader, verdict = self._grade(alone, "task-tests")
+        elif not grader.own_failures:
+            return grader, verdict
+        if verdict.status != "passed":
+            return grader, verdict
+        whole = builder.whole(subject.change).id
+        tries = SecondTries(self._runner, self._controls, whole, "agent-tests")
+        run = self._runner.run(whole, "agent-tests", subject.deadline)
+        while own := [t for t in run.report.having(*BAD) if t not in grader.not_counted]:
+            if not (again := tries.after(run, own)):
+                message = f"with the agent's own tests, {count(len(own), 'test')} failed"
+                return grader, failed(message, own, run)
+            self._run_again += own
+            run = again
+        if not run.finished or not (run.exit.ok or run.report.having(*BAD)):
+            problem = run.problem or f"the command exited with {run.exit.code}"
+            return grader, failed(f"with the agent's own tests, {problem}", shown_by=run)
+        note = "the agent's own tests pass with the edits that were left out"
+        return grader, replace(verdict, message=f"{verdict.message}; {note}")

@@ -68,17 +68,25 @@ class TreeBuilder:
         self.hidden = hidden_tests(workspace, config.tests_patch)
         self.runs_own_tests = not self.hidden or config.agent_tests == "run"
         self.by_reference = self._reference.edits() if self._reference else {}
+        self._opened = Globs(p[1:] for p in config.protected_paths or () if p.startswith("!"))
         self.commands = Commands(
             config.commands, self.files, partial(self._trees.read, self._start)
         )
+        if self._reference:
+            # The reference may run the tests through a script that it adds, or edits to do so.
+            solved = [*self.files, *(path for path, entry in self.by_reference.items() if entry)]
+            after = Commands(config.commands, set(solved), self._reference.after)
+            self.commands.runners |= after.runners
         self.tests = find_test_files(workspace, self.files, self.hidden)
         self.build_folders = _build_folders(self.files)
         """Those that nothing ignores, and that are therefore part of the starting tree."""
         installed = [path for path in workspace.dependencies if path not in self.by_reference]
         self._installed = {*installed, *folders_of(installed)}
+        self.configuration = self._configuration_of_reference()
+        """The reference's edits to how tests run. Every tested tree has them, and no others."""
 
     def start(self) -> GradedTree:
-        return GradedTree(self._trees.edited(self._start, self.hidden))
+        return GradedTree(self._with_hidden_tests(self.configuration))
 
     def build(self, change: Change, *, without_own_tests: bool = False) -> GradedTree:
         own_tests = self.test_edits(change)
@@ -95,17 +103,19 @@ class TreeBuilder:
                 reasons[path] = Reason.CONFIGURATION
         for path in _named_by_the_build(change, reasons):
             del reasons[path]
-        kept = filter_edits(change, reasons.get, [path for path, e in self.hidden.items() if e])
+        needed = [path for path, entry in (self.configuration | self.hidden).items() if entry]
+        kept = filter_edits(change, reasons.get, needed)
         edits, left_out = kept.edits, kept.left_out
         for path, entry in settings.items():
             if entry and left_out[path] == Reason.CONFIGURATION:
                 edits[path], left_out[path] = entry, Reason.SETTINGS
-        # An edit that the hidden tests make too is no loss.
+        # An edit that the task makes too is no loss.
+        given = self.configuration | self.hidden
         for path, entry in change.edits().items():
-            if path in self.hidden and self.hidden[path] == entry:
-                del left_out[path]
+            if path in given and given[path] == entry:
+                left_out.pop(path, None)
         return GradedTree(
-            self._with_hidden_tests(edits),
+            self._with_hidden_tests(self.configuration | edits),
             frozenset(edits),
             left_out,
             frozenset(path for path in own_tests if edits.get(path)),
@@ -148,8 +158,9 @@ class TreeBuilder:
         if self._protected is not None and path in self._protected:
             return Reason.PROTECTED
         if self.configures(path):
-            # The task cannot be done without this edit, as far as anyone knows.
-            return None if path in self.by_reference else Reason.CONFIGURATION
+            return None if path in self._opened else Reason.CONFIGURATION
+        if path in self.configuration and not self._shared_file(path):
+            return Reason.CONFIGURATION
         if is_test and path in self.files and (drop_own or self._protected is None):
             return Reason.EXISTING_TEST
         return Reason.NEW_TEST if is_test and drop_own else None
@@ -180,21 +191,46 @@ class TreeBuilder:
         """Shared files whose test settings must go back, each with what can stay of the edit."""
         found: dict[str, Entry | None] = {}
         for path, entry in change.edits().items():
-            kind = shared_file(path)
-            if kind is None or self._reference_edits_settings(path, kind):
+            if (kind := self._shared_file(path)) is None:
                 continue
-            before, after = change.before(path), change.after(path)
+            tasks, after = change.before(path), change.after(path)
+            if self._reference and path in self.configuration:
+                tasks = self._reference.after(path)
             if entry and entry.mode == LINK:
                 found[path] = None
-            elif not kind.agree(before, after):
-                grafted = kind.with_settings_of(before, after)
+            elif not kind.agree(tasks, after):
+                grafted = kind.with_settings_of(tasks, after)
                 found[path] = None if grafted is None else self._trees.add_content(grafted)
         return found
 
-    def _reference_edits_settings(self, path: str, kind: SharedFile) -> bool:
-        if self._reference is None or path not in self.by_reference:
-            return False
-        return not kind.agree(self._reference.before(path), self._reference.after(path))
+    def _shared_file(self, path: str) -> SharedFile | None:
+        return None if path in self._opened else shared_file(path, self.commands.code)
+
+    def _configuration_of_reference(self) -> dict[str, Entry | None]:
+        reference = self._reference
+        if reference is None:
+            return {}
+        found: dict[str, Entry | None] = {}
+        for path, entry in self.by_reference.items():
+            is_protected = self._protected is not None and path in self._protected
+            if path in self.hidden or path in self._opened or is_protected:
+                continue
+            if self.configures(path):
+                found[path] = entry
+            elif kind := self._shared_file(path):
+                before, after = reference.before(path), reference.after(path)
+                if not kind.agree(before, after):
+                    # The rest of the file may be part of the fix.
+                    grafted = kind.with_settings_of(after, before)
+                    found[path] = entry if grafted is None else self._trees.add_content(grafted)
+        # Configuration does not load without the new helpers and tests that it names.
+        text = b"\n".join(read_files(self._trees, found, found).values()).decode(errors="replace")
+        words = set(re.findall(r"[\w-]+", text))
+        for path, entry in self.by_reference.items():
+            is_new_test = path in self.tests and path not in self.files and path not in self.hidden
+            if is_new_test and posixpath.basename(path).partition(".")[0] in words:
+                found[path] = entry
+        return found
 
 
 def find_test_files(

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import time
 from typing import Any
 
@@ -17,7 +16,7 @@ class Events:
         path = os.path.join(folder, f"{runner}-{time.time():.6f}-{os.getpid()}.jsonl")
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self.tree = _real(os.environ["YB_TESTS_TREE"])
-        self.write("start", packages=_installed_packages())
+        self.write("start")
 
     def relative(self, path: str) -> str:
         return _relative(path, self.tree)
@@ -26,12 +25,3 @@ class Events:
         if why:
             more["why"] = why[:_LONGEST_CAUSE]
         _write(self._file, (_dumps(dict(more, event=event)) + "\n").encode())
-
-
-def _installed_packages() -> str:
-    """A kept control is not used once these have changed."""
-    names = {sys.version}
-    for folder in sys.path:
-        if folder.endswith("-packages") and os.path.isdir(folder):
-            names.update(name for name in os.listdir(folder) if name.endswith("-info"))
-    return " ".join(sorted(names))
