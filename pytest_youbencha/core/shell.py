@@ -36,6 +36,7 @@ _ASSIGNMENT = re.compile(r"\w+=")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _FAILS = re.compile(r"false|exit( [1-9]\d*| \$\?)?")
+_ASKS = re.compile(rb"\|\||(^|[|&]\s*)(\[|!|(test|command|which|type|hash|p?grep|cmp|diff|id)\s)")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _COMPUTED = (*_SUBSTITUTIONS, "ansi_c_string", "arithmetic_expansion", "special_variable_name")
 _MAX_CHARS = 1 << 20
@@ -189,6 +190,25 @@ def read_shell(code: str, folder: str = "", variables: Mapping[str, str] | None 
     """Read code that starts in `folder`, where these variables have these values."""
     values = {name: [value] for name, value in (variables or {}).items()}
     return _Reader(code, folder, values).read(_Place(must_succeed=True, is_last=True))
+
+
+def exiting_after_failed_chains(code: str) -> str:
+    """Add `|| exit` to each `a && b` at the top of the code, since `sh -e` goes on if `a` fails.
+
+    A chain that asks a question, as `[ -f x ] && y` does, may fail.
+    """
+    source = code.encode(errors="surrogateescape")
+    root = Parser(_BASH).parse(source).root_node
+    if root.has_error or "set +e" in code:
+        return code
+    for node in reversed(root.children):
+        chain = node.children[0] if node.type == "redirected_statement" else node
+        in_background = node.next_sibling is not None and node.next_sibling.type == "&"
+        if chain.type != "list" or in_background or _holds(node, ["heredoc_redirect"]):
+            continue
+        if not _ASKS.search(source[chain.start_byte : chain.children[-1].start_byte]):
+            source = source[: node.end_byte] + b" || exit" + source[node.end_byte :]
+    return source.decode(errors="surrogateescape")
 
 
 def unwrapped(argv: Sequence[str]) -> str:

@@ -213,6 +213,10 @@ class Build:
             "npm_config_update_notifier": "false",
             "npm_config_loglevel": "error" if not plan.spec.setup else "notice",
         }
+        # npm 12 skips install scripts with exit 0, unless the project lists those that it allows.
+        manifests = (plan.commit.base.text(os.path.join(f, "package.json")) for f in places)
+        if not any('"allowScripts"' in text for text in manifests):
+            variables["npm_config_dangerously_allow_all_scripts"] = "true"
         if self.interpreter:
             variables["UV_PYTHON"] = f"{additions.variables['VIRTUAL_ENV']}/bin/python"
         interpreter = self.interpreter

@@ -101,11 +101,18 @@ def test_trials_that_run_at_once_share_no_file(project, repo, tmp_path, installe
     assert (tmp_path / "stored").read_text() == "sound\n"
 
 
-@pytest.mark.parametrize("middle", ["false"])
+@pytest.mark.parametrize("middle", ["false", "cd nowhere && true", "false && true > log  # why"])
 def test_a_block_whose_middle_line_fails_is_a_broken_environment(project, repo, middle):
     results = run(project, "true", {"setup": f"mkdir deps\n{middle}\ntouch deps/done\n"})
     assert (results["trial"]["failure"], results["steps"]) == ("environment", [])
     assert cached() == []
+
+
+def test_a_line_of_a_block_may_ask_a_question_or_allow_a_failure(project, repo):
+    lines = ["[ -f no ] && exit 1", "command -v nothing && exit 1", "false && exit 1 || true"]
+    lines += ["false && true &", "true && cat > made <<END", "a && b", "END", "true"]
+    run(project, "cat made", {"setup": "\n".join(lines)})
+    assert said(project) == "a && b"
 
 
 def test_commits_with_the_same_inputs_share_one(project, repo):

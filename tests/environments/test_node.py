@@ -12,6 +12,7 @@ from tests.support.sandboxes import BACKENDS
 from tests.support.tools import missing
 
 MANAGERS = Path(__file__).with_name("managers") / "node_modules"
+NPM_12 = Path(__file__).parents[1] / "npm12" / "node_modules" / ".bin"
 VERSION = "node -p \"require('dep')\""
 
 pytestmark = pytest.mark.real_tools
@@ -28,7 +29,7 @@ def test_with_no_lock_file_packages_are_those_of_the_date(project, npm, backend,
     files = {"package.json": manifest(devDependencies={"dep": "^1.0.0", "tool": "*"})}
     commit_on("2021-06-01", project.repo, files, monkeypatch)
     sandbox = use_backend(backend, project, monkeypatch)
-    script = "tool && touch node_modules/.vite/results.json"
+    script = "tool && mkdir node_modules/.vite && touch node_modules/dep/generated.js"
     results = run(project, script, sandbox=sandbox, evaluators=checked_by("tool | grep 1.0.0"))
     assert said(project) == "1.0.0"
     assert (results["trial"]["outcome"], results["warnings"]) == ("passed", [])
@@ -91,3 +92,18 @@ def test_a_registry_without_dates_and_a_failed_install_script_are_named(project,
     scripts, dates = run(project, "true")["warnings"]
     assert "an install script failed" in scripts
     assert "gives no upload dates" in dates
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"), [({}, "built"), ({"allowScripts": {"native": False}}, "1.0.0")]
+)
+def test_npm_12_runs_install_scripts_unless_the_project_has_chosen(
+    project, npm, monkeypatch, keys, expected
+):
+    if not (NPM_12 / "npm").exists():
+        missing("npm 12 is not installed: run `npm install` in tests/npm12")
+    monkeypatch.setenv("PATH", str(NPM_12), prepend=os.pathsep)
+    npm.publish("native", "1.0.0", scripts={"install": "echo 'module.exports=`built`' > index.js"})
+    project.make_repo({"package.json": manifest(dependencies={"native": "*"}, **keys)})
+    run(project, "npm --version | cut -d. -f1; node -p \"require('native')\"")
+    assert said(project).split() == ["12", expected]

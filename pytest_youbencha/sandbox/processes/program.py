@@ -8,6 +8,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_youbencha.core.shell import exiting_after_failed_chains
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.variables import Variables, as_shell_code
 from pytest_youbencha.sandbox.base import Sandbox
@@ -40,7 +41,9 @@ class Program:
         is_code = option == "-c" and SHELL.fullmatch(os.path.basename(shell))
         if not is_code or "\n" not in str(code).strip():
             return self
-        return Program((shell, "-ec", code, *rest[:-2]), self.files)
+        return Program(
+            (shell, "-ec", exiting_after_failed_chains(str(code)), *rest[:-2]), self.files
+        )
 
     def unless_in(self, checkout: Container[str], code: str, folder: Path) -> "Program":
         """A script in the suite's `folder` is run only if the checkout has none of that name.
