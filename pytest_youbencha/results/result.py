@@ -410,6 +410,7 @@ class SandboxInfo(Part):
     backend: str = "none"
     limits: dict[str, int | float] = {}
     limits_not_enforced: list[str] = []
+    gaps: list[str] = []
     network: str = ""
     can_reach_forge: bool = False
     denied_requests: list[DeniedRequest] = []

@@ -126,7 +126,7 @@ class Sandbox(ABC):
     confines = True
     """Commands get a fresh HOME, the proxy, and only the variables and files given to them."""
     has_mounts = True
-    """Every tree is seen at one path, with nothing above it, and a `Mount` may lie anywhere."""
+    """Every tree is seen at one path, and a `Mount` may lie anywhere."""
 
     def __init__(self, spec: SandboxSpec, site: Site) -> None:
         self.spec = spec
@@ -154,6 +154,11 @@ class Sandbox(ABC):
     @abstractmethod
     def require(cls, spec: SandboxSpec) -> None:
         """Raise, saying how to install it, if this back end cannot work here."""
+
+    @classmethod
+    def gaps(cls) -> list[str]:
+        """Return what this back end cannot hold here, though namespaces could."""
+        return []
 
     def prepare(self, deadline: Deadline, log: Sink) -> None:  # noqa: B027
         """Called once the tree holds the base commit and its `.git`, and nothing else.

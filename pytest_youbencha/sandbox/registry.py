@@ -9,14 +9,14 @@ from pytest_youbencha.sandbox.base import Sandbox
 
 _CLASSES = {
     "none": ("backends.host", "HostSandbox"),
-    "bubblewrap": ("backends.bubblewrap.backend", "BubblewrapSandbox"),
+    "bubblewrap": ("backends.bubblewrap", "BubblewrapSandbox"),
+    "landlock": ("backends.landlock.backend", "LandlockSandbox"),
+    "seatbelt": ("backends.seatbelt", "SeatbeltSandbox"),
     "container": ("backends.container.backend", "ContainerSandbox"),
 }
 
 
 def backend_class(name: Backend) -> type[Sandbox]:
-    if name not in _CLASSES:
-        raise TrialError(Failure.SANDBOX, f"{name} cannot be used here")
     module, attribute = _CLASSES[name]
     found: type[Sandbox] = getattr(import_module(f"{__package__}.{module}"), attribute)
     return found

@@ -81,6 +81,13 @@ def pid_namespaces(pid: int) -> int:
         return 0
 
 
+def group_of(pid: int) -> int:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return 0
+
+
 def send(targets: list[int], number: int) -> None:
     for target in targets:
         try:
@@ -117,6 +124,16 @@ class Supervisor:
             report(self.status_fd, codes[self.command], stopped=self.stopping)
         return any_left
 
+    def has_orphans(self) -> bool:
+        """Without a subreaper, what the command leaves can only be found through its group."""
+        if sys.platform == "linux":
+            return False
+        try:
+            os.killpg(self.command, 0)
+        except OSError:
+            return False
+        return True
+
     def fail_the_build(self) -> None:
         """Podman removes its working container when a step fails, but not on a signal."""
         own, began, patience = pid_namespaces(os.getpid()), time.monotonic(), GRACE_SECONDS
@@ -128,16 +145,17 @@ class Supervisor:
             time.sleep(0.02)
 
     def end_everything(self) -> None:
-        # Without a subreaper, orphans can only be found through the process group.
         group = [] if sys.platform == "linux" else [-self.command]
-        if self.reap():
+        if self.reap() or self.has_orphans():
             targets = descendants()
+            if self.has_orphans():
+                targets = [*group, *(pid for pid in targets if group_of(pid) != self.command)]
             # Listing them takes a moment, in which the command may have finished.
             self.reap()
             self.stopping = True
             send(targets, signal.SIGTERM)
         patience = time.monotonic() + GRACE_SECONDS
-        while self.reap() and time.monotonic() < patience:
+        while (self.reap() or self.has_orphans()) and time.monotonic() < patience:
             time.sleep(0.01)
         send(group, signal.SIGKILL)
         while self.reap() and time.monotonic() < patience + 10:
@@ -181,7 +199,7 @@ def main(lifeline: int, status_fd: int, kind: str, argv: list[str]) -> None:
         return
     os.close(0)
     supervisor = Supervisor(command, status_fd, receipt)
-    while supervisor.reap():
+    while supervisor.reap() or supervisor.has_orphans():
         if lifeline in select.select([lifeline, woken], [], [])[0]:
             break
         if set(os.read(woken, 512)) - {signal.SIGCHLD}:

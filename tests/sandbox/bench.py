@@ -1,7 +1,11 @@
 """A sandbox on a small tree, without the pipeline."""
 
+import os
+import socket
 import time
 from dataclasses import dataclass
+
+import pytest
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import SandboxSpec
@@ -41,6 +45,11 @@ class Bench:
         self._sandbox.prepare(Deadline(300), self.log.extend)
         return self._sandbox
 
+    @property
+    def workspace(self):
+        """The tree as commands see it."""
+        return self.sandbox.inside(self.tree)
+
     def beside(self):
         other = self.sandbox.beside(self.folder("other"), self.folder("scratch"))
         return self._ending.enter_context(other)
@@ -61,6 +70,20 @@ class Bench:
         ran = self.run(script, **options)
         assert ran.exit.ok, ran
         return ran.out
+
+
+def require_namespaces(bench):
+    if not bench.sandbox.has_mounts:
+        pytest.skip(f"{bench.backend} has no namespaces and no limits")
+
+
+def put_on_path(monkeypatch, *folders):
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def executable(path, text):

@@ -1,8 +1,10 @@
-"""How commands start and end, in both back ends."""
+"""How commands start and end, in every back end that confines."""
 
 import hashlib
 import os
 import resource
+import subprocess
+import sys
 import uuid
 from contextlib import ExitStack
 
@@ -10,8 +12,9 @@ import pytest
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.sandbox.processes import process
 from pytest_youbencha.sandbox.processes.process import capture
-from tests.sandbox.bench import running
+from tests.sandbox.bench import eventually, require_namespaces, running
 from tests.support.tools import missing
 
 SERVE = "python3 -m http.server 8123 -b 127.0.0.1"
@@ -22,15 +25,14 @@ FETCH = (
 
 def test_exit_codes_and_streams_pass_through(bench):
     ran = bench.run("pwd; cat; echo oops > /dev/stderr; exit 7", stdin=b"in")
-    assert (ran.exit.code, ran.out, ran.err) == (7, "/workspace\nin", "oops\n")
+    assert (ran.exit.code, ran.out, ran.err) == (7, f"{bench.workspace}\nin", "oops\n")
     assert bench.run("exit 7", linger=True).exit.code == 7
     killed = bench.run("kill -9 $$").exit
     assert (killed.code, killed.out_of_memory, killed.timed_out) == (137, False, False)
     absent = bench.run(["no-such-program"])
-    assert (absent.exit.code, absent.err) == (
-        127,
-        "cannot start no-such-program: No such file or directory\n",
-    )
+    assert absent.exit.code == 127
+    if bench.backend != "seatbelt":
+        assert absent.err == "cannot start no-such-program: No such file or directory\n"
     assert bench.output(["printenv", "GIVEN"], env={"GIVEN": "a\n$b é"}) == "a\n$b é"
     assert bench.output("true", stdin=b"unread" * 1_000_000) == ""
 
@@ -68,6 +70,7 @@ def test_an_interrupt_or_a_failing_sink_ends_the_command(bench, error):
     assert not running(marker)
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot follow a daemon")
 def test_a_daemon_ends_with_its_command(bench):
     marker = uuid.uuid4().hex
     daemon = f"import os, time; os.fork() and os._exit(0); os.setsid(); time.sleep(600) # {marker}"
@@ -89,6 +92,7 @@ def test_a_hooks_server_serves_later_commands_until_the_sandbox_closes(bench):
 
 
 def test_a_command_cannot_end_or_impersonate_the_guest(bench):
+    require_namespaces(bench)
     script = """
         for signal in INT TERM KILL STOP; do kill -$signal 1; done
         if ls /proc/1/fd/1/ 2>&1 | grep -q denied && ! cat /proc/1/environ; then echo closed; fi
@@ -97,6 +101,7 @@ def test_a_command_cannot_end_or_impersonate_the_guest(bench):
 
 
 def test_limits_hold_and_a_memory_kill_is_reported(bench):
+    require_namespaces(bench)
     bench.open(cpus=0.5, memory_bytes=100 << 20, pids=20)
     forks = "for i in $(seq 40); do sleep 5 & done; echo all"
     bench.output("true")
@@ -114,6 +119,7 @@ def test_limits_hold_and_a_memory_kill_is_reported(bench):
 
 
 def test_busy_processes_together_get_no_more_than_the_cpu_limit(bench):
+    require_namespaces(bench)
     bench.open(cpus=0.2)
     load = (
         "import os, time\n"
@@ -139,6 +145,27 @@ def test_a_command_runs_when_the_harness_has_over_a_thousand_open_files():
             files.enter_context(open(os.devnull))
         ended, out, err = capture(["sh", "-c", "sleep 0.1; echo done"], Deadline(60))
     assert (ended.code, out, err) == (0, "done\n", "")
+
+
+def test_with_no_subreaper_a_hooks_server_lives_until_it_is_closed(tmp_path, monkeypatch):
+    """The supervisor takes the way that it takes on macOS."""
+    *options, code, folder = process._SUPERVISOR
+    as_on_macos = code.replace("supervisor.run", "sys.platform = 'darwin'; supervisor.run")
+    monkeypatch.setattr(process, "_SUPERVISOR", (*options, as_on_macos, folder))
+    server = """
+        trap 'touch asked-to-end; exit' TERM
+        until [ -e request ]; do sleep 0.05; done; touch answer; while :; do sleep 0.05; done
+    """
+    hook = process.Process(["sh", "-c", f"({server}) &"], cwd=tmp_path, env=os.environ)
+    try:
+        assert hook.wait(Deadline(60), linger=True).ok
+        with pytest.raises(subprocess.TimeoutExpired):
+            hook._popen.wait(0.5)
+        (tmp_path / "request").touch()
+        eventually((tmp_path / "answer").exists)
+    finally:
+        hook.close()
+    assert (tmp_path / "asked-to-end").exists()
 
 
 def test_the_supervisor_imports_nothing_from_the_folder_of_its_command(tmp_path):

@@ -1,4 +1,4 @@
-"""What a command sees of the host, in both back ends."""
+"""What a command sees of the host, in every back end that confines."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ def test_the_users_files_and_variables_stay_outside(bench, monkeypatch):
         monkeypatch.setenv(name, name.lower())
     bench.open(pass_env=("PASSED", "UNSET"))
     ran = bench.run(["cat", *map(str, secrets), *map(bench.sandbox.inside, secrets[1:])])
-    assert (ran.out, ran.err.count("No such file")) == ("", 7)
+    assert (ran.out, ran.err.count("cat: ")) == ("", 7)
     script = "echo $SOME_TOKEN,$PASSED,$AGENT_KEY,${UNSET-unset}; ls -A ~ | grep key; true"
     assert (
         bench.output(script, access=Access(variables=("AGENT_KEY",))) == ",passed,agent_key,unset"
@@ -28,11 +28,11 @@ def test_the_users_files_and_variables_stay_outside(bench, monkeypatch):
 def test_home_and_temporary_files_last_for_one_tree(bench):
     login = bench.project / "login.json"
     login.write_text("token")
-    script = "cat ~/.cli/login; echo changed > ~/.cli/login; touch ~/mine /tmp/mine here"
+    script = "cat ~/.cli/login; echo changed > ~/.cli/login; touch ~/mine ${TMPDIR-/tmp}/mine here"
     assert bench.output(script, access=Access(home_files={".cli/login": login})) == "token"
     assert login.read_text() == "token"
     assert (bench.tree / "here").stat().st_uid == os.getuid()
-    listing = "for f in ~/.cli/login ~/mine /tmp/mine /workspace/here; do test -e $f; echo $?; done"
+    listing = "for f in ~/.cli/login ~/mine ${TMPDIR-/tmp}/mine here; do test -e $f; echo $?; done"
     assert bench.output(listing).split() == ["1", "0", "0", "0"]
     bench.sandbox.close()
     assert bench.output(listing, sandbox=bench.beside()).split() == ["1", "1", "1", "1"]
@@ -45,9 +45,12 @@ def test_a_named_script_is_shown_read_only_and_alone_to_its_own_command(bench):
     )
     (suite / "hidden.patch").write_text("secret")
     inside = bench.sandbox.inside(suite) + "/hook.sh"
+    before = (script.read_text(), script.stat().st_mode)
     ran = bench.run([inside], access=Access(readable=(script,)))
-    assert (ran.out, ran.err.count("Read-only file system")) == ("hook.sh", 2)
-    assert not bench.run(["test", "-e", inside]).exit.ok
+    assert ran.out == ("hook.sh" if bench.sandbox.has_mounts else "")
+    assert "chmod: " in ran.err
+    assert (script.read_text(), script.stat().st_mode) == before
+    assert not bench.run(["cat", inside]).exit.ok
 
 
 def test_a_writable_folder_takes_changes_and_leads_nowhere_else(bench):
@@ -82,7 +85,7 @@ def test_a_tree_that_is_laid_afresh_is_the_one_that_commands_see(bench):
     bench.output("touch first")
     remove(bench.tree)
     (bench.tree / "sub").mkdir(parents=True)
-    assert bench.output("pwd; ls ..", cwd=bench.tree / "sub") == "/workspace/sub\nsub"
+    assert bench.output("pwd; ls ..", cwd=bench.tree / "sub") == f"{bench.workspace}/sub\nsub"
 
 
 def test_paths_may_hold_commas_colons_quotes_and_accents(bench):

@@ -1,10 +1,12 @@
-"""Egress from inside both back ends, to loopback servers of the test's own."""
+"""Egress from inside every back end that confines, to loopback servers of the test's own."""
 
+import errno
 import json
 
 import pytest
 
 from pytest_youbencha.sandbox.base import Access
+from tests.sandbox.bench import require_namespaces
 from tests.sandbox.servers import Origin, make_certificate
 
 GET = """
@@ -32,17 +34,24 @@ def test_a_listed_host_is_reached_and_any_other_is_denied_and_recorded(bench, or
             bench.output(["python3", "-c", DIRECT, str(port)], access=Access(hosts=(origin.host,)))
             for port in (origin.server_port, other.server_port)
         ]
-        assert (direct, other.seen) == (["0", "111"], [])
+        refused = errno.EPERM if bench.backend == "seatbelt" else errno.ECONNREFUSED
+        assert (direct, other.seen) == (["0", str(refused)], [])
     # What one command may reach, the next may not; and a sandbox beside it reports here.
     assert get(bench, origin.url)[0].startswith("failed")
     get(bench, "https://fix.invalid/", sandbox=bench.beside())
     described = json.loads(json.dumps(bench.sandbox.describe()))
     denied = [(one["host"], one["port"], one["count"]) for one in described["denied_requests"]]
-    assert denied == [("127.0.0.1", other.server_port, 1), ("fix.invalid", 443, 2)]
+    # Landlock also notes what goes past the proxy, and Seatbelt only what goes through it.
+    local, foreign = ("127.0.0.1", other.server_port), ("fix.invalid", 443, 2)
+    assert denied == {
+        "landlock": [(*local, 2), foreign, ("127.0.0.1", origin.server_port, 1)],
+        "seatbelt": [foreign],
+    }.get(bench.backend, [(*local, 1), foreign])
     assert described["can_reach_forge"] is False
 
 
 def test_refused_hosts_are_written_as_allow_hosts_takes_them(bench, origin):
+    require_namespaces(bench)
     with Origin() as other:
         port = other.server_port
         get(bench, other.url, other.url, f"http://[::1]:{port}/", hosts=(origin.host,))
@@ -50,6 +59,7 @@ def test_refused_hosts_are_written_as_allow_hosts_takes_them(bench, origin):
 
 
 def test_there_is_no_interface_but_loopback(bench):
+    require_namespaces(bench)
     script = "import socket; print(*(name for _, name in socket.if_nameindex()))"
     assert bench.output(["python3", "-c", script]) == "lo"
 
@@ -62,6 +72,7 @@ def test_a_command_that_could_reach_a_forge_marks_the_trial(bubblewrap, access):
 
 
 def test_the_sandboxes_own_server_wins_over_the_hosts_on_the_same_port(bench, origin):
+    require_namespaces(bench)
     script = f"""
 import http.server, threading, urllib.request
 print(urllib.request.urlopen("{origin.url}").read().decode())

@@ -10,7 +10,14 @@ import pytest
 from tests.sandbox.bench import eventually, running
 from tests.support.model_server import Run, Say
 from tests.support.project import shell
-from tests.support.sandboxes import BARE_IMAGE, DOCKERFILE, ISOLATED, containers, require_backend
+from tests.support.sandboxes import (
+    BACKENDS,
+    BARE_IMAGE,
+    DOCKERFILE,
+    ISOLATED,
+    containers,
+    require_backend,
+)
 from tests.support.tools import missing
 
 
@@ -50,7 +57,7 @@ def test_a_real_cli_finishes_a_task(project, monkeypatch, model_server, use_cli,
 
 
 @pytest.mark.real_tools
-@pytest.mark.parametrize("sandbox", ["none", "bubblewrap", "container"])
+@pytest.mark.parametrize("sandbox", BACKENDS)
 def test_the_operators_memory_files_load_only_without_a_sandbox(
     project,
     monkeypatch,

@@ -12,6 +12,7 @@ Containers live in a storage of their own, not the contributor's.
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,9 +26,14 @@ BARE_IMAGE = "localhost/yb-test-bare"
 """A shell, git and the C library: no Python and no node."""
 DOCKERFILE = f"FROM {BASE_IMAGE}\nCOPY . /workspace\n"
 
-ISOLATED = [
-    pytest.param(name, marks=pytest.mark.real_tools) for name in ("bubblewrap", "container")
-]
+
+def real(*names):
+    return [pytest.param(name, marks=pytest.mark.real_tools) for name in names]
+
+
+ON_THE_HOST = real("seatbelt") if sys.platform == "darwin" else real("bubblewrap", "landlock")
+"""The back ends that confine, and take their tools from the host."""
+ISOLATED = ON_THE_HOST if sys.platform == "darwin" else [*ON_THE_HOST, *real("container")]
 BACKENDS = ["none", *ISOLATED]
 
 ENGINE_FOLDER = Path(os.environ.get("YB_TEST_ENGINE_DIR", "/tmp/yb-test-engine"))

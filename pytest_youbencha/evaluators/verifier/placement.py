@@ -45,7 +45,7 @@ def laid_out(
                 is_product = file.binary or file.path.startswith(built)
                 if is_product and file.new and file.new.mode != LINK:
                     _make_old(sandbox.site.tree / file.path)
-            if not sandbox.has_mounts:
+            if not sandbox.confines:
                 _stop_pytest_at(parent)
                 _lend_node_modules(subject, parent, sandbox.site.tree)
             yield sandbox
@@ -54,7 +54,7 @@ def laid_out(
 def _outside_the_project(subject: Subject) -> Path | None:
     """cargo, go, node and others look for manifests in every folder above their own."""
     scratch = subject.workspace.folder.scratch
-    if subject.sandbox.has_mounts:
+    if subject.sandbox.confines:
         return scratch
     is_inside = scratch.is_relative_to(subject.trial.task.project) or repository_around(scratch)
     return None if is_inside else scratch

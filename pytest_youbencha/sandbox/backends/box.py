@@ -119,14 +119,20 @@ class Box:
         return TrialError(Failure.SANDBOX, f"the sandbox {what}\n{self._link.complaints}".strip())
 
 
+def proxy_variables(url: str, policy: Policy, *, for_loopback: bool) -> dict[str, str]:
+    """Return the variables that send a command's requests to the proxy at `url`."""
+    direct = "" if for_loopback else "localhost,127.0.0.1,::1"
+    variables = dict.fromkeys(_PROXY_VARIABLES, url)
+    variables |= {"no_proxy": direct, "NO_PROXY": direct, "all_proxy": "", "ALL_PROXY": ""}
+    if policy.admits_anything:
+        variables["NODE_USE_ENV_PROXY"] = "1"
+    return variables
+
+
 def _request(order: Order) -> dict[str, object]:
     command, policy = order.command, order.policy
-    proxy = dict.fromkeys(_PROXY_VARIABLES, "http://127.0.0.1:{port}")
     # The proxy tells the sandbox's own servers from the host's, where both can be meant.
-    direct = "" if policy.admits_loopback else "localhost,127.0.0.1,::1"
-    proxy |= {"no_proxy": direct, "NO_PROXY": direct, "all_proxy": "", "ALL_PROXY": ""}
-    if policy.admits_anything:
-        proxy["NODE_USE_ENV_PROXY"] = "1"
+    proxy = proxy_variables("http://127.0.0.1:{port}", policy, for_loopback=policy.admits_loopback)
     files = command.access.home_files
     try:
         home = {os.fsencode(name): source.read_bytes() for name, source in files.items()}

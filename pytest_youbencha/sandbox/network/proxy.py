@@ -1,5 +1,7 @@
 """The only way out of a sandbox: an HTTP proxy in the harness that admits listed hosts."""
 
+import base64
+import secrets
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,7 +29,11 @@ Dial = Callable[[str, int], socket.socket | None]
 class Proxy:
     """Each method serves one connection, blocks until it is over, and closes it."""
 
-    def __init__(self, policy: Policy, record: EgressRecord, dial_inside: Dial) -> None:
+    def __init__(
+        self, policy: Policy, record: EgressRecord, dial_inside: Dial, login: str | None = None
+    ) -> None:
+        """With a `login`, written as `user:password`, only clients that give it are served."""
+        self._login = login
         self._policy = policy
         self._record = record
         self._dial_inside = dial_inside
@@ -44,6 +50,11 @@ class Proxy:
                 _refuse(client, "400 Bad Request", str(error))
 
     def _serve(self, client: socket.socket, request: Request) -> None:
+        if not self._is_logged_in(request):
+            challenge = 'Proxy-Authenticate: Basic realm="sandbox"'
+            status = f"407 Proxy Authentication Required\r\n{challenge}"
+            _refuse(client, status, "give the user and password that HTTP_PROXY holds")
+            return
         name = request.authority.decode()
         try:
             server, upstream = self._open(request)
@@ -61,6 +72,12 @@ class Proxy:
             else:
                 _send_request(client, server, request, upstream)
             relay(client, server, answer_only=not request.is_tunnel)
+
+    def _is_logged_in(self, request: Request) -> bool:
+        if self._login is None:
+            return True
+        given = dict(request.head.headers).get(b"proxy-authorization", b"").rpartition(b" ")[2]
+        return secrets.compare_digest(given, base64.b64encode(self._login.encode()))
 
     def _open(self, request: Request) -> tuple[socket.socket, Upstream | None]:
         """The connection, and the upstream proxy if it is that which will read the request."""

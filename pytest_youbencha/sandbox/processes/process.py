@@ -60,6 +60,8 @@ class Process:
         finally:
             os.close(their_lifeline)
             os.close(their_status)
+        self.pid = self._popen.pid
+        """The supervisor's."""
         assert self._popen.stdin
         assert self._popen.stdout
         assert self._popen.stderr

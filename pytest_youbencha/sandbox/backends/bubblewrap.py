@@ -24,10 +24,16 @@ from pytest_youbencha.sandbox.backends.box import (
     Order,
     guest_arguments,
 )
-from pytest_youbencha.sandbox.backends.bubblewrap import fresh_home
-from pytest_youbencha.sandbox.backends.bubblewrap.host_view import HostView
-from pytest_youbencha.sandbox.backends.bubblewrap.mounts import TMP, place_of
-from pytest_youbencha.sandbox.backends.isolated import NOT_STARTED, SHOWN, IsolatedSandbox
+from pytest_youbencha.sandbox.backends.host_view import (
+    HostView,
+    Rule,
+    View,
+    make_home,
+    user_name,
+    user_variables,
+)
+from pytest_youbencha.sandbox.backends.isolated import HOST, NOT_STARTED, SHOWN, IsolatedSandbox
+from pytest_youbencha.sandbox.backends.proof import prove
 from pytest_youbencha.sandbox.base import Exit, Sink
 from pytest_youbencha.sandbox.guest import cgroup
 from pytest_youbencha.sandbox.network.certificates import named_bundles
@@ -36,6 +42,9 @@ from pytest_youbencha.sandbox.processes.process import capture
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--as-pid-1")
 # Root needs no capability to write to /proc/sys, and some settings there run programs on the host.
 _DEVICES = ("--dev", "/dev", "--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
+_TMP = Path("/tmp")
+_HOME = OWN / "home"
+_USERS = Path("/etc/passwd")
 _NS_GET_USERNS = 0xB701
 _INSTALL = "Install it with `sudo apt-get install bubblewrap` or `sudo dnf install bubblewrap`"
 
@@ -46,8 +55,9 @@ class BubblewrapSandbox(IsolatedSandbox):
     @classmethod
     def require(cls, spec: SandboxSpec) -> None:
         if sys.platform != "linux":
-            raise TrialError(Failure.SANDBOX, "bubblewrap needs Linux. Use `sandbox: container`")
+            raise TrialError(Failure.SANDBOX, "bubblewrap needs Linux. Use `sandbox: auto`")
         _require_namespaces(_bwrap())
+        prove(cls, "bubblewrap", _bwrap())
 
     def _forget_processes(self) -> None:
         self._lingering: list[tuple[Box, int]] = []
@@ -67,11 +77,15 @@ class BubblewrapSandbox(IsolatedSandbox):
         return place_of(path)
 
     def _run(self, order: Order, deadline: Deadline) -> Exit:
-        defaults = fresh_home.variables() | {"PATH": self._view.search_path}
+        defaults = user_variables(_HOME, _TMP)
+        defaults["PATH"] = self._view.search_path(WORKSPACE, place_of)
         certificates = self._certificate_variables() if named_bundles() else {}
-        order = replace(order, env={**defaults, **order.env, **certificates})
+        env = {**defaults, **order.env, **certificates, **order.command.env}
+        programs = self.additions.programs
+        view = self._view.of_command(order.command, env, programs, self.site, WORKSPACE)
+        order = replace(order, command=replace(order.command, env=view.with_stand_ins(env)))
         with ExitStack() as ending:
-            box, info = self._open_box(order, ending)
+            box, info = self._open_box(view, ending)
             if box.wait_until_ready(deadline) is None:
                 return NOT_STARTED
             pid = json.loads(os.read(info, 4096))["child-pid"]
@@ -92,7 +106,7 @@ class BubblewrapSandbox(IsolatedSandbox):
             self._groups.remove()
             self._groups = None
 
-    def _open_box(self, order: Order, ending: ExitStack) -> tuple[Box, int]:
+    def _open_box(self, view: View, ending: ExitStack) -> tuple[Box, int]:
         info, their_info = os.pipe()
         ending.callback(os.close, info)
         with ExitStack() as passed:
@@ -103,7 +117,7 @@ class BubblewrapSandbox(IsolatedSandbox):
                 *start,
                 *("--info-fd", str(their_info)),
                 *(word for name in limits.SYSTEMD_VARIABLES for word in ("--unsetenv", name)),
-                *self._file_system(order),
+                *self._file_system(view),
                 str(place_of(Path(sys.executable).resolve())),
                 *guest_arguments(OWN / "code"),
             ]
@@ -147,15 +161,13 @@ class BubblewrapSandbox(IsolatedSandbox):
         self._note_limits(cgroup.limits(groups))
         return groups
 
-    def _file_system(self, order: Order) -> Iterator[str]:
-        mounts = self._view.mounts_for(order, self._is_in_the_tree)
-        mounts.show(self._view.installations(self.additions.programs))
+    def _file_system(self, view: View) -> Iterator[str]:
         tmp = self._folder("tmp")
-        for name in (folder.name for folder in mounts.folders_in_tmp()):
-            if (tmp / name).is_symlink() or (tmp / name).is_dir() != (TMP / name).is_dir():
+        for name in (folder.name for folder in _folders_in_tmp(view)):
+            if (tmp / name).is_symlink() or (tmp / name).is_dir() != (_TMP / name).is_dir():
                 remove(tmp / name)
-        yield from ("--bind", str(tmp), str(TMP), "--bind", str(tmp), "/var/tmp")
-        yield from mounts.arguments()
+        yield from ("--bind", str(tmp), str(_TMP), "--bind", str(tmp), "/var/tmp")
+        yield from _mounts(view)
         yield from ("--bind", str(self.site.tree.resolve()), str(WORKSPACE))
         for mount in self.additions.mounts:
             yield from (
@@ -163,12 +175,57 @@ class BubblewrapSandbox(IsolatedSandbox):
                 str(mount.source),
                 mount.target,
             )
-        yield from fresh_home.arguments(self._folder("home"), self._folder("shown"))
+        yield from ("--bind", str(make_home(self.site.scratch / "home")), str(_HOME))
+        # Java and ssh take the home folder from the list of users, not from HOME.
+        if _USERS.is_file() and not _USERS.is_symlink():
+            users = self._folder("shown") / "passwd"
+            if not users.exists():
+                # The first entry for an id wins.
+                own = f"{user_name()}:x:{os.getuid()}:{os.getgid()}::{_HOME}:/bin/sh\n"
+                users.write_bytes(own.encode() + _USERS.read_bytes())
+            yield from ("--ro-bind", str(users), str(_USERS))
         for file in self._folder("shown").iterdir():
             yield from ("--ro-bind", str(file), str(SHOWN / file.name))
         for file in GUEST_FILES:
             yield from ("--ro-bind", str(file), str(OWN / "code/sandbox" / file.name))
         yield from (*_DEVICES, "--remount-ro", "/", "--chdir", "/")
+
+
+def place_of(path: Path) -> Path:
+    """Return where commands see a host path: under its own name, unless the checkout has that."""
+    if path.is_relative_to(WORKSPACE):
+        return HOST / path.relative_to("/")
+    return path
+
+
+def _mounts(view: View) -> Iterator[str]:
+    """Yield bubblewrap's arguments for showing some of the host's paths and hiding others."""
+    for folder in _folders_in_tmp(view) - view.rules.keys() - view.links.keys():
+        yield from ("--tmpfs", str(folder))
+    shown = [path for path, rule in view.rules.items() if rule.shows]
+    covers = []
+    for path in sorted({*view.rules, *view.links}):
+        place, rule, around = str(place_of(path)), view.rules.get(path), view.rule_above(path)
+        if rule is None:
+            if not around.shows:
+                yield from ("--symlink", str(place_of(Path(view.links[path]))), place)
+        elif rule.shows:
+            if rule != around:
+                yield from ("--bind" if rule == Rule.WRITABLE else "--ro-bind", str(path), place)
+        elif not path.is_dir():
+            if around.shows:
+                yield from ("--ro-bind", os.devnull, place)
+        elif around.shows or any(other.is_relative_to(path) for other in shown):
+            yield from ("--tmpfs", place)
+            covers.append(place)
+    for place in covers:
+        yield from ("--remount-ro", place)
+
+
+def _folders_in_tmp(view: View) -> set[Path]:
+    """Return those that lead to a mount. They must not be a command's own, which could be links."""
+    shown = [path for path, rule in view.rules.items() if rule.shows]
+    return {Path(*path.parts[:3]) for path in (*shown, *view.links) if _TMP in path.parents}
 
 
 def _bwrap() -> str:

@@ -1,0 +1,1 @@
+"""The `landlock` back end."""
