@@ -78,6 +78,9 @@ class McpServers:
 
 def servers_copied_in(variant: Variant, tree: Path, files: Sequence[str]) -> list[str]:
     """The servers in those of a CLI's settings files that the variant put into the checkout."""
+    if variant.today_by_default and variant.former:
+        # Nobody asked for today's servers, so a trial need not be able to reach them.
+        variant = variant.former
     targets = [PurePosixPath(item.target) for item in variant.copy_in]
     copied = [name for name in files if any(map(PurePosixPath(name).is_relative_to, targets))]
     paths = [tree / name for name in copied if is_plain_file(tree / name, tree)]

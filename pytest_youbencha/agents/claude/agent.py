@@ -101,6 +101,13 @@ class ClaudeCode(CliAgent):
     login_kind = ClaudeLogin
     login: ClaudeLogin
 
+    @classmethod
+    def effort_sent(cls, model: str | None, effort: str | None) -> str | None:
+        for pattern, efforts in _EFFORTS_OF_OLDER_MODELS.items():
+            if effort and effort not in efforts and re.search(pattern, model or ""):
+                return "high" if efforts else None
+        return effort
+
     def can_be_priced(self, rates: Rates) -> bool:
         return bool(_OWN_MODEL.search(self.model or "default")) or super().can_be_priced(rates)
 
@@ -275,10 +282,9 @@ class ClaudeCode(CliAgent):
 
     def warnings(self, result: AgentResult) -> list[str]:
         found, model = super().warnings(result), result.model or ""
-        for pattern, efforts in _EFFORTS_OF_OLDER_MODELS.items():
-            if self.effort and self.effort not in efforts and re.search(pattern, model):
-                applied = "'high' was sent" if efforts else "none was sent"
-                found.append(f"{model} does not take the effort '{self.effort}', so {applied}.")
+        if (sent := self.effort_sent(model, self.effort)) != self.effort:
+            applied = f"'{sent}' was sent" if sent else "none was sent"
+            found.append(f"{model} does not take the effort '{self.effort}', so {applied}.")
         return found
 
 
