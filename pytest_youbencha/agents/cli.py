@@ -3,9 +3,11 @@
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
@@ -26,6 +28,8 @@ from pytest_youbencha.agents.process import Launch, ProcessAgent
 from pytest_youbencha.agents.subscription import Subscription
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, unknown
+from pytest_youbencha.core.folders import data_folder
+from pytest_youbencha.core.redaction import is_secret
 from pytest_youbencha.core.settings import key_error
 from pytest_youbencha.core.trial import Pin, Rates, SandboxSpec
 from pytest_youbencha.core.usage import Usage
@@ -33,6 +37,7 @@ from pytest_youbencha.core.words import some
 from pytest_youbencha.results.prices import are_different_models, has_rates
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Access, Exit, discard
+from pytest_youbencha.sandbox.network.hosts import HostRule, is_forge
 from pytest_youbencha.sandbox.processes.environment import user_environment
 from pytest_youbencha.sandbox.processes.output import Lines, tee
 from pytest_youbencha.sandbox.processes.process import capture
@@ -105,6 +110,7 @@ class CliAgent(ProcessAgent):
     mcp_servers = McpServers()
     _unversioned: Sequence[Path] = ()
     _start_check: StartCheck | None = None
+    _keychain_login: Mapping[str, str] = MappingProxyType({})
 
     @abstractmethod
     def call(self, job: Job) -> Call: ...
@@ -151,6 +157,25 @@ class CliAgent(ProcessAgent):
             self.program, self.version = self.package.on_path(deadline, pin)
             self._unversioned = [] if self.version else [self.program]
 
+    def require_login(self, sandbox: SandboxSpec, deadline: Deadline) -> None:
+        if sandbox.backend == "none":
+            return
+        if cause := self.login.why_not_in(sandbox):
+            raise TrialError(Failure.LOGIN, cause)
+        if not self._read_keychain(deadline):
+            for subscription in self.login.subscriptions():
+                subscription.require_usable()
+
+    def _read_keychain(self, deadline: Deadline) -> dict[str, str]:
+        def run_cli(args: Sequence[str]) -> None:
+            # Two renewals at once would spend one refresh token twice.
+            lock = data_folder() / "logins" / f"{self.name}.lock"
+            with deadline.holding(lock, "waiting for the login to be renewed"):
+                argv = [str(self.program), *args]
+                capture(argv, Deadline(_RENEWAL_SECONDS), cwd=lock.parent, env=user_environment())
+
+        return self.login.from_keychain(deadline, run_cli)
+
     def identity_files(self) -> list[Path]:
         """A program that tells no version is known by its content."""
         return list(self._unversioned)
@@ -178,7 +203,8 @@ class CliAgent(ProcessAgent):
         return [*self.mcp_servers.names, *copied]
 
     def secrets(self) -> list[str]:
-        return [*self.login.secrets(), *self.mcp_servers.secrets()]
+        from_keychain = [v for name, v in self._keychain_login.items() if is_secret(name, v)]
+        return [*self.login.secrets(), *self.mcp_servers.secrets(), *from_keychain]
 
     def can_be_priced(self, rates: Rates) -> bool:
         return has_rates(self.model, rates)
@@ -294,7 +320,7 @@ class CliAgent(ProcessAgent):
         chosen, key_files = login.credentials(), login.key_files()
         names = (*chosen.variables, *login.settings())
         values = login.environment
-        env = {name: values[name] for name in names}
+        env = {name: values[name] for name in names} | dict(self._keychain_login)
         env |= {name: inside(file) for name, file in key_files.items()}
         home_files = login.folder.for_sandbox(job.scratch, self._private_files(call), chosen.file)
         access = Access(
@@ -313,6 +339,11 @@ class CliAgent(ProcessAgent):
 
     def _renew_login(self, job: Job) -> list[str]:
         """Returns the access tokens that the call starts with."""
+        if job.sandbox.confines:
+            self._keychain_login = self._read_keychain(job.deadline)
+            job.redactor.add(self.secrets())
+        if self._keychain_login:
+            return []
         has_own_file = not (job.sandbox.confines or self.spec.credential_file or self.variant)
         tokens = []
         for subscription in self.login.subscriptions():
@@ -346,12 +377,16 @@ class CliAgent(ProcessAgent):
             if subscription.seconds_left <= 0 or subscription.access_token not in tokens:
                 cause = "it ran out, or was renewed elsewhere, while the agent worked"
                 return Fault(Failure.TOKEN_EXPIRED, f"{cause}: {fault.message}")
-        if source := self.login.source():
+        if self._keychain_login:
+            with suppress(TrialError):
+                if self._read_keychain(job.deadline) != self._keychain_login:
+                    cause = "it was renewed elsewhere while the agent worked"
+                    return Fault(Failure.TOKEN_EXPIRED, f"{cause}: {fault.message}")
+            hint = "The login in use is the one that the CLI finds in your terminal."
+        elif source := self.login.source():
             hint = f"The login in use is {source}."
         else:
             hint = f"{self.login.ways_to_log_in()}."
-            if job.sandbox.confines:
-                hint += " A login in the system's keychain does not reach a sandbox."
         return Fault(Failure.LOGIN, f"{fault.message}\n{hint}")
 
 
@@ -383,6 +418,7 @@ def _plain(model: str) -> str:
 
 def _name_denied_hosts(result: AgentResult, denied: Collection[str]) -> None:
     """A CLI whose model is out of reach only says that it cannot connect, or keeps trying."""
+    denied = [host for host in denied if not is_forge(HostRule.parse(host))]
     if not denied:
         return
     note = f"The sandbox refused {some(denied)}. If the CLI needs that, add it to allow_hosts."

@@ -6,6 +6,7 @@ Files are confined as in a named sandbox. Only variables and the network differ.
 import os
 import re
 import socket
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,7 +32,10 @@ _OF_A_TOOLS_STATE = re.compile(
     re.IGNORECASE,
 )
 """These name the host's own folders. Without them a tool uses the fresh HOME."""
-_LOCAL_PORT = re.compile(r"(?<![\w.])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{2,5})\b")
+_LOCAL_URL = re.compile(r"(?<![\w.])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{2,5})\b")
+_MAY_BE_A_PORT = re.compile(r"\b\d{4,5}\b")
+_DATABASE_PORTS = "3306 5432 6379 27017"
+"""The clients of MySQL, PostgreSQL, Redis and MongoDB use these unless they are told others."""
 
 
 def resolve(spec: SandboxSpec, choice: SandboxChoice | None) -> SandboxSpec:
@@ -53,7 +57,7 @@ def for_users_commands(spec: SandboxSpec, redactor: Redactor, code: str) -> Acce
     variables = _users_variables()
     return Access(
         readable=indexes.folders,
-        hosts=_local_servers([code, *variables.values()]),
+        hosts=local_servers(f"{code} {indexes.hosts} {_DATABASE_PORTS}", variables),
         open_network="all",
         env={**indexes.variables, **variables},
         home_files=indexes.home_files,
@@ -65,7 +69,7 @@ def for_unknown_agent(spec: SandboxSpec, settings: str) -> Access:
     if not spec.is_loose:
         return Access()
     variables = _users_variables()
-    servers = _local_servers([settings, *variables.values()])
+    servers = local_servers(settings, variables)
     return Access(
         hosts=tuple(one for one in servers if not serves_repository(one, spec.repositories)),
         open_network="all but forges",
@@ -98,17 +102,19 @@ def _users_variables() -> dict[str, str]:
     return kept
 
 
-def _local_servers(texts: list[str]) -> tuple[str, ...]:
-    """Return the host's servers that the texts name, for clients that do not use the proxy.
+def local_servers(text: str, variables: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the host's servers that these may name, for clients that do not use the proxy.
 
     A port on which nothing listens stays free, since the command may start that server itself.
     """
-    ports = {int(port) for text in texts for port in _LOCAL_PORT.findall(text)}
-    return tuple(f"localhost:{port}" for port in sorted(ports) if _is_taken(port))
+    ports = set(_MAY_BE_A_PORT.findall(text))
+    for name, value in variables.items():
+        ports.update((_MAY_BE_A_PORT if "PORT" in name else _LOCAL_URL).findall(value))
+    return tuple(f"localhost:{int(port)}" for port in sorted(ports) if _is_taken(int(port)))
 
 
 def _is_taken(port: int) -> bool:
-    if port > 65535:
+    if not 1024 <= port <= 65535:
         return False
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -4,6 +4,8 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from threading import Event
 from typing import Any
 
 from pytest_youbencha.agents import instructions
@@ -23,6 +25,7 @@ from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
 from pytest_youbencha.agents.mcp import START_SECONDS
+from pytest_youbencha.agents.process import Launch
 from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.results.prices import unit_rate
 from pytest_youbencha.results.transcript import AgentResult
@@ -31,6 +34,7 @@ _FEWEST_CREDITS = 30
 _CONNECTION_KEY = re.compile(
     r"token|logged.?in|^(model|effort.?level|context.?tier|proxy.*)$", re.I
 )
+_FIRST_TURN = re.compile(rb'"type": ?"(assistant|model|tool)\.')
 _OWN_FOLDERS = (".agents", ".claude", ".github")
 """Copilot finds skills and agents in these folders of HOME too."""
 _OWN_VARIABLES = ("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", "COPILOT_SKILLS_DIRS")
@@ -98,6 +102,22 @@ class Copilot(CliAgent):
             for name, settings in self._user_files(job).items()
         }
         return Call(args, env, _OWN_VARIABLES, settings=files, shared=(), hidden=_OWN_FOLDERS)
+
+    def launch(self, job: Job) -> Launch:
+        """Close GitHub's API when the first turn begins, so that no command can read the forge.
+
+        Copilot needs it to log in and to fetch its policies, and works on without it.
+        """
+        launch, has_begun = super().launch(job), Event()
+
+        def watch(line: bytes) -> None:
+            if not has_begun.is_set() and _FIRST_TURN.search(line):
+                has_begun.set()
+            if launch.on_line:
+                launch.on_line(line)
+
+        access = replace(launch.access, closes={self.login.github_api: has_begun})
+        return replace(launch, access=access, on_line=watch)
 
     def _trusting_nothing(self, job: Job) -> dict[str, str]:
         """Below a folder that the user trusts, Copilot starts the tree's hooks and servers."""

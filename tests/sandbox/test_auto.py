@@ -1,0 +1,261 @@
+"""A suite that names no sandbox is confined, and goes on working."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.environments.conftest import npm  # noqa: F401
+from tests.running.helpers import script_hook
+from tests.sandbox.servers import Origin
+from tests.support.machines import without_any_sandbox, without_bubblewrap
+from tests.support.model_server import Run, Say
+from tests.support.project import shell
+from tests.support.repos import write_files
+from tests.support.sandboxes import require_backend
+
+pytestmark = pytest.mark.real_tools
+
+CURL = "curl -sSf --max-time 20"
+TOKEN = "npm-token-0123456789"
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def backend(request, monkeypatch, tmp_path):
+    """The one that `auto` takes."""
+    require_backend(request.param, monkeypatch)
+    if request.param == "landlock":
+        without_bubblewrap(monkeypatch, tmp_path)
+    return request.param
+
+
+@pytest.fixture
+def internet(monkeypatch):
+    """A company's proxy, which answers for every host itself."""
+    require_backend("bubblewrap", monkeypatch)
+    with Origin() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        yield proxy
+
+
+def run(project, agent="true", **keys):
+    """Return what the agent said."""
+    agent = shell(f"{{ {agent}; }} 2>&1; true") if isinstance(agent, str) else agent
+    project.suite(**{"agent": agent, "sandbox": None, **keys})
+    project.run()
+    return project.artifact("agent/stdout.log") if project.results()["steps"] else ""
+
+
+def with_answer(project):
+    project.repo.branch("fix", {"app.py": "x = 'the fix'\n"})
+    return {"expected_source": "branch", "expected": "fix"}
+
+
+def raw_request(port):
+    """A client that knows nothing of proxies."""
+    code = (
+        f"import socket; s = socket.create_connection(('127.0.0.1', {port})); "
+        f"s.sendall(b'GET / HTTP/1.0' + bytes([13, 10] * 2)); print(s.makefile().read())"
+    )
+    return f'{sys.executable} -c "{code}"'
+
+
+def test_an_agent_reads_neither_the_fix_nor_the_home_folder_and_writes_nothing(project, backend):
+    write_files(Path.home(), {".ssh/id": "the private key"})
+    tries = [
+        f"git -C {project.repo.path} show fix:app.py",
+        f"cat {Path.home()}/.ssh/id",
+        f"touch {project.path}/suites/demo/beside",
+        "cat hello.txt",
+    ]
+    said = run(project, "; ".join(tries), **with_answer(project))
+    assert said.endswith("hello\n")
+    assert "the fix" not in said
+    assert "the private key" not in said
+    assert not (project.path / "suites/demo/beside").exists()
+    assert project.results()["sandbox"]["backend"] == backend
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes Landlock away with seccomp")
+class TestWithNoSandboxToBeHad:
+    @pytest.fixture
+    def python(self, project, monkeypatch, tmp_path):
+        return without_any_sandbox(project, monkeypatch, tmp_path)
+
+    def test_only_what_runs_nothing_may_start(self, project, python):
+        call = f"touch {project.path}/called"
+        judge = {"type": "command", "command": call, "assertions": {"good": "It is good."}}
+        project.suite("agent", agent=shell(call), sandbox=None)
+        project.suite(
+            "judge", evaluators=[{"name": "agentic-judge", "config": judge}], sandbox=None
+        )
+        project.suite("noop", sandbox=None)
+        project.suite(
+            "reference", agent={"type": "reference"}, sandbox=None, **with_answer(project)
+        )
+        project.suite("asked", agent=shell("true"), sandbox="none")
+        done = python("pytest", "suites")
+        done.assert_outcomes(passed=3, errors=2)
+        done.stdout.fnmatch_lines(["*no sandbox works on this machine*", "*`sandbox: none`*"])
+        assert not (project.path / "called").exists()
+
+    def test_a_dry_run_and_the_doctor_say_so(self, project, python):
+        project.suite(agent=shell("true"), sandbox=None)
+        assert "no sandbox works" in python("pytest", "suites", "--yb-dry-run").stdout.str()
+        done = python("pytest_youbencha.cli.main", "doctor", "suites")
+        assert done.ret == 3
+        done.stdout.fnmatch_lines(["NO  sandbox *no sandbox works on this machine*"])
+
+
+def test_a_hook_and_the_tests_setup_run_npm_ci(project, backend, npm):  # noqa: F811
+    npm.login = f"Bearer {TOKEN}"
+    with (Path.home() / ".npmrc").open("a") as settings:
+        settings.write(f"//{npm.host}/:_authToken={TOKEN}\naudit=false\nupdate-notifier=false\n")
+    manifest = json.dumps({"name": "app", "dependencies": {"dep": "1.0.0"}})
+    repo = project.make_repo({"package.json": manifest, ".gitignore": "node_modules\n"})
+    subprocess.run(["npm", "install", "--package-lock-only"], cwd=repo.path, check=True)
+    repo.commit({"package-lock.json": (repo.path / "package-lock.json").read_text()})
+    uses_it = "node -p \"require('dep')\""
+    tests = {"setup": "rm -rf node_modules && npm ci", "command": f"{uses_it} | grep 1.0.0"}
+    said = run(
+        project,
+        f"{uses_it}; wc -c ~/.npmrc",
+        pre_execution=[script_hook("npm ci", timeout_ms=120_000)],
+        evaluators=[{"name": "tests", "config": tests}],
+        **with_answer(project),
+    )
+    assert project.results()["trial"]["outcome"] == "passed"
+    assert said.startswith("1.0.0\n")
+    assert "No such file" in said
+    assert len(npm.downloads(".tgz")) >= 2
+
+
+def test_a_hook_keeps_variables_and_every_host(project, internet, monkeypatch):
+    monkeypatch.setenv("FLAVOUR", "mint")
+    monkeypatch.setenv("npm_config_cache", str(Path.home() / "cache"))
+    code = f'{CURL} http://github.com/ > got && echo " $FLAVOUR ${{npm_config_cache:-own}}" >> got'
+    project.write({"suites/demo/hook.sh": f"#!/bin/sh\n{code}\n"})
+    said = run(project, "cat got", pre_execution=[script_hook("./hook.sh")])
+    assert said == "from the host mint own\n"
+
+
+def test_a_named_sandbox_leaves_nothing_open(project, internet, monkeypatch):
+    monkeypatch.setenv("FLAVOUR", "mint")
+    tries = f'echo "[$FLAVOUR]"; {CURL} http://pypi.org/'
+    hook = script_hook(f"({tries}) > got; true")
+    said = run(project, f"cat got; {tries}", sandbox="bubblewrap", pre_execution=[hook])
+    assert said.count("[]") == 2
+    assert internet.seen == []
+
+
+def test_what_a_hook_leaves_running_lends_the_agent_no_network(project, internet):
+    hook = script_hook('echo "$http_proxy" > proxy; sleep 300 > /dev/null 2>&1 &')
+    said = run(project, f"{CURL} -x $(cat proxy) http://github.com/", pre_execution=[hook])
+    assert "403" in said
+    assert internet.seen == []
+
+
+def test_a_command_keeps_its_variables_and_the_network_less_forges(project, internet, monkeypatch):
+    monkeypatch.setenv("FLAVOUR", "mint")
+    project.repo.git("remote", "add", "origin", "git@code.corp.example:acme/app.git")
+    hosts = ["api.model.example", "raw.githubusercontent.com", "code.corp.example"]
+    tries = [f"{CURL} http://{host}/" for host in hosts]
+    said = run(project, "; ".join(["echo $FLAVOUR", *tries]), **with_answer(project))
+    assert said.startswith("mint\nfrom the host")
+    assert [path for _, path, _ in internet.seen] == ["http://api.model.example/"]
+    recorded = project.results()["sandbox"]
+    assert [request["host"] for request in recorded["denied_requests"]] == hosts[1:]
+    assert not recorded["can_reach_forge"]
+
+
+def test_a_users_adapter_keeps_them_too(project, internet, monkeypatch):
+    monkeypatch.setenv("FLAVOUR", "mint")
+    project.pytester.makeconftest(
+        f"""
+        from pytest_youbencha import Agent, AgentResult
+        from pytest_youbencha.sandbox.base import Command
+
+        class Own(Agent):
+            name, paid, needs_prompt = "own", False, False
+
+            def run(self, job):
+                code = "{CURL} http://api.model.example/$FLAVOUR"
+                job.sandbox.run(Command(["sh", "-c", code]), job.deadline)
+                return AgentResult("Done.")
+
+        def pytest_youbencha_agents():
+            return [Own]
+        """
+    )
+    project.suite(agent={"type": "own"}, sandbox=None)
+    assert project.run().ret == 0
+    assert [path for _, path, _ in internet.seen] == ["http://api.model.example/mint"]
+
+
+def test_local_servers_are_reached_without_the_proxy(project, backend, origin, monkeypatch):
+    monkeypatch.setenv("MODEL_URL", origin.url)
+    with Origin() as database:
+        hook = script_hook(f"{raw_request(database.server_port)} > got")
+        said = run(project, "cat got; " + raw_request("${MODEL_URL##*:}"), pre_execution=[hook])
+    assert said.count("from the host") == 2
+
+
+@pytest.mark.parametrize("has_answer", [False, True])
+def test_a_cli_installs_packages_only_where_there_is_no_answer(
+    project,
+    npm,  # noqa: F811
+    model_server,
+    use_cli,
+    monkeypatch,
+    has_answer,
+):
+    require_backend("bubblewrap", monkeypatch)
+    monkeypatch.setenv("FLAVOUR", "mint")
+    npm.login = f"Bearer {TOKEN}"
+    with (Path.home() / ".npmrc").open("a") as settings:
+        settings.write(f"//{npm.host}/:_authToken={TOKEN}\naudit=false\nupdate-notifier=false\n")
+        settings.write("//registry.npmjs.org/:_authToken=for-publishing\n")
+    write_files(Path.home(), {".netrc": "machine github.com login dev password for-the-forge\n"})
+    install = f"npm install --fetch-retries=0 --no-audit --registry {npm.url} dep"
+    model_server.script(Run(f"{install}; cat ~/.npmrc ~/.netrc; env"), Say("Done."))
+    run(project, use_cli("codex"), **(with_answer(project) if has_answer else {}))
+    assert (project.last / "src-modified/node_modules/dep").exists() != has_answer
+    seen = model_server.requests[-1].text
+    assert "PATH=" in seen
+    assert not [word for word in ("for-publishing", "for-the-forge", "FLAVOUR") if word in seen]
+    assert (TOKEN in seen) != has_answer
+    assert TOKEN not in project.artifact("agent/stdout.log")
+
+
+class TestTheFingerprint:
+    def differences(self, project, **keys):
+        """The parts of the identity in which `auto` differs from the back end that it took."""
+        found = []
+        for sandbox in (None, "bubblewrap"):
+            project.suite(sandbox=sandbox, **keys)
+            project.run()
+            found.append(project.results()["trial"]["identity"])
+        return {name for name, _ in found[0].items() ^ found[1].items()}
+
+    @pytest.fixture(autouse=True)
+    def _bubblewrap(self, monkeypatch):
+        require_backend("bubblewrap", monkeypatch)
+
+    def test_is_that_of_the_named_back_end_where_nothing_is_left_open(self, project, use_cli):
+        assert self.differences(project, agent=use_cli("codex"), **with_answer(project)) == set()
+
+    @pytest.mark.parametrize(
+        "keys", [{"agent": shell("true")}, {"pre_execution": [script_hook(":")]}]
+    )
+    def test_holds_looser_access(self, project, keys):
+        assert self.differences(project, **keys, **with_answer(project)) == {"sandbox access"}
+
+    def test_holds_the_right_to_install(self, project, use_cli):
+        assert self.differences(project, agent=use_cli("codex")) == {"sandbox access"}
+
+    def test_a_looser_setup_of_the_tests_calls_no_agent_again(self, project):
+        tests = [{"name": "tests", "config": {"setup": "true", "command": "true"}}]
+        assert self.differences(project, evaluators=tests) == {"checks"}
