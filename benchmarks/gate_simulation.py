@@ -11,9 +11,8 @@ import random
 import sys
 from collections.abc import Callable, Sequence
 
-from pytest_youbencha.analysis import exact, rates
-from pytest_youbencha.analysis.exact import Pair
-from pytest_youbencha.analysis.rates import Tally
+from pytest_youbencha.analysis import stats
+from pytest_youbencha.analysis.stats import Pair, Tally
 
 DESIGNS = [
     (1, 5),
@@ -61,8 +60,8 @@ def regresses(
     for _ in range(setups):
         before = attempt(rng, chances, attempts)
         after = attempt(rng, [chance * kept for chance in chances], attempts)
-        drops.append(exact.p_values(list(map(Pair, before, after))).drop)
-    return exact.significant(min(exact.holm(drops)))
+        drops.append(stats.p_values(list(map(Pair, before, after))).drop)
+    return stats.significant(min(stats.holm(drops)))
 
 
 def false_alarms(
@@ -81,14 +80,14 @@ def coverage(
     for _ in range(runs):
         mean = rng.random()
         chances = [population(rng, mean) for _ in range(tasks)]
-        low, high = rates.interval(attempt(rng, chances, attempts))
+        low, high = stats.interval(attempt(rng, chances, attempts))
         covered += low <= (chances[0] if tasks == 1 else mean) <= high
     return covered / runs
 
 
 def lowest_coverage(size: int) -> tuple[float, float]:
     """Exact, for independent trials: the worst of the rates 5%, 10% ... 95%, and which."""
-    intervals = [rates.wilson(passed / size, size) for passed in range(size + 1)]
+    intervals = [stats.wilson(passed / size, size) for passed in range(size + 1)]
 
     def covered(rate: float) -> float:
         return sum(
@@ -116,7 +115,7 @@ def drop_seen(tasks: int, attempts: int) -> str:
     """What the gate itself prints, for a baseline whose passes are spread evenly."""
     passes = round(BASELINE_RATE * tasks * attempts)
     before = [Tally((passes + task) // tasks, attempts) for task in range(tasks)]
-    drop = exact.detectable_drop([Pair(tally, tally) for tally in before], exact.LEVEL)
+    drop = stats.detectable_drop([Pair(tally, tally) for tally in before], stats.LEVEL)
     return "none" if drop is None else f"{drop * 100:.0f}"
 
 

@@ -17,12 +17,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from benchmarks.gate_simulation import MAX_FALSE_ALARMS, POPULATIONS, heading, row
-from pytest_youbencha.analysis import exact, measures
+from pytest_youbencha.analysis import measures, stats
 from pytest_youbencha.analysis.comparison import verdict_of
 from pytest_youbencha.analysis.early_stop import StoppingRule
-from pytest_youbencha.analysis.exact import Pair
-from pytest_youbencha.analysis.rates import Tally
 from pytest_youbencha.analysis.rules import Attempts, Baseline, Dealt, Measures, Rules, StopEarly
+from pytest_youbencha.analysis.stats import Pair, Tally
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.session.dealing import dealing_order
 
@@ -75,7 +74,7 @@ def simulate(rng: random.Random, design: Design, drop: float, runs: int, workers
         test = _exact_test(stored | {trial: outcomes[trial] for trial in started})
         verdict = verdict_of(min(test), rule.outcomes().get("after"), fell=test.drop <= test.rise)
         regressed += verdict == "regressed"
-        in_full += bool(drop) and exact.significant(_exact_test(outcomes).drop)
+        in_full += bool(drop) and stats.significant(_exact_test(outcomes).drop)
         used += len(started)
     return Figures(regressed / runs, in_full / runs, used / runs / len(order))
 
@@ -142,9 +141,9 @@ def _tallies(outcomes: dict[Dealt, Outcome], setup: str) -> dict[str, Tally]:
     return {task: Tally(passes[task], count) for task, count in attempts.items()}
 
 
-def _exact_test(outcomes: dict[Dealt, Outcome]) -> exact.PValues:
+def _exact_test(outcomes: dict[Dealt, Outcome]) -> stats.PValues:
     before, after = _tallies(outcomes, "before"), _tallies(outcomes, "after")
-    return exact.p_values([Pair(before[task], after[task]) for task in before if task in after])
+    return stats.p_values([Pair(before[task], after[task]) for task in before if task in after])
 
 
 def shown_dearer(

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
-from pytest_youbencha.analysis import exact, measures
+from pytest_youbencha.analysis import measures, stats
 from pytest_youbencha.analysis.early_stop import EarlyStop, StoppingRule
-from pytest_youbencha.analysis.exact import Pair
 from pytest_youbencha.analysis.measures import ActionUsage, CheckRates, Ratio, Sides
-from pytest_youbencha.analysis.rates import Tally, pass_rate
 from pytest_youbencha.analysis.rules import Baseline, Rules
 from pytest_youbencha.analysis.run import has_verdict
+from pytest_youbencha.analysis.stats import Pair, Tally, pass_rate
 from pytest_youbencha.results.record import TrialRecord
 
 Verdict = Literal["regressed", "improved", "inconclusive"]
@@ -122,7 +121,7 @@ class Comparison:
 
 def level_for(setups: int) -> float:
     """Return what one setup's p value must reach when the others have not moved."""
-    return exact.LEVEL / setups
+    return stats.LEVEL / setups
 
 
 def under_the_gate(records: Sequence[TrialRecord], rules: Rules) -> list[Comparison]:
@@ -168,9 +167,9 @@ def of_variants(
 
 def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) -> list[Comparison]:
     paired = before.pairs(after.tallies)
-    tests = [exact.p_values(list(tasks.values())) for tasks in paired.values()]
-    drops = exact.holm([test.drop for test in tests])
-    rises = exact.holm([test.rise for test in tests])
+    tests = [stats.p_values(list(tasks.values())) for tasks in paired.values()]
+    drops = stats.holm([test.drop for test in tests])
+    rises = stats.holm([test.rise for test in tests])
     comparisons = []
     for (setup, tasks), test, drop, rise in zip(paired.items(), tests, drops, rises, strict=True):
         fell = test.drop <= test.rise
@@ -190,7 +189,7 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
                 p_value=min(test),
                 adjusted_p_value=adjusted,
                 tasks=tasks,
-                detectable_drop=exact.detectable_drop(list(tasks.values()), level_for(len(paired))),
+                detectable_drop=stats.detectable_drop(list(tasks.values()), level_for(len(paired))),
                 differences=_differences(tasks, old_facets, new_facets),
                 inputs_known=any(old_facets.get(task) and new_facets[task] for task in tasks),
                 baseline_only=sorted(before.tallies[setup].keys() - tasks.keys()),
@@ -208,13 +207,13 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
 
 def verdict_of(p_value: float, stop: EarlyStop | None, *, fell: bool) -> Verdict:
     """`p_value` is adjusted, and one-sided in the direction in which the passes moved."""
-    level = exact.LEVEL
+    level = stats.LEVEL
     if stop and stop.used < stop.planned:
         if stop.decision == "drop":
             return "regressed"
         if not fell:
             level *= _AFTER_A_STOP
-    if not exact.significant(p_value, level):
+    if not stats.significant(p_value, level):
         return "inconclusive"
     return "regressed" if fell else "improved"
 
@@ -228,7 +227,7 @@ def _errors(before: Baseline, after: Baseline, setup: str, level: float) -> Erro
         # One error is what max-errors is for, even if it was the task's only attempt.
         if pair.before.passed and not pair.after.passed and pair.after.attempts > 1:
             lost.append(task)
-    p_value = exact.p_values(list(pairs.values())).drop
+    p_value = stats.p_values(list(pairs.values())).drop
     return Errors(
         before=sum(pair.before.attempts - pair.before.passed for pair in pairs.values()),
         after=sum(pair.after.attempts - pair.after.passed for pair in pairs.values()),
@@ -236,7 +235,7 @@ def _errors(before: Baseline, after: Baseline, setup: str, level: float) -> Erro
         attempts_after=sum(pair.after.attempts for pair in pairs.values()),
         p_value=p_value,
         lost_tasks=lost,
-        one_sided=bool(lost) or exact.significant(p_value, level * _FOR_ERRORS),
+        one_sided=bool(lost) or stats.significant(p_value, level * _FOR_ERRORS),
     )
 
 

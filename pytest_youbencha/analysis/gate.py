@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_youbencha.analysis import measures, ratios, sensitivity, wording
+from pytest_youbencha.analysis import measures, sensitivity, stats, wording
 from pytest_youbencha.analysis.comparison import Comparison, level_for, under_the_gate
 from pytest_youbencha.analysis.rules import Rules
 from pytest_youbencha.analysis.run import Run, by_cell, causes, tallies, tally
@@ -17,7 +17,7 @@ from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.record import TrialRecord
 
-Status = Literal["passed", "failed", "error"]
+RowStatus = Literal["passed", "failed", "error"]
 
 _NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.BUDGET)
 """Not bad luck with one attempt: a whole task is unread, or the user asked for the failure."""
@@ -26,7 +26,7 @@ _NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.BUDGET)
 @dataclass(frozen=True)
 class Row:
     name: str
-    status: Status
+    status: RowStatus
     message: str
     details: Sequence[str] = ()
     properties: Mapping[str, object] = field(default_factory=dict)
@@ -87,7 +87,7 @@ def _floors(records: Sequence[TrialRecord], rules: Rules) -> Iterator[Row]:
                 shortfall = f"{counted.rate:.4g} < min_pass_rate {floor:g}"
                 below.append(f"{task} [{setup}]: {counted} passed, {shortfall}")
     if faults := [*below, *unknown]:
-        status: Status = "failed" if below else "error"
+        status: RowStatus = "failed" if below else "error"
         if len(faults) == 1:
             yield Row("min-pass-rate", status, faults[0])
         else:
@@ -106,7 +106,7 @@ def _baseline(
         return
     could_fail = any(_could_fail(comparison) for comparison in comparisons)
     for comparison in comparisons:
-        status: Status = "failed" if comparison.verdict == "regressed" else "passed"
+        status: RowStatus = "failed" if comparison.verdict == "regressed" else "passed"
         message = wording.verdict(comparison, rules)
         if why := _why_no_verdict(comparison, len(comparisons)):
             status, message = "error", why
@@ -169,10 +169,10 @@ def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
         return Row(name, "passed", "no attempt is known to have cost anything", details)
     if not any(paid_before):
         return Row(name, "failed", "attempts cost nothing before, so any cost is over the limit")
-    found = measures.estimate(sides, "cost_usd", min(ratios.TAIL, level_for(setups)))
+    found = measures.estimate(sides, "cost_usd", min(stats.TAIL, level_for(setups)))
     if found.interval is None:
         return Row(name, "error", sensitivity.TOO_FEW_COSTS)
-    status: Status = "failed" if found.is_above(1 + rules.max_cost_increase) else "passed"
+    status: RowStatus = "failed" if found.is_above(1 + rules.max_cost_increase) else "passed"
     properties = {"ratio": found.ratio, "low": found.interval[0], "high": found.interval[1]}
     overhead = measures.error_overheads(sides, "cost_usd")[1]
     if round(overhead, 2) > 1:

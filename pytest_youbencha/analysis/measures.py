@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
-from pytest_youbencha.analysis import exact, ratios
-from pytest_youbencha.analysis.exact import Pair
-from pytest_youbencha.analysis.rates import Tally, pass_rate
-from pytest_youbencha.analysis.ratios import Estimate, Samples
+from pytest_youbencha.analysis import stats
 from pytest_youbencha.analysis.rules import Attempts, Measures
+from pytest_youbencha.analysis.stats import Estimate, Pair, Samples, Tally, pass_rate
 
 SMALLEST_UNITS = {"cost_usd": 0.0001, "tokens": 1, "seconds": 0.001, "turns": 1, "lines_changed": 1}
 """The measures that are compared as ratios. Zero has no logarithm, and counts as this much."""
@@ -88,9 +86,9 @@ def samples(tasks: Mapping[str, Sides], measure: str) -> dict[str, Samples]:
     return found
 
 
-def estimate(tasks: Mapping[str, Sides], measure: str, tail: float = ratios.TAIL) -> Estimate:
+def estimate(tasks: Mapping[str, Sides], measure: str, tail: float = stats.TAIL) -> Estimate:
     """Return the ratio of a measure, errors included. Some task must know it on both sides."""
-    found = ratios.estimate(list(samples(tasks, measure).values()), tail)
+    found = stats.estimate_ratio(list(samples(tasks, measure).values()), tail)
     before, after = error_overheads(tasks, measure)
     return found.times(after / before)
 
@@ -167,7 +165,7 @@ def compare_checks(tasks: Mapping[str, Sides]) -> dict[str, CheckRates]:
         check: CheckRates(
             pass_rate(pair.before for pair in by_task.values()),
             pass_rate(pair.after for pair in by_task.values()),
-            exact.p_values(list(by_task.values())).two_sided,
+            stats.p_values(list(by_task.values())).two_sided,
             by_task,
         )
         for check, by_task in sorted(pairs.items())

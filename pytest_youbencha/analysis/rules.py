@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_youbencha.analysis.exact import Pair
 from pytest_youbencha.analysis.run import Facets, Tallies, by_cell, facets, has_verdict, tallies
+from pytest_youbencha.analysis.stats import Pair
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 
 STOPPING_RULE = 2

@@ -3,9 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from pytest_youbencha.analysis.rates import Tally
+from pytest_youbencha.analysis.stats import Tally
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.results.record import TrialRecord
@@ -16,16 +15,24 @@ Tallies = dict[str, dict[str, Tally]]
 Facets = dict[str, dict[str, dict[str, str]]]
 """What could affect the trials: by setup, task and facet."""
 
+_MAX_SHARDS = 1_000_000
 _LABELS = {str(kind): meaning.label for kind, meaning in MEANINGS.items()} | {
     str(Failure.BUDGET): "held back by the budget"
 }
 
 
-class Shard(NamedTuple):
+@dataclass(frozen=True)
+class Shard:
+    """One part of a run that is spread over several jobs."""
+
     number: int
     of: int
     plan: str
     """A digest of all the shards' trials, which tells the shards of one run from another's."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.number <= self.of <= _MAX_SHARDS:
+            raise ValueError(f"there is no shard {self}")
 
     def __str__(self) -> str:
         return f"{self.number}/{self.of}"

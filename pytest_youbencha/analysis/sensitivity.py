@@ -3,12 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from pytest_youbencha.analysis import exact, ratios
+from pytest_youbencha.analysis import stats
 from pytest_youbencha.analysis.comparison import level_for
-from pytest_youbencha.analysis.exact import Pair
-from pytest_youbencha.analysis.rates import Tally
 from pytest_youbencha.analysis.rules import Baseline, Rules
 from pytest_youbencha.analysis.run import Tallies
+from pytest_youbencha.analysis.stats import Pair, Tally
 from pytest_youbencha.core import words
 from pytest_youbencha.results.record import PlannedTrial
 
@@ -60,13 +59,13 @@ def too_few_attempts(pairs: Sequence[Pair], setups: int) -> str | None:
     """Set when even a fall from every attempt passing to none would not be significant."""
     level = level_for(setups)
     best = [Pair(Tally(before.attempts, before.attempts), after) for before, after in pairs]
-    if exact.shows_total_loss(best, level):
+    if stats.shows_total_loss(best, level):
         return None
     enough = next(
         (
             f"Both runs need at least {attempts} attempts a task, or more tasks"
             for attempts in _ATTEMPTS_TO_SUGGEST
-            if exact.shows_total_loss([Pair(*[Tally(attempts, attempts)] * 2)] * len(pairs), level)
+            if stats.shows_total_loss([Pair(*[Tally(attempts, attempts)] * 2)] * len(pairs), level)
         ),
         "Both runs need more attempts or tasks",
     )
@@ -97,7 +96,7 @@ def planned_baseline(rules: Rules, trials: Sequence[PlannedTrial]) -> Baseline |
     return Baseline(rules.against, dict(best), facets={})
 
 
-def why_blind(rules: Rules, trials: Sequence[PlannedTrial]) -> str | None:
+def why_underpowered(rules: Rules, trials: Sequence[PlannedTrial]) -> str | None:
     """Say why these trials could not fail the baseline gate, if that is so."""
     if (baseline := planned_baseline(rules, trials)) is None:
         return None
@@ -112,10 +111,10 @@ def why_blind(rules: Rules, trials: Sequence[PlannedTrial]) -> str | None:
     for setup, tasks in paired.items():
         why = too_few_attempts(pairs[setup], len(paired))
         if not why and rules.max_cost_increase is not None:
-            why = _why_blind_to_cost(rules, setup, tasks, level)
+            why = _why_underpowered_for_cost(rules, setup, tasks, level)
         if why:
             return f"{setup}: {why}"
-    if any(exact.shows_total_loss(of_setup, level) for of_setup in pairs.values()):
+    if any(stats.shows_total_loss(of_setup, level) for of_setup in pairs.values()):
         return None
     # A baseline with no pass at all must not block the change that mends it. That run goes ahead,
     # and is green only if it improves.
@@ -123,7 +122,7 @@ def why_blind(rules: Rules, trials: Sequence[PlannedTrial]) -> str | None:
     return too_few_passes(rules) if passed else None
 
 
-def _why_blind_to_cost(
+def _why_underpowered_for_cost(
     rules: Rules, setup: str, tasks: Mapping[str, Pair], level: float
 ) -> str | None:
     sizes = []
@@ -136,4 +135,4 @@ def _why_blind_to_cost(
             sizes.append((priced, after.attempts))
     if not sizes:
         return "the baseline holds no costs, which --yb-max-cost-increase needs"
-    return None if ratios.can_bound(sizes, min(ratios.TAIL, level)) else TOO_FEW_COSTS
+    return None if stats.can_bound(sizes, min(stats.TAIL, level)) else TOO_FEW_COSTS

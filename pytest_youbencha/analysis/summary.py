@@ -1,193 +1,232 @@
 """The summary file: one JSON document for a run, which later runs read as their baseline."""
 
 import json
-import math
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import asdict, replace
 from pathlib import Path
-from types import NoneType
-from typing import Any, get_args
+from typing import Annotated, Any, Self
 
-from pytest_youbencha.analysis.rates import Tally
-from pytest_youbencha.analysis.rules import (
-    STOPPING_RULE,
-    Baseline,
-    Dealt,
-    Measures,
-    Rules,
-    StopEarly,
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
 )
+
+from pytest_youbencha.analysis.comparison import Comparison
+from pytest_youbencha.analysis.gate import Gate
+from pytest_youbencha.analysis.report import Report
+from pytest_youbencha.analysis.rules import STOPPING_RULE, Baseline, Rules, StopEarly
 from pytest_youbencha.analysis.run import Run, Shard
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.results.inputs import valid_texts
-from pytest_youbencha.results.record import Outcome, TrialRecord
+from pytest_youbencha.results.inputs import texts_of
+from pytest_youbencha.results.record import TrialRecord
 
 VERSION = "1.0.0"
 
 _ON_ONE_LINE = ("baseline", "stop_early")
-_MAX_SHARDS = 1_000_000
-_FIELDS = [field.name for field in fields(TrialRecord)]
-_OUTCOMES = get_args(Outcome)
-_TEXT, _NUMBER = (str,), (int, float, NoneType)
-_REQUIRED = ("id", "task", "setup", "attempt", "outcome")
-_TYPES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("id", "task", "setup", "outcome", "message", "run"), _TEXT),
-    **dict.fromkeys(("finished_at", "ran_at"), _TEXT),
-    **dict.fromkeys(("cost_usd", "judge_cost_usd", "seconds", "min_pass_rate"), _NUMBER),
-    **dict.fromkeys(("tokens", "lines_changed", "files_changed", "turns"), _NUMBER),
-    **dict.fromkeys(("results", "failure", "control"), (str, NoneType)),
-    "attempt": (int,),
-    "reused": (bool,),
-    **dict.fromkeys(("identity", "causes", "checks"), (dict,)),
-    "actions": (dict, NoneType),
-    "changes": (list,),
-}
-_ITEM_TYPES = {"identity": str, "causes": list, "checks": bool, "actions": int, "changes": str}
+_ONLY_IN_USE = ("against", "max_cost_increase", "baseline", "stop_early", "comparisons", "texts")
 
 
-def as_json(whole: Mapping[str, Any]) -> str:
-    """Indented, with one line a trial: that is quick to write, and easy to search."""
-    long = (*_ON_ONE_LINE, "trials")
-    head = json.dumps({key: value for key, value in whole.items() if key not in long}, indent=2)
-    parts = [head.removesuffix("\n}")]
-    parts += [f'  "{key}": {json.dumps(whole[key])}' for key in _ON_ONE_LINE if key in whole]
-    trials = ",".join(f"\n    {json.dumps(trial)}" for trial in whole["trials"])
-    return ",\n".join([*parts, f'  "trials": [{trials}\n  ]\n}}\n'])
+def _checked(given: Any, validate: ValidatorFunctionWrapHandler) -> TrialRecord:
+    """Refuse a negative number too, and a value that pydantic had to convert, such as `"3"`."""
+    record: TrialRecord = validate(given)
+    for name in given.keys() & record.__dataclass_fields__.keys():
+        value = getattr(record, name)
+        if value != given[name] or (isinstance(value, int | float) and value < 0):
+            raise ValueError(name)
+    return record
 
 
-def is_summary(whole: object) -> bool:
-    return isinstance(whole, dict) and isinstance(whole.get("trials"), list)
+class Summary(BaseModel):
+    """The keys of the file, in its order.
 
+    Those that skip validation are for users' scripts. We work them out again from the trials.
+    """
 
-def read(whole: Mapping[str, Any], path: Path) -> tuple[Run, Rules]:
-    """The run and its gates. Every figure is worked out again from the trials."""
-    if str(whole.get("version")).partition(".")[0] != VERSION.partition(".")[0]:
-        raise ConfigError(
-            f"this summary has format version {whole.get('version')}, and this release reads "
-            f"{VERSION}. Upgrade pytest-youbencha, or write the summary again",
-            Place(path),
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+    version: str
+    totals: SkipValidation[Any] = None
+    setups: SkipValidation[Any] = None
+    shared_tasks: SkipValidation[Any] = None
+    top_two: SkipValidation[Any] = None
+    gate: SkipValidation[Any] = None
+    max_errors: int = Field(0, ge=0)
+    against: str | None = None
+    max_cost_increase: float | None = Field(None, ge=0)
+    shard: Shard | None = None
+    gaps: list[str] = []
+    notes: list[str] = []
+    comparisons: SkipValidation[Any] = None
+    texts: dict[str, str] | None = None
+    baseline: Baseline | None = None
+    stop_early: StopEarly | None = None
+    trials: list[Annotated[TrialRecord, WrapValidator(_checked)]]
+
+    @field_validator("baseline")
+    @classmethod
+    def _has_possible_tallies(cls, baseline: Baseline | None) -> Baseline | None:
+        if baseline:
+            for tasks in baseline.tallies.values():
+                if not all(t.attempts and 0 <= t.passed <= t.attempts for t in tasks.values()):
+                    raise ValueError
+        return baseline
+
+    @classmethod
+    def of(cls, report: Report, folder: Path) -> "Summary":
+        """Sum a run up. Paths start at `folder`, the file's own, so that both can be moved."""
+        run, rules, board = report.run, report.rules, report.leaderboard
+        comparisons = None
+        if report.comparisons or rules.has_baseline:
+            comparisons = [_comparison(comparison) for comparison in report.comparisons]
+        trials = [
+            replace(record, results=record.results and os.path.relpath(record.results, folder))
+            for record in run.records
+        ]
+        # A paid run gets its summary whatever its records hold.
+        return cls.model_construct(
+            version=VERSION,
+            totals=asdict(report.totals),
+            setups=[
+                {"id": s.id, "rank": s.rank, **asdict(s.totals), **asdict(s.score)}
+                for s in board.standings
+            ],
+            shared_tasks=board.shared_tasks,
+            top_two=board.top_two and asdict(board.top_two),
+            gate=report.gate and _gate(report.gate),
+            max_errors=rules.max_errors,
+            against=rules.against,
+            max_cost_increase=rules.max_cost_increase,
+            shard=run.shard,
+            gaps=list(run.gaps),
+            notes=list(run.notes),
+            comparisons=comparisons,
+            texts=texts_of(run.records, run.texts) or None,
+            baseline=rules.baseline,
+            stop_early=rules.stop_early,
+            trials=trials,
         )
-    records = [_record(trial, index, path) for index, trial in enumerate(whole["trials"])]
-    try:
-        shard = whole.get("shard")
-        run = Run(
-            records,
-            _shard(shard) if shard else None,
-            gaps=[str(gap) for gap in whole.get("gaps", ())],
-            notes=[str(note) for note in whole.get("notes", ())],
-            texts=valid_texts(whole.get("texts", {})),
+
+    @classmethod
+    def read(cls, document: Mapping[str, Any], path: Path) -> Self:
+        """Check the JSON that `path` holds. Raise ConfigError if it cannot be used."""
+        version = document.get("version")
+        if str(version).partition(".")[0] != VERSION.partition(".")[0]:
+            raise ConfigError(
+                f"this summary has format version {version}, and this release reads "
+                f"{VERSION}. Upgrade pytest-youbencha, or write the summary again",
+                Place(path),
+            )
+        try:
+            summary = cls.model_validate(document)
+        except ValidationError as error:
+            raise _refusal(error, path) from None
+        if summary.stop_early and not 1 <= summary.stop_early.rule <= STOPPING_RULE:
+            raise ConfigError(
+                "this run stopped early by a rule that this release lacks. "
+                "Upgrade pytest-youbencha",
+                Place(path),
+            )
+        return summary
+
+    def run(self, folder: Path) -> Run:
+        """Return the run of a summary that lies in `folder`."""
+        records = [
+            replace(record, results=record.results and os.path.join(folder, record.results))
+            for record in self.trials
+        ]
+        return Run(records, self.shard, self.gaps, self.notes, self.texts or {})
+
+    def rules(self) -> Rules:
+        """Return the gates that the run was under."""
+        return Rules(
+            self.baseline, self.max_errors, self.against, self.max_cost_increase, self.stop_early
         )
-        return run, _rules(whole, path)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
-        raise ConfigError("this summary is damaged. Write it again", Place(path)) from None
+
+    def text(self, other_keys: Mapping[str, Any] | None = None) -> str:
+        """Return the file's JSON: indented, with one line a trial, which is easy to search."""
+        unused = {key for key in _ONLY_IN_USE if getattr(self, key) is None}
+        document = {**(other_keys or {}), **self.model_dump(exclude=unused, warnings=False)}
+        lines = [
+            f'  "{key}": {json.dumps(document.pop(key))}' for key in _ON_ONE_LINE if key in document
+        ]
+        trials = ",".join(f"\n    {json.dumps(trial)}" for trial in document.pop("trials"))
+        head = json.dumps(document, indent=2).removesuffix("\n}")
+        return ",\n".join([head, *lines, f'  "trials": [{trials}\n  ]\n}}\n'])
+
+
+def is_summary(document: object) -> bool:
+    return isinstance(document, dict) and isinstance(document.get("trials"), list)
 
 
 def is_sound(record: TrialRecord) -> bool:
-    return _invalid_field({name: getattr(record, name) for name in _TYPES}) is None
+    """Say whether a summary could hold this record."""
+    try:
+        Summary.model_validate({"version": VERSION, "trials": [asdict(record)]})
+    except ValidationError:
+        return False
+    return True
 
 
-def trial_entry(record: TrialRecord, folder: str) -> dict[str, Any]:
-    trial = {name: getattr(record, name) for name in _FIELDS}
-    return trial | {"results": record.results and os.path.relpath(record.results, folder)}
+def read(document: Mapping[str, Any], path: Path) -> tuple[Run, Rules]:
+    summary = Summary.read(document, path)
+    return summary.run(Path()), summary.rules()
 
 
-def rule_entries(rules: Rules) -> dict[str, Any]:
-    """Return the keys that record a run's gates. One that is not in use is left out."""
-    entries = {
-        "max_errors": rules.max_errors,
-        "against": rules.against,
-        "max_cost_increase": rules.max_cost_increase,
-        "baseline": rules.baseline and vars(rules.baseline),
-        "stop_early": rules.stop_early and vars(rules.stop_early),
-    }
-    return {key: value for key, value in entries.items() if value is not None}
+def _refusal(error: ValidationError, path: Path) -> ConfigError:
+    first = error.errors()[0]
+    key, *inside = first["loc"]
+    if key != "trials":
+        return ConfigError(f"this summary is damaged at '{key}'. Write it again", Place(path))
+    where = f"trials[{inside[0]}]"
+    if len(inside) > 1:
+        where += f".{inside[1]}"
+    elif first["type"] == "value_error":
+        where += f".{first['ctx']['error']}"
+    fault = "is missing" if first["type"] == "missing" else "is not valid"
+    return ConfigError(f"{fault}. Write the summary again", Place(path), where)
 
 
-def _rules(whole: Mapping[str, Any], path: Path) -> Rules:
-    baseline, stop_early = whole.get("baseline"), whole.get("stop_early")
-    against, limit = whole.get("against"), whole.get("max_cost_increase")
-    if stop_early and stop_early["rule"] not in range(1, STOPPING_RULE + 1):
-        cause = "this run stopped early by a rule that this release lacks. Upgrade pytest-youbencha"
-        raise ConfigError(cause, Place(path))
-    if limit is not None and not 0 <= limit < math.inf:
-        raise ValueError
-    return Rules(
-        _baseline(baseline) if baseline else None,
-        int(whole.get("max_errors", 0)),
-        None if against is None else str(against),
-        limit,
-        _stop_early(stop_early) if stop_early else None,
-    )
+def _gate(gate: Gate) -> dict[str, Any]:
+    rows = [
+        {"name": row.name, "status": row.status, "message": row.message, "details": row.details}
+        for row in gate.rows
+    ]
+    return {"held": gate.held, "rows": rows}
 
 
-def _stop_early(given: Mapping[str, Any]) -> StopEarly:
-    order = [Dealt(str(setup), str(task), int(attempt)) for setup, task, attempt in given["order"]]
-    controls = {setup: str(control) for setup, control in given["controls"].items()}
-    return StopEarly(list(dict.fromkeys(order)), controls, given["rule"])
-
-
-def _shard(given: Mapping[str, Any]) -> Shard:
-    shard = Shard(int(given["number"]), int(given["of"]), str(given["plan"]))
-    if not 1 <= shard.number <= shard.of <= _MAX_SHARDS:
-        raise ValueError
-    return shard
-
-
-def _baseline(given: Mapping[str, Any]) -> Baseline:
-    def tally(passed: int, attempts: int) -> Tally:
-        if passed not in range(attempts + 1) or attempts < 1:
-            raise ValueError
-        return Tally(passed, attempts)
-
-    def measures(values: list[Any]) -> Measures:
-        attempt = Measures(*values)
-        if _invalid_field(attempt._asdict()):
-            raise ValueError
-        return attempt
-
-    def by_cell(key: str) -> dict[str, dict[str, list[Measures]]]:
-        return {
-            s: {t: list(map(measures, attempts)) for t, attempts in tasks.items()}
-            for s, tasks in given.get(key, {}).items()
-        }
-
-    return Baseline(
-        str(given["name"]),
-        {
-            s: {t: tally(*pair) for t, pair in tasks.items()}
-            for s, tasks in given["tallies"].items()
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "setup": comparison.setup,
+        "verdict": comparison.verdict,
+        "p_value": comparison.p_value,
+        "adjusted_p_value": comparison.adjusted_p_value,
+        "tasks": len(comparison.tasks),
+        "baseline_pass_rate": comparison.before,
+        "pass_rate": comparison.after,
+        "detectable_drop": comparison.detectable_drop,
+        "moved": [
+            {"task": task, "before": pair.before._asdict(), "after": pair.after._asdict()}
+            for task, pair in comparison.moved.items()
+        ],
+        "differences": [asdict(difference) for difference in comparison.differences],
+        "baseline_only": comparison.baseline_only,
+        "run_only": comparison.run_only,
+        "control": comparison.control,
+        "changes": comparison.changes,
+        "errors": asdict(comparison.errors),
+        "checks": {
+            name: {"before": rates.before, "after": rates.after, "p_value": rates.p_value}
+            for name, rates in comparison.checks.items()
         },
-        {s: {t: dict(found) for t, found in tasks.items()} for s, tasks in given["facets"].items()},
-        by_cell("measures"),
-        bool(given.get("stopped_early")),
-        valid_texts(given.get("texts", {})),
-        by_cell("errors"),
-    )
-
-
-def _record(trial: object, index: int, path: Path) -> TrialRecord:
-    given = trial if isinstance(trial, dict) else {}
-    values = {name: given[name] for name in _TYPES if name in given}
-    wrong = next((name for name in _REQUIRED if name not in values), None) or _invalid_field(values)
-    if wrong:
-        cause = f"{'is not valid' if wrong in values else 'is missing'}. Write the summary again"
-        raise ConfigError(cause, Place(path), f"trials[{index}].{wrong}")
-    return TrialRecord(**values)
-
-
-def _invalid_field(values: Mapping[str, Any]) -> str | None:
-    """The first field of a trial record whose value it could not have."""
-    for name, value in values.items():
-        if not isinstance(value, _TYPES[name]) or (
-            isinstance(value, int | float) and not 0 <= value < math.inf
-        ):
-            return name
-    if values.get("outcome", "passed") not in _OUTCOMES:
-        return "outcome"
-    for name, kind in _ITEM_TYPES.items():
-        items = values.get(name)
-        if items and set(map(type, items.values() if type(items) is dict else items)) != {kind}:
-            return name
-    causes = (cause for of_check in values.get("causes", {}).values() for cause in of_check)
-    return None if all(type(cause) is str for cause in causes) else "causes"
+        "ratios": {measure: vars(ratio) for measure, ratio in comparison.ratios.items()},
+        "actions": {label: asdict(usage) for label, usage in comparison.actions.items()},
+        "early_stop": comparison.early_stop and asdict(comparison.early_stop),
+        "reused_control": comparison.reused_control and asdict(comparison.reused_control),
+    }

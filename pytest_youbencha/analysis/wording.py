@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from pytest_youbencha.analysis import exact, sensitivity
+from pytest_youbencha.analysis import sensitivity, stats
 from pytest_youbencha.analysis.comparison import Comparison, Difference, Errors, level_for
-from pytest_youbencha.analysis.rates import pass_rate
-from pytest_youbencha.analysis.ratios import Estimate
 from pytest_youbencha.analysis.rules import Baseline, Rules
 from pytest_youbencha.analysis.run import Tallies
+from pytest_youbencha.analysis.stats import Estimate, pass_rate
 from pytest_youbencha.core import words
 from pytest_youbencha.results.record import PlannedTrial
 
@@ -103,7 +102,7 @@ def forecast(rules: Rules, planned: Sequence[PlannedTrial]) -> Iterator[str]:
     elif control := sensitivity.planned_baseline(rules, planned):
         paired = control.pairs(attempts)
         for setup, tasks in paired.items():
-            drop = exact.detectable_drop(list(tasks.values()), level_for(len(paired)))
+            drop = stats.detectable_drop(list(tasks.values()), level_for(len(paired)))
             yield (
                 f"gate: {setup} is compared with {control.name} on "
                 f"{words.count(len(tasks), 'task')}; if that passes every attempt, {_reach(drop)}"
@@ -138,7 +137,7 @@ def _baseline_forecast(baseline: Baseline, planned: Tallies) -> Iterator[str]:
     for setup, tasks in planned.items():
         if pairs := list(paired.get(setup, {}).values()):
             rate = words.percent(pass_rate(pair.before for pair in pairs))
-            drop = exact.detectable_drop(pairs, level_for(len(paired)))
+            drop = stats.detectable_drop(pairs, level_for(len(paired)))
             yield (
                 f"gate: {setup} has {rate} on {words.count(len(pairs), 'task')} in "
                 f"{baseline.name}; {_reach(drop)}"

@@ -3,26 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from pytest_youbencha.analysis.baseline import is_part_of, set_aside, why_no_baseline
 from pytest_youbencha.analysis.merge import load_baseline, merge, recorded_rules
+from pytest_youbencha.analysis.report import Report, mixed_inputs
 from pytest_youbencha.analysis.sources import Source, read_result, read_sources
-from pytest_youbencha.analysis.summary import as_json
+from pytest_youbencha.analysis.summary import Summary
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.percentages import parse_rate
-from pytest_youbencha.reports import summary, terminal
+from pytest_youbencha.reports import terminal
 from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
-from pytest_youbencha.reports.report import Report, mixed_inputs
 from pytest_youbencha.reports.spreadsheet import spreadsheet
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.workspace import outputs
-
-if TYPE_CHECKING:
-    from pytest_youbencha.results.result import TrialResult
 
 _FORMATS = ("markdown", "json", "csv", "html")
 _BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
@@ -149,17 +146,17 @@ def _sparing_the_baseline(output: Path, form: str, report: Report) -> Path:
     return output
 
 
-def _only_result(report: Report, sources: Sequence[Source]) -> "TrialResult | None":
+def _only_result(report: Report, sources: Sequence[Source]) -> TrialResult | None:
     if len(report.run.records) != 1:
         return None
     return sources[0].result or read_result(report.run.records[0])
 
 
-def _rendered(report: Report, only: "TrialResult | None", form: str, output: Path | None) -> str:
+def _rendered(report: Report, only: TrialResult | None, form: str, output: Path | None) -> str:
     if form == "json":
         # The original tool prints a trial's results here, and users' scripts read their keys.
-        whole = summary.document(report, output.parent if output else Path())
-        return as_json({**(only.to_json() if only else {}), **whole})
+        summary = Summary.of(report, output.parent if output else Path())
+        return summary.text(only.to_json() if only else None)
     if form == "csv":
         return spreadsheet(report)
     return page(report, only) if form == "html" else markdown(report, only)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
+from pytest_youbencha.analysis.leaderboard import Leaderboard, SetupScore, Standing, Totals
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.leaderboard import Leaderboard, SetupScore, Standing, Totals
 
 NOTHING = "-"
 

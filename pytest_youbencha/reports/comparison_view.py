@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_youbencha.analysis import exact, wording
+from pytest_youbencha.analysis import stats, wording
 from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Difference, Errors
 from pytest_youbencha.analysis.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import diffs
 from pytest_youbencha.reports.diffs import FileDiff
-from pytest_youbencha.reports.report import Report
 
 _THIS_RUN, _THIS_CHANGE = "this run", "this change"
 _TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}
@@ -281,7 +281,7 @@ def _errors(errors: Errors) -> list[Measure]:
 
 
 def _check(name: str, rates: CheckRates) -> Measure:
-    is_shown = exact.significant(rates.p_value)
+    is_shown = stats.significant(rates.p_value)
     tone = ""
     if is_shown:
         tone = "passed" if rates.after > rates.before else "failed"

@@ -3,18 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from pytest_youbencha.analysis.gate import Gate
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.comparison_view import ComparisonView
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.reports.trial_view import CheckView, TrialView
 from pytest_youbencha.reports.view import RunView
-
-if TYPE_CHECKING:
-    from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.results.result import TrialResult
 
 MAX_CHARS = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
@@ -46,7 +43,7 @@ def text(value: str) -> str:
     return _REFERENCE.sub(r"\1&ZeroWidthSpace;", line)
 
 
-def markdown(report: Report, only: "TrialResult | None" = None) -> str:
+def markdown(report: Report, only: TrialResult | None = None) -> str:
     """`only` is the result of a report's single trial."""
     view = RunView(report)
     gate = list(_gate(report.gate)) if report.gate else []

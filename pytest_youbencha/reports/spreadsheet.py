@@ -4,9 +4,9 @@ import csv
 import io
 
 from pytest_youbencha.analysis.comparison import Comparison
+from pytest_youbencha.analysis.leaderboard import Standing
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
-from pytest_youbencha.reports.leaderboard import Standing
-from pytest_youbencha.reports.report import Report
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_youbencha.analysis.gate import Row
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.columns import Column
 from pytest_youbencha.reports.comparison_view import ComparisonView
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.reports.view import RunView
 
 _CAUSES_SHOWN = 5

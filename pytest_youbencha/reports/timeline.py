@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.core.folders import is_real_file
-from pytest_youbencha.reports import artifacts
 from pytest_youbencha.results.transcript import shorten
 from pytest_youbencha.trajectories import trajectory
 from pytest_youbencha.trajectories.action import ACTION_KINDS, Action, Message
 
+_LOG = "youbencha.log.json"
+_MAX_ARTIFACT_BYTES = 64 << 20
 _MARKUP_OF_AN_EVENT = 100
 _LEAST_OF_A_TEXT = 200
 _OPEN_UP_TO_LINES = 12
@@ -78,6 +79,15 @@ class Timeline:
     note: str = ""
 
 
+def read_artifact(path: Path) -> bytes | None:
+    """Return the start of a file that may be missing, huge, or from another machine."""
+    with suppress(OSError):
+        if is_real_file(path):
+            with path.open("rb") as file:
+                return file.read(min(path.stat().st_size, _MAX_ARTIFACT_BYTES))
+    return None
+
+
 def timeline_of(folder: Path, room: int) -> Timeline | None:
     """Read it from a trial's artifacts, and keep about `room` characters.
 
@@ -87,9 +97,9 @@ def timeline_of(folder: Path, room: int) -> Timeline | None:
         if timeline := _of_trajectory(folder, room):
             return timeline
     with suppress(*_DAMAGED):
-        log = json.loads(artifacts.start_of(folder / artifacts.LOG) or b"")
+        log = json.loads(read_artifact(folder / _LOG) or b"")
         events = _from_transcript(log["messages"])
-        return _fitted(events, str(log.get("final_message") or ""), folder / artifacts.LOG, room)
+        return _fitted(events, str(log.get("final_message") or ""), folder / _LOG, room)
     return None
 
 

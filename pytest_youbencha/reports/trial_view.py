@@ -2,17 +2,14 @@
 
 import json
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_youbencha.analysis.run import cause
 from pytest_youbencha.core import words
 from pytest_youbencha.results.check import Score
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.result import CheckResult, TrialResult
 from pytest_youbencha.results.transcript import shorten
-
-if TYPE_CHECKING:
-    # A report on a summary needs no result, and must not wait for pydantic.
-    from pytest_youbencha.results.result import CheckResult, TrialResult
 
 MOST_ROOM = 200_000
 """How many characters of one text, such as a diff, a report shows at most."""
@@ -53,7 +50,7 @@ class CheckView:
     metrics: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, check: "CheckResult", room: int = MOST_ROOM) -> "CheckView":
+    def of(cls, check: CheckResult, room: int = MOST_ROOM) -> "CheckView":
         status = check.status
         if status not in ("passed", "failed"):
             status = "no verdict" if check.ran else "not run"
@@ -89,7 +86,7 @@ class TrialView:
 
     @classmethod
     def of(
-        cls, record: TrialRecord, result: "TrialResult | None", room: int = MOST_ROOM
+        cls, record: TrialRecord, result: TrialResult | None, room: int = MOST_ROOM
     ) -> "TrialView":
         """`result` is None when only the trial's line in a summary is left."""
         checks = [CheckView.of(check, room) for check in result.evaluators] if result else []
@@ -111,7 +108,7 @@ def status_of(record: TrialRecord) -> str:
     return record.outcome
 
 
-def _facts(record: TrialRecord, result: "TrialResult | None") -> list[tuple[str, str]]:
+def _facts(record: TrialRecord, result: TrialResult | None) -> list[tuple[str, str]]:
     facts = {"Setup": record.setup}
     if result:
         task = result.test_case
@@ -131,7 +128,7 @@ def _facts(record: TrialRecord, result: "TrialResult | None") -> list[tuple[str,
     return [(name, value) for name, value in facts.items() if value]
 
 
-def _figures(check: "CheckResult") -> list[tuple[str, str]]:
+def _figures(check: CheckResult) -> list[tuple[str, str]]:
     """Lists and mappings stay in `results.json`, since a check's details tell of them."""
     figures = [
         (name, _value(value))
@@ -144,7 +141,7 @@ def _figures(check: "CheckResult") -> list[tuple[str, str]]:
     return figures
 
 
-def _scores_of_earlier_formats(check: "CheckResult") -> list[Score]:
+def _scores_of_earlier_formats(check: CheckResult) -> list[Score]:
     """Release 1.0.0 and the original tool wrote scores under `assertions`, as they did limits.
 
     Ours came with reasons among the metrics. The original's came with no figures at all.

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
-from typing import TYPE_CHECKING
+
+import genai_prices
+from genai_prices.types import PriceCalculation
 
 from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.core.usage import Spend, Tokens, Usage
-
-if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
 
 ANY_COPILOT_MODEL = "copilot-cli"
 """The key, in the user's table, of the credit and request rates that hold for every model."""
@@ -138,13 +137,11 @@ def _builtin_rates(model: str) -> Mapping[str, float]:
     return {k: float(getattr(v, "base", v)) for k, v in rates.items() if v is not None}
 
 
-def _look_up(model: str, context: Mapping[str, str] | None = None) -> "PriceCalculation | None":
-    from genai_prices import Usage as Counts
-    from genai_prices import calc_price
-
+def _look_up(model: str, context: Mapping[str, str] | None = None) -> PriceCalculation | None:
     for provider, name in _spellings(model):
         with suppress(LookupError):
-            return calc_price(Counts(), name, provider_id=provider, price_context=context)
+            usage = genai_prices.Usage()
+            return genai_prices.calc_price(usage, name, provider_id=provider, price_context=context)
     return None
 
 

@@ -23,7 +23,7 @@ from pytest_youbencha.session.plan import RunPlan
 
 if TYPE_CHECKING:
     from pytest_youbencha.analysis.gate import Gate
-    from pytest_youbencha.reports.report import Report
+    from pytest_youbencha.analysis.report import Report
 
 
 @dataclass(frozen=True)
@@ -82,17 +82,16 @@ def refuse_if_unfit(
     if options.shard and options.shard[1] > 1 and _writes_its_baseline(options):
         raise ConfigError("a shard cannot replace the baseline. Give --yb-summary another path")
     if gated:
-        from pytest_youbencha.analysis.sensitivity import why_blind
+        from pytest_youbencha.analysis.sensitivity import why_underpowered
 
-        if why := next(iter(gaps_of(plan)), None) or why_blind(rules, plan.trials):
+        if why := next(iter(gaps_of(plan)), None) or why_underpowered(rules, plan.trials):
             raise ConfigError(f"the gate cannot give a verdict: {why}")
 
 
 def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Conclusion:
     """Apply the gates and write the summary."""
-    from pytest_youbencha.analysis.summary import as_json
-    from pytest_youbencha.reports import summary
-    from pytest_youbencha.reports.report import Report
+    from pytest_youbencha.analysis.report import Report
+    from pytest_youbencha.analysis.summary import Summary
 
     conclusion, asked = Conclusion(), rules
     if not run.records and not options.gate_required:
@@ -125,7 +124,7 @@ def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Concl
                 f"summary file: {shown(path)} (the baseline stays, since {why_not})"
             )
         try:
-            write_atomically(path, as_json(summary.document(report, path.parent)))
+            write_atomically(path, Summary.of(report, path.parent).text())
         except OSError as error:
             conclusion.summary_error = f"{shown(path)} could not be written: {error.strerror}"
             conclusion.faults.append(conclusion.summary_error)

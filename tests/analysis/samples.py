@@ -3,11 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.rules import Rules
 from pytest_youbencha.analysis.run import Run
-from pytest_youbencha.analysis.summary import as_json
-from pytest_youbencha.reports import summary
-from pytest_youbencha.reports.report import Report
+from pytest_youbencha.analysis.summary import Summary
 from tests.reports.samples import trials
 
 
@@ -30,4 +29,4 @@ def rows(records, **rules):
 
 
 def written(records, rules=None):
-    return as_json(summary.document(Report.of(Run(records), rules or Rules()), Path()))
+    return Summary.of(Report.of(Run(records), rules or Rules()), Path()).text()

@@ -8,7 +8,7 @@ from statistics import fmean, pvariance
 
 import pytest
 
-from pytest_youbencha.analysis import ratios
+from pytest_youbencha.analysis import stats
 from pytest_youbencha.analysis.rules import Baseline, Rules
 from pytest_youbencha.reports.markdown import markdown
 from tests.analysis.samples import priced, report, rows, sides, written
@@ -84,7 +84,7 @@ def test_a_ratio_is_taken_within_tasks_so_that_a_dear_task_does_not_drown_the_ot
 
 
 def test_the_bounds_are_where_the_permutation_test_gives_z_of_1_96():
-    tasks = [ratios.Samples([1, 2, 3.5], [2.5, 4, 9]), ratios.Samples([10, 14, 9, 30], [25, 22])]
+    tasks = [stats.Samples([1, 2, 3.5], [2.5, 4, 9]), stats.Samples([10, 14, 9, 30], [25, 22])]
 
     def z(ratio):
         seen = variance = 0
@@ -95,13 +95,13 @@ def test_the_bounds_are_where_the_permutation_test_gives_z_of_1_96():
             variance += pvariance(sums)
         return seen / math.sqrt(variance)
 
-    ratio, (low, high) = ratios.estimate(tasks)
+    ratio, (low, high) = stats.estimate_ratio(tasks)
     assert [z(low), z(ratio), z(high)] == pytest.approx([1.96, 0, -1.96], abs=1e-3)
 
 
 @pytest.mark.parametrize(("before", "after"), [([1], [9]), ([1, 1], [9, 9]), ([1] * 9, [9])])
 def test_too_few_attempts_give_no_interval(before, after):
-    assert ratios.estimate([ratios.Samples(before, after)]) == (pytest.approx(9), None)
+    assert stats.estimate_ratio([stats.Samples(before, after)]) == (pytest.approx(9), None)
 
 
 def test_an_unknown_measure_is_left_out_and_never_counts_as_zero():

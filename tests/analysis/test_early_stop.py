@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from benchmarks.stopping_simulation import Design, shown_dearer, simulate
 from pytest_youbencha.analysis.early_stop import StoppingRule
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules, StopEarly
 from pytest_youbencha.analysis.run import Run
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.record import PlannedTrial
 from pytest_youbencha.session.admission import Admission
 from pytest_youbencha.session.dealing import dealing_order

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.rules import Baseline, Rules
 from pytest_youbencha.analysis.run import Run
-from pytest_youbencha.analysis.summary import as_json
+from pytest_youbencha.analysis.summary import Summary
 from pytest_youbencha.cli.main import yb
-from pytest_youbencha.reports import summary
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.results.record import TrialRecord
 from tests.support.repos import write_files
 
@@ -44,7 +43,7 @@ def report_of(records, baseline=None, max_errors=0, **run):
 def write_summary(path, records, **more):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(as_json(summary.document(report_of(records, **more), path.parent)))
+    path.write_text(Summary.of(report_of(records, **more), path.parent).text())
     return path
 
 

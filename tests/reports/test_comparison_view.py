@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.rules import Dealt, Rules, StopEarly
 from pytest_youbencha.analysis.run import Run
 from pytest_youbencha.reports import terminal
 from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.reports.view import RunView
 from tests.reports.samples import of, trials
 from tests.support.project import shell

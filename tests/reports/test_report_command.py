@@ -19,6 +19,8 @@ from pytest_youbencha.core import words
 from pytest_youbencha.reports import markdown
 from tests.reports.samples import of, original_results, report_of, trials, write_summary, yb_report
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
 MARKUP = "<img src=x onerror=alert(1)> **b** [l](http://e.test) `c` | ~~s~~ _i_ &lt; @team #1 \\"
 OUR_TAGS = {"h2", "h3", "p", "ul", "li", "table", "thead", "tbody", "tr", "th", "td", "pre", "code"}
 
@@ -209,6 +211,10 @@ def test_the_gates_that_the_shards_ran_under_need_not_be_given_again(floor, base
     assert "\n## The gate did not hold\n\n- **FAILED**" in done.stdout
 
 
+def _with(**keys):
+    return json.dumps({"version": "1.0.0", "trials": [], **keys})
+
+
 def _trial(**changes):
     trial = {"id": "i", "task": "t", "setup": "s", "attempt": 1, "outcome": "passed"} | changes
     return json.dumps({"version": "1.0.0", "trials": [trial]})
@@ -229,6 +235,11 @@ def _trial(**changes):
         ('{"version": "1", "trials": [], "shard": {"number": 3, "of": 2, "plan": ""}}', "damaged"),
         (_trial(outcome="great"), "trials[0].outcome: is not valid"),
         (_trial(cost_usd="3"), "trials[0].cost_usd: is not valid"),
+        (_trial(cost_usd=-1), "trials[0].cost_usd: is not valid"),
+        (_trial(checks={"tests": "yes"}), "trials[0].checks: is not valid"),
+        ('{"version": "1", "trials": [3]}', "trials[0]: is not valid"),
+        (_with(baseline={"name": "m", "tallies": {"s": {"t": [2, 1]}}, "facets": {}}), "damaged"),
+        (_with(stop_early={"rule": 3, "order": []}), "a rule that this release lacks"),
         (_trial(seconds=float("nan")), "trials[0].seconds: is not valid"),
     ],
     ids=lambda value: value[:30],
@@ -317,9 +328,25 @@ def test_markdown_of_a_huge_run_fits_in_a_pull_request_comment():
     assert source.endswith("</details>\n")
 
 
+@pytest.mark.parametrize(
+    "stored", sorted(FIXTURES.glob("release-*/summary.json")), ids=lambda p: p.parent.name
+)
+def test_a_summary_of_an_earlier_release_opens_whole(stored):
+    then = json.loads(stored.read_text())
+    now = json.loads(yb_report(stored, "--format", "json").stdout)
+    assert now["totals"] == then["totals"]
+    for old, new in zip(then["trials"], now["trials"], strict=True):
+        assert new | old == new | {"results": old["results"]}
+
+
+def test_a_name_that_is_no_unicode_is_written_and_read_again():
+    write_summary("s.json", trials("a", {"caf\udce9": "PF"}, message="\udc80"))
+    assert json.loads(yb_report("s.json", "-f", "json").stdout)["shared_tasks"] == ["caf\udce9"]
+
+
 def test_the_command_loads_none_of_the_heavy_libraries():
     code = "import sys, pytest_youbencha.cli.report; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    assert not {"pytest", "pydantic", "yaml", "git", "scipy"} & set(loaded.stdout.split())
+    assert not {"pytest", "yaml", "git", "scipy"} & set(loaded.stdout.split())

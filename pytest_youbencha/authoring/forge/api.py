@@ -3,14 +3,13 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import httpx
 
 from pytest_youbencha import __version__
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.retry_after import retry_after, server_time
-
-if TYPE_CHECKING:
-    import httpx
 
 TRIES = 4
 LONGEST_WAIT_S = 300
@@ -53,8 +52,6 @@ class Api:
 
     def send(self, method: str, path: str, body: Mapping[str, str]) -> None:
         """Try once only, since a request that got no answer may still have had its effect."""
-        import httpx
-
         url = self._root + path
         try:
             response = httpx.request(method, url, json=body, headers=self._headers, timeout=30)
@@ -66,8 +63,6 @@ class Api:
 
     def pages(self, path: str) -> Iterator[Any]:
         """Every item of a list."""
-        import httpx
-
         url = httpx.URL(self._root + path, params={"per_page": 100})
         for _ in range(_MAX_PAGES):
             response = self._response(str(url))
@@ -81,9 +76,7 @@ class Api:
                 return
         raise ForgeError(f"{self._root}{path} has more than {_MAX_PAGES} pages")
 
-    def _response(self, url: str) -> "httpx.Response":
-        import httpx
-
+    def _response(self, url: str) -> httpx.Response:
         for attempt in range(TRIES):
             pause = float(os.environ.get("YB_RETRY_SECONDS", 1)) * 2**attempt
             try:
@@ -106,10 +99,8 @@ class Api:
                 time.sleep(pause)
         raise ForgeError(problem)
 
-    def _follow(self, url: str) -> "httpx.Response":
+    def _follow(self, url: str) -> httpx.Response:
         """A renamed project redirects. The token goes to no other server."""
-        import httpx
-
         for _ in range(_MAX_REDIRECTS):
             response = httpx.get(url, headers=self._headers, timeout=30)
             if not response.has_redirect_location:
@@ -130,7 +121,7 @@ class Api:
         self._tell(f"{problem}; waiting {wait:.0f} s")
         return f"{problem}. Try again later"
 
-    def _refusal(self, url: str, response: "httpx.Response") -> ForgeError:
+    def _refusal(self, url: str, response: httpx.Response) -> ForgeError:
         status = f"{url} answered {response.status_code} {response.reason_phrase}"
         if response.status_code in (404, 410):
             return NotFoundError(
@@ -138,7 +129,7 @@ class Api:
             )
         return ForgeError(f"{status}. {self._advice}")
 
-    def _json(self, response: "httpx.Response") -> Any:
+    def _json(self, response: httpx.Response) -> Any:
         try:
             return response.json()
         except ValueError:
@@ -147,7 +138,7 @@ class Api:
             ) from None
 
 
-def _rate_limit_wait(response: "httpx.Response", attempt: int) -> float | None:
+def _rate_limit_wait(response: httpx.Response, attempt: int) -> float | None:
     """Seconds to wait, or None if this refusal is not a rate limit."""
     if response.status_code not in (403, 429):
         return None

@@ -5,29 +5,29 @@ parse until the attempt is opened. That is what keeps a page of thousands of tri
 """
 
 import hashlib
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import jinja2
 from markupsafe import Markup
 
+from pytest_youbencha.analysis.leaderboard import Standing
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import by_cell
 from pytest_youbencha.analysis.sources import read_result
 from pytest_youbencha.core import words
-from pytest_youbencha.reports import artifacts, columns
+from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.diffs import Diff
-from pytest_youbencha.reports.html.chart import Chart
-from pytest_youbencha.reports.report import Report
-from pytest_youbencha.reports.timeline import timeline_of
+from pytest_youbencha.reports.timeline import read_artifact, timeline_of
 from pytest_youbencha.reports.trial_view import MOST_ROOM, CheckView, TrialView, status_of
 from pytest_youbencha.reports.view import RunView
 from pytest_youbencha.results.record import TrialRecord
-
-if TYPE_CHECKING:
-    from pytest_youbencha.results.result import CheckResult, TrialResult
+from pytest_youbencha.results.result import CheckResult, TrialResult
 
 WHOLE_UP_TO = 2_000
 """In a run of up to this many trials, each has its checks, diff and actions in the page."""
@@ -36,10 +36,13 @@ _LEAST_ROOM = 4_000
 _ROOM_IN_A_PAGE = 6_000_000
 _MESSAGE_CHARS = 300
 _COLOURS = 8
+_PATCH = "git-diff.patch"
+_LOGARITHMIC_FROM = 30
+"""The ratio of the dearest setup to the cheapest."""
 _NOT_IN_AN_ADDRESS = re.compile(r"[^\w.]+", re.ASCII)
 
 
-def page(report: Report, only: "TrialResult | None" = None) -> str:
+def page(report: Report, only: TrialResult | None = None) -> str:
     """Return a page of its own. `only` is the result of a single trial that has no file."""
     return _templates().get_template("page.html").render(_context(report, (), only))
 
@@ -53,7 +56,7 @@ def pytest_html_section(
     return _templates().get_template("report.html").render(context)
 
 
-def row(records: Sequence[TrialRecord], check: "CheckResult | None" = None) -> str:
+def row(records: Sequence[TrialRecord], check: CheckResult | None = None) -> str:
     """Return what a row of pytest-html's table shows: links to its attempts, and its check."""
     links = [(address(record), "Open the attempt") for record in records]
     if len(links) > 1:
@@ -76,21 +79,21 @@ def room_for(trials: int) -> int:
     return max(_LEAST_ROOM, min(MOST_ROOM, _ROOM_IN_A_PAGE // max(1, trials)))
 
 
-def panel(record: TrialRecord, result: "TrialResult | None", room: int) -> Markup:
+def panel(record: TrialRecord, result: TrialResult | None, room: int) -> Markup:
     trial = TrialView.of(record, result, room)
     if result is None or record.results is None:
         return Markup(_trial_macros().trial(trial, None, None, None))
     folder = Path(record.results).parent
-    patch = artifacts.start_of(folder / artifacts.PATCH)
+    patch = read_artifact(folder / _PATCH)
     diff = None if patch is None else Diff.of(patch, room)
     timeline = timeline_of(folder, room)
-    return Markup(_trial_macros().trial(trial, timeline, diff, folder / artifacts.PATCH))
+    return Markup(_trial_macros().trial(trial, timeline, diff, folder / _PATCH))
 
 
 class _Panels:
     """The panels of a page, and of the references that stand beside them, by element id."""
 
-    def __init__(self, records: Sequence[TrialRecord], only: "TrialResult | None") -> None:
+    def __init__(self, records: Sequence[TrialRecord], only: TrialResult | None) -> None:
         self.by_id: dict[str, Markup] = {}
         self._references: dict[str, str] = {}
         self._records = records
@@ -107,8 +110,8 @@ class _Panels:
     def _add_reference(self, record: TrialRecord) -> None:
         if record.results is None:
             return
-        path = Path(record.results).with_name(artifacts.REFERENCE)
-        if patch := artifacts.start_of(path):
+        path = Path(record.results).with_name("reference.patch")
+        if patch := read_artifact(path):
             name = f"yb-reference-{hashlib.sha256(patch).hexdigest()[:12]}"
             self._references[address(record)] = name
             if name not in self.by_id:
@@ -133,7 +136,7 @@ class _Panels:
 
 
 def _context(
-    report: Report | None, calls: Sequence[TrialRecord], only: "TrialResult | None"
+    report: Report | None, calls: Sequence[TrialRecord], only: TrialResult | None
 ) -> dict[str, Any]:
     context: dict[str, Any] = {"view": None, "calls": calls, "in_pytest_html": False}
     attempts: list[TrialRecord] = []
@@ -192,3 +195,46 @@ def _templates() -> jinja2.Environment:
 
 def _trial_macros() -> Any:
     return _templates().get_template("trial.html").module
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The axes and points of the chart of pass rate against cost."""
+
+    width: ClassVar = 420
+    height: ClassVar = 290
+    left: ClassVar = 50
+    right: ClassVar = 394
+    top: ClassVar = 14
+    bottom: ClassVar = 244
+
+    priced: Sequence[Standing]
+    unpriced: Sequence[str]
+    ticks: Sequence[float]
+    logarithmic: bool
+
+    @classmethod
+    def of(cls, standings: Sequence[Standing]) -> "Chart | None":
+        """There is no chart unless two setups have a cost."""
+        priced = [s for s in standings if s.score.mean_cost_usd is not None]
+        unpriced = [s.id for s in standings if s.score.tasks and s.score.mean_cost_usd is None]
+        costs = [standing.score.mean_cost_usd or 0 for standing in priced]
+        if len(costs) < 2 or not any(costs):
+            return None
+        low, high = min(costs), max(costs)
+        if low > 0 and high / low >= _LOGARITHMIC_FROM:
+            powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+            return cls(priced, unpriced, [10.0**power for power in powers], True)
+        unit = 10.0 ** math.floor(math.log10(high / 5))
+        step = next(unit * times for times in (1, 2, 5, 10) if unit * times * 5 >= high)
+        ticks = [step * index for index in range(math.ceil(high / step) + 1)]
+        return cls(priced, unpriced, ticks, False)
+
+    def x(self, cost: float) -> float:
+        scale = math.log10 if self.logarithmic else float
+        first, last = scale(self.ticks[0]), scale(self.ticks[-1])
+        share = (scale(cost) - first) / (last - first)
+        return round(self.left + share * (self.right - self.left), 1)
+
+    def y(self, rate: float) -> float:
+        return round(self.bottom - rate * (self.bottom - self.top), 1)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from pytest_youbencha.analysis import exact, rates
-from pytest_youbencha.analysis.rates import Tally
+from pytest_youbencha.analysis import stats
 from pytest_youbencha.analysis.run import by_cell, has_verdict, tallies
+from pytest_youbencha.analysis.stats import Tally
 from pytest_youbencha.results.record import TrialRecord
 
 Cells = Mapping[str, Sequence[TrialRecord]]
@@ -124,9 +124,9 @@ def leaderboard(records: Sequence[TrialRecord]) -> Leaderboard:
     best = [standing.id for standing in standings[:2] if standing.rank]
     top_two = None
     if len(best) == 2:
-        pairs = [exact.Pair(counted[best[1]][task], counted[best[0]][task]) for task in shared]
-        chance = exact.p_values(pairs).two_sided
-        top_two = TopTwo(best[0], best[1], chance, exact.significant(chance))
+        pairs = [stats.Pair(counted[best[1]][task], counted[best[0]][task]) for task in shared]
+        chance = stats.p_values(pairs).two_sided
+        top_two = TopTwo(best[0], best[1], chance, stats.significant(chance))
     others = {task for tasks in cells.values() for task in tasks}.difference(shared)
     return Leaderboard(standings, sorted(shared), sorted(others), top_two)
 
@@ -142,7 +142,7 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
         means = [s / len(cell) for s, cell in zip(sums, verdicts, strict=True) if s is not None]
         return fmean(means) if len(means) == len(sums) else None
 
-    rate = rates.pass_rate(tasks)
+    rate = stats.pass_rate(tasks)
     counted = [cells[task] for task in scored]
     spent = [_sum(r.cost_usd for r in cell if r.outcome != "not_run") for cell in counted]
     per_verdict = _sum(
@@ -153,10 +153,10 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
         scored_attempts=sum(task.attempts for task in tasks),
         scored_passes=sum(task.passed for task in tasks),
         pass_rate=rate,
-        interval=rates.interval(tasks),
-        standard_error=rates.standard_error(tasks),
-        pass_at_k=rates.pass_at_k(tasks),
-        pass_all_k=rates.pass_all_k(tasks),
+        interval=stats.interval(tasks),
+        standard_error=stats.standard_error(tasks),
+        pass_at_k=stats.pass_at_k(tasks),
+        pass_all_k=stats.pass_all_k(tasks),
         mean_cost_usd=_mean_with_errors(counted, "cost_usd"),
         cost_per_solved_usd=(
             per_verdict / len(tasks) / rate if per_verdict is not None and rate else None

@@ -12,9 +12,9 @@ from tests.reports.samples import of, report_of, trials
 ALL = trials("a", {"x": of(10, 10)})
 
 
-def why_blind(baseline, now):
+def why_underpowered(baseline, now):
     planned = [PlannedTrial(r.id, r.task, r.setup, r.attempt) for r in now]
-    return sensitivity.why_blind(Rules(Baseline.of("main.json", baseline)), planned)
+    return sensitivity.why_underpowered(Rules(Baseline.of("main.json", baseline)), planned)
 
 
 def gate(*args, **more):
@@ -112,7 +112,7 @@ def test_attempts_on_machines_with_different_inputs_are_pointed_out():
     ],
 )
 def test_a_gate_that_could_not_fail_is_an_error_before_the_run_and_after(now, baseline, says):
-    assert says in why_blind(baseline, now)
+    assert says in why_underpowered(baseline, now)
     found = gate(now, baseline)
     assert set(red(found).values()) == {"error"}
     assert says in text(found)
@@ -120,7 +120,7 @@ def test_a_gate_that_could_not_fail_is_an_error_before_the_run_and_after(now, ba
 
 def test_against_a_baseline_with_no_pass_only_an_improvement_is_green():
     dead = trials("a", {"x": of(0, 10)})
-    assert why_blind(dead, ALL) is None
+    assert why_underpowered(dead, ALL) is None
     assert gate(ALL, dead).held
     assert red(gate(dead, dead)) == {"baseline-a": "error"}
 

@@ -1,0 +1,67 @@
+"""Everything that the reports of a run show, worked out once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pytest_youbencha.analysis.comparison import Comparison, of_variants
+from pytest_youbencha.analysis.gate import Gate, apply_gate
+from pytest_youbencha.analysis.leaderboard import Leaderboard, Totals, leaderboard
+from pytest_youbencha.analysis.rules import Rules
+from pytest_youbencha.analysis.run import Run, by_cell, facet_values, has_verdict, in_order
+from pytest_youbencha.core import words
+from pytest_youbencha.results.inputs import texts_of
+from pytest_youbencha.results.record import TrialRecord
+
+
+@dataclass(frozen=True)
+class Report:
+    run: Run
+    rules: Rules
+    totals: Totals
+    leaderboard: Leaderboard
+    gate: Gate | None
+    comparisons: Sequence[Comparison] = ()
+    """Those that the gate judged, then those of variants that are under no gate."""
+
+    @classmethod
+    def of(cls, run: Run, rules: Rules) -> "Report":
+        records = in_order(run.records)
+        notes = list(dict.fromkeys([*run.notes, *mixed_inputs(records)]))
+        run = replace(run, records=records, notes=notes)
+        gate = apply_gate(run, rules)
+        comparisons = list(gate.comparisons) if gate else []
+        if rules.against is None and not run.shard:
+            comparisons += of_variants(records)
+        return cls(run, rules, Totals.of(records), leaderboard(records), gate, comparisons)
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """The texts behind the identities of the run and of its baseline, by digest."""
+        baseline = self.rules.baseline
+        return {
+            **(baseline.texts if baseline else {}),
+            **texts_of(self.run.records, self.run.texts),
+        }
+
+    @property
+    def has_leaderboard(self) -> bool:
+        """A single trial gets none."""
+        return sum(s.totals.trials + s.totals.not_run for s in self.leaderboard.standings) > 1
+
+
+def mixed_inputs(records: Sequence[TrialRecord]) -> Iterator[str]:
+    """As from pooled runs, or from machines whose checkouts or CLIs are not the same."""
+    names: set[str] = set()
+    tasks: set[str] = set()
+    for cells in by_cell(filter(has_verdict, records)).values():
+        for task, cell in cells.items():
+            if any(record.identity != cell[0].identity for record in cell):
+                mixed = [name for name, values in facet_values(cell).items() if len(values) > 1]
+                names.update(mixed)
+                tasks.update([task] if mixed else ())
+    if names:
+        yield (
+            f"Attempts that differ in {words.some(sorted(names))} are counted together in "
+            f"{words.some(sorted(tasks))}."
+        )
