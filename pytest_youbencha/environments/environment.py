@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,12 +46,28 @@ class Environment:
         """Those of `paths` that hold installed packages."""
         return [OWN_FOLDER, *self.record.venvs, *self.record.node_modules]
 
-    def attach(self, sandbox: Sandbox) -> None:
-        """Give the sandbox's tree its own writable copy, and every command there the programs."""
-        tree = sandbox.site.tree
-        mounts: list[Mount] = []
-        copied = [path for path in self.paths if self._make_room(tree, path)]
+    def attach(
+        self, sandbox: Sandbox, deadline: Deadline | None = None, overlays: Collection[str] = ()
+    ) -> None:
+        """Give the sandbox's tree its own writable copy, and every command there the programs.
+
+        `overlays` are mounted instead where the sandbox can, which is quicker. The time for
+        copying is added to `deadline`.
+        """
+        tree, began = sandbox.site.tree, time.monotonic()
+        copied, mounts = [], []
+        for path in self.paths:
+            if not self._make_room(tree, path):
+                continue
+            if path in overlays and sandbox.can_overlay:
+                (tree / path).mkdir()
+                source = (self.contents.root / path).resolve()
+                mounts.append(Mount(source, sandbox.inside(tree / path), overlay=True))
+            else:
+                copied.append(path)
         self.contents.copy(copied, tree, sandbox.inside(tree), Deadline())
+        if deadline:
+            deadline.extend(time.monotonic() - began)
         _hide_from_git(tree, self.paths)
         record = self.record
         additions = additions_for(

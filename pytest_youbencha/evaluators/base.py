@@ -104,11 +104,13 @@ class Subject:
             self.workspace.lay_tree(tree or self.change.end, path)
             scratch.mkdir(parents=True)
             with self.sandbox.beside(path, scratch) as sandbox:
-                if self.environment:
-                    self.environment.attach(sandbox)
+                if environment := self.environment:
+                    # What the hooks changed is restored into a copy.
+                    as_built = set(environment.dependency_folders) - set(
+                        self.workspace.dependencies
+                    )
+                    environment.attach(sandbox, self.deadline, overlays=as_built)
                 yield sandbox
-            if self.environment:
-                self.environment.detach(path)
         finally:
             remove(path)
             remove(scratch)

@@ -105,6 +105,8 @@ class Mount:
     target: str
     """The path that commands see. Where a sandbox has no mounts, it must be the source."""
     writable: bool = False
+    overlay: bool = False
+    """Commands may write to it, and only this sandbox sees that. See `Sandbox.can_overlay`."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,11 @@ class Sandbox(ABC):
             yield
         finally:
             self._granted = before
+
+    @property
+    def can_overlay(self) -> bool:
+        """Whether a `Mount` may be an overlay."""
+        return False
 
     @property
     def runs_host_programs(self) -> bool:

@@ -1,7 +1,8 @@
 """The agent's checkout: from the base commit to the starting tree to the change."""
 
 import glob
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class Workspace:
             self._history, self.trees, origin, start.in_repository
         )
         self._copied_files: list[str] = []
+        self._changed_by_hooks: list[str] = []
         self._not_as_committed = self._in_commits.paths
         """The files and folders that we removed or replaced, to which a patch may not apply."""
         self._kept = folder.scratch / "dependencies"
@@ -98,10 +100,20 @@ class Workspace:
                 inner = scan(self.path / target, ()).files
                 self._copied_files += [f"{target}/{path}" for path in inner]
 
+    @contextmanager
+    def running_hooks(self) -> Iterator[None]:
+        """Note the environment's folders that change meanwhile, which the tests must get too."""
+        folders = [path for path in self._recorder.passed_over if is_real_folder(self.path / path)]
+        before = {path: scan(self.path / path, None).files for path in folders}
+        yield
+        self._changed_by_hooks = [
+            path for path in sorted(folders) if scan(self.path / path, None).files != before[path]
+        ]
+
     def record_start(self) -> None:
         tree = self._recorder.record_start(self._copied_files)
         self.start = self.head if self.trees.same(tree, self.head) else tree
-        self.dependencies = self._recorder.left_out
+        self.dependencies = [*self._recorder.left_out, *self._changed_by_hooks]
 
     def find_reference(self, given: Path | None) -> None:
         """Work out the reference from a patch, a folder or the origin. It is not written yet."""

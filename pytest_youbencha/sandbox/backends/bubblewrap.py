@@ -5,15 +5,17 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.folders import cache_folder, remove
 from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.backends import limits
 from pytest_youbencha.sandbox.backends.box import (
@@ -58,6 +60,10 @@ class BubblewrapSandbox(IsolatedSandbox):
             raise TrialError(Failure.SANDBOX, "bubblewrap needs Linux. Use `sandbox: auto`")
         _require_namespaces(_bwrap())
         prove(cls, "bubblewrap", _bwrap())
+
+    @property
+    def can_overlay(self) -> bool:
+        return _has_overlays(_bwrap(), cache_folder())
 
     def _forget_processes(self) -> None:
         self._lingering: list[tuple[Box, int]] = []
@@ -170,11 +176,12 @@ class BubblewrapSandbox(IsolatedSandbox):
         yield from _mounts(view)
         yield from ("--bind", str(self.site.tree.resolve()), str(WORKSPACE))
         for mount in self.additions.mounts:
-            yield from (
-                "--bind" if mount.writable else "--ro-bind",
-                str(mount.source),
-                mount.target,
-            )
+            if mount.overlay:
+                written = self._folder(f"overlays/{quote(mount.target, safe='')}")
+                yield from _overlay(mount.source, written, mount.target)
+            else:
+                option = "--bind" if mount.writable else "--ro-bind"
+                yield from (option, str(mount.source), mount.target)
         yield from ("--bind", str(make_home(self.site.scratch / "home")), str(_HOME))
         # Java and ssh take the home folder from the list of users, not from HOME.
         if _USERS.is_file() and not _USERS.is_symlink():
@@ -226,6 +233,31 @@ def _folders_in_tmp(view: View) -> set[Path]:
     """Return those that lead to a mount. They must not be a command's own, which could be links."""
     shown = [path for path, rule in view.rules.items() if rule.shows]
     return {Path(*path.parts[:3]) for path in (*shown, *view.links) if _TMP in path.parents}
+
+
+def _overlay(source: Path, written: Path, target: str) -> tuple[str, ...]:
+    # Each mount needs a work folder of its own, since an earlier one may still be in use.
+    work = tempfile.mkdtemp(dir=written.parent)
+    return ("--overlay-src", str(source), "--overlay", str(written), work, target)
+
+
+@cache
+def _has_overlays(bwrap: str, folder: Path) -> bool:
+    """Try two that write to one place, as a command's and that of a server left running do.
+
+    They need bubblewrap 0.11 and Linux 5.11, and a file system that is not itself an overlay.
+    """
+    probe = Path(tempfile.mkdtemp(dir=folder)).resolve()
+    try:
+        for name in ("source/old", "written"):
+            (probe / name).mkdir(parents=True)
+        argv = [bwrap, *_ISOLATION, "--ro-bind", "/", "/", "--tmpfs", "/dev"]
+        for target in ("/dev/a", "/dev/b"):
+            argv += _overlay(probe / "source", probe / "written", target)
+        replace_it = "rmdir /dev/a/old && mkdir /dev/a/old"
+        return capture([*argv, "/bin/sh", "-c", replace_it], Deadline(30))[0].ok
+    finally:
+        remove(probe)
 
 
 def _bwrap() -> str:
