@@ -16,7 +16,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_youbencha.results.store import Store
+from pytest_youbencha.store.entries import Label, StoreFolder
 
 TARGET_SECONDS = 3.0
 SETUPS, ATTEMPTS, REPEATS = 5, 4, 3
@@ -37,7 +37,7 @@ def run_one_trial(folder: Path) -> Path:
     return next(folder.glob("work/*/artifacts"))
 
 
-def fill(store: Store, artifacts: Path, trials: int) -> None:
+def fill(store: StoreFolder, artifacts: Path, trials: int) -> None:
     rng, path = random.Random(1), artifacts / "results.json"
     results = json.loads(path.read_text())
     for number in range(trials):
@@ -53,7 +53,7 @@ def fill(store: Store, artifacts: Path, trials: int) -> None:
         }
         results["cost"]["agent"]["usd"] = rng.random() * (setup + 1)
         path.write_text(json.dumps(results))
-        store.keep(artifacts, results["trial"]["fingerprint"], "finished", None)
+        store.add(artifacts, Label(results["trial"]["fingerprint"]), "finished", None)
 
 
 def _seconds(folder: Path, *args: str) -> float:
@@ -77,7 +77,7 @@ def main(argv: Sequence[str] = ()) -> int:
     ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        fill(Store(folder / "store"), run_one_trial(folder), trials)
+        fill(StoreFolder(folder / "store"), run_one_trial(folder), trials)
 
         def best(*args: str) -> float:
             return min(_seconds(folder, *args) for _ in range(REPEATS))

@@ -16,6 +16,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from pytest_youbencha.session.dealing import dealing_order
+
 from benchmarks.gate_simulation import MAX_FALSE_ALARMS, POPULATIONS, heading, row
 from pytest_youbencha.analysis import measures, stats
 from pytest_youbencha.analysis.comparison import verdict_of
@@ -23,7 +25,6 @@ from pytest_youbencha.analysis.early_stop import StoppingRule
 from pytest_youbencha.analysis.rules import Attempts, Baseline, Dealt, Measures, Rules, StopEarly
 from pytest_youbencha.analysis.stats import Pair, Tally
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
-from pytest_youbencha.session.dealing import dealing_order
 
 ERROR_RATE = 0.03
 SECONDS = {"passed": 1.0, "failed": 0.4, "error": 0.1}

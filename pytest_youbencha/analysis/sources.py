@@ -16,7 +16,7 @@ from pytest_youbencha.core.folders import is_real_folder
 from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.results.store import Store, is_store
+from pytest_youbencha.store.entries import StoreFolder, is_store
 
 if TYPE_CHECKING:
     from pytest_youbencha.results.result import TrialResult
@@ -111,7 +111,7 @@ def _looks_like_a_summary(path: Path) -> bool:
 
 def _read(path: Path) -> Source:
     if path.is_dir():
-        store = Store(path)
+        store = StoreFolder(path)
         return Source(path, Run(store.records(), notes=store.warnings))
     text = _text(path)
     if path.suffix in (".jsonl", ".ndjson"):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, EnvironmentSpec, Setup, Step, Trial
@@ -11,8 +10,8 @@ from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.runner import building, checkout, pipeline
-from pytest_youbencha.runner.run import Context, Prepared, TrialRun
-from pytest_youbencha.session.client import ControllerClient
+from pytest_youbencha.runner.run import Prepared, TrialRun
+from pytest_youbencha.session.trials import TrialRunner
 from pytest_youbencha.workspace.workspace import Workspace
 
 
@@ -48,15 +47,14 @@ def _prepared(trial: Trial, request: Request) -> Iterator[tuple[TrialRun, Prepar
         workspace_name="environment",
         delete_workspace=True,
     )
-    client = ControllerClient.standalone(task.project)
-    context = Context(registry, client, Path.cwd(), request.allowed_repo_hosts, stored=False)
-    run = TrialRun(trial, context, trial.name)
+    runner = TrialRunner.for_command(request)
+    run = runner.begin_unplanned(trial, registry)
     try:
         pipeline.prepare(run)
         if run.error or not run.prepared:
             raise run.error or AssertionError("a trial with no error is prepared")
         yield run, run.prepared
     finally:
-        pipeline.finish(run)
+        runner.finish(run)
         if run.opened and not run.error:
             remove(run.folder.path)

@@ -4,9 +4,9 @@ import click
 
 from pytest_youbencha.authoring.audit import output
 from pytest_youbencha.authoring.audit.run import DEFAULT_MAX_HUNKS, Audit, AuditResult
-from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.cli.named_tasks import one_trial_for_each_task
 from pytest_youbencha.core.words import one_line
+from pytest_youbencha.session.trials import TrialRunner
 
 _COLOURS = {"ok": "green", "loose": "yellow"}
 _MARK_WIDTH = 9
@@ -48,9 +48,9 @@ def command(
     if not trials:
         matching = f" that matches '{keyword}'" if keyword else ""
         raise click.UsageError(f"There is no task to audit in {', '.join(names)}{matching}.")
-    with TrialPool(jobs) as pool:
+    with TrialRunner.for_command(project.request, jobs) as runner:
         audits = [
-            Audit(trial, project.request, pool, with_judges=judges, max_hunks=max_hunks)
+            Audit(trial, project.request, runner, with_judges=judges, max_hunks=max_hunks)
             for trial in trials
         ]
         for audit in audits:

@@ -23,9 +23,10 @@ from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
-from pytest_youbencha.results.claims import CLAIMS
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.results.store import CONTENTS, default_store, is_store
+from pytest_youbencha.store.claims import CLAIMS
+from pytest_youbencha.store.entries import CONTENTS, is_store
+from pytest_youbencha.store.store import default_stores
 from pytest_youbencha.workspace.run_folder import RunFolder
 
 _KEPT_IN_CACHE = (Cache.HARVESTS, Cache.OUTPUTS)
@@ -228,8 +229,10 @@ def _refuse_while_running(runs: Sequence[RunFolder], stores: Sequence[Path]) -> 
 
 def _stores(project: Project) -> list[Path]:
     chosen = {project.options.store or trial.store for trial in trials_of(project)}
-    usual = default_store(project.request.project)
-    return sorted(filter(is_store, {store or usual for store in chosen or [project.options.store]}))
+    stores = set()
+    for store in chosen or [project.options.store]:
+        stores.update([store] if store else default_stores(project.request.project))
+    return sorted(filter(is_store, stores))
 
 
 def _remove(paths: Sequence[Path], dry_run: bool) -> None:

@@ -30,14 +30,14 @@ from pytest_youbencha.core.words import count, dollars, duration, printable, som
 from pytest_youbencha.environments import cache, toolchains
 from pytest_youbencha.environments.python import interpreters
 from pytest_youbencha.environments.recipe import Recipe
-from pytest_youbencha.results.store import default_store
 from pytest_youbencha.runner.live import live_trials, plain_trial
-from pytest_youbencha.runner.pipeline import run_alone
 from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.backends.host import HostSandbox
 from pytest_youbencha.sandbox.base import Site
 from pytest_youbencha.sandbox.registry import why_unavailable
+from pytest_youbencha.session.trials import TrialRunner
+from pytest_youbencha.store.store import default_stores
 from pytest_youbencha.workspace.git import OLDEST_VERSION, Git
 from pytest_youbencha.workspace.origin import is_remote
 
@@ -100,7 +100,7 @@ def _diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosi
     yield _folder("cache", cache_folder())
     stores = {project.options.store or trial.store for trial in trials} or {project.options.store}
     for store in stores:
-        yield _folder("store", store or default_store(project.request.project))
+        yield _folder("store", store or default_stores(project.request.project)[0])
     for spec in _agents_called(project, trials):
         if issubclass(kind := registry.agent(spec.type), CliAgent):
             yield from _agent(kind(spec), needed=bool(trials))
@@ -244,9 +244,10 @@ def _live_diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Dia
         yield Diagnosis("live", required, "there is no agent with an account to call", not required)
         return
     click.echo(f"\nMaking {count(len(calls), 'real call')}.")
+    runner = TrialRunner.for_command(request)
     spends, answers = [], 0
     for trial in calls:
-        run = run_alone(trial, request.registry, request.allowed_repo_hosts)
+        run = runner.run(trial, request.registry)
         agent = run.prepared.agents[0] if run.prepared else None
         login = _login_of(agent) if isinstance(agent, CliAgent) else None
         diagnosis = _live_diagnosis(run, login)

@@ -56,11 +56,11 @@ class ExitStatus:
     def pytest_youbencha_trial_finished(self, config: pytest.Config, record: TrialRecord) -> None:
         self._records.append(record)
         self._skipped.discard(record.id)
-        if ControllerPlugin.of(config).controller.is_gated(record.min_pass_rate):
+        if ControllerPlugin.of(config).session.is_gated(record.min_pass_rate):
             self._gated.add(record.id)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        plan = ControllerPlugin.of(session.config).controller.plan
+        plan = ControllerPlugin.of(session.config).session.plan
         self._nothing_to_compare = plan.has_nothing_to_compare
 
     def exit_code(self, status: int) -> int:

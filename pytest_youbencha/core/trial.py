@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Place
+from pytest_youbencha.core.variables import Variables
 
 Backend = Literal["none", "bubblewrap", "landlock", "seatbelt", "container"]
 SandboxChoice = Literal["auto", Backend]
@@ -119,16 +120,9 @@ class Setup:
             return None
         return Setup(self.id, self.steps, None if variant == Variant("") else variant)
 
-    @property
-    def stored_as(self) -> list[str]:
-        """The ids under which the store may hold the same work, its own first.
-
-        The files that one run calls `after`, or today's, are `before` in the next pull request.
-        """
-        if not self.variant:
-            return [self.id]
-        plain = self.id.removesuffix(f"-{self.variant.name}") if self.variant.name else self.id
-        return list(dict.fromkeys([self.id, plain, f"{plain}-{BEFORE}", f"{plain}-{AFTER}"]))
+    def output_of(self, step: Step) -> str:
+        """Return the artifacts' folder for the prompt, the command and the raw output of a step."""
+        return "agent" if len(self.steps) == 1 else f"steps/{slug(step.name)}"
 
 
 @dataclass(frozen=True)
@@ -243,6 +237,19 @@ class Task:
     def has_answer(self) -> bool:
         """Whether there is a reference or there are hidden tests, which an agent could look for."""
         return bool(self.reference) or any(c.config.get("tests_patch") for c in self.checks)
+
+    @property
+    def reference_path(self) -> Path | None:
+        """The reference, if it is a patch or a folder."""
+        if self.reference and self.reference.kind in ("patch", "folder"):
+            return self.file.parent / self.reference.value
+        return None
+
+    def prompt_with(self, variables: Variables) -> str:
+        """Return the prompt as the agent gets it."""
+        if self.prompt_has_variables:
+            return variables.expand(self.prompt, keep_unset=True)
+        return self.prompt
 
     def nearest(self, folder: str) -> Path | None:
         """A folder such as `.github/agents`, from the task's file up to the project's root."""

@@ -26,15 +26,16 @@ def choose_workers(config: pytest.Config) -> None:
 def before_run(config: pytest.Config) -> None:
     """Validate again the tasks that only BERBench itself has validated."""
     # Imported here, so that choosing the workers does not wait for the runner.
-    from pytest_youbencha.authoring.pool import TrialPool
     from pytest_youbencha.authoring.validation.run import Validator
     from pytest_youbencha.plugin.request import request_of
+    from pytest_youbencha.session.trials import TrialRunner
 
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     say = terminal.write_line if terminal else lambda line: None
     for bench in _benches(config):
         with suppress(ConfigError):
-            validator = Validator(request_of(config), TrialPool())
+            request = request_of(config)
+            validator = Validator(request, TrialRunner.for_command(request))
             for task in (task for task in load_tasks(bench) if task.validated_elsewhere):
                 say(f"task {task.id} was validated by another tool; validating it again")
                 # A failure may be this machine's alone, so it does not erase the older evidence.

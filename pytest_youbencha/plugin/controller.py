@@ -1,26 +1,36 @@
-"""Tells the controller what pytest reports, and shows what the controller has decided."""
+"""The controller: it tells the session what pytest reports, and shows what that has decided."""
 
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import pytest
 
+from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.core.words import one_line, printable, some
-from pytest_youbencha.plugin import html, rows, signals
-from pytest_youbencha.plugin.options import options_of, project_of
+from pytest_youbencha.plugin import dry_run, html, rows, signals
+from pytest_youbencha.plugin.options import as_given, options_of, project_of
 from pytest_youbencha.plugin.progress import ProgressLines
 from pytest_youbencha.plugin.repeats import RepeatsPlugin
-from pytest_youbencha.reports import trial_text
-from pytest_youbencha.session.controller import Controller
+from pytest_youbencha.reports import terminal, trial_text
+from pytest_youbencha.reports.report import Report
+from pytest_youbencha.session.budget import Budget
 from pytest_youbencha.session.gating import Conclusion
 from pytest_youbencha.session.records import Finished
-
-if TYPE_CHECKING:
-    from pytest_youbencha.analysis.gate import Gate
-    from pytest_youbencha.reports.report import Report
+from pytest_youbencha.session.session import Session
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 _KEY = pytest.StashKey["ControllerPlugin"]()
+_BUDGET = pytest.StashKey[Budget]()
+
+
+class SharedBudget:
+    """A plugin for a command that starts pytest several times. Its runs have one budget."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[_BUDGET] = self.budget
 
 
 class ControllerPlugin:
@@ -28,11 +38,15 @@ class ControllerPlugin:
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.controller = Controller(
-            project_of(config), config.invocation_params.dir, options_of(config)
+        self.session = Session(
+            project_of(config),
+            options_of(config),
+            config.stash.get(_BUDGET, None),
+            config.invocation_params.dir,
+            as_given(config),
         )
         self.stop_workers: Callable[[], None] = lambda: None
-        self._progress = ProgressLines(config, self.controller)
+        self._progress = ProgressLines(config, self.session)
         self._conclusion = Conclusion()
         self._warnings: dict[str, list[str]] = {}
         """The ids of the trials that gave each warning."""
@@ -58,22 +72,24 @@ class ControllerPlugin:
         self._items = session.items
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return self.controller.take_notes()
+        return self.session.take_notes()
 
     def pytest_runtest_logstart(self) -> None:
-        self._progress.say(*self.controller.take_notes())
+        self._progress.say(*self.session.take_notes())
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        controller, item_id = self.controller, report.nodeid
+        item_id = report.nodeid
         if hasattr(report, "wasxfail"):
             self._xfailed.add(item_id)
         elif report.failed:
-            controller.item_failed(item_id, in_setup=report.when == "setup")
+            self.session.item_failed(item_id, in_setup=report.when == "setup")
         elif report.skipped:
-            controller.item_skipped(item_id)
+            self.session.item_skipped(item_id)
         is_last = self._is_last(report)
-        finished = controller.take(item_id) if is_last else controller.peek(item_id)
+        finished = (
+            self.session.take(item_id) if is_last else self.session.records.unreported.get(item_id)
+        )
         if finished and finished.result:
             if is_last:
                 properties = trial_text.trial_properties(finished.result, finished.folder)
@@ -81,7 +97,7 @@ class ControllerPlugin:
             elif report.when == "call" or (report.when == "setup" and not report.passed):
                 html.link(self.config, report, [finished.record])
         elif is_last:
-            html.link(self.config, report, controller.calls_of_tests.get(item_id, []))
+            html.link(self.config, report, self.session.records.calls_of_tests.get(item_id, []))
         yield
         if finished and is_last:
             rows.emit_check_rows(self.config, report, finished, excused=item_id in self._xfailed)
@@ -99,12 +115,12 @@ class ControllerPlugin:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
-        if crashitem in self.controller.planned:
+        if crashitem in self.session.planned:
             # pytest-html shows no row for xdist's own report, which belongs to no phase.
             report.when = "setup"
             report.youbencha_crashed = True  # type: ignore[attr-defined]
-            self.controller.lose(crashitem, "its worker died")
-            if finished := self.controller.take(crashitem):
+            self.session.lose(crashitem, "its worker died")
+            if finished := self.session.take(crashitem):
                 self._publish(finished)
 
     def _publish(self, finished: Finished) -> None:
@@ -118,19 +134,19 @@ class ControllerPlugin:
             results=finished.result.to_json() if finished.result else None,
             folder=finished.folder,
         )
-        if record.id in self.controller.planned:
+        if record.id in self.session.planned:
             self._progress.note(finished)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         """This runs before the report writers, and after an interrupt too."""
-        controller, codes = self.controller, pytest.ExitCode
-        controller.stop()
+        codes = pytest.ExitCode
+        self.session.stop()
         self.stop_workers()
-        for finished in controller.take_the_rest():
+        for finished in self.session.take_the_rest():
             self._publish(finished)
         cut_short = session.shouldfail or session.shouldstop
-        self._conclusion = conclusion = controller.conclude(
+        self._conclusion = conclusion = self.session.conclude(
             stopped=bool(cut_short or session.exitstatus == codes.INTERRUPTED),
             failure_count=session.testsfailed,
         )
@@ -142,13 +158,15 @@ class ControllerPlugin:
         elif session.exitstatus == codes.TESTS_FAILED:
             if conclusion.errors_allowed:
                 session.exitstatus = codes.OK
-        elif session.exitstatus == codes.NO_TESTS_COLLECTED and controller.plan.is_for_other_shards:
+        elif (
+            session.exitstatus == codes.NO_TESTS_COLLECTED and self.session.plan.is_for_other_shards
+        ):
             session.exitstatus = codes.OK
         if conclusion.report and conclusion.report.gate:
             self._emit_gate_rows(conclusion.report.gate)
         yield
 
-    def _emit_gate_rows(self, gate: "Gate") -> None:
+    def _emit_gate_rows(self, gate: Gate) -> None:
         for row in gate.rows:
             properties = {"message": row.message, **row.properties}
             text = "\n".join(map(one_line, [row.message, *row.details]))
@@ -156,12 +174,10 @@ class ControllerPlugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        controller, conclusion = self.controller, self._conclusion
-        if controller.options.dry_run and controller.planned and not controller.refusal:
-            from pytest_youbencha.plugin import dry_run
-
+        conclusion = self._conclusion
+        if self.session.options.dry_run and self.session.planned and not self.session.refusal:
             terminalreporter.section("dry run")
-            for line in dry_run.lines(self._items, controller):
+            for line in dry_run.lines(self._items, self.session):
                 terminalreporter.line(printable(line))
         self._show_warnings(terminalreporter)
         if line := self._progress.closing_line():
@@ -175,16 +191,14 @@ class ControllerPlugin:
             terminalreporter.write_sep("-", conclusion.summary_note)
 
     def _show_warnings(self, reporter: pytest.TerminalReporter) -> None:
-        for warning in self.controller.warnings:
+        for warning in self.session.warnings:
             self._warnings.setdefault(warning, [])
         if self._warnings:
             reporter.section("youbencha warnings", yellow=True)
         for warning, trials in self._warnings.items():
             reporter.line(f"{some(trials, 1)}: {warning}" if trials else warning)
 
-    def _show_report(self, report: "Report", reporter: pytest.TerminalReporter) -> None:
-        from pytest_youbencha.reports import terminal
-
+    def _show_report(self, report: Report, reporter: pytest.TerminalReporter) -> None:
         for title, lines in terminal.sections(report, self.config.get_terminal_writer().fullwidth):
             reporter.section(title)
             for text, tone, bold in lines:
@@ -197,4 +211,4 @@ class ControllerPlugin:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
-        prefix += html.section(self.controller, self._conclusion.report)
+        prefix += html.section(self.session, self._conclusion.report)

@@ -10,15 +10,14 @@ from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, dollars, duration
 from pytest_youbencha.plugin.items import TrialItem
-from pytest_youbencha.runner.forecast import likely_reuse
-from pytest_youbencha.session.controller import Controller
+from pytest_youbencha.session.session import Session
 
 _CELLS_LISTED = 2000
 
 
-def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]:
+def lines(items: Sequence[pytest.Item], session: Session) -> Iterator[str]:
     trials = [item for item in items if isinstance(item, TrialItem)]
-    reuse = {item: likely_reuse(item.trial, item.registry, item.worker.client) for item in trials}
+    reuse = {item: item.worker.runner.forecast.of(item.trial, item.registry) for item in trials}
     reused = {item for item in trials if reuse[item].is_likely}
     by_task: dict[object, list[TrialItem]] = {}
     for item in trials[:_CELLS_LISTED]:
@@ -39,8 +38,11 @@ def lines(items: Sequence[pytest.Item], controller: Controller) -> Iterator[str]
     if reused:
         yield "Reuse also needs each CLI's version, and each remote branch, to be as it was."
     if new:
-        yield from _forecast(new, controller)
-    yield from wording.forecast(controller.rules, controller.plan.selected)
+        yield from _forecast(new, session)
+    yield from wording.forecast(session.admission.rules, session.plan.selected)
+    if session.plan.paid_again:
+        yield ""
+        yield from session.plan.paid_again.splitlines()
 
 
 def _task_lines(trial: Trial) -> Iterator[str]:
@@ -61,17 +63,17 @@ def _task_lines(trial: Trial) -> Iterator[str]:
         yield from (f"            {line}" for line in refusal.splitlines())
 
 
-def _forecast(items: list[TrialItem], controller: Controller) -> Iterator[str]:
-    estimates, trials = controller.estimates, [item.trial for item in items]
+def _forecast(items: list[TrialItem], session: Session) -> Iterator[str]:
+    estimates, trials = session.estimates, [item.trial for item in items]
     costs = [estimates.usd(trial.task.name, trial.setup.id) for trial in trials]
     times = [estimates.seconds(trial.task.name, trial.setup.id) for trial in trials]
-    chances = controller.chances_of_running([item.nodeid for item in items])
+    chances = session.admission.chances_of_running([session.planned[item.nodeid] for item in items])
     if chances:
         yield (
             f"With --yb-stop-early, about {round(sum(chances)):,} of the "
             f"{count(len(trials), 'trial')} will run if nothing has changed."
         )
-        if controller.rules.max_cost_increase is not None:
+        if session.admission.rules.max_cost_increase is not None:
             yield "It may take more to settle --yb-max-cost-increase."
     for name, values, shown in (("cost", costs, dollars), ("time", times, _duration)):
         known = [value for value in values if value is not None]
@@ -85,9 +87,9 @@ def _forecast(items: list[TrialItem], controller: Controller) -> Iterator[str]:
         if None in values:
             amount += f" for {count(len(known), 'trial')}; unknown for {len(values) - len(known)}"
         yield f"Expected {name}, from earlier results: {amount}."
-    if controller.budget and sum(cost or 0 for cost in costs) > controller.budget.limit:
+    if sum(cost or 0 for cost in costs) > session.budget.limit:
         verb = "could" if chances else "would"
-        yield f"The budget of {dollars(controller.budget.limit)} {verb} stop the run early."
+        yield f"The budget of {dollars(session.budget.limit)} {verb} stop the run early."
 
 
 def _duration(seconds: float) -> str:

@@ -119,6 +119,7 @@ _SWITCHES = {
     "instructions": "give every checkout today's instruction files in place of its own",
     "delete_passed": "delete the source trees of trials that pass, and keep the others",
     "resume": "reuse suites' finished trials from the store",
+    "pay_again": "run again the stored trials that a new default keeps from being reused",
     "stop_early": "under a baseline gate, start no more trials once the verdict is settled",
 }
 

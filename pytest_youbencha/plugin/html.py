@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.session.controller import Controller
+from pytest_youbencha.session.session import Session
 
 if TYPE_CHECKING:
     from pytest_youbencha.reports.report import Report
@@ -32,15 +32,15 @@ def link(config: pytest.Config, report: pytest.TestReport, records: list[TrialRe
         report.extras = [*getattr(report, "extras", ()), *ours]  # type: ignore[attr-defined]
 
 
-def section(controller: Controller, report: "Report | None") -> list[str]:
+def section(session: Session, report: "Report | None") -> list[str]:
     """Return our part of the page. A run in which no agent was called has none."""
-    calls = [record for records in controller.calls_of_tests.values() for record in records]
+    calls = [record for records in session.records.calls_of_tests.values() for record in records]
     if report is None and not calls:
         return []
     from pytest_youbencha.reports.html import page
 
     trials = {record.id for record in report.run.records} if report else set()
-    other_failures = set(controller.failed_ids) - trials
+    other_failures = set(session.records.failed_ids) - trials
     return [page.pytest_html_section(report, calls, len(other_failures))]
 
 

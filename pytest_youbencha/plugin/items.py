@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pytest
 
@@ -13,10 +13,9 @@ from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.reports import trial_text
 from pytest_youbencha.results.record import Outcome
+from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.session.plan import SkippedTask
-
-if TYPE_CHECKING:
-    from pytest_youbencha.runner.run import TrialRun
 
 
 def _trial(agent_run: object) -> None:
@@ -31,7 +30,7 @@ class TrialItem(pytest.Function):
     worker: Worker
     attempts = 1
     """How many its file asks for, whichever of them were collected."""
-    run: "TrialRun | None" = None
+    run: TrialRun | None = None
     # Items last as long as the session, so they keep only this much of a result.
     _outcome: Outcome = "not_run"
     _explanation = ""
@@ -43,6 +42,7 @@ class TrialItem(pytest.Function):
         item.trial, item.registry, item.worker = trial, registry, worker
         item.extra_keyword_matches.update(check.name for check in trial.task.checks)
         _mark(item, trial.task.tags, worker)
+        worker.runner.forecast.add(trial, registry)
         if reason := worker.why_skipped(trial, registry):
             item.add_marker(pytest.mark.skip(reason=reason))
         return item
@@ -63,13 +63,12 @@ class TrialItem(pytest.Function):
     def runtest(self) -> None:
         if self._outcome == "passed":
             return
-        if self.worker.is_gated(self.trial) and not self.config.getoption("runxfail"):
+        is_gated = self.worker.session.is_gated(self.trial.task.min_pass_rate)
+        if is_gated and not self.config.getoption("runxfail"):
             raise pytest.xfail.Exception(self._explanation.partition("\n")[0], pytrace=False)
         pytest.fail(self._explanation, pytrace=False)
 
     def _run_trial(self) -> None:
-        from pytest_youbencha.runner import pipeline
-
         self.run = run = self.worker.begin(self.trial, self.registry, self.nodeid)
         try:
             with suppress(TrialEndedError):
@@ -81,7 +80,7 @@ class TrialItem(pytest.Function):
             raise
         finally:
             self.run = None
-            result = self.worker.finish(run)
+            result = self.worker.runner.finish(run)
             self._outcome, self._agent_worked = result.outcome, run.work is not None
             if result.outcome != "passed":
                 folder = run.folder.path if run.opened else None

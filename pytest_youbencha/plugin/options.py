@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from pytest_youbencha.analysis.baseline import is_part_of, set_aside
+from pytest_youbencha.core.redaction import Masking, Redactor
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.flags import VALUED, ini_value
 from pytest_youbencha.session.options import Options
@@ -26,17 +27,44 @@ _OF_THE_RUN = (
 
 
 def project_of(config: pytest.Config) -> Path:
-    """pytest's root folder, but for one quirk of how it is found where no file marks it.
+    """Return pytest's root folder, as it would be without the paths that our options name.
 
-    pytest takes `--yb-summary ../s.json` for a test path once that file exists, and the root moves
-    up to cover it. The default store would move too, and finished trials be paid for again.
+    pytest takes the value in `--yb-summary ../s.json` for a test path once that exists. The root
+    then moves up to cover it, or into a workspace folder, which has an ini file of ours. The
+    default store would move too, and finished trials be paid for again.
     """
     root, started_in = config.rootpath, config.invocation_params.dir
-    if config.inipath or config.getoption("rootdir") or (root / "setup.py").is_file():
+    named = [Path(os.path.normpath(started_in / arg.partition("::")[0])) for arg in config.args]
+    if config.getoption("rootdir") or config.getoption("inifilename") or not named:
         return root
-    named = (os.path.normpath(started_in / arg.partition("::")[0]) for arg in config.args)
-    shared = Path(os.path.commonpath([started_in, *named]))
-    return shared if shared.is_relative_to(root) else root
+    if config.inipath:
+        holds_tests = any(path.is_relative_to(root) for path in named)
+        if holds_tests or config.inipath.name != ".pytest.ini":
+            return root
+    above_tests = Path(os.path.commonpath(named))
+    for folder in (above_tests, *above_tests.parents):
+        if (folder / "setup.py").is_file():
+            return folder
+    shared = Path(os.path.commonpath([started_in, above_tests]))
+    if shared != shared.parent:
+        return shared
+    return above_tests if above_tests.is_dir() else above_tests.parent
+
+
+def as_given(config: pytest.Config) -> dict[str, Any]:
+    """Return the run's paths, filters and options for its record, with any secret masked."""
+    given: dict[str, Any] = {"paths": config.args}
+    for name, value in vars(config.option).items():
+        if name in ("keyword", "markexpr") and value:
+            given[name] = value
+        elif name.startswith("yb_"):
+            name = name.removeprefix("yb_")
+            if name in VALUED and VALUED[name].has_ini_key and value is None:
+                value = ini_value(config, name)
+            if value is not None and value is not False and value != []:
+                given[name] = value
+    masked: dict[str, Any] = Redactor(os.environ).data(given, Masking.OUTPUT)
+    return masked
 
 
 def from_command_line(config: pytest.Config, name: str) -> Any:

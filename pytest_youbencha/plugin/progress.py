@@ -6,16 +6,16 @@ from collections import Counter
 import pytest
 
 from pytest_youbencha.core.words import dollars
-from pytest_youbencha.session.controller import Controller
 from pytest_youbencha.session.records import Finished
+from pytest_youbencha.session.session import Session
 
 SECONDS_BETWEEN_LINES = 10.0
 
 
 class ProgressLines:
-    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+    def __init__(self, config: pytest.Config, session: Session) -> None:
         self._config = config
-        self._controller = controller
+        self._session = session
         self._done: Counter[str] = Counter()
         self._reused = self._rescored = 0
         self._last_line = time.monotonic()
@@ -27,11 +27,11 @@ class ProgressLines:
         self._rescored += record.reused and bool(finished.result and finished.result.trial.rescored)
         if time.monotonic() - self._last_line < SECONDS_BETWEEN_LINES:
             return
-        total = len(self._controller.plan.due)
+        total = len(self._session.plan.due)
         if self._done.total() < total:
             self._last_line = time.monotonic()
             outcomes = ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in self._done.items())
-            running = len(self._controller.running)
+            running = len(self._session.admission.running)
             done = f"{self._done.total()} of {total} trials done ({outcomes})"
             self.say(f"{done}, {running} running, {self._spent()} so far")
 
@@ -44,9 +44,9 @@ class ProgressLines:
             terminal.write_line(line)
 
     def closing_line(self) -> str:
-        """Only when there is something to say about money."""
-        controller = self._controller
-        parts = [self._spent()] if controller.spent_usd or controller.budget else []
+        """Say what was spent, reused and not run, if anything was."""
+        budget = self._session.budget
+        parts = [self._spent()] if budget.spent or budget.is_limited else []
         if self._reused:
             again = f", {self._rescored} of them scored again" if self._rescored else ""
             reused = f"{self._reused} of {self._done.total()} trials reused"
@@ -56,9 +56,10 @@ class ProgressLines:
         return "; ".join(parts) if self._done else ""
 
     def _spent(self) -> str:
-        controller = self._controller
-        amount = dollars(controller.spent_usd)
-        budget = f" of {dollars(controller.budget.limit)}" if controller.budget else ""
-        if controller.all_spending_known:
-            return f"spent {amount}{budget}"
-        return f"spent at least {amount}{budget}" if controller.spent_usd else "cost unknown"
+        budget = self._session.budget
+        amount = dollars(budget.spent)
+        if budget.is_limited:
+            amount += f" of {dollars(budget.limit)}"
+        if budget.is_all_known:
+            return f"spent {amount}"
+        return f"spent at least {amount}" if budget.spent else "cost unknown"

@@ -58,7 +58,7 @@ class RunAgent(ExitStack):
     def _finish(self, run: TrialRun) -> None:
         """A required hook can still fail, after the test's own code has passed."""
         told = run.error
-        self._worker.finish(run)
+        self._worker.runner.finish(run)
         if run.error and not told and run.error.kind != Failure.INTERRUPTED:
             _fail(run)
 

@@ -14,7 +14,7 @@ import pytest
 from xdist.scheduler import LoadScheduling
 
 if TYPE_CHECKING:
-    from pytest_youbencha.session.controller import Controller
+    from pytest_youbencha.session.session import Session
 
 _UNKNOWN_TRIAL_SECONDS = 60.0
 _PLAIN_TEST_SECONDS = 1.0
@@ -30,20 +30,21 @@ Expect = Callable[[Sequence[str]], list[Expectation] | None]
 """For each collected id; None if the run has no trials, which leaves everything to xdist."""
 
 
-def expectations(ids: Sequence[str], controller: "Controller") -> list[Expectation]:
+def expectations(ids: Sequence[str], session: "Session") -> list[Expectation]:
     """Rank trials attempt by attempt, so that a run that is cut short is fair to all of them."""
-    trials = [controller.planned.get(item) for item in ids]
-    known = [trial and controller.estimates.seconds(trial.task, trial.setup) for trial in trials]
+    trials = [session.planned.get(item) for item in ids]
+    known = [trial and session.estimates.seconds(trial.task, trial.setup) for trial in trials]
     seen = [seconds for seconds in known if isinstance(seconds, float)]
     usual = sum(seen) / len(seen) if seen else _UNKNOWN_TRIAL_SECONDS
+    is_ordered = session.accepted and session.accepted.order
     expected = []
     for trial, seconds in zip(trials, known, strict=True):
         if trial is None:
             expected.append(Expectation((math.inf,), _PLAIN_TEST_SECONDS))
             continue
         seconds = seconds if isinstance(seconds, float) else usual
-        # Where the controller has set an order, the workers have collected the trials in it.
-        rank = (0,) if controller.order else (trial.attempt, -seconds)
+        # Where the session has set an order, the workers have collected the trials in it.
+        rank = (0,) if is_ordered else (trial.attempt, -seconds)
         expected.append(Expectation(rank, seconds))
     return expected
 

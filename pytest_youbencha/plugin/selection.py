@@ -1,4 +1,4 @@
-"""Settles which trials this run holds, and has the controller accept the plan."""
+"""Settles which trials this run holds, and has the session accept the plan."""
 
 from collections.abc import Generator
 from dataclasses import replace
@@ -12,7 +12,9 @@ from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.session.plan import InvalidFile, RunPlan
+from pytest_youbencha.store import new_defaults
 from pytest_youbencha.workspace.run_folder import artifacts_in
 
 
@@ -60,26 +62,28 @@ def _submit_plan(items: list[pytest.Item], collected: list[pytest.Item], worker:
             _deselect(items, _other_shards(items, *options.shard))
         trials = [i for i in collected if isinstance(i, TrialItem) and i not in repeats]
         ours = [item for item in items if isinstance(item, TrialItem)]
+        for store in {item.trial.store for item in ours}:
+            worker.session.open_store(store)
         plan = RunPlan(
             trials=_planned(trials, selected, set(items)),
             invalid=_invalid(items),
-            stores=list({worker.client.store_of(item.trial) for item in ours}),
             name_clashes=clashes,
             notes=worker.notes,
             skipped=[item.task for item in items if isinstance(item, Placeholder) and item.task],
             unchanged=worker.unchanged,
+            paid_again=_paid_again([item for item in trials if item in selected], worker),
         )
-        accepted = worker.client.send_plan(plan)
+        accepted = worker.session.accept_plan(plan)
         if accepted.order:
             _reorder(items, accepted.order)
         if accepted.gate_could_fail:
-            worker.client.note(_untested_instructions([i for i in trials if i in selected]))
+            worker.session.note(_untested_instructions([i for i in trials if i in selected]))
     except TrialError as refusal:
         _deselect(items, {item for item in items if isinstance(item, TrialItem)})
         items.append(
             Placeholder.of(session, "plan", refusal.message, worker, nodeid="youbencha::plan")
         )
-        worker.client.report_refusal(refusal.message, _invalid(items))
+        worker.session.report_refusal(refusal.message, _invalid(items))
 
 
 def _untested_instructions(items: list[TrialItem]) -> list[str]:
@@ -93,12 +97,25 @@ def _untested_instructions(items: list[TrialItem]) -> list[str]:
         return [f"warning: cannot tell which instruction files the trials receive: {error.message}"]
 
 
+def _paid_again(items: list[TrialItem], worker: Worker) -> str | None:
+    """Return the message about stored trials that a new default would have paid for again."""
+    options, outdated = worker.options, []
+    if worker.may_pay_again or (options.preview and not options.dry_run):
+        return None
+    for item in items:
+        if options.dry_run or not item.get_closest_marker("skip"):
+            forecast = worker.runner.forecast
+            if stored := forecast.outdated(item.trial, item.registry, fetch=not options.dry_run):
+                outdated.append(stored)
+    return new_defaults.message(outdated) if outdated else None
+
+
 def _planned(
     trials: list[TrialItem], selected: set[pytest.Item], in_shard: set[pytest.Item]
 ) -> list[PlannedTrial]:
     planned = []
     for item in trials:
-        trial, options = item.trial, item.worker.options
+        trial, options, forecast = item.trial, item.worker.options, item.worker.runner.forecast
         control = trial.setup.variant.control if trial.setup.variant else None
         goes_first = bool(options.stop_early and options.against) and control is None
         planned.append(
@@ -112,7 +129,7 @@ def _planned(
                 in_shard=item in in_shard or item not in selected,
                 attempts=item.attempts,
                 control=control,
-                is_stored=goes_first and item.worker.would_reuse(trial, item.registry),
+                is_stored=goes_first and forecast.of(trial, item.registry).is_likely,
             )
         )
     return planned
@@ -159,9 +176,6 @@ def _repeats_and_clashes(items: list[pytest.Item]) -> tuple[set[pytest.Item], li
 
 def _choose_for_rescore(items: list[pytest.Item], folder: Path) -> None:
     """The item of the earlier trial's task, to be scored under that trial's setup and attempt."""
-    # Imported here, so that collecting does not wait for the model.
-    from pytest_youbencha.results.result import TrialResult
-
     artifacts = artifacts_in(folder)
     result = TrialResult.read(artifacts / "results.json")
     earlier = result.trial
@@ -192,7 +206,7 @@ def _choose_for_rescore(items: list[pytest.Item], folder: Path) -> None:
 
 
 def _reorder(items: list[pytest.Item], order: list[str]) -> None:
-    """Put the trials in the controller's order. Other items keep their places."""
+    """Put the trials in the session's order. Other items keep their places."""
     position = {trial_id: number for number, trial_id in enumerate(order)}
     trials = (item for item in items if isinstance(item, TrialItem))
     in_order = iter(sorted(trials, key=lambda item: position.get(item.nodeid, len(order))))

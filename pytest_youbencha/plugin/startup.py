@@ -9,13 +9,13 @@ import pytest
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.plugin import flags, garbage, signals
+from pytest_youbencha.plugin.controller import ControllerPlugin
 from pytest_youbencha.plugin.options import project_of
 from pytest_youbencha.plugin.selection import SelectionPlugin
 from pytest_youbencha.plugin.worker import Worker
-from pytest_youbencha.results import store
-from pytest_youbencha.session import wire
-from pytest_youbencha.session.client import ControllerClient
+from pytest_youbencha.session import remote
 from pytest_youbencha.session.options import Options
+from pytest_youbencha.store.entries import CONTENTS
 from pytest_youbencha.workspace import outputs
 
 _WORKER = pytest.StashKey[Worker]()
@@ -33,19 +33,16 @@ def worker_of(config: pytest.Config) -> Worker:
 
 
 def _start_serial_worker(config: pytest.Config) -> Worker:
-    # Imported here, since an xdist worker has no use for it.
-    from pytest_youbencha.plugin.controller import ControllerPlugin
-
-    controller = ControllerPlugin.of(config).register().controller
-    return Worker(config, ControllerClient.local(controller))
+    return Worker(config, ControllerPlugin.of(config).register().session)
 
 
 def _start_xdist_worker(config: pytest.Config) -> Worker:
     given = config.workerinput["youbencha"]  # type: ignore[attr-defined]
-    controller = wire.remote(_Exchange(given["requests"]))
-    client = ControllerClient(controller, project_of(config), same_disk=given["same_disk"])
-    worker = Worker(config, client)
-    given["stop"].setcallback(lambda _: worker.stop(), endmarker=None)
+    exchange = _Exchange(given["requests"])
+    worker = Worker(
+        config, remote.connect(exchange, project_of(config), same_disk=given["same_disk"])
+    )
+    given["stop"].setcallback(lambda _: worker.runner.stop(), endmarker=None)
     return worker
 
 
@@ -79,4 +76,4 @@ def _reports_of(config: pytest.Config, options: Options) -> Iterator[Path]:
                 yield path.parent / "assets" / "style.css"
     yield from filter(None, (options.summary, options.baseline))
     if options.store:
-        yield from (options.store / name for name in store.CONTENTS)
+        yield from (options.store / name for name in CONTENTS)

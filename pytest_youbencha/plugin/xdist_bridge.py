@@ -14,7 +14,7 @@ from pytest_youbencha.plugin.scheduler import Expectation, TrialScheduling, expe
 
 if TYPE_CHECKING:
     from pytest_youbencha.plugin.controller import ControllerPlugin
-    from pytest_youbencha.session.controller import Controller
+    from pytest_youbencha.session.session import Session
 
 _NAME = "youbencha-xdist-bridge"
 
@@ -44,18 +44,18 @@ class XdistBridge:
 
     def _answer(self, message: str) -> str:
         """This runs in one of execnet's threads."""
-        from pytest_youbencha.session import wire
+        from pytest_youbencha.session import remote
 
-        return wire.answer(self._controller, message)
+        return remote.answer(self._session, message)
 
-    def _controller(self) -> "Controller":
+    def _session(self) -> "Session":
         with self._lock:
             if self._plugin is None:
                 from pytest_youbencha.plugin.controller import ControllerPlugin
 
                 self._plugin = ControllerPlugin.of(self._config)
                 self._plugin.stop_workers = self._stop_workers
-        return self._plugin.controller
+        return self._plugin.session
 
     def _stop_workers(self) -> None:
         for channel in self._stop_channels:
@@ -70,8 +70,8 @@ class XdistBridge:
         return TrialScheduling(self._config, log, self._expect)
 
     def _expect(self, ids: Sequence[str]) -> list[Expectation] | None:
-        if self._plugin and self._plugin.controller.planned:
-            return expectations(ids, self._plugin.controller)
+        if self._plugin and self._plugin.session.planned:
+            return expectations(ids, self._plugin.session)
         return None
 
     @pytest.hookimpl(optionalhook=True)

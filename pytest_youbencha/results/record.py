@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 Outcome = Literal["passed", "failed", "error", "not_run"]
 """Only `passed` and `failed` enter pass rates. `not_run` is a trial that was held back."""
@@ -75,3 +75,15 @@ class PlannedTrial:
     control: str | None = None
     is_stored: bool = False
     """It is a control that is expected to come from the store."""
+
+
+class TrialKey(NamedTuple):
+    """Names one trial of a run."""
+
+    setup: str
+    task: str
+    attempt: int
+
+    @classmethod
+    def of(cls, trial: PlannedTrial | TrialRecord) -> Self:
+        return cls(trial.setup, trial.task, trial.attempt)

@@ -104,7 +104,7 @@ def _job(prepared: Prepared, workspace: Workspace, step: Step, number: int, limi
         placeholders.in_prompt(prepared, step),
         prepared.sandbox,
         limit.within(step.timeout_s),
-        artifacts.output_folder(prepared.folder.artifacts, prepared.trial.setup, step),
+        prepared.folder.artifacts / trial.setup.output_of(step),
         scratch=prepared.folder.work / f"step-{number}",
         redactor=prepared.redactor,
         attempt=trial.attempt,

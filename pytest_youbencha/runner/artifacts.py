@@ -5,12 +5,11 @@ from pathlib import Path
 
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor
-from pytest_youbencha.core.trial import Setup, Step, slug
 from pytest_youbencha.results.result import ChangeInfo
-from pytest_youbencha.results.store import artifact_files
 from pytest_youbencha.runner.run import Opened
+from pytest_youbencha.store.entries import artifact_files
 from pytest_youbencha.workspace.change import SUBMODULE
-from pytest_youbencha.workspace.patches import REDACTED_PATCH_MARK, read_patch
+from pytest_youbencha.workspace.patches import REDACTED_PATCH_MARK
 from pytest_youbencha.workspace.run_folder import MASKED_PATCH
 from pytest_youbencha.workspace.trees import Change
 
@@ -55,12 +54,6 @@ def write_patch(opened: Opened, change: Change) -> ChangeInfo:
             "where that secret is set"
         )
     return describe_change(change, redacted=redacted)
-
-
-def unmasked_patch(artifacts: Path, redactor: Redactor) -> bytes | None:
-    """Return a redacted patch as the agent wrote it, or None if its secrets are not known now."""
-    path = artifacts / MASKED_PATCH
-    return redactor.restore(read_patch(path)) if path.is_file() else None
 
 
 def write_reference(opened: Opened, reference: Change) -> None:
@@ -132,10 +125,3 @@ def _pour(source: Path, stream: RedactingStream) -> None:
         while chunk := file.read(1 << 20):
             stream.write(chunk)
     stream.flush()
-
-
-def output_folder(artifacts: Path, setup: Setup, step: Step) -> Path:
-    """Return the folder for the prompt, the command and the raw output of one step."""
-    if len(setup.steps) == 1:
-        return artifacts / "agent"
-    return artifacts / "steps" / slug(step.name)

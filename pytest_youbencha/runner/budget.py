@@ -1,14 +1,13 @@
 """What one trial may spend, and what it has spent."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.runner.clock import Clock
-from pytest_youbencha.session.client import ControllerClient
 
 _POLL_SECONDS = 0.05
 
@@ -17,13 +16,12 @@ class Account:
     """Counts the calls that were made now, so nothing that came from the store."""
 
     def __init__(
-        self, trial_id: str, trial: Trial, client: ControllerClient, clock: Clock, *, budgeted: bool
+        self, trial: Trial, clock: Clock, admit: Callable[[], float | None] | None
     ) -> None:
-        self._id = trial_id
+        """`admit` is as in `Context`."""
         self._trial = trial
-        self._client = client
         self._clock = clock
-        self._budgeted = budgeted
+        self._admit = admit
         self._allowance: float | None = None
         self._spends: list[Spend] = []
 
@@ -44,12 +42,12 @@ class Account:
     def wait_for_turn(self, agents: Iterable[Agent]) -> None:
         """Return once the budget has room for calling `agents`."""
         paid = [agent for agent in agents if not agent.costless]
-        if not self._budgeted or not paid or self._allowance is not None:
+        if not self._admit or not paid or self._allowance is not None:
             return
         for agent in paid:
             self._require_price(agent)
         with self._clock.paused():
-            while (allowance := self._client.admit(self._id, self._trial)) is None:
+            while (allowance := self._admit()) is None:
                 time.sleep(_POLL_SECONDS)
         self._allowance = allowance
 

@@ -49,7 +49,7 @@ def environment_for(plan: BuildPlan, prepared: Prepared, workspace: Workspace) -
         prepared.deadline,
         log=prepared.folder.artifacts / "environment.log",
         echo=prepared.context.echo,
-        run_id=partial(prepared.context.client.pin, "builds", lambda: uuid.uuid4().hex),
+        run_id=partial(prepared.context.pin, "builds", lambda: uuid.uuid4().hex),
         announce=partial(prepared.announce, Progress.ENVIRONMENT),
     )
     prepared.deadline.extend(_LONGER_THAN_ANY_BUILD_S)

@@ -19,7 +19,6 @@ from pytest_youbencha.formats.suite_schema import EvaluatorEntry
 from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.transcript import AgentResult, now
-from pytest_youbencha.runner import placeholders
 from pytest_youbencha.runner.prepare import make_evaluator
 from pytest_youbencha.runner.run import Checked, Prepared, Progress, Work
 from pytest_youbencha.workspace.trees import Change
@@ -51,16 +50,17 @@ def check_reference(prepared: Prepared, workspace: Workspace) -> None:
 
 def run_checks(prepared: Prepared, workspace: Workspace, work: Work) -> Checked:
     """Return a check for each of the task's evaluators."""
-    prepared.account.wait_for_turn(prepared.judges)
+    evaluators = {name: e for name, e in prepared.evaluators.items() if name not in work.verdicts}
+    prepared.account.wait_for_turn(judge for e in evaluators.values() for judge in e.agents())
     prepared.announce(Progress.CHECKS)
-    evaluators, deadline = prepared.evaluators, prepared.deadline
+    deadline = prepared.deadline
     if work.timed_out and prepared.trial.grade_after_timeout:
         deadline = Deadline(prepared.trial.timeout_s)
     elif work.timed_out:
         evaluators = {name: e for name, e in evaluators.items() if not e.runs_programs}
         deadline = Deadline(SECONDS_AFTER_TIMEOUT)
     checked = run_evaluators(prepared, workspace, work, evaluators, deadline)
-    given = {check.evaluator: check for check in checked.checks}
+    given = {**work.verdicts, **{check.evaluator: check for check in checked.checks}}
     checks = [given.get(name, not_run(name, "time ran out")) for name in prepared.evaluators]
     stopped_by = checked.stopped_by
     if prepared.deadline.cancelled and not stopped_by:
@@ -157,7 +157,7 @@ def _subject(
     return Subject(
         "",
         prepared.trial,
-        placeholders.task_prompt(prepared.trial.task, prepared.variables),
+        prepared.trial.task.prompt_with(prepared.variables),
         change,
         agent,
         workspace,

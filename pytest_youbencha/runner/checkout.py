@@ -51,7 +51,7 @@ def origin_of(
 def fetch_origin(opened: Opened, variables: Variables) -> Origin:
     context = opened.context
     return origin_of(
-        opened.trial, variables, context.client.pin, opened.deadline, context.allowed_repo_hosts
+        opened.trial, variables, context.pin, opened.deadline, context.allowed_repo_hosts
     )
 
 
@@ -63,7 +63,7 @@ def start_of(trial: Trial, agents: Sequence[Agent], origin: Origin) -> Start:
         TaskFiles.read(task.file, answers(task), _roots(task, origin)),
         TaskFiles.read(task.file, answers(task), [task.project]),
         task.start_patch,
-        reference_path(task),
+        task.reference_path,
         copies,
         trial.setup.variant,
     )
@@ -94,7 +94,7 @@ def lay_out(prepared: Prepared) -> Workspace:
 def settle_start(prepared: Prepared, workspace: Workspace, *, for_agent: bool) -> None:
     """Once the starting tree is final, find the reference and keep what a retry or test needs."""
     task, evaluators = prepared.trial.task, prepared.evaluators.values()
-    prepared.origin.read(lambda: workspace.find_reference(reference_path(task)))
+    prepared.origin.read(lambda: workspace.find_reference(task.reference_path))
     if switched_off := sorted(workspace.trees.switched_off):
         prepared.warn(
             f"git's settings say not to fetch these submodules or LFS files, so the checkout lacks "
@@ -129,12 +129,6 @@ def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[C
     return [*(CopyIn(source, folder) for folder, source in definitions.items()), *task.copy_in]
 
 
-def reference_path(task: Task) -> Path | None:
-    if task.reference and task.reference.kind in ("patch", "folder"):
-        return task.file.parent / task.reference.value
-    return None
-
-
 def _prepare_sandbox(prepared: Prepared) -> None:
     if not prepared.sandbox.confines:
         return
@@ -165,7 +159,7 @@ def _roots(task: Task, origin: Origin) -> list[Path]:
 
 def answers(task: Task) -> list[Path]:
     """Return the reference and hidden tests, where they are files."""
-    found = [path] if (path := reference_path(task)) else []
+    found = [path] if (path := task.reference_path) else []
     for check in task.checks:
         for key, value in check.config.items():
             if isinstance(value, Path) and (key == "tests_patch" or value.suffix in PATCH_ENDINGS):
@@ -182,5 +176,5 @@ def _private_files(trial: Trial) -> tuple[Path, ...]:
         *(s.agent.config for s in trial.setup.steps),
     ]
     named = [v for config in configs for v in config.values() if isinstance(v, Path)]
-    reference = reference_path(task)
+    reference = task.reference_path
     return (task.file, trial.workspace_dir, *named, *filter(None, [reference]), *replaced)

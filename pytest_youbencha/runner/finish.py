@@ -4,11 +4,10 @@ from contextlib import suppress
 
 from pytest_youbencha.core import disk, interrupts
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.core.usage import FREE
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import hooks
 from pytest_youbencha.runner.prepare import task_variables
-from pytest_youbencha.runner.results import fingerprint_of, result_of, verdict_of, write_result
+from pytest_youbencha.runner.results import result_of, verdict_of, write_result
 from pytest_youbencha.runner.run import Opened, TrialRun, WorkSource
 
 _NOT_FOR_WANT_OF_ROOM = (Failure.CONFIG, Failure.BUDGET, Failure.INTERRUPTED, Failure.DISK_FULL)
@@ -21,15 +20,15 @@ def publish(run: TrialRun) -> TrialResult:
     if opened is None or result.outcome == "not_run":
         return result
     if _post_hooks_are_due(run, opened):
-        if result.outcome != "error":
-            opened.slot.keep(fingerprint_of(run), "checked")
+        if opened.stored and result.outcome != "error":
+            opened.stored.keep("checked")
         variables = run.prepared.variables if run.prepared else task_variables(run.trial)
         with interrupts.allowed():
             if error := hooks.run_post_hooks(opened, variables, result):
                 run.fail(error)
         result = _written_result(run)
-    opened.slot.keep(fingerprint_of(run), "error" if result.outcome == "error" else "finished")
-    opened.slot.replace_score(result.outcome)
+    if opened.stored:
+        opened.stored.finish(result.outcome)
     return result
 
 
@@ -38,27 +37,22 @@ def clear_up(run: TrialRun) -> None:
         return
     try:
         run.opened.cleanup.close()
-        if run.error and run.error.kind == Failure.LIMIT:
+        if run.opened.stored and run.error and run.error.kind == Failure.LIMIT:
             # The change is too large to take, and would be for the next run too.
-            run.opened.slot.forget_unstored_work()
+            run.opened.stored.forget_unstored_work()
         if _sources_can_go(run):
             run.opened.folder.remove_sources()
     except (OSError, TrialError) as error:
         run.warn(f"could not clear up: {error}")
 
 
-def report(run: TrialRun) -> TrialResult:
-    """Tell the controller how the trial ended, and return its final result."""
-    result, client = run.result, run.context.client
+def final_result(run: TrialRun) -> TrialResult:
+    """Return the result with all that clearing up has added, and give up the trial's claim."""
+    result = run.result
     if result is None or _is_outdated(result, run):
         result = _written_result(run)
-    # With the controller gone, the run folder still has everything.
-    with suppress(TrialError):
-        if run.opened:
-            run.opened.slot.release()
-            client.deliver(run.opened.folder)
-        _settle(run, result)
-        client.end(run.id, result)
+    if run.opened and run.opened.stored:
+        run.opened.stored.release()
     return result
 
 
@@ -104,18 +98,5 @@ def _is_outdated(result: TrialResult, run: TrialRun) -> bool:
 def _post_hooks_are_due(run: TrialRun, opened: Opened) -> bool:
     """They run once for each result: not for a trial that is reused whole or scored by hand."""
     stopped = run.error is not None and run.error.kind == Failure.INTERRUPTED
-    repeated = opened.slot.is_complete or run.trial.rescore is not None
+    repeated = run.trial.rescore or (opened.stored and opened.stored.is_complete)
     return bool(run.trial.task.post_hooks) and not stopped and not repeated
-
-
-def _settle(run: TrialRun, result: TrialResult) -> None:
-    """Tell the controller what the trial cost, and what to expect of the next one like it."""
-    client, work = run.context.client, run.work
-    spent = run.opened.account.spent if run.opened else FREE
-    typical = False
-    if work and work.source is WorkSource.FRESH and result.outcome in ("passed", "failed"):
-        typical = not work.timed_out and not work.agent_result.earlier_faults
-        if run.context.stored:
-            with suppress(TrialError):
-                client.learn(run.trial, round(run.clock.seconds, 3), spent.usd)
-    client.settle(run.id, spent.usd, spent.known_usd, whole=typical)

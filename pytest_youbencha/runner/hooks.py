@@ -1,7 +1,6 @@
 """Runs a trial's hooks, and the commands that a setup puts around its steps."""
 
 import time
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -108,7 +107,10 @@ def run_post_hooks(opened: Opened, variables: Variables, result: TrialResult) ->
     results, failure = result.to_json(), None
     # An earlier run may have been killed among the hooks, after it had written its history line.
     repeated = result.trial.reused and not result.trial.rescored
-    append_history = partial(opened.context.client.append_history, once=repeated)
+
+    def append_history(path: str, line: str, append: bool) -> None:
+        opened.context.append_history(path, line, append, repeated)
+
     site = Site(opened.context.started_in, opened.folder.scratch)
     with HostSandbox(SandboxSpec(), site) as host:
         for number, spec in enumerate(opened.trial.task.post_hooks, 1):

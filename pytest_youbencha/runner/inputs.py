@@ -11,8 +11,9 @@ from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.trial import Step
 from pytest_youbencha.results import inputs
 from pytest_youbencha.results.jsonfile import plain, write_json
-from pytest_youbencha.runner import checkout, identity
+from pytest_youbencha.runner import checkout
 from pytest_youbencha.runner.run import Prepared
+from pytest_youbencha.store import identity
 
 _INSTRUCTIONS = (".md", ".mdc")
 """Other files that are copied in may hold credentials, and these texts end up in comments."""
@@ -21,9 +22,9 @@ _INSTRUCTIONS = (".md", ".mdc")
 def write(prepared: Prepared, facets: Mapping[str, str]) -> None:
     """They only explain a comparison, so a trial that cannot write them still counts."""
     trial = prepared.trial
-    describer = identity.Describer(trial, prepared.variables, prepared.redactor.named)
+    builder = identity.IdentityBuilder(trial, prepared.variables, prepared.redactor.named)
     by_facet = {
-        "prompt": describer.prompt(),
+        "prompt": builder.prompt(),
         "setup": "\n".join(_lines(_settings(trial.setup.steps))),
         "hooks": "\n".join(_lines([hook.config for hook in trial.task.pre_hooks], "hook")),
     }

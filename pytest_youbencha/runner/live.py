@@ -23,8 +23,8 @@ from pytest_youbencha.core.trial import (
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.evaluators.base import Plan
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.runner.identity import PLACES
 from pytest_youbencha.sandbox import auto
+from pytest_youbencha.store.identity import PLACES
 
 PROMPT = "This is a test of the connection. Reply with the word OK, and use no tools."
 _ANSWER_SECONDS = 180

@@ -6,15 +6,12 @@ there, and the later ones do nothing. `finish` always runs. Calling a stage agai
 
 import errno
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.core import disk, interrupts
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import artifacts, checkout, inputs, results, reuse, trajectory
@@ -25,10 +22,9 @@ from pytest_youbencha.runner.check import (
     run_checks,
     run_evaluators,
 )
-from pytest_youbencha.runner.finish import clear_up, publish, report
+from pytest_youbencha.runner.finish import clear_up, final_result, publish
 from pytest_youbencha.runner.prepare import get_ready, open_folder, open_sandbox
-from pytest_youbencha.runner.run import Context, Prepared, Progress, TrialRun, Work, WorkSource
-from pytest_youbencha.session.client import ControllerClient
+from pytest_youbencha.runner.run import Prepared, Progress, TrialRun, Work, WorkSource
 from pytest_youbencha.workspace.workspace import Workspace
 
 
@@ -39,9 +35,6 @@ def prepare(run: TrialRun) -> None:
     with run.recording_errors():
         run.opened = opened = open_folder(run)
         results.write_unfinished(run)
-        run.context.client.opened(run.id, opened.folder)
-        if run.context.stored:
-            run.context.client.open_store(run.trial)
         run.announce(Progress.OPENED)
         opened = replace(opened, trial=reuse.at_earlier_commit(run.trial))
         run.sandbox = open_sandbox(opened)
@@ -61,8 +54,9 @@ def act(run: TrialRun) -> None:
     if run.error or run.work or not prepared:
         return
     with run.recording_errors():
-        run.identity = reuse.identify(prepared, run.workspace)
-        run.work = reuse.earlier_work(prepared, run.identity)
+        identity = reuse.identify(prepared, run.workspace)
+        run.identity = identity.facets
+        run.work = reuse.earlier_work(prepared, identity)
         if run.work is None:
             _run_agent(run, prepared)
         elif run.work.source is WorkSource.RESCORED:
@@ -118,7 +112,7 @@ def check_on_request(run: TrialRun, name: str, config: Mapping[str, Any], number
 
 
 def finish(run: TrialRun) -> TrialResult:
-    """Write the results, run the post hooks, tell the controller, and leave nothing running."""
+    """Write the results, run the post hooks, and leave nothing running."""
     if run.result is not None:
         return run.result
     with interrupts.deferred():
@@ -127,33 +121,9 @@ def finish(run: TrialRun) -> TrialResult:
                 run.result = publish(run)
         finally:
             clear_up(run)
-            run.result = report(run)
+            run.result = final_result(run)
             run.announce(Progress.FINISHED)
     return run.result
-
-
-def run_alone(
-    trial: Trial,
-    registry: Registry,
-    allowed_repo_hosts: tuple[str, ...] = (),
-    on_stage: Callable[[TrialRun, Progress], None] = Context.on_stage,
-    client: ControllerClient | None = None,
-) -> TrialRun:
-    """Run a trial that tests a task and not an agent: no store, no budget and no post hooks.
-
-    Trials with one `client` share their pins, and so their controls.
-    """
-    client = client or ControllerClient.standalone(trial.task.project)
-    context = Context(
-        registry, client, Path.cwd(), allowed_repo_hosts, stored=False, on_stage=on_stage
-    )
-    run = TrialRun(replace(trial, task=replace(trial.task, post_hooks=())), context, trial.name)
-    try:
-        for stage in (prepare, act, check):
-            stage(run)
-    finally:
-        finish(run)
-    return run
 
 
 def _run_agent(run: TrialRun, prepared: Prepared) -> None:
@@ -164,7 +134,7 @@ def _run_agent(run: TrialRun, prepared: Prepared) -> None:
         raise full
     if not all(agent.costless for agent in (*prepared.agents, *prepared.judges)):
         check_reference(prepared, workspace)
-    is_paid = run.context.stored and not all(agent.costless for agent in prepared.agents)
+    is_paid = bool(prepared.stored) and not all(agent.costless for agent in prepared.agents)
     # A signal stops an agent that is still working. What it has finished is stored first.
     with interrupts.deferred(run.deadline.cancel):
         run.work = work = run_steps(prepared, workspace)
@@ -174,9 +144,9 @@ def _run_agent(run: TrialRun, prepared: Prepared) -> None:
         finally:
             # The change of a failed or interrupted agent is still worth looking at.
             run.work = take_change(prepared, workspace, work)
-        if is_paid and not run.error:
+        if prepared.stored and is_paid and not run.error:
             results.write_unfinished(run)
-            prepared.slot.keep(results.fingerprint_of(run), "acted")
+            prepared.stored.keep("acted")
     if not run.error:
         workspace.write_expected()
 

@@ -4,24 +4,17 @@ import re
 import shlex
 from pathlib import Path
 
-from pytest_youbencha.core.trial import Step, Task
-from pytest_youbencha.core.variables import Variables
+from pytest_youbencha.core.trial import Step
 from pytest_youbencha.runner.run import Prepared
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(prompt|workdir|handover)\}")
-
-
-def task_prompt(task: Task, variables: Variables) -> str:
-    return (
-        variables.expand(task.prompt, keep_unset=True) if task.prompt_has_variables else task.prompt
-    )
 
 
 def in_prompt(prepared: Prepared, step: Step) -> str:
     """Fill it in one pass, so that braces in the task's own prompt stay text."""
     return _filled(
         step.prompt,
-        _paths(prepared) | {"prompt": task_prompt(prepared.trial.task, prepared.variables)},
+        _paths(prepared) | {"prompt": prepared.trial.task.prompt_with(prepared.variables)},
     )
 
 

@@ -23,10 +23,10 @@ from pytest_youbencha.hooks.base import Hook
 from pytest_youbencha.runner import checkout, hooks
 from pytest_youbencha.runner.budget import Account
 from pytest_youbencha.runner.run import Opened, Prepared, Progress, TrialRun
-from pytest_youbencha.runner.slot import StoreSlot
 from pytest_youbencha.sandbox.base import Sandbox, Site
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host, refuse_own_forge
 from pytest_youbencha.sandbox.registry import backend_class
+from pytest_youbencha.store.reuse import StoredTrial
 from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.origin import is_remote
 from pytest_youbencha.workspace.run_folder import RunFolder
@@ -56,15 +56,14 @@ def open_folder(run: TrialRun) -> Opened:
     cleanup.callback(os.close, folder.hold(trial.name))
     cleanup.callback(folder.remove_scratch)
     warn = _weakly(run.warn)
-    stores = context.stored and not trial.rescore
     return Opened(
         run.id,
         trial,
         context,
         folder,
         run.clock,
-        Account(run.id, trial, context.client, run.clock, budgeted=context.budgeted),
-        StoreSlot(trial, context.client, folder, warn, writes=stores),
+        Account(trial, run.clock, context.admit),
+        StoredTrial(trial, context.store, folder, warn) if context.store else None,
         run.redactor,
         cleanup,
         _weakly(run.announce),
@@ -164,7 +163,7 @@ def make_evaluator(opened: Opened, variables: Variables, spec: CheckSpec) -> Eva
         variables,
         opened.redactor,
         opened.deadline,
-        opened.context.client.pin,
+        opened.context.pin,
         partial(make_agent, opened, variables),
     )
     evaluator.get_ready(plan)
@@ -183,7 +182,7 @@ def _make_parts(
         # Scoring an earlier change needs neither the agent's CLI nor its login.
         if not (trial.rescore and agent.paid):
             _require_variables(trial, agent.spec)
-            agent.get_ready(task.file.parent, opened.deadline, opened.context.client.pin)
+            agent.get_ready(task.file.parent, opened.deadline, opened.context.pin)
             opened.redactor.add(agent.secrets())
     evaluators = {spec.name: make_evaluator(opened, variables, spec) for spec in task.checks}
     return agents, evaluators, hooks.get_ready(opened, variables)

@@ -36,9 +36,9 @@ from pytest_youbencha.results.result import (
     agent_status,
 )
 from pytest_youbencha.results.transcript import AgentResult, now
-from pytest_youbencha.runner import identity
 from pytest_youbencha.runner.check import not_run
 from pytest_youbencha.runner.run import Prepared, TrialRun, Work, WorkSource
+from pytest_youbencha.store import identity
 from pytest_youbencha.trajectories.trajectory import Trajectory
 
 _LOG = "artifacts/youbencha.log.json"
@@ -79,7 +79,7 @@ def verdict_of(run: TrialRun) -> TrialVerdict:
     return TrialVerdict("passed")
 
 
-def fingerprint_of(run: TrialRun) -> str | None:
+def _fingerprint(run: TrialRun) -> str | None:
     """A trial that is scored by hand has none, since today's files did not make its work."""
     if not run.identity or run.trial.rescore:
         return None
@@ -240,7 +240,7 @@ def _trial(run: TrialRun, work: Work, verdict: TrialVerdict) -> TrialInfo:
         rescored=work.source is WorkSource.RESCORED,
         run=ran_in,
         min_pass_rate=trial.task.min_pass_rate,
-        fingerprint=fingerprint_of(run),
+        fingerprint=_fingerprint(run),
         identity=facets,
     )
     if (variant := trial.setup.variant) and variant.control:

@@ -1,37 +1,58 @@
-"""Takes an agent's work from the store or from an earlier run."""
+"""Puts an agent's earlier work into a trial. `store/reuse.py` decides which work that may be."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pytest_youbencha.agents.base import Agent
-from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.agents.base import Agent, Job
+from pytest_youbencha.agents.process import ProcessAgent
+from pytest_youbencha.agents.runner import recover_call
+from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.core.words import some
+from pytest_youbencha.core.trial import Trial, slug
+from pytest_youbencha.hooks.base import Hook
+from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import read_json
 from pytest_youbencha.results.prices import at_todays_rates
-from pytest_youbencha.results.result import ChangeInfo, TrialResult
-from pytest_youbencha.results.store import artifact_files
-from pytest_youbencha.runner import artifacts, checkout, identity, programs, recovery
-from pytest_youbencha.runner.identity import Describer
+from pytest_youbencha.results.result import ChangeInfo, StepResult, TrialResult
+from pytest_youbencha.runner import artifacts, checkout, placeholders, results, trajectory
 from pytest_youbencha.runner.run import Prepared, Progress, StepRun, Work, WorkSource
-from pytest_youbencha.session.controller import StoredTrial
+from pytest_youbencha.store.entries import artifact_files
+from pytest_youbencha.store.identity import (
+    ADDITIONS,
+    TREE,
+    Identity,
+    IdentityBuilder,
+    digest_of_edits,
+)
+from pytest_youbencha.store.reuse import Earlier, Search, unmasked_patch
+from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.workspace import Workspace
 
 
-def identify(prepared: Prepared, workspace: Workspace | None) -> dict[str, str]:
+def identify(prepared: Prepared, workspace: Workspace | None) -> Identity:
     """Return the trial's identity. There is a `workspace` only if a fixture has asked for it."""
-    describer = Describer(prepared.trial, prepared.variables, prepared.redactor.named)
-    scripts = [file for hook in prepared.pre_hooks for file in hook.identity_files()]
-    facets = describer.work(prepared.agents, scripts, prepared.origin)
-    facets |= programs.facets_of(prepared.trial, prepared.agents)
-    facets[identity.CHECKS] = describer.checks(prepared.evaluators, prepared.origin)
+    builder = IdentityBuilder(prepared.trial, prepared.variables, prepared.redactor.named)
+    facets = facets_of_work(builder, prepared.agents, prepared.pre_hooks, prepared.origin)
     if workspace and (edits := workspace.edits_since_prepared()):
-        facets[identity.ADDITIONS] = identity.digest_of_edits(edits)
+        facets[ADDITIONS] = digest_of_edits(edits)
+    return builder.with_checks(facets, prepared.evaluators, prepared.origin)
+
+
+def facets_of_work(
+    builder: IdentityBuilder, agents: Sequence[Agent], hooks: Iterable[Hook], origin: Origin | None
+) -> dict[str, str]:
+    """Return the facets that need no checkout, so that a dry run has them too."""
+    scripts = [file for hook in hooks for file in hook.identity_files()]
+    copies = checkout.copied_in(builder.trial, [agent.definition_folders for agent in agents])
+    facets = builder.work(agents, scripts, copies, origin)
+    if origin:
+        start = checkout.start_of(builder.trial, agents, origin)
+        facets |= {TREE + difference: "yes" for difference in start.differences(origin)}
     return facets
 
 
@@ -43,28 +64,28 @@ def at_earlier_commit(trial: Trial) -> Trial:
     return trial
 
 
-def earlier_work(prepared: Prepared, facets: Mapping[str, str]) -> Work | None:
+def earlier_work(prepared: Prepared, identity: Identity) -> Work | None:
     """Return work that need not be paid for again, or None if the agent must run."""
-    trial, slot = prepared.trial, prepared.slot
-    if trial.rescore:
-        return _work_to_score(prepared, facets, trial.rescore)
-    if not prepared.context.stored:
+    stored, context = prepared.stored, prepared.context
+    if folder := prepared.trial.rescore:
+        result = _result_to_score(folder)
+        if stored:
+            stored.score_by_hand(result, identity)
+        return _adopt(prepared, Earlier(result, folder))
+    if stored is None:
         return None
-    fingerprint = identity.fingerprint(facets)
-    if not trial.reuse:
-        slot.leave_trace(prepared.id, fingerprint)
-        return None
-    stored = slot.find(fingerprint)
-    # A finished trial with today's checks is taken without writing to the store.
-    is_finished = stored and stored.stage == "finished" and _has_same_checks(stored, facets)
-    if stored and is_finished and (work := _stored_work(prepared, facets, stored)):
-        return work
-    stored, broken_off = _claim(prepared, fingerprint)
-    if stored and (work := _stored_work(prepared, facets, stored)):
-        return work
-    for folder in broken_off:
-        if work := _unstored_work(prepared, facets, folder):
-            return work
+    search = Search(
+        identity,
+        prepared.agents,
+        prepared.redactor,
+        prepared.deadline,
+        context.twins,
+        context.may_pay_again,
+        waiting=partial(_waiting, prepared),
+        read_killed_agent=partial(_read_killed_agent, prepared),
+    )
+    if earlier := stored.earlier_work(search):
+        return _adopt(prepared, earlier)
     return None
 
 
@@ -93,24 +114,12 @@ def replay(prepared: Prepared, workspace: Workspace, work: Work) -> Work:
     return replace(work, change=change, change_info=info)
 
 
-def why_outdated(trial: Trial, agents: Sequence[Agent], stored: Path) -> str | None:
-    """Return why an agent would work otherwise today than in the artifacts `stored`, if it would.
-
-    A corrected adapter changes no fingerprint, so only the trials that its fault touched run again.
-    """
-    for step, agent in zip(trial.setup.steps, agents, strict=True):
-        output = artifacts.output_folder(stored, trial.setup, step)
-        if reason := agent.why_outdated(output, trial.sandbox):
-            return reason
-    return None
-
-
 def _whole_patch(prepared: Prepared, info: ChangeInfo) -> Path:
     """Return the file with the patch as the agent wrote it. The scratch folder keeps it private."""
     folder = prepared.folder
     if not info.redacted or not folder.masked_patch.exists():
         return folder.patch
-    patch = artifacts.unmasked_patch(folder.artifacts, prepared.redactor)
+    patch = unmasked_patch(folder.artifacts, prepared.redactor)
     if patch is None:
         raise ConfigError(
             "a secret was redacted from this patch, and is not set now. Set the variable to the "
@@ -121,26 +130,6 @@ def _whole_patch(prepared: Prepared, info: ChangeInfo) -> Path:
     return folder.scratch / "unmasked.patch"
 
 
-def _claim(prepared: Prepared, fingerprint: str) -> tuple[StoredTrial | None, list[RunFolder]]:
-    """Return what the store has once no other run works on the trial, and who broke off."""
-    on_wait = partial(prepared.announce, Progress.WAITING)
-    with prepared.clock.paused():
-        broken_off = prepared.slot.claim(prepared.id, fingerprint, prepared.deadline, on_wait)
-    return prepared.slot.find(fingerprint), broken_off
-
-
-def _work_to_score(prepared: Prepared, facets: Mapping[str, str], folder: Path) -> Work:
-    """If the store has this very work, and it is still today's trial, the new score goes there."""
-    earlier, slot = _result_to_score(folder), prepared.slot
-    fingerprint = identity.fingerprint(earlier.trial.identity)
-    is_todays = fingerprint == identity.fingerprint({**earlier.trial.identity, **facets})
-    if is_todays and (stored := slot.find(fingerprint)):
-        in_store, _ = slot.fetch(stored)
-        if in_store.trial.run == earlier.trial.run:
-            slot.score_again(stored, fingerprint, in_store.outcome)
-    return _adopt(prepared, earlier, folder, WorkSource.RESCORED)
-
-
 def _result_to_score(folder: Path) -> TrialResult:
     path = folder / "results.json"
     earlier = TrialResult.read(path)
@@ -149,87 +138,83 @@ def _result_to_score(folder: Path) -> TrialResult:
     return earlier
 
 
-def _stored_work(prepared: Prepared, facets: Mapping[str, str], stored: StoredTrial) -> Work | None:
-    earlier, folder = prepared.slot.fetch(stored)
-    with_checks = _has_same_checks(stored, facets) and stored.stage != "acted"
-    if not earlier.change or not _is_still_valid(prepared, facets, earlier):
-        return None
-    if reason := why_outdated(prepared.trial, prepared.agents, folder):
-        prepared.warn(f"the agent ran again, because in the stored trial {reason}")
-        return None
-    if not with_checks and not _can_be_replayed(prepared, earlier.change, folder):
-        return None
-    prepared.slot.take_over(stored, with_checks=with_checks)
-    if unrecorded := programs.among(facets) - programs.among(earlier.trial.identity):
-        prepared.slot.store_anew()
-        prepared.warn(
-            f"the stored trial does not say which {some(sorted(unrecorded))} it used, and is taken "
-            f"to have used today's. If that was upgraded since, run with --yb-fresh"
-        )
-    source = WorkSource.STORED if with_checks else WorkSource.RESCORED
-    return _adopt(prepared, earlier, folder, source)
+@contextmanager
+def _waiting(prepared: Prepared) -> Iterator[None]:
+    prepared.announce(Progress.WAITING)
+    with prepared.clock.paused():
+        yield
 
 
-def _unstored_work(prepared: Prepared, facets: Mapping[str, str], folder: RunFolder) -> Work | None:
-    """Return what an agent finished in a run that broke off before it could store that."""
-    earlier = recovery.unstored_result(prepared, folder)
-    if earlier is None or not _is_still_valid(prepared, facets, earlier):
+def _read_killed_agent(
+    prepared: Prepared, folder: RunFolder, earlier: TrialResult
+) -> TrialResult | None:
+    """Do what a run had no time for, if it was killed at the very moment that its agent exited.
+
+    The call is read from its raw output, so this serves only where one call is the whole work.
+    """
+    step, agent = prepared.trial.setup.steps[0], prepared.agents[0]
+    if len(prepared.agents) > 1 or step.post or not isinstance(agent, ProcessAgent):
         return None
-    if earlier.change and not _can_be_replayed(prepared, earlier.change, folder.artifacts):
-        return None
-    if not earlier.change and not folder.modified.is_dir():
-        return None
-    prepared.slot.recover_from(folder)
-    prepared.warn(f"the agent's work was recovered from {shown(folder.path)}, which broke off")
-    work = _adopt(prepared, earlier, folder.artifacts, WorkSource.RESCORED)
-    return work if earlier.change else replace(work, left_in=folder)
-
-
-def _has_same_checks(stored: StoredTrial, facets: Mapping[str, str]) -> bool:
-    return stored.identity.get(identity.CHECKS) == facets[identity.CHECKS]
-
-
-def _can_be_replayed(prepared: Prepared, change: ChangeInfo, folder: Path) -> bool:
-    if not change.redacted or artifacts.unmasked_patch(folder, prepared.redactor) is not None:
-        return True
-    prepared.warn(
-        "the stored patch was redacted, and its secret is not known now, so the agent ran again"
+    job = Job(
+        placeholders.in_prompt(prepared, step),
+        prepared.sandbox,
+        prepared.deadline,
+        folder.artifacts / "agent",
+        folder.work / "step-1",
+        prepared.redactor,
+        rates=prepared.trial.rates,
     )
-    return False
+    result = recover_call(agent, job)
+    if result is None:
+        return None
+    work = Work(WorkSource.FRESH, [StepRun(step.name, agent.name, result)])
+    there = replace(prepared, folder=folder)
+    results.write_log(there, work)
+    trajectory.write(there, work)
+    completed = {
+        "steps": [StepResult.of(step.name, agent.name, result)],
+        "metrics": earlier.metrics.model_copy(update={"agent_duration_ms": result.duration_ms}),
+    }
+    folder.unstored_work.touch()
+    return earlier.model_copy(update=completed)
 
 
-def _is_still_valid(prepared: Prepared, facets: Mapping[str, str], earlier: TrialResult) -> bool:
-    """Compare what is no part of the fingerprint and can still affect the work."""
-    if programs.have_changed(facets, earlier.trial.identity):
-        prepared.warn("the agent's program has changed since the stored trial, so it ran again")
-        return False
-    return _fits_todays_timeout(prepared.trial, facets, earlier)
-
-
-def _fits_todays_timeout(trial: Trial, facets: Mapping[str, str], earlier: TrialResult) -> bool:
-    if earlier.trial.identity.get(identity.TIMEOUT) == facets.get(identity.TIMEOUT):
-        return True
-    limits = filter(None, (trial.timeout_s, trial.agent_timeout_s))
-    took = (earlier.metrics.agent_duration_ms or 0) / 1000
-    return earlier.agent.status != "timeout" and all(took < limit for limit in limits)
-
-
-def _adopt(prepared: Prepared, earlier: TrialResult, folder: Path, source: WorkSource) -> Work:
-    """Copy the artifacts in `folder` to this run, and return the work that they tell of."""
+def _adopt(prepared: Prepared, earlier: Earlier) -> Work:
+    """Copy earlier artifacts to this run, and return the work that they tell of."""
+    result, folder = earlier.result, earlier.artifacts
+    verdicts = _standing_verdicts(prepared, earlier)
+    wanted = (*artifacts.OF_THE_AGENT, *(f"evaluators/{slug(name)}/" for name in verdicts))
     for name, path in artifact_files(folder):
-        wanted = source is WorkSource.STORED or name.startswith(artifacts.OF_THE_AGENT)
-        if wanted and name != "results.json":
+        if name != "results.json" and (earlier.is_scored or name.startswith(wanted)):
             target = prepared.folder.artifacts / name
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
-    if earlier.change and not prepared.folder.patch.exists():
+    if result.change and not prepared.folder.patch.exists():
         raise ConfigError("git-diff.patch is missing here. Get all of the artifacts", Place(folder))
-    steps = [StepRun(step.name, step.type, step.agent_result()) for step in earlier.steps]
-    for result in (step.result for step in steps):
-        result.spend = at_todays_rates(result.spend, result.model, prepared.trial.rates)
-        for warning in result.warnings:
+    steps = [StepRun(step.name, step.type, step.agent_result()) for step in result.steps]
+    for call in (step.result for step in steps):
+        call.spend = at_todays_rates(call.spend, call.model, prepared.trial.rates)
+        for warning in call.warnings:
             prepared.warn(warning)
     log, last = read_json(folder / "youbencha.log.json"), steps[-1].result
     last.final_message, last.messages = log["final_message"], log["messages"]
     last.message_is_whole = log.get("final_message_complete", True)
-    return Work(source, steps, change_info=earlier.change, earlier=earlier)
+    return Work(
+        WorkSource.STORED if earlier.is_scored else WorkSource.RESCORED,
+        steps,
+        change_info=result.change,
+        earlier=result,
+        left_in=earlier.left_in,
+        verdicts=verdicts,
+    )
+
+
+def _standing_verdicts(prepared: Prepared, earlier: Earlier) -> dict[str, Check]:
+    """Return the verdicts of judges that would be asked the same again. Other checks are free."""
+    verdicts = {}
+    for entry in earlier.result.evaluators:
+        name = entry.evaluator
+        is_unchanged = name in earlier.unchanged_checks and entry.status in ("passed", "failed")
+        if is_unchanged and prepared.evaluators[name].agents():
+            verdicts[name] = entry.check()
+    return verdicts

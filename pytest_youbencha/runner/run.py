@@ -13,7 +13,7 @@ from pytest_youbencha.core import disk
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import Redactor
-from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.trial import Pin, Trial
 from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.evaluators.base import Evaluator
@@ -25,9 +25,9 @@ from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.runner.budget import Account
 from pytest_youbencha.runner.clock import Clock
 from pytest_youbencha.runner.environment import EnvironmentSlot
-from pytest_youbencha.runner.slot import StoreSlot
 from pytest_youbencha.sandbox.base import Sandbox, Sink
-from pytest_youbencha.session.client import ControllerClient
+from pytest_youbencha.store.reuse import StoredTrial, Twins
+from pytest_youbencha.store.store import Store
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.trees import Change
@@ -51,23 +51,29 @@ class Progress(StrEnum):
 
 @dataclass(frozen=True)
 class Context:
-    """What a trial's surroundings give it."""
+    """What its session gives a trial."""
 
     registry: Registry
-    client: ControllerClient
     started_in: Path
+    pin: Pin
+    append_history: Callable[[str, str, bool, bool], None]
+    """Writes a line to a file of the controller: see `Session.append_history`."""
+    admit: Callable[[], float | None] | None
+    """Under a budget: returns what the trial may spend, or None if it should ask again."""
+    store: Store | None
+    """None for a trial that is no measurement of an agent."""
+    twins: Twins
+    on_stage: Callable[["TrialRun", Progress], None]
     allowed_repo_hosts: tuple[str, ...] = ()
     hidden: tuple[Path, ...] = ()
     """Further folders that a sandbox must not show."""
-    budgeted: bool = False
-    stored: bool = True
-    """False for a trial that is no measurement of an agent: it has no place in the store."""
+    may_pay_again: bool = False
+    """The user has agreed to pay for a stored trial that cannot be reused as it is."""
     open_ended: bool = False
     """Checks are asked for one by one after the agent has run, so any may come."""
     delete_passed: bool = False
     """Keep the source trees only of a trial that did not pass."""
     echo: Sink | None = None
-    on_stage: Callable[["TrialRun", Progress], None] = lambda run, progress: None
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ class Opened:
     folder: RunFolder
     clock: Clock
     account: Account
-    slot: StoreSlot
+    stored: StoredTrial | None
     redactor: Redactor
     cleanup: ExitStack
     """Closed when the trial ends."""
@@ -140,6 +146,8 @@ class Work:
     """The result that the work was taken from, unless it is fresh."""
     left_in: RunFolder | None = None
     """The folder of a run that broke off before it took the change. Its checkout has the work."""
+    verdicts: Mapping[str, Check] = field(default_factory=dict)
+    """The earlier verdicts of judges that still stand, by the name of their check."""
     unaccounted: bool = False
     """An adapter raised in the middle of a call, so part of the cost is unknown."""
     stopped_by: BaseException | None = None

@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from pytest_youbencha.analysis.early_stop import StoppingRule, chances_of_running
 from pytest_youbencha.analysis.rules import Dealt, Rules
 from pytest_youbencha.core.errors import MEANINGS, Failure
-from pytest_youbencha.results.record import PlannedTrial, TrialRecord
-
-if TYPE_CHECKING:
-    from pytest_youbencha.analysis.early_stop import StoppingRule
+from pytest_youbencha.results.record import PlannedTrial, TrialKey, TrialRecord
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,50 @@ STOPPING = Refusal("not started: the run is stopping")
 NOT_NEEDED = Refusal("not needed: the gate's verdict is settled (--yb-stop-early)")
 
 
+@dataclass
+class Running:
+    """A trial that has begun and not ended."""
+
+    folder: Path | None = None
+    """Its run folder on the controller's machine, once it has one."""
+    store: Path | None = None
+    """The store that its project names."""
+    budgeted_as: TrialKey | None = None
+    """Set once it has asked the budget."""
+
+
 class Admission:
     def __init__(self, rules: Rules, records: Mapping[str, TrialRecord]) -> None:
-        """`records` is the controller's own, and grows as trials end."""
+        """`records` is the session's own, and grows as trials end."""
         self.rules = rules
+        self.running: dict[str, Running] = {}
+        self.refused: dict[str, Refusal] = {}
+        """The planned trials that were refused, until pytest reports them as skipped."""
+        self.lost: set[str] = set()
+        """The trials whose worker died."""
+        self.is_stopping = False
         self._records = records
         self._failed_agents: dict[str, Refusal] = {}
         self._rule: StoppingRule | None = None
         self._withdrawn: set[tuple[str, str]] = set()
 
-    def refusal(self, trial: PlannedTrial, agent: str | None) -> Refusal | None:
-        """`agent` tells apart the ways to call an agent. A trial that will call none has None."""
+    def begin(self, trial_id: str, trial: PlannedTrial | None, agent: str | None) -> Refusal | None:
+        """Count a trial as running, or say why it must not start.
+
+        `agent` tells apart the ways to call an agent. A trial that will call none has None.
+        """
+        if trial_id in self.lost or trial_id in self.running:
+            return REPEATED
+        if self.is_stopping:
+            return STOPPING
+        self.refused.pop(trial_id, None)
+        if trial and (refusal := self._refusal(trial, agent)):
+            self.refused[trial_id] = refusal
+            return refusal
+        self.running[trial_id] = Running()
+        return None
+
+    def _refusal(self, trial: PlannedTrial, agent: str | None) -> Refusal | None:
         if not self.needs(trial):
             return NOT_NEEDED
         if agent is None or agent not in self._failed_agents:
@@ -56,8 +87,6 @@ class Admission:
         if self.rules.stop_early is None or trial.min_pass_rate is not None:
             return True
         if self._rule is None:
-            from pytest_youbencha.analysis.early_stop import StoppingRule
-
             self._rule = StoppingRule(self.final_rules(), self._records.values())
         return self._rule.needs(Dealt.of(trial))
 
@@ -65,8 +94,6 @@ class Admission:
         """Estimate how likely each is to be needed if nothing has changed. None means all are."""
         if self.rules.stop_early is None:
             return None
-        from pytest_youbencha.analysis.early_stop import chances_of_running
-
         chances = chances_of_running(self.rules)
         return [chances[Dealt.of(t)] if t.min_pass_rate is None else 1.0 for t in trials]
 
@@ -90,7 +117,7 @@ class Admission:
             self._rule = None
 
     def final_rules(self) -> Rules:
-        """Return the rules with the order of the trials that were really dealt."""
+        """Return the rules with the order of the trials that really took part."""
         if (stop_early := self.rules.stop_early) is None:
             return self.rules
         order = [t for t in stop_early.order if (t.setup, t.task) not in self._withdrawn]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from pytest_youbencha.session.dealing import dealing_order
 
 from benchmarks.stopping_simulation import Design, shown_dearer, simulate
 from pytest_youbencha.analysis.early_stop import StoppingRule
@@ -16,7 +17,6 @@ from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules, StopEarly
 from pytest_youbencha.analysis.run import Run
 from pytest_youbencha.results.record import PlannedTrial
 from pytest_youbencha.session.admission import Admission
-from pytest_youbencha.session.dealing import dealing_order
 from tests.analysis.samples import sides, written
 from tests.reports.samples import trials, write_summary, yb_report
 

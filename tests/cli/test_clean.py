@@ -8,7 +8,7 @@ import pytest
 
 from pytest_youbencha.core.cache import keep_cache
 from pytest_youbencha.core.folders import cache_folder
-from pytest_youbencha.results.store import default_store
+from pytest_youbencha.store.store import default_stores
 from pytest_youbencha.workspace.run_folder import RunFolder
 from tests.running.helpers import calls, counted
 from tests.support.project import shell
@@ -24,7 +24,7 @@ def run(project, yb):
 
 @pytest.fixture
 def trials(project):
-    return default_store(project.path) / "trials"
+    return default_stores(project.path)[0] / "trials"
 
 
 def test_source_trees_go_and_all_that_was_paid_for_stays(yb, run, trials):

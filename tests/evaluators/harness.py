@@ -15,7 +15,8 @@ from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.runner.pipeline import run_alone
+from pytest_youbencha.session.session import Session
+from pytest_youbencha.session.trials import TrialRunner
 from tests.support.project import shell
 from tests.support.repos import write_files
 
@@ -86,7 +87,8 @@ def load(project, **keys):
 
 
 def run_trial(project, **keys):
-    return run_alone(load(project, **keys), Registry.builtin())
+    trial = load(project, **keys)
+    return TrialRunner(Session(trial.task.project)).run(trial, Registry.builtin())
 
 
 def only_check(project, evaluator, config, script=None, **keys):

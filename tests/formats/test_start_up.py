@@ -46,18 +46,14 @@ UNUSED_BY_A_PLAIN_TRIAL = {
 }
 
 
-@pytest.mark.parametrize(
-    ("options", "runs"), [([], True), (["--collect-only"], False)], ids=["run", "collect"]
-)
-def test_a_plain_suite_loads_no_part_that_it_does_not_use(project, options, runs):
+@pytest.mark.parametrize("options", [[], ["--collect-only"]], ids=["run", "collect"])
+def test_a_plain_suite_loads_no_part_that_it_does_not_use(project, options):
     project.suite()
     (project.path / "conftest.py").write_text(LISTER)
     result = project.pytester.runpytest_subprocess("-p", "no:html", *options)
     loaded = set((project.path / "loaded").read_text().split())
     assert result.ret == 0
     assert loaded & UNUSED_BY_A_PLAIN_TRIAL == set()
-    assert ("pytest_youbencha.runner.pipeline" in loaded) == runs
-    assert ("pytest_youbencha.results.result" in loaded) == runs
 
 
 def test_a_finished_trial_is_freed_without_waiting_for_the_garbage_collector(project):

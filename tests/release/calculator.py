@@ -38,7 +38,11 @@ def make_project(folder):
     shutil.copytree(RECORDED / "project", folder, dirs_exist_ok=True)
     _commit(folder, _BROKEN | {"CLAUDE.md": "Keep it short.\n", ".gitignore": _IGNORED})
     patch = "suites/answer-committed/fix.patch"
-    _commit(folder, {patch: (folder / patch).read_text()})
+    answer = {patch: (folder / patch).read_text()}
+    _git(folder, "checkout", "-b", "with-answer")
+    _commit(folder, answer)
+    _git(folder, "checkout", "main")
+    write_files(folder, answer)
     _commit(folder, _FIXED, _FIX)
     _commit(folder, {"CLAUDE.md": "Keep it short. Run the tests.\n"})
 

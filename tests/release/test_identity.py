@@ -6,12 +6,13 @@ import pytest
 
 from pytest_youbencha.core import trial
 
-# Each field either counts in `runner/identity.py` or, after the semicolon, cannot affect the work.
+# Each field either counts in `store/identity.py` or, after the semicolon, cannot affect the work.
 DECIDED = {
     trial.AgentSpec: "type model effort agent_name config version env required_env allow_hosts; "
     "credential_env credential_file",
     trial.Step: "agent name prompt timeout_s pre post;",
-    trial.SandboxSpec: "backend allow_hosts pass_env dockerfile cpus memory_bytes pids;",
+    trial.SandboxSpec: "backend allow_hosts pass_env dockerfile cpus memory_bytes pids auto "
+    "repositories; why_unconfined",
     trial.McpServer: "name command args env url headers;",
 }
 

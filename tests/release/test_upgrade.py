@@ -7,10 +7,12 @@ Claude Code and a scripted model. Never regenerate those files.
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.release.calculator import RECORDED, make_project
+from tests.running.helpers import calls, counted
 from tests.support.repos import write_files
 from tests.support.sandboxes import require_backend
 
@@ -43,12 +45,13 @@ def stored_runs():
     ("path", "options", "trials"),
     [
         ("suites/variants", (), 2),
+        ("suites/confined", (), 1),
         ("suites/against", ("--yb-against=HEAD~1",), 8),
         ("suites/unconfined", ("--yb-sandbox=none",), 2),
         ("suites/command", ("--yb-sandbox=bubblewrap",), 1),
         (EVALUATION, OWN_INSTRUCTIONS, 1),
     ],
-    ids=["variants", "against", "no sandbox", "named sandbox", "harvested task"],
+    ids=["variants", "auto", "against", "no sandbox", "named sandbox", "harvested task"],
 )
 def test_stored_trials_are_reused_with_no_agent_call(upgraded, path, options, trials):
     upgraded.run(*RESUME, *options, path=path).assert_outcomes(passed=trials)
@@ -58,7 +61,52 @@ def test_stored_trials_are_reused_with_no_agent_call(upgraded, path, options, tr
     assert runs <= stored_runs()
 
 
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        (
+            "suites/unconfined",
+            ["2 stored trials ($0.01*", "*they ran with no sandbox*", "*--yb-sandbox none."],
+        ),
+        (
+            "suites/command",
+            ["1 stored trial (cost unknown)*", "*more access*", "*--yb-sandbox bubblewrap."],
+        ),
+        ("suites/answer-committed", ["1 stored trial*", "*tree without*", "*No setting keeps*"]),
+        ("suites/submodule", ["1 stored trial*", "*tree with submodules*", "*update none*"]),
+    ],
+    ids=["no sandbox", "stricter access", "answer", "submodule"],
+)
+def test_a_new_default_stops_the_run_first_and_the_dry_run_says_the_same(upgraded, path, expected):
+    lines = [*expected, "*--yb-pay-again*"]
+    upgraded.suite("new", agent=counted(upgraded))
+
+    upgraded.run(*RESUME, "--yb-dry-run", path=path).stdout.fnmatch_lines(lines)
+    result = upgraded.run(*RESUME, path, path="suites/new")
+
+    result.stdout.fnmatch_lines(lines)
+    assert (result.ret, calls(upgraded), upgraded.run_folders()) == (1, [], [])
+
+
+def test_workers_stop_too_before_any_agent_is_paid(upgraded):
+    upgraded.suite("new", agent=counted(upgraded))
+
+    result = upgraded.run(*RESUME, "suites/unconfined", "-n2", path="suites/new")
+
+    result.stdout.fnmatch_lines(["2 stored trials (*) would be paid for again:"])
+    assert (result.ret, calls(upgraded), upgraded.run_folders()) == (1, [], [])
+
+
+def test_a_default_store_is_found_from_a_clone_at_another_path(upgraded):
+    stores = Path(os.environ["YB_DATA_DIR"], "stores")
+    shutil.move(upgraded.path / "store", stores / "calculator-c72d16ed")
+
+    upgraded.run("--yb-resume", path="suites/confined").assert_outcomes(passed=1)
+
+    assert upgraded.results()["trial"]["run"] in stored_runs()
+
+
 def test_a_harvested_task_is_still_valid(upgraded):
     listed = upgraded.yb("task", "list")
 
-    listed.stdout.fnmatch_lines(["eaa92545 *  valid"])
+    listed.stdout.fnmatch_lines(["843b9958 *  valid"])

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_youbencha.plugin.scheduler import Expectation, TrialScheduling
-from pytest_youbencha.results.store import Store
+from pytest_youbencha.store.entries import StoreFolder
 from tests.running.helpers import STRICT, calls, counted, summary
 from tests.support.project import shell
 from tests.support.tools import missing
@@ -90,7 +90,7 @@ def test_everything_arrives_from_workers_that_share_no_disk(project, remote_work
         artifacts = (project.path / trial["results"]).parent
         assert (artifacts / "git-diff.patch").stat().st_size > 1_500_000
         assert (artifacts / "agent/prompt.md").read_text() == "Do the task."
-    assert len(done) == len(Store(project.path / "store").records()) == 3
+    assert len(done) == len(StoreFolder(project.path / "store").records()) == 3
     assert len((project.path / "history.jsonl").read_text().splitlines()) == 3
     assert not list(tmp_path.glob("machine*/checkout/history.jsonl"))
     assert sum(row.name.startswith("git-diff") for row in project.rows()) == 4

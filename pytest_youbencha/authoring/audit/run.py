@@ -16,7 +16,6 @@ from pytest_youbencha.authoring.audit.changes import (
 )
 from pytest_youbencha.authoring.audit.checkout import TaskCheckout
 from pytest_youbencha.authoring.audit.own_tests import with_own_tests
-from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, CheckSpec, Setup, Step, Trial
@@ -26,6 +25,7 @@ from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.runner.results import verdict_of
+from pytest_youbencha.session.trials import TrialRunner
 from pytest_youbencha.workspace.workspace import Workspace
 
 DEFAULT_MAX_HUNKS = 25
@@ -56,13 +56,13 @@ class AuditResult:
 
 
 class Audit:
-    """The audit of one task. It starts in the pool at once."""
+    """The audit of one task. It starts in the runner's threads at once."""
 
     def __init__(
         self,
         trial: Trial,
         request: Request,
-        pool: TrialPool,
+        runner: TrialRunner,
         *,
         with_judges: bool = False,
         max_hunks: int = DEFAULT_MAX_HUNKS,
@@ -71,12 +71,12 @@ class Audit:
         self.results: list[AuditResult] = []
         self.notes: list[str] = []
         """What was not tried, and why."""
-        self._request, self._pool, self._max_hunks = request, pool, max_hunks
+        self._request, self._runner, self._max_hunks = request, runner, max_hunks
         self._checks = self._checks_to_audit(with_judges)
         self._cheats: list[KnownChange] = []
         self._own_tests: list[KnownChange] = []
         self._hunks: list[KnownChange] = []
-        self._started = pool.submit(self._start)
+        self._started = runner.submit(self._start)
 
     @property
     def exit_code(self) -> int:
@@ -144,7 +144,7 @@ class Audit:
         candidates = self._cheats
         if reference_passes:
             candidates = [*self._own_tests, *candidates, *self._some_hunks()]
-        return first, [self._pool.submit(self._try, candidate) for candidate in candidates]
+        return first, [self._runner.submit(self._try, candidate) for candidate in candidates]
 
     def _survey(self, workspace: Workspace) -> None:
         """Find the candidates that have something to work on, here and against these checks."""
@@ -187,7 +187,7 @@ class Audit:
         registry = replace(
             registry, agents=registry.agents | {_STAND_IN: _playing(candidate, look)}
         )
-        run = self._pool.run(trial, registry, self._request.allowed_repo_hosts)
+        run = self._runner.run(trial, registry)
         verdict, spend = verdict_of(run), total(check.spend for check in run.checks)
         folder = run.folder.path if run.opened else None
         if folder and verdict.outcome == candidate.should and spend.free:

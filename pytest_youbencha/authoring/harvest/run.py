@@ -66,8 +66,8 @@ class Harvester:
     def run(self, count: int) -> Iterator[tuple[Draft, Verdict]]:
         """Yield each fix as it is decided, until the project has `count` valid tasks."""
         undecided: dict[Future[Verdict], Draft] = {}
-        pool, lost = self._validator.pool, 0
-        with self._drafts_folder(), pool:
+        runner, lost = self._validator.runner, 0
+        with self._drafts_folder(), runner:
             while self.valid < count:
                 self._keep_busy(undecided, count - self.valid)
                 if not undecided:
@@ -86,13 +86,13 @@ class Harvester:
 
     def _keep_busy(self, undecided: dict[Future[Verdict], Draft], needed: int) -> None:
         """Near the end, idle cores try spares, so that each loss is not waited for in turn."""
-        pool = self._validator.pool
+        runner = self._validator.runner
         while not self.gave_up:
             running = sum(not future.done() for future in undecided)
             valid = sum(f.done() and f.result().status == "valid" for f in undecided)
-            if running >= pool.jobs or valid >= needed or not (draft := self._next_draft()):
+            if running >= runner.jobs or valid >= needed or not (draft := self._next_draft()):
                 return
-            undecided[pool.submit(self._validator.validate, draft.task)] = draft
+            undecided[runner.submit(self._validator.validate, draft.task)] = draft
 
     @contextmanager
     def _drafts_folder(self) -> Iterator[None]:

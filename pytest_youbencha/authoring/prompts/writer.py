@@ -19,7 +19,7 @@ from pytest_youbencha.formats.berbench.tools import load_catalogue
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.results.prices import price
-from pytest_youbencha.runner.pipeline import run_alone
+from pytest_youbencha.session.trials import TrialRunner
 
 ORIGINAL = "prompt.original.md"
 _CHARACTERS_PER_TOKEN = 4
@@ -95,7 +95,7 @@ class PromptWriter:
 
     def write(self, task: BenchTask) -> Written:
         """The earlier prompt is kept beside the new one, and a valid task stays valid."""
-        run = run_alone(self._trial(task), self._request.registry)
+        run = TrialRunner.for_command(self._request).run(self._trial(task), self._request.registry)
         if run.error:
             raise run.error
         assert run.work

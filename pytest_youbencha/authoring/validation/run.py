@@ -9,7 +9,6 @@ from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import write_key, write_validation
 from pytest_youbencha.authoring.file_edits import file_edits
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.authoring.validation import agent_side
 from pytest_youbencha.authoring.validation.verdict import (
     Phase,
@@ -29,13 +28,14 @@ from pytest_youbencha.formats.request import Request
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.session.trials import TrialRunner
 
 
 class Validator:
     """Any thread may call `validate`, each with a task of its own."""
 
-    def __init__(self, request: Request, pool: TrialPool, repeat: int = 2) -> None:
-        self.pool = pool
+    def __init__(self, request: Request, runner: TrialRunner, repeat: int = 2) -> None:
+        self.runner = runner
         self._request = request
         self._planner = Planner(request)
         self._repeat = repeat
@@ -169,7 +169,7 @@ class Validator:
         return replace(trial, task=only_tests, workspace_name="validate", delete_workspace=True)
 
     def _run(self, trial: Trial, registry: Registry) -> TrialRun:
-        run = self.pool.run(trial, registry)
+        run = self.runner.run(trial, registry)
         if run.error:
             raise run.error
         return run

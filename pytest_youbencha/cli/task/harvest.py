@@ -14,7 +14,6 @@ from pytest_youbencha.authoring.harvest.init import init_bench
 from pytest_youbencha.authoring.harvest.journal import Journal
 from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester
 from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
-from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.authoring.validation.run import Validator
@@ -33,6 +32,7 @@ from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.request import first
 from pytest_youbencha.sandbox.registry import why_unavailable
+from pytest_youbencha.session.trials import TrialRunner
 
 _COMMITS = 3000
 _CAUSES_SHOWN = 3
@@ -106,7 +106,7 @@ def command(
     journal = Journal.of(bench, f"{bench.config.model_dump_json()} {spec.backend} {test_command}")
     if retry:
         journal.lost.clear()
-    validator = Validator(request, TrialPool(jobs), repeat)
+    validator = Validator(request, TrialRunner.for_command(request, jobs), repeat)
     overrides = TaskOverrides(command=test_command)
     harvest = Harvester(bench, changes, validator, journal, overrides, say, use_forge=not offline)
     fit = count(len(harvest.untried), "fix", "fixes")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.authoring.pool import TrialPool
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.task import common
 from pytest_youbencha.cli.task.common import POSITIVE, chosen_tasks, say
 from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.formats.berbench.bench import Bench
+from pytest_youbencha.session.trials import TrialRunner
 
 
 @click.command("validate", short_help="Check that the tests fail without the fix and pass with it.")
@@ -37,11 +37,12 @@ def command(
     bench = Bench.around(Path.cwd())
     tasks = [task for task in chosen_tasks(bench, ids) if ids or everything or task.why_skipped()]
     statuses = []
-    with TrialPool(jobs) as pool:
-        validator = Validator(common.request_with(sandbox), pool, repeat)
+    request = common.request_with(sandbox)
+    with TrialRunner.for_command(request, jobs) as runner:
+        validator = Validator(request, runner, repeat)
         for line in dict.fromkeys(line for task in tasks for line in validator.notes(task)):
             click.echo(line)
-        futures = [pool.submit(validator.validate, task) for task in tasks]
+        futures = [runner.submit(validator.validate, task) for task in tasks]
         for task, future in zip(tasks, futures, strict=True):
             verdict = future.result()
             statuses.append(verdict.status)

@@ -1,0 +1,1 @@
+"""Keeps every trial, so that nothing is paid for twice."""
