@@ -19,8 +19,7 @@ import yaml
 from pytest_youbencha.core.folders import STORE_MARKER
 from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.core.textfile import MAX_FILE_BYTES, decode
-from pytest_youbencha.workspace.change import SUBMODULE
-from pytest_youbencha.workspace.history import History
+from pytest_youbencha.workspace.change import SUBMODULE, Entry
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.scan import folders_of
 from pytest_youbencha.workspace.trees import Trees
@@ -86,7 +85,9 @@ class Withheld:
         return any(p in self.answers or p in self.others for p in (path, *folders_of([path])))
 
 
-def in_history(history: History, trees: Trees, origin: Origin, task: TaskFiles) -> Withheld:
+def in_commits(
+    versions: Iterable[tuple[str, Entry]], trees: Trees, origin: Origin, task: TaskFiles
+) -> Withheld:
     """Search every version of every file in the commits that the agent would get."""
 
     def read(blobs: Collection[str], at_most: int) -> Iterator[tuple[str, bytes]]:
@@ -95,7 +96,7 @@ def in_history(history: History, trees: Trees, origin: Origin, task: TaskFiles) 
         for start in range(0, len(small), _READ_AT_ONCE):
             yield from trees.contents(small[start : start + _READ_AT_ONCE]).items()
 
-    files = {(path, entry.blob) for path, entry in history.versions if entry.mode != SUBMODULE}
+    files = {(path, entry.blob) for path, entry in versions if entry.mode != SUBMODULE}
     has_patches = any(path.endswith(PATCH_ENDINGS) for path, _ in files)
     if has_patches and origin.reference and origin.fork:
         lines = _changed_lines(trees.diff(origin.fork, origin.reference).patch)

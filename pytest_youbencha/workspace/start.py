@@ -89,5 +89,5 @@ def _in_commits(origin: Origin, generations: int, task: TaskFiles) -> tuple[bool
         history = History(trees, origin.base, generations)
         files = history.files
         pointers = [*trees.submodules(origin.base, files), *trees.lfs_files(origin.base, files)]
-        has_answers = bool(answers.in_history(history, trees, origin, task).answers)
+        has_answers = bool(answers.in_commits(history.versions, trees, origin, task).answers)
     return has_answers, {path: files[path] for path in pointers}

@@ -10,6 +10,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import empty, is_real_folder, remove
 from pytest_youbencha.workspace import answers, dependencies
+from pytest_youbencha.workspace.answers import Withheld
 from pytest_youbencha.workspace.change import SUBMODULE, Entry
 from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.history import History
@@ -42,12 +43,10 @@ class Workspace:
         """What lay in the checkout at the start but is no part of the tree: `node_modules`."""
         self._plan = start
         self._history = History(self.trees, origin.base, origin.source.history)
-        self._in_commits = answers.in_history(
-            self._history, self.trees, origin, start.in_repository
-        )
+        self._in_commits = Withheld()
         self._copied_files: list[str] = []
         self._changed_by_hooks: list[str] = []
-        self._not_as_committed = self._in_commits.paths
+        self._not_as_committed: list[str] = []
         """The files and folders that we removed or replaced, to which a patch may not apply."""
         self._kept = folder.scratch / "dependencies"
         self._recorder = Recorder(self.trees, self.path, origin.base)
@@ -227,7 +226,10 @@ class Workspace:
         trees.is_unwanted = plan.overlay.covers
         base = trees.filled(self.origin.base)
         copies = self._variants_files()
-        self._not_as_committed += plan.overlay.targets
+        # A submodule may hold the suites.
+        versions = self._history.versions | trees.entries(base).items()
+        self._in_commits = answers.in_commits(versions, trees, self.origin, plan.in_repository)
+        self._not_as_committed = [*self._in_commits.paths, *plan.overlay.targets]
 
         def is_replaced(path: str, entry: Entry) -> bool:
             by_variant = plan.variant is not None and plan.overlay.covers(path, entry)

@@ -76,6 +76,16 @@ def test_nested_submodules_come_from_the_local_clone_and_the_reference_moves_the
     assert "tree with submodules" in project.results()["trial"]["identity"]
 
 
+def test_a_submodule_that_holds_the_suite_gives_no_answer_away(project, tmp_path):
+    own = Repo(project.path, {"app.py": "x = 1\n"})
+    evals = Repo(tmp_path / "evals", {"demo/fix.patch": own.patch({"app.py": "x = 2\n"}), "a": ""})
+    own.git(*LOCALLY, "submodule", "add", evals.path, "suites")
+    own.commit({})
+    project.suite(repo="../..", expected_source="patch", expected="fix.patch")
+    project.run().assert_outcomes(passed=1)
+    assert contents(project.last / "src-modified").keys() == {".gitmodules", "app.py", "suites/a"}
+
+
 def test_submodules_of_a_remote_are_fetched_with_its_login(run, repo):
     add_submodules(repo)
     with GitServer(repo.path, login=("me", TOKEN), beside=True) as server:
