@@ -246,7 +246,7 @@ def test_what_a_judge_writes_reaches_neither_the_checkout_nor_its_next_sample(pr
 @pytest.mark.parametrize("backend", ISOLATED)
 def test_a_judge_runs_in_the_trials_sandbox(project, backend, monkeypatch):
     require_backend(backend, monkeypatch)
-    script = f"grep -q 'x = 2' /workspace/.youbencha-review/*.patch && echo '{verdict(quality=1)}'"
+    script = f"grep -q 'x = 2' .youbencha-review/*.patch && echo '{verdict(quality=1)}'"
     project.write({"Dockerfile": DOCKERFILE, "suites/demo/judge.sh": script})
     judge = {"type": "command", "command": "judge.sh"}
     assert judged(project, judge, suite={"sandbox": backend}).passed
