@@ -9,6 +9,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from pytest_youbencha.core.shell import read_shell
+
 _RUNNERS = {
     "vitest": "vitest run",
     "jest": "jest",
@@ -20,7 +22,6 @@ _RUNNERS = {
     "uvu": "uvu",
     "borp": "borp",
 }
-_WORD = re.compile(r"""(?:[^\s"']|"[^"]*"|'[^']*')+""")
 _VARIABLE = re.compile(r"[A-Z_]+=.*")
 _KEPT_SWITCH = re.compile(r"--(recursive|exit|check-leaks|runInBand|experimental-[\w-]+)")
 _KEPT_WITH_VALUE = (
@@ -82,9 +83,15 @@ def _as_written(
 
 
 def _commands(scripts: Mapping[str, object]) -> Iterator[list[str]]:
+    """Yield the words of each command in the scripts that test, as they are written."""
     for name in sorted(scripts):
-        if name.startswith(("test", "unit")):
-            yield from map(_WORD.findall, re.split(r"&&|\|\|?|;", str(scripts[name])))
+        if not name.startswith(("test", "unit")):
+            continue
+        for script in read_shell(str(scripts[name])).scripts():
+            for command in script.commands:
+                # A word with braces has several values.
+                words = {word.span: word for word in (*command.prefix, *command.words)}
+                yield [script.written(word) for word in words.values()]
 
 
 def _with_arguments(

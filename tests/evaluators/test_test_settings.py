@@ -80,6 +80,11 @@ def test_the_rest_of_an_edit_survives():
         ("./ci/run.sh --all", {"ci/run.sh"}),
         ("CI=1 bash run_tests.sh && python check.py", {"run_tests.sh", "check.py"}),
         ("make test", {"Makefile"}),
+        ("timeout 60 ./run_tests.sh", {"run_tests.sh"}),
+        ("sh -c 'if true; then nice -n 5 bash -eo pipefail ci/run.sh; fi'", {"ci/run.sh"}),
+        ("echo '; ./run_tests.sh' # ; make", set()),
+        ("just test", {"justfile", "run.sh", "scripts/inner"}),
+        ("python verify.py", {"verify.py", "run.sh", "scripts/inner"}),
         ("python app.py | grep 5", set()),
         ("pytest check.py", set()),
         ("bash -ex run.sh", {"run.sh", "scripts/inner"}),
@@ -92,6 +97,8 @@ def test_the_rest_of_an_edit_survives():
 def test_a_script_is_part_of_the_tests_only_if_it_runs_them(command, files):
     present = dict.fromkeys(["ci/run.sh", "run_tests.sh", "check.py", "env.sh", "Makefile"]) | {
         "ci/Makefile": b"",
+        "justfile": b"test (a):\n    @echo don't\n    @bash run.sh\n",
+        "verify.py": b"import os\ndef main():\n    os.system('./run.sh')\n",
         "app.py": b"import unittest.mock\nassert 1\n",
         "main.py": b"import pytest\npytest.main()\n",
         "run.sh": b"python app.py\nexec scripts/inner # assert\nnpm run test\n",

@@ -205,10 +205,9 @@ def test_never_does_not_pass_on_a_trial_that_the_first_release_stored(project):
     suite = project.path / "suites/greet/suite.yaml"
     suite.write_text(suite.read_text() + "  - {name: actions, config: {never: {command: push}}}\n")
 
+    options = ("--yb-resume", "--yb-store", "store", "--yb-sandbox", "none", "-k", "attempt1")
     for _ in range(2):
-        project.run("--yb-resume", "--yb-store", "store", "-k", "attempt1").assert_outcomes(
-            errors=1
-        )
+        project.run(*options).assert_outcomes(errors=1)
 
     assert "--yb-fresh" in project.check("actions")["message"]
     assert not suite.with_name("calls").exists()

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
+from pytest_youbencha.core.shell import SHELL
 from pytest_youbencha.sandbox import toolchains
 from pytest_youbencha.sandbox.backends.copies import Project
 from pytest_youbencha.sandbox.base import Command, Site
-from pytest_youbencha.sandbox.processes.program import SHELL
 
 _ROOTS_SECRETS = """
     /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/krb5.keytab

@@ -8,17 +8,18 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_youbencha.core.shell import exiting_after_failed_chains
+from pytest_youbencha.core.shell import (
+    INTERPRETER,
+    SHELL,
+    Span,
+    exiting_after_failed_chains,
+    read_shell,
+)
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.variables import Variables, as_shell_code
 from pytest_youbencha.sandbox.base import Sandbox
 
-SHELL = re.compile(r"(ba|da|z|k)?sh")
-_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|ruby|perl|pwsh")
 _IN_SUITE_DIR = re.compile(r"\$\{?SUITE_DIR\}?\"?/([^\s\"';&|<>)]+)")
-_COMMAND_WORD = re.compile(
-    r"""(?:^|[;&|(\n])\s*(?:(?:\w+=\S*|exec|env|nice|then|else|do|timeout\s+\S+)\s+)*"?([\w./+-]+)"""
-)
 _BUILT_IN = ("echo", "printf", "test", "true", "false", "cd")
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 
@@ -76,11 +77,13 @@ def programs_on_path(command: str, is_shell_code: bool, search_path: str | None)
 
     In shell code of several commands the system's own tools are left out too, as they are glue.
     """
-    names = _COMMAND_WORD.findall(command) if is_shell_code else [command]
+    names = [command]
+    if is_shell_code:
+        names = [one.launcher or one.words[0].text for one in read_shell(command).all_commands()]
     found = []
     for name in names:
         is_relative = "/" in name and not os.path.isabs(name)
-        if is_relative or _INTERPRETER.fullmatch(os.path.basename(name)) or name in _BUILT_IN:
+        if is_relative or INTERPRETER.fullmatch(os.path.basename(name)) or name in _BUILT_IN:
             continue
         path = shutil.which(name, path=search_path)
         if path and not (len(names) > 1 and path.startswith(_SYSTEM_FOLDERS)):
@@ -91,16 +94,34 @@ def programs_on_path(command: str, is_shell_code: bool, search_path: str | None)
 def _shell_words(code: str, folder: Path) -> list[Word]:
     if script := _script(code.strip(), folder):
         return _runnable(script)
-    first, rest = _split_word(code)
-    start: list[Word] = []
-    if script := _script(first, folder):
-        start = _runnable(script)
-    elif _INTERPRETER.fullmatch(os.path.basename(first)):
-        second, rest = _split_word(rest)
-        start = [first, script] if (script := _script(second, folder)) else []
-    if start:
-        return ["sh", "-c", f'"$@"{as_shell_code(rest)}', "sh", *start]
-    return ["sh", "-c", as_shell_code(code)]
+    code = as_shell_code(code)
+    if found := _first_script(code, folder):
+        (start, end), words = found
+        return ["sh", "-c", f'{code[:start]}"$@"{code[end:]}', "sh", *words]
+    return ["sh", "-c", code]
+
+
+def _first_script(code: str, folder: Path) -> tuple[Span, list[Word]] | None:
+    """Find the script in `folder` that the code starts with, and the words that run it."""
+    shell, start = read_shell(code), len(code) - len(code.lstrip())
+    command = next((one for one in shell.commands if one.span[0] == start), None)
+    if command is None:
+        return None
+    program, argument = command.words[0], command.script
+    # At the top of a repository, `timeout 60 ./x` and `python -u x.py` mean the checkout's copy.
+    # Stored trials ran that one, and a script of ours would change their fingerprints.
+    at_top = (folder / ".git").exists()
+    if at_top and command.prefix:
+        return None
+    if not command.launcher and (script := _script(shell.written(program).strip("'\""), folder)):
+        return program.span, _runnable(script)
+    if not (argument and INTERPRETER.fullmatch(command.program)):
+        return None
+    if at_top and argument is not command.words[1]:
+        return None
+    if script := _script(shell.written(argument).strip("'\""), folder):
+        return argument.span, [script]
+    return None
 
 
 def _plain_words(
@@ -114,17 +135,12 @@ def _plain_words(
             if re.fullmatch(r"-[a-z]*c[a-z]*", arg):
                 words[position + 1] = as_shell_code(args[position + 1])
                 return [program, *words]
-    if _INTERPRETER.fullmatch(name):
+    if INTERPRETER.fullmatch(name):
         if words and (script := _script(str(words[0]), folder)):
             words[0] = script
         return [program, *words]
     script = _script(program, folder)
     return [*(_runnable(script) if script else [program]), *words]
-
-
-def _split_word(code: str) -> tuple[str, str]:
-    found = re.match(r"""\s*(?:"([^"$]+)"|'([^']+)'|([^\s;&|<>]+))""", code)
-    return (found[1] or found[2] or found[3], code[found.end() :]) if found else ("", code)
 
 
 def _script(name: str, folder: Path) -> Path | None:
