@@ -39,7 +39,8 @@ def why_no_baseline(run: Run, rules: Rules, *, is_red: bool) -> str | None:
         return "this run stopped early"
     now = tallies(run.records)
     lacking: set[str] = set()
-    for setup, tasks in rules.baseline.tallies.items() if rules.baseline else ():
+    before = rules.baseline.tallies if rules.baseline else {}
+    for setup, tasks in before.items():
         lacking.update(f"{task} [{setup}]" for task in tasks if task not in now.get(setup, {}))
     if lacking:
         return f"this run has no verdict for {words.some(sorted(lacking), 3)}"

@@ -64,6 +64,8 @@ class Errors:
 
 @dataclass(frozen=True)
 class Comparison:
+    """One setup set against its baseline or its control."""
+
     setup: str
     verdict: Verdict
     p_value: float
@@ -113,7 +115,7 @@ class Comparison:
 
     @property
     def moved(self) -> dict[str, Pair]:
-        """The largest move first, falls before rises."""
+        """The tasks whose pass rate changed: the largest move first, and falls before rises."""
         moves = {task: after.rate - before.rate for task, (before, after) in self.tasks.items()}
         order = sorted(moves, key=lambda task: (moves[task] > 0, -round(abs(moves[task]), 9)))
         return {task: self.tasks[task] for task in order if moves[task]}
@@ -126,7 +128,9 @@ def level_for(setups: int) -> float:
 
 def under_the_gate(records: Sequence[TrialRecord], rules: Rules) -> list[Comparison]:
     """Return the comparisons that the baseline gate judges."""
-    stops = StoppingRule(rules, records).outcomes() if rules.stop_early else {}
+    stops = {}
+    if rules.stop_early:
+        stops = StoppingRule(rules, records).outcomes()
     if rules.baseline:
         return _compare(rules.baseline, Baseline.of("this run", records), stops)
     if rules.against is not None:
@@ -166,6 +170,7 @@ def of_variants(
 
 
 def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) -> list[Comparison]:
+    """Compare each setup that both sides have, allowing for how many there are."""
     paired = before.pairs(after.tallies)
     tests = [stats.p_values(list(tasks.values())) for tasks in paired.values()]
     drops = stats.holm([test.drop for test in tests])
@@ -206,7 +211,10 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
 
 
 def verdict_of(p_value: float, stop: EarlyStop | None, *, fell: bool) -> Verdict:
-    """`p_value` is adjusted, and one-sided in the direction in which the passes moved."""
+    """Decide a comparison of passes.
+
+    `p_value` is adjusted, and one-sided in the direction in which the passes moved.
+    """
     level = stats.LEVEL
     if stop and stop.used < stop.planned:
         if stop.decision == "drop":
@@ -250,6 +258,7 @@ def _verdict_tallies(side: Baseline, setup: str) -> dict[str, Tally]:
 
 
 def _reused(control: Sequence[TrialRecord], variant: Sequence[TrialRecord]) -> ReusedControl | None:
+    """Return how much of a control came from the store, if any did."""
     counted = [record for record in control if has_verdict(record)]
     reused = [record for record in counted if record.reused and record.ran_at]
     if not reused:
@@ -268,6 +277,7 @@ def _differences(
     before: Mapping[str, Mapping[str, str]],
     after: Mapping[str, Mapping[str, str]],
 ) -> list[Difference]:
+    """Return each input that differs between the sides, with the tasks in which it does."""
     found = defaultdict(list)
     for task in tasks:
         old, new = before.get(task), after.get(task)

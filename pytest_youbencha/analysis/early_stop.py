@@ -66,6 +66,8 @@ def bounds_for(rule: int, *, side_by_side: bool, may_run_on: bool) -> Bounds:
 
 @dataclass
 class _Side:
+    """One side's progress at one task."""
+
     planned: int
     """The attempts that have a verdict, or may still get one."""
     passed: int = 0
@@ -73,12 +75,15 @@ class _Side:
     tried: bool = False
 
     def projected(self) -> Tally:
-        """With no verdict so far, no attempt is expected to pass."""
+        """Return the tally of all planned attempts at the rate so far, or at 0 with none."""
         return Tally(round(self.passed / max(1, self.attempts) * self.planned), self.planned)
 
 
 class SequentialTest:
-    """Trials must be added in an order that was fixed beforehand, since failures may end sooner."""
+    """A test for a fall in pass rate that may end before all of its trials have run.
+
+    Trials must be added in an order that was fixed beforehand, since failures may end sooner.
+    """
 
     def __init__(
         self,
@@ -144,6 +149,7 @@ class SequentialTest:
             self._variance += sign * information * passes * (size - passes) / (size * (size - 1))
 
     def _look(self) -> Decision | None:
+        """Return a decision if the path has left the band."""
         t = self._information / self._planned if self._information > 1e-9 else 0.0
         z = self._shortfall / math.sqrt(self._variance) if self._variance > 1e-9 else 0.0
         path = z * math.sqrt(t) / self._scale
@@ -158,7 +164,7 @@ class SequentialTest:
         return None
 
     def _exact_test_agrees(self) -> bool:
-        """The normal approximation is too bold for a handful of trials."""
+        """Confirm a drop, since the normal approximation is too bold for a handful of trials."""
         pairs = [
             Pair(Tally(before.passed, before.attempts), Tally(after.passed, after.attempts))
             for before, after in self._tasks.values()
@@ -278,6 +284,8 @@ class _Watch:
 
 
 class StoppingRule:
+    """Follows a run's records, and says which trials are still needed."""
+
     def __init__(self, rules: Rules, records: Iterable[TrialRecord] = ()) -> None:
         self._needs_costs = rules.max_cost_increase is not None
         self._records: dict[Dealt, TrialRecord] = {}

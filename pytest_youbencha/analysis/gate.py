@@ -25,6 +25,8 @@ _NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.BUDGET)
 
 @dataclass(frozen=True)
 class Row:
+    """One finding of a gate."""
+
     name: str
     status: RowStatus
     message: str
@@ -35,6 +37,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Gate:
+    """All findings on a gated run."""
+
     rows: Sequence[Row]
     comparisons: Sequence[Comparison] = ()
     tolerated: frozenset[str] = frozenset()
@@ -46,7 +50,7 @@ class Gate:
 
 
 def apply_gate(run: Run, rules: Rules) -> Gate | None:
-    """Return None when no gate was asked for."""
+    """Judge a run by its rules. Return None when no gate was asked for."""
     records = run.records
     if not rules.cover_any(records):
         return None
@@ -71,17 +75,20 @@ def apply_gate(run: Run, rules: Rules) -> Gate | None:
 
 
 def _floors(records: Sequence[TrialRecord], rules: Rules) -> Iterator[Row]:
-    dealt = Counter((t.setup, t.task) for t in rules.stop_early.order) if rules.stop_early else {}
+    """Hold each task and setup to its `min_pass_rate`."""
+    order = rules.stop_early.order if rules.stop_early else ()
+    dealt = Counter((trial.setup, trial.task) for trial in order)
     below, unknown, floors = [], [], []
     for setup, tasks in sorted(by_cell(records).items()):
         for task, cell in tasks.items():
-            floor = max((f for f in map(rules.floor_of, cell) if f is not None), default=None)
-            if floor is None:
+            given = [floor for floor in map(rules.floor_of, cell) if floor is not None]
+            if not given:
                 continue
+            floor = max(given)
             floors.append(floor)
             if (counted := tally(cell)) is None:
                 unknown.append(f"{task} [{setup}]: no attempt has a verdict")
-            elif len(cell) < dealt.get((setup, task), 0):
+            elif len(cell) < dealt[setup, task]:
                 unknown.append(f"{task} [{setup}]: the run stopped early, with no floor to keep")
             elif counted.rate < floor - 1e-9:
                 shortfall = f"{counted.rate:.4g} < min_pass_rate {floor:g}"
@@ -100,6 +107,7 @@ def _floors(records: Sequence[TrialRecord], rules: Rules) -> Iterator[Row]:
 def _baseline(
     records: Sequence[TrialRecord], rules: Rules, comparisons: Sequence[Comparison]
 ) -> Iterator[Row]:
+    """Yield the rows of the comparisons, and one for each setup that escaped them."""
     verdicts = tallies(records)
     if not comparisons:
         yield Row("baseline", "error", sensitivity.nothing_shared(rules, verdicts))
@@ -183,7 +191,7 @@ def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
 def _unjudged(
     records: Sequence[TrialRecord], rules: Rules, comparisons: Sequence[Comparison]
 ) -> Iterator[Row]:
-    """Where no gate looks, the usual rule holds: green means that every check passed."""
+    """Fail for failed attempts that no gate covers, as a run with no gate would."""
     judged = {(c.setup, task) for c in comparisons for task in c.tasks}
     # A run that has stopped for a drop may have got to only one side of a task.
     stopped = {c.setup for c in comparisons if c.early_stop and c.verdict == "regressed"}
@@ -216,6 +224,7 @@ def _completeness(run: Run) -> Iterator[Row]:
 def _errors(
     errors: Sequence[TrialRecord], tolerable: Sequence[TrialRecord], limit: int
 ) -> Iterator[Row]:
+    """Hold the errors to `max_errors`."""
     if not errors:
         return
     found = f"{words.count(len(errors), 'error')} ({causes(errors)})"
@@ -230,6 +239,7 @@ def _errors(
 
 
 def _shard(run: Run) -> Row:
+    """Return the row that stands for the gate in one shard of a run."""
     failed = sum(record.outcome != "passed" for record in run.records)
     found = f"{words.count(failed, 'trial')} did not pass" if failed else "every trial passed"
     message = (

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from pytest_youbencha.analysis import stats
+from pytest_youbencha.analysis.measures import PAID_FOR
 from pytest_youbencha.analysis.run import by_cell, has_verdict, tallies
 from pytest_youbencha.analysis.stats import Tally
 from pytest_youbencha.results.record import TrialRecord
@@ -70,6 +71,8 @@ class SetupScore:
 
 @dataclass(frozen=True)
 class Standing:
+    """One setup's line of the leaderboard."""
+
     id: str
     totals: Totals
     score: SetupScore
@@ -79,6 +82,8 @@ class Standing:
 
 @dataclass(frozen=True)
 class TopTwo:
+    """Whether the best setup can be told from the second."""
+
     first: str
     second: str
     p_value: float
@@ -88,6 +93,8 @@ class TopTwo:
 
 @dataclass(frozen=True)
 class Leaderboard:
+    """The setups of a run, ranked on the tasks that they share."""
+
     standings: Sequence[Standing]
     """Best first."""
     shared_tasks: Sequence[str]
@@ -96,7 +103,7 @@ class Leaderboard:
 
     @property
     def is_ranked(self) -> bool:
-        """It takes two setups with verdicts on the same task."""
+        """Whether two setups have verdicts on the same task."""
         return self.top_two is not None
 
     @property
@@ -135,19 +142,9 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
     if not scored:
         return SetupScore()
     tasks = list(scored.values())
-    verdicts = [[record for record in cells[task] if has_verdict(record)] for task in scored]
-
-    def mean(figure: Callable[[TrialRecord], float | None]) -> float | None:
-        sums = [_sum(map(figure, cell)) for cell in verdicts]
-        means = [s / len(cell) for s, cell in zip(sums, verdicts, strict=True) if s is not None]
-        return fmean(means) if len(means) == len(sums) else None
+    counted = [cells[task] for task in scored]
 
     rate = stats.pass_rate(tasks)
-    counted = [cells[task] for task in scored]
-    spent = [_sum(r.cost_usd for r in cell if r.outcome != "not_run") for cell in counted]
-    per_verdict = _sum(
-        None if usd is None else usd / task.attempts for usd, task in zip(spent, tasks, strict=True)
-    )
     return SetupScore(
         tasks=len(tasks),
         scored_attempts=sum(task.attempts for task in tasks),
@@ -157,31 +154,41 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
         standard_error=stats.standard_error(tasks),
         pass_at_k=stats.pass_at_k(tasks),
         pass_all_k=stats.pass_all_k(tasks),
-        mean_cost_usd=_mean_with_errors(counted, "cost_usd"),
-        cost_per_solved_usd=(
-            per_verdict / len(tasks) / rate if per_verdict is not None and rate else None
-        ),
-        mean_tokens=_mean_with_errors(counted, "tokens"),
-        mean_lines_changed=mean(lambda record: record.lines_changed),
-        mean_seconds=mean(lambda record: record.seconds),
+        mean_cost_usd=_mean(counted, "cost_usd"),
+        cost_per_solved_usd=_cost_per_solved(counted, rate),
+        mean_tokens=_mean(counted, "tokens"),
+        mean_lines_changed=_mean(counted, "lines_changed"),
+        mean_seconds=_mean(counted, "seconds"),
     )
 
 
-def _mean_with_errors(cells: Sequence[Sequence[TrialRecord]], measure: str) -> float | None:
-    """Return the mean for one attempt. An error counts as no less than a usual one at its task."""
+def _mean(cells: Sequence[Sequence[TrialRecord]], measure: str) -> float | None:
+    """Return the mean for one attempt. Where errors count, each is at least a usual attempt."""
     means = []
     for cell in cells:
-        verdicts = [getattr(record, measure) for record in cell if has_verdict(record)]
-        if None in verdicts:
+        values = [getattr(record, measure) for record in cell if has_verdict(record)]
+        if None in values:
             return None
-        usual = fmean(verdicts)
-        errors = [max(usual, getattr(r, measure) or 0) for r in cell if r.outcome == "error"]
-        means.append(fmean(verdicts + errors))
+        if measure in PAID_FOR:
+            usual = fmean(values)
+            values += [max(usual, getattr(r, measure) or 0) for r in cell if r.outcome == "error"]
+        means.append(fmean(values))
     return fmean(means)
 
 
+def _cost_per_solved(cells: Sequence[Sequence[TrialRecord]], rate: float) -> float | None:
+    """Return what one pass costs, with all that was spent on errors."""
+    per_verdict = []
+    for cell in cells:
+        spent = Totals.of(cell).cost_usd
+        if spent is None:
+            return None
+        per_verdict.append(spent / sum(map(has_verdict, cell)))
+    return fmean(per_verdict) / rate if rate else None
+
+
 def _merit(standing: Standing) -> list[float]:
-    """Pass rate, then cost, tokens, lines changed and time. What is unknown comes last."""
+    """Return the sort key: pass rate, cost, tokens, lines and time. What is unknown comes last."""
     score = standing.score
     figures = (
         None if score.pass_rate is None else -score.pass_rate,
@@ -194,5 +201,6 @@ def _merit(standing: Standing) -> list[float]:
 
 
 def _sum(values: Iterable[float | None]) -> float | None:
+    """Return a sum, or None if any part of it is unknown."""
     listed = list(values)
     return None if None in listed else math.fsum(value or 0 for value in listed)

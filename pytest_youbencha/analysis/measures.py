@@ -72,6 +72,8 @@ class Frequency:
 
 @dataclass(frozen=True)
 class ActionUsage:
+    """How often each side did one thing."""
+
     before: Frequency
     after: Frequency
 
@@ -133,7 +135,10 @@ def values(attempts: Iterable[Attempts], measure: str) -> list[float | None]:
 
 
 def compare_ratios(tasks: Mapping[str, Sides]) -> dict[str, Ratio]:
-    """A measure that one side never reports, or reports only as zero, has no ratio."""
+    """Return the ratio of each measure.
+
+    A measure that one side never reports, or reports only as zero, has no ratio.
+    """
     found = {}
     for measure in SMALLEST_UNITS:
         sampled = samples(tasks, measure)
@@ -156,6 +161,7 @@ def compare_ratios(tasks: Mapping[str, Sides]) -> dict[str, Ratio]:
 
 
 def compare_checks(tasks: Mapping[str, Sides]) -> dict[str, CheckRates]:
+    """Compare each check's pass rate, over the tasks that have it on both sides."""
     pairs: dict[str, dict[str, Pair]] = defaultdict(dict)
     for task, sides in tasks.items():
         before, after = (_check_tallies(side.verdicts) for side in sides)
@@ -173,7 +179,10 @@ def compare_checks(tasks: Mapping[str, Sides]) -> dict[str, CheckRates]:
 
 
 def compare_actions(tasks: Mapping[str, Sides]) -> dict[str, ActionUsage]:
-    """Only attempts with a whole record of actions count, and each task weighs the same."""
+    """Return how often each side did each thing.
+
+    Only attempts with a whole record of actions count, and each task weighs the same.
+    """
     before, after = [], []
     for sides in tasks.values():
         old, new = ([a.actions for a in side.verdicts if a.actions is not None] for side in sides)

@@ -14,7 +14,10 @@ from pytest_youbencha.results.record import TrialRecord
 
 
 def load_baseline(path: Path, *, summaries_only: bool = False) -> Baseline:
-    """`summaries_only` is for a run, which would add its own trials to a store or a workspace."""
+    """Read a baseline.
+
+    `summaries_only` is for a run, which would add its own trials to a store or a workspace.
+    """
     sources = read_sources([str(path)])
     if summaries_only and not all(source.rules for source in sources):
         raise ConfigError(
@@ -35,7 +38,7 @@ def load_baseline(path: Path, *, summaries_only: bool = False) -> Baseline:
 
 
 def merge(sources: Sequence[Source]) -> Run:
-    """Several runs of one task and setup become its attempts."""
+    """Join sources into one run. Several runs of one task and setup become its attempts."""
     # Of one trial's records, the one that knows its gate is kept, and else the latest.
     found = [record for source in sources for record in _records(source)]
     found.sort(key=lambda record: (record.min_pass_rate is not None, record.finished_at))
@@ -53,7 +56,7 @@ def merge(sources: Sequence[Source]) -> Run:
 
 
 def recorded_rules(sources: Sequence[Source], baseline: Baseline | None) -> Rules:
-    """The gates that the summaries were written under, so that merging does not drop one."""
+    """Return the gates that the summaries were written under, so that merging drops none."""
     recorded = [source.rules for source in sources if source.rules]
     baselines = [rules.baseline for rules in recorded if rules.baseline]
     if baseline is None and baselines:
@@ -73,7 +76,10 @@ def recorded_rules(sources: Sequence[Source], baseline: Baseline | None) -> Rule
 
 
 def _records(source: Source) -> Sequence[TrialRecord]:
-    """Loose trials may be any part of a run, so their `min_pass_rate` is not applied to them."""
+    """Return a source's records.
+
+    Loose trials may be any part of a run, so their `min_pass_rate` is not applied to them.
+    """
     if source.rules:
         return source.run.records
     return [
@@ -83,7 +89,7 @@ def _records(source: Source) -> Sequence[TrialRecord]:
 
 
 def _key(record: TrialRecord) -> object:
-    """The same for a trial in its run folder, the store and a summary, and when scored again."""
+    """Return what is the same for a trial in its run folder, the store and a summary."""
     if record.run:
         return record.run, record.task, record.setup, record.attempt, record.seconds
     # Every shard reports an invalid file.

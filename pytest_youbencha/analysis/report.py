@@ -16,6 +16,8 @@ from pytest_youbencha.results.record import TrialRecord
 
 @dataclass(frozen=True)
 class Report:
+    """A run with its totals, leaderboard, comparisons and gate."""
+
     run: Run
     rules: Rules
     totals: Totals
@@ -46,12 +48,12 @@ class Report:
 
     @property
     def has_leaderboard(self) -> bool:
-        """A single trial gets none."""
+        """Whether the run has more than one trial."""
         return sum(s.totals.trials + s.totals.not_run for s in self.leaderboard.standings) > 1
 
 
 def mixed_inputs(records: Sequence[TrialRecord]) -> Iterator[str]:
-    """As from pooled runs, or from machines whose checkouts or CLIs are not the same."""
+    """Yield a note if attempts with different inputs are counted together, as in pooled runs."""
     names: set[str] = set()
     tasks: set[str] = set()
     for cells in by_cell(filter(has_verdict, records)).values():

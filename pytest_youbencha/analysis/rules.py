@@ -73,7 +73,7 @@ class Baseline:
         }
 
     def pairs(self, now: Tallies) -> dict[str, dict[str, Pair]]:
-        """By setup and task, for the setups that have a task with a verdict in both runs."""
+        """Return both runs' tallies by setup and task, wherever both have a verdict."""
         return {
             setup: {task: Pair(self.tallies[setup][task], tasks[task]) for task in sorted(shared)}
             for setup, tasks in sorted(now.items())
@@ -105,7 +105,7 @@ class StopEarly:
 
 @dataclass(frozen=True)
 class Rules:
-    """Besides these, each record carries its task's `min_pass_rate`."""
+    """The gates that a run is under. Besides these, each record has its `min_pass_rate`."""
 
     baseline: Baseline | None = None
     max_errors: int = 0
@@ -131,7 +131,10 @@ class Rules:
         return self.has_baseline or any(trial.min_pass_rate for trial in trials)
 
     def floor_of(self, trial: PlannedTrial | TrialRecord) -> float | None:
-        """A revision that misses a floor must not block the change that mends it."""
+        """Return a trial's `min_pass_rate`.
+
+        A revision that misses a floor must not block the change that mends it.
+        """
         if self.against is not None and trial.control is None:
             return None
         return trial.min_pass_rate

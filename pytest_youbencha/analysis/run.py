@@ -40,6 +40,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Run:
+    """The records of a run, and what is known to be missing from them."""
+
     records: Sequence[TrialRecord]
     """With a `not_run` record for each trial that was planned and did not finish."""
     shard: Shard | None = None
@@ -51,7 +53,7 @@ class Run:
     """What a summary holds of the texts behind its trials' identities, by digest."""
 
     def shortfalls(self) -> list[str]:
-        """Every way in which the run is not complete."""
+        """Return every way in which the run is not complete."""
         missing = [record for record in self.records if record.outcome == "not_run"]
         not_run = f"{words.count(len(missing), 'trial')} did not run ({causes(missing)})"
         return [*self.gaps, not_run] if missing else list(self.gaps)
@@ -62,12 +64,12 @@ def has_verdict(record: TrialRecord) -> bool:
 
 
 def in_order(records: Iterable[TrialRecord]) -> list[TrialRecord]:
-    """The same order however the trials were spread over workers and shards."""
+    """Sort records, the same way however the trials were spread over workers and shards."""
     return sorted(records, key=lambda r: (r.task, r.setup, r.attempt, r.id, r.finished_at))
 
 
 def by_cell(records: Iterable[TrialRecord]) -> dict[str, dict[str, list[TrialRecord]]]:
-    """By setup, then by task. A file that could not be read has no setup, and is left out."""
+    """Group records by setup, then by task. A file that could not be read is left out."""
     cells: dict[str, dict[str, list[TrialRecord]]] = defaultdict(dict)
     for record in records:
         if record.setup:
@@ -98,17 +100,18 @@ def facets(records: Iterable[TrialRecord]) -> Facets:
 
 
 def facet_values(records: Sequence[TrialRecord]) -> dict[str, list[str]]:
-    """Each facet's values in these trials: one, unless something changed between them."""
+    """Return each facet's values in these trials: one, unless it changed between them."""
     known = [record.identity for record in records if record.identity]
     names = sorted({name for identity in known for name in identity} - {"attempt"})
     return {name: sorted({identity.get(name, "none") for identity in known}) for name in names}
 
 
 def cause(record: TrialRecord) -> str:
-    """Why a trial has no verdict."""
+    """Say why a trial has no verdict."""
     return _LABELS.get(record.failure or "", record.failure or "no verdict")
 
 
 def causes(records: Iterable[TrialRecord]) -> str:
+    """Count the reasons why these trials have no verdict, in one line."""
     found = Counter(map(cause, records))
     return words.some(f"{label}: {number:,}" for label, number in found.most_common())

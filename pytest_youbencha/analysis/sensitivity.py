@@ -17,7 +17,7 @@ _ATTEMPTS_TO_SUGGEST = range(2, 21)
 
 
 def planned_tallies(planned: Sequence[PlannedTrial]) -> Tallies:
-    """The attempts that will be made, as though all failed."""
+    """Count the attempts that will be made, as though all failed."""
     cells = Counter((trial.setup, trial.task) for trial in planned if trial.selected)
     counted: Tallies = defaultdict(dict)
     for (setup, task), attempts in sorted(cells.items()):
@@ -26,7 +26,7 @@ def planned_tallies(planned: Sequence[PlannedTrial]) -> Tallies:
 
 
 def attempts_left_out(planned: Sequence[PlannedTrial]) -> str | None:
-    """Leaving out whole tasks or setups is fair. Picking among a task's attempts is not."""
+    """Say so if the selection picks among a task's attempts. Leaving out whole tasks is fair."""
     chosen, last = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for trial in planned:
         cell = trial.task, trial.setup
@@ -56,7 +56,7 @@ def nothing_shared(rules: Rules, now: Tallies) -> str:
 
 
 def too_few_attempts(pairs: Sequence[Pair], setups: int) -> str | None:
-    """Set when even a fall from every attempt passing to none would not be significant."""
+    """Say so if even a fall from every attempt passing to none would not be significant."""
     level = level_for(setups)
     best = [Pair(Tally(before.attempts, before.attempts), after) for before, after in pairs]
     if stats.shows_total_loss(best, level):

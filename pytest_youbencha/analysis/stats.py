@@ -50,7 +50,7 @@ def standard_error(tasks: Collection[Tally]) -> float | None:
 
 
 def wilson(rate: float, size: float) -> tuple[float, float]:
-    """Wilson's 95% score interval."""
+    """Return Wilson's 95% score interval."""
     z = _z(TAIL)
     pull = z**2 / size
     centre = (rate + pull / 2) / (1 + pull)
@@ -61,7 +61,7 @@ def wilson(rate: float, size: float) -> tuple[float, float]:
 
 
 def effective_size(tasks: Collection[Tally]) -> float:
-    """How many independent trials these are worth: from the number of tasks to that of trials."""
+    """Return how many independent trials these are worth: between the tasks and the trials."""
     if len(tasks) == 1:
         return next(iter(tasks)).attempts
     within = math.fsum(c * (n - c) / (n * (n - 1)) for c, n in tasks if n > 1)
@@ -79,7 +79,7 @@ def interval(tasks: Collection[Tally]) -> tuple[float, float]:
 
 
 def pass_all_k(tasks: Collection[Tally]) -> dict[int, float]:
-    """The chance that all of k attempts pass, for each k that every task has attempts for."""
+    """Return the chance that all of k attempts pass, for each k that every task has."""
     sums = [0.0] * min(task.attempts for task in tasks)
     for (passed, attempts), count in sorted(Counter(tasks).items()):
         chance = 1.0
@@ -90,7 +90,7 @@ def pass_all_k(tasks: Collection[Tally]) -> dict[int, float]:
 
 
 def pass_at_k(tasks: Collection[Tally]) -> dict[int, float]:
-    """The chance that at least one of k attempts passes."""
+    """Return the chance that at least one of k attempts passes."""
     all_fail = pass_all_k([Tally(attempts - passed, attempts) for passed, attempts in tasks])
     return {k: 1 - chance for k, chance in all_fail.items()}
 
@@ -144,7 +144,7 @@ def p_values(pairs: Sequence[Pair]) -> PValues:
 
 
 def holm(values: Sequence[float]) -> list[float]:
-    """P values adjusted so that the level holds for all of them together."""
+    """Adjust p values so that the level holds for all of them together."""
     adjusted = [0.0] * len(values)
     highest = 0.0
     for place, index in enumerate(sorted(range(len(values)), key=values.__getitem__)):
@@ -154,13 +154,13 @@ def holm(values: Sequence[float]) -> list[float]:
 
 
 def shows_total_loss(pairs: Sequence[Pair], level: float) -> bool:
-    """Whether it would be significant if none of the second run's attempts passed."""
+    """Say whether it would be significant if none of the second run's attempts passed."""
     lost = [Pair(before, Tally(0, after.attempts)) for before, after in pairs]
     return significant(p_values(lost).drop, level)
 
 
 def detectable_drop(pairs: Sequence[Pair], level: float) -> float | None:
-    """The smallest fall in pass rate, shared out evenly over the tasks, that is significant.
+    """Return the smallest fall in pass rate, shared out evenly over the tasks, that is significant.
 
     Of the second run, only the numbers of attempts are used. None if a total loss is not enough.
     """
@@ -192,7 +192,7 @@ def detectable_drop(pairs: Sequence[Pair], level: float) -> float | None:
 
 @lru_cache(maxsize=1024)
 def _sum_of(count: int, before: int, after: int, passes: int) -> _Distribution:
-    """The second run's passes in `count` tasks that have the same attempts and total of passes."""
+    """Return the chances of the second run's passes in `count` tasks of one kind."""
     if count > 1:
         half = count // 2
         return _add(*(_sum_of(part, before, after, passes) for part in (half, count - half)))
@@ -210,6 +210,7 @@ def _log_ways(size: int, chosen: int) -> float:
 
 
 def _add(first: _Distribution, second: _Distribution) -> _Distribution:
+    """Return the distribution of the sum of two independent counts."""
     short, long = sorted((first.chances, second.chances), key=len)
     backwards, width = short[::-1], len(short)
     # `backwards` slides along `long`, overhanging first its start and then its end.
@@ -234,6 +235,8 @@ class Samples(NamedTuple):
 
 
 class Estimate(NamedTuple):
+    """A ratio with its interval."""
+
     ratio: float
     """Of the geometric means, after to before."""
     interval: tuple[float, float] | None
@@ -308,5 +311,5 @@ def _squares(values: Sequence[float]) -> float:
 
 
 def _exp(power: float) -> float:
-    """A bound that is barely finite must not overflow."""
+    """Return e to this power, short of overflowing."""
     return math.exp(min(power, 700))

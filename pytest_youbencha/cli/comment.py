@@ -61,7 +61,7 @@ def _forge_of(url: str) -> tuple[Forge, int]:
 
 
 def _shortened(report: str) -> str:
-    """The note comes first, since the cut may fall inside a table or a block of code."""
+    """Cut a long report. The note comes first, since the cut may fall inside a table."""
     if len(report) <= MAX_CHARACTERS:
         return report
     start = report[:MAX_CHARACTERS]

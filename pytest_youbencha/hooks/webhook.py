@@ -107,7 +107,7 @@ class Webhook(Hook):
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """httpx logs each URL, and pytest puts captured logs in its reports."""
+    """Silence httpx, which logs each URL: pytest puts captured logs in its reports."""
     logger = logging.getLogger("httpx")
     was_disabled, logger.disabled = logger.disabled, True
     try:
@@ -117,7 +117,7 @@ def _unlogged() -> Iterator[None]:
 
 
 def headline(results: dict[str, Any]) -> str:
-    """One line for chat, in which Slack reads no link or mention."""
+    """Return one line for chat, in which Slack reads no link or mention."""
     trial, summary = results["trial"], results["summary"]
     text = (
         f"{results['test_case']['name']} [{trial['setup']}]: {trial['outcome']}, "

@@ -37,7 +37,7 @@ class Group:
 
     @property
     def where(self) -> str:
-        """A harvested task's name is a number, which would read as a count without the noun."""
+        """The group's tasks, after the noun: a harvested task's name would read as a count."""
         noun = "task" if len(self.tasks) == 1 else "tasks"
         return f"{noun} {words.some(self.tasks, 3)}"
 
@@ -49,7 +49,10 @@ class Group:
 
 
 def by_cause(records: Sequence[TrialRecord]) -> list[Group]:
-    """The largest group comes first. Causes that always came together share one group."""
+    """Group the trials that did not pass, largest first.
+
+    The largest group comes first. Causes that always came together share one group.
+    """
     passable_unchanged = {r.task for r in records if r.outcome == "passed" and r.files_changed == 0}
     struck: dict[_Cause, list[int]] = defaultdict(list)
     for index, record in enumerate(records):

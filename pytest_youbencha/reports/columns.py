@@ -93,7 +93,7 @@ def repeated(k: int) -> list[Column]:
 
 
 def spending(board: Leaderboard) -> list[Column]:
-    """A figure that is unknown or zero for every setup gets no column."""
+    """Return the columns of cost and effort, less those that no setup has a figure for."""
     return [
         column
         for figure, column in _SPENDING.items()

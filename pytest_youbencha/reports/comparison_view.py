@@ -85,7 +85,7 @@ class ComparisonView:
 
     @classmethod
     def all_of(cls, report: Report) -> list["ComparisonView"]:
-        """The worst news comes first."""
+        """Return a view of each comparison, with the worst news first."""
         order = list(PLAIN_WORDS)
 
         def rank(comparison: Comparison) -> tuple[bool, int, float]:
@@ -102,7 +102,10 @@ class ComparisonView:
 
     @property
     def _subject(self) -> str:
-        """The agent is named only if the run has other setups than these two sides."""
+        """The side that a sentence is about.
+
+        The agent is named only if the run has other setups than these two sides.
+        """
         setups = {standing.id for standing in self._report.leaderboard.standings}
         if self._shared and setups - {self._comparison.setup, self._comparison.control}:
             return f"With {self._shared}, {self.name}"
@@ -132,7 +135,7 @@ class ComparisonView:
 
     @property
     def measures(self) -> dict[str, list[Measure]]:
-        """By the title of their group. The first group has none."""
+        """The rows of the table, by the title of their group. The first group has none."""
         comparison = self._comparison
         before, after = comparison.before, comparison.after
         passes = Measure(
@@ -207,7 +210,7 @@ class ComparisonView:
         return notes
 
     def _certainty(self) -> str:
-        """After an early stop the rule has decided, and a p value would mislead."""
+        """Give the p value, unless the run stopped early: it would then mislead."""
         if self._comparison.stopped_early:
             return "stopped early"
         return words.p_value(self._comparison.adjusted_p_value)
@@ -320,7 +323,7 @@ def _on_track(ratio: float) -> float:
 
 
 def _actions(actions: Mapping[str, ActionUsage]) -> Iterator[Measure]:
-    """Tests, skills and MCP tools come first, then the built-in tools whose use changed most."""
+    """Yield a row for tests, each skill and MCP tool, then the tools whose use changed most."""
     verbs = {"tests": "ran the tests", "skill": "used the skill", "mcp": "called", "tool": "called"}
     tools: Sequence[str] = sorted(
         (label for label in actions if label.startswith("tool ")),

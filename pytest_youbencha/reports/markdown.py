@@ -44,7 +44,7 @@ def text(value: str) -> str:
 
 
 def markdown(report: Report, only: TrialResult | None = None) -> str:
-    """`only` is the result of a report's single trial."""
+    """Return the report as Markdown. `only` is the result of a report's single trial."""
     view = RunView(report)
     gate = list(_gate(report.gate)) if report.gate else []
     if report.has_leaderboard:
@@ -179,7 +179,7 @@ def _first_rows(
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> str:
-    """The first `left` columns are aligned left, and the others right."""
+    """Return a table whose first `left` columns are aligned left, and the others right."""
     rule = ["---" if index < left else "--:" for index in range(len(head))]
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
 

@@ -110,7 +110,7 @@ def _plain(sentences: Iterable[str]) -> list[Line]:
 
 
 def _table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
-    """The first `left` columns are aligned left, and the others right."""
+    """Return a table whose first `left` columns are aligned left, and the others right."""
     aligned = []
     for index, column in enumerate(zip(*rows, strict=True)):
         cells = [words.printable(cell).replace("\n", " ") for cell in column]

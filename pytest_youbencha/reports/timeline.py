@@ -152,7 +152,7 @@ def _from_transcript(messages: Sequence[Mapping[str, Any]]) -> list[Event]:
 
 
 def _fitted(events: Iterable[Event], final_message: str, path: Path, room: int) -> Timeline:
-    """However many events there are, only as many as could fit are held in memory."""
+    """Cut events down to a timeline, holding only as many in memory as could fit."""
     most = max(2, room // (2 * _MARKUP_OF_AN_EVENT))
     shortened = (event.within(room // 3) for event in events)
     kept = list(islice(shortened, most))

@@ -88,7 +88,7 @@ class TrialView:
     def of(
         cls, record: TrialRecord, result: TrialResult | None, room: int = MOST_ROOM
     ) -> "TrialView":
-        """`result` is None when only the trial's line in a summary is left."""
+        """Word a trial. `result` is None when only the trial's line in a summary is left."""
         checks = [CheckView.of(check, room) for check in result.evaluators] if result else []
         explained = checks and not record.failure
         return cls(
@@ -129,7 +129,7 @@ def _facts(record: TrialRecord, result: TrialResult | None) -> list[tuple[str, s
 
 
 def _figures(check: CheckResult) -> list[tuple[str, str]]:
-    """Lists and mappings stay in `results.json`, since a check's details tell of them."""
+    """Return a check's plain metrics. Its details tell of the lists and mappings."""
     figures = [
         (name, _value(value))
         for name, value in check.metrics.items()
@@ -142,7 +142,9 @@ def _figures(check: CheckResult) -> list[tuple[str, str]]:
 
 
 def _scores_of_earlier_formats(check: CheckResult) -> list[Score]:
-    """Release 1.0.0 and the original tool wrote scores under `assertions`, as they did limits.
+    """Read the scores of a check that has no `scores`.
+
+    Release 1.0.0 and the original tool wrote scores under `assertions`, as they did limits.
 
     Ours came with reasons among the metrics. The original's came with no figures at all.
     """

@@ -45,7 +45,7 @@ def _answer(report: Report, comparisons: Sequence[ComparisonView]) -> Answer:
 
 
 def _of_comparisons(comparisons: Sequence[ComparisonView]) -> Answer:
-    """They come with the worst news first."""
+    """Answer with the first comparison, which has the worst news."""
     first, *others = comparisons
     more = words.capped([other.sentence for other in others], 4)
     return Answer(first.sentence, [*first.support, *more], first.tone)
@@ -107,7 +107,7 @@ class RunView:
 
     @cached_property
     def setups(self) -> list[str]:
-        """Best first."""
+        """The setups' ids, best first."""
         return [standing.id for standing in self.report.leaderboard.standings]
 
     @cached_property
@@ -128,7 +128,7 @@ class RunView:
 
     @cached_property
     def invalid_files(self) -> list[TrialRecord]:
-        """A file that could not be read has a record with no setup."""
+        """The records of the files that could not be read."""
         return [record for record in self.records if not record.setup]
 
     @property
@@ -137,7 +137,7 @@ class RunView:
 
     @cached_property
     def tasks(self) -> list[str]:
-        """Hardest first. Errors are left out, and tasks with no verdict come last."""
+        """The tasks, hardest first. Errors are left out, and tasks with no verdict come last."""
 
         def rate(task: str) -> float:
             return fmean([tally.rate for tally in self._tallies_at(task)] or [math.inf])
@@ -197,7 +197,7 @@ class RunView:
         return [tasks[task] for tasks in self.tallies.values() if task in tasks]
 
     def _tasks_with_rate(self, rate: float) -> list[str]:
-        """It takes two setups to tell that a task does not tell them apart."""
+        """Return the tasks at which every setup has this pass rate, if there are several."""
         if not self.report.leaderboard.is_ranked:
             return []
         return [

@@ -11,7 +11,7 @@ from pytest_youbencha.core.folders import write_atomically
 
 
 def write_line(path: Path, line: str, *, append: bool, once: bool = False) -> None:
-    """With `once`, a trial's result is not appended if the file has it already."""
+    """Write one line. With `once`, a trial's result is not appended if the file has it already."""
     data = line.encode() + b"\n"
     if not append:
         write_atomically(path, data)
@@ -41,12 +41,12 @@ def _has_result(path: Path, results: dict[str, Any]) -> bool:
 
 
 def _key(results: dict[str, Any]) -> tuple[str, str]:
-    """A result keeps these when it is reused, and gets another time when it is scored again."""
+    """Return what a result keeps when it is reused, and changes when it is scored again."""
     return results["trial"]["run"], results["execution"]["started_at"]
 
 
 def _mend_last_line(descriptor: int, path: Path) -> int:
-    """A kill can cut a write short. The piece is moved to `PATH.torn`. Returns the new size."""
+    """Move a line that a kill cut short to `PATH.torn`, and return the file's new size."""
     size = start = os.fstat(descriptor).st_size
     last = b""
     while start and b"\n" not in last:

@@ -20,7 +20,10 @@ _Cost = tuple[float, tuple[str, ...]]
 
 
 def price(usage: Usage, model: str | None, rates: Rates) -> Spend:
-    """`model` is that of the call, for counts that name none. A cost is whole or it is None."""
+    """Return what a call cost.
+
+    `model` is that of the call, for counts that name none. A cost is whole or it is None.
+    """
     cost = _reported(usage) or _by_units(usage, model, rates) or _by_tokens(usage, model, rates)
     usd, sources = cost if cost and usage.complete else (None, ())
     return Spend(
@@ -36,7 +39,7 @@ def price(usage: Usage, model: str | None, rates: Rates) -> Spend:
 
 
 def at_todays_rates(spend: Spend, model: str | None, rates: Rates) -> Spend:
-    """Adding or correcting a rate must not take another paid run."""
+    """Price stored usage again, so that a new or corrected rate takes no paid run."""
     if not (spend.by_model and spend.tokens_complete) or "tool" in spend.sources:
         return spend
     today = price(Usage(spend.by_model, None, spend.credits, spend.premium_requests), model, rates)
@@ -65,7 +68,10 @@ def _reported(usage: Usage) -> _Cost | None:
 
 
 def _by_units(usage: Usage, model: str | None, rates: Rates) -> _Cost | None:
-    """An account is billed in one of the two, so they are never added."""
+    """Price credits or premium requests.
+
+    An account is billed in one of the two, so they are never added.
+    """
     for unit, used in (("credit", usage.credits), ("premium_request", usage.premium_requests)):
         if used is not None and (rate := unit_rate(unit, model, rates)) is not None:
             return used * rate, ("user",)
@@ -103,7 +109,10 @@ def _cost_of(tokens: Tokens, model: str, rates: Rates) -> _Cost | None:
 
 
 def _user_rates(model: str, rates: Rates) -> Mapping[str, float]:
-    """Copilot's `claude-sonnet-4.5` and opencode's `anthropic/claude-sonnet-4-5` are one model."""
+    """Return the user's rates for a model.
+
+    Copilot's `claude-sonnet-4.5` and opencode's `anthropic/claude-sonnet-4-5` are one model.
+    """
     by_plain_name = {_plain(name): value for name, value in rates.items()}
     for name in (model, model.partition("/")[2]):
         if found := rates.get(name) or by_plain_name.get(_plain(name)):
@@ -117,12 +126,7 @@ def _plain(model: str) -> str:
 
 @cache
 def _builtin_rates(model: str) -> Mapping[str, float]:
-    """From the table that ships with genai-prices.
-
-    A name such as `gpt-5.4-fast` means a service tier of `gpt-5.4`, which has the tier's rates or
-    none. The rate for very long requests depends on the size of each, which a run's totals do not
-    show, so the base rate applies.
-    """
+    """Return a model's rates from the table that ships with genai-prices."""
     found = _look_up(model)
     base_name, _, tier = model.rpartition("-")
     base = _look_up(base_name) if tier in _TIERS else None

@@ -10,7 +10,7 @@ import yaml
 from click.testing import CliRunner
 
 from pytest_youbencha.cli import main
-from pytest_youbencha.cli.json_schemas import schema_text
+from pytest_youbencha.cli.schema import schema_text
 from pytest_youbencha.registry import Registry
 
 EXTENSIONS = """

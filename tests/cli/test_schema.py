@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.cli.json_schemas import MODELS
+from pytest_youbencha.cli.schema import MODELS
 from tests.cli.support import EXTENSIONS, as_an_editor_reads, schema_errors
 
 ROOT = Path(__file__).parents[2]

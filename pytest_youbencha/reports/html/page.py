@@ -75,7 +75,7 @@ def address(record: TrialRecord) -> str:
 
 
 def room_for(trials: int) -> int:
-    """Less is shown of each trial in a large run, so that a browser can still open the page."""
+    """Return how much of each trial is shown, so that a browser can open a large run."""
     return max(_LEAST_ROOM, min(MOST_ROOM, _ROOM_IN_A_PAGE // max(1, trials)))
 
 
@@ -215,7 +215,7 @@ class Chart:
 
     @classmethod
     def of(cls, standings: Sequence[Standing]) -> "Chart | None":
-        """There is no chart unless two setups have a cost."""
+        """Lay the chart out. There is none unless two setups have a cost."""
         priced = [s for s in standings if s.score.mean_cost_usd is not None]
         unpriced = [s.id for s in standings if s.score.tasks and s.score.mean_cost_usd is None]
         costs = [standing.score.mean_cost_usd or 0 for standing in priced]
