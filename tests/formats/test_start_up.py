@@ -40,7 +40,6 @@ UNUSED_BY_A_PLAIN_TRIAL = {
     "pytest_youbencha.environments.auto",
     "pytest_youbencha.environments.build",
     "pytest_youbencha.evaluators.verifier.grader",
-    "pytest_youbencha.agents.file_tools",
     "h11",
     "jinja2",
 }

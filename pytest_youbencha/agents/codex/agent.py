@@ -19,6 +19,7 @@ from pytest_youbencha.agents.codex.events import CodexEvents
 from pytest_youbencha.agents.codex.login import CodexLogin, toml_document, toml_value
 from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser
+from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
 from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.mcp import START_SECONDS
 from pytest_youbencha.core.errors import shown
@@ -74,9 +75,6 @@ class Codex(CliAgent):
     def run(self, job: Job) -> AgentResult:
         if not job.read_only:
             return super().run(job)
-        # Imported here, so that a trial with no judge does not load an HTTP server.
-        from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
-
         # Codex reads files only through its shell, which a judge must not have.
         with FileToolServer(FileTools((job.tree, *job.writable), job.sandbox)) as server:
             env = {**job.env, _FILE_TOOLS: server.url}
