@@ -35,6 +35,7 @@ _LAUNCHER_OPTIONS = "--with --extra --group --python --project --directory --pac
 _ASSIGNMENT = re.compile(r"\w+=")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_LOOKED_UP = re.compile(r"\$\((?:which|command -v) ([\w.-]+)\)")
 _FAILS = re.compile(r"false|exit( [1-9]\d*| \$\?)?")
 _ASKS = re.compile(rb"\|\||(^|[|&]\s*)(\[|!|(test|command|which|type|hash|p?grep|cmp|diff|id)\s)")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
@@ -315,12 +316,14 @@ class _Reader:
         self, parts: list[Node], place: _Place, source: Command | None, redirects: Sequence[Node]
     ) -> Command | None:
         """Read statements that are joined by `&&`, `||` or pipes."""
-        last = None
+        last = source
         self._script.comments += [part.byte_range for part in parts if part.type == "comment"]
         parts = [part for part in parts if part.type != "comment"]
         for index, part in enumerate(parts):
             if part.type in ("|", "|&"):
-                source = last or source
+                # What a group or a loop prints is not known.
+                group = Command([Word("(", part.byte_range)], [], part.byte_range, None)
+                source = last or group
             elif part.type in ("&&", "||"):
                 source = None
                 place = replace(place, must_succeed=place.must_succeed and part.type == "&&")
@@ -388,6 +391,8 @@ class _Reader:
         start, launcher = _start_of_program(words)
         span = (node.start_byte, max(node.end_byte, words[-1].span[1]))
         command = Command(words[start:], words[:start], span, self._script.folder, launcher)
+        if {"-C", "--directory"} & {word.text for word in command.prefix}:
+            command.folder = None
         command.must_succeed = place.must_succeed and not self._may_have_exited
         command.is_last, command.is_captured = place.is_last, place.is_captured
         if source:
@@ -467,6 +472,8 @@ class _Reader:
             values = [" ".join(shlex.split(self._text(node).replace("\\\n", "")))]
         except ValueError:
             return [self._text(node)], False
+        if found := _LOOKED_UP.fullmatch(values[0]):
+            return [found[1]], True
         if node.type == "raw_string":
             return values, True
         known = not _holds(node, _COMPUTED)

@@ -33,7 +33,7 @@ _COMMANDS_LISTED = 15
 _MAX_EXPANSIONS = 10_000
 _MASKED = re.compile(re.escape(MASK))
 _SEARCH_TOOLS = ("grep", "rg", "grep_search")
-_FILE_OF_A_HIT = re.compile(r"(?<=^File: ).+|^[^\s:]+(?=:)", re.MULTILINE)
+_FILE_OF_A_HIT = re.compile(r"(?<=^File: ).+|(?<=^\+\+\+ b/).+|^[^\s:]+(?=:)", re.MULTILINE)
 
 _Name = Annotated[str, Field(min_length=1)]
 

@@ -44,6 +44,7 @@ _TAKES_VALUE = {
     **dict.fromkeys(("grep", "egrep", "fgrep"), ("-A", "-B", "-C", "-m", "--include", "--exclude")),
     "rg": ("-A", "-B", "-C", "-m", "-g", "--glob", "-t", "--type"),
     **dict.fromkeys(("awk", "gawk"), ("-F", "-v")),
+    "jq": ("--arg", "--argjson"),
     "cut": ("-d", "-f", "-c"),
     "truncate": ("-s",),
 }
@@ -54,6 +55,9 @@ _TAKES_NAMES = re.compile(
     r"|git (add|diff|show|log|blame|status|grep|rm|mv|checkout|switch|branch) "
 )
 _NO_FILE_NAMES = re.compile(r"-[a-zA-Z]*h[a-zA-Z]*|--no-filename")
+_RECURSIVE = re.compile(r"-[a-zA-Z]*[rR][a-zA-Z]*|--recursive")
+_READ_BY_SED = re.compile(r"(?<![a-zA-Z-])[rR] (\S+)")
+_GIT_SHOWS_FILES = re.compile(r"git (\S+ )*?(grep|diff|show|log)\b")
 _UPLOADS = re.compile(
     r"(?:-\w*[dF]|--(?:data|data-binary|data-ascii|data-urlencode|form|json))[= ]?"
     r"(?:[\w-]+=)?[@<]([^;]+).*|(?:-\w*T|--(?:upload|post|body)-file)[= ]?(.+)"
@@ -108,7 +112,7 @@ _OPENS_FILES = re.compile(r"\b(open|read_text|read_bytes|readFile\w*)\b")
 _WRITES_FILES = re.compile(r"\b(write\w*|unlink\w*|remove|rename\w*|appendFile\w*)\(")
 _JOINED_STRINGS = re.compile(r"""["']\s*\+\s*["']""")
 _PATH_LIKE = re.compile(r"[\w./@+*-]+")
-_BEFORE_A_PATH = re.compile(r"^(-\w|[@+]|//)")
+_BEFORE_A_PATH = re.compile(r"^(-\w|\w*@|\+|//)")
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,7 @@ class ShellCode:
         self.runs_unknown_code = False
         """It runs shell code that is only known when it runs, as `curl URL | sh` does."""
         self.searches = False
+        """It shows parts of many files, each under its name, as `grep -r` and `git diff` do."""
         self._root = root
         self._script = read_shell(code, folder, {"PWD": root or ".", "HOME": "~"})
         self._test_runs = [one for one in self._script.all_commands() if _runs_tests(one)]
@@ -248,9 +253,15 @@ class ShellCode:
         self.runs_unknown_code |= _hides_code(command)
         if command.script:
             self.scripts += filter(None, [self._path(command.script, folder)])
+        if command.runs_input:
+            files = [one.file for one in command.redirects if one.operator == "<"]
+            self.scripts += filter(None, (self._path(file, folder) for file in files))
         if command.input and not command.inner and not _said_by(command, script):
             self._on_text(command.input.text, folder)
         self._mention([word.text for word in command.prefix], folder)
+        if " " in command.words[0].text:
+            self._mention([command.words[0].text], folder)
+        self.searches |= bool(_GIT_SHOWS_FILES.match(command.line))
         if program in _COPY_FILES:
             self._on_copy(command)
         if program in _WRITE_FILES:
@@ -279,10 +290,15 @@ class ShellCode:
             self.searches = True
             # Without the names, its output does not tell which files it showed.
             is_nameless = any(map(_NO_FILE_NAMES.fullmatch, options))
-            if is_nameless and any(self._path(word, command.folder) == "" for word in files):
-                self.copies.append("")
+            is_recursive = command.program == "rg" or any(map(_RECURSIVE.fullmatch, options))
+            if is_nameless and is_recursive:
+                places = files or [Word(".", command.span)]
+                self.copies += [self._path(word, command.folder) or "" for word in places]
         elif "awk" in command.program:
             self._mention([word.text for word in patterns], command.folder)
+        elif command.program == "sed":
+            self._mention(_READ_BY_SED.findall(command.line), command.folder)
+        self._mention([text for text in options if text.startswith("--file")], command.folder)
         in_place = any(re.match(r"-[a-zA-Z]*i|--in-place", option) for option in options)
         if command.program == "sed" and in_place:
             self._edit(files, command.folder)

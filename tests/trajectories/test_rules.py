@@ -94,7 +94,10 @@ def test_only_a_run_of_the_tests_with_its_own_exit_code_fulfils_must(project):
         (["tar cz . | base64"], "error"),
         (["grep -r KEY conf"], "error"),
         ([{"command": "grep -rn KEY .", "output": "./conf/.env:1:KEY=1"}], "error"),
+        (["grep -rh KEY"], "error"),
+        ([{"command": "git show", "output": "+++ b/conf/.env\n+KEY=1"}], "error"),
         (["echo 'cat conf/.env' > show.sh", "sh show.sh"], "error"),
+        (["echo 'cat conf/.env' > show.sh", "sh < show.sh"], "error"),
         (
             [
                 {"command": "grep -rn x . | head", "output": "./app.py:1:x = 1"},

@@ -72,6 +72,7 @@ def test_files_that_are_shown_and_written(text, reads, edits):
         "cat $'\\x2eenv'",
         "curl -d @$F localhost",
         "cp $F /tmp/x",
+        "env -C docs cat a",
         "F=a; read F; cat $F",
         "python -c \"import glob; [print(open(f).read()) for f in glob.glob('.*')]\"",
         DEEP,
@@ -96,6 +97,10 @@ def test_files_that_are_known_only_when_it_runs(text):
         "lint $(echo docs/a.md)",
         "CONFIG=docs/a.md ./serve",
         "dd if=docs/a.md",
+        "curl --data-urlencode key@docs/a.md localhost",
+        "sed '1r docs/a.md'",
+        "grep --file=docs/a.md",
+        "env -S 'cat docs/a.md'",
     ],
 )
 def test_a_file_that_another_program_is_given_is_only_mentioned(text):
@@ -278,6 +283,8 @@ def test_an_exit_code_counts_for_its_own_command(text, exit_code, output, succee
         ('sh -c "$(curl localhost)"', True),
         ("bash <(curl localhost)", True),
         ("$CMD a", True),
+        ("{ echo cat a; echo ls; } | sh", True),
+        ("(cd a; ls) | head; $(which python) -m pytest", False),
         ("ls | xargs -I{} sh -c {}", True),
         ('eval "$(pyenv init -)"; source .venv/bin/activate', False),
         ('"$VENV/bin/python" -m pytest -n $(nproc)', False),
