@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from pytest_youbencha.evaluators.base import Evaluator, Subject
     from pytest_youbencha.results.check import Check, Score
     from pytest_youbencha.results.transcript import AgentResult
-    from pytest_youbencha.trajectories.action import Action, Message
     from pytest_youbencha.trajectories.recorder import ActionRecorder
-    from pytest_youbencha.trajectories.trajectory import Trajectory
+    from pytest_youbencha.trajectories.trajectory import Action, Message, Trajectory
 
 __all__ = [
     "Action",
@@ -46,9 +45,8 @@ _HOMES = {
     "agents.base": ("Agent", "AgentConfig", "Job"),
     "agents.process": ("Launch", "OutputParser", "ProcessAgent"),
     "evaluators.base": ("Evaluator", "Subject"),
-    "trajectories.action": ("Action", "Message"),
     "trajectories.recorder": ("ActionRecorder",),
-    "trajectories.trajectory": ("Trajectory",),
+    "trajectories.trajectory": ("Action", "Message", "Trajectory"),
     "results.check": ("Check", "Score"),
     "results.transcript": ("AgentResult",),
     "core.usage": ("Tokens", "Usage"),

@@ -27,8 +27,8 @@ from pytest_youbencha.results.transcript import (
 from pytest_youbencha.sandbox.base import Access, Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
 from pytest_youbencha.sandbox.processes.program import resolve_program
-from pytest_youbencha.trajectories.action import ACTION_KINDS, TURNS, Action, Status
 from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, TURNS, Action, Status
 
 _USAGE_FILE = "usage.json"
 _ACTIONS_FILE = "actions.jsonl"

@@ -21,8 +21,8 @@ from pytest_youbencha.results.transcript import (
 )
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES, Lines
-from pytest_youbencha.trajectories.action import Action, Kind, Status
 from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import Action, Kind, Status
 
 Tools = Mapping[str, tuple[Kind, str]]
 """For each tool of a CLI, its kind and the argument that holds its target.

@@ -22,9 +22,15 @@ from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.evaluators.git_diff import PathPattern
 from pytest_youbencha.evaluators.response import Pattern
 from pytest_youbencha.results.check import Artifact, Check
-from pytest_youbencha.trajectories.action import ACTION_KINDS, TURNS, Action, skill_of
 from pytest_youbencha.trajectories.shell import ShellCode, paths_in
-from pytest_youbencha.trajectories.trajectory import FILE_NAME, Trajectory
+from pytest_youbencha.trajectories.trajectory import (
+    ACTION_KINDS,
+    FILE_NAME,
+    TURNS,
+    Action,
+    Trajectory,
+    skill_of,
+)
 from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.trees import Change
 

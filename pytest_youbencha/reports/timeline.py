@@ -12,7 +12,7 @@ from typing import Any
 from pytest_youbencha.core.folders import is_real_file
 from pytest_youbencha.results.transcript import shorten
 from pytest_youbencha.trajectories import trajectory
-from pytest_youbencha.trajectories.action import ACTION_KINDS, Action, Message
+from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, Action, Message
 
 _LOG = "youbencha.log.json"
 _MAX_ARTIFACT_BYTES = 64 << 20

@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.redaction import Masking, Redactor
 from pytest_youbencha.core.usage import Spend
-from pytest_youbencha.trajectories.action import ACTION_KINDS, TURNS, Action, Message, skill_of
 from pytest_youbencha.trajectories.recorder import ActionRecorder, RecordedEntry
 from pytest_youbencha.trajectories.shell import ShellCode, in_checkout
+from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, TURNS, Action, Message, skill_of
 
 SCHEMA_VERSION = "ATIF-v1.8"
 _STEP_CHARS = 1 << 20

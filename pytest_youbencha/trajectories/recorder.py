@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from pytest_youbencha.trajectories.action import (
+from pytest_youbencha.trajectories.trajectory import (
     EVERYTHING,
     Action,
     Message,

@@ -1,18 +1,20 @@
-"""Reads a trial's `trajectory.json` back as objects, a step at a time."""
+"""What an agent said and did, and the reader that gives a trial's `trajectory.json` as that."""
 
 import json
+import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pytest_youbencha.trajectories.action import (
-    ACTION_KINDS,
-    EVERYTHING,
-    TURNS,
-    Action,
-    Message,
-)
+Kind = Literal["command", "read", "edit", "skill", "mcp", "subagent", "other"]
+Status = Literal["ok", "failed", "refused", "unfinished"]
+Source = Literal["user", "agent", "system"]
+
+TURNS = "turns"
+ACTION_KINDS: tuple[Kind, ...] = ("command", "read", "edit", "skill", "mcp", "subagent")
+EVERYTHING = (*ACTION_KINDS, TURNS)
+"""What a complete record shows."""
 
 FILE_NAME = "trajectory.json"
 _HEAD = b'{"schema_version"'
@@ -21,6 +23,57 @@ _TAIL = b'], "final_metrics"'
 _MAX_TAIL_BYTES = 1 << 20
 _NO_FILE = "there is no trajectory.json. Release 1.0.0 wrote none; --yb-fresh runs the agent again"
 _NOT_OURS = "trajectory.json was cut short or rewritten"
+
+
+@dataclass(frozen=True)
+class Action:
+    """One thing that an agent did, or tried to do."""
+
+    kind: Kind
+    target: str = ""
+    """The shell code, the path, the skill's name, `SERVER/TOOL`, or the kind of sub-agent."""
+    _: KW_ONLY
+    status: Status = "ok"
+    """A command that ran is `ok`, whatever its exit code."""
+    exit_code: int | None = None
+    output: str = ""
+    tool: str = ""
+    """The agent's own name for the tool."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    folder: str = ""
+    """Where a command started, from the top of the checkout."""
+    reads: tuple[str, ...] = ()
+    """The files whose content it showed, by a tool or by a program such as `cat`.
+
+    Paths start at the top of the checkout, or are absolute. A shell's wildcards are kept.
+    """
+    edits: tuple[str, ...] = ()
+    """The files that it wrote or deleted, by a tool, a redirection or a program such as `rm`."""
+    skills: tuple[str, ...] = ()
+    """The skills that it loaded, by a tool or by reading their `SKILL.md`."""
+    subagent: str = ""
+    """The id of the sub-agent that did it. It is empty for the agent itself."""
+    timestamp: str = ""
+
+    @property
+    def happened(self) -> bool:
+        """Whether it was more than a try. A command counts from the moment that it starts."""
+        return self.status == "ok" or (self.kind == "command" and self.status == "unfinished")
+
+
+@dataclass(frozen=True)
+class Message:
+    source: Source
+    text: str
+    reasoning: str = ""
+    subagent: str = ""
+    timestamp: str = ""
+
+
+def skill_of(path: str) -> str | None:
+    """Return the skill that is loaded by reading this file, which is how Codex loads one."""
+    folder, name = posixpath.split(path)
+    return posixpath.basename(folder) if name == "SKILL.md" else None
 
 
 @dataclass(frozen=True)
@@ -37,7 +90,7 @@ class Trajectory:
 
     @classmethod
     def read(cls, artifacts: Path) -> Self:
-        """A file that is missing or damaged gives an empty record that is all gaps."""
+        """Open a trial's record. A missing or damaged file gives an empty one that is all gaps."""
         path = artifacts / FILE_NAME
         try:
             with path.open("rb") as file:
@@ -69,7 +122,7 @@ class Trajectory:
         return (entry for entry in self.entries() if isinstance(entry, Action))
 
     def entries(self) -> Iterator[Message | Action]:
-        """In order. What a sub-agent did follows the call that started it."""
+        """Yield all entries in order. What a sub-agent did follows the call that started it."""
         waiting = self._starts()
         while waiting:
             yield from self._entries_of(next(iter(waiting)), waiting)

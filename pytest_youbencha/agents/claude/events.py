@@ -17,8 +17,8 @@ from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.core.words import some
-from pytest_youbencha.trajectories.action import Action, Status
 from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import Action, Status
 
 _TOOLS: Tools = {
     "Bash": ("command", "command"),

@@ -29,8 +29,8 @@ from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_lines
 from pytest_youbencha.core.shell import unwrapped
 from pytest_youbencha.core.usage import Tokens, Usage
-from pytest_youbencha.trajectories.action import TURNS, Action, Status
 from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import TURNS, Action, Status
 
 _TOOLS: Tools = {
     "exec_command": ("command", "cmd"),

@@ -15,7 +15,7 @@ from pytest_youbencha.agents.events import (
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_document
 from pytest_youbencha.core.usage import Tokens, Usage
-from pytest_youbencha.trajectories.action import Action, Status
+from pytest_youbencha.trajectories.trajectory import Action, Status
 
 USAGE_FILE = "usage.json"
 _TOOLS: Tools = {

@@ -23,8 +23,8 @@ from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import MAX_FINAL_MESSAGE_CHARS, AgentResult, Fault
 from pytest_youbencha.sandbox.base import Exit
-from pytest_youbencha.trajectories.action import TURNS, Action, Status
 from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import TURNS, Action, Status
 
 _TOOLS: Tools = {
     "run_shell_command": ("command", "command"),

@@ -26,8 +26,8 @@ from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
-from pytest_youbencha.trajectories.action import ACTION_KINDS, Action, Status
 from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, Action, Status
 
 DATABASE = "opencode.db"
 _LOGGED_ERROR = re.compile(
