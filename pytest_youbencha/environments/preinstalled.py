@@ -20,8 +20,13 @@ _LARGEST_SCRIPT = 1 << 20
 
 
 def install(
-    workspace: Workspace, sandbox: Sandbox, environments: Iterable[str], deadline: Deadline
+    workspace: Workspace,
+    installed_at: str,
+    sandbox: Sandbox,
+    environments: Iterable[str],
+    deadline: Deadline,
 ) -> None:
+    """Copy them into the sandbox's tree. `installed_at` is where hooks saw the checkout."""
     tree = sandbox.site.tree
     workspace.restore_dependencies(tree, deadline)
     restored = [path for path in workspace.dependencies if _lies_in(tree, path)]
@@ -30,11 +35,11 @@ def install(
             remove(tree / path)
     # With mounts every tree is seen at one path.
     if not sandbox.has_mounts:
-        old = sorted({os.fsencode(p) for p in (workspace.path, workspace.path.resolve())}, key=len)
+        old = sorted({os.fsencode(p) for p in (installed_at, workspace.path.resolve())}, key=len)
         pattern = re.compile(b"|".join(map(re.escape, reversed(old))))
         for path in (*restored, *(path for path in environments if _lies_in(tree, path))):
             for file in _files(str(tree / path)):
-                _repoint(file, pattern, os.fsencode(tree))
+                _repoint(file, pattern, os.fsencode(sandbox.inside(tree)))
 
 
 def _lies_in(tree: Path, path: str) -> bool:

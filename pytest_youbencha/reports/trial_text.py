@@ -77,4 +77,6 @@ def warnings_of(result: "TrialResult") -> list[str]:
         warnings += [f"{check.evaluator}: {warning}" for warning in check.warnings]
     if lax := result.sandbox.limits_not_enforced:
         warnings.append(f"the sandbox cannot hold these limits here: {', '.join(lax)}")
+    if gaps := result.sandbox.gaps:
+        warnings.append(f"under {result.sandbox.backend}, {'; '.join(gaps)}")
     return [printable(warning) for warning in warnings]

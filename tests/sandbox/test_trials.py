@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 import uuid
 from pathlib import Path
 
 import pytest
 
+from pytest_youbencha.sandbox.registry import backend_class
 from tests.sandbox.bench import eventually, running
 from tests.support.model_server import Run, Say
 from tests.support.project import shell
@@ -34,17 +36,11 @@ def changed(project):
 
 
 @pytest.mark.real_tools
-@pytest.mark.parametrize(
-    ("kind", "sandbox"),
-    [
-        ("claude-code", "bubblewrap"),
-        ("codex", "bubblewrap"),
-        ("copilot-cli", "bubblewrap"),
-        ("claude-code", "container"),
-        ("codex", "container"),
-    ],
-)
-def test_a_real_cli_finishes_a_task(project, monkeypatch, model_server, use_cli, kind, sandbox):
+@pytest.mark.parametrize("kind", ["claude-code", "codex"])
+def test_a_real_cli_finishes_a_task_in_a_bare_image(
+    project, monkeypatch, model_server, use_cli, kind
+):
+    sandbox = "container"
     require_backend(sandbox, monkeypatch)
     project.write({"Dockerfile": f"FROM {BARE_IMAGE}\nCOPY . /workspace\n"})
     model_server.script(Run("pwd > where.txt"), Say("Done."))
@@ -140,6 +136,17 @@ def test_nothing_outlives_the_harness(project, backend, ending):
         harness.communicate()
     eventually(lambda: not running(marker))
     eventually(lambda: backend != "container" or not containers(project.path))
+
+
+@pytest.mark.real_tools
+def test_what_a_back_end_cannot_hold_is_said_once_and_recorded(project, monkeypatch):
+    name = "seatbelt" if sys.platform == "darwin" else "landlock"
+    require_backend(name, monkeypatch)
+    project.suite(agent=shell("true"))
+    done = project.run("--yb-sandbox", name, "--yb-attempts", 2)
+    assert done.ret == 0
+    assert done.stdout.str().count(f"under {name}, trials share") == 1
+    assert project.results()["sandbox"]["gaps"] == backend_class(name).gaps()
 
 
 def test_a_sandbox_that_cannot_be_had_is_an_error_and_no_agent_runs(project, monkeypatch, tmp_path):

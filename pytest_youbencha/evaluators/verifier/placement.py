@@ -39,7 +39,9 @@ def laid_out(
             built = tuple(f"{folder}/" for folder in build_folders)
             by_hooks = workspace.trees.diff(workspace.head, workspace.start).paths
             generated = [path for path in by_hooks if not path.startswith(built)]
-            preinstalled.install(workspace, sandbox, [*build_folders, *generated], deadline)
+            hooks_tree = subject.sandbox.inside(workspace.path)
+            installed = [*build_folders, *generated]
+            preinstalled.install(workspace, hooks_tree, sandbox, installed, deadline)
             # A build tool must find its products older than their sources.
             for file in workspace.trees.diff(workspace.head, tree).files:
                 is_product = file.binary or file.path.startswith(built)
