@@ -5,6 +5,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from itertools import chain
@@ -22,7 +23,7 @@ from pytest_youbencha.authoring.environments import plan_of
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialError
 from pytest_youbencha.core.folders import cache_folder, remove
 from pytest_youbencha.core.trial import AgentSpec, Backend, SandboxSpec, Trial
 from pytest_youbencha.core.usage import Spend, total
@@ -101,9 +102,9 @@ def _diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosi
     stores = {project.options.store or trial.store for trial in trials} or {project.options.store}
     for store in stores:
         yield _folder("store", store or default_stores(project.request.project)[0])
-    for spec in _agents_called(project, trials):
+    for spec, sandbox in _agents_called(project, trials):
         if issubclass(kind := registry.agent(spec.type), CliAgent):
-            yield from _agent(kind(spec), needed=bool(trials))
+            yield from _agent(kind(spec), sandbox, needed=bool(trials))
     yield from _sandboxes(project, trials)
     if not trials or any(trial.task.environment for trial in trials):
         yield from _environments(project, trials)
@@ -162,12 +163,15 @@ def _pythons(recipes: Mapping[str, Recipe]) -> Iterator[Diagnosis]:
         yield Diagnosis(f"  python {version}", False, f"not installed. {advice}")
 
 
-def _agents_called(project: Project, trials: Collection[Trial]) -> list[AgentSpec]:
-    """One for each program and login. With no trials, every agent there is."""
+def _agents_called(
+    project: Project, trials: Collection[Trial]
+) -> list[tuple[AgentSpec, SandboxSpec]]:
+    """One for each program, login and sandbox. With no trials, every agent there is."""
     registry = project.request.registry
     if not trials:
-        return [AgentSpec(name) for name, a in registry.agents.items() if issubclass(a, CliAgent)]
-    called: dict[object, AgentSpec] = {}
+        default = auto.resolve(SandboxSpec(), None)
+        return [(AgentSpec(name), default) for name in registry.agents]
+    called: dict[object, tuple[AgentSpec, SandboxSpec]] = {}
     for trial in trials:
         judges = [
             AgentSpec(name)
@@ -176,7 +180,7 @@ def _agents_called(project: Project, trials: Collection[Trial]) -> list[AgentSpe
         ]
         for spec in (*(step.agent for step in trial.setup.steps), *judges):
             key = (spec.type, spec.version, spec.credential_env, spec.credential_file)
-            called.setdefault(key, spec)
+            called.setdefault((key, trial.sandbox.backend), (spec, trial.sandbox))
     return list(called.values())
 
 
@@ -197,7 +201,7 @@ def _folder(name: str, path: Path) -> Diagnosis:
     return Diagnosis(name, True, f"{path} ({shutil.disk_usage(there).free / 2**30:.1f} GiB free)")
 
 
-def _agent(agent: CliAgent, needed: bool) -> Iterator[Diagnosis]:
+def _agent(agent: CliAgent, sandbox: SandboxSpec, needed: bool) -> Iterator[Diagnosis]:
     try:
         yield Diagnosis(agent.name, True, _program_of(agent))
         login = _login_of(agent)
@@ -206,6 +210,11 @@ def _agent(agent: CliAgent, needed: bool) -> Iterator[Diagnosis]:
     except TrialError as error:
         yield Diagnosis(agent.name, False, error.message, needed)
         return
+    # opencode's hosts follow from a model, which a judge or a bare `yb doctor` may not name.
+    with suppress(ConfigError):
+        if sandbox.backend != "none" and (cause := agent.login.why_not_in(sandbox)):
+            yield Diagnosis("  login", False, cause, needed)
+            return
     ways = agent.login.ways_to_log_in()
     # Never `needed`: a login in the system's keychain or a cloud's own cannot be seen from here.
     yield Diagnosis("  login", bool(login), login or f"none seen. {ways}")

@@ -14,7 +14,7 @@ from pytest_youbencha.hooks.script import Script
 from pytest_youbencha.results.result import HookResult, TrialResult
 from pytest_youbencha.runner import artifacts, placeholders
 from pytest_youbencha.runner.run import Opened, Prepared, Progress
-from pytest_youbencha.sandbox import auto
+from pytest_youbencha.sandbox import auto, withheld
 from pytest_youbencha.sandbox.backends.host import HostSandbox
 from pytest_youbencha.sandbox.base import Access, Sandbox, Site
 from pytest_youbencha.workspace import outputs
@@ -54,7 +54,9 @@ def run_pre_hooks(prepared: Prepared) -> None:
     if prepared.pre_hooks:
         prepared.announce(Progress.PRE_HOOKS)
     for number, hook in enumerate(prepared.pre_hooks, 1):
-        kept = auto.for_users_commands(prepared.sandbox.spec, prepared.redactor, str(hook.config))
+        kept = auto.for_users_commands(
+            prepared.sandbox.spec, prepared.redactor, str(hook.config), hook.identity_files()
+        )
         with prepared.sandbox.granting(kept):
             _run_in_sandbox(prepared, hook, "pre_execution", f"pre-{number}-script")
     for step in prepared.trial.setup.steps:
@@ -90,12 +92,15 @@ def _run_in_sandbox(
         access,
         prepared.context.echo,
     )
+    sandbox, refused = prepared.sandbox, prepared.sandbox.refused_hosts()
     if error := _attempt(prepared, hook, context, when, "script"):
         prepared.deadline.require(f"a hook ran: {error}")
         which = "after the agent, an option's post command " if when == "step_post" else ""
-        raise TrialError(
-            Failure.TIMEOUT if error.timed_out else Failure.PRE_HOOK, f"{which}{error}"
-        )
+        lines = withheld.hosts(sandbox, refused, context.log, "add it to `allow_hosts`")
+        if step or not sandbox.spec.is_loose:
+            lines += withheld.variables(sandbox, context.log)
+        kind = Failure.TIMEOUT if error.timed_out else Failure.PRE_HOOK
+        raise TrialError(kind, "\n".join([f"{which}{error}", *lines]))
 
 
 def run_post_hooks(opened: Opened, variables: Variables, result: TrialResult) -> TrialError | None:

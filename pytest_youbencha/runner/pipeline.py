@@ -128,6 +128,8 @@ def finish(run: TrialRun) -> TrialResult:
 
 def _run_agent(run: TrialRun, prepared: Prepared) -> None:
     prepared.account.wait_for_turn([*prepared.agents, *prepared.judges])
+    for agent in (*prepared.agents, *prepared.judges):
+        agent.require_login(prepared.sandbox.spec, prepared.deadline)
     run.workspace = workspace = run.workspace or checkout.lay_out(prepared)
     checkout.settle_start(prepared, workspace, for_agent=True)
     if full := disk.full_disk(run.trial.workspace_dir):

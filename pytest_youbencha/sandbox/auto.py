@@ -6,7 +6,7 @@ Files are confined as in a named sandbox. Only variables and the network differ.
 import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +34,7 @@ _OF_A_TOOLS_STATE = re.compile(
 """These name the host's own folders. Without them a tool uses the fresh HOME."""
 _LOCAL_URL = re.compile(r"(?<![\w.])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{2,5})\b")
 _MAY_BE_A_PORT = re.compile(r"\b\d{4,5}\b")
+_LARGEST_SCRIPT = 100_000
 _DATABASE_PORTS = "3306 5432 6379 27017"
 """The clients of MySQL, PostgreSQL, Redis and MongoDB use these unless they are told others."""
 
@@ -48,13 +49,18 @@ def resolve(spec: SandboxSpec, choice: SandboxChoice | None) -> SandboxSpec:
         return replace(spec, backend="none", auto=True, why_unconfined=error.message)
 
 
-def for_users_commands(spec: SandboxSpec, redactor: Redactor, code: str) -> Access:
-    """Return what a pre-execution hook or the tests' `setup` keeps. `code` is its text."""
+def for_users_commands(
+    spec: SandboxSpec, redactor: Redactor, code: str, scripts: Iterable[Path]
+) -> Access:
+    """Return what a pre-execution hook or the tests' `setup` keeps, given what it runs."""
     if not spec.is_loose:
         return Access()
     indexes = Indexes.of_user(confined=True)
     redactor.add(indexes.secrets)
-    variables = _users_variables()
+    variables = users_variables()
+    for script in scripts:
+        if script.is_file() and script.stat().st_size < _LARGEST_SCRIPT:
+            code += script.read_text(errors="replace")
     return Access(
         readable=indexes.folders,
         hosts=local_servers(f"{code} {indexes.hosts} {_DATABASE_PORTS}", variables),
@@ -68,7 +74,7 @@ def for_unknown_agent(spec: SandboxSpec, settings: str) -> Access:
     """Return what a `command` agent or a user's adapter keeps. `settings` is its configuration."""
     if not spec.is_loose:
         return Access()
-    variables = _users_variables()
+    variables = users_variables()
     servers = local_servers(settings, variables)
     return Access(
         hosts=tuple(one for one in servers if not serves_repository(one, spec.repositories)),
@@ -86,12 +92,8 @@ def for_installing(spec: SandboxSpec, redactor: Redactor, scratch: Path) -> Acce
     return indexes.for_agent(spec.repositories, scratch)
 
 
-def withheld_variables(spec: SandboxSpec) -> list[str]:
-    """Return the names of the user's variables that `pass_env` could still admit."""
-    return [name for name in _users_variables() if name not in spec.pass_env]
-
-
-def _users_variables() -> dict[str, str]:
+def users_variables() -> dict[str, str]:
+    """Return the user's variables, less those that would lead to what a sandbox hides."""
     kept = {}
     for name, value in user_environment().items():
         if _OF_THE_SANDBOX.fullmatch(name) or name in CA_VARIABLES:

@@ -230,6 +230,39 @@ def test_a_cli_installs_packages_only_where_there_is_no_answer(
     assert TOKEN not in project.artifact("agent/stdout.log")
 
 
+class TestWhatWasWithheld:
+    def said(self, project, test, agent="true", **keys):
+        project.make_repo({"app.py": "", "test_app.py": test})
+        check = {"name": "tests", "config": {"command": f"{sys.executable} -m pytest -q"}}
+        answer = with_answer(project)
+        project.suite(agent=shell(agent), evaluators=[check], sandbox=None, **answer, **keys)
+        return project.run().stdout.str()
+
+    def test_a_variable_is_named_with_its_key(self, project, backend, monkeypatch):
+        monkeypatch.setenv("DATABASE_URL", "sqlite://")
+        test = "import os\ndef test_it(): assert os.environ.get('DATABASE_URL')\n"
+        said = self.said(project, test)
+        assert "withheld DATABASE_URL. To admit a variable, add it to `pass_env`" in said
+        assert project.results()["steps"] == []
+
+    def test_a_variable_that_is_passed_in_is_not(self, project, monkeypatch):
+        require_backend("bubblewrap", monkeypatch)
+        monkeypatch.setenv("DATABASE_URL", "sqlite://")
+        test = "import os, app\ndef test_it(): assert os.environ['DATABASE_URL'] and app.x\n"
+        assert "withheld" not in self.said(project, test, pass_env=["DATABASE_URL"])
+        assert project.results()["trial"]["outcome"] == "failed"
+
+    def test_a_host_is_named_with_its_key(self, project, internet):
+        test = "from urllib.request import urlopen\ndef test_it(): urlopen('http://api.example/')\n"
+        said = self.said(project, test)
+        assert "withheld api.example:80. To admit a host, give the check `network: true`" in said
+
+    def test_so_is_a_local_server_that_is_called_with_no_proxy(self, project, backend, origin):
+        request = f"http.client.HTTPConnection('127.0.0.1', {origin.server_port}).connect()"
+        said = self.said(project, f"import http.client\ndef test_it(): {request}\n")
+        assert f"withheld localhost:{origin.server_port}. To admit a host" in said
+
+
 class TestTheFingerprint:
     def differences(self, project, **keys):
         """The parts of the identity in which `auto` differs from the back end that it took."""

@@ -78,7 +78,8 @@ def details_of(verdict: Verdict, run: Run, notes: Sequence[str] = ()) -> list[st
     tests = [f"{t[:200]}: {causes[t]}" if t in causes else t[:200] for t in verdict.tests]
     is_explained = run.finished and (run.exit.ok or any(test in causes for test in verdict.tests))
     output = [] if verdict.status == "passed" or (is_explained and tests) else run.tail.splitlines()
-    return [*capped(tests), *notes, *output]
+    withheld = () if verdict.status == "passed" else run.withheld
+    return [*withheld, *capped(tests), *notes, *output]
 
 
 def _notes(results: TestResults) -> list[str]:

@@ -5,6 +5,7 @@ import mmap
 import os
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +26,7 @@ from pytest_youbencha.evaluators.verifier.report import BAD, Report
 from pytest_youbencha.evaluators.verifier.results import Ending
 from pytest_youbencha.evaluators.verifier.support import Support, supported
 from pytest_youbencha.evaluators.verifier.tree import TreeBuilder, read_files
-from pytest_youbencha.sandbox import auto
+from pytest_youbencha.sandbox import auto, withheld
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sandbox
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.sandbox.processes.program import Program
@@ -53,6 +54,8 @@ class Run:
     """The last lines of the output."""
     lacked_space: bool = False
     """It failed and spoke of a full disk, although there is space now."""
+    withheld: tuple[str, ...] = ()
+    """What the sandbox kept from a run that failed, each with its remedy."""
 
     @property
     def finished(self) -> bool:
@@ -94,11 +97,12 @@ class TestRunner:
         subject, builder = self.subject, self.builder
         support = Support(subject.workspace.folder.scratch / f"{slug(subject.name)}-{label}")
         report = Report()
+        lacked: tuple[str, ...] = ()
         try:
             with laid_out(subject, tree, label, builder.build_folders, deadline) as sandbox:
                 files = {*builder.files, *builder.by_reference}
                 support.write(files, builder.by_reference, builder.tests)
-                began = time.monotonic()
+                began, refused = time.monotonic(), sandbox.refused_hosts()
                 limit = deadline.within(seconds or self.config.timeout_ms / 1000)
                 with OutputFile(self.log(label), subject.redactor) as output:
                     ended, in_setup = self._run_commands(sandbox, support, output, limit)
@@ -107,12 +111,23 @@ class TestRunner:
                     report = self._read_reports(support, sandbox.site.tree, tree)
                 went_wrong = not ended.ok or bool(report.flaw or report.having(*BAD))
                 lacked_space = went_wrong and _check_space(sandbox.site.tree, output.path)
+                if went_wrong:
+                    lacked = self._withheld(sandbox, refused, output.path, in_setup=in_setup)
         finally:
             remove(support.folder)
         if deadline.cancelled:
             deadline.require("the tests ran")
         ending, problem = self._ending(ended, report, in_setup, took)
-        return Run(ended, report, ending, problem, took, output.tail(), lacked_space)
+        return Run(ended, report, ending, problem, took, output.tail(), lacked_space, lacked)
+
+    def _withheld(
+        self, sandbox: Sandbox, refused_before: Counter[str], log: Path, *, in_setup: bool
+    ) -> tuple[str, ...]:
+        remedy = "give the check `network: true`, and list the host in its own `allow_hosts`"
+        lines = withheld.hosts(sandbox, refused_before, log, remedy)
+        if not (in_setup and sandbox.spec.is_loose):
+            lines += withheld.variables(sandbox, log)
+        return tuple(lines)
 
     def _run_commands(
         self, sandbox: Sandbox, support: Support, output: OutputFile, deadline: Deadline
@@ -145,7 +160,9 @@ class TestRunner:
             )
             kept = Access()
             if in_setup:
-                kept = auto.for_users_commands(sandbox.spec, self.subject.redactor, text)
+                kept = auto.for_users_commands(
+                    sandbox.spec, self.subject.redactor, text, program.files
+                )
             try:
                 with sandbox.granting(kept):
                     ended = sandbox.run(command, deadline)

@@ -1,0 +1,66 @@
+"""Finds what a sandbox withheld from a command that failed, and the key that would admit it."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from pytest_youbencha.core.words import some
+from pytest_youbencha.sandbox import auto, toolchains
+from pytest_youbencha.sandbox.base import Sandbox
+from pytest_youbencha.sandbox.network.hosts import HostRule, is_forge
+
+_END_OF_LOG_BYTES = 1 << 20
+_OF_EVERY_SHELL = {"CI", "LOGNAME", "SHELL", "SHLVL", "TERM", "USER", "_"}
+_NO_DNS = re.compile(
+    r"name resolution|Name or service not known|Could not resolve host|ENOTFOUND|EAI_AGAIN"
+    r"|UnknownHostException|no such host|nodename nor servname",
+    re.IGNORECASE,
+)
+_NOT_CONNECTED = re.compile(r"(?im)^.*(?:refused|connect|denied|not permitted).*$")
+
+
+def hosts(sandbox: Sandbox, refused_before: Counter[str], log: Path, remedy: str) -> list[str]:
+    """Return a line on each kind of connection that failed. `remedy` names the key for hosts."""
+    if not sandbox.confines:
+        return []
+    output = _end_of(log)
+    refused = list(sandbox.refused_hosts() - refused_before)
+    # A client that ignores the proxy is refused with no record, and only its output tells.
+    local = auto.local_servers("\n".join(_NOT_CONNECTED.findall(output)), {})
+    forges = [host for host in refused if is_forge(HostRule.parse(host))]
+    others = [host for host in dict.fromkeys([*refused, *local]) if host not in forges]
+    lines = []
+    if others:
+        lines.append(f"the sandbox withheld {some(others)}. To admit a host, {remedy}")
+    if forges:
+        lines.append(
+            f"the sandbox withheld {some(forges)}. Fetch from a code forge in a pre-execution "
+            f"hook or the tests' `setup`, under `sandbox: auto`"
+        )
+    if not lines and _NO_DNS.search(output):
+        lines.append(
+            f"the sandbox has no DNS, so a client must use the proxy in $HTTPS_PROXY. To admit a "
+            f"host, {remedy}"
+        )
+    return lines
+
+
+def variables(sandbox: Sandbox, log: Path) -> list[str]:
+    """Return a line on the user's variables that the output names, and the command lacked."""
+    if not sandbox.confines:
+        return []
+    given = {*sandbox.spec.pass_env, *sandbox.additions.variables}
+    given |= toolchains.toolchain_variables().keys()
+    lacked = auto.users_variables().keys() - given - _OF_EVERY_SHELL
+    named = sorted(lacked.intersection(re.findall(r"\b[A-Z][A-Z0-9_]+\b", _end_of(log))))
+    if not named:
+        return []
+    return [f"the sandbox withheld {some(named)}. To admit a variable, add it to `pass_env`"]
+
+
+def _end_of(log: Path) -> str:
+    if not log.is_file():
+        return ""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _END_OF_LOG_BYTES))
+        return file.read().decode(errors="replace")
