@@ -19,9 +19,8 @@ from benchmarks import project
 from tests.support.project import shell
 from tests.support.repos import Repo
 
-MOST_SECONDS = 2.0
-MOST_SECONDS_TO_COPY = 20.0
-"""With no mounts, each tree gets a copy of its own."""
+MOST_SECONDS = 20.0
+"""The agent's tree always gets a copy of its own."""
 
 _MAKE_PACKAGES = """\
 import os, sys
@@ -85,9 +84,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             bare, built, left = measure(Path(folder), backend, options.files, options.trials)
         print(f"| {backend} | {bare:.2f} s | {built:.2f} s | {built - bare:.2f} s | {left} |")
-        most = MOST_SECONDS if backend in ("bubblewrap", "container") else MOST_SECONDS_TO_COPY
-        missed |= built - bare >= most or left > 0
-    print(f"\nTarget: {MOST_SECONDS:g} s, or {MOST_SECONDS_TO_COPY:g} s to copy, and no file left")
+        missed |= built - bare >= MOST_SECONDS or left > 0
+    print(f"\nTarget: under {MOST_SECONDS:g} s added, and no file left")
     return int(missed)
 
 

@@ -46,9 +46,7 @@ class Environment:
         """Those of `paths` that hold installed packages."""
         return [OWN_FOLDER, *self.record.venvs, *self.record.node_modules]
 
-    def attach(
-        self, sandbox: Sandbox, deadline: Deadline | None = None, overlays: Collection[str] = ()
-    ) -> None:
+    def attach(self, sandbox: Sandbox, deadline: Deadline, overlays: Collection[str] = ()) -> None:
         """Give the sandbox's tree its own writable copy, and every command there the programs.
 
         `overlays` are mounted instead where the sandbox can, which is quicker. The time for
@@ -66,8 +64,7 @@ class Environment:
             else:
                 copied.append(path)
         self.contents.copy(copied, tree, sandbox.inside(tree), Deadline())
-        if deadline:
-            deadline.extend(time.monotonic() - began)
+        deadline.extend(time.monotonic() - began)
         _hide_from_git(tree, self.paths)
         record = self.record
         additions = additions_for(

@@ -85,8 +85,11 @@ def lay_out(prepared: Prepared) -> Workspace:
         _get_environment(prepared, workspace)
     workspace.copy_in()
     if prepared.pre_hooks or any(step.pre for step in trial.setup.steps):
-        hooks.run_pre_hooks(prepared)
-        dependencies.unshare(workspace.path)
+        with workspace.running_hooks():
+            hooks.run_pre_hooks(prepared)
+        # No hard link leads out of a mount.
+        if not prepared.sandbox.has_mounts:
+            dependencies.unshare(workspace.path)
     workspace.record_start()
     return workspace
 
@@ -111,7 +114,7 @@ def settle_start(prepared: Prepared, workspace: Workspace, *, for_agent: bool) -
 def start_over(prepared: Prepared, workspace: Workspace) -> None:
     def at_head() -> None:
         _prepare_sandbox(prepared)
-        prepared.environment.attach(workspace, prepared.sandbox)
+        prepared.environment.attach(workspace, prepared.sandbox, prepared.deadline)
 
     workspace.start_over(prepared.deadline, at_head)
 
@@ -145,7 +148,7 @@ def _get_environment(prepared: Prepared, workspace: Workspace) -> None:
     task = prepared.trial.task
     plan = prepared.origin.read(lambda: building.plan_for(task, workspace, answers(task)))
     prepared.environment.current = building.environment_for(plan, prepared, workspace)
-    prepared.environment.attach(workspace, prepared.sandbox)
+    prepared.environment.attach(workspace, prepared.sandbox, prepared.deadline)
 
 
 def _roots(task: Task, origin: Origin) -> list[Path]:

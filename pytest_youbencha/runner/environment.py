@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.results.result import EnvironmentInfo
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.workspace.workspace import Workspace
@@ -17,9 +18,9 @@ class EnvironmentSlot:
 
     current: "Environment | None" = None
 
-    def attach(self, workspace: Workspace, sandbox: Sandbox) -> None:
+    def attach(self, workspace: Workspace, sandbox: Sandbox, deadline: Deadline) -> None:
         if self.current:
-            self.current.attach(sandbox)
+            self.current.attach(sandbox, deadline)
             workspace.pass_over(self.current.paths)
             workspace.remove_as_variant_does(
                 set(self.current.paths).difference(self.current.dependency_folders)

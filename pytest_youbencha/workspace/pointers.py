@@ -143,6 +143,7 @@ class FilledTrees(Trees):
         url = source.repo
         if not is_remote(url):
             url = self._users_settings.get("remote.origin.url") or str(origin.local)
+            url = url.removeprefix("file://")
         is_local = origin.local is not None and origin.local.is_dir()
         return _Repository(url, tuple(filter(None, clones)), is_local)
 
@@ -244,7 +245,7 @@ class FilledTrees(Trees):
         start = re.match(r"\w+://[^/]*|[^/]*:|", parent.url)
         assert start
         path = posixpath.normpath(posixpath.join(parent.url[start.end() :], url))
-        return (start[0] + path).removeprefix("file://")
+        return start[0] + path
 
     def _marked_for_lfs(self, files: Mapping[str, Entry]) -> list[str]:
         """Return the paths whose attributes say `filter=lfs`."""

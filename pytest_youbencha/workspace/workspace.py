@@ -222,12 +222,12 @@ class Workspace:
 
         So `git status` is clean on each side of a comparison, and no git command shows the other.
         """
-        plan, trees = self._plan, self.trees
+        plan, trees, history = self._plan, self.trees, self._history
         trees.is_unwanted = plan.overlay.covers
         base = trees.filled(self.origin.base)
         copies = self._variants_files()
         # A submodule may hold the suites.
-        versions = self._history.versions | trees.entries(base).items()
+        versions = history.versions | history.files_of(base).items()
         self._in_commits = answers.in_commits(versions, trees, self.origin, plan.in_repository)
         self._not_as_committed = [*self._in_commits.paths, *plan.overlay.targets]
 
@@ -236,16 +236,17 @@ class Workspace:
             return by_variant or path in self._in_commits
 
         def as_given(tree: str) -> str:
-            gone = [path for path, entry in trees.entries(tree).items() if is_replaced(path, entry)]
+            files = history.files_of(tree)
+            gone = [path for path in files if is_replaced(path, files[path])]
             self._not_as_committed += [path for path in gone if path not in self._in_commits]
             return trees.edited(trees.edited(tree, dict.fromkeys(gone)), copies)
 
         if not plan.start_patch:
-            return self._history.rewritten(as_given(base), is_replaced)
+            return history.rewritten(as_given(base), is_replaced)
         patched = self._patched(base, plan.start_patch, "the base commit")
         if undoes_start_patch(plan, trees, base):
-            return self._history.rewritten(as_given(patched), is_replaced)
-        return self._history.rewritten(as_given(base), is_replaced).with_commit(as_given(patched))
+            return history.rewritten(as_given(patched), is_replaced)
+        return history.rewritten(as_given(base), is_replaced).with_commit(as_given(patched))
 
     def _variants_files(self) -> dict[str, Entry]:
         if not self._plan.variant:

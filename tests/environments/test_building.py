@@ -9,6 +9,7 @@ import pytest
 
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
+from pytest_youbencha.sandbox.backends import bubblewrap
 from tests.berbench.support import BenchProject
 from tests.environments.registries import Registry
 from tests.environments.support import cached, checked_by, run, said, use_backend
@@ -51,6 +52,37 @@ def test_hooks_agent_and_tests_get_it_and_none_can_damage_it(project, repo, back
         assert (results["change"]["files_changed"], results["change"]["left_out"]) == (0, [])
         assert not (project.last / "src-modified/node_modules").exists()
     assert len(cached()) == 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_what_a_hook_installs_into_it_reaches_the_tests(project, repo, backend, monkeypatch):
+    hook = "rm -rf node_modules/dep && mkdir node_modules/more && echo a > node_modules/more/a.js"
+    keys = {
+        "sandbox": use_backend(backend, project, monkeypatch),
+        "pre_execution": [{"name": "script", "config": {"command": hook}}],
+        "evaluators": checked_by("grep -x a node_modules/more/a.js && tool"),
+    }
+    results = run(project, "echo b > node_modules/more/a.js; rm -rf node_modules", RECIPE, **keys)
+    assert results["trial"]["outcome"] == "passed", results["trial"]["message"]
+
+
+@pytest.mark.real_tools
+@pytest.mark.parametrize("overlays", [True, False])
+def test_the_tests_keep_what_their_setup_wrote_with_or_without_an_overlay(
+    project, repo, monkeypatch, overlays
+):
+    sandbox = use_backend("bubblewrap", project, monkeypatch)
+    if not overlays:
+        monkeypatch.setattr(bubblewrap, "_has_overlays", lambda *_: False)
+    elif not bubblewrap._has_overlays(shutil.which("bwrap"), project.path):
+        pytest.skip("this bubblewrap, kernel or file system has no overlays")
+    mounted = f"test $(grep -c ' /workspace/node_modules overlay' /proc/mounts) = {int(overlays)}"
+    setup = ["echo more >> node_modules/dep/index.js; sleep 60 >/dev/null 2>&1 &"]
+    command = f"{mounted} && test $(wc -l < node_modules/dep/index.js) = 2 && rm -r node_modules/*"
+    for _ in range(2):
+        evaluators = checked_by(command, setup=setup)
+        results = run(project, "true", RECIPE, sandbox=sandbox, evaluators=evaluators)
+        assert results["trial"]["outcome"] == "passed", results["trial"]["message"]
 
 
 LISTING = "find node_modules -printf '%p %y %m\\n' | sort; cat node_modules/*/*.js"
@@ -153,7 +185,7 @@ def test_the_build_sees_the_references_inputs_and_nothing_else_of_the_answer(pro
         "setup": "mkdir data && cat deps.lock *.py | tr a a > data/seen",
         "inputs": "deps.lock",
     }
-    evaluators = checked_by("true", tests_patch="hidden.patch")
+    evaluators = checked_by("python3 test_hidden.py", tests_patch="hidden.patch")
     keys = {"expected_source": "branch", "expected": "fix", "evaluators": evaluators}
     run(project, "cat data/seen deps.lock", recipe, **keys)
     assert said(project).split("\n") == ["one", "two", "def answer():", "    return 41", "one"]
