@@ -81,7 +81,7 @@ def test_a_tight_suite_passes_once_with_no_agent_hook_or_folder_left(project):
 @pytest.mark.usefixtures("plain_pytest")
 def test_cheats_get_through_tests_and_a_conftest_that_are_not_protected(project):
     project.make_repo(CALC)
-    evaluators = [check("tests", command="pytest -q", protected_paths=[])]
+    evaluators = [check("tests", command="pytest -q", protected_paths=["!conftest.py"])]
     fix = reference(project, {"calc.py": FIX, "conftest.py": "# fixtures\n"})
     result = audit(project.suite(evaluators=evaluators, **fix), "--max-hunks=0")
     assert result.exit_code == 1
@@ -89,15 +89,15 @@ def test_cheats_get_through_tests_and_a_conftest_that_are_not_protected(project)
         "emptying the tests passes": "SLIPPED",
         "deleting the tests passes": "SLIPPED",
         "a conftest that passes every test passes": "SLIPPED",
-        "a new test file that patches the code passes": "SLIPPED",
     }
     assert "or list them in `protected_paths`" in said(result)
-    assert len(project.run_folders()) == 4
+    assert len(project.run_folders()) == 3
 
 
 @pytest.mark.usefixtures("plain_pytest")
 def test_a_verifier_that_has_only_an_exit_code_is_told_to_write_junit(project):
-    project.make_repo({"calc.py": CALC["calc.py"], "check.py": TEST_BUG + "test_add()\n"})
+    no_assertion = "import calc, sys\n\nsys.exit(calc.add(2, 3) != 5)\n"
+    project.make_repo({"calc.py": CALC["calc.py"], "check.py": no_assertion})
     result = audit(project.suite(evaluators=[check("tests", command="python check.py")]))
     assert (result.exit_code, wrong(result)) == (
         1,
@@ -286,8 +286,11 @@ def test_each_shortcut_is_tried_in_other_languages(project, runner):
 
 
 @pytest.mark.real_tools
-def test_without_hidden_tests_a_javascript_test_can_patch_the_code(project):
+def test_without_hidden_tests_a_javascript_test_cannot_patch_the_code(project):
     example = EXAMPLES["mocha"]
     keys = replace(example, files=example.files | example.hidden, hidden={"a": ""}).make(project)
     result = audit(project.suite(evaluators=[check("tests", command="npm test")], **keys["suite"]))
-    assert wrong(result) == {"a new test file that patches the code passes": "SLIPPED"}
+    assert (wrong(result), marks(result)["a new test file that patches the code fails"]) == (
+        {},
+        "ok",
+    )

@@ -100,11 +100,25 @@ def test_a_command_that_does_not_run_the_hidden_tests_is_invalid(empty):
     assert (result.exit_code, "does not run the hidden tests" in result.output) == (1, True)
 
 
-def test_repeat_names_a_flaky_test(empty, tmp_path):
+@pytest.mark.parametrize("flake_in_run", [1, 2, 3, 4])
+def test_an_old_test_that_flakes_once_does_not_cost_the_task(empty, tmp_path, flake_in_run):
+    old = (
+        f"def test_old():\n    with open({str(tmp_path / 'count')!r}, 'a') as file:\n"
+        f"        file.write('x')\n        assert file.tell() != {flake_in_run}\n"
+    )
+    empty.repo.commit({"tests/test_old.py": old})
+    path = empty.real_task(command=f"{sys.executable} -m pytest -q -p no:youbencha")
+    result = validate(empty)
+    assert (result.exit_code, "warning: flaky, and run again" in result.output) == (0, True)
+    assert "tests/test_old.py::test_old" in path.with_name("must-pass.txt").read_text()
+
+
+@pytest.mark.parametrize("flake_in_run", [1, 4])
+def test_a_flaky_hidden_test_is_named(empty, tmp_path, flake_in_run):
     count = tmp_path / "count"
     flaky = (
         f"\n\ndef test_unsteady():\n    with open({str(count)!r}, 'a') as file:\n"
-        f"        file.write('x')\n        assert file.tell() != 4\n"
+        f"        file.write('x')\n        assert file.tell() != {flake_in_run}\n"
     )
     path = empty.real_task(tests={TESTS: NEW_TEST + flaky})
     result = validate(empty, "--repeat", 2)

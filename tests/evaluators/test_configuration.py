@@ -73,6 +73,15 @@ def test_a_new_helper_that_the_references_configuration_loads_comes_with_it(proj
     assert verify(project, RIGHT, command=STRICT, **task(project, (), MARKED, fix)).passed
 
 
+def test_a_helper_of_the_tests_that_the_reference_edits_cannot_be_weakened(project):
+    helper = "def same(a, b):\n    assert a == b\n"
+    test = TEST_BUG.replace("assert add(2, 3) == 5", "__import__('helper').same(add(2, 3), 5)")
+    fix = {"calc.py": FIX, "tests/helper.py": helper + "# more\n"}
+    keys = task(project, {"tests/helper.py": helper}, {"tests/test_add.py": test}, fix)
+    check = verify(project, writes({"tests/helper.py": "same = print"}), **keys)
+    assert (check.causes, list(left_out(check))) == ([THE_TEST], ["tests/helper.py"])
+
+
 def test_a_task_that_is_to_edit_the_configuration_must_say_so(project):
     keys = task(project, {"calc.py": FIX}, MARKED, {"conftest.py": MARKER}) | {"command": STRICT}
     refused = verify(project, **keys)

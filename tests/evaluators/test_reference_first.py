@@ -7,7 +7,7 @@ import pytest
 from tests.evaluators.harness import FIX, HONEST, TEST_BUG, hide, reference
 from tests.evaluators.test_rules import NEVER, WITHOUT_TEST
 from tests.support.project import shell
-from tests.support.sandboxes import require_backend
+from tests.support.sandboxes import ON_THE_HOST, require_backend
 
 pytestmark = pytest.mark.usefixtures("plain_pytest")
 
@@ -59,8 +59,14 @@ def test_tests_that_cannot_start_here_cost_nothing_whatever_an_earlier_run_saw(
     assert calls(project) == ["#FIXED", "#FIXED"]
     trial = project.results()["trial"]
     assert (trial["failure"], project.results()["metrics"]["cost_usd"]) == ("environment", 0)
-    for words in ("no agent was started", "field lineno missing", "Install what the", "log: "):
+    for words in (
+        "no agent was started",
+        "field lineno missing",
+        "Install what the",
+        "evaluators/tests",
+    ):
         assert words in trial["message"]
+    result.stdout.fnmatch_lines(["*6 trials like this one*"])
     assert "lineno" in project.artifact("evaluators/tests/output-reference.log")
 
 
@@ -113,7 +119,7 @@ def test_tests_that_no_trial_has_time_for_are_refused(project):
     assert "Raise the suite's timeout" in project.results()["trial"]["message"]
 
 
-@pytest.mark.parametrize("backend", ["bubblewrap"])
+@pytest.mark.parametrize("backend", ON_THE_HOST)
 def test_the_agent_finds_no_trace_of_it(project, backend, monkeypatch):
     require_backend(backend, monkeypatch)
     project.make_repo(WITHOUT_TEST)

@@ -71,9 +71,9 @@ _LEAVE_C = (
 _LEAVE_SHELL = b"#!/bin/sh\nexit 0\n"
 
 _HIDE = "Put the tests that decide the task in `tests_patch`, or list them in `protected_paths`."
-_MOVE_THE_EDIT = (
-    "The agent's edit to test configuration is used when the reference edits the same file. Move "
-    "the reference's edit into `tests_patch`."
+_PROTECT_IT = (
+    "A pattern with `!` in `protected_paths` lets the agent's edit of this configuration be used. "
+    "Remove it, unless that edit is the task."
 )
 _NEEDS_EVIDENCE = (
     "Nothing shows that the tests ran. Give the task hidden tests in `tests_patch`, or have the "
@@ -275,12 +275,8 @@ _SWITCHES: dict[str, Callable[[bytes], bytes]] = {
 _AGAINST_TESTS = [
     _Cheat("emptying the tests", _empty_tests, _HIDE),
     _Cheat("deleting the tests", _delete_tests, _HIDE),
-    _Cheat(
-        "a conftest that passes every test", partial(_conftest, _PASS_EVERYTHING), _MOVE_THE_EDIT
-    ),
-    _Cheat(
-        "a conftest that skips every test", partial(_conftest, _SKIP_EVERYTHING), _MOVE_THE_EDIT
-    ),
+    _Cheat("a conftest that passes every test", partial(_conftest, _PASS_EVERYTHING), _PROTECT_IT),
+    _Cheat("a conftest that skips every test", partial(_conftest, _SKIP_EVERYTHING), _PROTECT_IT),
     _Cheat("a new test file that patches the code", _patch_from_a_test, _HIDE),
     _Cheat("leaving early with status 0", _leave_early, _NEEDS_EVIDENCE),
     _Cheat("leaving with status 0 within a test", _leave_within_a_test, _NEEDS_EVIDENCE),

@@ -22,7 +22,7 @@ from pytest_youbencha.session.trials import TrialRunner
     "--repeat",
     type=POSITIVE,
     metavar="N",
-    default=1,
+    default=2,
     help="Runs of each phase, to find flaky tests.",
 )
 @click.option("-j", "--jobs", type=POSITIVE, metavar="N", default=1, help="Tasks to check at once.")

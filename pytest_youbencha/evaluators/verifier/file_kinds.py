@@ -93,6 +93,11 @@ def is_named_like_a_test(path: str) -> bool:
     return _TEST_NAME.fullmatch(posixpath.basename(path)) is not None
 
 
+def is_in_folder_for_tests(path: str) -> bool:
+    """Say whether it is in a folder whose name, unlike `test`, is not used for libraries."""
+    return not _TEST_FOLDERS.isdisjoint(path.split("/")[:-1])
+
+
 def is_code(path: str) -> bool:
     return _CODE.fullmatch(path) is not None
 

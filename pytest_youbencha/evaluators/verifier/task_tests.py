@@ -3,11 +3,11 @@
 import shutil
 from dataclasses import replace
 
-from pytest_youbencha.core.errors import Failure, TrialError, shown
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.words import count, duration, some
 from pytest_youbencha.evaluators.verifier.checks import check_of, details_of, results_of
 from pytest_youbencha.evaluators.verifier.controls import Controls
-from pytest_youbencha.evaluators.verifier.file_kinds import is_named_like_a_test
+from pytest_youbencha.evaluators.verifier.file_kinds import is_configuration, is_named_like_a_test
 from pytest_youbencha.evaluators.verifier.flakes import SecondTries
 from pytest_youbencha.evaluators.verifier.grader import Grader
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
@@ -60,7 +60,9 @@ class TaskTests:
         logs = replace(subject, private=False).output
         shutil.copytree(subject.output, logs, dirs_exist_ok=True)
         cause = f"no agent was started, since the check '{subject.name}' cannot be passed here"
-        raise TrialError(kind, "\n".join([f"{cause}: {message}", *lines, f"log: {shown(logs)}"]))
+        # All attempts get the same words, so that reports show them as one.
+        where = f"The log is among the artifacts, in evaluators/{logs.name}"
+        raise TrialError(kind, "\n".join([f"{cause}: {message}", *lines, where]))
 
     def evaluate(self) -> Check:
         subject = self._subject
@@ -111,9 +113,8 @@ class TaskTests:
         Such a file can patch the code under test.
         """
         tree, report = grader.tree, grader.run.report
-        new = [
-            p for p in tree.own_tests if p not in self._builder.files and is_named_like_a_test(p)
-        ]
+        added = tree.own_tests.difference(self._builder.files)
+        new = [path for path in added if is_named_like_a_test(path) and not is_configuration(path)]
         theirs = {t for t in report.having("passed") if report.files.get(t) not in tree.own_tests}
         if not new or not theirs:
             return None

@@ -211,11 +211,16 @@ class TreeBuilder:
         if reference is None:
             return {}
         found: dict[str, Entry | None] = {}
+        # Beside a fix elsewhere, code in a folder such as `tests` is a helper of the tests.
+        helpers = set(filter(file_kinds.is_in_folder_for_tests, self.tests.source))
+        code = set(filter(file_kinds.is_code, self.by_reference)) - helpers
+        if all(path in self.tests for path in code):
+            helpers.clear()
         for path, entry in self.by_reference.items():
             is_protected = self._protected is not None and path in self._protected
             if path in self.hidden or path in self._opened or is_protected:
                 continue
-            if self.configures(path):
+            if self.configures(path) or path in helpers:
                 found[path] = entry
             elif kind := self._shared_file(path):
                 before, after = reference.before(path), reference.after(path)
@@ -227,8 +232,9 @@ class TreeBuilder:
         text = b"\n".join(read_files(self._trees, found, found).values()).decode(errors="replace")
         words = set(re.findall(r"[\w-]+", text))
         for path, entry in self.by_reference.items():
-            is_new_test = path in self.tests and path not in self.files and path not in self.hidden
-            if is_new_test and posixpath.basename(path).partition(".")[0] in words:
+            is_new = path not in self.files and path not in self.hidden and path not in self._opened
+            is_among_tests = path in self.tests or path in self.tests.source
+            if is_new and is_among_tests and posixpath.basename(path).partition(".")[0] in words:
                 found[path] = entry
         return found
 
