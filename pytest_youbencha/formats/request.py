@@ -57,8 +57,8 @@ class Request:
     preview: bool = False
     """Nothing will run: this is a dry run, or collection alone."""
     allowed_repo_hosts: tuple[str, ...] = ()
-    instructions: bool = False
-    """Every checkout gets today's instruction files."""
+    instructions: bool | None = None
+    """Whether checkouts get today's instruction files. With None, the project's own commits do."""
     against: str | None = None
     """Today's instruction files are compared with those of this revision."""
     instruction_files: tuple[str, ...] = ()

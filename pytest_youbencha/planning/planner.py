@@ -16,7 +16,7 @@ from pytest_youbencha.formats.berbench.pricing import user_rates
 from pytest_youbencha.formats.entries import read_variants
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR, Request, RunSettings, first
 from pytest_youbencha.formats.validation import YamlNode
-from pytest_youbencha.planning.variants import VariantPlanner, refuse_shared_ids
+from pytest_youbencha.planning.variants import VariantPlanner
 
 
 @dataclass
@@ -33,7 +33,7 @@ class FilePlan:
     outdated: set[str] = field(default_factory=set)
     """The skipped tasks that have been edited since they were validated."""
     unchanged: bool = False
-    """There is nothing to run, because `--yb-against` found no instruction file that differs."""
+    """There is nothing to run, because `--yb-against` found no edit that an agent would read."""
 
 
 class Planner:
@@ -58,18 +58,17 @@ class Planner:
         per_setup = 2 if against else len(variants) or 1
         file.refuse_too_many(len(setups) * per_setup, len(tasks) or 1, attempts)
         labelled = file.labels_every_trial or len(setups) * per_setup * attempts > 1
-        rows = []
-        for task in tasks:
-            if against:
-                varied = self.variants.against(task, setups, file.notes)
-            elif file.runs_an_agent:
-                varied = self.variants.declared(task, setups, variants, file.notes)
-            else:
-                varied = setups
-            if variants:
-                refuse_shared_ids(varied, file.path)
-            if varied:
-                rows.append((self._trial_maker(file, task, settings), varied))
+        if against:
+            by_task = [self.variants.against(task, setups, file.notes) for task in tasks]
+        elif file.runs_an_agent:
+            by_task = self.variants.declared(file, tasks, setups, variants)
+        else:
+            by_task = [setups for _ in tasks]
+        rows = [
+            (self._trial_maker(file, task, settings), varied)
+            for task, varied in zip(tasks, by_task, strict=True)
+            if varied
+        ]
         trials = [
             make(setup, attempt=attempt, label=trial_label(setup, attempt) if labelled else "")
             for attempt in range(1, attempts + 1)

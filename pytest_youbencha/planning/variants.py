@@ -1,15 +1,13 @@
-"""Multiplies setups with variants, and warns when a variant's files would not reach the agent."""
+"""Multiplies setups with variants, and keeps a run from paying for what no agent could notice."""
 
-import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from pytest_youbencha.agents import instructions
-from pytest_youbencha.agents.instructions import INSTRUCTION_FILES, InstructionFiles
+from pytest_youbencha.agents.base import Agent
+from pytest_youbencha.agents.instructions import as_looked_for, is_instruction_file
 from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import (
     AFTER,
     BEFORE,
@@ -20,21 +18,18 @@ from pytest_youbencha.core.trial import (
     Trial,
     Variant,
 )
-from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
+from pytest_youbencha.formats.base import Format
 from pytest_youbencha.formats.request import Request
-from pytest_youbencha.planning.instructions import (
-    Files,
-    ProjectInstructions,
-    differences,
-    loaded_by,
-)
+from pytest_youbencha.planning.checkouts import Checkout
+from pytest_youbencha.planning.instructions import ProjectInstructions, Snapshot
 from pytest_youbencha.workspace.change import Globs
-from pytest_youbencha.workspace.origin import is_remote
-from pytest_youbencha.workspace.project_files import FileContent, read_file
-from pytest_youbencha.workspace.scan import scan
+from pytest_youbencha.workspace.project_files import FileContent, Files
 
-_INSTRUCTIONS = Globs(INSTRUCTION_FILES)
+_TODAYS_FILES = (
+    "tasks on this repository get today's instruction files. With youbencha_instructions = false, "
+    "each keeps those of its commit"
+)
 
 
 class VariantPlanner:
@@ -43,142 +38,78 @@ class VariantPlanner:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._projects: dict[Path, ProjectInstructions] = {}
-        self._commits: dict[Path, str] = {}
-        self._contents: dict[CopyIn, Files] = {}
+        self._users_own = Globs(request.instruction_files)
+
+    # --yb-against
 
     def against(self, task: Task, setups: Sequence[Setup], notes: list[str]) -> list[Setup]:
-        """Each setup before and after the change. There are none if no file differs."""
-        project, revision = self._project(task.project), self._request.against
+        """Return each setup before and after the edit, but for those that could not notice it."""
+        checkout, revision = self._checkout(task), self._request.against
+        project = checkout.project
         commit = self._commit_against(project)
-        folder = self._folder_of(task, commit)
+        folder = checkout.folder_of_instructions(commit)
         before, after = project.snapshot(folder, commit), project.snapshot(folder)
-        if not (changes := differences(before.files, after.files)):
-            notes += self._why_unchanged(project, folder, commit)
+        answered = checkout.touched_by_answer(before, after)
+        kept = answered | checkout.with_copies({}, self._definitions(task, setups, folder)).keys()
+        changes = differences(before.without(kept), after.without(kept))
+        if held := answered.intersection(differences(before.files, after.files)):
+            notes.append(
+                f"{task.name} keeps {some(sorted(held))} as its commit has it, since today's could "
+                f"tell its fix"
+            )
+        notes += _hidden_edits(after)
+        if not changes:
+            if not held:
+                notes += self._why_unchanged(project, folder, commit)
             return []
         described = _in_words(changes)
         notes.append(f"against {revision} ({commit[:12]}): {some(described)}")
-        notes += self._unread(task, setups, changes, before.files, after.files)
-        return _multiplied(
-            setups,
-            [
-                Variant(BEFORE, remove=before.patterns, copy_in=before.copy_in),
-                Variant(AFTER, remove=after.patterns, copy_in=after.copy_in, differences=described),
-            ],
+        left_out: tuple[Path, ...] = ()
+        if checkout.is_plain_folder and checkout.local_folder == folder.resolve():
+            # Otherwise every edit would be in the control's starting commit, and make it a new one.
+            replaced = after.without(kept).keys() - (after.brought_along - before.files.keys())
+            left_out = tuple(folder / path for path in sorted(replaced))
+        sides = []
+        for name, snapshot in ((BEFORE, before), (AFTER, after)):
+            own = {} if checkout.is_plain_folder else checkout.own_files
+            side = replace(snapshot.variant(name, own, kept), left_out=left_out)
+            sides.append(_with_former(side, replace(snapshot.former, name=name)))
+        sides[1] = replace(sides[1], differences=described)
+        given = [checkout.given(side, own={}) for side in sides]
+        noticing = []
+        for setup in setups:
+            why = self._why_unread(checkout, setup, changes, *given)
+            first, second = (self._noticed(checkout, setup, files) for files in given)
+            if first == second:
+                notes.append(f"nothing to compare: {why}")
+            else:
+                noticing.append(setup)
+                notes += [f"warning: {why}"] if why else []
+        if len(noticing) < len(setups) and not any(map(self._reads_files, noticing)):
+            return []
+        return _multiplied(noticing, sides)
+
+    def refuse_blind_gate(self, trials: Sequence[Trial]) -> None:
+        """Refuse `--yb-against` if no agent reads files, since it would be green after any edit."""
+        if not self._request.against or any(self._reads_files(t.setup) for t in trials):
+            return
+        raise ConfigError(
+            f"the gate cannot give a verdict: {_agents_of(trials[0].setup)} reads no instruction "
+            f"file. Choose an agent that does, as with --yb-agent claude-code"
         )
-
-    def declared(
-        self, task: Task, setups: Sequence[Setup], variants: Sequence[Variant], notes: list[str]
-    ) -> list[Setup]:
-        """Each setup with each variant of a file, and with today's files if the run asks."""
-        if self._request.instructions:
-            variants = [self._over_today(task, variant) for variant in variants or [Variant("")]]
-        if len(variants) < 2:
-            notes += self._none_read(task, setups, variants[0] if variants else None)
-        if not variants:
-            return list(setups)
-        control, *others = variants
-        compared = (self._compared(task, setups, control, other, notes) for other in others)
-        return _multiplied(setups, [control, *compared])
-
-    def unreceived(self, trials: Iterable[Trial]) -> list[str]:
-        """Warn of the project's instruction files that a gate over these trials would not test."""
-        distinct = {
-            (trial.task.file, trial.setup.variant and trial.setup.variant.name): trial
-            for trial in trials
-            if self._readers(trial.setup) != [instructions.NONE]
-        }
-        if not distinct or self._request.against or self._request.instructions:
-            return []
-        project = self._project(self._request.project)
-        if not (today := project.snapshot(project.root).files):
-            return []
-        received = {
-            file.content
-            for trial in distinct.values()
-            for file in self._given(trial.task, trial.setup.variant, pinned=False).values()
-        }
-        if missed := sorted(path for path, file in today.items() if file.content not in received):
-            return [
-                f"warning: no trial receives {some(missed, 5)} as in this working tree, so the "
-                f"gate cannot see a change there. Add --yb-instructions, or --yb-against REV"
-            ]
-        return []
-
-    def _compared(
-        self,
-        task: Task,
-        setups: Sequence[Setup],
-        control: Variant,
-        variant: Variant,
-        notes: list[str],
-    ) -> Variant:
-        """The variant, with its differences from the control."""
-        before, after = self._given(task, control), self._given(task, variant)
-        if changes := differences(before, after):
-            notes += self._unread(task, setups, changes, before, after)
-        # A pattern may match files that the plan does not know, as in another repository.
-        for pattern in sorted({*control.remove} ^ {*variant.remove}):
-            if not any(path in Globs([pattern]) for path in changes):
-                changes[pattern] = "removed" if pattern in variant.remove else "kept"
-        changes |= differences(_servers_of(control), _servers_of(variant))
-        if not changes:
-            notes.append(
-                f"warning: the variant {variant.name} gives the agent the same files as its "
-                f"control, {control.name}. A variant keeps the checkout's own files unless it "
-                f"lists them under 'remove'"
-            )
-        return replace(variant, differences=_in_words(changes))
-
-    def _project(self, root: Path) -> ProjectInstructions:
-        if root not in self._projects:
-            self._projects[root] = ProjectInstructions(root, self._request.instruction_files)
-        return self._projects[root]
 
     def _commit_against(self, project: ProjectInstructions) -> str:
         revision = self._request.against or ""
-        if not project.repository:
+        if not project.is_repository:
             cause = f"{project.root} is in no git repository, so it has no revision '{revision}'"
             raise ConfigError(cause, key="--yb-against")
-        if project.root not in self._commits:
-            if not (commit := project.commit_of(revision)):
-                cause = (
-                    f"'{revision}' names no commit of {project.root}. Check the name. In CI, "
-                    f"fetch the whole history first, as with 'fetch-depth: 0'"
-                )
-                raise ConfigError(cause, key="--yb-against")
-            self._commits[project.root] = commit
-        return self._commits[project.root]
-
-    def _source_folder(self, task: Task) -> Path | None:
-        """The folder that the task's checkout is made from, if it belongs to the project."""
-        project, source = self._project(task.project), task.source
-        if source.local_clone:
-            return project.root
-        variables = {**self._request.rc.values.variables, "SUITE_DIR": str(task.file.parent)}
-        text = Variables(variables).expand(source.repo, keep_unset=True)
-        if is_remote(text) or not os.path.isdir(folder := resolve_path(text, task.file.parent)):
-            return None
-        if not folder.is_relative_to(root := project.root.resolve()):
-            return None
-        if folder != root and (folder / ".git").exists():
-            return None
-        return project.root / folder.relative_to(root)
-
-    def _folder_of(self, task: Task, commit: str | None = None) -> Path:
-        """The folder whose instruction files the task gets: the nearest one that has any."""
-        project = self._project(task.project)
-        for folder in filter(None, (self._source_folder(task), task.project)):
-            if project.snapshot(folder).files or project.snapshot(folder, commit).files:
-                return folder
-        return project.root
-
-    def _over_today(self, task: Task, variant: Variant) -> Variant:
-        today = self._project(task.project).snapshot(self._folder_of(task))
-        removed = Globs(variant.remove)
-        kept = (item for item in today.copy_in if item.target not in removed)
-        return replace(
-            variant, remove=(*today.patterns, *variant.remove), copy_in=(*kept, *variant.copy_in)
-        )
+        if not (commit := project.commit_of(revision)):
+            cause = (
+                f"'{revision}' names no commit of {project.root}. Check the name. In CI, "
+                f"fetch the whole history first, as with 'fetch-depth: 0'"
+            )
+            raise ConfigError(cause, key="--yb-against")
+        return commit
 
     def _why_unchanged(
         self, project: ProjectInstructions, folder: Path, commit: str
@@ -186,95 +117,323 @@ class VariantPlanner:
         where = "" if folder == project.root else f" in {shown(folder)}"
         yield f"no instruction file{where} differs from {self._request.against}: nothing to compare"
         before, after = project.snapshot(project.root, commit), project.snapshot(project.root)
-        if elsewhere := differences(before.files, after.files):
+        if elsewhere := differences(before.without(()), after.without(())):
             yield f"warning: tasks{where} do not receive {some(elsewhere)}, which changed"
         if project.ignored:
             yield f"warning: git ignores {some(project.ignored)}, so no change there is compared"
 
-    def _given(self, task: Task, variant: Variant | None, *, pinned: bool = True) -> Files:
-        """The instruction files and copied-in files of a trial, as far as the plan can tell.
+    # Today's files, and the variants that a file declares
 
-        Without `pinned`, the files of a fixed commit are left out.
-        """
-        files = dict(self._own_files(task) if pinned or not task.source.commit else {})
-        self._copy(task.copy_in, files)
-        if variant:
-            removed = Globs(variant.remove)
-            files = {path: file for path, file in files.items() if path not in removed}
-            self._copy(variant.copy_in, files)
-        return files
+    def declared(
+        self,
+        file: Format,
+        tasks: Sequence[Task],
+        setups: Sequence[Setup],
+        variants: Sequence[Variant],
+    ) -> list[list[Setup]]:
+        """Return the setups of each task: each one of the file, with each of its variants."""
+        by_task: list[list[Setup]] = []
+        noticed: dict[str, list[Hashable]] = {}
+        whys: dict[str, str] = {}
+        for task in tasks:
+            checkout = self._checkout(task)
+            sides = self._over_today(checkout, setups, variants, file.notes)
+            if len(sides) < 2:
+                file.notes += self._none_read(checkout, setups, sides[0] if sides else None)
+                by_task.append(_multiplied(setups, sides) if sides else list(setups))
+                continue
+            given = [checkout.given(side) for side in sides]
+            changes = [differences(given[0], files) for files in given]
+            for index in range(1, len(sides)):
+                described = _described(changes[index], variants[0], variants[index])
+                sides[index] = replace(sides[index], differences=described)
+            by_task.append(_multiplied(setups, sides))
+            for number, setup in enumerate(by_task[-1]):
+                index = number % len(sides)
+                noticed.setdefault(setup.id, []).append(
+                    self._all_noticed(checkout, setup, variants[index], given[index])
+                )
+                why = self._why_unread(checkout, setup, changes[index], given[0], given[index])
+                if why:
+                    whys[setup.id] = why
+                    file.notes.append(f"warning: {why}")
+        if by_task:
+            _refuse_shared_ids(by_task[0], file.path)
+            self._refuse_equal(by_task, noticed, whys, file.path)
+        return by_task
 
-    def _own_files(self, task: Task) -> Files:
-        """The checkout's own instruction files. Another repository's are not known yet."""
-        project, source = self._project(task.project), task.source
-        if not (folder := self._source_folder(task)):
-            return {}
-        if folder != project.repository:
-            return project.snapshot(folder).files
-        commit = project.commit_of(source.commit or source.branch or "HEAD")
-        return project.snapshot(folder, commit).files if commit else {}
+    def unreceived(self, trials: Iterable[Trial]) -> list[str]:
+        """Warn of the project's instruction files that a gate over these trials would not test."""
+        if self._request.against or self._request.instructions:
+            return []
+        distinct = {
+            (trial.task.file, trial.setup.variant and trial.setup.variant.name): trial
+            for trial in trials
+            if self._reads_files(trial.setup)
+        }
+        received: set[bytes] = set()
+        today: Files = {}
+        for trial in distinct.values():
+            checkout = self._checkout(trial.task)
+            if self._gets_today(checkout):
+                return []
+            today = checkout.project.snapshot(checkout.project.root).without(())
+            # A fixed commit may have today's files by chance, and will not have the next edit.
+            own: Files | None = {} if trial.task.source.commit or not today else None
+            received.update(f.content for f in checkout.given(trial.setup.variant, own).values())
+        if missed := sorted(path for path, file in today.items() if file.content not in received):
+            return [
+                f"warning: no trial receives {some(missed, 5)} as in this working tree, so the "
+                f"gate cannot see a change there. Add --yb-instructions, or --yb-against REV"
+            ]
+        return []
 
-    def _copy(self, items: Iterable[CopyIn], files: dict[str, FileContent]) -> None:
-        for item in items:
-            if item not in self._contents:
-                self._contents[item] = dict(_files_of(item))
-            if item.target not in self._contents[item]:
-                for path in [path for path in files if path.startswith(f"{item.target}/")]:
-                    del files[path]
-            files.update(self._contents[item])
+    def _gets_today(self, checkout: Checkout) -> bool:
+        asked = self._request.instructions
+        return checkout.is_of_project if asked is None else asked
 
-    def _readers(self, setup: Setup) -> list[InstructionFiles | None]:
-        agents = self._request.registry.agents
-        named = (agents.get(step.agent.type) for step in setup.steps)
-        return [agent.instruction_files if agent else None for agent in named]
+    def _over_today(
+        self,
+        checkout: Checkout,
+        setups: Sequence[Setup],
+        variants: Sequence[Variant],
+        notes: list[str],
+    ) -> list[Variant]:
+        """Lay today's files under each variant, or make them the only one if there is none."""
+        by_default = self._request.instructions is None
+        if by_default and not variants and not any(map(self._reads_files, setups)):
+            return []
+        if not self._gets_today(checkout):
+            return list(variants)
+        folder = checkout.folder_of_instructions()
+        today = checkout.project.snapshot(folder)
+        notes += _hidden_edits(today)
+        if by_default and today.files == checkout.own_files:
+            return list(variants)
+        kept = self._kept_by_task(checkout, setups, today, folder)
+        base = today.variant("", checkout.own_files, kept)
+        sides = []
+        for variant in variants or [Variant("")]:
+            side = _over(base, variant)
+            if not by_default:
+                sides.append(_with_former(side, _over(today.former, variant)))
+            elif checkout.own and checkout.given(side) == checkout.given(variant):
+                # The trial is then the same as without the default, and is not paid for again.
+                sides.append(variant)
+            else:
+                sides.append(replace(side, today_by_default=True, former=variant))
+                notes.append(_TODAYS_FILES)
+        return [] if sides == [Variant("")] else sides
+
+    def _kept_by_task(
+        self, checkout: Checkout, setups: Sequence[Setup], today: Snapshot, folder: Path
+    ) -> set[str]:
+        """Return the paths at which the task's own files win over today's."""
+        task = checkout.task
+        copied = [*self._definitions(task, setups, folder), *task.copy_in]
+        replaced = differences(today.files, checkout.with_copies(today.files, copied))
+        return {*checkout.touched_by_answer(today), *checkout.touched_by_start_patch(), *replaced}
+
+    def _definitions(self, task: Task, setups: Sequence[Setup], folder: Path) -> list[CopyIn]:
+        """Return the folders of named agents that lie with the task, and not among today's."""
+        found = {}
+        for setup in setups:
+            for step, agent in zip(setup.steps, self._agents(setup), strict=True):
+                for target in agent.definition_folders if step.agent.agent_name else ():
+                    source = task.nearest(target)
+                    if source and source != folder / target:
+                        found[target] = CopyIn(source, target)
+        return list(found.values())
 
     def _none_read(
-        self, task: Task, setups: Sequence[Setup], variant: Variant | None
+        self, checkout: Checkout, setups: Sequence[Setup], variant: Variant | None
     ) -> Iterator[str]:
-        """With nothing to compare, files for other CLIs are usual. Only all of them is a fault."""
-        items = (*task.copy_in, *(variant.copy_in if variant else ()))
+        """Warn of a CLI that reads none of the instruction files that the user copies in."""
+        written = variant.former if variant and variant.today_by_default else variant
+        items = (*checkout.task.copy_in, *(written.copy_in if written else ()))
         targets = [f"{item.target}/" if item.source.is_dir() else item.target for item in items]
-        if not (paths := [path for path in targets if path in _INSTRUCTIONS]):
+        if not (wanted := tuple(filter(is_instruction_file, targets))):
             return
-        for setup in setups:
-            readers = self._readers(setup)
-            if None in readers or readers == [instructions.NONE]:
-                continue
-            files = self._given(task, variant)
-            copied = [path for path in files if path.startswith(tuple(paths))]
-            if copied and not self._reached(task, setup, files).intersection(copied):
-                yield _never_read(setup, readers, copied, files)
+        files = checkout.given(variant)
+        copied = [path for path in files if path.startswith(wanted)]
+        for setup in filter(self._reads_files, setups):
+            if copied and self._seen(checkout, setup, files).keys().isdisjoint(copied):
+                yield f"warning: {self._never_reads(setup, copied, files)}"
 
-    def _unread(
-        self, task: Task, setups: Sequence[Setup], changed: Collection[str], *sides: Files
-    ) -> Iterator[str]:
-        vouched_for = self._users_own_patterns
-        for setup in {_agents_of(setup): setup for setup in setups}.values():
-            readers = self._readers(setup)
-            if None in readers:
+    def _refuse_equal(
+        self,
+        by_task: Sequence[Sequence[Setup]],
+        noticed: Mapping[str, Sequence[Hashable]],
+        whys: Mapping[str, str],
+        file: Path,
+    ) -> None:
+        """Refuse two setups that are equal on every task: chance alone would rank them."""
+        first_with: dict[Hashable, Setup] = {}
+        for setup in by_task[0]:
+            agents = self._agents(setup)
+            if all(agent.costless for agent in agents):
                 continue
-            reached = {path for files in sides for path in self._reached(task, setup, files)}
-            unread = [path for path in changed if path not in reached and path not in vouched_for]
-            if readers == [instructions.NONE]:
-                yield (
-                    f"warning: {_agents_of(setup)} reads no instruction file, so its variants "
-                    f"cannot differ. Choose an agent that does, as with --yb-agent claude-code"
+            calls = []
+            for step, agent in zip(setup.steps, agents, strict=True):
+                effort = agent.effort_sent(step.agent.model, step.agent.effort)
+                calls.append(repr(replace(step, agent=replace(step.agent, effort=effort))))
+            other = first_with.setdefault((*calls, *noticed.get(setup.id, ())), setup)
+            if other is setup:
+                continue
+            if other.steps != setup.steps:
+                why = (
+                    f"{setup.steps[-1].agent.model} does not tell their efforts apart. Remove one "
+                    f"of them, or choose a model that takes these efforts"
                 )
-            elif unread:
-                yield _never_read(setup, readers, unread, sides[-1])
+            elif not (setup.variant and other.variant):
+                why = "they make the same calls. Remove one, and use 'attempts' to repeat the other"
+            elif unread := whys.get(setup.id) or whys.get(other.id):
+                why = f"{unread}. Or remove one of the two variants"
+            else:
+                why = self._why_same_files(other.variant, by_task)
+            cause = f"the setups {other.id} and {setup.id} are equal on every task: {why}"
+            raise ConfigError(cause, Place(file))
 
-    def _reached(self, task: Task, setup: Setup, files: Files) -> set[str]:
-        reached = {path for path in files if path in task.prompt}
-        for reader in filter(None, self._readers(setup)):
-            reached |= loaded_by(reader, files)
-        return reached
+    def _why_same_files(self, first: Variant, by_task: Sequence[Sequence[Setup]]) -> str:
+        variants = [setup.variant for setups in by_task for setup in setups if setup.variant]
+        remedy = f"List what {first.name} should lack under 'remove', as in 'remove: [AGENTS.md]'"
+        if self._request.instructions or any(variant.today_by_default for variant in variants):
+            return (
+                f"every variant starts from today's instruction files. {remedy}, or set "
+                f"youbencha_instructions = false, so that each commit keeps its own"
+            )
+        return f"every variant starts from the checkout's own files. {remedy}, or remove a variant"
 
-    @cached_property
-    def _users_own_patterns(self) -> Globs:
-        return Globs(self._request.instruction_files)
+    # What an agent notices
+
+    def _seen(self, checkout: Checkout, setup: Setup, files: Files) -> dict[str, FileContent]:
+        """Return what reaches the setup's models of these files. An unknown agent gets all."""
+        spelt = {path: path for path in files}
+        if checkout.project.ignores_case:
+            spelt = {as_looked_for(path): path for path in files}
+        as_found = {name: files[path] for name, path in spelt.items()}
+        seen: dict[str, FileContent] = {}
+        for step, agent in zip(setup.steps, self._agents(setup), strict=True):
+            if agent.instruction_files is None:
+                return dict(files)
+            told = f"{checkout.task.prompt} {step.prompt} {step.agent.config}"
+            for name, part in agent.instruction_files.seen(as_found, told).items():
+                # Of two steps, one may read all of a file that the other reads in part.
+                if seen.setdefault(spelt[name], part) != part:
+                    seen[spelt[name]] = as_found[name]
+        return seen | {path: file for path, file in files.items() if path in self._users_own}
+
+    def _noticed(self, checkout: Checkout, setup: Setup, files: Files) -> Files:
+        """Return what the setup could notice of the files. Where that is in doubt, all of them.
+
+        A hook may turn one file into another. Arguments and other versions change what is loaded.
+        """
+        in_doubt = bool(checkout.task.pre_hooks) or not self._reads_files(setup)
+        for step in setup.steps:
+            if step.pre or step.agent.config.get("args"):
+                in_doubt = True
+            if step.agent.version not in (None, "latest"):
+                in_doubt = True
+        return files if in_doubt else self._seen(checkout, setup, files)
+
+    def _all_noticed(
+        self, checkout: Checkout, setup: Setup, written: Variant, files: Files
+    ) -> Hashable:
+        """Return a value that two variants share only if the setup cannot tell them apart."""
+        removed = list(written.remove)
+        if checkout.own:
+            files = self._noticed(checkout, setup, files)
+            # Any other pattern may match files that the plan does not know.
+            removed = [pattern for pattern in removed if not _names_instructions(pattern)]
+        contents = frozenset((path, hash(file)) for path, file in files.items())
+        return hash(contents), frozenset(removed), repr(written.mcp_servers)
+
+    def _why_unread(
+        self, checkout: Checkout, setup: Setup, changed: Collection[str], old: Files, new: Files
+    ) -> str | None:
+        """Say which of the changes do not reach the setup's models."""
+        if not changed:
+            return None
+        if not self._reads_files(setup):
+            return (
+                f"{_agents_of(setup)} reads no instruction file, so its variants cannot differ. "
+                f"Choose an agent that does, as with --yb-agent claude-code"
+            )
+        reaching = differences(self._seen(checkout, setup, old), self._seen(checkout, setup, new))
+        # Equal content stands for a link, as from CLAUDE.md to AGENTS.md.
+        contents = [new.get(path) for path in reaching if path in new]
+        unread = [p for p in changed if p not in reaching and new.get(p) not in contents]
+        return self._never_reads(setup, unread, new, "the change to ") if unread else None
+
+    def _never_reads(self, setup: Setup, paths: Sequence[str], files: Files, what: str = "") -> str:
+        reader = self._agents(setup)[-1].instruction_files or instructions.NONE
+        why = reader.why_unread(paths[0], files)
+        return f"{_agents_of(setup)} never reads {what}{some(paths, 5)}. {why}"
+
+    def _agents(self, setup: Setup) -> list[type[Agent]]:
+        return [self._request.registry.agent(step.agent.type) for step in setup.steps]
+
+    def _reads_files(self, setup: Setup) -> bool:
+        return any(a.instruction_files is not instructions.NONE for a in self._agents(setup))
+
+    def _checkout(self, task: Task) -> Checkout:
+        return Checkout(task, self._request.rc.values.variables, self._instructions_in)
+
+    def _instructions_in(self, root: Path) -> ProjectInstructions:
+        if root not in self._projects:
+            self._projects[root] = ProjectInstructions(root, self._request.instruction_files)
+        return self._projects[root]
 
 
-def refuse_shared_ids(setups: Sequence[Setup], file: Path) -> None:
+def differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, str]:
+    """Say of each path that differs whether it was added, edited or deleted."""
+    changes = {}
+    for path in sorted(before.keys() | after.keys()):
+        if path not in before:
+            changes[path] = "added"
+        elif path not in after:
+            changes[path] = "deleted"
+        elif before[path] != after[path]:
+            changes[path] = "edited"
+    return changes
+
+
+def _over(base: Variant, variant: Variant) -> Variant:
+    removed = Globs(variant.remove)
+    left = (item for item in base.copy_in if item.target not in removed)
+    return replace(
+        variant, remove=(*base.remove, *variant.remove), copy_in=(*left, *variant.copy_in)
+    )
+
+
+def _with_former(variant: Variant, former: Variant) -> Variant:
+    return variant if former == variant else replace(variant, former=former)
+
+
+def _described(changes: Mapping[str, str], control: Variant, variant: Variant) -> tuple[str, ...]:
+    """Say how a variant differs from its control."""
+    found = dict(changes)
+    # A pattern may match files that the plan does not know, as in another repository.
+    for pattern in sorted({*control.remove} ^ {*variant.remove}):
+        if not any(path in Globs([pattern]) for path in changes):
+            found[pattern] = "removed" if pattern in variant.remove else "kept"
+    return _in_words(found | differences(_servers_of(control), _servers_of(variant)))
+
+
+def _hidden_edits(today: Snapshot) -> Iterator[str]:
+    for path, flag in sorted(today.hidden_edits.items()):
+        yield (
+            f"warning: {path} is marked {flag}, so git does not see its edit and no trial gets it. "
+            f"Run `git update-index --no-{flag} {path}`"
+        )
+
+
+def _names_instructions(pattern: str) -> bool:
+    path = pattern.strip("/")
+    return is_instruction_file(path) or is_instruction_file(f"{path}/")
+
+
+def _refuse_shared_ids(setups: Sequence[Setup], file: Path) -> None:
     """The model `a` with the variant `b-c` is not the model `a-b` with the variant `c`."""
     seen: set[str] = set()
     for setup in setups:
@@ -304,25 +463,5 @@ def _in_words(changes: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{what} {how}" for what, how in changes.items())
 
 
-def _files_of(item: CopyIn) -> Iterator[tuple[str, FileContent]]:
-    if not item.source.is_dir():
-        yield item.target, read_file(item.source)
-        return
-    for name in scan(item.source, ()).files:
-        if (item.source / name).is_file():
-            yield f"{item.target}/{name}", read_file(item.source / name)
-
-
 def _agents_of(setup: Setup) -> str:
     return " and ".join(dict.fromkeys(step.agent.type for step in setup.steps))
-
-
-def _never_read(
-    setup: Setup, readers: Sequence[InstructionFiles | None], paths: Sequence[str], files: Files
-) -> str:
-    warning = f"warning: {_agents_of(setup)} never reads {some(paths, 5)}"
-    for reader in filter(None, readers):
-        for path in paths:
-            if other := reader.hidden_by(path, files):
-                return f"{warning}. It reads {other} in place of {path}: refer to it from there"
-    return f"{warning}. Put the text in a file that it does read, or refer to it from one"

@@ -54,7 +54,7 @@ class TrialFile(pytest.File):
             yield placeholder
         if plan.unchanged:
             worker.unchanged = True
-            yield Placeholder.skipped(self, "unchanged", "no instruction file differs", worker)
+            yield Placeholder.skipped(self, "unchanged", "there is no edit to compare", worker)
 
     def _broken(self, message: str, worker: Worker) -> Placeholder:
         name, tags = self.format.name_and_tags(self.path)

@@ -74,7 +74,7 @@ def request_of(config: pytest.Config, registry: Registry | None = None) -> Reque
         fresh=option.yb_fresh,
         preview=flags.is_preview(config),
         allowed_repo_hosts=allowed_repo_hosts(config),
-        instructions=option.yb_instructions or bool(config.getini("youbencha_instructions")),
+        instructions=option.yb_instructions or config.getini("youbencha_instructions"),
         against=option.yb_against,
         instruction_files=_instruction_files(config),
     )

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pytest_youbencha.core.errors import ConfigError
 from tests.berbench.support import CLAUDE, PLAN_BUILD
 
 PLUGIN = {
@@ -236,6 +237,12 @@ class TestWorkflows:
         loaded = bench.load()
         assert len(loaded.trials) == 1
         assert "'model' has no effect" in loaded.warnings[0][1]
+
+    def test_a_workflow_that_tells_no_step_the_task_is_refused(self, bench):
+        bench.workflow([step | {"prompt": "Do your best."} for step in PLAN_BUILD])
+        bench.evaluation({"tool": "plan-build"})
+        with pytest.raises(ConfigError, match="no agent would be told the task"):
+            bench.load()
 
     def test_a_blocks_option_goes_to_the_steps_that_have_it(self, bench):
         bench.workflow(PLAN_BUILD)

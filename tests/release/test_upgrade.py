@@ -74,8 +74,9 @@ def test_stored_trials_are_reused_with_no_agent_call(upgraded, path, options, tr
         ),
         ("suites/answer-committed", ["1 stored trial*", "*tree without*", "*No setting keeps*"]),
         ("suites/submodule", ["1 stored trial*", "*tree with submodules*", "*update none*"]),
+        (EVALUATION, ["1 stored trial ($*", "*today's instruction*", "*instructions = false*"]),
     ],
-    ids=["no sandbox", "stricter access", "answer", "submodule"],
+    ids=["no sandbox", "stricter access", "answer", "submodule", "today's instructions"],
 )
 def test_a_new_default_stops_the_run_first_and_the_dry_run_says_the_same(upgraded, path, expected):
     lines = [*expected, "*--yb-pay-again*"]

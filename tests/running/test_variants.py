@@ -131,3 +131,52 @@ def test_a_server_that_is_edited_is_a_new_trial(project, calls):
 def test_a_gated_run_warns_first_of_files_that_no_trial_receives(project, calls, options, warns):
     done = project.run(*options, "--collect-only")
     assert ("warning: no trial receives AGENTS.md" in done.stdout.str()) == warns
+
+
+@pytest.fixture
+def own(project):
+    """A task on the first commit of the project, which has had an AGENTS.md only since."""
+    log = project.path / "calls"
+    log.touch()
+    repo = Repo(project.path, {"app.py": ""})
+    task = {"repo": "../..", "commit": repo.git("rev-parse", "HEAD")}
+    repo.commit({"AGENTS.md": "careful\n"})
+    agent = shell(f"cat AGENTS.md refs/*.md | tee -a '{log}'")
+    return lambda **keys: project.suite(**task, agent=agent, evaluators=OBEYS, **keys)
+
+
+def test_a_wrecked_file_is_red_against_a_baseline_with_no_further_option(project, own):
+    own(attempts=4)
+    assert project.run("--yb-summary=baseline.json").ret == 0
+    project.write({"AGENTS.md": "hurry\n"})
+    done = project.run("--yb-baseline=baseline.json")
+    assert done.ret == 1
+    done.stdout.fnmatch_lines(["*today's instruction files*", "*= gate =*", "*AGENTS.md*"])
+
+
+def test_every_variant_starts_from_todays_files_unless_the_ini_key_says_no(project, own):
+    own(variants={"full": {}, "more": {"copy_in": {"from": "a.md", "to": "refs/a.md"}}})
+    project.write({"suites/demo/a.md": "more\n"})
+    project.run().assert_outcomes(passed=2)
+    assert said(project) == {"command-full": ["careful"], "command-more": ["careful", "more"]}
+    project.run("-o", "youbencha_instructions=false").assert_outcomes(failed=2)
+
+
+def test_a_wrecked_file_that_a_skill_links_to_is_red(project, own):
+    own(attempts=4)
+    skill = {SKILL: "[Rules](../../../refs/rules.md)", "refs/rules.md": "careful\n"}
+    Repo(project.path).commit({"AGENTS.md": "", **skill})
+    project.write({"refs/rules.md": "hurry\n"})
+    done = project.run("--yb-against=HEAD")
+    assert done.ret == 1
+    done.assert_outcomes(passed=4, xfailed=4)
+
+
+def test_the_control_on_a_plain_folder_is_paid_for_once(project):
+    log = project.path / "calls"
+    project.suite(repo="../../app", agent=shell(f"cat AGENTS.md >> '{log}'"), attempts=4)
+    Repo(project.path, {"app/AGENTS.md": "control\n", "app/app.py": ""})
+    for edit in ("first\n", "second\n"):
+        project.write({"app/AGENTS.md": edit})
+        assert project.run("--yb-against=HEAD", "--yb-resume").ret == 0
+    assert sorted(log.read_text().split()) == ["control"] * 4 + ["first"] * 4 + ["second"] * 4

@@ -103,7 +103,9 @@ def _workflow_axes(
     _check_shared(block, node, found)
     _warn_of_no_effect(block, node, found, catalogue.warnings)
     if not any("{prompt}" in step.prompt for step in workflow.values.steps):
-        catalogue.warnings.append((workflow.node["steps"].place, "no step is given the {prompt}"))
+        raise workflow.node["steps"].error(
+            "no step is given the {prompt}, so no agent would be told the task. Add it to one"
+        )
     return found
 
 

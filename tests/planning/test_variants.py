@@ -1,43 +1,13 @@
 """Variants as they are planned: which files each side gets, and what the user is told first."""
 
 import os
-from dataclasses import replace
 
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import McpServer
-from pytest_youbencha.formats.request import Request
-from pytest_youbencha.formats.suite import SuiteFormat
-from pytest_youbencha.planning.planner import Planner
-from pytest_youbencha.registry import Registry
-from tests.formats.support import whole
+from tests.planning.support import SKILL, agent, files_of, plan, sides, warnings_of
 from tests.support.repos import Repo
-
-SKILL = ".claude/skills/notes/SKILL.md"
-
-
-def agent(kind):
-    return f"agent: {{type: {kind}, config: {{prompt: Do it.}}}}\n"
-
-
-def plan(folder, fragment="", **request):
-    folder.write({folder.file: whole(fragment)})
-    request = replace(Request(Registry.builtin(), folder.path, folder.path), **request)
-    return Planner(request).plan(SuiteFormat(folder.file, request))
-
-
-def files_of(trial):
-    return {item.target: item.source.read_text() for item in trial.setup.variant.copy_in}
-
-
-def sides(folder, fragment="", **request):
-    before, after = plan(folder, fragment, **{"against": "HEAD"} | request).trials
-    return files_of(before), files_of(after)
-
-
-def warnings_of(planned):
-    return [note for note in planned.notes if note.startswith("warning: ")]
 
 
 def test_variants_multiply_with_setups_and_each_names_its_control(folder):
@@ -229,41 +199,153 @@ def test_an_edit_after_planning_reaches_no_trial(folder):
 
 
 @pytest.mark.parametrize(
-    ("kind", "others", "edited", "warning"),
+    ("kind", "others", "edited", "why"),
     [
         ("claude-code", {}, "AGENTS.md", None),
+        ("claude-code", {}, "pkg/AGENTS.md", None),
+        ("claude-code", {}, "GEMINI.md", "claude-code never reads the change to GEMINI.md"),
         ("claude-code", {"CLAUDE.md": "Own."}, "AGENTS.md", "It reads CLAUDE.md in place of"),
+        ("claude-code", {"CLAUDE.md": "Own."}, "pkg/AGENTS.md", "CLAUDE.md in place of pkg/"),
         ("claude-code", {"CLAUDE.md": "@AGENTS.md"}, "AGENTS.md", None),
-        ("claude-code", {}, ".agents/skills/a/SKILL.md", "never reads .agents/skills/a/SKILL.md"),
-        ("codex", {}, "CLAUDE.md", "codex never reads CLAUDE.md"),
+        ("claude-code", {"CLAUDE.md": "@AGENTS.md", "AGENTS.md": "A"}, "pkg/AGENTS.md", "pkg/"),
+        ("claude-code", {"CLAUDE.md": "Read the nearest AGENTS.md."}, "pkg/AGENTS.md", None),
+        ("claude-code", {}, ".agents/skills/a/SKILL.md", "to .agents/skills/a/SKILL.md"),
+        ("claude-code", {"GEMINI.md": "[x](docs/x.md)"}, "docs/x.md", "the change to docs/x.md"),
+        ("claude-code", {"CLAUDE.md": "[x](docs/my%20x.md)"}, "docs/my x.md", None),
+        ("claude-code", {}, "pkg/CONTEXT.md", "the change to pkg/CONTEXT.md"),
+        ("codex", {}, "CLAUDE.md", "codex never reads the change to CLAUDE.md"),
         ("codex", {"AGENTS.override.md": "Own."}, "AGENTS.md", "reads AGENTS.override.md"),
         ("codex", {}, ".agents/skills/a/SKILL.md", None),
+        ("codex", {"AGENTS.md": "Skills are in .claude/skills."}, SKILL, None),
         ("copilot-cli", {}, SKILL, None),
-        ("copilot-cli", {}, ".codex/config.toml", "never reads .codex/config.toml"),
-        ("gemini-cli", {}, "AGENTS.md", "gemini-cli never reads AGENTS.md"),
+        ("copilot-cli", {}, ".codex/config.toml", "the change to .codex/config.toml"),
+        ("gemini-cli", {}, "AGENTS.md", "gemini-cli never reads the change to AGENTS.md"),
         ("gemini-cli", {".gemini/settings.json": '"fileName": "AGENTS.md"'}, "AGENTS.md", None),
         ("opencode", {"AGENTS.md": "Own."}, "CLAUDE.md", "It reads AGENTS.md in place of"),
-        ("noop", {}, "AGENTS.md", "noop reads no instruction file"),
+        ("opencode", {"pkg/CLAUDE.md": "Own."}, "pkg/CONTEXT.md", "reads pkg/CLAUDE.md in place"),
     ],
 )
-def test_a_file_that_the_cli_never_reads_draws_a_warning(folder, kind, others, edited, warning):
+def test_an_edit_that_the_cli_never_reads_costs_nothing(folder, kind, others, edited, why):
     Repo(folder.path, {edited: "Old.", **others})
     folder.write({edited: "New."})
-    found = warnings_of(plan(folder, agent(kind), against="HEAD"))
-    assert [warning in text for text in found] == ([True] if warning else [])
+    planned = plan(folder, agent(kind), against="HEAD")
+    if why:
+        assert (planned.trials, planned.unchanged) == ([], True)
+        assert planned.notes[-1].startswith("nothing to compare: ")
+        assert why in planned.notes[-1]
+    else:
+        assert (len(planned.trials), warnings_of(planned)) == (2, [])
 
 
-def test_the_checkouts_own_files_count_in_warnings_about_variants(folder):
+LONG = "# AGENTS.md\n" + "A rule.\n" * 4100
+DESCRIBED = "---\nname: a\ndescription: >\n  {}\n  More.\n---\ndescription: {}\n"
+CODEX_SKILL = ".agents/skills/a/SKILL.md"
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "why", "setting"),
+    [
+        (
+            "AGENTS.md",
+            LONG,
+            LONG + "One more.",
+            "first 32,768 bytes",
+            "project_doc_max_bytes=40000",
+        ),
+        (
+            CODEX_SKILL,
+            DESCRIBED.format("Old.", "Body."),
+            DESCRIBED.format("New.", "Body."),
+            "without their descriptions",
+            "features.omit_skill_descriptions = false",
+        ),
+    ],
+    ids=["long", "description"],
+)
+def test_a_part_that_codex_leaves_out_costs_nothing(folder, path, old, new, why, setting):
+    repo = Repo(folder.path, {path: old})
+    folder.write({path: new})
+    planned = plan(folder, agent("codex"), against="HEAD")
+    assert (planned.trials, why in planned.notes[-1]) == ([], True)
+    folder.write({path: new.replace("A rule.", "Another.", 1).replace("Body.", "Other.")})
+    assert len(plan(folder, agent("codex"), against="HEAD").trials) == 2
+    folder.write({path: new})
+    repo.commit({".codex/config.toml": setting})
+    assert len(plan(folder, agent("codex"), against="HEAD").trials) == 2
+
+
+def test_only_the_agents_that_read_an_edit_are_paid_for(folder):
+    Repo(folder.path, {"GEMINI.md": "Old.", "CLAUDE.md": "Old too."})
+    folder.write({"GEMINI.md": "New."})
+    both = "agent: [{type: claude-code, config: {prompt: Go.}}, {type: gemini-cli}]"
+    planned = plan(folder, both, against="HEAD")
+    assert [t.setup.id for t in planned.trials] == ["gemini-cli-before", "gemini-cli-after"]
+    folder.write({"CLAUDE.md": "New too."})
+    planned = plan(folder, agent("claude-code"), against="HEAD")
+    assert len(planned.trials) == 2
+    assert "never reads the change to GEMINI.md" in warnings_of(planned)[0]
+
+
+@pytest.mark.parametrize(
+    ("fragment", "more"),
+    [
+        ("agent: {type: codex, config: {prompt: Follow GEMINI.md.}}", {}),
+        ("agent: {type: codex, config: {prompt: Go., args: [--profile, x]}}", {}),
+        (agent("codex") + "pre_execution: [{name: script, config: {command: make}}]", {}),
+        (agent("codex"), {"instruction_files": ("GEMINI.md",)}),
+    ],
+)
+def test_an_edit_that_may_reach_the_agent_in_another_way_is_compared(folder, fragment, more):
+    Repo(folder.path, {"GEMINI.md": "Old."})
+    folder.write({"GEMINI.md": "New."})
+    assert len(plan(folder, fragment, against="HEAD", **more).trials) == 2
+
+
+@pytest.mark.parametrize(
+    ("variants", "words"),
+    [
+        (
+            "{bare: {}, ruled: {copy_in: AGENTS.md}}",
+            "from the checkout's own files. List what bare",
+        ),
+        ("{bare: {}, none: {remove: [GEMINI.md, .codex/]}}", "or remove a variant"),
+        (
+            "{bare: {}, short: {copy_in: {from: short.md, to: AGENTS.md}}}",
+            "It reads CLAUDE.md in place of AGENTS.md",
+        ),
+    ],
+)
+def test_variants_that_the_agent_cannot_tell_apart_are_refused(folder, variants, words):
     Repo(folder.path, {"AGENTS.md": "Rules.", "CLAUDE.md": "Own.", "auth/short.md": "Short."})
-    variants = """
-variants:
-  bare: {}
-  ruled: {copy_in: AGENTS.md}
-  short: {copy_in: {from: short.md, to: AGENTS.md}}
-"""
-    same, hidden = warnings_of(plan(folder, f"repo: ..\n{agent('claude-code')}{variants}"))
-    assert "ruled gives the agent the same files as its control, bare" in same
-    assert "It reads CLAUDE.md in place of AGENTS.md" in hidden
+    message = folder.error(f"repo: ..\n{agent('claude-code')}variants: {variants}")
+    assert "are equal on every task" in message
+    assert words in message
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "{remove: docs/}",
+        "{copy_in: {from: short.md, to: docs/notes.md}}",
+        "{mcp_servers: {docs: {command: docs-server}}}",
+    ],
+)
+def test_variants_may_differ_in_what_is_no_instruction_file(folder, other):
+    Repo(folder.path, {"CLAUDE.md": "Own.", "auth/short.md": "Short."})
+    assert (
+        len(folder.ids(f"repo: ..\n{agent('claude-code')}variants: {{a: {{}}, b: {other}}}")) == 2
+    )
+
+
+def test_efforts_that_the_model_ignores_are_refused(folder):
+    def suite(model, efforts):
+        return agent(f"claude-code, model: {model}, effort: {efforts}")
+
+    message = folder.error(suite("claude-haiku-4-5", "[low, high]"))
+    assert "claude-haiku-4-5 does not tell their efforts apart. Remove one" in message
+    assert "or choose a model" in message
+    assert "equal on every task" in folder.error(suite("claude-opus-4-5", "[high, max]"))
+    assert len(folder.ids(suite("claude-opus-4-5", "[low, max]"))) == 2
 
 
 def test_copied_files_draw_a_warning_only_if_the_cli_reads_none(folder):

@@ -1,0 +1,3 @@
+from tests.formats.conftest import folder
+
+__all__ = ["folder"]
