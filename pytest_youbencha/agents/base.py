@@ -96,7 +96,7 @@ class Agent(ABC):
         """Raise `Failure.LOGIN` if its login cannot enter the sandbox. Nothing has been paid."""
 
     def identity_files(self) -> list[Path]:
-        """Files whose content decides what the agent does, such as its script."""
+        """Return the files whose content decides what the agent does, such as its script."""
         return []
 
     def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
@@ -107,7 +107,7 @@ class Agent(ABC):
         return None
 
     def secrets(self) -> list[str]:
-        """Credentials that the agent can see, to be redacted."""
+        """Return the credentials that the agent can see, to be redacted."""
         return []
 
     def can_be_priced(self, rates: Rates) -> bool:

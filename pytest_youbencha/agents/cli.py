@@ -116,7 +116,7 @@ class CliAgent(ProcessAgent):
     def call(self, job: Job) -> Call: ...
 
     def failed_servers(self, line: str) -> Iterable[tuple[str, str]]:
-        """The MCP servers that a line of output says did not start, each with the reason."""
+        """Yield the MCP servers that a line of output says did not start, with the reason."""
         return ()
 
     def warnings(self, result: AgentResult) -> list[str]:
@@ -177,7 +177,7 @@ class CliAgent(ProcessAgent):
         return self.login.from_keychain(deadline, run_cli)
 
     def identity_files(self) -> list[Path]:
-        """A program that tells no version is known by its content."""
+        """Return the program if it tells no version, so that its content stands for one."""
         return list(self._unversioned)
 
     @cached_property
@@ -193,12 +193,12 @@ class CliAgent(ProcessAgent):
         return self.spec.effort and self.variables.expand(self.spec.effort)
 
     def named_agent(self, job: Job) -> str | None:
-        """For the CLI's own option. A judge gets the definition in its prompt."""
+        """Return the name for the CLI's option. A judge gets the definition in its prompt."""
         name = self.spec.agent_name
         return self.variables.expand(name) if name and not job.read_only else None
 
     def required_servers(self, job: Job) -> list[str]:
-        """The MCP servers that are part of the variant. Without one of them no trial counts."""
+        """Return the variant's MCP servers. Without one of them no trial counts."""
         copied = servers_copied_in(self.variant, job.tree, self.mcp_files) if self.variant else []
         return [*self.mcp_servers.names, *copied]
 
@@ -282,7 +282,7 @@ class CliAgent(ProcessAgent):
         return self._on_host(launch, call, job)
 
     def _version_inside(self, job: Job) -> str | None:
-        """Where the host's programs cannot run in a container, the image's own CLI runs."""
+        """Return the version of the image's own CLI, where the host's cannot run."""
         if job.sandbox.runs_host_programs:
             return None
         package = self.package
@@ -338,7 +338,7 @@ class CliAgent(ProcessAgent):
         return ({self.login.folder.login: copy} if copy else {}) | dict(call.settings)
 
     def _renew_login(self, job: Job) -> list[str]:
-        """Returns the access tokens that the call starts with."""
+        """Refresh the subscriptions, and return the access tokens that the call starts with."""
         if job.sandbox.confines:
             self._keychain_login = self._read_keychain(job.deadline)
             job.redactor.add(self.secrets())
@@ -408,7 +408,7 @@ def private_file(name: str, text: str, job: Job) -> str:
 
 
 def _names_one_model(name: str) -> bool:
-    """An alias, such as `sonnet` or `auto`, leaves the choice to the CLI."""
+    """Whether a name is no alias, such as `sonnet`, that leaves the choice to the CLI."""
     return bool(re.search(r"\d", _plain(name))) and not name.startswith(("auto", "arn:"))
 
 
@@ -417,7 +417,7 @@ def _plain(model: str) -> str:
 
 
 def _name_denied_hosts(result: AgentResult, denied: Collection[str]) -> None:
-    """A CLI whose model is out of reach only says that it cannot connect, or keeps trying."""
+    """Add the refused hosts to a fault, since a CLI only says that it cannot connect."""
     denied = [host for host in denied if not is_forge(HostRule.parse(host))]
     if not denied:
         return

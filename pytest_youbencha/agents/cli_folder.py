@@ -68,13 +68,13 @@ class CliFolder:
     def for_sandbox(
         self, scratch: Path, files: Mapping[str, str], login: Path | None
     ) -> dict[str, Path]:
-        """The files to copy into a fresh HOME."""
+        """Return the files to copy into a fresh HOME."""
         folder = self._write(scratch, files)
         sources = ({self.login: login} if login else {}) | {name: folder / name for name in files}
         return {f"{self.name}/{name}": path for name, path in sources.items()}
 
     def keeping_sessions(self, scratch: Path, inside: str) -> list[str]:
-        """The start of a command that keeps the session files when the fresh HOME goes."""
+        """Return the start of a command that keeps the session files when its HOME goes."""
         if not self.sessions:
             return []
         kept = f"{inside}/{_kept_sessions(scratch).name}"
@@ -94,7 +94,7 @@ class CliFolder:
 
 
 def private_home(scratch: Path) -> Path:
-    """The folder for what may hold a secret. It is removed when the call ends."""
+    """Return the folder for what may hold a secret. It is removed when the call ends."""
     (scratch / "home").mkdir(mode=0o700, exist_ok=True)
     return scratch / "home"
 

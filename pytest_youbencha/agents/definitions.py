@@ -18,7 +18,7 @@ class Definition:
 
 
 def find_definition(name: str, tree: Path, folders: Iterable[str]) -> Definition:
-    """By its file's name, the name of the folder around it, or the `name` in its front matter."""
+    """Find an agent by the name of its file, of the folder around it, or in its front matter."""
     known: dict[str, Definition] = {}
     for folder in folders:
         for path in sorted((tree / folder).rglob("*.md"), key=lambda p: (len(p.parts), p)):
@@ -41,7 +41,7 @@ def _value(front_matter: str, key: str) -> str | None:
 
 
 def _model(front_matter: str) -> str | None:
-    """Editors write a display name, such as `Claude Sonnet 4.5 (copilot)`."""
+    """Return the model's id, also from a display name such as `Claude Sonnet 4.5 (copilot)`."""
     model = _value(front_matter, "model")
     if not model or model == "inherit":
         return None

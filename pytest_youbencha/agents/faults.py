@@ -63,7 +63,7 @@ def context_too_small(refusal: Fault) -> Fault:
 
 
 def api_fault(message: str, status: int | None = None, category: str = "") -> Fault:
-    """By the HTTP status where that decides, else by the words of `category` and `message`."""
+    """Classify an error by its HTTP status where that decides, and else by its words."""
     message = shorten(message.strip(), _MAX_CHARS) or category or "it reported an error"
     if status is None and (found := _STATUS_IN_TEXT.search(message)):
         status = int(found[1])

@@ -62,7 +62,7 @@ class FileTools:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """A very long line comes in pieces that share its number."""
+    """Yield numbered lines. A very long one comes in pieces that share its number."""
     number = 1
     with path.open(encoding="utf-8", errors="replace", newline="\n") as file:
         while piece := file.readline(_MAX_LINE_CHARS):
@@ -116,7 +116,7 @@ class FileToolServer(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A CLI that is stopped drops its connection. That needs no traceback."""
+        """Print no traceback when a CLI that is stopped drops its connection."""
 
     def answer(self, method: str, params: Json) -> dict[str, Any]:
         if method == "initialize":
@@ -172,4 +172,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body.encode())
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The calls are in the judge's transcript."""
+        """Log nothing, since the calls are in the judge's transcript."""

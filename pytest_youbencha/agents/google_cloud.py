@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.jsonvalue import read_settings
+from pytest_youbencha.agents.login import host_of
 
 _KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 NO_KEY_FILE = (
@@ -28,7 +28,7 @@ def key_files(env: Mapping[str, str]) -> dict[str, Path]:
 
 
 def token_hosts(env: Mapping[str, str]) -> list[str]:
-    """Where Google's libraries exchange a key for a token."""
+    """Return the hosts at which Google's libraries exchange a key for a token."""
     hosts = ["oauth2.googleapis.com:443"]
     for key in map(read_settings, key_files(env).values()):
         hosts.append("www.googleapis.com:443")

@@ -47,7 +47,7 @@ class NpmPackage:
         return f"npm install -g {self.name}"
 
     def on_path(self, deadline: Deadline, pin: Pin) -> tuple[Path, str | None]:
-        """The program that the user installed, and its version. A wrapper may tell none."""
+        """Return the program on PATH and its version. A wrapper may tell none."""
         found = shutil.which(self.executable)
         if not found:
             raise _missing(
@@ -74,7 +74,7 @@ class NpmPackage:
             )
 
     def in_cache(self, wanted: str, deadline: Deadline, pin: Pin) -> tuple[Path, str]:
-        """`wanted` is a version, or a tag such as `latest`, which is looked up once a run."""
+        """Install a version if need be. A tag such as `latest` is looked up once a run."""
         version = re.sub(r"^v(?=\d)", "", wanted.strip())
         if _TAG_OR_PART.fullmatch(version):
             tag = version
@@ -161,7 +161,7 @@ class NpmPackage:
 
 
 def _ask_version(program: Path, args: Sequence[str], deadline: Deadline) -> tuple[Exit, str]:
-    """In an empty folder, since a wrapper may ignore the option and set to work."""
+    """Run `--version` in an empty folder, since a wrapper may ignore it and set to work."""
     with TemporaryDirectory() as empty:
         ended, out, err = capture(
             [str(program), "--version", *args],

@@ -34,7 +34,7 @@ class Json:
 
     @classmethod
     def parse_settings(cls, text: str) -> "Json":
-        """Allows the comments and trailing commas that people leave in settings."""
+        """Parse JSON with the comments and trailing commas that people leave in settings."""
         return cls.parse(_STRING_OR_NOISE.sub(lambda found: found[1] or "", text))
 
     def __getitem__(self, key: str) -> "Json":
@@ -70,7 +70,7 @@ class Json:
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings on top of each other, key by key at every depth."""
+    """Lay settings on top of each other, key by key at every depth."""
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
@@ -80,7 +80,7 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> Json:
-    """One of the user's own settings or login files."""
+    """Read one of the user's own settings or login files."""
     return Json.parse_settings(read_text(path))
 
 
@@ -97,7 +97,7 @@ def is_plain_file(path: Path, folder: Path) -> bool:
 
 
 def read_document(path: Path, folder: Path) -> Json:
-    """A file that a CLI wrote in `folder`."""
+    """Read a file that a CLI wrote in `folder`."""
     if not is_plain_file(path, folder):
         return Json()
     with path.open("rb") as file:
@@ -105,7 +105,7 @@ def read_document(path: Path, folder: Path) -> Json:
 
 
 def read_lines(path: Path, folder: Path, holding: bytes = b"") -> Iterator[Json]:
-    """The lines with `holding` in them, of a file that a CLI wrote in `folder`."""
+    """Yield the lines with `holding` in them, of a file that a CLI wrote in `folder`."""
     if is_plain_file(path, folder):
         with path.open("rb") as file:
             yield from (Json.parse(line) for line in _bounded_lines(file) if holding in line)

@@ -3,17 +3,18 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import Credentials, secrets_in
 from pytest_youbencha.agents.jsonvalue import read_settings, read_text
 from pytest_youbencha.agents.subscription import Subscription
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import shown
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, shown, unknown
 from pytest_youbencha.core.redaction import is_secret
 from pytest_youbencha.core.trial import AgentSpec, SandboxSpec
 from pytest_youbencha.core.variables import Variables
@@ -25,6 +26,42 @@ _ASSIGNMENT = re.compile(
 
 RunCli = Callable[[Sequence[str]], object]
 """Runs the CLI on the host with these arguments, as the user would."""
+_SECRET_FIELD = re.compile(
+    r"token|key|secret|password|^(access|refresh|authorization)$|headers$", re.IGNORECASE
+)
+_NAMES_A_VARIABLE = re.compile(r"env_|keyring|keyb", re.IGNORECASE)
+_SHORTEST_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Credentials:
+    variables: tuple[str, ...] = ()
+    """Those that are set and meant to be used, the one that wins first."""
+    file: Path | None = None
+    withheld: tuple[str, ...] = ()
+    """Variables that would win over the login that the user chose."""
+
+    @classmethod
+    def choose(
+        cls, spec: AgentSpec, names: Sequence[str], default_file: Path, env: Mapping[str, str]
+    ) -> "Credentials":
+        present = tuple(name for name in names if env.get(name))
+        if chosen := spec.credential_env:
+            if chosen not in names:
+                raise ConfigError(unknown(f"{spec.type} credential variable", chosen, names))
+            if chosen not in present:
+                raise TrialError(
+                    Failure.LOGIN, f"{chosen} was chosen for {spec.type} but is not set"
+                )
+            return cls((chosen,), withheld=tuple(name for name in present if name != chosen))
+        if spec.credential_file:
+            file = spec.credential_file.expanduser().absolute()
+            if not file.is_file():
+                raise TrialError(
+                    Failure.LOGIN, f"{file} was chosen for {spec.type} but is not there"
+                )
+            return cls(file=file, withheld=present)
+        return cls(present, default_file if not present and default_file.is_file() else None)
 
 
 class Login(ABC):
@@ -44,7 +81,7 @@ class Login(ABC):
 
     @abstractmethod
     def hosts(self) -> list[str]:
-        """The hosts that the CLI sends this login to."""
+        """Return the hosts that the CLI sends this login to."""
 
     @property
     def exported(self) -> dict[str, str]:
@@ -67,7 +104,7 @@ class Login(ABC):
         return self.home / self.folder.login
 
     def accepted_variables(self) -> Sequence[str]:
-        """The credential variables that apply to the provider in use."""
+        """Return the credential variables that apply to the provider in use."""
         return self.credential_variables
 
     def credentials(self) -> Credentials:
@@ -75,15 +112,15 @@ class Login(ABC):
         return Credentials.choose(self.spec, names, self.default_file, self.environment)
 
     def subscriptions(self) -> list[Subscription]:
-        """The logins in use whose refresh token works only once."""
+        """Return the logins in use whose refresh token works only once."""
         return []
 
     def private_copy(self) -> str | None:
-        """What a private folder gets in place of the login file. It holds no refresh token."""
+        """Return what a private folder gets in place of the login file: no refresh token."""
         return None
 
     def key_files(self) -> dict[str, Path]:
-        """A cloud's key files, by the variable that names each."""
+        """Return a cloud's key files, by the variable that names each."""
         return {}
 
     def from_keychain(self, deadline: Deadline, run_cli: RunCli) -> dict[str, str]:
@@ -103,7 +140,7 @@ class Login(ABC):
         return name in named and name in self.exported
 
     def settings(self) -> list[str]:
-        """The names of the setting variables that are set."""
+        """Return the names of the setting variables that are set."""
         credentials = {*self.credential_variables, *self.accepted_variables()}
         return [
             name
@@ -112,7 +149,7 @@ class Login(ABC):
         ]
 
     def source(self) -> str | None:
-        """Where the login comes from, never the secret. The system's keychain is not seen."""
+        """Say where the login comes from, never the secret. The keychain is not seen."""
         chosen = self.credentials()
         if chosen.variables:
             return f"${chosen.variables[0]}"
@@ -147,6 +184,30 @@ def tokens_in(file: Path) -> list[str]:
 
 
 def read_dotenv(path: Path) -> dict[str, str]:
-    """The variables of a `.env` file that a CLI loads by itself."""
+    """Read the variables of a `.env` file that a CLI loads by itself."""
     pairs = _ASSIGNMENT.findall(read_text(path))
     return {name: "".join(value) for name, *value in pairs if any(value)}
+
+
+def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
+    """Yield the tokens in a login or settings file. A short value such as `Bearer` is none."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            if not _NAMES_A_VARIABLE.match(name):
+                yield from secrets_in(item, secret or bool(_SECRET_FIELD.search(name)))
+    elif isinstance(value, str) and secret and len(value) >= _SHORTEST_TOKEN:
+        yield value
+        yield value.removeprefix("Bearer ")
+
+
+def host_of(url: str) -> str:
+    """Return a base URL as an entry of `Access.hosts`."""
+    try:
+        parts = urlsplit(url.strip())
+        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+    except (ValueError, KeyError):
+        port = None
+    if not port or not parts.hostname:
+        shown = url.rpartition("@")[2]
+        raise ConfigError(f"the agent's base URL '{shown}' is not like https://host/path")
+    return f"[{parts.hostname}]:{port}" if ":" in parts.hostname else f"{parts.hostname}:{port}"

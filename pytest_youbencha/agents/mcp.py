@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pytest_youbencha.agents.credentials import host_of, secrets_in
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file, read_text
+from pytest_youbencha.agents.login import host_of, secrets_in
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.redaction import is_secret
 from pytest_youbencha.core.trial import McpServer, Variant
@@ -64,7 +64,7 @@ class McpServers:
             yield from (value for name, value in given.items() if is_secret(name, value))
 
     def settings(self, sandbox: Sandbox) -> dict[str, dict[str, Any]]:
-        """By name, in the shape of `mcpServers` in a `.mcp.json`."""
+        """Return the servers by name, in the shape of `mcpServers` in a `.mcp.json`."""
         settings: dict[str, dict[str, Any]] = {}
         for server in self._servers:
             if server.url:
@@ -77,7 +77,7 @@ class McpServers:
 
 
 def servers_copied_in(variant: Variant, tree: Path, files: Sequence[str]) -> list[str]:
-    """The servers in those of a CLI's settings files that the variant put into the checkout."""
+    """Return the servers in those of a CLI's settings files that the variant copied in."""
     if variant.today_by_default and variant.former:
         # Nobody asked for today's servers, so a trial need not be able to reach them.
         variant = variant.former
@@ -88,7 +88,7 @@ def servers_copied_in(variant: Variant, tree: Path, files: Sequence[str]) -> lis
 
 
 def servers_in(path: Path) -> list[str]:
-    """The names of the servers in any CLI's settings file."""
+    """Return the names of the servers in any CLI's settings file."""
     settings = Json.parse_settings(read_text(path))
     if path.suffix == ".toml":
         with suppress(tomllib.TOMLDecodeError):

@@ -41,11 +41,11 @@ class OutputParser(ABC):
     def feed(self, chunk: bytes) -> None: ...
 
     def feed_stderr(self, chunk: bytes) -> None:  # noqa: B027
-        """For a program that tells of trouble only there."""
+        """Read stderr too, for a program that tells of trouble only there."""
 
     @abstractmethod
     def finish(self, ended: Exit, stderr: str) -> AgentResult:
-        """`stderr` is its last lines. The caller fills in the exit code and `timed_out`."""
+        """Return the result, given stderr's last lines. The caller adds how it exited."""
 
 
 class ProcessAgent(Agent):

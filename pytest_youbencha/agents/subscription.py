@@ -167,7 +167,7 @@ class Subscription:
 
 
 def claims_of(token: str) -> Json:
-    """What a JWT says of itself. Nothing is verified."""
+    """Return what a JWT says of itself. Nothing is verified."""
     try:
         return Json.parse(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
     except (IndexError, ValueError):
@@ -175,7 +175,7 @@ def claims_of(token: str) -> Json:
 
 
 def _overwrite(file: Path, text: str) -> None:
-    """In place and in one write, which keeps the file's owner, mode, links and mounts."""
+    """Write in place and at once, which keeps the file's owner, mode, links and mounts."""
     with file.open("r+b", buffering=0) as opened:
         opened.write(text.encode().ljust(file.stat().st_size))
         os.fsync(opened.fileno())

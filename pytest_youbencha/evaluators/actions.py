@@ -403,13 +403,13 @@ class _Search:
         return Globs([self._rule.value])
 
     def _covers(self, path: str) -> bool:
-        """Only a pattern that starts with `/` can mean a file outside the checkout."""
+        """Match a path. Only a pattern that starts with `/` reaches outside the checkout."""
         if path.startswith(("/", "~", "../")) and not self._rule.value.startswith("/"):
             return False
         return path in self._globs
 
     def _is_named(self, name: str) -> bool:
-        """What comes from a plugin is called `PLUGIN:NAME`."""
+        """Match a name, also without the `PLUGIN:` before it."""
         return any(fnmatchcase(one, self._rule.value) for one in (name, name.rpartition(":")[2]))
 
 
@@ -422,7 +422,7 @@ def _server_of(wanted: str) -> str:
 
 
 def _is_mcp_tool(target: str, wanted: str) -> bool:
-    """CLIs replace the punctuation in these names, and some do not say where the server's ends."""
+    """Match a tool, although CLIs replace punctuation and some hide where the server ends."""
     server, _, tool = wanted.partition("/")
     separator = "/" if "/" in target else "_"
     return fnmatchcase(_plain(target), _plain(f"{server}{separator}{tool or '*'}"))

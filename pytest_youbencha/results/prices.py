@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
-
-import genai_prices
-from genai_prices.types import PriceCalculation
+from typing import TYPE_CHECKING
 
 from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.core.usage import Spend, Tokens, Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 ANY_COPILOT_MODEL = "copilot-cli"
 """The key, in the user's table, of the credit and request rates that hold for every model."""
@@ -141,7 +142,10 @@ def _builtin_rates(model: str) -> Mapping[str, float]:
     return {k: float(getattr(v, "base", v)) for k, v in rates.items() if v is not None}
 
 
-def _look_up(model: str, context: Mapping[str, str] | None = None) -> PriceCalculation | None:
+def _look_up(model: str, context: Mapping[str, str] | None = None) -> "PriceCalculation | None":
+    # Its table takes longer to load than all else that collecting a suite needs.
+    import genai_prices
+
     for provider, name in _spellings(model):
         with suppress(LookupError):
             usage = genai_prices.Usage()

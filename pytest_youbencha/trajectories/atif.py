@@ -39,7 +39,7 @@ class AgentCall:
 def write_trajectory(
     path: Path, calls: Sequence[AgentCall], spend: Spend, checkout: str, redactor: Redactor
 ) -> None:
-    """`checkout` is the path at which the agent saw its tree."""
+    """Write the calls as one trajectory. `checkout` is where the agent saw its tree."""
     with replacing(path) as file:
         _Writer(file, calls, checkout, redactor).write(spend)
 
@@ -246,7 +246,7 @@ def _source(entry: Message | Action) -> str:
 
 
 def _metrics(spend: Spend, steps: int) -> dict[str, Any]:
-    """A total that is not known in full is left out."""
+    """Return the totals that are known in full."""
     metrics: dict[str, Any] = {"total_steps": steps}
     if spend.tokens and spend.tokens_complete:
         metrics["total_prompt_tokens"] = spend.tokens.prompt

@@ -64,7 +64,7 @@ class ActionRecorder:
         self._database.executescript(_SCHEMA)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ActionRecorder":
-        """An `AgentResult` can be copied, as by `dataclasses.asdict`, and a database cannot."""
+        """Share the database, which cannot be copied, when an `AgentResult` is."""
         return self
 
     @property
@@ -87,7 +87,7 @@ class ActionRecorder:
     def say(
         self, source: Source, text: str, *, reasoning: str = "", subagent: str = "", at: str = ""
     ) -> None:
-        """`at` is the time in ISO 8601, if it is not now."""
+        """Record a message. `at` is its time in ISO 8601, if that is not now."""
         message = Message(source, text, reasoning, timestamp=_timestamp(at))
         self._insert(subagent, "", json.dumps(vars(message)))
 
@@ -141,7 +141,7 @@ class ActionRecorder:
         )
 
     def subagents(self) -> list[str]:
-        """The ids of those that said or did something, in the order in which they began."""
+        """Return the ids of those that said or did something, in the order of their start."""
         query = "SELECT subagent FROM entries WHERE subagent != '' GROUP BY 1 ORDER BY min(number)"
         return [subagent for (subagent,) in self._database.execute(query)]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.faults import api_fault
+from pytest_youbencha.agents.login import host_of
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from tests.agents.bench import adapter, write_home
 from tests.support.clis import AGENTS, DUMMY_KEY

@@ -40,6 +40,7 @@ UNUSED_BY_A_PLAIN_TRIAL = {
     "pytest_youbencha.environments.auto",
     "pytest_youbencha.environments.build",
     "pytest_youbencha.evaluators.verifier.grader",
+    "genai_prices",
     "h11",
     "jinja2",
 }

@@ -112,7 +112,7 @@ class ClaudeCode(CliAgent):
         return bool(_OWN_MODEL.search(self.model or "default")) or super().can_be_priced(rates)
 
     def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
-        """Release 1.0.0, which did not keep the settings of a call, had these faults."""
+        """Recognize the faults of release 1.0.0, which did not keep a call's settings."""
         if reason := super().why_outdated(output, sandbox):
             return reason
         if (output / _SETTINGS_FILE).exists():
@@ -190,7 +190,7 @@ class ClaudeCode(CliAgent):
         return env
 
     def _settings_for(self, job: Job) -> dict[str, Any]:
-        """These win over the user's settings and the checkout's."""
+        """Return the call's settings, which win over the user's and the checkout's."""
         login = self.login
         layers: list[dict[str, Any]] = []
         if job.sandbox.confines:
@@ -214,7 +214,7 @@ class ClaudeCode(CliAgent):
         return merged(*layers)
 
     def _without_own_files(self, job: Job) -> dict[str, Any]:
-        """Claude Code also reads every folder above the checkout: the user's project and HOME."""
+        """Return settings that keep out the user's files, and the folders above the tree."""
         above = {*job.tree.absolute().parents, *job.tree.resolve().parents}
         folders = sorted(glob.escape(str(folder)).rstrip("/") for folder in above)
         servers = {name for folder in above for name in servers_in(folder / ".mcp.json")}
@@ -227,7 +227,7 @@ class ClaudeCode(CliAgent):
         }
 
     def _approving_everything(self, job: Job) -> dict[str, Any]:
-        """Root cannot have `bypassPermissions`, so a hook answers in its place.
+        """Return a hook that approves each call, since root cannot have `bypassPermissions`.
 
         As in that mode, what a rule says to ask a person about stays refused.
         """
@@ -304,7 +304,7 @@ def _refused_tools(output: Path) -> list[str]:
 
 
 def _text_option(name: str, text: str | None, job: Job) -> list[str]:
-    """Through a file, since an argument holds only 128 KB."""
+    """Pass a text through a file, since an argument holds only 128 KB."""
     if not text:
         return []
     path: Path = job.scratch / f"{name}.md"

@@ -10,9 +10,8 @@ from typing import Any
 
 from pytest_youbencha.agents import google_cloud, keychain
 from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import Credentials, host_of
 from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
-from pytest_youbencha.agents.login import Login, RunCli
+from pytest_youbencha.agents.login import Credentials, Login, RunCli, host_of
 from pytest_youbencha.agents.subscription import Subscription, TokenFields
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError, shown
@@ -123,7 +122,7 @@ class ClaudeLogin(Login):
         return [subscription] if subscription.can_expire else []
 
     def private_copy(self) -> str | None:
-        """The tokens of the user's MCP servers, which the file holds too, stay out."""
+        """Return the login alone, without the tokens of the user's MCP servers."""
         file = self.credentials().file
         if not file:
             return None
@@ -134,7 +133,7 @@ class ClaudeLogin(Login):
         return json.dumps(copy)
 
     def from_keychain(self, deadline: Deadline, run_cli: RunCli) -> dict[str, str]:
-        """On macOS the keychain wins over a login file. Its refresh token stays there."""
+        """Read the macOS keychain, which wins over a file. Its refresh token stays there."""
         has_another = self.cloud or self.key_helper or self.credentials().variables
         if not keychain.IS_MACOS or has_another or self.console_key or self.spec.credential_file:
             return {}
@@ -220,7 +219,7 @@ class ClaudeLogin(Login):
         return list(dict.fromkeys(filter(None, found)))
 
     def run_key_helper(self, command: str, deadline: Deadline) -> str:
-        """On the host, since a sandbox has neither the command nor what it reads."""
+        """Run the helper on the host: a sandbox has neither it nor what it reads."""
         env = user_environment() | self.environment
         ended, key, stderr = capture(
             ["sh", "-c", command], deadline.within(_HELPER_SECONDS), env=env

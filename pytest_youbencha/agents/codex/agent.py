@@ -17,10 +17,10 @@ from pytest_youbencha.agents.cli import (
 )
 from pytest_youbencha.agents.codex.events import CodexEvents
 from pytest_youbencha.agents.codex.login import CodexLogin, toml_document, toml_value
-from pytest_youbencha.agents.credentials import host_of
 from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.file_tools import FileTools, FileToolServer
 from pytest_youbencha.agents.install import NpmPackage
+from pytest_youbencha.agents.login import host_of
 from pytest_youbencha.agents.mcp import START_SECONDS
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.results.transcript import AgentResult
@@ -155,7 +155,7 @@ class Codex(CliAgent):
         return selection | _NO_ADD_ONS
 
     def _own_config(self, job: Job) -> dict[str, Any] | None:
-        """What takes the place of the user's configuration, in a sandbox and under a variant."""
+        """Return what replaces the user's configuration, in a sandbox and under a variant."""
         if not (job.sandbox.confines or self.variant):
             return None
         config, user = self.login.connection, self.login.user_config

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import Credentials, host_of, secrets_in
 from pytest_youbencha.agents.jsonvalue import Json, read_settings, read_text
-from pytest_youbencha.agents.login import Login, read_dotenv
+from pytest_youbencha.agents.login import Credentials, Login, host_of, read_dotenv, secrets_in
 from pytest_youbencha.agents.subscription import Subscription, TokenFields, claims_of
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import SandboxSpec

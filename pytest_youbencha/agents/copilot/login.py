@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from pytest_youbencha.agents import keychain
 from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import Credentials, host_of
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
-from pytest_youbencha.agents.login import Login, RunCli, tokens_in
+from pytest_youbencha.agents.login import Credentials, Login, RunCli, host_of, tokens_in
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 

@@ -58,7 +58,7 @@ class Gemini(CliAgent):
     login: GeminiLogin
 
     def before_launch(self, job: Job) -> None:
-        """A run does not say which MCP server failed, so Gemini CLI is asked beforehand."""
+        """Ask for the MCP servers' status, since a run does not say which one failed."""
         required = self.required_servers(job)
         if not required:
             return
@@ -134,7 +134,7 @@ class Gemini(CliAgent):
 
 
 def _policy(job: Job) -> list[str]:
-    """No approval mode is read-only: the model may leave plan mode by itself."""
+    """Return the options for our tool policy. No approval mode is truly read-only."""
     if job.read_only:
         rules = [(_READING_TOOLS, "allow", 999), ("*", "deny", 998)]
     elif job.sandbox.confines:

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from pytest_youbencha.agents import google_cloud
 from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import Credentials, host_of
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
-from pytest_youbencha.agents.login import Login, read_dotenv
+from pytest_youbencha.agents.login import Credentials, Login, host_of, read_dotenv
 from pytest_youbencha.core.trial import SandboxSpec
 
 _KEY, _VERTEX, _ACCOUNT = "gemini-api-key", "vertex-ai", "oauth-personal"

@@ -102,7 +102,7 @@ class Opencode(CliAgent):
         return Call(args, env, settings=self._login_files())
 
     def _login_files(self) -> dict[str, str]:
-        """A stored login would win over the variable that a hint names."""
+        """Blank the stored login where it would win over the variable that a hint names."""
         return {self.login.folder.login: "{}"} if self.spec.credential_env else {}
 
     def _config_for(self, agent: str | None, job: Job) -> dict[str, Any]:

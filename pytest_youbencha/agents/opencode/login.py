@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.cli_folder import CliFolder
-from pytest_youbencha.agents.credentials import Credentials, host_of, secrets_in
 from pytest_youbencha.agents.jsonvalue import Json, merged, read_settings, read_text
-from pytest_youbencha.agents.login import Login
+from pytest_youbencha.agents.login import Credentials, Login, host_of, secrets_in
 from pytest_youbencha.agents.subscription import Subscription, TokenFields, claims_of
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.trial import SandboxSpec
@@ -103,7 +102,7 @@ class OpencodeLogin(Login):
         return [subscription for subscription in found if subscription.can_expire]
 
     def private_copy(self) -> str | None:
-        """The file holds the logins of all providers, and a copy only the one in use."""
+        """Return the login of the provider in use, from the file that holds all."""
         logins = self._logins_in(self.credentials().file)
         copy = {provider: login.value for provider, login in logins.items()}
         for subscription in self.subscriptions():
@@ -150,7 +149,7 @@ class OpencodeLogin(Login):
         return {name: login for name, login in logins if self.provider_id in (name, "")}
 
     def _subscription(self, file: Path, provider: str) -> Subscription:
-        """opencode refreshes only for a request, so it asks for a model that does not exist."""
+        """Describe a subscription, which a request for a model that does not exist renews."""
         config = {
             "provider": {provider: {"models": {_NO_MODEL: {}}}},
             "mcp": {name: {"enabled": False} for name in self.user_config["mcp"].mapping},

@@ -45,7 +45,7 @@ def _with_text(value: Any) -> Any:
 
 
 def _by_key(value: Any) -> Any:
-    """The items of a list are numbered, unless they are written `- key: text`."""
+    """Give each item of a list a key: its own, as in `- key: text`, or else a number."""
     if not isinstance(value, list):
         return value
     keyed = {}
@@ -135,7 +135,7 @@ class JudgeConfig(Settings):
 def settled(
     config: dict[str, Any], agents: Sequence[AgentSpec], agent_class: Callable[[str], type[Agent]]
 ) -> dict[str, Any]:
-    """The config with its `type`, and with all of the agent's options under `config`."""
+    """Return the config with its `type`, and with all of the agent's options under `config`."""
     options = config.get("config", {}) | {k: config[k] for k in _OF_A_COMMAND if k in config}
     if "type" in config:
         agent = agent_class(Variables().expand(config["type"]))

@@ -54,7 +54,7 @@ def read_reply(text: str, keys: Collection[str], agent_text: AgentText) -> Reply
 
 
 def _objects(text: str) -> Iterator[tuple[_Object, int]]:
-    """Each outermost JSON object, and where it ends."""
+    """Yield each outermost JSON object, and where it ends."""
     decoder = json.JSONDecoder(object_pairs_hook=_from_pairs, strict=False)
     position = 0
     while start := _OBJECT_START.search(text, position):
