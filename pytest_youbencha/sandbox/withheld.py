@@ -16,7 +16,7 @@ _NO_DNS = re.compile(
     r"|UnknownHostException|no such host|nodename nor servname",
     re.IGNORECASE,
 )
-_NOT_CONNECTED = re.compile(r"(?im)^.*(?:refused|connect|denied|not permitted).*$")
+_NOT_CONNECTED = re.compile(r"(?im)^.*(?:refused|connect).*$")
 
 
 def hosts(sandbox: Sandbox, refused_before: Counter[str], log: Path, remedy: str) -> list[str]:
@@ -25,10 +25,11 @@ def hosts(sandbox: Sandbox, refused_before: Counter[str], log: Path, remedy: str
         return []
     output = _end_of(log)
     refused = list(sandbox.refused_hosts() - refused_before)
-    # A client that ignores the proxy is refused with no record, and only its output tells.
-    local = auto.local_servers("\n".join(_NOT_CONNECTED.findall(output)), {})
+    if not refused:
+        # A client that ignores the proxy may leave no record, and then only its output tells.
+        refused = list(auto.local_servers("\n".join(_NOT_CONNECTED.findall(output)), {}))
     forges = [host for host in refused if is_forge(HostRule.parse(host))]
-    others = [host for host in dict.fromkeys([*refused, *local]) if host not in forges]
+    others = [host for host in refused if host not in forges]
     lines = []
     if others:
         lines.append(f"the sandbox withheld {some(others)}. To admit a host, {remedy}")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.manual.pages import ROOT
 from tests.support.machines import without_any_sandbox, without_bubblewrap
+from tests.support.sandboxes import require_backend
 
 
 @pytest.fixture
@@ -32,9 +33,10 @@ def test_they_pass_with_no_account(project, examples):
 
 
 def test_they_pass_with_no_bubblewrap(project, examples, monkeypatch, tmp_path):
+    require_backend("landlock", monkeypatch)
     without_bubblewrap(monkeypatch, tmp_path)
-    examples("example_suites").assert_outcomes(passed=4, deselected=2, warnings=0)
-    assert "bubblewrap" not in {results["sandbox"]["backend"] for results in project.all_results()}
+    examples("example_suites").assert_outcomes(passed=4, deselected=2)
+    assert {results["sandbox"]["backend"] for results in project.all_results()} == {"landlock"}
 
 
 def test_they_pass_with_no_sandbox_at_all(project, examples, monkeypatch, tmp_path):

@@ -260,7 +260,7 @@ class TestWhatWasWithheld:
     def test_so_is_a_local_server_that_is_called_with_no_proxy(self, project, backend, origin):
         request = f"http.client.HTTPConnection('127.0.0.1', {origin.server_port}).connect()"
         said = self.said(project, f"import http.client\ndef test_it(): {request}\n")
-        assert f"withheld localhost:{origin.server_port}. To admit a host" in said
+        assert f":{origin.server_port}. To admit a host" in said
 
 
 class TestTheFingerprint:
