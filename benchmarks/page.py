@@ -36,7 +36,7 @@ from pytest_youbencha.session.records import Finished
 from pytest_youbencha.reports.html import page
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.analysis.rules import Rules
+from pytest_youbencha.analysis.run import Rules
 from pytest_youbencha.analysis.run import Run
 
 records = []

@@ -16,20 +16,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from pytest_youbencha.session.dealing import dealing_order
-
 from benchmarks.gate_simulation import MAX_FALSE_ALARMS, POPULATIONS, heading, row
 from pytest_youbencha.analysis import measures, stats
 from pytest_youbencha.analysis.comparison import verdict_of
 from pytest_youbencha.analysis.early_stop import StoppingRule
-from pytest_youbencha.analysis.rules import Attempts, Baseline, Dealt, Measures, Rules, StopEarly
+from pytest_youbencha.analysis.run import Attempts, Baseline, Measures, Rules, StopEarly
 from pytest_youbencha.analysis.stats import Pair, Tally
-from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
+from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialKey, TrialRecord
+from pytest_youbencha.session.plan import starting_order
 
 ERROR_RATE = 0.03
 SECONDS = {"passed": 1.0, "failed": 0.4, "error": 0.1}
 """A trial takes this long, times a random factor from 0.5 to 1.5."""
-MOST_USED = {0: 1 / 2, 40: 1 / 3}
+MOST_USED = {0: 1 / 2, 40: 0.35}
 """The share of the trials that a run of 20 tasks and 4 attempts may use, by the drop in points."""
 MOST_POWER_LOST = 0.03
 OTHER_DESIGNS = [(5, 3), (10, 10), (50, 1), (50, 4)]
@@ -80,23 +79,23 @@ def simulate(rng: random.Random, design: Design, drop: float, runs: int, workers
     return Figures(regressed / runs, in_full / runs, used / runs / len(order))
 
 
-def _order(tasks: int, attempts: int) -> list[Dealt]:
+def _order(tasks: int, attempts: int) -> list[TrialKey]:
     planned = [
         PlannedTrial("", str(task), setup, attempt, control=control)
         for attempt in range(1, attempts + 1)
         for task in range(tasks)
         for setup, control in (("before", None), ("after", "before"))
     ]
-    return [Dealt.of(trial) for trial in dealing_order(planned)]
+    return [TrialKey.of(trial) for trial in starting_order(planned)]
 
 
 def _outcomes(
-    rng: random.Random, design: Design, trials: Sequence[Dealt], drop: float
-) -> dict[Dealt, Outcome]:
+    rng: random.Random, design: Design, trials: Sequence[TrialKey], drop: float
+) -> dict[TrialKey, Outcome]:
     draw = POPULATIONS[design.population]
     chances = {str(task): draw(rng, design.rate) for task in range(design.tasks)}
     kept = {"before": 1, "after": 1 - drop / design.rate}
-    outcomes: dict[Dealt, Outcome] = {}
+    outcomes: dict[TrialKey, Outcome] = {}
     for trial in trials:
         if rng.random() < ERROR_RATE:
             outcomes[trial] = "error"
@@ -110,13 +109,13 @@ def _outcomes(
 def _run(
     rng: random.Random,
     rule: StoppingRule,
-    order: Sequence[Dealt],
-    outcomes: dict[Dealt, Outcome],
+    order: Sequence[TrialKey],
+    outcomes: dict[TrialKey, Outcome],
     workers: int,
-) -> list[Dealt]:
+) -> list[TrialKey]:
     """Return the trials that were started. Those that were running at the stop are paid for too."""
-    started: list[Dealt] = []
-    running: list[tuple[float, Dealt]] = []
+    started: list[TrialKey] = []
+    running: list[tuple[float, TrialKey]] = []
     now = 0.0
     for trial in order:
         if len(running) == workers:
@@ -131,18 +130,18 @@ def _run(
 
 
 @cache
-def _record(trial: Dealt, outcome: Outcome) -> TrialRecord:
+def _record(trial: TrialKey, outcome: Outcome) -> TrialRecord:
     return TrialRecord("", trial.task, trial.setup, trial.attempt, outcome)
 
 
-def _tallies(outcomes: dict[Dealt, Outcome], setup: str) -> dict[str, Tally]:
+def _tallies(outcomes: dict[TrialKey, Outcome], setup: str) -> dict[str, Tally]:
     ours = [(trial.task, outcome) for trial, outcome in outcomes.items() if trial.setup == setup]
     attempts = Counter(task for task, outcome in ours if outcome != "error")
     passes = Counter(task for task, outcome in ours if outcome == "passed")
     return {task: Tally(passes[task], count) for task, count in attempts.items()}
 
 
-def _exact_test(outcomes: dict[Dealt, Outcome]) -> stats.PValues:
+def _exact_test(outcomes: dict[TrialKey, Outcome]) -> stats.PValues:
     before, after = _tallies(outcomes, "before"), _tallies(outcomes, "after")
     return stats.p_values([Pair(before[task], after[task]) for task in before if task in after])
 

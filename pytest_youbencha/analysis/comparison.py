@@ -9,9 +9,9 @@ from typing import Literal
 from pytest_youbencha.analysis import measures, stats
 from pytest_youbencha.analysis.early_stop import EarlyStop, StoppingRule
 from pytest_youbencha.analysis.measures import ActionUsage, CheckRates, Ratio, Sides
-from pytest_youbencha.analysis.rules import Baseline, Rules
-from pytest_youbencha.analysis.run import has_verdict
+from pytest_youbencha.analysis.run import Baseline, Rules, has_verdict
 from pytest_youbencha.analysis.stats import Pair, Tally, pass_rate
+from pytest_youbencha.core import words
 from pytest_youbencha.results.record import TrialRecord
 
 Verdict = Literal["regressed", "improved", "inconclusive"]
@@ -45,6 +45,13 @@ class ReusedControl:
     age_seconds: float
     """How long before the end of this run that was."""
 
+    @property
+    def age(self) -> str:
+        for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+            if self.age_seconds >= length:
+                return words.count(round(self.age_seconds / length), unit)
+        return "less than a minute"
+
 
 @dataclass(frozen=True)
 class Errors:
@@ -60,6 +67,15 @@ class Errors:
     """The tasks at which every one of several attempts was an error, on the second side only."""
     one_sided: bool = False
     """Whether this is more than bad luck."""
+
+    def __str__(self) -> str:
+        line = (
+            f"{self.after:,} of {words.count(self.attempts_after, 'attempt')} ended in an error, "
+            f"against {self.before:,} of {self.attempts_before:,}"
+        )
+        if self.lost_tasks:
+            return f"{line}, and so did every attempt at {words.some(self.lost_tasks)}"
+        return f"{line} ({words.p_value(self.p_value)})" if self.one_sided else line
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,9 @@ from typing import Literal, NamedTuple
 
 from pytest_youbencha.analysis import measures, stats
 from pytest_youbencha.analysis.measures import Sides
-from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules
-from pytest_youbencha.analysis.run import has_verdict
+from pytest_youbencha.analysis.run import Baseline, Rules, has_verdict
 from pytest_youbencha.analysis.stats import Pair, Tally
-from pytest_youbencha.results.record import Outcome, TrialRecord
+from pytest_youbencha.results.record import Outcome, TrialKey, TrialRecord
 
 Decision = Literal["drop", "no_drop"]
 
@@ -197,7 +196,7 @@ class EarlyStop:
 class _Watch:
     """Follows one setup and what it is compared with."""
 
-    def __init__(self, setup: str, order: Sequence[Dealt], rules: Rules, setups: int) -> None:
+    def __init__(self, setup: str, order: Sequence[TrialKey], rules: Rules, setups: int) -> None:
         """`order` holds the trials of both sides in the tasks that they share."""
         assert rules.stop_early
         self.order = order
@@ -223,7 +222,7 @@ class _Watch:
         self.test = SequentialTest(before, after, self._level, bounds, side_by_side=side_by_side)
         self._taken: list[TrialRecord] = []
 
-    def advance(self, records: Mapping[Dealt, TrialRecord]) -> None:
+    def advance(self, records: Mapping[TrialKey, TrialRecord]) -> None:
         """Take in the trials that have ended, up to the first one that has not."""
         while not self.is_settled and (record := records.get(self.order[self.used])):
             self.used += 1
@@ -288,14 +287,14 @@ class StoppingRule:
 
     def __init__(self, rules: Rules, records: Iterable[TrialRecord] = ()) -> None:
         self._needs_costs = rules.max_cost_increase is not None
-        self._records: dict[Dealt, TrialRecord] = {}
+        self._records: dict[TrialKey, TrialRecord] = {}
         self._measured: set[tuple[str, str]] = set()
         """Each setup and task of which an attempt has given all that the gate compares."""
         compared = _compared_trials(rules)
         self._watches = {
             setup: _Watch(setup, order, rules, len(compared)) for setup, order in compared.items()
         }
-        self._watching: dict[Dealt, list[_Watch]] = defaultdict(list)
+        self._watching: dict[TrialKey, list[_Watch]] = defaultdict(list)
         for watch in self._watches.values():
             for trial in watch.order:
                 self._watching[trial].append(watch)
@@ -305,14 +304,14 @@ class StoppingRule:
     def add(self, record: TrialRecord) -> None:
         if record.outcome == "not_run":
             return
-        trial = Dealt.of(record)
+        trial = TrialKey.of(record)
         self._records[trial] = record
         if has_verdict(record) and not (self._needs_costs and record.cost_usd is None):
             self._measured.add((record.setup, record.task))
         for watch in self._watching.get(trial, ()):
             watch.advance(self._records)
 
-    def needs(self, trial: Dealt) -> bool:
+    def needs(self, trial: TrialKey) -> bool:
         """Say whether a trial must run. One that is in no comparison always must."""
         watches = self._watching.get(trial)
         if not watches or not all(watch.is_settled for watch in watches):
@@ -334,7 +333,7 @@ class StoppingRule:
         return found
 
 
-def chances_of_running(rules: Rules) -> dict[Dealt, float]:
+def chances_of_running(rules: Rules) -> dict[TrialKey, float]:
     """Estimate how likely each trial is to be needed if nothing has changed, by simulation."""
     assert rules.stop_early
     order, rng = rules.stop_early.order, random.Random(0)
@@ -352,7 +351,7 @@ def chances_of_running(rules: Rules) -> dict[Dealt, float]:
     return needed
 
 
-def _compared_trials(rules: Rules) -> dict[str, list[Dealt]]:
+def _compared_trials(rules: Rules) -> dict[str, list[TrialKey]]:
     """Return, for each setup under the gate, the trials of both sides that are compared."""
     assert rules.stop_early
     order, controls = rules.stop_early.order, rules.stop_early.controls

@@ -7,18 +7,32 @@ has a row here that is not `passed`.
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Literal
 
-from pytest_youbencha.analysis import measures, sensitivity, stats, wording
-from pytest_youbencha.analysis.comparison import Comparison, level_for, under_the_gate
-from pytest_youbencha.analysis.rules import Rules
-from pytest_youbencha.analysis.run import Run, by_cell, causes, tallies, tally
+from pytest_youbencha.analysis import forecast, measures, stats
+from pytest_youbencha.analysis.comparison import (
+    Comparison,
+    Difference,
+    level_for,
+    under_the_gate,
+)
+from pytest_youbencha.analysis.run import (
+    Rules,
+    Run,
+    by_cell,
+    causes,
+    tallies,
+    tally,
+)
+from pytest_youbencha.analysis.stats import Estimate
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.results.record import TrialRecord
 
 RowStatus = Literal["passed", "failed", "error"]
 
+_DIFFERENCES_SHOWN = 10
 _NEVER_TOLERATED = (Failure.CONFIG, Failure.POST_HOOK, Failure.BUDGET)
 """Not bad luck with one attempt: a whole task is unread, or the user asked for the failure."""
 
@@ -101,7 +115,7 @@ def _floors(records: Sequence[TrialRecord], rules: Rules) -> Iterator[Row]:
             message = f"{len(faults):,} of {len(floors):,} results do not reach min_pass_rate"
             yield Row("min-pass-rate", status, message, faults)
     elif floors:
-        yield Row("min-pass-rate", "passed", wording.floors_held(floors))
+        yield Row("min-pass-rate", "passed", _floors_message(floors))
 
 
 def _baseline(
@@ -110,25 +124,25 @@ def _baseline(
     """Yield the rows of the comparisons, and one for each setup that escaped them."""
     verdicts = tallies(records)
     if not comparisons:
-        yield Row("baseline", "error", sensitivity.nothing_shared(rules, verdicts))
+        yield Row("baseline", "error", forecast.nothing_shared(rules, verdicts))
         return
     could_fail = any(_could_fail(comparison) for comparison in comparisons)
     for comparison in comparisons:
         status: RowStatus = "failed" if comparison.verdict == "regressed" else "passed"
-        message = wording.verdict(comparison, rules)
+        message = _verdict_message(comparison, rules)
         if why := _why_no_verdict(comparison, len(comparisons)):
             status, message = "error", why
         elif not could_fail:
-            status, message = "error", sensitivity.too_few_passes(rules)
+            status, message = "error", forecast.too_few_passes(rules)
         yield Row(
             f"baseline-{comparison.setup}",
             status,
             message,
-            wording.details(comparison, rules),
+            _details(comparison, rules),
             {"verdict": comparison.verdict, "p_value": comparison.p_value},
         )
         if comparison.errors.one_sided:
-            message = f"{wording.errors(comparison.errors)}, which max-errors does not excuse"
+            message = f"{comparison.errors}, which max-errors does not excuse"
             yield Row(f"errors-{comparison.setup}", "failed", message)
     compared = {comparison.setup for comparison in comparisons}
     for setup, tasks in sorted(by_cell(records).items()):
@@ -156,7 +170,7 @@ def _why_no_verdict(comparison: Comparison, setups: int) -> str | None:
             f"the stopping rule had reached no verdict after {stop.used:,} of "
             f"{words.count(stop.planned, 'trial')}, and the next one is missing"
         )
-    return sensitivity.too_few_attempts(list(comparison.tasks.values()), setups)
+    return forecast.too_few_attempts(list(comparison.tasks.values()), setups)
 
 
 def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
@@ -179,13 +193,13 @@ def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
         return Row(name, "failed", "attempts cost nothing before, so any cost is over the limit")
     found = measures.estimate(sides, "cost_usd", min(stats.TAIL, level_for(setups)))
     if found.interval is None:
-        return Row(name, "error", sensitivity.TOO_FEW_COSTS)
+        return Row(name, "error", forecast.TOO_FEW_COSTS)
     status: RowStatus = "failed" if found.is_above(1 + rules.max_cost_increase) else "passed"
     properties = {"ratio": found.ratio, "low": found.interval[0], "high": found.interval[1]}
     overhead = measures.error_overheads(sides, "cost_usd")[1]
     if round(overhead, 2) > 1:
         details.append(f"errors alone make an attempt cost {overhead:.2f} times as much")
-    return Row(name, status, wording.cost(found, rules.max_cost_increase), details, properties)
+    return Row(name, status, _cost_message(found, rules.max_cost_increase), details, properties)
 
 
 def _unjudged(
@@ -247,3 +261,90 @@ def _shard(run: Run) -> Row:
         "Run 'yb report --from' on the summaries of all the shards"
     )
     return Row("shard", "error" if failed else "passed", message)
+
+
+def _floors_message(floors: Sequence[float]) -> str:
+    if not any(floors):
+        return "min_pass_rate is 0, which accepts any verdict"
+    values = words.some(f"{floor:g}" for floor in sorted(set(floors)))
+    return f"every task that has a min_pass_rate ({values}) reached it"
+
+
+def _verdict_message(comparison: Comparison, rules: Rules) -> str:
+    chance = words.p_value(comparison.p_value)
+    adjusted = words.p_value(comparison.adjusted_p_value)
+    if adjusted != chance:
+        chance += f", adjusted {adjusted}"
+    word, before = comparison.word, words.percent(comparison.before)
+    if rules.against is not None and comparison.verdict == "inconclusive":
+        before += f" at {rules.against}"
+    elif rules.against is not None:
+        word += f" than {rules.against}"
+    tasks = words.count(len(comparison.tasks), "task")
+    return f"{word}, from {before} to {words.percent(comparison.after)} on {tasks} ({chance})"
+
+
+def _details(comparison: Comparison, rules: Rules) -> list[str]:
+    moves = [f"{task} {pair.before} -> {pair.after}" for task, pair in comparison.moved.items()]
+    if comparison.changes:
+        lines = [f"differs from {rules.against}: {change}" for change in comparison.changes]
+        lines = words.capped(lines, _DIFFERENCES_SHOWN)
+    else:
+        lines = _differences(comparison)
+    lines.append(f"moved: {words.some(moves, 10)}" if moves else "no task moved")
+    stop = comparison.early_stop
+    if stop and comparison.stopped_early:
+        why = "the drop was clear" if stop.decision == "drop" else "no drop was likely to show"
+        lines.append(f"stopped early after {stop.used:,} of {stop.planned:,} trials: {why}")
+    else:
+        lines += [forecast.reach(comparison.detectable_drop), *_not_compared(comparison)]
+    if comparison.errors.before or comparison.errors.after:
+        lines.append(str(comparison.errors))
+    if reused := comparison.reused_control:
+        lines.append(
+            f"{reused.trials:,} of the control's {words.count(reused.of, 'trial')} came from the "
+            f"store; the oldest ran {reused.age} earlier"
+        )
+    if rules.baseline and rules.baseline.stopped_early:
+        lines.append("the baseline stopped early, so its pass rates are biased. Run it in full")
+    return lines
+
+
+def _cost_message(estimate: Estimate, limit: float) -> str:
+    assert estimate.interval
+    low, high = estimate.interval
+    found = f"an attempt costs {estimate.ratio:.2f} times as much ({low:.2f} to {high:.2f})"
+    allowed = f"the {limit * 100:g}% more that max-cost-increase allows"
+    if estimate.is_above(1 + limit):
+        return f"{found}, which is over {allowed}"
+    if not estimate.is_within(1 + limit):
+        return f"{found}, which is not shown to be over {allowed}"
+    return f"{found}, within {allowed}"
+
+
+def _not_compared(comparison: Comparison) -> Iterator[str]:
+    if comparison.run_only:
+        yield f"not compared, only in this run: {words.some(comparison.run_only)}"
+    if comparison.baseline_only:
+        yield f"not compared, only in the baseline: {words.some(comparison.baseline_only)}"
+
+
+def _differences(comparison: Comparison) -> list[str]:
+    if not comparison.inputs_known:
+        return ["what differs is unknown: one of the runs does not record its inputs"]
+    lines = []
+    for what, group in groupby(comparison.differences, key=lambda difference: difference.what):
+        changes = list(group)
+        tasks = sorted(task for change in changes for task in change.tasks)
+        where = "" if len(tasks) == len(comparison.tasks) else f" in {words.some(tasks, 4)}"
+        values = f" ({_values(changes[0])})" if len(changes) == 1 else ""
+        lines.append(f"differs from the baseline: {what}{values}{where}")
+    return words.capped(lines, _DIFFERENCES_SHOWN) or [
+        "no recorded input differs from the baseline"
+    ]
+
+
+def _values(change: Difference) -> str:
+    if change.before is None or change.after is None:
+        return "added" if change.before is None else "removed"
+    return f"{change.before} -> {change.after}"

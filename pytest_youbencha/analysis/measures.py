@@ -7,7 +7,7 @@ from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from pytest_youbencha.analysis import stats
-from pytest_youbencha.analysis.rules import Attempts, Measures
+from pytest_youbencha.analysis.run import Attempts, Measures
 from pytest_youbencha.analysis.stats import Estimate, Pair, Samples, Tally, pass_rate
 
 SMALLEST_UNITS = {"cost_usd": 0.0001, "tokens": 1, "seconds": 0.001, "turns": 1, "lines_changed": 1}

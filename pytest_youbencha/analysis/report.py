@@ -7,8 +7,7 @@ from functools import cached_property
 from pytest_youbencha.analysis.comparison import Comparison, of_variants
 from pytest_youbencha.analysis.gate import Gate, apply_gate
 from pytest_youbencha.analysis.leaderboard import Leaderboard, Totals, leaderboard
-from pytest_youbencha.analysis.rules import Rules
-from pytest_youbencha.analysis.run import Run, by_cell, facet_values, has_verdict, in_order
+from pytest_youbencha.analysis.run import Rules, Run, by_cell, facet_values, has_verdict, in_order
 from pytest_youbencha.core import words
 from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord

@@ -1,4 +1,4 @@
-"""Finds and reads results: summaries, `results.json`, history files, run folders and stores."""
+"""Reads summaries, results, history files, run folders and stores, and joins them into one run."""
 
 import glob
 import json
@@ -6,20 +6,19 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pytest_youbencha.analysis import summary
-from pytest_youbencha.analysis.rules import Rules
-from pytest_youbencha.analysis.run import Run
-from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.analysis.run import Baseline, Rules, Run, has_verdict
+from pytest_youbencha.analysis.summary import Summary, is_sound, is_summary
+from pytest_youbencha.core import words
+from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.core.folders import is_real_folder
 from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.core.textfile import decode
+from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.store.entries import StoreFolder, is_store
-
-if TYPE_CHECKING:
-    from pytest_youbencha.results.result import TrialResult
 
 MAX_BYTES = 256 << 20
 MAX_FOLDER_DEPTH = 4
@@ -30,16 +29,18 @@ _RUN_FOLDER_RESULTS = ("artifacts/results.json", "results.json")
 
 @dataclass(frozen=True)
 class Source:
+    """The results that one file or store holds."""
+
     path: Path
     run: Run
     rules: Rules | None = None
     """Only a summary has them: it alone is a whole run, and knows its gates."""
-    result: "TrialResult | None" = field(default=None, repr=False)
+    result: TrialResult | None = field(default=None, repr=False)
     """Of a history file's only trial, which has no file of its own."""
 
 
 def read_sources(patterns: Sequence[str]) -> list[Source]:
-    """Each pattern is a file, a folder or a glob. A file that is named twice is read once."""
+    """Read files, folders and globs. A file that is named twice is read once."""
     paths = {
         os.path.realpath(path): path
         for pattern in patterns
@@ -49,7 +50,7 @@ def read_sources(patterns: Sequence[str]) -> list[Source]:
     return [_read(path) for path in paths.values()]
 
 
-def read_result(record: TrialRecord) -> "TrialResult | None":
+def read_result(record: TrialRecord) -> TrialResult | None:
     """Return a trial's `results.json`, if it is still there and is that trial's."""
     if record.results is None or not os.path.isfile(record.results):
         return None
@@ -80,7 +81,7 @@ def _files_and_stores(path: Path) -> list[Path]:
 
 
 def _is_unfinished(folder: Path) -> bool:
-    """A run folder with no results: its trial is running, or was killed."""
+    """Say whether this is the folder of a trial that is running, or was killed."""
     return (folder / "src-modified").is_dir() or (folder / LOCK_FILE).exists()
 
 
@@ -100,7 +101,7 @@ def _within(folder: Path, depth: int) -> Iterator[Path]:
 
 
 def _looks_like_a_summary(path: Path) -> bool:
-    """By its start, so that a damaged summary is an error and other JSON is left alone."""
+    """Go by a file's start, so that a damaged summary is an error and other JSON is left alone."""
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
@@ -117,10 +118,10 @@ def _read(path: Path) -> Source:
     if path.suffix in (".jsonl", ".ndjson"):
         return _history(text, path)
     whole = _parse(text, path)
-    if not summary.is_summary(whole):
+    if not is_summary(whole):
         return Source(path, Run([_result(whole, Place(path)).record(str(path))]))
-    run, rules = summary.read(whole, path)
-    return Source(path, replace(run, records=[_located(r, path) for r in run.records]), rules)
+    read = Summary.read(whole, path)
+    return Source(path, read.run(path.parent), read.rules())
 
 
 def _history(text: str, path: Path) -> Source:
@@ -132,20 +133,10 @@ def _history(text: str, path: Path) -> Source:
     return Source(path, Run(records), result=result if len(records) == 1 else None)
 
 
-def _located(record: TrialRecord, summary_path: Path) -> TrialRecord:
-    """A summary gives paths from its own folder."""
-    if record.results is None:
-        return record
-    return replace(record, results=os.path.join(os.path.dirname(summary_path), record.results))
-
-
-def _result(data: Any, place: Place) -> "TrialResult":
-    # Imported here, so that reading a summary or a store does not wait for pydantic.
-    from pytest_youbencha.results.result import TrialResult
-
+def _result(data: Any, place: Place) -> TrialResult:
     try:
         result = TrialResult.from_json(data)
-        if summary.is_sound(result.record()):
+        if is_sound(result.record()):
             return result
     except ValueError:
         pass
@@ -175,3 +166,106 @@ def _parse(text: str, path: Path, line: int | None = None) -> Any:
     except (ValueError, RecursionError) as error:
         place = Place(path, line or getattr(error, "lineno", 1))
         raise ConfigError(f"is not valid JSON, or was cut short. {_EXPECTED}", place) from None
+
+
+def load_baseline(path: Path, *, summaries_only: bool = False) -> Baseline:
+    """Read a baseline.
+
+    `summaries_only` is for a run, which would add its own trials to a store or a workspace.
+    """
+    sources = read_sources([str(path)])
+    if summaries_only and not all(source.rules for source in sources):
+        raise ConfigError(
+            "a baseline must be a summary, since later runs change other results. "
+            f"Make one with: yb report --from {shown(path)} -o baseline.json",
+            Place(path),
+        )
+    run = merge(sources)
+    if not any(map(has_verdict, run.records)):
+        raise ConfigError("this baseline has no trial with a verdict to compare with", Place(path))
+    stopped_early = any(
+        len(source.run.records) < len(source.rules.stop_early.order)
+        for source in sources
+        if source.rules and source.rules.stop_early
+    )
+    baseline = Baseline.of(shown(path), run.records)
+    return replace(baseline, stopped_early=stopped_early, texts=texts_of(run.records, run.texts))
+
+
+def merge(sources: Sequence[Source]) -> Run:
+    """Join sources into one run. Several runs of one task and setup become its attempts."""
+    # Of one trial's records, the one that knows its gate is kept, and else the latest.
+    found = [record for source in sources for record in _records(source)]
+    found.sort(key=lambda record: (record.min_pass_rate is not None, record.finished_at))
+    records = list({_key(record): record for record in found}.values())
+    gaps = [*(gap for source in sources for gap in source.run.gaps), *_missing_shards(sources)]
+    notes = [note for source in sources for note in source.run.notes]
+    if copies := len(found) - len(records):
+        notes.append(f"Left out {words.count(copies, 'repeated record')}: each trial counts once.")
+    return Run(
+        records,
+        gaps=list(dict.fromkeys(gaps)),
+        notes=list(dict.fromkeys(notes)),
+        texts={digest: text for source in sources for digest, text in source.run.texts.items()},
+    )
+
+
+def recorded_rules(sources: Sequence[Source], baseline: Baseline | None) -> Rules:
+    """Return the gates that the summaries were written under, so that merging drops none."""
+    recorded = [source.rules for source in sources if source.rules]
+    baselines = [rules.baseline for rules in recorded if rules.baseline]
+    if baseline is None and baselines:
+        baseline = baselines[0]
+        if any(other.tallies != baseline.tallies for other in baselines):
+            raise ConfigError("these runs had different baselines. Choose one with --baseline")
+    revisions = list(dict.fromkeys(rules.against for rules in recorded if rules.against))
+    limits = [rules.max_cost_increase for rules in recorded if rules.max_cost_increase is not None]
+    return Rules(
+        baseline,
+        min((rules.max_errors for rules in recorded), default=0),
+        against=", ".join(revisions) if revisions and baseline is None else None,
+        max_cost_increase=min(limits, default=None),
+        # The stopping rule follows the order of one run, which pooled runs do not have.
+        stop_early=recorded[0].stop_early if len(recorded) == 1 else None,
+    )
+
+
+def _records(source: Source) -> Sequence[TrialRecord]:
+    """Return a source's records.
+
+    Loose trials may be any part of a run, so their `min_pass_rate` is not applied to them.
+    """
+    if source.rules:
+        return source.run.records
+    return [
+        record if record.min_pass_rate is None else replace(record, min_pass_rate=None)
+        for record in source.run.records
+    ]
+
+
+def _key(record: TrialRecord) -> object:
+    """Return what is the same for a trial in its run folder, the store and a summary."""
+    if record.run:
+        return record.run, record.task, record.setup, record.attempt, record.seconds
+    # Every shard reports an invalid file.
+    return record.id if record.failure == Failure.CONFIG else object()
+
+
+def _missing_shards(sources: Sequence[Source]) -> Iterator[str]:
+    shards = [(source.run.shard, shown(source.path)) for source in sources if source.run.shard]
+    if not shards:
+        return
+    first, first_path = shards[0]
+    seen: dict[int, str] = {}
+    for shard, path in shards:
+        if (shard.of, shard.plan) != (first.of, first.plan):
+            raise ConfigError(
+                f"{first_path} (shard {first}) and {path} (shard {shard}) are parts of different "
+                "runs. Give every shard the same paths, selection and number of shards"
+            )
+        if seen.setdefault(shard.number, path) != path:
+            raise ConfigError(
+                f"shard {shard} is repeated: in {seen[shard.number]} and in {path}. Leave one out"
+            )
+    if missing := [f"{n}/{first.of}" for n in range(1, first.of + 1) if n not in seen]:
+        yield f"the summary of shard {words.some(missing)} is missing"

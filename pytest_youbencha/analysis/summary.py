@@ -21,8 +21,7 @@ from pydantic import (
 from pytest_youbencha.analysis.comparison import Comparison
 from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
-from pytest_youbencha.analysis.rules import STOPPING_RULE, Baseline, Rules, StopEarly
-from pytest_youbencha.analysis.run import Run, Shard
+from pytest_youbencha.analysis.run import STOPPING_RULE, Baseline, Rules, Run, Shard, StopEarly
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord
@@ -138,7 +137,7 @@ class Summary(BaseModel):
     def run(self, folder: Path) -> Run:
         """Return the run of a summary that lies in `folder`."""
         records = [
-            replace(record, results=record.results and os.path.join(folder, record.results))
+            replace(record, results=record.results and str(folder / record.results))
             for record in self.trials
         ]
         return Run(records, self.shard, self.gaps, self.notes, self.texts or {})
@@ -172,11 +171,6 @@ def is_sound(record: TrialRecord) -> bool:
     except ValidationError:
         return False
     return True
-
-
-def read(document: Mapping[str, Any], path: Path) -> tuple[Run, Rules]:
-    summary = Summary.read(document, path)
-    return summary.run(Path()), summary.rules()
 
 
 def _refusal(error: ValidationError, path: Path) -> ConfigError:

@@ -6,10 +6,16 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.analysis.baseline import is_part_of, set_aside, why_no_baseline
-from pytest_youbencha.analysis.merge import load_baseline, merge, recorded_rules
+from pytest_youbencha.analysis.conclusion import is_part_of, set_aside, why_no_baseline
 from pytest_youbencha.analysis.report import Report, mixed_inputs
-from pytest_youbencha.analysis.sources import Source, read_result, read_sources
+from pytest_youbencha.analysis.sources import (
+    Source,
+    load_baseline,
+    merge,
+    read_result,
+    read_sources,
+    recorded_rules,
+)
 from pytest_youbencha.analysis.summary import Summary
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import write_atomically
@@ -140,7 +146,7 @@ def _sparing_the_baseline(output: Path, form: str, report: Report) -> Path:
         if Path(report.rules.baseline.name).is_dir():
             return output
         raise ConfigError("is the baseline. Write the report elsewhere", Place(output))
-    if why := why_no_baseline(report.run, report.rules, is_red=bool(_faults(report))):
+    if why := why_no_baseline(report, is_red=bool(_faults(report))):
         click.echo(f"The baseline stays, since {why}", err=True)
         return set_aside(output)
     return output

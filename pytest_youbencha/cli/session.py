@@ -14,10 +14,10 @@ from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.formats.request import Request
+from pytest_youbencha.planning.options import Options
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.options import options_of
 from pytest_youbencha.plugin.request import request_of
-from pytest_youbencha.session.options import Options
 
 
 @dataclass

@@ -5,16 +5,16 @@ from typing import Self
 
 import pytest
 
+from pytest_youbencha.analysis.conclusion import Conclusion
 from pytest_youbencha.analysis.gate import Gate
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core.words import one_line, printable, some
 from pytest_youbencha.plugin import dry_run, html, rows, signals
 from pytest_youbencha.plugin.options import as_given, options_of, project_of
 from pytest_youbencha.plugin.progress import ProgressLines
 from pytest_youbencha.plugin.repeats import RepeatsPlugin
 from pytest_youbencha.reports import terminal, trial_text
-from pytest_youbencha.reports.report import Report
 from pytest_youbencha.session.budget import Budget
-from pytest_youbencha.session.gating import Conclusion
 from pytest_youbencha.session.records import Finished
 from pytest_youbencha.session.session import Session
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from pytest_youbencha.analysis import wording
+from pytest_youbencha.analysis import forecast
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, dollars, duration
@@ -39,7 +39,7 @@ def lines(items: Sequence[pytest.Item], session: Session) -> Iterator[str]:
         yield "Reuse also needs each CLI's version, and each remote branch, to be as it was."
     if new:
         yield from _forecast(new, session)
-    yield from wording.forecast(session.admission.rules, session.plan.selected)
+    yield from forecast.lines(session.admission.rules, session.plan.selected)
     if session.plan.paid_again:
         yield ""
         yield from session.plan.paid_again.splitlines()

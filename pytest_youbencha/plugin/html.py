@@ -9,7 +9,7 @@ from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.session.session import Session
 
 if TYPE_CHECKING:
-    from pytest_youbencha.reports.report import Report
+    from pytest_youbencha.analysis.report import Report
     from pytest_youbencha.results.result import CheckResult
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.analysis.baseline import is_part_of, set_aside
+from pytest_youbencha.analysis.conclusion import is_part_of, set_aside
 from pytest_youbencha.core.redaction import Masking, Redactor
+from pytest_youbencha.planning.options import Options
 from pytest_youbencha.plugin import flags
 from pytest_youbencha.plugin.flags import VALUED, ini_value
-from pytest_youbencha.session.options import Options
 
 _PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
 _OF_THE_RUN = (

@@ -214,7 +214,7 @@ def _reorder(items: list[pytest.Item], order: list[str]) -> None:
 
 
 def _other_shards(items: list[pytest.Item], index: int, count: int) -> set[pytest.Item]:
-    """Dealt out in the order of their ids, which is the same on every machine."""
+    """TrialKey out in the order of their ids, which is the same on every machine."""
     ordered = sorted(items, key=lambda item: (not isinstance(item, TrialItem), item.nodeid))
     return set(items) - set(ordered[index - 1 :: count])
 

@@ -8,13 +8,13 @@ from typing import Any
 import pytest
 
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.planning.options import Options
 from pytest_youbencha.plugin import flags, garbage, signals
 from pytest_youbencha.plugin.controller import ControllerPlugin
 from pytest_youbencha.plugin.options import project_of
 from pytest_youbencha.plugin.selection import SelectionPlugin
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.session import remote
-from pytest_youbencha.session.options import Options
 from pytest_youbencha.store.entries import CONTENTS
 from pytest_youbencha.workspace import outputs
 

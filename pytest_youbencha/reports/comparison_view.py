@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_youbencha.analysis import stats, wording
+from pytest_youbencha.analysis import stats
 from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Difference, Errors
 from pytest_youbencha.analysis.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
 from pytest_youbencha.analysis.report import Report
@@ -121,8 +121,9 @@ class ComparisonView:
         if comparison.verdict != "inconclusive":
             return f"{subject} is {self.verdict} than {self.control}: it passes {figures}."
         if comparison.errors.one_sided:
-            errors = wording.errors(comparison.errors)
-            return f"{subject} gives no verdict more often than {self.control}: {errors}."
+            return (
+                f"{subject} gives no verdict more often than {self.control}: {comparison.errors}."
+            )
         sentence = f"{subject} cannot be told from {self.control} in passes: {figures}"
         cost = comparison.ratios.get("cost_usd")
         if cost and cost.changed:
@@ -184,7 +185,7 @@ class ComparisonView:
         if reused := comparison.reused_control:
             notes.append(
                 f"{reused.trials:,} of the {words.count(reused.of, 'trial')} of {self.control} "
-                f"came from the store. The oldest ran {wording.age(reused.age_seconds)} earlier."
+                f"came from the store. The oldest ran {reused.age} earlier."
             )
         if comparison.stopped_early:
             notes.append("The figures of a run that stopped early are biased, and only a guide.")

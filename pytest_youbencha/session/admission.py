@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_youbencha.analysis.early_stop import StoppingRule, chances_of_running
-from pytest_youbencha.analysis.rules import Dealt, Rules
+from pytest_youbencha.analysis.run import Rules
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.results.record import PlannedTrial, TrialKey, TrialRecord
 
@@ -88,14 +88,14 @@ class Admission:
             return True
         if self._rule is None:
             self._rule = StoppingRule(self.final_rules(), self._records.values())
-        return self._rule.needs(Dealt.of(trial))
+        return self._rule.needs(TrialKey.of(trial))
 
     def chances_of_running(self, trials: Sequence[PlannedTrial]) -> list[float] | None:
         """Estimate how likely each is to be needed if nothing has changed. None means all are."""
         if self.rules.stop_early is None:
             return None
         chances = chances_of_running(self.rules)
-        return [chances[Dealt.of(t)] if t.min_pass_rate is None else 1.0 for t in trials]
+        return [chances[TrialKey.of(t)] if t.min_pass_rate is None else 1.0 for t in trials]
 
     def agent_failed(self, trial_id: str, agent: str, kind: Failure, *, was_called: bool) -> None:
         """Refuse the agent's other trials, with a pointer to the one that gives the cause."""

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from pytest_youbencha.analysis.rules import Rules
-from pytest_youbencha.analysis.run import Run, Shard
-from pytest_youbencha.analysis.sensitivity import attempts_left_out
+from pytest_youbencha.analysis.forecast import attempts_left_out
+from pytest_youbencha.analysis.run import Rules, Run, Shard
 from pytest_youbencha.core import disk, words
 from pytest_youbencha.core.errors import ConfigError, Failure, shown
+from pytest_youbencha.planning.options import Options
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.session.options import Options
 from pytest_youbencha.session.plan import InvalidFile, RunPlan, SkippedTask
 from pytest_youbencha.workspace.run_folder import RunFolder
 

@@ -15,17 +15,17 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pytest_youbencha import __version__
-from pytest_youbencha.analysis.rules import Rules
+from pytest_youbencha.analysis import conclusion
+from pytest_youbencha.analysis.conclusion import Conclusion, SessionEnd
+from pytest_youbencha.analysis.run import Rules
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.folders import repository_around
+from pytest_youbencha.planning.options import Options
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import PlannedTrial, TrialKey, TrialRecord
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.session import gating
 from pytest_youbencha.session.admission import NOT_NEEDED, Admission, Refusal
 from pytest_youbencha.session.budget import Budget, Estimates, Expense
-from pytest_youbencha.session.gating import Conclusion, SessionEnd
-from pytest_youbencha.session.options import Options
 from pytest_youbencha.session.plan import AcceptedPlan, InvalidFile, RunPlan, starting_order
 from pytest_youbencha.session.records import Finished, Records, empty_record
 from pytest_youbencha.store.entries import PastTrial
@@ -122,8 +122,13 @@ class Session:
         has_variants = any(trial.control for trial in plan.due)
         is_ordered = self.budget.is_limited or has_variants
         order = starting_order(plan.due) if is_ordered or self.options.stop_early else plan.due
-        rules = self.admission.rules = gating.rules_for(self.options, order)
-        gating.refuse_if_unfit(plan, rules, self.options, self.records.gaps)
+        rules = self.admission.rules = conclusion.rules_for(self.options, order)
+        if not plan.has_nothing_to_compare:
+            if plan.name_clashes and (rules.cover_any(plan.selected) or self.options.summary):
+                raise ConfigError(plan.name_clashes[0])
+            if self.options.dist_each:
+                raise ConfigError("--dist each would pay for every trial on every worker. Drop it")
+            conclusion.refuse_if_unfit(plan.trials, self.records.gaps(plan), rules, self.options)
         if plan.paid_again and not self.options.dry_run:
             raise ConfigError(plan.paid_again)
         self.note(plan.name_clashes)
@@ -142,7 +147,7 @@ class Session:
         self.plan = plan
         self.records.invalid |= plan.invalid
         self.note(plan.notes)
-        gating.remove_earlier_summary(self.options)
+        conclusion.remove_earlier_summary(self.options)
 
     @property
     def planned(self) -> Mapping[str, PlannedTrial]:
@@ -360,4 +365,4 @@ class Session:
             rules = self.admission.final_rules()
             run = self.records.run(self.plan, rules, stopped=stopped)
             end = SessionEnd(stopped, self.records.failed_ids, failure_count)
-            return gating.conclude(run, rules, self.options, end)
+            return conclusion.conclude(run, rules, self.options, end)

@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_youbencha.analysis.report import Report
-from pytest_youbencha.analysis.rules import Rules
-from pytest_youbencha.analysis.run import Run
+from pytest_youbencha.analysis.run import Rules, Run
 from pytest_youbencha.analysis.summary import Summary
 from tests.reports.samples import trials
 

@@ -9,7 +9,7 @@ from statistics import fmean, pvariance
 import pytest
 
 from pytest_youbencha.analysis import stats
-from pytest_youbencha.analysis.rules import Baseline, Rules
+from pytest_youbencha.analysis.run import Baseline, Rules
 from pytest_youbencha.reports.markdown import markdown
 from tests.analysis.samples import priced, report, rows, sides, written
 from tests.reports.samples import trials, write_summary, yb_report

@@ -8,15 +8,14 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from pytest_youbencha.session.dealing import dealing_order
 
 from benchmarks.stopping_simulation import Design, shown_dearer, simulate
 from pytest_youbencha.analysis.early_stop import StoppingRule
 from pytest_youbencha.analysis.report import Report
-from pytest_youbencha.analysis.rules import Baseline, Dealt, Rules, StopEarly
-from pytest_youbencha.analysis.run import Run
-from pytest_youbencha.results.record import PlannedTrial
+from pytest_youbencha.analysis.run import Baseline, Rules, Run, StopEarly
+from pytest_youbencha.results.record import PlannedTrial, TrialKey
 from pytest_youbencha.session.admission import Admission
+from pytest_youbencha.session.plan import starting_order
 from tests.analysis.samples import sides, written
 from tests.reports.samples import trials, write_summary, yb_report
 
@@ -35,8 +34,8 @@ def planned(record, **more):
 def play(records, **rules):
     """Run trials one by one, as far as they are needed. Returns their records, and the rules."""
     by_id, ended = {record.id: record for record in records}, {}
-    order = dealing_order([planned(record) for record in records])
-    stop_early = StopEarly([Dealt.of(trial) for trial in order], {"after": "before"})
+    order = starting_order([planned(record) for record in records])
+    stop_early = StopEarly([TrialKey.of(trial) for trial in order], {"after": "before"})
     against = None if "baseline" in rules else "main"
     admission = Admission(Rules(against=against, stop_early=stop_early, **rules), ended)
     for trial in filter(admission.needs, order):
@@ -68,7 +67,7 @@ def test_failures_that_end_first_do_not_decide_before_the_trials_dealt_ahead_of_
         if record.attempt > 1:
             rule.add(record)
     assert rule.outcomes()["after"].used == 0
-    assert all(rule.needs(Dealt.of(record)) for record in records)
+    assert all(rule.needs(TrialKey.of(record)) for record in records)
 
 
 def test_every_task_is_tried_before_the_rule_gives_up():
@@ -239,7 +238,7 @@ def test_the_sides_take_turns_to_go_first_and_a_stored_control_goes_before_all()
     records = sides({"a": "PP", "b": "PP"}, {"a": "PP", "b": "PP"})
 
     def dealt(stored):
-        order = dealing_order([planned(r, is_stored=stored and not r.control) for r in records])
+        order = starting_order([planned(r, is_stored=stored and not r.control) for r in records])
         return " ".join(f"{t.task}{t.attempt}{'+' if t.control else '-'}" for t in order)
 
     assert dealt(stored=False) == "a1- a1+ b1+ b1- a2+ a2- b2- b2+"
@@ -259,7 +258,7 @@ def test_the_rule_does_not_wait_for_a_task_that_pytest_skips():
     records, ended = sides(every("PPPP"), every("PPPP")), {}
     admission = Admission(play(records)[1], ended)
     by_id = {record.id: record for record in records}
-    for trial in dealing_order([planned(record) for record in records]):
+    for trial in starting_order([planned(record) for record in records]):
         if trial.task == "task-0":
             admission.withdraw(trial)
         elif admission.needs(trial):

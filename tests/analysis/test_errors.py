@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_youbencha.analysis.rules import Baseline, Rules
+from pytest_youbencha.analysis.run import Baseline, Rules
 from pytest_youbencha.reports.view import RunView
 from tests.analysis.samples import report, rows, sides, written
 from tests.reports.samples import trials, yb_report

@@ -2,9 +2,8 @@
 
 import pytest
 
-from pytest_youbencha.analysis import sensitivity
-from pytest_youbencha.analysis.rules import Baseline, Rules
-from pytest_youbencha.analysis.run import Shard
+from pytest_youbencha.analysis import forecast
+from pytest_youbencha.analysis.run import Baseline, Rules, Shard
 from pytest_youbencha.reports import terminal
 from pytest_youbencha.results.record import PlannedTrial, TrialRecord
 from tests.reports.samples import of, report_of, trials
@@ -14,7 +13,7 @@ ALL = trials("a", {"x": of(10, 10)})
 
 def why_underpowered(baseline, now):
     planned = [PlannedTrial(r.id, r.task, r.setup, r.attempt) for r in now]
-    return sensitivity.why_underpowered(Rules(Baseline.of("main.json", baseline)), planned)
+    return forecast.why_underpowered(Rules(Baseline.of("main.json", baseline)), planned)
 
 
 def gate(*args, **more):

@@ -7,8 +7,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from pytest_youbencha.analysis.report import Report
-from pytest_youbencha.analysis.rules import Baseline, Rules
-from pytest_youbencha.analysis.run import Run
+from pytest_youbencha.analysis.run import Baseline, Rules, Run
 from pytest_youbencha.analysis.summary import Summary
 from pytest_youbencha.cli.main import yb
 from pytest_youbencha.results.record import TrialRecord

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from pytest_youbencha.analysis.report import Report
-from pytest_youbencha.analysis.rules import Dealt, Rules, StopEarly
-from pytest_youbencha.analysis.run import Run
+from pytest_youbencha.analysis.run import Rules, Run, StopEarly
 from pytest_youbencha.reports import terminal
 from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
 from pytest_youbencha.reports.view import RunView
+from pytest_youbencha.results.record import TrialKey
 from tests.reports.samples import of, trials
 from tests.support.project import shell
 
@@ -95,7 +95,7 @@ def test_the_worst_news_comes_first():
 
 def test_a_run_that_stopped_early_says_so_in_place_of_a_p_value():
     planned = sorted(sides(4, 0, tasks="abcdefghij"), key=lambda r: (r.attempt, r.task))
-    rule = StopEarly([Dealt.of(r) for r in planned], {"cli-short": "cli-ruled"})
+    rule = StopEarly([TrialKey.of(r) for r in planned], {"cli-short": "cli-ruled"})
     view = RunView(report(planned[:40], against="main", stop_early=rule))
     assert view.answer.sentence.endswith("0% against 100% on 10 tasks (stopped early).")
     assert re.fullmatch(r"The drop was clear after \d+ of 80 trials.", view.answer.support[0])

@@ -1,13 +1,14 @@
-"""Whether a gate could fail. One that could not is an error, best found before anyone pays."""
+"""What a gate will demand, and whether it could fail at all: best known before anyone pays."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from pytest_youbencha.analysis import stats
 from pytest_youbencha.analysis.comparison import level_for
-from pytest_youbencha.analysis.rules import Baseline, Rules
-from pytest_youbencha.analysis.run import Tallies
-from pytest_youbencha.analysis.stats import Pair, Tally
+from pytest_youbencha.analysis.run import Baseline, Rules, Tallies
+from pytest_youbencha.analysis.stats import Pair, Tally, pass_rate
 from pytest_youbencha.core import words
 from pytest_youbencha.results.record import PlannedTrial
 
@@ -136,3 +137,59 @@ def _why_underpowered_for_cost(
     if not sizes:
         return "the baseline holds no costs, which --yb-max-cost-increase needs"
     return None if stats.can_bound(sizes, min(stats.TAIL, level)) else TOO_FEW_COSTS
+
+
+def lines(rules: Rules, planned: Sequence[PlannedTrial]) -> Iterator[str]:
+    """Say, for a dry run, what the gates demand and what they could find."""
+    yield from _floor_forecast([trial for trial in planned if rules.floor_of(trial) is not None])
+    attempts = planned_tallies(planned)
+    if rules.baseline:
+        yield from _baseline_forecast(rules.baseline, attempts)
+    elif control := planned_baseline(rules, planned):
+        paired = control.pairs(attempts)
+        for setup, tasks in paired.items():
+            drop = stats.detectable_drop(list(tasks.values()), level_for(len(paired)))
+            yield (
+                f"gate: {setup} is compared with {control.name} on "
+                f"{words.count(len(tasks), 'task')}; if that passes every attempt, {reach(drop)}"
+            )
+    if rules.max_cost_increase is not None:
+        yield f"gate: an attempt may cost up to {rules.max_cost_increase * 100:g}% more"
+
+
+def _floor_forecast(planned: Sequence[PlannedTrial]) -> Iterator[str]:
+    attempts = Counter(
+        (trial.min_pass_rate, trial.task, trial.setup)
+        for trial in planned
+        if trial.selected and trial.min_pass_rate is not None
+    )
+    demands = sorted({(floor, made, task) for (floor, task, _), made in attempts.items()})
+    for (floor, made), tasks in groupby(demands, key=lambda demand: demand[:2]):
+        yield (
+            f"gate: min_pass_rate {floor:g} needs {math.ceil(made * (floor - 1e-9))} of "
+            f"{words.count(made, 'attempt')} to pass in {words.some(task for *_, task in tasks)}"
+        )
+
+
+def _baseline_forecast(baseline: Baseline, planned: Tallies) -> Iterator[str]:
+    paired = baseline.pairs(planned)
+    for setup, tasks in planned.items():
+        if pairs := list(paired.get(setup, {}).values()):
+            rate = words.percent(pass_rate(pair.before for pair in pairs))
+            drop = stats.detectable_drop(pairs, level_for(len(paired)))
+            yield (
+                f"gate: {setup} has {rate} on {words.count(len(pairs), 'task')} in "
+                f"{baseline.name}; {reach(drop)}"
+            )
+        if new := [task for task in tasks if task not in paired.get(setup, {})]:
+            yield (
+                f"gate: the baseline lacks {setup} on {words.some(new)}; without a min_pass_rate, "
+                "one failed attempt there fails the run"
+            )
+
+
+def reach(drop: float | None) -> str:
+    """Say how small a drop a comparison can show."""
+    if drop is None:
+        return "the baseline has too few passes for any drop to be detected"
+    return f"this many attempts can detect a drop of {words.points(drop)} or more"

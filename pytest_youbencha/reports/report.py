@@ -1,5 +1,0 @@
-"""The name that the plugin imports."""
-
-from pytest_youbencha.analysis.report import Report
-
-__all__ = ["Report"]
