@@ -10,21 +10,17 @@ from pathlib import Path
 import pytest
 
 import pytest_youbencha
+from tests.support.sandboxes import require_backend
 
 RELEASES = sorted((Path(__file__).parent / "fixtures").glob("release-*"))
-STORED = ("--yb-store", "store")
+# These trials had no sandbox. `release/test_upgrade.py` has what the default makes of that.
+STORED = ("--yb-store", "store", "--yb-sandbox", "none")
 
 
 @pytest.fixture(params=RELEASES, ids=lambda release: release.name)
 def released(request, project):
     shutil.copytree(request.param, project.path, dirs_exist_ok=True)
     return project
-
-
-@pytest.fixture
-def has_old_rules(request):
-    """The rules of the `tests` check have changed since, so the work is scored again."""
-    return request.node.callspec.params["released"].name == "release-1.0"
 
 
 def agent_calls(project):
@@ -43,14 +39,25 @@ def test_every_release_is_among_them():
     assert {"release-1.0", "release-1.1", today} <= {release.name for release in RELEASES}
 
 
-def test_stored_trials_are_reused_with_no_agent_call(released, has_old_rules):
+def test_stored_trials_are_reused_with_no_agent_call(released):
     released.run("--yb-resume", *STORED).assert_outcomes(passed=3)
 
     assert agent_calls(released) == []
     trials = [results["trial"] for results in released.all_results()]
-    assert [(t["reused"], t["rescored"]) for t in trials] == [(True, has_old_rules)] * 3
+    # The rules of the `tests` check have changed since, so the work is scored again, once.
+    assert [(t["reused"], t["rescored"]) for t in trials] == [(True, True)] * 3
     released.run("--yb-resume", *STORED).assert_outcomes(passed=3)
     assert (released.results()["trial"]["rescored"], agent_calls(released)) == (False, [])
+
+
+@pytest.mark.real_tools
+def test_the_default_sandbox_pays_for_no_stored_trial_again(released, monkeypatch):
+    require_backend("bubblewrap", monkeypatch)
+
+    result = released.run("--yb-resume", "--yb-store=store")
+
+    result.stdout.fnmatch_lines(["3 stored trials ($0.75) would be paid*", "*--yb-sandbox none."])
+    assert (result.ret, released.run_folders()) == (1, [])
 
 
 def test_only_an_added_attempt_is_paid_for(released):
@@ -72,20 +79,20 @@ def test_the_stored_history_prices_a_dry_run(released):
     released.run("--yb-dry-run", *STORED).stdout.fnmatch_lines(["*$0.75*"])
 
 
-def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released, has_old_rules):
+def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released):
     task = released.path / ".ber/bench/tasks/greet/task.yaml"
     validated = task.read_bytes()
     stored = released.path.glob("store/trials/*/*/artifacts/results.json")
     began = {json.loads(file.read_text())["steps"][0]["started_at"] for file in stored}
 
-    result = released.run("--yb-sandbox", "none", *STORED, path=".ber/bench")
+    result = released.run(*STORED, path=".ber/bench")
 
     result.assert_outcomes(passed=1, failed=1)
     assert task.read_bytes() == validated
     trials = [results["trial"] for results in released.all_results()]
     assert {t["setup"]: (t["outcome"], t["reused"], t["rescored"]) for t in trials} == {
-        "reference": ("passed", True, has_old_rules),
-        "noop": ("failed", True, has_old_rules),
+        "reference": ("passed", True, True),
+        "noop": ("failed", True, True),
     }
     assert {results["steps"][0]["started_at"] for results in released.all_results()} <= began
 
@@ -113,13 +120,13 @@ def test_a_run_folder_is_scored_again(released):
     assert released.check("expected-diff")["status"] == "passed"
 
 
-def test_a_summary_is_a_baseline_that_names_only_what_changed(released, has_old_rules):
+def test_a_summary_is_a_baseline_that_names_only_what_changed(released):
     released.write({"suites/greet/AGENTS.md": "Greet: nobody\n"})
 
-    result = released.run("--yb-baseline", "summary.json", "--yb-summary", "today.json")
+    result = released.run("--yb-baseline=summary.json", "--yb-summary=today.json", *STORED)
 
     assert result.ret == 1
     [comparison] = json.loads((released.path / "today.json").read_text())["comparisons"]
     assert comparison["verdict"] == "regressed"
     differences = [change["what"] for change in comparison["differences"]]
-    assert differences == ["checks"] * has_old_rules + ["file AGENTS.md"]
+    assert differences == ["checks", "file AGENTS.md"]

@@ -52,10 +52,13 @@ def names(trial: Trial) -> list[str]:
 
 
 def not_accepted(trial: Trial, entries: Sequence[Entry]) -> set[str]:
-    """Return the defaults that hold for a trial, and that it has never been stored under."""
+    """Return the defaults that a trial was never stored under, and that some entry lacks."""
     own = key_of(trial)
     accepted = {name for entry in entries if entry.key == own for name in entry.label.defaults}
-    return set(names(trial)) - accepted
+    lacking = {
+        name for entry in entries for name in names(trial) if name not in entry.label.defaults
+    }
+    return lacking - accepted
 
 
 def outdated(
@@ -107,7 +110,7 @@ def _explanations(
     if backend == earlier:
         cause = "'sandbox: auto' is the default, and leaves the agent more access than they had"
         yield _sandbox_name(trial), {"sandbox access"}, Reason(cause, keep)
-    elif "container" not in (backend, earlier):
+    elif "container" not in (backend, earlier) and not trial.sandbox.why_unconfined:
         had = "no sandbox" if earlier == "none" else earlier
         cause = f"they ran with {had}, and the default, 'sandbox: auto', takes {backend} here"
         changed = {"sandbox", "sandbox settings", "sandbox access"}

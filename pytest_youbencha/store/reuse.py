@@ -75,6 +75,8 @@ class StoredTrial:
         self._warn = warn
         self._label = Label()
         self._replaces: str | None = None
+        self._stage: str | None = None
+        """That of the entry which the next one replaces."""
         self._recovered: list[RunFolder] = []
         self._scored_by_hand: Entry | None = None
         self._is_up_to_date = False
@@ -128,6 +130,7 @@ class StoredTrial:
         except TrialError as error:
             self._warn(f"this trial is not in the store: {error.message}")
             return
+        self._stage = stage
         self.forget_unstored_work()
         if self._trial.delete_workspace:
             for folder in self._recovered:
@@ -136,6 +139,9 @@ class StoredTrial:
 
     def finish(self, outcome: Outcome) -> None:
         """Store the trial with its outcome."""
+        if outcome == "error" and self._stage == "acted" and self._has_paid_verdict():
+            # The next run need not ask that judge again.
+            self.keep("acted")
         self.keep("error" if outcome == "error" else "finished")
         entry = self._scored_by_hand
         if entry is None or outcome not in ("passed", "failed"):
@@ -162,6 +168,17 @@ class StoredTrial:
             with suppress(TrialError):
                 self._store.release(self._folder.path)
 
+    def _has_paid_verdict(self) -> bool:
+        """Say whether a judge gave a verdict that the trial's error does not put in doubt."""
+        try:
+            result = TrialResult.read(self._folder.results)
+        except ConfigError:
+            return False
+        if result.trial.failure not in (Failure.NO_VERDICT, Failure.TIMEOUT, Failure.INTERRUPTED):
+            return False
+        verdicts = [check for check in result.evaluators if check.status in ("passed", "failed")]
+        return result.agent_finished and any(check.cost for check in verdicts)
+
     def _find(self, search: Search) -> Entry | None:
         entries = self._store.find(self._key, search.identity.fingerprint)
         return next(filter(self._store.verify, share_of(self._trial, entries, search.twins)), None)
@@ -180,7 +197,7 @@ class StoredTrial:
             return None
         if not is_scored and not self._can_replay(result, artifacts, search):
             return None
-        self._replaces = entry.folder
+        self._replaces, self._stage = entry.folder, entry.stage
         self._label = replace(self._label, defaults=entry.label.defaults)
         self.is_complete = self._is_up_to_date = is_scored and entry.stage == "finished"
         if unrecorded := identity.programs(facets) - identity.programs(result.trial.identity):
@@ -210,7 +227,8 @@ class StoredTrial:
                     time.sleep(_POLL_SECONDS)
                     if left is None:
                         left = self._store.claim(self._key, fingerprint, own, exclusive=True)
-        return [RunFolder(path) for path in left or ()]
+        # Release 1.1.0 wrote these paths from the project's root.
+        return [RunFolder(self._trial.task.project / path.expanduser()) for path in left or ()]
 
     def _recover(self, folder: RunFolder, search: Search) -> Earlier | None:
         """Return what an agent finished in a run that broke off before it could store that."""

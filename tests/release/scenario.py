@@ -17,7 +17,7 @@ from tests.support.repos import GIT_ENV, write_files
 
 RECORDED = Path(__file__).parents[1] / "fixtures" / "recorded-1.0"
 PARTS = {
-    "host": ["suites/host", "--yb-min-pass-rate", "0.5"],
+    "host": ["suites/host", "--yb-sandbox", "none", "--yb-min-pass-rate", "0.5"],
     "bubblewrap": ["suites/bubblewrap"],
     "workflow": [".ber/bench/evaluations/flow.yaml", "--yb-sandbox", "bubblewrap"],
     "container": ["suites/container"],
@@ -109,6 +109,8 @@ class Scenario:
 
     def _without_places(self, seen):
         text = json.dumps(seen).replace(str(self.folder), "<project>")
+        # This undoes what `_replay` did to the name of the model.
+        text = text.replace('"model": "claude-opus-5"', '"model": "claude-sonnet-4-5"')
         text = re.sub(r'<project>/\.youbencha-workspace/[^ ,"]*', "<in the run folder>", text)
         return json.loads(re.sub(r"run-\d{4}-\d\d-\d\d-\d{6}-\w+", "<run>", text))
 
@@ -138,11 +140,14 @@ def _replay(said):
     if usage := said.get("usage_file"):
         script += 'for word; do [ "$last" = --usage-output-file ] && file=$word; last=$word; done\n'
         script += _print([json.dumps(usage)], '> "$file"')
-    return f"{script}echo goodbye > greeting.txt\n{_print(said['stdout'])}"
+    # The workflow asks for Opus, so Claude Code's first line must name that model.
+    script += 'case "$*" in *opus-5*) first=1s/claude-sonnet-4-5/claude-opus-5/;; esac\n'
+    printed = _print(said["stdout"], '| sed "$first"')
+    return f"{script}echo goodbye > greeting.txt\n{printed}"
 
 
 def _print(lines, redirection=""):
-    return "\n".join([f"cat {redirection} <<'END'", *lines, "END\n"])
+    return "\n".join([f"cat <<'END' {redirection}", *lines, "END\n"])
 
 
 def _make_source(folder):

@@ -21,6 +21,8 @@ EACH_PART = [
 # Lists that may gain entries, and mappings that may not gain keys.
 GROWING = ("attributes", "artifacts", "evaluator_artifacts", ".schema.json")
 CLOSED = ("work", "identity", "rows")
+# What was removed on purpose. The changelog has the step to take.
+REMOVED = {"handed.json > own_tree() > attributes: isolated is gone"}
 
 
 def differences(recorded, today, path=()):
@@ -59,6 +61,7 @@ def assert_holds(seen, output=""):
         line
         for name, today in seen.items()
         for line in differences(recording(name), today, (f"{name}.json",))
+        if line.rpartition("/")[2] not in REMOVED
     ]
     if found:
         pytest.fail("\n".join([output[-1500:], *found[:40]]), pytrace=False)

@@ -41,7 +41,7 @@ def test_no_yb_command_inside_a_trial_starts_a_trial(project):
 
 
 def test_a_test_that_goes_into_a_checkout_may_start_another_agent(project):
-    call = f"run_agent(repo={str(project.repo.path)!r}, agent={counted(project)})"
+    call = f"run_agent(repo={str(project.repo.path)!r}, agent={counted(project)}, sandbox='none')"
     test = f"def test_it(run_agent, monkeypatch):\n    monkeypatch.chdir({call}.path)\n    {call}\n"
     project.write({"test_it.py": test})
     project.run(path="test_it.py").assert_outcomes(passed=1)

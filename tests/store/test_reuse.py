@@ -358,3 +358,17 @@ def test_scoring_again_asks_only_the_judges_whose_own_inputs_have_changed(projec
     assert project.check("agentic-judge:a") == first
     assert first["artifacts"]
     assert all((project.last / artifact["path"]).exists() for artifact in first["artifacts"])
+
+
+def test_a_judge_is_not_asked_again_because_another_gave_no_verdict(project):
+    broken = judged_by(project, "broken")
+    arguments = broken["config"]["config"]["args"]
+    arguments[1] = f"test -e {project.path}/.mended || exit 1; {arguments[1]}"
+    project.suite(agent=counted(project), evaluators=[judged_by(project, "sound"), broken])
+    project.run(*RESUME).assert_outcomes(errors=1)
+    (project.path / ".mended").touch()
+
+    project.run(*RESUME).assert_outcomes(passed=1)
+
+    assert (project.path / ".judged").read_text().split() == ["sound", "broken"]
+    assert len(calls(project)) == 1
