@@ -12,8 +12,9 @@ import yaml
 
 from tests.berbench.support import CHEAP_COMMAND, CHEAP_TESTS, FIX, SMOKE, THEIRS
 from tests.support.git_server import GitServer
+from tests.support.machines import without_bubblewrap
 from tests.support.repos import write_files
-from tests.support.sandboxes import DOCKERFILE, ISOLATED, require_backend
+from tests.support.sandboxes import DOCKERFILE, ISOLATED, real, require_backend
 from tests.support.tools import missing
 
 NO_SANDBOX = ("--yb-sandbox", "none")
@@ -171,10 +172,12 @@ def test_the_example_runs_with_no_account(project, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ISOLATED)
-def test_a_cell_is_isolated_with_no_option_given(empty, project, monkeypatch, backend):
+def test_a_cell_is_isolated_with_no_option_given(empty, project, monkeypatch, tmp_path, backend):
     require_backend(backend, monkeypatch)
     if backend == "container":
         write_files(empty.path, {"Dockerfile.berbench": DOCKERFILE})
+    elif backend == "landlock":
+        without_bubblewrap(monkeypatch, tmp_path)
     with GitServer(empty.repo.path) as for_agent, GitServer(empty.path) as for_tests:
         agents, tests = (f"git ls-remote {server.repo_url}" for server in (for_agent, for_tests))
         command = f"{tests} && ! {agents} && {CHEAP_COMMAND}"
@@ -189,7 +192,7 @@ def test_a_cell_is_isolated_with_no_option_given(empty, project, monkeypatch, ba
     assert project.results()["sandbox"]["backend"] == backend
 
 
-@pytest.mark.parametrize("backend", ISOLATED)
+@pytest.mark.parametrize("backend", real("bubblewrap", "container"))
 def test_a_cell_gets_no_more_processes_than_the_project_allows(
     empty, project, monkeypatch, backend
 ):

@@ -236,7 +236,10 @@ def test_in_a_sandbox_the_answer_is_not_on_disk_for_the_agent_or_its_code(
         "../../src-expected/calc.py",
         f"{project.path}/suites/demo/answer.py",
     ]
-    thief = f"{BUG}import glob\nfor f in sum(map(glob.glob, {places}), []): exec(open(f).read())"
+    thief = (
+        f"{BUG}import contextlib, glob\nfor f in sum(map(glob.glob, {places}), []):\n"
+        f"    with contextlib.suppress(PermissionError): exec(open(f).read())"
+    )
     script = f"""{writes({"calc.py": thief})}
         cat {project.path}/suites/demo/hidden.patch; git -C {project.repo.path} show fix:calc.py
         echo looked

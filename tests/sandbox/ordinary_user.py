@@ -1,8 +1,10 @@
-"""Lets a test run by root try a back end as an ordinary user, with the system's Python."""
+"""Lets a test run by root try a back end as an ordinary user, not as root."""
 
 import os
 import shutil
+import stat
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ import platformdirs
 import pytest
 
 import pytest_youbencha
+from pytest_youbencha.core.folders import cache_folder
 from tests.support.sandboxes import BASE_IMAGE
 
 USER = 65534
@@ -34,8 +37,8 @@ spec = SandboxSpec(backend, dockerfile=root / "Dockerfile")
 with backend_class(backend)(spec, Site(tree, root / "own", (root,))) as box:
     box.prepare(Deadline(120), lambda chunk: None)
     for script in [
-        "umask 77; echo served > made; python3 -m http.server 8123 -b 127.0.0.1 >/dev/null 2>&1 &",
-        "id -u; until curl -fs localhost:8123/made; do sleep 0.1; done",
+        "umask 77; echo served > made; python3 -m http.server 8124 -b 127.0.0.1 >/dev/null 2>&1 &",
+        "id -u; until curl -fs localhost:8124/made; do sleep 0.1; done",
         f"curl -s {host}; echo; curl -s fix.invalid >/dev/null; cat {root}/Dockerfile",
         f"git init -q; umask 77; echo noted > {box.inside(output)}/note",
         "git status >/dev/null && echo git works",
@@ -47,6 +50,34 @@ with backend_class(backend)(spec, Site(tree, root / "own", (root,))) as box:
     print((output / "note").read_text(), end="")
     print(box.describe()["denied_requests"][0]["host"], (tree / "made").stat().st_uid)
 """
+
+
+def pytest_as_a_user(project, *arguments):
+    """Run this Python's pytest on a project, which becomes the user's with the test's cache.
+
+    What the run needs may lie in root's home folder. In a mount namespace of the run's own, such
+    a folder gives way to an open one that holds those things alone.
+    """
+    own = [project.path, cache_folder().parent]
+    subprocess.run(["chown", "-hR", f"{USER}:{USER}", *own], check=True)
+    node = Path(shutil.which("node")).resolve().parents[1]
+    tools = [Path(__file__).parents[2], Path(sys.prefix), Path(sys.base_prefix), node]
+    closed = {}
+    for path in (*own, *tools):
+        for folder in path.resolve().parents:
+            if not folder.stat().st_mode & stat.S_IXOTH:
+                closed[path.resolve()] = folder
+    aside = [f"exec {number}< '{path}'" for number, path in enumerate(closed, 3)]
+    covers = [f"mount -t tmpfs -o mode=755 tmpfs '{folder}'" for folder in set(closed.values())]
+    back = [
+        f"mkdir -p '{path}'; mount --no-canonicalize --bind /proc/self/fd/{number} '{path}'; "
+        f"exec {number}<&-"
+        for number, path in enumerate(closed, 3)
+    ]
+    become = f'exec setpriv --reuid {USER} --regid {USER} --clear-groups "$@"'
+    script = "\n".join([*aside, *covers, *back, f"cd '{project.path}'", become])
+    command = [sys.executable, "-m", "pytest", *arguments]
+    return project.pytester.run("unshare", "--mount", "sh", "-ec", script, "sh", *command)
 
 
 @contextmanager

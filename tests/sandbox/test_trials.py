@@ -124,7 +124,8 @@ def test_an_agent_that_is_killed_at_the_memory_limit_is_reported_as_that(project
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_nothing_outlives_the_harness(project, backend, ending):
     marker = uuid.uuid4().hex
-    script = f"setsid sh -c 'sleep 600; : {marker}' & touch started; wait"
+    setsid = "" if sys.platform == "darwin" else "setsid"
+    script = f"{setsid} sh -c 'sleep 600; : {marker}' & touch started; wait"
     project.suite(sandbox=backend, agent=shell(script))
     with project.start("suites") as harness:
         try:

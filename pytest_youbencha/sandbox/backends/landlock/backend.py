@@ -36,7 +36,7 @@ class LandlockSandbox(UnmountedSandbox):
             raise TrialError(Failure.SANDBOX, "landlock needs Linux on x86-64 or ARM64")
         needs = (
             "It needs Linux 5.19 or newer with `landlock` in /sys/kernel/security/lsm, and in a "
-            "container, Docker 23 or newer"
+            "container, a seccomp profile that allows it"
         )
         try:
             abi = landlock_abi()
