@@ -141,6 +141,8 @@ class Session:
         if not self.accepted and not self.refusal:
             self._take_plan(RunPlan())
         self.refusal = self.refusal or TrialError(Failure.CONFIG, message)
+        # Python tests are still run, and their `run_agent` must not be paid for either.
+        self.stop()
         self.records.invalid |= invalid
 
     def _take_plan(self, plan: RunPlan) -> None:

@@ -21,7 +21,7 @@ EACH_PART = [
 # Lists that may gain entries, and mappings that may not gain keys.
 GROWING = ("attributes", "artifacts", "evaluator_artifacts", ".schema.json")
 CLOSED = ("work", "identity", "rows")
-# What was removed on purpose. The changelog has the step to take.
+# What was removed on purpose. The manual never named it.
 REMOVED = {"handed.json > own_tree() > attributes: isolated is gone"}
 
 

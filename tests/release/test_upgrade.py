@@ -91,9 +91,12 @@ def test_a_new_default_stops_the_run_first_and_the_dry_run_says_the_same(upgrade
 
 def test_workers_stop_too_before_any_agent_is_paid(upgraded):
     upgraded.suite("new", agent=counted(upgraded))
+    call = f"run_agent(repo='../../.library', agent={counted(upgraded)}, sandbox='none')"
+    upgraded.write({"suites/new/test_it.py": f"def test_it(run_agent):\n    {call}\n"})
 
     result = upgraded.run(*RESUME, "suites/unconfined", "-n2", path="suites/new")
 
+    result.assert_outcomes(errors=1, skipped=1)
     result.stdout.fnmatch_lines(["2 stored trials (*) would be paid for again:"])
     assert (result.ret, calls(upgraded), upgraded.run_folders()) == (1, [], [])
 
