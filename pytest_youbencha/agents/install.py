@@ -1,7 +1,6 @@
 """Finds an agent CLI on PATH, or installs a version of it from npm into the cache."""
 
 import json
-import os
 import re
 import shutil
 import socket
@@ -11,9 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pytest_youbencha.agents.jsonvalue import Json, read_settings
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
-from pytest_youbencha.core.folders import cache_folder, remove
+from pytest_youbencha.core.folders import cache_folder, discard, publishing, remove
 from pytest_youbencha.core.trial import Pin
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.processes.environment import user_environment
@@ -82,7 +82,7 @@ class NpmPackage:
         if not _VERSION.fullmatch(version):
             raise ConfigError(f"'{wanted}' is not a version of {self.name}. Write 1.2.3 or latest")
         self.require_recent(version, "Name a newer tool_version")
-        folder = cache_folder() / "clis" / self.executable / version
+        folder = Cache.CLIS.path / self.executable / version
         if not self._program_in(folder).exists():
             doing = f"installing {self.name}@{version}"
             with deadline.holding(folder.with_name(f"{version}.lock"), doing):
@@ -136,13 +136,13 @@ class NpmPackage:
         return max(versions, key=_numbers)
 
     def _install_once(self, version: str, folder: Path, doing: str, deadline: Deadline) -> None:
-        # The folder appears whole or not at all, so a killed install is simply done again.
-        draft = folder.with_name(f"{version}.partial")
-        try:
-            if self._program_in(folder).exists():
-                return
-            remove(draft)
-            draft.mkdir()
+        if self._program_in(folder).exists():
+            return
+        discard(folder)
+        # No other install is running, so these are what killed ones left.
+        for stale in folder.parent.glob(f".{version}.*.tmp"):
+            remove(stale)
+        with publishing(folder) as draft:
             manifest = {"private": True, "allowScripts": {self.name: True}}
             (draft / "package.json").write_text(json.dumps(manifest))
             options = ["--prefix", str(draft), "--no-global", "--no-audit", "--no-fund"]
@@ -154,10 +154,6 @@ class NpmPackage:
             ended, said = _ask_version(self._program_in(draft), self.version_args, deadline)
             if not ended.ok:
                 raise self._broken(self._program_in(draft), said)
-            remove(folder)
-            os.rename(draft, folder)
-        finally:
-            remove(draft)
 
 
 def _ask_version(program: Path, args: Sequence[str], deadline: Deadline) -> tuple[Exit, str]:

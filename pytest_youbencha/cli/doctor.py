@@ -22,6 +22,7 @@ from pytest_youbencha.agents.install import version_in
 from pytest_youbencha.authoring.environments import plan_of
 from pytest_youbencha.cli.pytest_args import config_option
 from pytest_youbencha.cli.session import Project, read_project, trials_of
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialError
 from pytest_youbencha.core.folders import cache_folder, remove
@@ -240,7 +241,7 @@ def _login_of(agent: CliAgent) -> str | None:
 def _live_diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
     """The run folders of a call that failed are kept, since they hold the CLI's own output."""
     request = project.request
-    folder = cache_folder() / "doctor" / uuid.uuid4().hex[:8]
+    folder = Cache.DOCTOR.path / uuid.uuid4().hex[:8]
     if not trials:
         clis = [kind for kind in request.registry.agents.values() if issubclass(kind, CliAgent)]
         installed = [kind.name for kind in clis if shutil.which(kind.package.executable)]

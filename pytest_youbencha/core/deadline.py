@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from pytest_youbencha.core.errors import Failure, TrialError
 
 
@@ -52,8 +54,6 @@ class Deadline:
     @contextmanager
     def holding(self, lock_file: Path, doing: str) -> Iterator[None]:
         """Wait for a lock that other processes share. `doing` is as for `require`."""
-        from filelock import FileLock, Timeout
-
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(lock_file)
         while not lock.is_locked:

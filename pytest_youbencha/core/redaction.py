@@ -120,19 +120,6 @@ class Redactor:
         """Redact every text inside mappings and lists, keys included."""
         return _map_texts(value, lambda text: self.text(text, masking))
 
-    def may_mask(self, value: Any, masking: Masking) -> bool:
-        """Return False only if `data` would mask nothing. It is faster for many short texts."""
-        texts = []
-
-        def noted(text: str) -> str:
-            texts.append(text)
-            return text
-
-        _map_texts(value, noted)
-        # Each text gets lines of its own, so whatever is found in one is found here too.
-        lines = "\n".join(texts)
-        return bool(self.spans(lines.encode("utf-8", "surrogatepass"), masking))
-
     def restore(self, data: bytes) -> bytes | None:
         """Undo `Masking.REVERSIBLE`, or return None if one of the secrets is not known now."""
         by_tag = {_tag(secret): secret for secret in self._secrets}

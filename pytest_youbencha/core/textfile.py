@@ -10,7 +10,6 @@ from pathlib import Path
 from pytest_youbencha.core.errors import ConfigError, Place
 
 MAX_FILE_BYTES = 4 << 20
-_USUAL_BYTES = 32 << 10
 _WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
 
 
@@ -64,10 +63,9 @@ def read_text(path: Path) -> str:
 
 
 def first_bytes(path: Path) -> bytes:
-    """Read up to one byte past the limit. Asking for all that at once is slow for a small file."""
+    """Read up to one byte past the limit."""
     with open(path, "rb") as file:
-        raw = file.read(_USUAL_BYTES)
-        return raw if len(raw) < _USUAL_BYTES else raw + file.read(MAX_FILE_BYTES + 1 - len(raw))
+        return file.read(MAX_FILE_BYTES + 1)
 
 
 def _tidied(text: str) -> str:

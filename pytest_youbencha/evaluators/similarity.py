@@ -13,7 +13,6 @@ BINARY_WEIGHT = 100
 """Binary files are the same or not. One that differs counts as this many characters."""
 
 MAX_TEXT_BYTES = 8 << 20
-_AT_ONCE_BYTES = 4 << 20
 _BATCH_BYTES = 16 << 20
 _ZERO = Distance.exactly(0)
 
@@ -29,10 +28,8 @@ class Contents:
         self._deadline = deadline
         self._blobs = list(dict.fromkeys(e.blob for e in entries if e and e.mode != SUBMODULE))
         self._position = {blob: index for index, blob in enumerate(self._blobs)}
-        self._loaded = trees.contents_if_small(self._blobs, _AT_ONCE_BYTES) or {}
-        self._sizes = {blob: len(content) for blob, content in self._loaded.items()}
-        if len(self._sizes) < len(self._blobs):
-            self._sizes = trees.sizes(self._blobs)
+        self._sizes = trees.sizes(self._blobs)
+        self._loaded: dict[str, bytes] = {}
         self._batch_start = 0
         self._known: dict[tuple[str, ...], tuple[Distance, int]] = {}
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +22,7 @@ from pytest_youbencha.workspace.project_files import (
     patched_paths,
     read_file,
 )
-from pytest_youbencha.workspace.scan import scan
+from pytest_youbencha.workspace.start import Overlay
 
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{7,40}")
 
@@ -41,7 +41,7 @@ class Checkout:
         self._instructions_in = instructions_in
         self._variables = Variables({**variables, "SUITE_DIR": str(task.file.parent)})
         self._repo = self._expanded(task.source.repo)
-        self._copied: dict[CopyIn, Files] = {}
+        self._copied: dict[Path, FileContent] = {}
 
     @cached_property
     def local_folder(self) -> Path | None:
@@ -108,26 +108,21 @@ class Checkout:
         patch = self.task.start_patch
         return patched_paths(self.project.root, patch) if patch else []
 
-    def with_copies(self, files: Files, items: Iterable[CopyIn]) -> dict[str, FileContent]:
-        """Return the files as they are once these items are copied in."""
-        result = dict(files)
-        for item in items:
-            if item not in self._copied:
-                self._copied[item] = dict(_files_of(item))
-            if item.source.is_dir():
-                for path in [path for path in result if path.startswith(f"{item.target}/")]:
-                    del result[path]
-            result.update(self._copied[item])
+    def with_copies(
+        self, files: Files, items: Sequence[CopyIn], variant: Variant | None = None
+    ) -> dict[str, FileContent]:
+        """Return the files as they are once these items are copied in, and then the variant."""
+        overlay = Overlay(items, variant)
+        result = {path: file for path, file in files.items() if not overlay.covers(path)}
+        for path, source in overlay.sources.items():
+            if source not in self._copied:
+                self._copied[source] = read_file(source)
+            result[path] = self._copied[source]
         return result
 
     def given(self, variant: Variant | None, own: Files | None = None) -> Files:
         """Return the instruction files and copied-in files of a trial with this variant."""
-        files = self.with_copies(self.own_files if own is None else own, self.task.copy_in)
-        if not variant:
-            return files
-        removed = Globs(variant.remove)
-        left = {path: file for path, file in files.items() if path not in removed}
-        return self.with_copies(left, variant.copy_in)
+        return self.with_copies(self.own_files if own is None else own, self.task.copy_in, variant)
 
     @cached_property
     def _answer_paths(self) -> set[str] | None:
@@ -177,12 +172,3 @@ class Checkout:
 
     def _expanded(self, text: str) -> str:
         return self._variables.expand(text, keep_unset=True)
-
-
-def _files_of(item: CopyIn) -> Iterator[tuple[str, FileContent]]:
-    if not item.source.is_dir():
-        yield item.target, read_file(item.source)
-        return
-    for name in scan(item.source, ()).files:
-        if (item.source / name).is_file():
-            yield f"{item.target}/{name}", read_file(item.source / name)

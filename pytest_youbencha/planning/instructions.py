@@ -20,8 +20,9 @@ from pytest_youbencha.agents.instructions import (
     path_from,
     pattern_for,
 )
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.errors import ConfigError, shown
-from pytest_youbencha.core.folders import cache_folder, replacing
+from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.trial import CopyIn, Variant
 from pytest_youbencha.formats.discovery import is_marked
 from pytest_youbencha.workspace.change import Globs, check_glob
@@ -268,7 +269,7 @@ def _in_output(folder: Path, name: str) -> bool:
 
 def _cached(file: FileContent) -> Path:
     name = hashlib.sha256(file.content).hexdigest()[:32] + ("x" if file.executable else "")
-    path = cache_folder() / "instructions" / name
+    path = Cache.INSTRUCTIONS.path / name
     try:
         if not path.is_file() or path.read_bytes() != file.content:
             with replacing(path) as draft:

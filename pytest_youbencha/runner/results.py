@@ -173,15 +173,6 @@ def write_log(prepared: Prepared, work: Work) -> None:
 
 def _without_secrets(result: TrialResult, redactor: Redactor) -> TrialResult:
     """Ids stay whole, since other runs are matched by them. A cache's key may hold a commit's."""
-    values = []
-
-    def noted(value: object) -> object:
-        values.append(plain(value))
-        return values[-1]
-
-    result = result.cleaned(noted)
-    if not redactor.may_mask(values, Masking.OUTPUT):
-        return result
     clean = result.cleaned(lambda value: plain(redactor.data(value, Masking.OUTPUT)))
     parts = {}
     for name, ids in _IDS.items():

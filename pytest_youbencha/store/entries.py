@@ -16,14 +16,19 @@ import json
 import os
 import shutil
 import time
-import uuid
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.folders import STORE_MARKER, is_real_file, remove, write_atomically
+from pytest_youbencha.core.folders import (
+    STORE_MARKER,
+    is_real_file,
+    publishing,
+    remove,
+    write_atomically,
+)
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import TrialKey, TrialRecord
 from pytest_youbencha.results.result import TrialResult
@@ -165,9 +170,8 @@ class StoreFolder:
         record = TrialResult.read(artifacts / "results.json").record()
         cell = cell_of(TrialKey.of(record))
         folder = self.root / "trials" / cell / f"{time.time_ns():020d}-{label.fingerprint}-{stage}"
-        draft = folder.with_name(f".{uuid.uuid4().hex}")
         self.create()
-        try:
+        with publishing(folder) as draft:
             about = {
                 "version": VERSION,
                 "record": asdict(record),
@@ -176,9 +180,6 @@ class StoreFolder:
                 "defaults": label.defaults,
             }
             (draft / "entry.json").write_text(json.dumps(about))
-            os.rename(draft, folder)
-        finally:
-            remove(draft)
         for earlier in self.entries_in(cell):
             is_older_error = earlier.name.endswith("-error") and earlier.name < folder.name
             if is_older_error or str(earlier) == replaces:

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
@@ -44,27 +42,21 @@ class FileChange:
 
 
 class Globs:
-    """Patterns as in `.gitignore`. Many are constants, so they are compiled at their first use."""
+    """Patterns as in `.gitignore`."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._patterns = [_with_slashes(pattern) for pattern in patterns]
+        self._spec = GitIgnoreSpec.from_lines(map(_with_slashes, patterns))
 
     def __bool__(self) -> bool:
-        return bool(self._patterns and self._spec.patterns)
+        return bool(self._spec.patterns)
 
     def __contains__(self, path: str) -> bool:
-        return bool(self._patterns) and self._spec.match_file(path)
-
-    @cached_property
-    def _spec(self) -> "GitIgnoreSpec":
-        from pathspec import GitIgnoreSpec
-
-        return GitIgnoreSpec.from_lines(self._patterns)
+        return self._spec.match_file(path)
 
 
 def check_glob(pattern: str) -> str:
     try:
-        bool(Globs([pattern]))
+        Globs([pattern])
     except ValueError:
         raise ValueError(
             f"'{pattern}' is not a pattern. Write it as in .gitignore, such as *.lock or docs/"

@@ -4,7 +4,7 @@ import functools
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -63,10 +63,6 @@ class GitError(TrialError):
         super().__init__(Failure.CHECKOUT, f"git {command} failed: {self.stderr}")
 
 
-class _EnoughError(Exception):
-    """Stops a git whose further output is not wanted."""
-
-
 @dataclass(frozen=True)
 class Git:
     git_dir: Path | None
@@ -100,23 +96,6 @@ class Git:
 
     def text(self, *args: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok)).strip()
-
-    def run_until(
-        self, enough: Callable[[bytearray], bool], *args: str, stdin: bytes = b""
-    ) -> tuple[bytes, bool]:
-        """Return stdout and whether it is whole. Git is stopped once `enough` of it is true."""
-        out = bytearray()
-
-        def collect(chunk: bytes) -> None:
-            out.extend(chunk)
-            if enough(out):
-                raise _EnoughError
-
-        try:
-            self.stream(*args, to=collect, stdin=stdin)
-        except _EnoughError:
-            return bytes(out), False
-        return bytes(out), True
 
     def stream(self, *args: str, to: Sink, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> None:
         """For output that may not fit in memory."""

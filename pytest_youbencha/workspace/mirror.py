@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.folders import cache_folder, remove, write_atomically
+from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.workspace import git
 from pytest_youbencha.workspace.git import Git, GitError
@@ -36,7 +37,7 @@ class Mirror:
         self.url = without_login(url)
         self._with_login = url
         digest = hashlib.sha256(self.url.encode("utf-8", "replace")).hexdigest()
-        self.path = cache_folder() / "repos" / f"{digest[:24]}.git"
+        self.path = Cache.REPOS.path / f"{digest[:24]}.git"
         self.git = Git(self.path, deadline=deadline)
         self._deadline = deadline
 

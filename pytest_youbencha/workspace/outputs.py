@@ -11,14 +11,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_youbencha.core.folders import cache_folder
+from pytest_youbencha.core.cache import Cache
 
 _FORGET_MISSING_AFTER_S = 7 * 24 * 3600
 
 
 def remember(paths: Iterable[Path]) -> None:
     """Take note of files and folders that this run writes. They need not exist yet."""
-    folder = cache_folder() / "outputs"
+    folder = Cache.OUTPUTS.path
     for path in paths:
         target = os.path.realpath(path)
         note = folder / hashlib.sha256(os.fsencode(target)).hexdigest()[:24]
@@ -31,7 +31,7 @@ def remember(paths: Iterable[Path]) -> None:
 def known() -> list[Path]:
     paths = []
     with suppress(OSError):
-        for note in list((cache_folder() / "outputs").iterdir()):
+        for note in list(Cache.OUTPUTS.path.iterdir()):
             with suppress(OSError):
                 is_old = time.time() - note.lstat().st_mtime > _FORGET_MISSING_AFTER_S
                 paths.append(note.readlink())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
 
-from pytest_youbencha.core.folders import is_real_folder
+from pytest_youbencha.core.folders import empty, is_real_folder
 from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.workspace import limits
 from pytest_youbencha.workspace.change import Entry
@@ -134,7 +134,7 @@ class Recorder:
         return ignored
 
     def _adopt_rules(self, files: dict[str, Status]) -> None:
-        self._trees.clear_rules()
+        empty(self._trees.rules)
         self.rule_files = _rule_files(files)
         self._copy_rules(self.rule_files, self._trees.rules)
 

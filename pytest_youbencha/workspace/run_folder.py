@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import secrets
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,7 +16,6 @@ from pytest_youbencha.core.nesting import LOCK_FILE, is_locked
 
 MASKED_PATCH = "git-diff.patch.masked"
 
-_UNUSED_AFTER_S = 14 * 24 * 3600
 _IGNORE_ALL = "# Made by pytest-youbencha.\n*\n"
 _FENCE = "# Keeps pytest in a checkout below from finding the project above.\n[pytest]\n"
 
@@ -127,15 +125,6 @@ class RunFolder:
     def remove_sources(self) -> None:
         remove(self.modified)
         remove(self.expected)
-
-
-def remove_unused(folder: Path) -> None:
-    """Keep a part of the cache from growing for ever."""
-    with suppress(OSError):
-        for entry in list(folder.iterdir()):
-            with suppress(OSError):
-                if time.time() - entry.lstat().st_mtime > _UNUSED_AFTER_S:
-                    remove(entry)
 
 
 def artifacts_in(path: Path) -> Path:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_youbencha.core.folders import empty, remove
+from pytest_youbencha.core.folders import remove
 from pytest_youbencha.sandbox.base import Sink, discard
 from pytest_youbencha.workspace import git
 from pytest_youbencha.workspace.change import (
@@ -27,14 +27,6 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _NO_OBJECT = "0" * 40
 _CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n\tfsync = none\n"
 _PATCH_OPTIONS = ("-p", "--full-index", "--no-ext-diff", "--no-textconv")
-_SMALL_DIFF_BYTES = 256 << 10
-
-
-@dataclass(frozen=True)
-class _Diff:
-    files: tuple[FileChange, ...]
-    patch: bytes | None
-    """Only if it is small and all text, so that it is the same however binary files are written."""
 
 
 @dataclass(frozen=True)
@@ -94,18 +86,11 @@ class Trees:
                 (git_dir / "shallow").write_bytes(shallow.read_bytes())
         self.git = Git(git_dir, self.rules)
         self._serial = itertools.count()
-        self._indexes: dict[str, bytes] = {}
-        self._diffs: dict[tuple[str, str], _Diff] = {}
 
     def add_objects(self, objects: Path) -> None:
         """Read from another repository's objects too."""
         with (self.objects / "info/alternates").open("ab") as file:
             file.write(os.fsencode(objects) + b"\n")
-
-    def clear_rules(self) -> None:
-        """Attributes say which files are binary, so diffs made under the old ones are dropped."""
-        empty(self.rules)
-        self._diffs.clear()
 
     def export(self, tree: str, into: Path, keep_index: Path | None = None) -> None:
         """Write a tree's files, byte for byte, into a new or empty folder."""
@@ -113,8 +98,7 @@ class Trees:
         with self._index() as (indexed, index):
             indexed.at(into).run("read-tree", "--reset", "-u", tree)
             if keep_index:
-                self._indexes[tree] = index.read_bytes()
-                keep_index.write_bytes(self._indexes[tree])
+                keep_index.write_bytes(index.read_bytes())
 
     def update(self, folder: Path, change: Change) -> None:
         """Make `change` in a folder that holds its starting tree."""
@@ -150,29 +134,11 @@ class Trees:
         out = self.git.run("cat-file", "--batch", stdin="\n".join(blobs).encode())
         return _parse_batch(blobs, out)
 
-    def contents_if_small(self, blobs: Sequence[str], max_bytes: int) -> dict[str, bytes] | None:
-        """Most files are small, and this saves them the git process that `sizes` takes."""
-        names, announced = "\n".join(blobs).encode(), 0
-
-        def too_large(out: bytearray) -> bool:
-            # A file's size comes before it, so git need not unpack a large one.
-            nonlocal announced
-            while start := out.find(b"\n", announced) + 1:
-                announced = start + _size_in(out[announced:start].decode()) + 1
-            return announced > max_bytes
-
-        out, is_whole = self.git.run_until(too_large, "cat-file", "--batch", stdin=names)
-        return _parse_batch(blobs, out) if is_whole else None
-
     def require_readable(self, change: Change) -> None:
         """Some versions of git count the lines of a damaged file as if it were empty."""
         entries = (entry for file in change.files for entry in (file.old, file.new) if entry)
         blobs = {entry.blob for entry in entries if entry.mode != SUBMODULE}
-        try:
-            self.git.stream("cat-file", "--batch", stdin="\n".join(blobs).encode(), to=discard)
-        except GitError:
-            self._diffs.clear()
-            raise
+        self.git.stream("cat-file", "--batch", stdin="\n".join(blobs).encode(), to=discard)
 
     def add_content(self, content: bytes, mode: str = FILE) -> Entry:
         return Entry(mode, self.git.text("hash-object", "-w", "--stdin", stdin=content))
@@ -229,25 +195,10 @@ class Trees:
         return len(set(self.git.text("rev-parse", f"{a}^{{tree}}", f"{b}^{{tree}}").split())) == 1
 
     def diff(self, start: str, end: str, left_out: Iterable[str] = ()) -> Change:
-        if start != end and (start, end) not in self._diffs:
-            self._diffs[start, end] = self._compare(start, end)
-        files = self._diffs[start, end].files if start != end else ()
-        return Change(start, end, files, self, tuple(left_out))
-
-    def _compare(self, start: str, end: str) -> _Diff:
-        """The patch is nearly always wanted next, and a small one costs less than another git."""
-        listed = ("diff-tree", "-r", "-z", "-M", "--raw", "--numstat")
-        out, is_whole = self.git.run_until(
-            lambda out: len(out) > _SMALL_DIFF_BYTES, *listed, *_PATCH_OPTIONS, start, end
-        )
-        listing, separator, patch = out.partition(b"\0\0")
-        if separator:
-            listing += b"\0"
-        elif not is_whole:
-            listing = self.git.run(*listed, start, end)
-        files = tuple(_parse_diff(listing))
-        is_text = not any(file.binary for file in files)
-        return _Diff(files, patch if is_whole and is_text else None)
+        listing = b""
+        if start != end:
+            listing = self.git.run("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", start, end)
+        return Change(start, end, tuple(_parse_diff(listing)), self, tuple(left_out))
 
     def write_patch(
         self,
@@ -263,10 +214,6 @@ class Trees:
         if start == end:
             return
         with_renames = _applies_with_renames(self.diff(start, end))
-        known = self._diffs[start, end].patch
-        if known is not None and with_renames and not paths:
-            to(known)
-            return
         options = [*_PATCH_OPTIONS, "-M" if with_renames else "--no-renames"]
         if as_text:
             options.append("--text")
@@ -305,9 +252,7 @@ class Trees:
         index = self._folder / f"index-{next(self._serial)}"
         indexed = self.git.with_env(GIT_INDEX_FILE=str(index))
         try:
-            if tree in self._indexes:
-                index.write_bytes(self._indexes[tree])
-            elif tree:
+            if tree:
                 indexed.run("read-tree", tree)
             yield indexed, index
         finally:

@@ -111,7 +111,7 @@ def test_what_is_not_a_version_never_reaches_npm(monkeypatch, version):
 @pytest.mark.real_tools
 def test_workers_that_want_one_version_install_it_once_even_after_a_killed_install(registry):
     registry.publish("2.0.0")
-    write_files(cache_folder(), {"clis/codex/1.2.3.partial/node_modules/.bin/codex": "half"})
+    write_files(cache_folder(), {"clis/codex/.1.2.3.0a1b2c3d.tmp/node_modules/.bin/codex": "half"})
 
     with ThreadPoolExecutor() as pool:
         agents = list(pool.map(ready, ["1.2.3", "v1.2.3", "1.2.3"]))

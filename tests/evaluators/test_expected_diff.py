@@ -251,16 +251,15 @@ text = st.text("ab\n\u00e9", min_size=1, max_size=8)
     st.dictionaries(st.sampled_from("pq"), text, min_size=1),
     st.dictionaries(st.sampled_from("pqr"), text),
     st.dictionaries(st.sampled_from("pqr"), text, min_size=1),
-    st.sampled_from([(1, 1), (1, 1 << 20), (1 << 20, 1)]),
+    st.sampled_from([1, 1 << 20]),
 )
-def test_the_score_is_the_documented_formula(base, agent, reference, limits):
+def test_the_score_is_the_documented_formula(base, agent, reference, batch):
     def apart(x, y):
         return sum(levenshtein((base | x).get(p, ""), (base | y).get(p, "")) for p in "pqr")
 
     reference |= {"s": "a"}
     moved = apart({}, agent) + apart({}, reference) + 1
-    at_once, batch = limits
-    with mock.patch.multiple(similarity_module, _AT_ONCE_BYTES=at_once, _BATCH_BYTES=batch):
+    with mock.patch.object(similarity_module, "_BATCH_BYTES", batch):
         found = score(base, agent, reference)
     assert found == pytest.approx(1 - (apart(agent, reference) + 1) / moved)
 

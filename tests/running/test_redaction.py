@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor, without_login
@@ -130,49 +130,3 @@ def test_fingerprints_leave_out_what_they_did_in_the_first_release():
     assert named.text(f"postgresql {PAT} {KEY} {KEY[:20]}") == (
         f"[REDACTED]ql {PAT} [REDACTED] {KEY[:20]}"
     )
-
-
-PIECES = st.sampled_from([KEY, KEY[:12], KEY[9:], PAT, "x://a:b1@c", "\n", "\0", " ", "é"])
-
-
-@given(st.lists(PIECES), st.integers(1, 30), st.sampled_from(Masking))
-def test_parts_and_shapes_are_masked_wherever_a_stream_is_cut(parts, size, masking):
-    redactor, data, out = Redactor({"KEY": KEY}), "".join(parts).encode(), bytearray()
-    stream = RedactingStream(redactor, out.extend, masking)
-    for start in range(0, len(data), size):
-        stream.write(data[start : start + size])
-    stream.flush()
-    assert out == redactor.binary(data, masking)
-    assert KEY[:12].encode() not in out
-    if masking is Masking.REVERSIBLE:
-        assert Redactor({"OTHER_NAME_TOKEN": KEY}).restore(bytes(out)) == data
-        assert Redactor().restore(bytes(out)) == (None if stream.redacted else data)
-
-
-PIECES = [
-    SECRET,
-    KEY[:12],
-    PAT,
-    "postgres",
-    "password=",
-    "://me:",
-    "hunter2x9",
-    "@",
-    "a",
-    "\n",
-    " ",
-]
-texts = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
-documents = st.recursive(
-    texts, lambda part: st.lists(part, max_size=3) | st.dictionaries(texts, part, max_size=3)
-)
-
-
-@given(documents)
-@example(["a", "postgres", "a"])
-@example({PAT: "a"})
-def test_the_quick_search_misses_nothing_that_would_be_masked(document):
-    redactor = Redactor({"KEY": SECRET, "API_KEY": KEY, "DB_PASSWORD": "postgres"})
-    if redactor.data(document, Masking.OUTPUT) != document:
-        assert redactor.may_mask(document, Masking.OUTPUT)
-    assert not redactor.may_mask({"a postgres server": ["is no secret", 1]}, Masking.OUTPUT)

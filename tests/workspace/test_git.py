@@ -46,19 +46,6 @@ def test_the_time_limit_ends_git_and_its_children_while_input_is_unread(tmp_path
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
 
 
-def test_a_git_that_prints_too_much_is_stopped(tmp_path):
-    git = Git(None, tmp_path, deadline=Deadline(60))
-
-    def too_long(out):
-        return len(out) > 3
-
-    assert git.run_until(too_long, *alias("printf abc")) == (b"abc", True)
-    out, is_whole = git.run_until(too_long, *alias("exec yes"))
-    assert (out[:4], is_whole) == (b"y\ny\n", False)
-    with pytest.raises(GitError):
-        git.run_until(too_long, *alias("printf abc; false"))
-
-
 def test_a_helper_that_outlives_git_is_not_waited_for(tmp_path):
     helper = int(Git(None, tmp_path, deadline=Deadline(60)).text(*alias("sleep 600 & echo $!")))
     assert psutil.pid_exists(helper)

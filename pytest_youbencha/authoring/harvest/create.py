@@ -1,8 +1,6 @@
 """Writes a fix as a task's folder."""
 
-import os
 import re
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +14,7 @@ from pytest_youbencha.authoring.harvest.writing import Quoted, document
 from pytest_youbencha.authoring.prompts.lint import Linter
 from pytest_youbencha.authoring.prompts.pointers import REMOVED, Pointers
 from pytest_youbencha.core.errors import ConfigError, shown
-from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.folders import publishing
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.trial import slug
 from pytest_youbencha.formats.berbench.bench import Bench
@@ -103,7 +101,9 @@ def create_task(
     }
     if into:
         folder = into / folder.name
-    _write_whole(folder, files)
+    with publishing(folder) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
     task = BenchTask.at(folder / "task.yaml", bench)
     edit_text(task.values.prompt, Linter(task).mended)
     return Created(BenchTask.at(task.file, bench), split, warnings)
@@ -145,14 +145,3 @@ def _source(bench: Bench, fix: Fix) -> dict[str, object]:
         "base_commit": Quoted(fix.base),
         "fix_commit": Quoted(fix.commit),
     }
-
-
-def _write_whole(folder: Path, files: dict[str, bytes]) -> None:
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.tmp")
-    draft.mkdir(parents=True)
-    try:
-        for name, content in files.items():
-            (draft / name).write_bytes(content)
-        os.rename(draft, folder)
-    finally:
-        remove(draft)

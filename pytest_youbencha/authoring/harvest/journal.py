@@ -9,7 +9,8 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from pytest_youbencha.authoring.validation.verdict import Status
-from pytest_youbencha.core.folders import cache_folder, write_atomically
+from pytest_youbencha.core.cache import Cache
+from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.formats.berbench.bench import Bench
 
 
@@ -43,4 +44,4 @@ class Journal(BaseModel):
 
 def journal_file(bench: Bench) -> Path:
     name = hashlib.sha256(os.fsencode(bench.folder.resolve())).hexdigest()[:16]
-    return cache_folder() / "harvests" / f"{name}.json"
+    return Cache.HARVESTS.path / f"{name}.json"

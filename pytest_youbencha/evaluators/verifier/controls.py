@@ -15,13 +15,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.folders import cache_folder, write_atomically
+from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.variables import names_in
 from pytest_youbencha.evaluators.verifier.report import BAD
 from pytest_youbencha.evaluators.verifier.run import Run, TestRunner, full_disk
 from pytest_youbencha.sandbox.base import Exit
-from pytest_youbencha.workspace.run_folder import remove_unused
 from pytest_youbencha.workspace.scan import scan
 
 REFERENCE_RUNS = ("reference", "reference-2", "reference-3")
@@ -97,7 +97,7 @@ class Controls:
     def get(self, label: str, tree: str, *, again: bool = False) -> Run:
         """Return a control. With `again`, a run of this check on that tree does not serve."""
         if label not in self.used:
-            file = cache_folder() / "controls" / f"{self._key(label, tree)}.json"
+            file = Cache.CONTROLS.path / f"{self._key(label, tree)}.json"
             with self._deadline.holding(file.with_suffix(".lock"), "waiting for a control"):
                 run = self._load(file, label)
                 if run is None:
@@ -130,7 +130,7 @@ class Controls:
     def _keep(self, file: Path, label: str, run: Run) -> None:
         if run.lacked_space or (run.exit.timed_out and self.cut_short):
             return
-        remove_unused(file.parent)
+        Cache.CONTROLS.remove_unused()
         log = self._runner.log(label)
         is_small = log.exists() and log.stat().st_size <= _LARGEST_LOG
         write_atomically(file.with_suffix(".log"), log.read_bytes() if is_small else run.tail)

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError, shown
-from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.sandbox.backends.container.engine import LABEL, Engine
 from pytest_youbencha.sandbox.base import Sink
 from pytest_youbencha.sandbox.processes.output import tee
@@ -45,7 +45,7 @@ def image_for(engine: Engine, dockerfile: Path, tree: Path, deadline: Deadline, 
     tag = f"localhost/youbencha:{key}"
     if image := _look_up(engine, tag, deadline):
         return image
-    lock_file = cache_folder() / "images" / f"{key}.lock"
+    lock_file = Cache.IMAGES.path / f"{key}.lock"
     with deadline.holding(lock_file, "another trial built the image"):
         if not (image := _look_up(engine, tag, deadline)):
             _build(engine, tag, dockerfile, tree, deadline, log)

@@ -16,9 +16,9 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.sandbox.backends.box import GUEST_FILES, OWN, guest_arguments
 from pytest_youbencha.sandbox.backends.container.npm_package import package_files
 from pytest_youbencha.sandbox.processes.process import capture
@@ -37,7 +37,7 @@ _NODE_PRELUDE = "process.execPath = process.argv[0] = {}; process.execArgv.splic
 
 
 def layers_folder() -> Path:
-    folder = cache_folder() / "layers"
+    folder = Cache.LAYERS.path
     folder.mkdir(parents=True, exist_ok=True)
     return folder.resolve()
 

@@ -1,11 +1,11 @@
-"""Where a trial saves a git process or a scan, it gets what the long way gives."""
+"""Comparing trees, and writing the patch between them."""
 
 import pytest
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import Reference
 from pytest_youbencha.workspace import trees
-from pytest_youbencha.workspace.git import Git, GitError
+from pytest_youbencha.workspace.git import GitError
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.start import Start
 from pytest_youbencha.workspace.workspace import Workspace
@@ -31,12 +31,8 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("max_bytes", [1, trees._SMALL_DIFF_BYTES])
 @pytest.mark.parametrize(("script", "expected"), EDITS.values(), ids=EDITS)
-def test_a_change_has_the_counts_and_the_patch_that_git_gives(
-    run, tmp_path, monkeypatch, script, expected, max_bytes
-):
-    monkeypatch.setattr(trees, "_SMALL_DIFF_BYTES", max_bytes)
+def test_a_change_has_the_counts_and_the_patch_that_git_gives(run, tmp_path, script, expected):
     workspace = run.workspace(Repo(tmp_path / "source", BASE).path)
     sh(workspace.path, script)
     change = workspace.capture()
@@ -45,22 +41,13 @@ def test_a_change_has_the_counts_and_the_patch_that_git_gives(
     assert change.patch == workspace.trees.git.run(*by_git)
 
 
-def test_a_small_patch_of_text_starts_no_further_git(run, repo, monkeypatch):
-    workspace = run.workspace(repo.path)
-    sh(workspace.path, "echo 'y = 2' >> app.py")
-    change = workspace.capture()
-    monkeypatch.delattr(Git, "stream")
-    assert change.patch.endswith(b" x = 1\n+y = 2\n")
-
-
-def test_files_are_read_at_once_only_while_together_they_are_small(tmp_path):
+def test_files_are_read_whatever_they_hold_and_a_missing_one_is_an_error(tmp_path):
     stored = trees.Trees(tmp_path)
     contents = (b"", b"0 blob 9999999\n\n", b"line\n" * 40_000)
     by_blob = {stored.add_content(content).blob: content for content in contents}
-    assert stored.contents_if_small(list(by_blob), 201_000) == by_blob
-    assert stored.contents_if_small(list(by_blob), 200_000) is None
+    assert stored.contents(list(by_blob)) == by_blob
     with pytest.raises(GitError, match="missing"):
-        stored.contents_if_small(["1" * 40], 100)
+        stored.contents(["1" * 40])
 
 
 def test_a_patch_of_some_paths_holds_no_other(run, repo):
