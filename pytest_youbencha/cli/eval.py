@@ -11,7 +11,7 @@ from pytest_youbencha.cli.run import run_trials, verbose_option
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats.berbench.bench import bench_folder_of
-from pytest_youbencha.formats.sniffing import shows_a_folder_file
+from pytest_youbencha.formats.discovery import shows_a_folder_file
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.workspace.run_folder import artifacts_in
 

@@ -283,9 +283,6 @@ def variable_places(*files: YamlNode) -> dict[str, Place]:
     """Where each variable is first used. Prose is left out, since it may name an unset one."""
     places: dict[str, Place] = {}
     for node in files:
-        # Few files use a variable, and this is quicker than the walk.
-        if "${" not in repr(node.value):
-            continue
         for name, place in _uses(node.value, node.place.file, node.place.line):
             places.setdefault(name, place)
     return places
@@ -293,8 +290,7 @@ def variable_places(*files: YamlNode) -> dict[str, Place]:
 
 def _uses(value: Any, file: Path, line: int | None) -> Iterator[tuple[str, Place]]:
     if isinstance(value, str):
-        if "${" in value:
-            yield from ((name, Place(file, line)) for name in names_in(value))
+        yield from ((name, Place(file, line)) for name in names_in(value))
     elif isinstance(value, LocatedDict):
         for key, item in value.items():
             if key not in _PROSE:

@@ -1,5 +1,8 @@
 """A youBencha suite: one task, and the agents that try it."""
 
+import hashlib
+import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +11,7 @@ from typing import Any
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.core.settings import existing_file
+from pytest_youbencha.core.settings import ValidationContext, existing_file
 from pytest_youbencha.core.trial import (
     AgentSpec,
     Reference,
@@ -16,22 +19,29 @@ from pytest_youbencha.core.trial import (
     SandboxSpec,
     Setup,
     Source,
+    Step,
     Task,
+    setup_id,
     short_slug,
 )
 from pytest_youbencha.formats import entries, loader
 from pytest_youbencha.formats.base import AgentOverrides, Format
+from pytest_youbencha.formats.discovery import scores_a_folder
 from pytest_youbencha.formats.request import Request, RunSettings
-from pytest_youbencha.formats.sniffing import scores_a_folder
 from pytest_youbencha.formats.suite_schema import SuiteFile, valid_tag
-from pytest_youbencha.formats.suite_setups import setups_of
-from pytest_youbencha.formats.validation import YamlNode, validate
+from pytest_youbencha.formats.validation import YamlNode, uses_a_secret, validate
 from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
+from pytest_youbencha.registry import Registry
 from pytest_youbencha.sandbox import auto
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.origin import is_remote
 
 DEFAULT_TIMEOUT_S = 300.0
+
+_STAND_INS = ("command", "replay")
+"""What these run or replay may differ from task to task, so their `model` is their label."""
+
+_EFFORTS = frozenset({"none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"})
 
 
 class YoubenchaFormat(Format):
@@ -117,7 +127,7 @@ class SuiteFormat(YoubenchaFormat):
         node, registry = self.root["agent"], self.request.registry
         with node.locate_errors():
             listed = isinstance(node.value, list)
-            setups = setups_of(self._agents, overrides, registry, self.context, listed=listed)
+            setups = _setups_of(self._agents, overrides, registry, self.context, listed=listed)
             agents = {registry.agent(setup.steps[0].agent.type) for setup in setups}
             for agent in agents:
                 self._refuse_unfit(agent)
@@ -228,3 +238,117 @@ class SuiteFormat(YoubenchaFormat):
 
 def _seconds(milliseconds: float | None) -> float | None:
     return None if milliseconds is None else milliseconds / 1000
+
+
+def _setups_of(
+    written: Sequence[AgentSpec],
+    overrides: AgentOverrides,
+    registry: Registry,
+    context: ValidationContext,
+    *,
+    listed: bool,
+) -> list[Setup]:
+    """Return one setup for each agent. `listed` says that the suite's `agent` is a list."""
+    if len(written) > 1 and len({_described(s, context.folder) for s in written}) < len(written):
+        raise ValueError(
+            "the same agent, model and options are listed twice. Use 'attempts' to repeat"
+        )
+    by_id: dict[str, list[AgentSpec]] = {}
+    for spec in [spec for spec in written if spec.type == overrides.agent] or written:
+        spec = _overridden(spec, overrides.agent, registry, context)
+        model = overrides.model or _expanded_early(spec.model, context)
+        if model is None and registry.agent(spec.type).paid:
+            model = _expanded_early(overrides.default_model, context)
+        effort, agent_name = (
+            _expanded_early(spec.effort, context),
+            _expanded_early(spec.agent_name, context),
+        )
+        spec = AgentSpec(spec.type, model, effort, agent_name, spec.config)
+        with_options = spec.type not in _STAND_INS or (listed and model is None)
+        by_id.setdefault(_id(spec, context, with_options=with_options), []).append(spec)
+    return _told_apart(by_id, context)
+
+
+def _told_apart(by_id: dict[str, list[AgentSpec]], context: ValidationContext) -> list[Setup]:
+    setups: dict[str, Setup] = {}
+    for usual, specs in by_id.items():
+        # An option such as --yb-model can make several entries the same.
+        alike = all(spec == specs[0] for spec in specs)
+        for spec in specs:
+            name = usual if alike else _id(spec, context, with_options=True)
+            setup = Setup(name, (Step(spec),))
+            if setups.setdefault(name, setup) != setup:
+                raise ValueError(f"two different agents would both be called {name}. Rename one")
+    return list(setups.values())
+
+
+def _overridden(
+    spec: AgentSpec, wanted: str | None, registry: Registry, context: ValidationContext
+) -> AgentSpec:
+    """Apply `--yb-agent`. The model and options that were meant for another type are dropped."""
+    if wanted is None or wanted == spec.type:
+        return spec
+    try:
+        agent = registry.agent(wanted)
+        shared = {
+            k: v for k, v in spec.config.items() if k in agent.Config.model_fields and k != "args"
+        }
+        config = validate(agent.Config, shared, context, key="config").plain()
+    except ConfigError as error:
+        raise ValueError(f"with --yb-agent {wanted}: {error.message}") from None
+    return AgentSpec(
+        wanted,
+        effort=spec.effort if agent.has_effort else None,
+        agent_name=spec.agent_name if agent.definition_folders else None,
+        config=config,
+    )
+
+
+def _expanded_early(text: str | None, context: ValidationContext) -> str | None:
+    """Expand the text now if that is possible, since a setup's id should name the real model."""
+    if text is None or "${" not in text or uses_a_secret(text, context.variables):
+        return text
+    expanded = context.variables.expand(text, keep_unset=True)
+    return text if "${" in expanded else expanded or None
+
+
+def _id(spec: AgentSpec, context: ValidationContext, *, with_options: bool) -> str:
+    """Make a setup's id of words, and add a digest unless they can be read in one way only."""
+    options = spec.config if with_options else {}
+    spelt = [
+        f"{key}-{str(value).lower()}"
+        for key, value in sorted(options.items())
+        if "_" in key and re.fullmatch(r"True|False|(?!true$|false$)[a-z0-9.]{1,20}", str(value))
+    ]
+    named = ["agent", spec.agent_name] if spec.agent_name else []
+    effort = spec.effort
+    if effort and not spec.model:
+        effort = f"effort-{effort}"
+    words = [spec.type, spec.model, effort, *named, *spelt]
+    if len(spelt) < len(options) or _could_be_misread(spec):
+        values = [context.variables.expand(word or "", keep_unset=True) for word in words]
+        described = _described(replace(spec, config=options), context.folder) + json.dumps(values)
+        words.append(hashlib.sha256(described.encode()).hexdigest()[:8])
+    return setup_id(*words)
+
+
+def _could_be_misread(spec: AgentSpec) -> bool:
+    """Whether an id is ambiguous, as the model `codex-max` is with `codex` at the effort `max`."""
+    model_words = (spec.model or "").split("-")
+    ends_like_an_effort = len(model_words) > 1 and model_words[-1] in _EFFORTS
+    if spec.effort and spec.effort not in _EFFORTS:
+        return True
+    if ends_like_an_effort and not spec.effort:
+        return True
+    if not {"agent", "effort"}.isdisjoint(model_words):
+        return True
+    return bool(re.search(r"_|\$\{", f"{spec.model} {spec.agent_name}"))
+
+
+def _described(spec: AgentSpec, folder: Path) -> str:
+    def portable(value: Any) -> str:
+        inside = isinstance(value, Path) and value.is_relative_to(folder)
+        return str(value.relative_to(folder) if inside else value)
+
+    values = [spec.type, spec.model, spec.effort, spec.agent_name, spec.config]
+    return json.dumps(values, sort_keys=True, default=portable)

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_youbencha.core.errors import Place
 from pytest_youbencha.core.trial import Task, Trial, Variant, trial_label
 from pytest_youbencha.formats.base import AgentOverrides, Format, Reuse
-from pytest_youbencha.formats.berbench.pricing import user_rates
+from pytest_youbencha.formats.berbench.documents import user_rates
 from pytest_youbencha.formats.entries import read_variants
 from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR, Request, RunSettings, first
 from pytest_youbencha.formats.validation import YamlNode

@@ -3,8 +3,7 @@ import pytest
 import yaml
 
 from pytest_youbencha.formats.berbench import bench as bench_module
-from pytest_youbencha.formats.berbench.documents import KINDS
-from pytest_youbencha.formats.berbench.pricing import user_rates
+from pytest_youbencha.formats.berbench.documents import KINDS, user_rates
 from pytest_youbencha.formats.request import RunSettings
 from tests.berbench.support import CLAUDE, PLAN_BUILD, document
 from tests.support.repos import write_files

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_youbencha.formats.sniffing import shows_a_suite
+from pytest_youbencha.formats.discovery import shows_a_suite
 from tests.formats.support import collected, whole
 from tests.support.project import shell
 

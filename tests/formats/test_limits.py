@@ -18,7 +18,7 @@ if sys.platform == "linux":
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.formats.sniffing import shows_a_suite
+from pytest_youbencha.formats.discovery import shows_a_suite
 from tests.formats.support import Folder
 
 answers = {}

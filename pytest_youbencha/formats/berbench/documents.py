@@ -1,35 +1,84 @@
 """The fields of every kind of document."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     Discriminator,
     Field,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     Tag,
+    WithJsonSchema,
     model_validator,
 )
 
+from pytest_youbencha.core.durations import parse_duration
 from pytest_youbencha.core.settings import ExistingFile, OneOrMany, Size, StrictSettings, key_error
+from pytest_youbencha.core.trial import Rates
 from pytest_youbencha.environments.config import EnvironmentKey
-from pytest_youbencha.formats.berbench.fields import (
-    Argument,
-    Axis,
-    Commands,
-    Commit,
-    Duration,
-    Hosts,
-    Name,
-    Text,
-    Value,
-    VariableName,
-)
-from pytest_youbencha.formats.berbench.pricing import PricingFile
-from pytest_youbencha.formats.berbench.reading import Document
+from pytest_youbencha.formats.berbench.reading import Document, find, read, user_folder
 from pytest_youbencha.formats.suite_schema import MoreEvaluators, Variants
+from pytest_youbencha.sandbox.network.hosts import check_allowed_host
+
+
+def _seconds(value: Any) -> float:
+    if not isinstance(value, str):
+        raise ValueError("expected a duration such as 90s, 20m or 1h30m")
+    if re.fullmatch(r"\d+(\.\d+)?", text := value.strip()):
+        raise ValueError(f"{text} has no unit. Write {text}s for seconds, or {text}m for minutes")
+    return parse_duration(text.removeprefix("+"))
+
+
+def _commit(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{4,40}", text.strip()):
+        raise ValueError(
+            f"'{text}' is not a commit id. A branch or tag can move, so write the id that "
+            f"`git rev-parse` prints for it"
+        )
+    return text.strip().lower()
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w.-]{0,63}", text):
+        raise ValueError(f"'{text}' is not a name. Use letters, digits, '-', '_' and '.'")
+    return text
+
+
+def _variable_name(text: str) -> str:
+    # The text is not repeated: it may be a secret that was pasted in.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError("expected the name of a variable, without '$' and without its value")
+    return text
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("this cannot be empty")
+    return text.strip()
+
+
+_ANY_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+
+Text = Annotated[str, AfterValidator(_not_blank)]
+Value = Annotated[Text, _ANY_SCALAR]
+"""Compared as it was typed, so `off`, `50` and `1.10` need no quotes."""
+Argument = Annotated[str, _ANY_SCALAR]
+Name = Annotated[str, AfterValidator(_name)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Commit = Annotated[str, AfterValidator(_commit), WithJsonSchema({"type": ["string", "number"]})]
+Duration = Annotated[
+    float, Field(gt=0), BeforeValidator(_seconds), WithJsonSchema({"type": "string"})
+]
+"""Seconds, written as a Go duration."""
+Hosts = OneOrMany[Annotated[str, AfterValidator(check_allowed_host)]]
+Commands = OneOrMany[Text]
+Axis = Annotated[OneOrMany[Value], Field(min_length=1)]
+
 
 PromptSource = Literal["issue", "pull_request", "auto"]
 Provider = Literal["github", "gitlab"]
@@ -294,6 +343,24 @@ class WorkflowFile(Document):
     steps: Annotated[list[WorkflowStep], Field(min_length=1)]
 
 
+class ModelRates(StrictSettings):
+    """USD per million tokens, and for Copilot per credit and per premium request."""
+
+    input: NonNegativeFloat | None = None
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+    output: NonNegativeFloat | None = None
+    credit: NonNegativeFloat | None = None
+    premium_request: NonNegativeFloat | None = None
+
+
+class PricingFile(Document):
+    """Rates that replace the built-in ones, rate by rate."""
+
+    kind: Literal["Pricing"]
+    models: dict[str, ModelRates] = Field({}, description="By the model's API id.")
+
+
 KINDS: dict[str, type[BaseModel]] = {
     "Project": ProjectFile,
     "UserConfig": UserConfigFile,
@@ -304,3 +371,10 @@ KINDS: dict[str, type[BaseModel]] = {
     "Tool": ToolFile,
     "Workflow": WorkflowFile,
 }
+
+
+def user_rates() -> Rates:
+    """Return only the rates that the user gave, by the model's API id."""
+    path = find(user_folder(), "pricing")
+    models = read(path, PricingFile).values.models if path else {}
+    return {model: rates.model_dump(exclude_none=True) for model, rates in models.items()}

@@ -1,6 +1,7 @@
 """The BERBench documents that give trials: an evaluation, and a task by itself."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -20,15 +21,20 @@ from pytest_youbencha.core.trial import (
 from pytest_youbencha.formats import entries
 from pytest_youbencha.formats.base import AgentOverrides, Format, Reuse
 from pytest_youbencha.formats.berbench import reading
-from pytest_youbencha.formats.berbench.axes import axes_of
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.documents import Block, EvaluationFile, WorkflowFile
-from pytest_youbencha.formats.berbench.hidden_paths import refuse_hidden_arguments
-from pytest_youbencha.formats.berbench.matrix import BlockAxes, blocks_of, expand, runs_tool
+from pytest_youbencha.formats.berbench.matrix import (
+    BlockAxes,
+    axes_of,
+    blocks_of,
+    expand,
+    runs_tool,
+)
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
 from pytest_youbencha.formats.request import Request, RunSettings, first
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.sandbox.toolchains import homes, search_path
 
 DEFAULT_CELL_TIMEOUT_S = 20 * 60.0
 _TASKS_SHOWN = 10
@@ -193,7 +199,7 @@ class EvaluationFormat(BenchFormat):
 
     def review(self, trials: Sequence[Trial]) -> None:
         if any(trial.sandbox.backend != "none" for trial in trials):
-            refuse_hidden_arguments(self._setups, self.bench.root, self._document.node["tools"])
+            _refuse_hidden_arguments(self._setups, self.bench.root, self._document.node["tools"])
 
     def error_in_size(self, cause: str) -> ConfigError:
         return self._document.node["tools"].error(cause)
@@ -296,3 +302,34 @@ def _kinds_at(path: Path) -> tuple[str, ...]:
         case ("tools", _):
             return ("Tool", "Workflow")
     return ()
+
+
+def _refuse_hidden_arguments(setups: Iterable[Setup], project: Path, node: YamlNode) -> None:
+    """Refuse an option whose argument is a file that the sandbox hides.
+
+    The CLI would run without that plugin or settings file, and be ranked as if it had it.
+    """
+    private = (*homes(), project.resolve())
+    users = {
+        arg: setup.id
+        for setup in setups
+        for step in setup.steps
+        for arg in step.agent.config.get("args", ())
+    }
+    for argument, setup in users.items():
+        text = argument.partition("=")[2] if argument.startswith("-") else argument
+        if not text.startswith(("/", "~/")) or not os.path.exists(os.path.expanduser(text)):
+            continue
+        path = Path(os.path.abspath(os.path.expanduser(text)))
+        if any(map(path.is_relative_to, private)) and not _may_be_a_toolchains(path, private):
+            raise node.error(
+                f"an option gives {setup} the path {text}, which the sandbox hides. Put it under "
+                f"/opt (for a container, in the image); or keep it in the project, add "
+                f"`--yb-copy-in PATH`, and write {{workdir}}/PATH"
+            )
+
+
+def _may_be_a_toolchains(path: Path, private: Sequence[Path]) -> bool:
+    prefixes = {folder.parent for folder in search_path()}
+    own = (prefix for prefix in prefixes if not any(p.is_relative_to(prefix) for p in private))
+    return any(path.is_relative_to(prefix) for prefix in own if prefix.name != ".local")
