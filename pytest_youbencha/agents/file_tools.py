@@ -33,7 +33,7 @@ class FileTools:
     """Reads `folders`, the first of which is the project, and nothing that a link leads out to."""
 
     def __init__(self, folders: Sequence[Path], sandbox: Sandbox) -> None:
-        self._folders = {Path(sandbox.inside(folder)): folder.resolve() for folder in folders}
+        self._folders = {Path(sandbox.inside(folder)): folder for folder in folders}
 
     def call(self, tool: str, arguments: Json) -> str:
         shown = arguments["path"].text or "."
@@ -53,8 +53,10 @@ class FileTools:
         asked = next(iter(self._folders)) / shown
         for inside, folder in self._folders.items():
             if asked.is_relative_to(inside):
-                path = (folder / asked.relative_to(inside)).resolve()
-                if path.is_relative_to(folder):
+                # A sandbox may have moved the folder for the time of the command.
+                real = folder.resolve()
+                path = (real / asked.relative_to(inside)).resolve()
+                if path.is_relative_to(real):
                     if not path.is_file() and not path.is_dir():
                         raise ValueError(f"there is no file or folder {shown}")
                     return path

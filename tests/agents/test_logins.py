@@ -130,8 +130,9 @@ def test_in_a_sandbox_each_cli_works_with_its_own_key_alone_and_without_web_sear
 
 
 @real_tools
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
 def test_in_a_sandbox_codex_keeps_the_users_provider_and_can_judge(
-    bench, model_server, monkeypatch
+    backend, bench, model_server, monkeypatch
 ):
     agent = bench.agent("codex")
     monkeypatch.delenv("OPENAI_BASE_URL")
@@ -147,7 +148,7 @@ def test_in_a_sandbox_codex_keeps_the_users_provider_and_can_judge(
     write_home({".codex/config.toml": config})
     model_server.script(Read("hello.txt"), Write("new.txt", "new\n"), Say("My verdict."))
 
-    result = bench.run(agent, backend="bubblewrap", read_only=True)
+    result = bench.run(agent, backend=backend, read_only=True)
 
     last = model_server.requests[-1]
     assert (result.fault, result.provider, bench.changed) == (None, "our gateway", [])

@@ -68,7 +68,7 @@ def with_servers(agent, *servers, **more):
     return agent
 
 
-@pytest.mark.parametrize("backend", ["none", "bubblewrap"])
+@pytest.mark.parametrize("backend", ["none", "bubblewrap", "landlock"])
 @pytest.mark.parametrize("kind", AGENTS)
 def test_the_variants_servers_and_the_checkouts_files_arrive_and_the_users_own_do_not(
     use_cli, model_server, monkeypatch, kind, backend

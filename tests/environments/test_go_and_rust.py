@@ -11,7 +11,10 @@ from tests.environments.registries import CrateRegistry, GoProxy
 from tests.environments.support import run, said, use_backend
 from tests.support.tools import missing
 
-pytestmark = [pytest.mark.real_tools, pytest.mark.parametrize("backend", ["none", "bubblewrap"])]
+pytestmark = [
+    pytest.mark.real_tools,
+    pytest.mark.parametrize("backend", ["none", "bubblewrap", "landlock"]),
+]
 
 
 def test_go_modules_are_fetched_once_and_then_need_no_proxy(project, backend, monkeypatch):

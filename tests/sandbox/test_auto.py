@@ -14,7 +14,7 @@ from tests.support.machines import without_any_sandbox, without_bubblewrap
 from tests.support.model_server import Run, Say
 from tests.support.project import shell
 from tests.support.repos import write_files
-from tests.support.sandboxes import require_backend
+from tests.support.sandboxes import ON_THE_HOST, require_backend
 
 pytestmark = pytest.mark.real_tools
 
@@ -22,7 +22,7 @@ CURL = "curl -sSf --max-time 20"
 TOKEN = "npm-token-0123456789"
 
 
-@pytest.fixture(params=["bubblewrap", "landlock"])
+@pytest.fixture(params=ON_THE_HOST)
 def backend(request, monkeypatch, tmp_path):
     """The one that `auto` takes."""
     require_backend(request.param, monkeypatch)
