@@ -23,9 +23,9 @@ from playwright.sync_api import Browser, sync_playwright
 from benchmarks.report import ATTEMPTS, REPEATS, SETUPS, run_one_trial
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.usage import FREE
-from pytest_youbencha.trajectories.action import Action
 from pytest_youbencha.trajectories.atif import AgentCall, write_trajectory
 from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import Action
 
 TARGET_SECONDS = 2.0
 _CONFTEST = """
@@ -36,8 +36,7 @@ from pytest_youbencha.session.records import Finished
 from pytest_youbencha.reports.html import page
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.analysis.run import Rules
-from pytest_youbencha.analysis.run import Run
+from pytest_youbencha.analysis.run import Rules, Run
 
 records = []
 

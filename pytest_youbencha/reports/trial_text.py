@@ -2,20 +2,18 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_youbencha.core.errors import Failure, shown
 from pytest_youbencha.core.words import capped, printable, some
+from pytest_youbencha.results.result import CheckResult, TrialResult
 from pytest_youbencha.sandbox.network.hosts import HostRule
-
-if TYPE_CHECKING:
-    from pytest_youbencha.results.result import CheckResult, TrialResult
 
 _DETAIL_LINES = 40
 _NAMING_A_TRIAL = ("task", "setup", "attempt", "outcome", "failure", "reused")
 
 
-def failure(result: "TrialResult", folder: Path | None) -> str:
+def failure(result: TrialResult, folder: Path | None) -> str:
     """Explain a trial that did not pass: what did not hold, the particulars, and where to look."""
     trial = result.trial
     lines = []
@@ -37,7 +35,7 @@ def failure(result: "TrialResult", folder: Path | None) -> str:
     return printable("\n".join(lines))
 
 
-def check_text(check: "CheckResult", *, details: bool = True) -> str:
+def check_text(check: CheckResult, *, details: bool = True) -> str:
     verdict = "no verdict: " if check.status == "skipped" else ""
     lines = [f"{check.evaluator}: {verdict}{check.message}"]
     if details:
@@ -46,7 +44,7 @@ def check_text(check: "CheckResult", *, details: bool = True) -> str:
     return printable("\n".join(lines))
 
 
-def trial_properties(result: "TrialResult", folder: Path | None) -> dict[str, Any]:
+def trial_properties(result: TrialResult, folder: Path | None) -> dict[str, Any]:
     """Return junit's properties for a trial's row. An unknown number is left out."""
     trial = result.trial.to_json()
     properties = {key: trial.get(key) for key in _NAMING_A_TRIAL}
@@ -56,7 +54,7 @@ def trial_properties(result: "TrialResult", folder: Path | None) -> dict[str, An
     return {key: value for key, value in properties.items() if value is not None}
 
 
-def check_properties(check: "CheckResult") -> dict[str, Any]:
+def check_properties(check: CheckResult) -> dict[str, Any]:
     """Return junit's properties for an evaluator's row."""
     properties = dict(check.metrics)
     properties |= {f"assertions.{name}": value for name, value in check.assertions.items()}
@@ -66,7 +64,7 @@ def check_properties(check: "CheckResult") -> dict[str, Any]:
     return {key: value for key, value in properties.items() if isinstance(value, int | float | str)}
 
 
-def warnings_of(result: "TrialResult") -> list[str]:
+def warnings_of(result: TrialResult) -> list[str]:
     warnings = list(result.warnings)
     for step in result.steps:
         if limit := step.limit_reached:
