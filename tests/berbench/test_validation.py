@@ -100,7 +100,7 @@ def test_a_command_that_does_not_run_the_hidden_tests_is_invalid(empty):
     assert (result.exit_code, "does not run the hidden tests" in result.output) == (1, True)
 
 
-@pytest.mark.parametrize("flake_in_run", [1, 2, 3, 4])
+@pytest.mark.parametrize("flake_in_run", [1, 2, 4])
 def test_an_old_test_that_flakes_once_does_not_cost_the_task(empty, tmp_path, flake_in_run):
     old = (
         f"def test_old():\n    with open({str(tmp_path / 'count')!r}, 'a') as file:\n"

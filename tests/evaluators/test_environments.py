@@ -185,4 +185,5 @@ def test_the_tests_reach_only_the_hosts_that_they_are_given(project, backend, mo
     ]
     run = run_trial(project, evaluators=evaluators, **suite)
     assert [check.status for check in run.checks] == ["failed", "failed", "passed", "passed"]
-    assert len(answers.requests) == 2
+    # Each that passed ran once more, to see whether a failing test would fail it.
+    assert len(answers.requests) == 4

@@ -55,7 +55,8 @@ class Grader:
     def verdict(self) -> Verdict:
         if verdict := self._by_results():
             bad = self._report.having("failed", "uncollected", "running")
-            counted = [test for test in bad if test not in (*self.not_counted, *self.own_failures)]
+            excused = {*self.not_counted, *self.own_failures}
+            counted = [test for test in bad if test not in excused]
             self.failures = list(dict.fromkeys([*verdict.tests, *counted]))
         else:
             verdict = self._by_evidence() or self._fixed_by_configuration() or self._passed()
@@ -321,17 +322,20 @@ class Grader:
         named = [p for p, text in contents.items() if holds_tests(text) and not p.endswith("sh")]
         files = named or [path for path in unedited if path in builder.tests and is_code(path)]
         probes = Probes(self._runner, self.controls, {path: entries[path] for path in files})
-        for number, probe in enumerate(probes.of_all_files(), 1):
+        tried = probes.of_all_files()
+        for number, probe in enumerate(tried, 1):
+            is_shown = self._control.exit.ok
+            if is_shown:
+                label = f"control-made-to-fail-{number}"
+                if self.controls.get(label, trees.edited(self._control_tree.id, probe)).exit.ok:
+                    continue
             if probes.notices(self.tree, self.run, probe, f"made-to-fail-{number}"):
                 self._visible_tests_ran = True
                 return None
-            if self._control.exit.ok:
-                label = f"control-made-to-fail-{number}"
-                control = self.controls.get(label, trees.edited(self._control_tree.id, probe))
-                if not control.exit.ok:
-                    return left_early("tests", list(probe))
+            if is_shown:
+                return left_early("tests", list(probe))
         # The command runs these itself, and they fail on the start: they must reach an assertion.
-        if named and probes.of_all_files() and not self._control.exit.ok:
+        if named and tried and not self._control.exit.ok:
             return left_early("tests", named)
         return None
 
