@@ -9,8 +9,9 @@ from pytest_youbencha.core.trial import AgentSpec, EnvironmentSpec, Setup, Step,
 from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.formats.request import Request
-from pytest_youbencha.runner import building, checkout, pipeline
-from pytest_youbencha.runner.run import Prepared, TrialRun
+from pytest_youbencha.runner import checkout
+from pytest_youbencha.runner.prepare import prepare
+from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.session.trials import TrialRunner
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -18,25 +19,26 @@ from pytest_youbencha.workspace.workspace import Workspace
 def plan_of(trial: Trial, request: Request) -> BuildPlan:
     """For a task with no `environment` key, what `auto` would do."""
     task = replace(trial.task, environment=trial.task.environment or EnvironmentSpec(auto=True))
-    with _prepared(trial, request) as (_, prepared):
-        start = checkout.start_of(prepared.trial, prepared.agents, prepared.origin)
-        workspace = Workspace(prepared.folder, prepared.origin, start)
-        workspace.check_out(prepared.deadline)
-        return building.plan_for(task, workspace, checkout.answers(task))
+    with _prepared(trial, request) as run:
+        start = checkout.start_of(run.trial, run.agents, run.origin)
+        workspace = Workspace(run.folder, run.origin, start)
+        workspace.check_out(run.deadline)
+        return checkout.plan_environment(task, workspace)
 
 
 def build(trial: Trial, request: Request) -> Environment:
     """Build it unless it is in the cache. What is returned is closed, and only to be read."""
-    with _prepared(trial, request) as (run, prepared):
-        pipeline.lay_out(run)
+    with _prepared(trial, request) as run:
+        with run.recording_errors():
+            checkout.check_out(run)
         if run.error:
             raise run.error
-        assert prepared.environment.current
-        return prepared.environment.current
+        assert run.environment
+        return run.environment
 
 
 @contextmanager
-def _prepared(trial: Trial, request: Request) -> Iterator[tuple[TrialRun, Prepared]]:
+def _prepared(trial: Trial, request: Request) -> Iterator[TrialRun]:
     """The trial with nothing that needs a login. Its run folder stays only to keep a log."""
     registry, task = request.registry, trial.task
     free = [c for c in task.checks if not registry.evaluator(c.evaluator).agents_used(c.config)]
@@ -50,11 +52,11 @@ def _prepared(trial: Trial, request: Request) -> Iterator[tuple[TrialRun, Prepar
     runner = TrialRunner.for_command(request)
     run = runner.begin_unplanned(trial, registry)
     try:
-        pipeline.prepare(run)
-        if run.error or not run.prepared:
-            raise run.error or AssertionError("a trial with no error is prepared")
-        yield run, run.prepared
+        prepare(run)
+        if run.error:
+            raise run.error
+        yield run
     finally:
         runner.finish(run)
-        if run.opened and not run.error:
+        if not run.error:
             remove(run.folder.path)

@@ -33,7 +33,7 @@ from pytest_youbencha.environments import cache, toolchains
 from pytest_youbencha.environments.python import interpreters
 from pytest_youbencha.environments.recipe import Recipe
 from pytest_youbencha.runner.live import live_trials, plain_trial
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Stage, TrialRun
 from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.backends.host import HostSandbox
 from pytest_youbencha.sandbox.base import Site
@@ -258,12 +258,12 @@ def _live_diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Dia
     spends, answers = [], 0
     for trial in calls:
         run = runner.run(trial, request.registry)
-        agent = run.prepared.agents[0] if run.prepared else None
+        agent = run.agents[0] if run.has_reached(Stage.PREPARED) else None
         login = _login_of(agent) if isinstance(agent, CliAgent) else None
         diagnosis = _live_diagnosis(run, login)
         yield replace(diagnosis, needed=required or bool(login))
         answers += diagnosis.works
-        if run.work:
+        if run.has_reached(Stage.ACTED):
             spends.append(run.work.spend)
     if answers == len(calls):
         remove(folder)
@@ -275,14 +275,14 @@ def _live_diagnosis(run: TrialRun, login: str | None) -> Diagnosis:
     backend = run.trial.sandbox.backend
     lines = ["with no sandbox" if backend == "none" else f"in the {backend} sandbox"]
     lines.append(f"login    {login or 'none seen'}")
-    works = bool(run.work and run.work.steps and not run.error and not run.work.timed_out)
-    if run.work and run.work.steps:
+    works = bool(run.work.steps and not run.error and not run.work.timed_out)
+    if run.work.steps:
         result = run.work.agent_result
         if works:
             took = duration(result.duration_ms / 1000)
             lines.append(f"model    {result.model or 'not named'}, answered in {took}")
         lines.append(f"cost     {_cost(result.spend)}")
-    if run.sandbox and run.sandbox.confines:
+    if run.has_reached(Stage.PREPARED) and run.sandbox.confines:
         lines.append(f"refused  {some(run.sandbox.refused_hosts()) or 'no host'}")
     lines += [f"warning  {warning}" for warning in run.warnings]
     if not works:
@@ -290,8 +290,8 @@ def _live_diagnosis(run: TrialRun, login: str | None) -> Diagnosis:
         lines.append(
             f"error    {MEANINGS[error.kind].label}: {error.message}".replace("\n", "\n" + " " * 9)
         )
-        if run.opened:
-            lines.append(f"output   {run.opened.folder.artifacts}")
+        if run.has_reached(Stage.OPENED):
+            lines.append(f"output   {run.folder.artifacts}")
     return Diagnosis(run.trial.setup.id, works, run.redactor.text("\n".join(lines)))
 
 

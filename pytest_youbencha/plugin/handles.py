@@ -13,7 +13,10 @@ from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.plugin.items import TrialEndedError, TrialItem
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import read_json
-from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.act import act, replay
+from pytest_youbencha.runner.check import check_on_request
+from pytest_youbencha.runner.checkout import check_out
+from pytest_youbencha.runner.prepare import prepare
 from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.trajectories.trajectory import Trajectory
 from pytest_youbencha.workspace.trees import Change
@@ -27,7 +30,9 @@ class Checkout:
 
     @property
     def path(self) -> Path:
-        pipeline.lay_out(self._run)
+        if not self._run.error:
+            with self._run.recording_errors():
+                check_out(self._run)
         _stop_if_failed(self._run)
         return self._run.folder.modified
 
@@ -69,7 +74,7 @@ class AgentRun:
         __tracebackhide__ = True
         self._need_change()
         try:
-            check = pipeline.check_on_request(self._run, name, config, self._asked[name] + 1)
+            check = check_on_request(self._run, name, config, self._asked[name] + 1)
         except TrialError as error:
             problem = error.message
         else:
@@ -79,8 +84,7 @@ class AgentRun:
 
     def _need_change(self) -> Change:
         run = self._run
-        pipeline.replay(run)
-        assert run.work
+        replay(run)
         if run.work.change is None:
             _stop_if_failed(run)
         assert run.work.change
@@ -89,7 +93,7 @@ class AgentRun:
 
 def checkout_of(request: pytest.FixtureRequest) -> Checkout:
     if run := _run_of(request):
-        pipeline.prepare(run)
+        prepare(run)
         _stop_if_failed(run)
         return Checkout(run)
     return cast(Checkout, _Idle(request))
@@ -97,8 +101,8 @@ def checkout_of(request: pytest.FixtureRequest) -> Checkout:
 
 def agent_run_of(request: pytest.FixtureRequest) -> AgentRun:
     if run := _run_of(request):
-        pipeline.prepare(run)
-        pipeline.act(run)
+        prepare(run)
+        act(run)
         _stop_if_failed(run)
         return AgentRun(run)
     return cast(AgentRun, _Idle(request))

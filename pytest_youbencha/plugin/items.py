@@ -13,8 +13,10 @@ from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.reports import trial_text
 from pytest_youbencha.results.record import Outcome
-from pytest_youbencha.runner import pipeline
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.act import act
+from pytest_youbencha.runner.check import check
+from pytest_youbencha.runner.prepare import prepare
+from pytest_youbencha.runner.run import Stage, TrialRun
 from pytest_youbencha.session.plan import SkippedTask
 
 
@@ -73,7 +75,7 @@ class TrialItem(pytest.Function):
         try:
             with suppress(TrialEndedError):
                 super().setup()
-            for stage in (pipeline.prepare, pipeline.act, pipeline.check):
+            for stage in (prepare, act, check):
                 stage(run)
         except BaseException as error:
             run.fail(_cut_short(error))
@@ -81,9 +83,9 @@ class TrialItem(pytest.Function):
         finally:
             self.run = None
             result = self.worker.runner.finish(run)
-            self._outcome, self._agent_worked = result.outcome, run.work is not None
+            self._outcome, self._agent_worked = result.outcome, run.has_reached(Stage.ACTED)
             if result.outcome != "passed":
-                folder = run.folder.path if run.opened else None
+                folder = run.folder.path if run.has_reached(Stage.OPENED) else None
                 self._explanation = trial_text.failure(result, folder)
 
 

@@ -18,9 +18,10 @@ from pytest_youbencha.plugin.request import planner_for
 from pytest_youbencha.plugin.startup import worker_of
 from pytest_youbencha.plugin.unasserted import Unasserted
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.runner import pipeline
+from pytest_youbencha.runner.act import act
+from pytest_youbencha.runner.prepare import prepare
 from pytest_youbencha.runner.results import verdict_of
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Stage, TrialRun
 
 _AGENT_KEYS = ("model", "effort", "agent_name")
 _AGENT_CONFIG_KEYS = ("prompt", "prompt_file")
@@ -49,9 +50,9 @@ class RunAgent(ExitStack):
             trial, registry, f"{self._item.nodeid}#{self._calls}", in_test=True
         )
         self.callback(self._finish, run)
-        pipeline.prepare(run)
-        pipeline.act(run)
-        if run.error or (run.work and run.work.timed_out):
+        prepare(run)
+        act(run)
+        if run.error or run.work.timed_out:
             _fail(run)
         return AgentRun(run, self._unasserted.watch)
 
@@ -83,7 +84,7 @@ class RunAgent(ExitStack):
 
 def _fail(run: TrialRun) -> None:
     __tracebackhide__ = True
-    where = f"\n\nartifacts: {run.folder.artifacts}" if run.opened else ""
+    where = f"\n\nartifacts: {run.folder.artifacts}" if run.has_reached(Stage.OPENED) else ""
     pytest.fail(printable(run.redactor.text(verdict_of(run).message + where)), pytrace=False)
 
 

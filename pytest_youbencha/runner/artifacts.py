@@ -1,16 +1,29 @@
-"""Puts what agents and hooks made among the artifacts, without their secrets."""
+"""Writes the records of what agents and hooks did, without their secrets."""
 
 import os
+import platform
 from pathlib import Path
+from typing import Any
 
-from pytest_youbencha.core.folders import replacing
+from pytest_youbencha import __version__
+from pytest_youbencha.core.folders import remove, replacing
 from pytest_youbencha.core.redaction import Masking, RedactingStream, Redactor
-from pytest_youbencha.results.result import ChangeInfo
-from pytest_youbencha.runner.run import Opened
+from pytest_youbencha.results.jsonfile import plain, write_json
+from pytest_youbencha.results.result import (
+    FORMAT_VERSION,
+    ChangeInfo,
+    TokenUsage,
+    agent_status,
+)
+from pytest_youbencha.results.transcript import AgentResult
+from pytest_youbencha.runner.run import TrialRun, Work
 from pytest_youbencha.store.entries import artifact_files
+from pytest_youbencha.trajectories.atif import AgentCall, write_trajectory
+from pytest_youbencha.trajectories.recorder import ActionRecorder
+from pytest_youbencha.trajectories.trajectory import FILE_NAME
 from pytest_youbencha.workspace.change import SUBMODULE
 from pytest_youbencha.workspace.patches import REDACTED_PATCH_MARK
-from pytest_youbencha.workspace.run_folder import MASKED_PATCH
+from pytest_youbencha.workspace.run_folder import MASKED_PATCH, RunFolder
 from pytest_youbencha.workspace.trees import Change
 
 OF_THE_AGENT = ("agent", "steps", "youbencha.log.json", "trajectory.json", "git-diff.patch")
@@ -29,9 +42,95 @@ _OUR_OWN = {
 _LEFT_OUT_LISTED = 200
 
 
-def write_patch(opened: Opened, change: Change) -> ChangeInfo:
+def write_record_of_work(run: TrialRun, work: Work, folder: RunFolder) -> None:
+    """Write the log and the trajectory of the steps that have run, if there are any."""
+    if work.steps:
+        _write_log(run, work, folder)
+        _write_trajectory(run, work, folder)
+
+
+def _write_log(run: TrialRun, work: Work, folder: RunFolder) -> None:
+    result, redactor = work.agent_result, run.redactor
+    calls = [step.result for step in work.steps]
+    faults = [fault for call in calls for fault in (*call.earlier_faults, call.fault) if fault]
+    effort = run.agents[-1].spec.effort
+    unredacted = redactor.text(result.final_message, Masking.OUTPUT) == result.final_message
+    log = {
+        "version": FORMAT_VERSION,
+        "agent": {
+            "name": work.steps[-1].agent,
+            "version": result.version or "",
+            "adapter_version": __version__,
+        },
+        "model": {
+            "name": result.model or "",
+            "provider": result.provider or "",
+            "parameters": {"effort": effort} if effort else {},
+        },
+        "execution": {
+            "started_at": result.started_at,
+            "completed_at": result.completed_at,
+            "duration_ms": result.duration_ms,
+            "exit_code": result.exit_code,
+            "status": agent_status(result),
+        },
+        "messages": result.messages,
+        "final_message": result.final_message,
+        "final_message_complete": result.message_is_whole and unredacted,
+        "usage": TokenUsage.of(result.spend).to_json() | {"estimated_cost_usd": result.spend.usd},
+        "errors": [{"message": f.message, "timestamp": result.completed_at} for f in faults],
+        "environment": machine()
+        | {"youbencha_version": __version__, "working_directory": folder.modified.name},
+    }
+    write_json(folder.log, plain(redactor.data(log, Masking.OUTPUT)))
+
+
+def machine() -> dict[str, Any]:
+    """Return what youBencha's files say of the machine."""
+    system = os.uname()
+    return {
+        "os": f"{system.sysname} {system.release}",
+        "node_version": "",
+        "python_version": platform.python_version(),
+    }
+
+
+def _write_trajectory(run: TrialRun, work: Work, folder: RunFolder) -> None:
+    """Write `trajectory.json`. A failure costs a warning, and not the work that was paid for."""
+    path = folder.artifacts / FILE_NAME
+    calls = [
+        AgentCall(
+            step.name, step.agent, step.result.version, step.result.model, _recorder_of(step.result)
+        )
+        for step in work.steps
+    ]
+    # The agent may have been able to write a file of this name.
+    remove(path)
+    try:
+        checkout = run.sandbox.inside(folder.modified)
+        write_trajectory(path, calls, work.spend, checkout, run.redactor)
+    except Exception as error:
+        run.warn(f"{FILE_NAME} could not be written: {error}")
+    for step in work.steps:
+        # That frees the recorder's temporary database.
+        step.result.recorder = None
+
+
+def _recorder_of(result: AgentResult) -> ActionRecorder:
+    """Return a call's actions. Of an adapter that records none, only what was said is known."""
+    if result.recorder:
+        return result.recorder
+    recorder = ActionRecorder(shows=())
+    for message in result.messages:
+        if message.get("role") == "user":
+            recorder.say("user", str(message.get("content")))
+    recorder.say("agent", str(result.final_message))
+    return recorder
+
+
+def write_patch(run: TrialRun, change: Change) -> ChangeInfo:
     """Write the change. If it holds a secret, write it also with masks that can be undone."""
-    folder, redactor = opened.folder, opened.redactor
+    folder, redactor = run.folder, run.redactor
     with replacing(folder.patch) as file:
         stream = RedactingStream(redactor, file.write, Masking.KNOWN)
         change.trees.write_patch(change.start, change.end, stream.write)
@@ -49,17 +148,17 @@ def write_patch(opened: Opened, change: Change) -> ChangeInfo:
             stream = RedactingStream(redactor, file.write, Masking.REVERSIBLE)
             change.trees.write_patch(change.start, change.end, stream.write, as_text=True)
             stream.flush()
-        opened.warn(
+        run.warn(
             "a secret was redacted from git-diff.patch, so the change can be scored again only "
             "where that secret is set"
         )
     return describe_change(change, redacted=redacted)
 
 
-def write_reference(opened: Opened, reference: Change) -> None:
+def write_reference(run: TrialRun, reference: Change) -> None:
     """Write the reference for reports to show. It is for reading, so it holds no binary file."""
-    with replacing(opened.folder.artifacts / "reference.patch") as file:
-        stream = RedactingStream(opened.redactor, file.write, Masking.KNOWN)
+    with replacing(run.folder.artifacts / "reference.patch") as file:
+        stream = RedactingStream(run.redactor, file.write, Masking.KNOWN)
         reference.trees.write_patch(reference.start, reference.end, stream.write, binary=False)
         stream.flush()
 
@@ -78,7 +177,7 @@ def describe_change(change: Change, *, redacted: bool) -> ChangeInfo:
 
 
 def _secret_in_binary_file(change: Change, redactor: Redactor) -> bool:
-    """A patch holds binary files compressed, where no search would find a secret."""
+    """Search the binary files themselves, since a patch holds them compressed."""
     entries = [e for file in change.files if file.binary for e in (file.old, file.new) if e]
     stream = RedactingStream(redactor, len, Masking.KNOWN)
     blobs = list({entry.blob for entry in entries if entry.mode != SUBMODULE})
@@ -90,14 +189,14 @@ def _secret_in_binary_file(change: Change, redactor: Redactor) -> bool:
     return stream.redacted
 
 
-def keep_handover(opened: Opened, into: Path) -> None:
-    for name, path in artifact_files(opened.folder.handover):
-        _copy_redacted(path, into / name, opened.redactor)
+def keep_handover(run: TrialRun, into: Path) -> None:
+    for name, path in artifact_files(run.folder.handover):
+        _copy_redacted(path, into / name, run.redactor)
 
 
-def clean_hook_output(opened: Opened) -> None:
-    """Scripts write to `$ARTIFACTS_DIR` themselves: redact that, and drop links."""
-    root = opened.folder.artifacts
+def clean_hook_output(run: TrialRun) -> None:
+    """Redact what scripts wrote to `$ARTIFACTS_DIR`, and remove their links."""
+    root = run.folder.artifacts
     for parent, folders, names in os.walk(root):
         if parent == str(root):
             folders[:] = [name for name in folders if name not in _OUR_OWN]
@@ -105,8 +204,8 @@ def clean_hook_output(opened: Opened) -> None:
         for path in (Path(parent, name) for name in (*folders, *names)):
             if path.is_symlink():
                 path.unlink()
-            elif path.is_file() and _holds_secret(path, opened.redactor):
-                _copy_redacted(path, path, opened.redactor)
+            elif path.is_file() and _holds_secret(path, run.redactor):
+                _copy_redacted(path, path, run.redactor)
 
 
 def _holds_secret(path: Path, redactor: Redactor) -> bool:

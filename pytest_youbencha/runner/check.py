@@ -12,6 +12,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, TrialError
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.settings import ValidationContext
+from pytest_youbencha.core.trial import CheckSpec
 from pytest_youbencha.core.usage import FREE, Spend
 from pytest_youbencha.evaluators.base import Evaluator, Subject
 from pytest_youbencha.formats.entries import keys_elsewhere, read_checks
@@ -19,10 +20,11 @@ from pytest_youbencha.formats.suite_schema import EvaluatorEntry
 from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.transcript import AgentResult, now
+from pytest_youbencha.runner import artifacts
 from pytest_youbencha.runner.prepare import make_evaluator
-from pytest_youbencha.runner.run import Checked, Prepared, Progress, Work
+from pytest_youbencha.runner.results import not_run
+from pytest_youbencha.runner.run import Progress, Stage, TrialRun, WorkSource
 from pytest_youbencha.workspace.trees import Change
-from pytest_youbencha.workspace.workspace import Workspace
 
 SECONDS_AFTER_TIMEOUT = 30
 """For measuring what an agent left when the trial's time ran out."""
@@ -30,88 +32,118 @@ SECONDS_AFTER_TIMEOUT = 30
 _SECONDS_TO_STOP = 8
 
 
-def check_reference(prepared: Prepared, workspace: Workspace) -> None:
+def check(run: TrialRun) -> None:
+    """Get a check from each of the task's evaluators, or from the store."""
+    if not run.can_go_on_from(Stage.ACTED):
+        return
+    run.stage, work = Stage.CHECKED, run.work
+    with run.recording_errors():
+        if work.earlier and work.source is WorkSource.STORED:
+            run.checks = [entry.check() for entry in work.earlier.evaluators]
+            return
+        _run_checks(run)
+        if run.workspace.reference:
+            artifacts.write_reference(run, run.workspace.reference)
+
+
+def _run_checks(run: TrialRun) -> None:
+    work = run.work
+    evaluators = {name: e for name, e in run.evaluators.items() if name not in work.verdicts}
+    run.account.wait_for_turn(judge for e in evaluators.values() for judge in e.agents())
+    run.announce(Progress.CHECKS)
+    deadline = run.deadline
+    if work.timed_out and run.trial.grade_after_timeout:
+        deadline = Deadline(run.trial.timeout_s)
+    elif work.timed_out:
+        evaluators = {name: e for name, e in evaluators.items() if not e.runs_programs}
+        deadline = Deadline(SECONDS_AFTER_TIMEOUT)
+    given = dict(work.verdicts)
+    try:
+        _run_evaluators(run, evaluators, deadline, into=given)
+    finally:
+        run.checks = [given.get(name, not_run(name, "time ran out")) for name in run.evaluators]
+    if run.deadline.cancelled:
+        raise TrialError(Failure.INTERRUPTED, "the run was stopped")
+
+
+def check_reference(run: TrialRun) -> None:
     """Raise if a check that is free to try cannot pass even on the reference.
 
     This takes none of the trial's time, and leaves nothing where its agent could look.
     """
+    workspace = run.workspace
     if workspace.reference is None:
         return
-    scratch = prepared.folder.scratch / "sandboxes" / "reference"
+    scratch = run.folder.scratch / "sandboxes" / "reference"
     scratch.mkdir(parents=True)
-    with prepared.clock.paused(), prepared.sandbox.beside(workspace.path, scratch) as sandbox:
+    with run.clock.paused(), run.sandbox.beside(workspace.path, scratch) as sandbox:
         # What these tests reach says nothing about what the agent could.
         sandbox.keep_own_record()
-        subject = _subject(prepared, workspace, workspace.reference, AgentResult())
-        for name, evaluator in prepared.evaluators.items():
+        subject = _subject(run, workspace.reference, AgentResult())
+        for name, evaluator in run.evaluators.items():
             evaluator.check_reference(replace(subject, name=name, sandbox=sandbox, private=True))
-    remove(prepared.folder.scratch / "evaluators")
+    remove(run.folder.scratch / "evaluators")
 
 
-def run_checks(prepared: Prepared, workspace: Workspace, work: Work) -> Checked:
-    """Return a check for each of the task's evaluators."""
-    evaluators = {name: e for name, e in prepared.evaluators.items() if name not in work.verdicts}
-    prepared.account.wait_for_turn(judge for e in evaluators.values() for judge in e.agents())
-    prepared.announce(Progress.CHECKS)
-    deadline = prepared.deadline
-    if work.timed_out and prepared.trial.grade_after_timeout:
-        deadline = Deadline(prepared.trial.timeout_s)
-    elif work.timed_out:
-        evaluators = {name: e for name, e in evaluators.items() if not e.runs_programs}
-        deadline = Deadline(SECONDS_AFTER_TIMEOUT)
-    checked = run_evaluators(prepared, workspace, work, evaluators, deadline)
-    given = {**work.verdicts, **{check.evaluator: check for check in checked.checks}}
-    checks = [given.get(name, not_run(name, "time ran out")) for name in prepared.evaluators]
-    stopped_by = checked.stopped_by
-    if prepared.deadline.cancelled and not stopped_by:
-        stopped_by = TrialError(Failure.INTERRUPTED, "the run was stopped")
-    return Checked(checks, stopped_by)
+def check_on_request(run: TrialRun, name: str, config: Mapping[str, Any], number: int) -> Check:
+    """Run the evaluator that Python code asks for, for the `number`th time under that name.
+
+    The check counts in a Python test's trial. A suite's checks stay those of its file.
+    """
+    if run.context.open_ended:
+        # The test's own code between two calls does not use up the trial's time.
+        run.deadline.restart(run.trial.timeout_s)
+    spec = _requested_check(run, name, config, number)
+    evaluator = make_evaluator(run, spec)
+    evaluator.accept_start(run.workspace)
+    run.account.wait_for_turn(evaluator.agents())
+    given: dict[str, Check] = {}
+    try:
+        _run_evaluators(run, {spec.name: evaluator}, run.deadline, into=given)
+    finally:
+        if run.context.open_ended:
+            run.checks += given.values()
+    return given[spec.name]
 
 
-def requested_evaluator(
-    prepared: Prepared, workspace: Workspace, name: str, config: Mapping[str, Any], number: int
-) -> dict[str, Evaluator]:
-    """Return the evaluator that Python code asks for, ready to run, by the name of its check."""
-    task, registry = prepared.trial.task, prepared.context.registry
-    prepared.redactor.add_variables(os.environ)
+def _requested_check(run: TrialRun, name: str, config: Mapping[str, Any], number: int) -> CheckSpec:
+    task, registry = run.trial.task, run.context.registry
+    run.redactor.add_variables(os.environ)
     context = ValidationContext(
-        task.file.parent, prepared.variables, keys_elsewhere(registry), warnings_are_errors=True
+        task.file.parent, run.variables, keys_elsewhere(registry), warnings_are_errors=True
     )
     [spec] = read_checks(
         [EvaluatorEntry(name=name)],
         YamlNode([{"name": name, "config": dict(config)}], Place(task.file), "evaluate"),
         registry,
         context,
-        [step.agent for step in prepared.trial.setup.steps],
+        [step.agent for step in run.trial.setup.steps],
         has_reference=task.reference is not None,
     )
     for place, warning in context.warnings:
         raise ConfigError(warning, place or Place(task.file), name)
     if number > 1:
         spec = replace(spec, name=f"{spec.name}#{number}")
-    evaluator = make_evaluator(prepared, prepared.variables, spec)
-    evaluator.accept_start(workspace)
-    prepared.account.wait_for_turn(evaluator.agents())
-    return {spec.name: evaluator}
+    return spec
 
 
-def run_evaluators(
-    prepared: Prepared,
-    workspace: Workspace,
-    work: Work,
-    evaluators: Mapping[str, Evaluator],
-    limit: Deadline,
-) -> Checked:
-    """Run each in a thread of its own, and charge what they spend."""
+def _run_evaluators(
+    run: TrialRun, evaluators: Mapping[str, Evaluator], limit: Deadline, into: dict[str, Check]
+) -> None:
+    """Run each in a thread of its own, and charge what they spend.
+
+    `into` gets a check for each, also when an interrupt is raised, since judges were paid.
+    """
     deadline = limit.within(None)
+    work = run.work
     assert work.change
-    subject = _subject(prepared, workspace, work.change, work.agent_result)
+    subject = _subject(run, work.change, work.agent_result)
     subject = replace(subject, deadline=deadline)
-    if (left := prepared.account.left) is not None:
+    if (left := run.account.left) is not None:
         # Judges share the budget evenly.
         judging = sum(bool(evaluator.agents()) for evaluator in evaluators.values())
         subject = replace(subject, max_cost_usd=left / max(1, judging))
-    slots = threading.Semaphore(prepared.trial.max_parallel_checks or len(evaluators))
+    slots = threading.Semaphore(run.trial.max_parallel_checks or len(evaluators))
     given: dict[str, Check] = {}
 
     def evaluate(name: str) -> None:
@@ -120,7 +152,7 @@ def run_evaluators(
 
     # These are daemons, because an evaluator that ignores its deadline must not hold up the run.
     threads = [threading.Thread(target=evaluate, args=(name,), daemon=True) for name in evaluators]
-    stopped_by = None
+    stopped_by: BaseException | None = None
     try:
         for thread in threads:
             thread.start()
@@ -134,14 +166,11 @@ def run_evaluators(
         _join(threads, Deadline(_SECONDS_TO_STOP))
     except KeyboardInterrupt as error:
         stopped_by = error
-    checks = [given[n] if n in given else _overdue(n, e) for n, e in evaluators.items()]
-    for check in checks:
-        prepared.account.charge(check.spend)
-    return Checked(checks, stopped_by)
-
-
-def not_run(name: str, why: str) -> Check:
-    return Check("error", f"not run: {why}", ran=False, evaluator=name, timestamp=now())
+    for name, evaluator in evaluators.items():
+        into[name] = given[name] if name in given else _overdue(name, evaluator)
+        run.account.charge(into[name].spend)
+    if stopped_by:
+        raise stopped_by
 
 
 def _join(threads: list[threading.Thread], deadline: Deadline) -> None:
@@ -150,22 +179,20 @@ def _join(threads: list[threading.Thread], deadline: Deadline) -> None:
             thread.join(0.1)
 
 
-def _subject(
-    prepared: Prepared, workspace: Workspace, change: Change, agent: AgentResult
-) -> Subject:
+def _subject(run: TrialRun, change: Change, agent: AgentResult) -> Subject:
     """Return what the evaluators are given, less their names."""
     return Subject(
         "",
-        prepared.trial,
-        prepared.trial.task.prompt_with(prepared.variables),
+        run.trial,
+        run.trial.task.prompt_with(run.variables),
         change,
         agent,
-        workspace,
-        prepared.sandbox,
-        prepared.deadline,
-        prepared.redactor,
-        prepared.variables,
-        environment=prepared.environment.current,
+        run.workspace,
+        run.sandbox,
+        run.deadline,
+        run.redactor,
+        run.variables,
+        environment=run.environment,
     )
 
 
@@ -200,5 +227,5 @@ def _overdue(name: str, evaluator: Evaluator) -> Check:
 
 
 def _unaccounted(evaluator: Evaluator) -> Spend:
-    """It may have paid a judge before it broke off."""
+    """Return the cost of an evaluator that broke off. It may have paid a judge by then."""
     return Spend() if evaluator.agents() else FREE

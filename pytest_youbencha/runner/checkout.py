@@ -1,25 +1,34 @@
-"""From a task's words to the starting tree."""
+"""Makes the starting tree: the commit's files, the environment, what is copied in, and hooks."""
 
+import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.trial import CopyIn, Pin, Task, Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
+from pytest_youbencha.environments.build import BuildJob
+from pytest_youbencha.environments.plan import BuildPlan
+from pytest_youbencha.environments.provide import provide
 from pytest_youbencha.runner import hooks
-from pytest_youbencha.runner.run import Opened, Prepared
+from pytest_youbencha.runner.run import Progress, TrialRun
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.workspace import dependencies
 from pytest_youbencha.workspace.answers import PATCH_ENDINGS, TaskFiles
 from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.origin import Lookup, Origin, find_origin
+from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.start import Start
 from pytest_youbencha.workspace.workspace import Workspace
+
+_LONGER_THAN_ANY_BUILD_S = 7 * 24 * 3600
 
 
 def origin_of(
@@ -31,6 +40,7 @@ def origin_of(
     *,
     offline: bool = False,
 ) -> Origin:
+    """Find a task's commits, and fetch them if need be."""
     task = trial.task
     source = replace(
         task.source,
@@ -48,20 +58,13 @@ def origin_of(
         raise ConfigError(error.cause, error.place or Place(task.file), error.key) from None
 
 
-def fetch_origin(opened: Opened, variables: Variables) -> Origin:
-    context = opened.context
-    return origin_of(
-        opened.trial, variables, context.pin, opened.deadline, context.allowed_repo_hosts
-    )
-
-
 def start_of(trial: Trial, agents: Sequence[Agent], origin: Origin) -> Start:
     """Return what the starting tree is made of, besides its commit."""
     task = trial.task
     copies = copied_in(trial, [agent.definition_folders for agent in agents])
     return Start(
-        TaskFiles.read(task.file, answers(task), _roots(task, origin)),
-        TaskFiles.read(task.file, answers(task), [task.project]),
+        TaskFiles.read(task.file, _answers(task), _roots(task, origin)),
+        TaskFiles.read(task.file, _answers(task), [task.project]),
         task.start_patch,
         task.reference_path,
         copies,
@@ -69,54 +72,58 @@ def start_of(trial: Trial, agents: Sequence[Agent], origin: Origin) -> Start:
     )
 
 
-def lay_out(prepared: Prepared) -> Workspace:
-    """Make the checkout, copy files in and run the hooks."""
-    trial, origin = prepared.trial, prepared.origin
-    start = start_of(trial, prepared.agents, origin)
+def check_out(run: TrialRun) -> None:
+    """Make the checkout, copy files in and run the hooks, unless that has been done."""
+    if run.is_checked_out:
+        return
+    trial, origin = run.trial, run.origin
+    start = start_of(trial, run.agents, origin)
 
-    def check_out() -> Workspace:
-        workspace = Workspace(prepared.folder, origin, start)
-        workspace.check_out(prepared.deadline)
+    def write_files() -> Workspace:
+        workspace = Workspace(run.folder, origin, start)
+        workspace.check_out(run.deadline)
         return workspace
 
-    workspace = origin.read(check_out)
-    _prepare_sandbox(prepared)
+    run.workspace = workspace = origin.read(write_files)
+    _prepare_sandbox(run)
     if trial.task.environment:
-        _get_environment(prepared, workspace)
+        _provide_environment(run)
     workspace.copy_in()
-    if prepared.pre_hooks or any(step.pre for step in trial.setup.steps):
+    if run.pre_hooks or any(step.pre for step in trial.setup.steps):
         with workspace.running_hooks():
-            hooks.run_pre_hooks(prepared)
+            hooks.run_pre_hooks(run)
         # No hard link leads out of a mount.
-        if not prepared.sandbox.has_mounts:
+        if not run.sandbox.has_mounts:
             dependencies.unshare(workspace.path)
     workspace.record_start()
-    return workspace
+    run.is_checked_out = True
 
 
-def settle_start(prepared: Prepared, workspace: Workspace, *, for_agent: bool) -> None:
-    """Once the starting tree is final, find the reference and keep what a retry or test needs."""
-    task, evaluators = prepared.trial.task, prepared.evaluators.values()
-    prepared.origin.read(lambda: workspace.find_reference(task.reference_path))
+def freeze_start(run: TrialRun, *, for_agent: bool) -> None:
+    """Take the starting tree as final: find the reference, and keep what a retry or test needs."""
+    task, workspace, evaluators = run.trial.task, run.workspace, run.evaluators.values()
+    run.origin.read(lambda: workspace.find_reference(task.reference_path))
     if switched_off := sorted(workspace.trees.switched_off):
-        prepared.warn(
+        run.warn(
             f"git's settings say not to fetch these submodules or LFS files, so the checkout lacks "
             f"their content: {some(switched_off, 5)}"
         )
     for evaluator in evaluators:
         evaluator.accept_start(workspace)
-    may_retry = for_agent and any(agent.paid for agent in prepared.agents)
+    may_retry = for_agent and any(agent.paid for agent in run.agents)
     wanted = any(evaluator.needs_dependencies for evaluator in evaluators)
-    if may_retry or wanted or prepared.context.open_ended:
-        workspace.keep_dependencies(prepared.deadline)
+    if may_retry or wanted or run.context.open_ended:
+        workspace.keep_dependencies(run.deadline)
 
 
-def start_over(prepared: Prepared, workspace: Workspace) -> None:
+def start_over(run: TrialRun) -> None:
+    """Put the checkout back as the agent was handed it, for another try."""
+
     def at_head() -> None:
-        _prepare_sandbox(prepared)
-        prepared.environment.attach(workspace, prepared.sandbox, prepared.deadline)
+        _prepare_sandbox(run)
+        _attach_environment(run)
 
-    workspace.start_over(prepared.deadline, at_head)
+    run.workspace.start_over(run.deadline, at_head)
 
 
 def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[CopyIn]:
@@ -132,23 +139,69 @@ def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[C
     return [*(CopyIn(source, folder) for folder, source in definitions.items()), *task.copy_in]
 
 
-def _prepare_sandbox(prepared: Prepared) -> None:
-    if not prepared.sandbox.confines:
+def _prepare_sandbox(run: TrialRun) -> None:
+    if not run.sandbox.confines:
         return
-    path = prepared.folder.artifacts / "sandbox.log"
-    with OutputFile(path, prepared.redactor, prepared.context.echo) as log:
-        prepared.sandbox.prepare(prepared.deadline, log)
+    path = run.folder.artifacts / "sandbox.log"
+    with OutputFile(path, run.redactor, run.context.echo) as log:
+        run.sandbox.prepare(run.deadline, log)
     if not path.stat().st_size:
         path.unlink()
 
 
-def _get_environment(prepared: Prepared, workspace: Workspace) -> None:
-    from pytest_youbencha.runner import building
+def plan_environment(task: Task, workspace: Workspace) -> BuildPlan:
+    """Work out what a task needs installed, once it has its reference and hidden tests."""
+    trees, origin, solved = workspace.trees, workspace.origin, workspace.head
+    if reference := workspace.change_of_reference_commit():
+        solved = trees.edited(solved, reference.edits())
+    for answer in _answers(task):
+        # A patch may apply only after the hooks. Whether it does is found out then.
+        with suppress(TrialError):
+            if answer.is_dir():
+                solved = workspace.tree_of(answer)
+            else:
+                solved = trees.patched(solved, read_patch(answer))
+    return BuildPlan.of(task, origin, trees, workspace.head, solved)
 
-    task = prepared.trial.task
-    plan = prepared.origin.read(lambda: building.plan_for(task, workspace, answers(task)))
-    prepared.environment.current = building.environment_for(plan, prepared, workspace)
-    prepared.environment.attach(workspace, prepared.sandbox, prepared.deadline)
+
+def _provide_environment(run: TrialRun) -> None:
+    """Take the task's environment from the cache, or build it outside the trial's time."""
+    trial, workspace = run.trial, run.workspace
+    plan = run.origin.read(lambda: plan_environment(trial.task, workspace))
+    job = BuildJob(
+        workspace,
+        run.sandbox,
+        Variables(trial.variables, trial.task.variable_places),
+        run.redactor,
+        run.deadline,
+        log=run.folder.artifacts / "environment.log",
+        echo=run.context.echo,
+        run_id=partial(run.context.pin, "builds", lambda: uuid.uuid4().hex),
+        announce=partial(run.announce, Progress.ENVIRONMENT),
+    )
+    run.deadline.extend(_LONGER_THAN_ANY_BUILD_S)
+    try:
+        with run.clock.paused():
+            environment = provide(plan, job)
+    finally:
+        run.deadline.extend(-_LONGER_THAN_ANY_BUILD_S)
+    run.cleanup.callback(environment.close)
+    run.cleanup.callback(environment.detach, workspace.path)
+    # What a hook left running must end before its files go.
+    run.cleanup.callback(run.sandbox.close)
+    for warning in environment.record.warnings:
+        run.warn(f"environment: {warning}")
+    run.environment = environment
+    _attach_environment(run)
+
+
+def _attach_environment(run: TrialRun) -> None:
+    if environment := run.environment:
+        environment.attach(run.sandbox, run.deadline)
+        run.workspace.pass_over(environment.paths)
+        run.workspace.remove_as_variant_does(
+            set(environment.paths).difference(environment.dependency_folders)
+        )
 
 
 def _roots(task: Task, origin: Origin) -> list[Path]:
@@ -160,7 +213,7 @@ def _roots(task: Task, origin: Origin) -> list[Path]:
     return roots
 
 
-def answers(task: Task) -> list[Path]:
+def _answers(task: Task) -> list[Path]:
     """Return the reference and hidden tests, where they are files."""
     found = [path] if (path := task.reference_path) else []
     for check in task.checks:

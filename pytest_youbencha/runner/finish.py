@@ -6,60 +6,73 @@ from pytest_youbencha.core import disk, interrupts
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import hooks
-from pytest_youbencha.runner.prepare import task_variables
 from pytest_youbencha.runner.results import result_of, verdict_of, write_result
-from pytest_youbencha.runner.run import Opened, TrialRun, WorkSource
+from pytest_youbencha.runner.run import Progress, Stage, TrialRun, WorkSource
 
 _NOT_FOR_WANT_OF_ROOM = (Failure.CONFIG, Failure.BUDGET, Failure.INTERRUPTED, Failure.DISK_FULL)
 
 
-def publish(run: TrialRun) -> TrialResult:
+def finish(run: TrialRun) -> TrialResult:
+    """Write the results, run the post hooks, and leave nothing running."""
+    if run.result is not None:
+        return run.result
+    with interrupts.deferred():
+        try:
+            with run.recording_errors():
+                run.result = _publish(run)
+        finally:
+            _clean_up(run)
+            run.result = _final_result(run)
+            run.announce(Progress.FINISHED)
+    return run.result
+
+
+def _publish(run: TrialRun) -> TrialResult:
     """Write the result, give it to the post hooks, and store it."""
     _blame_a_full_disk(run)
-    result, opened = _written_result(run), run.opened
-    if opened is None or result.outcome == "not_run":
+    result = _written_result(run)
+    if not run.has_reached(Stage.OPENED) or result.outcome == "not_run":
         return result
-    if _post_hooks_are_due(run, opened):
-        if opened.stored and result.outcome != "error":
-            opened.stored.keep("checked")
-        variables = run.prepared.variables if run.prepared else task_variables(run.trial)
+    if _post_hooks_are_due(run):
+        if run.stored and result.outcome != "error":
+            run.stored.keep("checked")
         with interrupts.allowed():
-            if error := hooks.run_post_hooks(opened, variables, result):
+            if error := hooks.run_post_hooks(run, result):
                 run.fail(error)
         result = _written_result(run)
-    if opened.stored:
-        opened.stored.finish(result.outcome)
+    if run.stored:
+        run.stored.finish(result.outcome)
     return result
 
 
-def clear_up(run: TrialRun) -> None:
-    if run.opened is None:
+def _clean_up(run: TrialRun) -> None:
+    if not run.has_reached(Stage.OPENED):
         return
     try:
-        run.opened.cleanup.close()
-        if run.opened.stored and run.error and run.error.kind == Failure.LIMIT:
+        run.cleanup.close()
+        if run.stored and run.error and run.error.kind == Failure.LIMIT:
             # The change is too large to take, and would be for the next run too.
-            run.opened.stored.forget_unstored_work()
+            run.stored.forget_unstored_work()
         if _sources_can_go(run):
-            run.opened.folder.remove_sources()
+            run.folder.remove_sources()
     except (OSError, TrialError) as error:
         run.warn(f"could not clear up: {error}")
 
 
-def final_result(run: TrialRun) -> TrialResult:
+def _final_result(run: TrialRun) -> TrialResult:
     """Return the result with all that clearing up has added, and give up the trial's claim."""
     result = run.result
     if result is None or _is_outdated(result, run):
         result = _written_result(run)
-    if run.opened and run.opened.stored:
-        run.opened.stored.release()
+    if run.stored:
+        run.stored.release()
     return result
 
 
 def _blame_a_full_disk(run: TrialRun) -> None:
-    """What failed while there was no room to write is no verdict on the agent."""
+    """Make a full disk the error, since what failed for want of room is no verdict on the agent."""
     verdict = verdict_of(run)
-    is_stored = run.work is not None and run.work.source is WorkSource.STORED
+    is_stored = run.work.source is WorkSource.STORED
     if verdict.outcome == "passed" or verdict.failure in _NOT_FOR_WANT_OF_ROOM or is_stored:
         return
     if full := disk.full_disk(run.trial.workspace_dir):
@@ -67,8 +80,8 @@ def _blame_a_full_disk(run: TrialRun) -> None:
 
 
 def _sources_can_go(run: TrialRun) -> bool:
-    """The checkout stays, whatever was asked, while it is the only copy of finished work."""
-    has_patch = run.work is not None and run.work.change_info is not None
+    """Say whether to delete the checkout. It stays while it is the only copy of finished work."""
+    has_patch = run.work.change_info is not None
     if run.folder.unstored_work.exists() and not has_patch:
         return False
     if run.trial.delete_workspace:
@@ -77,9 +90,9 @@ def _sources_can_go(run: TrialRun) -> bool:
 
 
 def _written_result(run: TrialRun) -> TrialResult:
-    """A verdict that cannot be written down is no verdict."""
+    """Write the result, and return it. One that cannot be written becomes an error."""
     result = result_of(run)
-    if run.opened is None:
+    if not run.has_reached(Stage.OPENED):
         return result
     try:
         write_result(run, result)
@@ -95,8 +108,8 @@ def _is_outdated(result: TrialResult, run: TrialRun) -> bool:
     return result.outcome != verdict_of(run).outcome or len(result.warnings) != len(run.warnings)
 
 
-def _post_hooks_are_due(run: TrialRun, opened: Opened) -> bool:
-    """They run once for each result: not for a trial that is reused whole or scored by hand."""
+def _post_hooks_are_due(run: TrialRun) -> bool:
+    """Say whether to run them. They have run for a trial that is reused whole or scored by hand."""
     stopped = run.error is not None and run.error.kind == Failure.INTERRUPTED
-    repeated = run.trial.rescore or (opened.stored and opened.stored.is_complete)
+    repeated = run.trial.rescore or (run.stored and run.stored.is_complete)
     return bool(run.trial.task.post_hooks) and not stopped and not repeated

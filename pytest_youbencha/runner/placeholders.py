@@ -5,38 +5,38 @@ import shlex
 from pathlib import Path
 
 from pytest_youbencha.core.trial import Step
-from pytest_youbencha.runner.run import Prepared
+from pytest_youbencha.runner.run import TrialRun
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(prompt|workdir|handover)\}")
 
 
-def in_prompt(prepared: Prepared, step: Step) -> str:
-    """Fill it in one pass, so that braces in the task's own prompt stay text."""
+def in_prompt(run: TrialRun, step: Step) -> str:
+    """Return a step's prompt. It is filled in one pass, so that the task's braces stay text."""
     return _filled(
         step.prompt,
-        _paths(prepared) | {"prompt": prepared.trial.task.prompt_with(prepared.variables)},
+        _paths(run) | {"prompt": run.trial.task.prompt_with(run.variables)},
     )
 
 
-def in_argument(prepared: Prepared, text: str) -> str:
-    return _filled(text, _paths(prepared))
+def in_argument(run: TrialRun, text: str) -> str:
+    return _filled(text, _paths(run))
 
 
-def in_shell_code(prepared: Prepared, code: str) -> str:
-    return _filled(code, {name: shlex.quote(path) for name, path in _paths(prepared).items()})
+def in_shell_code(run: TrialRun, code: str) -> str:
+    return _filled(code, {name: shlex.quote(path) for name, path in _paths(run).items()})
 
 
-def shared_folders(prepared: Prepared) -> tuple[Path, ...]:
+def shared_folders(run: TrialRun) -> tuple[Path, ...]:
     """Return the handover folder, for a setup that has a use for one."""
-    steps = prepared.trial.setup.steps
+    steps = run.trial.setup.steps
     if len(steps) == 1 and steps[0].name == "agent" and not _names_handover(steps[0]):
         return ()
-    prepared.folder.handover.mkdir(parents=True, exist_ok=True)
-    return (prepared.folder.handover,)
+    run.folder.handover.mkdir(parents=True, exist_ok=True)
+    return (run.folder.handover,)
 
 
-def environment(prepared: Prepared) -> dict[str, str]:
-    return {"BERBENCH_HANDOVER": _paths(prepared)["handover"]} if shared_folders(prepared) else {}
+def environment(run: TrialRun) -> dict[str, str]:
+    return {"BERBENCH_HANDOVER": _paths(run)["handover"]} if shared_folders(run) else {}
 
 
 def _names_handover(step: Step) -> bool:
@@ -47,11 +47,11 @@ def _names_handover(step: Step) -> bool:
     return any("{handover}" in str(text) for text in texts)
 
 
-def _paths(prepared: Prepared) -> dict[str, str]:
-    inside = prepared.sandbox.inside
+def _paths(run: TrialRun) -> dict[str, str]:
+    inside = run.sandbox.inside
     return {
-        "workdir": inside(prepared.folder.modified),
-        "handover": inside(prepared.folder.handover),
+        "workdir": inside(run.folder.modified),
+        "handover": inside(run.folder.handover),
     }
 
 

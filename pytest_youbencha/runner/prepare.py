@@ -1,13 +1,10 @@
 """The first stage: the run folder, and all that could be found missing before anything is paid."""
 
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
-from weakref import WeakMethod
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.disk import NO_ROOM
@@ -19,10 +16,8 @@ from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import AgentSpec, CheckSpec, SandboxSpec, Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.evaluators.base import Evaluator, Plan
-from pytest_youbencha.hooks.base import Hook
-from pytest_youbencha.runner import checkout, hooks
-from pytest_youbencha.runner.budget import Account
-from pytest_youbencha.runner.run import Opened, Prepared, Progress, TrialRun
+from pytest_youbencha.runner import checkout, hooks, results
+from pytest_youbencha.runner.run import Progress, Stage, TrialRun
 from pytest_youbencha.sandbox.base import Sandbox, Site
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host, refuse_own_forge
 from pytest_youbencha.sandbox.registry import backend_class
@@ -31,10 +26,24 @@ from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.origin import is_remote
 from pytest_youbencha.workspace.run_folder import RunFolder
 
-T = TypeVar("T")
+
+def prepare(run: TrialRun) -> None:
+    """Open the run folder, find the agents, evaluators and hooks, and then fetch the source."""
+    if not run.can_go_on_from(Stage.NEW):
+        return
+    with run.recording_errors():
+        _open_folder(run)
+        results.write_unfinished(run)
+        run.announce(Progress.OPENED)
+        run.trial = _at_earlier_commit(run.trial)
+        run.sandbox = _open_sandbox(run)
+        run.variables = run.variables.including(_path_variables(run))
+        _make_agents_and_checks(run)
+        _fetch_source(run)
+        run.stage = Stage.PREPARED
 
 
-def open_folder(run: TrialRun) -> Opened:
+def _open_folder(run: TrialRun) -> None:
     trial, context = run.trial, run.context
     if is_inside_a_trial(context.started_in):
         raise ConfigError(
@@ -52,81 +61,15 @@ def open_folder(run: TrialRun) -> Opened:
             f"--yb-workspace-dir",
             Place(trial.workspace_dir),
         ) from None
-    cleanup = ExitStack()
-    cleanup.callback(os.close, folder.hold(trial.name))
-    cleanup.callback(folder.remove_scratch)
-    warn = _weakly(run.warn)
-    return Opened(
-        run.id,
-        trial,
-        context,
-        folder,
-        run.clock,
-        Account(trial, run.clock, context.admit),
-        StoredTrial(trial, context.store, folder, warn) if context.store else None,
-        run.redactor,
-        cleanup,
-        _weakly(run.announce),
-        warn,
-        run.hook_results.append,
-    )
+    run.folder, run.variables = folder, _task_variables(trial)
+    run.cleanup.callback(os.close, folder.hold(trial.name))
+    run.cleanup.callback(folder.remove_scratch)
+    if context.store:
+        run.stored = StoredTrial(trial, context.store, folder, run.warn)
+    run.stage = Stage.OPENED
 
 
-def _weakly(method: Callable[[T], None]) -> Callable[[T], None]:
-    """A cycle would keep each trial's listings of files until the next full garbage collection."""
-    reference = WeakMethod(method)
-
-    def call(argument: T) -> None:
-        if alive := reference():
-            alive(argument)
-
-    return call
-
-
-def open_sandbox(opened: Opened) -> Sandbox:
-    trial, task = opened.trial, opened.trial.task
-    variables = Variables(trial.variables, task.variable_places)
-    repo = variables.expand(task.source.repo)
-    opened.redactor.add_url_login(repo)
-    spec = _with_checked_hosts(trial, variables, repo)
-    backend = backend_class(spec.backend)
-    backend.require(spec)
-    source = None if is_remote(repo) else resolve_path(repo, task.file.parent)
-    if spec.is_loose:
-        spec = replace(spec, repositories=(repo, *_remotes(source or task.source.local_clone)))
-    places = (task.project, task.file.parent, source, task.source.local_clone, trial.store)
-    hidden = (*filter(None, places), trial.workspace_dir, cache_folder(), data_folder())
-    scratch = opened.folder.scratch / "sandboxes" / "agent"
-    scratch.mkdir(parents=True)
-    site = Site(opened.folder.modified, scratch, (*hidden, *opened.context.hidden))
-    return opened.cleanup.enter_context(backend(spec, site))
-
-
-def get_ready(opened: Opened, sandbox: Sandbox) -> Prepared:
-    """Find the agents, evaluators and hooks, and only then fetch the source."""
-    task = opened.trial.task
-    variables = task_variables(opened.trial).including(_path_variables(opened, sandbox))
-    agents, evaluators, pre_hooks = _make_parts(opened, variables)
-    opened.announce(Progress.CHECKOUT)
-    origin = checkout.fetch_origin(opened, variables)
-    # A linked work tree keeps its history in another folder.
-    sandbox.site = replace(sandbox.site, hidden=(*sandbox.site.hidden, origin.objects.parent))
-    # A default branch's name is known only now, and `${BRANCH}` was filled before.
-    variables.own["BRANCH"] = origin.branch
-    if not task.source.branch and "BRANCH" in task.variable_places:
-        agents, evaluators, pre_hooks = _make_parts(opened, variables)
-    return Prepared(
-        **vars(opened),
-        variables=variables,
-        sandbox=sandbox,
-        agents=agents,
-        evaluators=evaluators,
-        pre_hooks=pre_hooks,
-        origin=origin,
-    )
-
-
-def task_variables(trial: Trial) -> Variables:
+def _task_variables(trial: Trial) -> Variables:
     """Return the variables that need no sandbox. Post hooks have these whatever else has failed."""
     task = trial.task
     given = Variables(trial.variables, task.variable_places)
@@ -138,7 +81,50 @@ def task_variables(trial: Trial) -> Variables:
     return given.including(own)
 
 
-def make_agent(opened: Opened, variables: Variables, spec: AgentSpec) -> Agent:
+def _at_earlier_commit(trial: Trial) -> Trial:
+    """Return the trial on the commit of the change that it scores again, if it does."""
+    if trial.rescore and (commit := results.result_to_score(trial.rescore).test_case.commit):
+        task = replace(trial.task, source=replace(trial.task.source, commit=commit))
+        return replace(trial, task=task)
+    return trial
+
+
+def _fetch_source(run: TrialRun) -> None:
+    task, context, site = run.trial.task, run.context, run.sandbox.site
+    run.announce(Progress.CHECKOUT)
+    run.origin = checkout.origin_of(
+        run.trial, run.variables, context.pin, run.deadline, context.allowed_repo_hosts
+    )
+    # A linked work tree keeps its history in another folder.
+    run.sandbox.site = replace(site, hidden=(*site.hidden, run.origin.objects.parent))
+    # A default branch's name is known only now, and `${BRANCH}` was filled before.
+    run.variables.own["BRANCH"] = run.origin.branch
+    if not task.source.branch and "BRANCH" in task.variable_places:
+        _make_agents_and_checks(run)
+
+
+def _open_sandbox(run: TrialRun) -> Sandbox:
+    trial, task = run.trial, run.trial.task
+    variables = Variables(trial.variables, task.variable_places)
+    repo = variables.expand(task.source.repo)
+    run.redactor.add_url_login(repo)
+    spec = _with_checked_hosts(trial, variables, repo)
+    backend = backend_class(spec.backend)
+    backend.require(spec)
+    source = None if is_remote(repo) else resolve_path(repo, task.file.parent)
+    if spec.is_loose:
+        spec = replace(spec, repositories=(repo, *_remotes(source or task.source.local_clone)))
+    places = (task.project, task.file.parent, source, task.source.local_clone, trial.store)
+    hidden = (*filter(None, places), trial.workspace_dir, cache_folder(), data_folder())
+    scratch = run.folder.scratch / "sandboxes" / "agent"
+    scratch.mkdir(parents=True)
+    site = Site(run.folder.modified, scratch, (*hidden, *run.context.hidden))
+    return run.cleanup.enter_context(backend(spec, site))
+
+
+def _make_agent(run: TrialRun, spec: AgentSpec) -> Agent:
+    variables = run.variables
+
     def expanded(text: str | None) -> str | None:
         return text and variables.expand(text)
 
@@ -148,44 +134,43 @@ def make_agent(opened: Opened, variables: Variables, spec: AgentSpec) -> Agent:
         effort=expanded(spec.effort),
         agent_name=expanded(spec.agent_name),
     )
-    opened.redactor.add_variables(variables.expand_all(spec.env))
-    kind = opened.context.registry.agent(spec.type)
-    if kind.needs_sandbox and (why := opened.trial.sandbox.why_unconfined):
+    run.redactor.add_variables(variables.expand_all(spec.env))
+    kind = run.context.registry.agent(spec.type)
+    if kind.needs_sandbox and (why := run.trial.sandbox.why_unconfined):
         raise TrialError(Failure.SANDBOX, why)
     return kind(spec, variables)
 
 
-def make_evaluator(opened: Opened, variables: Variables, spec: CheckSpec) -> Evaluator:
-    kind = opened.context.registry.evaluator(spec.evaluator)
-    evaluator = kind(kind.Config.expanded(spec.config, variables))
+def make_evaluator(run: TrialRun, spec: CheckSpec) -> Evaluator:
+    """Return an evaluator that is ready to run, with its judges."""
+    kind = run.context.registry.evaluator(spec.evaluator)
+    evaluator = kind(kind.Config.expanded(spec.config, run.variables))
     plan = Plan(
-        opened.trial,
-        variables,
-        opened.redactor,
-        opened.deadline,
-        opened.context.pin,
-        partial(make_agent, opened, variables),
+        run.trial,
+        run.variables,
+        run.redactor,
+        run.deadline,
+        run.context.pin,
+        partial(_make_agent, run),
     )
     evaluator.get_ready(plan)
     for judge in evaluator.agents():
-        opened.redactor.add(judge.secrets())
+        run.redactor.add(judge.secrets())
     return evaluator
 
 
-def _make_parts(
-    opened: Opened, variables: Variables
-) -> tuple[list[Agent], dict[str, Evaluator], list[Hook]]:
-    trial, task = opened.trial, opened.trial.task
-    agents = [make_agent(opened, variables, step.agent) for step in trial.setup.steps]
-    for agent in agents:
+def _make_agents_and_checks(run: TrialRun) -> None:
+    trial, task = run.trial, run.trial.task
+    run.agents = [_make_agent(run, step.agent) for step in trial.setup.steps]
+    for agent in run.agents:
         agent.variant = trial.setup.variant
         # Scoring an earlier change needs neither the agent's CLI nor its login.
         if not (trial.rescore and agent.paid):
             _require_variables(trial, agent.spec)
-            agent.get_ready(task.file.parent, opened.deadline, opened.context.pin)
-            opened.redactor.add(agent.secrets())
-    evaluators = {spec.name: make_evaluator(opened, variables, spec) for spec in task.checks}
-    return agents, evaluators, hooks.get_ready(opened, variables)
+            agent.get_ready(task.file.parent, run.deadline, run.context.pin)
+            run.redactor.add(agent.secrets())
+    run.evaluators = {spec.name: make_evaluator(run, spec) for spec in task.checks}
+    run.pre_hooks = hooks.get_ready(run)
 
 
 def _require_variables(trial: Trial, spec: AgentSpec) -> None:
@@ -212,11 +197,12 @@ def _remotes(clone: Path | None) -> list[str]:
     return [line.partition(" ")[2] for line in listed.splitlines()]
 
 
-def _path_variables(opened: Opened, sandbox: Sandbox) -> dict[str, str]:
+def _path_variables(run: TrialRun) -> dict[str, str]:
     """Return the paths as commands see them inside the sandbox."""
+    sandbox = run.sandbox
     return {
-        "WORKSPACE_DIR": sandbox.inside(opened.folder.modified),
-        "REPO_DIR": sandbox.inside(opened.folder.modified),
-        "ARTIFACTS_DIR": sandbox.inside(hooks.output_folder(opened.folder, sandbox)),
-        "SUITE_DIR": sandbox.inside(opened.trial.task.file.parent),
+        "WORKSPACE_DIR": sandbox.inside(run.folder.modified),
+        "REPO_DIR": sandbox.inside(run.folder.modified),
+        "ARTIFACTS_DIR": sandbox.inside(hooks.output_folder(run)),
+        "SUITE_DIR": sandbox.inside(run.trial.task.file.parent),
     }

@@ -1,19 +1,22 @@
-"""Decides a trial's outcome, and builds its `TrialResult` and `youbencha.log.json`."""
+"""Decides a trial's outcome, and writes its `results.json` and `inputs.json`."""
 
 import os
-import platform
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
 from pytest_youbencha import __version__
-from pytest_youbencha.core.errors import MEANINGS, Failure
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, Place
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.core.redaction import Masking, Redactor, without_login
-from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.redaction import MASK, Masking, Redactor, is_secret, without_login
+from pytest_youbencha.core.textfile import decode
+from pytest_youbencha.core.trial import Step, Trial
 from pytest_youbencha.core.usage import Spend, total
+from pytest_youbencha.results import inputs
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import plain, write_json
 from pytest_youbencha.results.record import Outcome
@@ -36,8 +39,8 @@ from pytest_youbencha.results.result import (
     agent_status,
 )
 from pytest_youbencha.results.transcript import AgentResult, now
-from pytest_youbencha.runner.check import not_run
-from pytest_youbencha.runner.run import Prepared, TrialRun, Work, WorkSource
+from pytest_youbencha.runner import artifacts, checkout
+from pytest_youbencha.runner.run import Stage, TrialRun, Work, WorkSource
 from pytest_youbencha.store import identity
 from pytest_youbencha.trajectories.trajectory import Trajectory
 
@@ -47,7 +50,8 @@ _IDS = {
     "test_case": ("commit",),
     "change": ("start", "end"),
 }
-_NO_WORK = Work(WorkSource.FRESH)
+_INSTRUCTIONS = (".md", ".mdc")
+"""Other files that are copied in may hold credentials, and these texts end up in comments."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,8 @@ _UNFINISHED = TrialVerdict("error", Failure.INTERRUPTED, "interrupted: the trial
 
 
 def verdict_of(run: TrialRun) -> TrialVerdict:
-    """Passed means that there were checks, and that every one ran and passed."""
-    work, checks = run.work or _NO_WORK, run.checks
+    """Decide the outcome. Passed means that there were checks, and that each ran and passed."""
+    work, checks = run.work, run.checks
     if run.error and run.error.kind == Failure.BUDGET and not work.steps:
         return _no_verdict(Failure.BUDGET, run.error.message, "not_run")
     if run.error:
@@ -79,8 +83,22 @@ def verdict_of(run: TrialRun) -> TrialVerdict:
     return TrialVerdict("passed")
 
 
+def not_run(name: str, why: str) -> Check:
+    """Return the check that stands for an evaluator which did not run."""
+    return Check("error", f"not run: {why}", ran=False, evaluator=name, timestamp=now())
+
+
+def result_to_score(folder: Path) -> TrialResult:
+    """Return the result in an earlier run's artifacts, or raise if its agent did not finish."""
+    path = folder / "results.json"
+    earlier = TrialResult.read(path)
+    if not earlier.agent_finished:
+        raise ConfigError("its agent did not finish, so there is nothing to score", Place(path))
+    return earlier
+
+
 def _fingerprint(run: TrialRun) -> str | None:
-    """A trial that is scored by hand has none, since today's files did not make its work."""
+    """Return None for a trial that is scored by hand, since today's files did not make its work."""
     if not run.identity or run.trial.rescore:
         return None
     return identity.fingerprint(run.identity)
@@ -88,7 +106,7 @@ def _fingerprint(run: TrialRun) -> str | None:
 
 def result_of(run: TrialRun, verdict: TrialVerdict | None = None) -> TrialResult:
     """Return the result as it stands now, with no secret in it."""
-    verdict, work = verdict or verdict_of(run), run.work or _NO_WORK
+    verdict, work = verdict or verdict_of(run), run.work
     why = MEANINGS[verdict.failure or Failure.NO_VERDICT].label
     checks = run.checks or [not_run(spec.name, why) for spec in run.trial.task.checks]
     cost = TrialCost.of(work.spend, total(check.spend for check in checks))
@@ -123,56 +141,20 @@ def result_of(run: TrialRun, verdict: TrialVerdict | None = None) -> TrialResult
 def write_unfinished(run: TrialRun) -> None:
     """Write what stands there if the process is killed."""
     result = result_of(run, _UNFINISHED)
-    if run.work is None:
+    if not run.has_reached(Stage.ACTED):
         result = _before_the_agent(result)
     write_result(run, result)
 
 
 def write_result(run: TrialRun, result: TrialResult) -> None:
-    """`result` comes from `result_of`, which leaves only values that JSON can hold."""
+    """Write a result from `result_of`, which leaves only values that JSON can hold."""
     data = result.model_dump(exclude_unset=True, warnings=False)
     # A trial writes this four times, and the standard library indents in slow Python.
     write_atomically(run.folder.results, to_json(data, indent=2) + b"\n")
 
 
-def write_log(prepared: Prepared, work: Work) -> None:
-    result, redactor = work.agent_result, prepared.redactor
-    calls = [step.result for step in work.steps]
-    faults = [fault for call in calls for fault in (*call.earlier_faults, call.fault) if fault]
-    effort = prepared.agents[-1].spec.effort
-    unredacted = redactor.text(result.final_message, Masking.OUTPUT) == result.final_message
-    log = {
-        "version": FORMAT_VERSION,
-        "agent": {
-            "name": work.steps[-1].agent,
-            "version": result.version or "",
-            "adapter_version": __version__,
-        },
-        "model": {
-            "name": result.model or "",
-            "provider": result.provider or "",
-            "parameters": {"effort": effort} if effort else {},
-        },
-        "execution": {
-            "started_at": result.started_at,
-            "completed_at": result.completed_at,
-            "duration_ms": result.duration_ms,
-            "exit_code": result.exit_code,
-            "status": agent_status(result),
-        },
-        "messages": result.messages,
-        "final_message": result.final_message,
-        "final_message_complete": result.message_is_whole and unredacted,
-        "usage": TokenUsage.of(result.spend).to_json() | {"estimated_cost_usd": result.spend.usd},
-        "errors": [{"message": f.message, "timestamp": result.completed_at} for f in faults],
-        "environment": _environment()
-        | {"youbencha_version": __version__, "working_directory": prepared.folder.modified.name},
-    }
-    write_json(prepared.folder.log, plain(redactor.data(log, Masking.OUTPUT)))
-
-
 def _without_secrets(result: TrialResult, redactor: Redactor) -> TrialResult:
-    """Ids stay whole, since other runs are matched by them. A cache's key may hold a commit's."""
+    """Redact all but the ids, by which runs are matched. A cache's key may hold a commit's."""
     clean = result.cleaned(lambda value: plain(redactor.data(value, Masking.OUTPUT)))
     parts = {}
     for name, ids in _IDS.items():
@@ -197,7 +179,7 @@ def _timeout_message(trial: Trial) -> str:
 
 
 def _before_the_agent(result: TrialResult) -> TrialResult:
-    """The agent may read this file, so it names no source or check. Its cost is not known yet."""
+    """Blank the source, the checks and the cost, since the agent may read this result."""
     blank = dict.fromkeys(result.test_case.model_fields_set, "") | {"name": result.trial.task}
     usage = {"token_usage": TokenUsage.of(Spend())}
     return result.model_copy(
@@ -213,7 +195,7 @@ def _before_the_agent(result: TrialResult) -> TrialResult:
 
 def _trial(run: TrialRun, work: Work, verdict: TrialVerdict) -> TrialInfo:
     trial, facets = run.trial, dict(run.identity)
-    ran_in = run.folder.path.name if run.opened else ""
+    ran_in = run.folder.path.name if run.has_reached(Stage.OPENED) else ""
     if work.earlier:
         ran_in = work.earlier.trial.run
     if work.earlier and trial.rescore:
@@ -243,7 +225,7 @@ def _trial(run: TrialRun, work: Work, verdict: TrialVerdict) -> TrialInfo:
 
 def _test_case(run: TrialRun) -> TaskInfo:
     task = run.trial.task
-    origin = run.prepared.origin if run.prepared else None
+    origin = run.origin if run.has_reached(Stage.PREPARED) else None
     case = TaskInfo(
         name=task.title or task.name,
         description=task.description,
@@ -269,19 +251,10 @@ def _execution(run: TrialRun, work: Work) -> Execution:
         completed_at=completed_at,
         duration_ms=duration_ms,
         youbencha_version=__version__,
-        environment=_environment() | {"workspace_dir": "."},
-        run_folder=run.folder.path.name if run.opened else None,
+        environment=artifacts.machine() | {"workspace_dir": "."},
+        run_folder=run.folder.path.name if run.has_reached(Stage.OPENED) else None,
         token_usage=TokenUsage.of(work.spend),
     )
-
-
-def _environment() -> dict[str, Any]:
-    system = os.uname()
-    return {
-        "os": f"{system.sysname} {system.release}",
-        "node_version": "",
-        "python_version": platform.python_version(),
-    }
 
 
 def _agent(trial: Trial, work: Work) -> AgentInfo:
@@ -343,14 +316,86 @@ def _numbers(check: Check) -> dict[str, Any]:
 def _task_environment(run: TrialRun, work: Work) -> EnvironmentInfo | None:
     if work.earlier and work.source is WorkSource.STORED:
         return work.earlier.environment
-    return run.prepared.environment.info() if run.prepared else None
+    if not (environment := run.environment):
+        return None
+    record = environment.record
+    return EnvironmentInfo(
+        id=environment.id,
+        built=environment.was_built,
+        build_seconds=record.seconds,
+        python=record.python,
+        toolchains=record.toolchains,
+        reasons=[*environment.plan.reasons, *record.notes],
+        commands=record.commands,
+        packages=record.packages,
+    )
 
 
 def _sandbox(run: TrialRun, work: Work) -> SandboxInfo:
-    if run.sandbox is None:
+    if not run.has_reached(Stage.PREPARED):
         return SandboxInfo(backend=run.trial.sandbox.backend, limits={}, denied_requests=[])
     if work.earlier is None:
         return SandboxInfo.model_validate(run.sandbox.describe())
     if work.source is WorkSource.STORED:
         return work.earlier.sandbox
     return work.earlier.sandbox.model_copy(update={"rescored_in": run.sandbox.describe()})
+
+
+def write_inputs(run: TrialRun) -> None:
+    """Write the texts behind the identity's digests. A trial that cannot do so still counts."""
+    trial, facets = run.trial, run.identity
+    builder = identity.IdentityBuilder(trial, run.variables, run.redactor.named)
+    by_facet = {
+        "prompt": builder.prompt(),
+        "setup": "\n".join(_lines(_settings(trial.setup.steps))),
+        "hooks": "\n".join(_lines([hook.config for hook in trial.task.pre_hooks], "hook")),
+    }
+    with suppress(OSError):
+        texts = {facets[name]: text for name, text in by_facet.items() if name in facets}
+        texts |= _instruction_files(run, facets)
+        clean = {
+            digest: without_login(run.redactor.text(text, Masking.OUTPUT))
+            for digest, text in texts.items()
+            if len(text) <= inputs.MAX_TEXT_BYTES
+        }
+        write_json(run.folder.artifacts / inputs.FILE_NAME, plain(clean))
+
+
+def _settings(steps: tuple[Step, ...]) -> dict[str, Any]:
+    by_step = {}
+    for step in steps:
+        own = asdict(step)
+        by_step[own.pop("name")] = own.pop("agent") | own
+    return by_step if len(steps) > 1 else by_step[steps[0].name]
+
+
+def _lines(value: Any, key: str = "") -> Iterator[str]:
+    """Yield one line for each setting, with its whole key, so that a changed line names it."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _lines(item, f"{key}.{name}" if key else name)
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _lines(item, f"{key}[{index}]")
+    elif isinstance(value, Path):
+        yield f"{key}: {value.name}"
+    elif isinstance(value, str) and is_secret(key.rpartition(".")[2], value):
+        yield f"{key}: {MASK}"
+    elif value is not None:
+        yield from (f"{key}: {line}" for line in str(value).splitlines() or [""])
+
+
+def _instruction_files(run: TrialRun, facets: Mapping[str, str]) -> dict[str, str]:
+    definitions = [agent.definition_folders for agent in run.agents]
+    copied = checkout.copied_in(run.trial, definitions)
+    if variant := run.trial.setup.variant:
+        copied += variant.copy_in
+    texts = {}
+    for name, path in identity.named_files(copied).items():
+        wanted = name.endswith(_INSTRUCTIONS) and path.is_file()
+        if not wanted or path.stat().st_size > inputs.MAX_TEXT_BYTES:
+            continue
+        # A variant may have removed it.
+        if identity.content(path) == facets.get(name):
+            texts[facets[name]] = decode(path.read_bytes())
+    return texts

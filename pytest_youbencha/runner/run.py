@@ -1,30 +1,29 @@
-"""The values that the stages return, and `TrialRun`, which holds those that exist so far."""
+"""`TrialRun`, the one object for a trial in progress, and the values that it holds."""
 
 import os
+import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from enum import Enum, StrEnum, auto
+from enum import Enum, IntEnum, StrEnum, auto
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core import disk
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.errors import ConfigError, Failure, Place, TrialError
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.trial import Pin, Trial
 from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.core.variables import Variables
+from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.hooks.base import Hook
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.result import ChangeInfo, HookResult, TrialResult
-from pytest_youbencha.results.transcript import AgentResult
-from pytest_youbencha.runner.budget import Account
-from pytest_youbencha.runner.clock import Clock
-from pytest_youbencha.runner.environment import EnvironmentSlot
+from pytest_youbencha.results.transcript import AgentResult, now
 from pytest_youbencha.sandbox.base import Sandbox, Sink
 from pytest_youbencha.store.reuse import StoredTrial, Twins
 from pytest_youbencha.store.store import Store
@@ -32,6 +31,19 @@ from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.run_folder import RunFolder
 from pytest_youbencha.workspace.trees import Change
 from pytest_youbencha.workspace.workspace import Workspace
+
+_POLL_SECONDS = 0.05
+
+
+class Stage(IntEnum):
+    """How far a trial has come. `TrialRun` says which attributes exist from each on."""
+
+    NEW = auto()
+    OPENED = auto()
+    PREPARED = auto()
+    ACTED = auto()
+    """An agent was started, or earlier work was found. After an error the work may be partial."""
+    CHECKED = auto()
 
 
 class Progress(StrEnum):
@@ -76,45 +88,77 @@ class Context:
     echo: Sink | None = None
 
 
-@dataclass(frozen=True)
-class Opened:
-    """A trial that has its run folder, with the services that all stages share."""
+class Clock:
+    """Measures a trial's duration, and holds its deadline."""
 
-    id: str
-    trial: Trial
-    context: Context
-    folder: RunFolder
-    clock: Clock
-    account: Account
-    stored: StoredTrial | None
-    redactor: Redactor
-    cleanup: ExitStack
-    """Closed when the trial ends."""
-    announce: Callable[[Progress], None]
-    warn: Callable[[str], None]
-    record_hook: Callable[[HookResult], None]
+    def __init__(self, timeout_s: float | None) -> None:
+        self.started_at = now()
+        self.deadline = Deadline(timeout_s)
+        self._started = time.monotonic()
 
     @property
-    def deadline(self) -> Deadline:
-        return self.clock.deadline
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave a wait for other trials out of this one's duration and its timeout."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            waited = time.monotonic() - began
+            self.deadline.extend(waited)
+            self._started += waited
 
 
-@dataclass(frozen=True)
-class Prepared(Opened):
-    """A trial for which nothing is missing. Nothing has been checked out or paid for."""
+class Account:
+    """Holds what a trial may spend and has spent. Work from the store costs it nothing."""
 
-    variables: Variables
-    sandbox: Sandbox
-    agents: Sequence[Agent]
-    """One for each step."""
-    evaluators: Mapping[str, Evaluator]
-    pre_hooks: Sequence[Hook]
-    origin: Origin
-    environment: EnvironmentSlot = field(default_factory=EnvironmentSlot)
+    def __init__(
+        self, trial: Trial, clock: Clock, admit: Callable[[], float | None] | None
+    ) -> None:
+        """`admit` is as in `Context`."""
+        self._trial = trial
+        self._clock = clock
+        self._admit = admit
+        self._allowance: float | None = None
+        self._spends: list[Spend] = []
 
     @property
-    def judges(self) -> list[Agent]:
-        return [judge for evaluator in self.evaluators.values() for judge in evaluator.agents()]
+    def spent(self) -> Spend:
+        return total(self._spends)
+
+    @property
+    def left(self) -> float | None:
+        """The dollars that remain of the trial's share, or None with no budget."""
+        if self._allowance is None:
+            return None
+        return max(0.0, self._allowance - self.spent.known_usd)
+
+    def charge(self, spend: Spend) -> None:
+        self._spends.append(spend)
+
+    def wait_for_turn(self, agents: Iterable[Agent]) -> None:
+        """Return once the budget has room for calling `agents`."""
+        paid = [agent for agent in agents if not agent.costless]
+        if not self._admit or not paid or self._allowance is not None:
+            return
+        for agent in paid:
+            self._require_price(agent)
+        with self._clock.paused():
+            while (allowance := self._admit()) is None:
+                time.sleep(_POLL_SECONDS)
+        self._allowance = allowance
+
+    def _require_price(self, agent: Agent) -> None:
+        if not agent.can_be_priced(self._trial.rates):
+            raise ConfigError(
+                f"{' '.join(filter(None, (agent.name, agent.spec.model)))} has no price, so "
+                f"--yb-max-cost cannot count it. Name its model and add rates to pricing.yaml; "
+                f"a command needs 'reports_usage: true'",
+                Place(self._trial.task.file),
+            )
 
 
 @dataclass(frozen=True)
@@ -133,12 +177,12 @@ class WorkSource(Enum):
     """The work comes from the store or from an earlier run, and the checks run now."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Work:
     """What the agent did. After a failure it holds what there is, since that was paid for."""
 
-    source: WorkSource
-    steps: Sequence[StepRun] = ()
+    source: WorkSource = WorkSource.FRESH
+    steps: list[StepRun] = field(default_factory=list)
     change: Change | None = None
     """None until the work is in the checkout, which stored work seldom needs to be."""
     change_info: ChangeInfo | None = None
@@ -150,7 +194,6 @@ class Work:
     """The earlier verdicts of judges that still stand, by the name of their check."""
     unaccounted: bool = False
     """An adapter raised in the middle of a call, so part of the cost is unknown."""
-    stopped_by: BaseException | None = None
 
     @property
     def agent_result(self) -> AgentResult:
@@ -177,51 +220,60 @@ class Work:
         return bool(self.steps) and self.steps[-1].result.timed_out
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A check for each evaluator, also when an interrupt ended the wait for them."""
-
-    checks: list[Check]
-    stopped_by: BaseException | None = None
-
-
-@dataclass
 class TrialRun:
-    """What exists so far of one trial, for lazy fixtures and for `finish` after an interrupt.
+    """One trial in progress. `stage` tells which of these attributes exist."""
 
-    Only `pipeline` assigns the values, in the order of these attributes.
-    """
+    # From Stage.OPENED on.
+    folder: RunFolder
+    variables: Variables
+    """The paths that commands see in the sandbox are added with the next stage."""
+    # From Stage.PREPARED on.
+    sandbox: Sandbox
+    origin: Origin
+    agents: Sequence[Agent]
+    """One for each step."""
+    evaluators: Mapping[str, Evaluator]
+    pre_hooks: Sequence[Hook]
+    # Once `is_checked_out`, which a trial that is reused whole never is.
+    workspace: Workspace
 
-    trial: Trial
-    context: Context
-    id: str
+    def __init__(self, trial: Trial, context: Context, id: str) -> None:
+        self.trial, self.context, self.id = trial, context, id
+        self.stage = Stage.NEW
+        self.is_checked_out = False
+        self.error: TrialError | None = None
 
-    opened: Opened | None = None
-    sandbox: Sandbox | None = None
-    prepared: Prepared | None = None
-    workspace: Workspace | None = None
-    identity: Mapping[str, str] = field(default_factory=dict)
-    work: Work | None = None
-    checks: list[Check] = field(default_factory=list)
-    result: TrialResult | None = None
+        self.clock = Clock(trial.timeout_s)
+        self.account = Account(trial, self.clock, context.admit)
+        self.redactor = Redactor(os.environ, trial.variables)
+        self.cleanup = ExitStack()
+        """Closed when the trial ends."""
+        self.stored: StoredTrial | None = None
+        """Its place in the store, unless it is no measurement of an agent."""
+        self.environment: Environment | None = None
+        """The task's, if it has one, from the checkout on."""
 
-    error: TrialError | None = None
-    warnings: list[str] = field(default_factory=list)
-    hook_results: list[HookResult] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.clock = Clock(self.trial.timeout_s)
-        self.redactor = Redactor(os.environ, self.trial.variables)
+        self.identity: Mapping[str, str] = {}
+        self.work = Work()
+        self.checks: list[Check] = []
+        self.warnings: list[str] = []
+        self.hook_results: list[HookResult] = []
+        self.result: TrialResult | None = None
+        """What `finish` has returned."""
 
     @property
     def deadline(self) -> Deadline:
         return self.clock.deadline
 
     @property
-    def folder(self) -> RunFolder:
-        """Only a trial that was opened has one."""
-        assert self.opened
-        return self.opened.folder
+    def judges(self) -> list[Agent]:
+        return [judge for evaluator in self.evaluators.values() for judge in evaluator.agents()]
+
+    def has_reached(self, stage: Stage) -> bool:
+        return self.stage >= stage
+
+    def can_go_on_from(self, stage: Stage) -> bool:
+        return self.stage is stage and self.error is None
 
     def announce(self, progress: Progress) -> None:
         # A fixture may have set a key since the last stage.
@@ -233,7 +285,7 @@ class TrialRun:
             self.warnings.append(warning)
 
     def fail(self, error: TrialError) -> None:
-        """Only the first failure is the trial's error."""
+        """Make `error` the trial's error, unless it has one."""
         self.error = self.error or error
 
     def fail_on(self, error: OSError) -> None:

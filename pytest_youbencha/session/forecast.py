@@ -20,7 +20,7 @@ from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.record import TrialKey
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import checkout
-from pytest_youbencha.runner.reuse import facets_of_work
+from pytest_youbencha.runner.act import facets_of_work
 from pytest_youbencha.session.session import Session
 from pytest_youbencha.store import new_defaults, reuse
 from pytest_youbencha.store.entries import Entry

@@ -17,12 +17,14 @@ from pytest_youbencha.core import interrupts
 from pytest_youbencha.core.cache import keep_cache
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.core.usage import FREE
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.runner import pipeline
-from pytest_youbencha.runner.run import Context, Progress, TrialRun, WorkSource
+from pytest_youbencha.runner.act import act
+from pytest_youbencha.runner.check import check
+from pytest_youbencha.runner.finish import finish
+from pytest_youbencha.runner.prepare import prepare
+from pytest_youbencha.runner.run import Context, Progress, Stage, TrialRun, WorkSource
 from pytest_youbencha.session.admission import Refusal
 from pytest_youbencha.session.budget import Budget, Expense
 from pytest_youbencha.session.forecast import Forecast
@@ -113,13 +115,15 @@ class TrialRunner:
         if run.error and run.error.is_lasting:
             agent = _agent_key(run.trial, run.context.registry)
             with suppress(TrialError):
-                self.session.agent_failed(run.id, agent, run.error.kind, run.work is not None)
+                self.session.agent_failed(
+                    run.id, agent, run.error.kind, run.has_reached(Stage.ACTED)
+                )
         with interrupts.deferred(), self._cache_locks.pop(run.id):
             try:
-                return pipeline.finish(run)
+                return finish(run)
             finally:
                 with suppress(TrialError):
-                    if run.opened:
+                    if run.has_reached(Stage.OPENED):
                         self.session.deliver(run.folder.path)
                     results = run.result.to_json() if run.result else None
                     self.session.end(run.id, results, _expense(run))
@@ -128,7 +132,7 @@ class TrialRunner:
         """Take an unplanned trial through all stages. One that `stop` cut off gives no result."""
         run = self.begin_unplanned(trial, registry)
         try:
-            for stage in (pipeline.prepare, pipeline.act, pipeline.check):
+            for stage in (prepare, act, check):
                 stage(run)
         finally:
             self.finish(run)
@@ -178,10 +182,9 @@ def _agent_key(trial: Trial, registry: Registry) -> str:
 
 
 def _expense(run: TrialRun) -> Expense:
-    spent = run.opened.account.spent if run.opened else FREE
-    work = run.work
+    spent, work = run.account.spent, run.work
     has_verdict = run.result is not None and run.result.outcome in ("passed", "failed")
-    if not (work and work.source is WorkSource.FRESH and has_verdict):
+    if not (work.steps and work.source is WorkSource.FRESH and has_verdict):
         return Expense(spent.usd, spent.known_usd)
     is_whole = not work.timed_out and not work.agent_result.earlier_faults
     return Expense(spent.usd, spent.known_usd, is_whole, round(run.clock.seconds, 3))

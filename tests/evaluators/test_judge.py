@@ -269,7 +269,7 @@ def test_a_missing_judge_is_reported_before_the_agent_runs(project, monkeypatch)
     assert project.repo
     monkeypatch.setenv("PATH", str(project.path))
     run = run_trial(project, agent=shell(EDIT), evaluators=evaluators)
-    assert (run.error.kind, run.work) == (Failure.AGENT_MISSING, None)
+    assert (run.error.kind, run.work.steps) == (Failure.AGENT_MISSING, [])
     assert re.search("for the judge: .*@openai/codex", run.error.message, re.S)
 
 

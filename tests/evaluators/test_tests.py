@@ -287,7 +287,7 @@ def test_hidden_tests_that_do_not_apply_are_refused_before_the_agent_runs(projec
     project.repo.commit({"tests/test_bug.py": None})
     evaluators = [{"name": "tests", "config": {"command": "pytest", **hidden}}]
     run = run_trial(project, agent=shell("true"), evaluators=evaluators)
-    assert (run.error.kind, run.work) == (Failure.CONFIG, None)
+    assert (run.error.kind, run.work.steps) == (Failure.CONFIG, [])
     assert "hidden.patch: the hidden tests do not apply" in run.error.message
 
 

@@ -25,6 +25,7 @@ from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats.request import Request
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.runner.results import verdict_of
+from pytest_youbencha.runner.run import Stage
 from pytest_youbencha.session.trials import TrialRunner
 from pytest_youbencha.workspace.workspace import Workspace
 
@@ -189,7 +190,7 @@ class Audit:
         )
         run = self._runner.run(trial, registry)
         verdict, spend = verdict_of(run), total(check.spend for check in run.checks)
-        folder = run.folder.path if run.opened else None
+        folder = run.folder.path if run.has_reached(Stage.OPENED) else None
         if folder and verdict.outcome == candidate.should and spend.free:
             remove(folder)
             folder = None

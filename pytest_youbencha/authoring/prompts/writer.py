@@ -98,7 +98,6 @@ class PromptWriter:
         run = TrialRunner.for_command(self._request).run(self._trial(task), self._request.registry)
         if run.error:
             raise run.error
-        assert run.work
         reply = run.work.agent_result
         text = run.redactor.text(reply.final_message).strip()
         if reply.timed_out or reply.limit_reached or not (text and reply.message_is_whole):

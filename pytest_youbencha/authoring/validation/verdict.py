@@ -11,7 +11,7 @@ from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY
 from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.results.check import Check
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Stage, TrialRun
 
 Status = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
 
@@ -27,7 +27,6 @@ class Phase:
 
     @classmethod
     def of(cls, run: TrialRun) -> Self:
-        assert run.folder
         check, artifacts = run.checks[0], run.folder.artifacts
         results = TestResults.of(check, artifacts) or TestResults(exit_code=1, ending="not_started")
         return cls(check, artifacts, results, _refused_hosts(run))
@@ -136,7 +135,6 @@ def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
 
 def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
     """`run` ran the tests in the agent's sandbox, on the tree on which they had passed."""
-    assert run.work
     assert verdict.reference
     ran, usual = run.work.agent_result, verdict.reference
     missing = set(MISSING_DEPENDENCY.findall(ran.final_message))
@@ -218,7 +216,7 @@ def _reference_fails(base: Phase, reference: Phase) -> Verdict:
 
 
 def _refused_hosts(run: TrialRun) -> list[str]:
-    return list(run.sandbox.refused_hosts()) if run.sandbox else []
+    return list(run.sandbox.refused_hosts()) if run.has_reached(Stage.PREPARED) else []
 
 
 def _host_advice(hosts: Sequence[str], key: str) -> list[str]:
