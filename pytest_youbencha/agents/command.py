@@ -28,7 +28,7 @@ from pytest_youbencha.sandbox.base import Access, Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
 from pytest_youbencha.sandbox.processes.program import resolve_program
 from pytest_youbencha.trajectories.recorder import ActionRecorder
-from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, TURNS, Action, Status
+from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, TURNS, Action, ActionStatus
 
 _USAGE_FILE = "usage.json"
 _ACTIONS_FILE = "actions.jsonl"
@@ -67,7 +67,7 @@ class _ReportedAction(BaseModel, extra="forbid", strict=True, defer_build=True):
     turn: str | None = None
     shows: list[Literal["command", "read", "edit", "skill", "mcp", "subagent"]] | None = None
 
-    status: Status = "ok"
+    status: ActionStatus = "ok"
     exit_code: int | None = None
     output: str = ""
 

@@ -22,7 +22,7 @@ from pytest_youbencha.results.transcript import (
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES, Lines
 from pytest_youbencha.trajectories.recorder import ActionRecorder
-from pytest_youbencha.trajectories.trajectory import Action, Kind, Status
+from pytest_youbencha.trajectories.trajectory import Action, ActionStatus, Kind
 
 Tools = Mapping[str, tuple[Kind, str]]
 """For each tool of a CLI, its kind and the argument that holds its target.
@@ -121,7 +121,7 @@ class EventParser(OutputParser):
     def answered(
         self,
         call_id: str,
-        status: Status,
+        status: ActionStatus,
         output: str,
         *,
         exit_code: int | None = None,

@@ -15,9 +15,9 @@ from typing import Any
 from pytest_youbencha.trajectories.trajectory import (
     EVERYTHING,
     Action,
+    ActionStatus,
     Message,
     Source,
-    Status,
 )
 
 _SCHEMA = """
@@ -103,7 +103,7 @@ class ActionRecorder:
     def settle(
         self,
         call_id: str,
-        status: Status,
+        status: ActionStatus,
         output: str = "",
         *,
         exit_code: int | None = None,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 Kind = Literal["command", "read", "edit", "skill", "mcp", "subagent", "other"]
-Status = Literal["ok", "failed", "refused", "unfinished"]
+ActionStatus = Literal["ok", "failed", "refused", "unfinished"]
 Source = Literal["user", "agent", "system"]
 
 TURNS = "turns"
@@ -33,7 +33,7 @@ class Action:
     target: str = ""
     """The shell code, the path, the skill's name, `SERVER/TOOL`, or the kind of sub-agent."""
     _: KW_ONLY
-    status: Status = "ok"
+    status: ActionStatus = "ok"
     """A command that ran is `ok`, whatever its exit code."""
     exit_code: int | None = None
     output: str = ""

@@ -18,7 +18,7 @@ from pytest_youbencha.agents.jsonvalue import Json
 from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.core.words import some
 from pytest_youbencha.trajectories.recorder import ActionRecorder
-from pytest_youbencha.trajectories.trajectory import Action, Status
+from pytest_youbencha.trajectories.trajectory import Action, ActionStatus
 
 _TOOLS: Tools = {
     "Bash": ("command", "command"),
@@ -138,7 +138,7 @@ class ClaudeEvents(EventParser):
     def _on_tool_result(self, event: Json, block: Json, subagent: str) -> None:
         call_id, output = block["tool_use_id"].text, text_of(block["content"])
         details = event["tool_use_result"]
-        status: Status = "failed" if block["is_error"] else "ok"
+        status: ActionStatus = "failed" if block["is_error"] else "ok"
         code = None
         if self._open_commands.pop((subagent, call_id), False):
             if block["is_error"] and (found := _EXIT_CODE.match(output)):

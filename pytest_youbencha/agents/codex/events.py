@@ -30,7 +30,7 @@ from pytest_youbencha.agents.jsonvalue import Json, read_lines
 from pytest_youbencha.core.shell import unwrapped
 from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.trajectories.recorder import ActionRecorder
-from pytest_youbencha.trajectories.trajectory import TURNS, Action, Status
+from pytest_youbencha.trajectories.trajectory import TURNS, Action, ActionStatus
 
 _TOOLS: Tools = {
     "exec_command": ("command", "cmd"),
@@ -40,7 +40,7 @@ _TOOLS: Tools = {
     "view_image": ("read", "path"),
     "spawn_agent": ("subagent", "agent_type"),
 }
-_STATUSES: dict[str, Status] = {"completed": "ok", "failed": "failed", "declined": "refused"}
+_STATUSES: dict[str, ActionStatus] = {"completed": "ok", "failed": "failed", "declined": "refused"}
 _BY_COMMANDS = ("command", "read", "edit", "skill")
 """What may be missing when a command is."""
 _SKILL = re.compile(r"<skill>\s*<name>(.+?)</name>")
@@ -239,7 +239,7 @@ class _Session:
         action = self._open.get(call_id)
         if action is None:
             return
-        status: Status = "ok"
+        status: ActionStatus = "ok"
         if output.startswith(("unsupported call", "Script failed")):
             status = "failed"
         elif action.kind in ("command", "edit", "mcp") and not output.startswith(_RAN):
@@ -251,9 +251,9 @@ class _Session:
         if action.tool != "exec_command" or status != "ok":
             del self._open[call_id]
 
-    def _after_script(self, script: str, output: str, status: Status) -> None:
+    def _after_script(self, script: str, output: str, status: ActionStatus) -> None:
         """Add what gets no item: input to a running command, and the call that a script died of."""
-        outcome: Status = "refused" if _REFUSED.search(output) else "failed"
+        outcome: ActionStatus = "refused" if _REFUSED.search(output) else "failed"
         tried = None
         for found in _SCRIPT_ARGUMENT.finditer(script):
             quoted = found["value"] or ""

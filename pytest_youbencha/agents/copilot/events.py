@@ -15,7 +15,7 @@ from pytest_youbencha.agents.events import (
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_document
 from pytest_youbencha.core.usage import Tokens, Usage
-from pytest_youbencha.trajectories.trajectory import Action, Status
+from pytest_youbencha.trajectories.trajectory import Action, ActionStatus
 
 USAGE_FILE = "usage.json"
 _TOOLS: Tools = {
@@ -150,7 +150,7 @@ def _counts(used: Json) -> Tokens | None:
     return tokens_from_prompt(used["inputTokens"], used["outputTokens"], *cache)
 
 
-def _status(data: Json) -> Status:
+def _status(data: Json) -> ActionStatus:
     if data["success"]:
         return "ok"
     return "refused" if data["error"]["code"].text in ("denied", "rejected") else "failed"

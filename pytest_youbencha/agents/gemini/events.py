@@ -24,7 +24,7 @@ from pytest_youbencha.core.usage import Tokens, Usage
 from pytest_youbencha.results.transcript import MAX_FINAL_MESSAGE_CHARS, AgentResult, Fault
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.trajectories.recorder import ActionRecorder
-from pytest_youbencha.trajectories.trajectory import TURNS, Action, Status
+from pytest_youbencha.trajectories.trajectory import TURNS, Action, ActionStatus
 
 _TOOLS: Tools = {
     "run_shell_command": ("command", "command"),
@@ -246,7 +246,7 @@ def _exit_code(output: str) -> int | None:
     return int(ending["code"] or 0)
 
 
-def _status(status: str, error: str) -> Status:
+def _status(status: str, error: str) -> ActionStatus:
     if status == "success":
         return "ok"
     if status == "cancelled" or error.startswith(_REFUSALS):

@@ -27,7 +27,7 @@ from pytest_youbencha.results.transcript import AgentResult, Fault
 from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.sandbox.processes.output import MAX_LINE_BYTES
 from pytest_youbencha.trajectories.recorder import ActionRecorder
-from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, Action, Status
+from pytest_youbencha.trajectories.trajectory import ACTION_KINDS, Action, ActionStatus
 
 DATABASE = "opencode.db"
 _LOGGED_ERROR = re.compile(
@@ -252,7 +252,7 @@ def _total(usage: Usage) -> int:
     return (usage.tokens or Tokens()).total
 
 
-def _status(name: str, state: Json) -> Status:
+def _status(name: str, state: Json) -> ActionStatus:
     if name == "invalid":
         return "failed"
     if state["status"].text == "completed":
