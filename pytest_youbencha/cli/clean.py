@@ -15,7 +15,7 @@ from pytest_youbencha.cli.session import Project, read_project, trials_of
 from pytest_youbencha.core import disk
 from pytest_youbencha.core.cache import Cache, cache_to_oneself
 from pytest_youbencha.core.durations import parse_duration
-from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.errors import ConfigError, shown
 from pytest_youbencha.core.folders import DISCARDED, cache_folder, discard
 from pytest_youbencha.core.nesting import LOCK_FILE, is_locked
 from pytest_youbencha.core.settings import Size, resolve_path
@@ -31,7 +31,6 @@ from pytest_youbencha.workspace.run_folder import RunFolder
 
 _KEPT_IN_CACHE = (Cache.HARVESTS, Cache.OUTPUTS)
 """Small records that cannot be made again."""
-_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -221,10 +220,6 @@ def _refuse_while_running(runs: Sequence[RunFolder], stores: Sequence[Path]) -> 
     claims = [path for store in stores for path in (store / CLAIMS).glob("*/*")]
     if any(map(_is_running, runs)) or any(map(is_locked, claims)):
         raise ConfigError("a trial is running, and needs the cache and the store. Wait for it")
-    for scratch in set(Cache.SCRATCH.path.glob("*")) - {run.scratch for run in runs}:
-        if time.time() - scratch.stat().st_mtime < _DAY:
-            cause = "a trial seems to be running. Wait for it, or if none is, delete this folder"
-            raise ConfigError(cause, Place(scratch))
 
 
 def _stores(project: Project) -> list[Path]:

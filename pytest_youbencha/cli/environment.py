@@ -10,7 +10,7 @@ from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, duration, printable
 from pytest_youbencha.environments import cache
-from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.recipe import BuildError
 from pytest_youbencha.formats.request import Request
 
 

@@ -7,10 +7,16 @@ from typing import Protocol
 
 from pytest_youbencha.core.words import some
 from pytest_youbencha.environments import go, node, rust
-from pytest_youbencha.environments.commit import Commit, Files, join, upwards
-from pytest_youbencha.environments.errors import BuildError
 from pytest_youbencha.environments.python import recipe as python
-from pytest_youbencha.environments.recipe import Package, Recipe
+from pytest_youbencha.environments.recipe import (
+    BuildError,
+    Commit,
+    Files,
+    Package,
+    Recipe,
+    join,
+    upwards,
+)
 
 __all__ = ["Files", "Package", "find_packages", "recipe_for"]
 

@@ -19,13 +19,11 @@ from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import duration, some
 from pytest_youbencha.environments import toolchains
 from pytest_youbencha.environments.cache import CacheEntry, Record
-from pytest_youbencha.environments.contents import BuiltFiles
 from pytest_youbencha.environments.environment import additions_for
-from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.outputs import OWN_FOLDER, BuildOutputs, BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
-from pytest_youbencha.environments.products import OWN_FOLDER, Products
 from pytest_youbencha.environments.python import venv
-from pytest_youbencha.environments.recipe import Fallback
+from pytest_youbencha.environments.recipe import BuildError, Fallback
 from pytest_youbencha.sandbox import indexes
 from pytest_youbencha.sandbox.backends.box import OWN
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Mount, Sandbox, Sink
@@ -117,17 +115,17 @@ class Build:
         with self._shell(tree, scratch / "sandbox") as shell:
             python = self._make_venv(shell)
             self._run_steps(shell, tree)
-        products = Products(tree, plan.commit.base.paths)
-        products.tidy(shell.seen_as, plan.packages)
-        tie = products.made_from_source(plan.inputs, trust_new_folders=bool(plan.spec.setup))
+        outputs = BuildOutputs(tree, plan.commit.base.paths)
+        outputs.tidy(shell.seen_as, plan.packages)
+        tie = outputs.made_from_source(plan.inputs, trust_new_folders=bool(plan.spec.setup))
         on_host = job.sandbox.spec.backend != "container"
-        programs = {os.path.realpath(tree / path / "bin/python") for path in products.venvs}
+        programs = {os.path.realpath(tree / path / "bin/python") for path in outputs.venvs}
         record = Record(
             built_for=plan.task.name,
             commands=self._commands,
             python=python,
             toolchains=dict(self.toolchains),
-            packages=products.installed(),
+            packages=outputs.installed(),
             notes=[f"It serves this commit alone, since {tie} is made from the source."]
             if tie
             else [],
@@ -136,10 +134,10 @@ class Build:
             interpreters=sorted(
                 p for p in programs if on_host and not p.startswith((shell.seen_as, str(tree)))
             ),
-            venvs=products.venvs,
-            node_modules=products.node_modules,
+            venvs=outputs.venvs,
+            node_modules=outputs.node_modules,
         )
-        BuiltFiles.store(into.path, tree, shell.sandbox, products.paths)
+        BuiltFiles.store(into.path, tree, shell.sandbox, outputs.paths)
         into.log.write_bytes(job.log.read_bytes())
         record.seconds = round(time.monotonic() - began, 1)
         into.record_file.write_text(record.model_dump_json(indent=1))

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_youbencha.core.folders import cache_folder, remove
+from pytest_youbencha.core.cache import Cache
+from pytest_youbencha.core.folders import discard
 
-FOLDER = "environments"
-"""Within the cache."""
 _UNUSED_AFTER_S = 30 * 24 * 3600
 
 
@@ -75,24 +74,21 @@ class CacheEntry:
             os.utime(self.path)
         return descriptor
 
-    def remove_if_free(self, *, dry_run: bool = False) -> bool:
-        """Says whether it was free: no trial used it, and no build was writing it."""
+    def remove_if_free(self) -> None:
+        """Remove it unless a trial uses it or a build is writing it."""
         try:
             descriptor = os.open(self.path, os.O_RDONLY)
         except OSError:
-            return False
+            return
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not dry_run:
-                remove(self.set_aside().path)
-        except BlockingIOError:
-            return False
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                discard(self.path)
         finally:
             os.close(descriptor)
-        return True
 
     def set_aside(self) -> "CacheEntry":
-        """Free its name at once, even if removing it is cut short."""
+        """Free its name, though a trial may still be using it."""
         aside = CacheEntry.named(f"discarded-{uuid.uuid4().hex[:12]}")
         with suppress(FileNotFoundError):
             self.path.rename(aside.path)
@@ -101,7 +97,7 @@ class CacheEntry:
 
 
 def folder() -> Path:
-    return cache_folder() / FOLDER
+    return Cache.ENVIRONMENTS.path
 
 
 def lock_file(key: str) -> Path:
@@ -109,7 +105,7 @@ def lock_file(key: str) -> Path:
 
 
 def entries() -> Iterator[CacheEntry]:
-    """Unfinished ones too."""
+    """Yield every entry, unfinished ones too."""
     for path in sorted(folder().glob("*")):
         if path.is_dir():
             yield CacheEntry(path)

@@ -2,25 +2,28 @@
 
 import os
 import re
+import shlex
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.folders import is_real_folder, remove
+from pytest_youbencha.core.folders import is_real_folder, remove, write_atomically
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.environments import rust, shells, toolchains
+from pytest_youbencha.environments import rust, toolchains
 from pytest_youbencha.environments.cache import CacheEntry, Record
-from pytest_youbencha.environments.contents import BuiltFiles
+from pytest_youbencha.environments.outputs import OWN_FOLDER, BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
-from pytest_youbencha.environments.products import OWN_FOLDER
 from pytest_youbencha.sandbox.base import Additions, Mount, Sandbox
+from pytest_youbencha.workspace.dependencies import is_reached_without_links
+
+_SHELL_FILES = ".git/environment-shells"
 
 
 @dataclass(frozen=True)
 class Environment:
-    """It stays in the cache at least until it is closed."""
+    """A built environment. It stays in the cache at least until it is closed."""
 
     plan: BuildPlan
     entry: CacheEntry
@@ -72,7 +75,7 @@ class Environment:
         )
         # `uv run` would otherwise want an index, to bring the environment up to date.
         variables = {"UV_NO_SYNC": "1", **additions.variables}
-        variables = shells.keep_first(additions.path, sandbox) | variables
+        variables = _keep_first_in_login_shells(additions.path, sandbox) | variables
         if (self.contents.root / OWN_FOLDER / rust.FOLDER).exists():
             variables.setdefault("CARGO_HOME", sandbox.inside(tree / OWN_FOLDER / rust.FOLDER))
             variables.setdefault("CARGO_NET_OFFLINE", "true")
@@ -86,7 +89,7 @@ class Environment:
     def detach(self, tree: Path) -> None:
         """Free the room that its folders take in a tree."""
         for path in self.paths:
-            if is_real_folder(self.contents.root / path) and _is_reached_without_links(tree, path):
+            if is_real_folder(self.contents.root / path) and is_reached_without_links(tree, path):
                 remove(tree / path)
 
     def close(self) -> None:
@@ -95,7 +98,7 @@ class Environment:
     def _make_room(self, tree: Path, path: str) -> bool:
         """Clear the place of a folder of packages. Any other path gives way to the tree's file."""
         target = tree / path
-        if not _is_reached_without_links(tree, path):
+        if not is_reached_without_links(tree, path):
             return False
         is_empty_folder = is_real_folder(target) and not any(target.iterdir())
         if os.path.lexists(target) and not (path in self.dependency_folders or is_empty_folder):
@@ -112,7 +115,7 @@ def additions_for(
     env: Mapping[str, str],
     variables: Variables,
 ) -> Additions:
-    """The PATH and variables that a build and the users of its result have in common."""
+    """Return the PATH and variables that a build and the users of its result have in common."""
     tree = sandbox.inside(sandbox.site.tree)
     own = {"ENVIRONMENT_DIR": f"{tree}/{OWN_FOLDER}"}
     if venvs:
@@ -128,13 +131,31 @@ def additions_for(
     return Additions(path, own | known.expand_all(env), uv.mounts)
 
 
-def _is_reached_without_links(tree: Path, path: str) -> bool:
-    above = (tree / path).parents[: path.count("/")]
-    return all(is_real_folder(folder) or not os.path.lexists(folder) for folder in above)
-
-
 def _hide_from_git(tree: Path, paths: Iterable[str]) -> None:
-    """So that the agent's `git status` and `git add -A` pass over it."""
+    """Make the agent's `git status` and `git add -A` pass over these paths."""
     escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in paths if path != OWN_FOLDER)
     with (tree / ".git/info/exclude").open("ab") as file:
         file.writelines(os.fsencode(f"/{path}\n") for path in escaped)
+
+
+def _keep_first_in_login_shells(path: Sequence[str], sandbox: Sandbox) -> dict[str, str]:
+    """Write start-up files that put `path` first, and return the variables that lead to them.
+
+    Agent CLIs start login shells, whose profiles set PATH afresh. These files are read after them.
+    """
+    folder = sandbox.site.tree / _SHELL_FILES
+    users = {} if sandbox.confines else os.environ
+    prepend = f'export PATH={shlex.quote(":".join(path))}:"$PATH"\n'
+    bash = _read_if_there(shlex.quote(users.get("BASH_ENV", "")))
+    files = {"bash": f"{bash}if shopt -q login_shell; then\n{prepend}fi\n"}
+    home = shlex.quote(users["ZDOTDIR"]) if users.get("ZDOTDIR") else '"$HOME"'
+    for name in (".zshenv", ".zprofile", ".zshrc", ".zlogin"):
+        files[name] = _read_if_there(f"{home}/{name}")
+    files[".zlogin"] += prepend
+    for name, code in files.items():
+        write_atomically(folder / name, os.fsencode(code))
+    return {"BASH_ENV": sandbox.inside(folder / "bash"), "ZDOTDIR": sandbox.inside(folder)}
+
+
+def _read_if_there(file: str) -> str:
+    return f"if [ -f {file} ]; then . {file}; fi\n"

@@ -5,8 +5,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_youbencha.environments.commit import Commit, Files, join
-from pytest_youbencha.environments.recipe import BuildStep, Package, Recipe, command_in
+from pytest_youbencha.environments.recipe import (
+    BuildStep,
+    Commit,
+    Files,
+    Package,
+    Recipe,
+    command_in,
+    join,
+)
 
 MANIFESTS = ("go.mod",)
 SUFFIXES = (".go",)

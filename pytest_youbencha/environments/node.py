@@ -12,15 +12,19 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.environments.commit import Commit, Files, join, table, upwards
 from pytest_youbencha.environments.node_scripts import read_test_script
 from pytest_youbencha.environments.recipe import (
     BuildStep,
+    Commit,
     Fallback,
+    Files,
     Package,
     Recipe,
     command_in,
+    join,
+    table,
     timestamp,
+    upwards,
 )
 
 MANIFESTS = ("package.json",)

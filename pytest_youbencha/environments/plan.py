@@ -18,10 +18,15 @@ from pytest_youbencha.core.trial import EnvironmentSpec, SandboxSpec, Task
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
 from pytest_youbencha.environments import auto
-from pytest_youbencha.environments.commit import Commit, Files
-from pytest_youbencha.environments.errors import BuildError
 from pytest_youbencha.environments.python.recipe import interpreter_only
-from pytest_youbencha.environments.recipe import BuildStep, Package, Recipe
+from pytest_youbencha.environments.recipe import (
+    BuildError,
+    BuildStep,
+    Commit,
+    Files,
+    Package,
+    Recipe,
+)
 from pytest_youbencha.sandbox.processes.program import Program, resolve_program
 from pytest_youbencha.workspace.change import Entry, Globs
 from pytest_youbencha.workspace.git import GitError

@@ -15,14 +15,14 @@ from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.environments import cache, toolchains
 from pytest_youbencha.environments.build import Build, BuildJob, Interpreter
 from pytest_youbencha.environments.cache import CacheEntry
-from pytest_youbencha.environments.contents import BuiltFiles
 from pytest_youbencha.environments.environment import Environment
-from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.outputs import BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
+from pytest_youbencha.environments.recipe import BuildError
 
 
 def provide(plan: BuildPlan, job: BuildJob) -> Environment:
-    """Raises BuildError if it cannot be had. The caller closes what is returned."""
+    """Return the environment, which the caller closes. Raises BuildError if it cannot be had."""
     interpreter = _interpreter(plan, job)
     versions = toolchains.versions(plan.recipe.tools, job.sandbox, job.deadline)
     python = {"python": interpreter.path or interpreter.version} if interpreter else {}
@@ -53,7 +53,7 @@ def provide(plan: BuildPlan, job: BuildJob) -> Environment:
 
 @contextmanager
 def _giving_up_after_two_failures(key: str, job: BuildJob) -> Iterator[None]:
-    """One failure may be the network's. After two, the run's other trials need not wait for it."""
+    """Repeat the error of a build that has failed twice in this run. Once may be the network."""
     file, run_id, failures = cache.folder() / f"{key}.failed", job.run_id(), 0
     with suppress(OSError, ValueError, KeyError):
         earlier = json.loads(file.read_bytes())[run_id]
@@ -90,7 +90,7 @@ def _interpreter(plan: BuildPlan, job: BuildJob) -> Interpreter | None:
 def _open(
     entry: CacheEntry, plan: BuildPlan, job: BuildJob, *, was_built: bool = False
 ) -> Environment | None:
-    """None if it is not there, or can no longer be used."""
+    """Return the cached environment, or None if it is not there or can no longer be used."""
     if (hold := entry.hold()) is None:
         return None
     with ExitStack() as on_failure:
@@ -131,7 +131,7 @@ def _build(build: Build, shared: CacheEntry, own: CacheEntry) -> Environment:
 
 
 def _later_releases(environment: Environment) -> Iterator[str]:
-    """A test tool may depend on the project. A release from before the commit does no harm."""
+    """Yield the releases of the project, later than the commit, that a test tool brought along."""
     for package in environment.plan.packages:
         # A version such as 0.0.0-development says that releases are numbered elsewhere.
         if not re.match(r"\d+\.\d+", package.version) or package.version.startswith("0.0.0"):

@@ -1,9 +1,120 @@
-"""How an environment is built, and why in that way."""
+"""A recipe, which says how an environment is built and why, and the commit that it is made for."""
 
+import json
+import posixpath
 import shlex
-from collections.abc import Iterable, Mapping
+import tomllib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pytest_youbencha.core.errors import Failure, TrialError, shown
+from pytest_youbencha.core.textfile import decode
+
+
+class BuildError(TrialError):
+    """An environment cannot be had. The message has the cause, the remedy and the log's end."""
+
+    def __init__(
+        self,
+        cause: str,
+        remedy: str,
+        *,
+        log: Path | None = None,
+        tail: str = "",
+        refused_hosts: Sequence[str] = (),
+    ) -> None:
+        lines = [cause, remedy, tail, f"The whole log: {shown(log)}" if log else ""]
+        super().__init__(Failure.ENVIRONMENT, "\n".join(line for line in lines if line))
+        self.cause = cause
+        self.remedy = remedy
+        self.log = log
+        self.tail = tail
+        self.refused_hosts = tuple(refused_hosts)
+        """Each is `host:port`, as the sandbox's proxy refused it."""
+
+
+class Files:
+    """The files of one tree. A file that is not there reads as an empty one."""
+
+    def __init__(self, paths: Collection[str], read: Callable[[str], bytes | str | None]) -> None:
+        self.paths = paths
+        self._read = read
+        self._texts: dict[str, str] = {}
+
+    def __contains__(self, path: object) -> bool:
+        return path in self.paths
+
+    def text(self, path: str) -> str:
+        if path not in self._texts:
+            content = (self._read(path) if path in self else None) or ""
+            if isinstance(content, bytes):
+                content = decode(content)
+            self._texts[path] = content.replace("\r\n", "\n")
+        return self._texts[path]
+
+    def toml(self, path: str) -> dict[str, Any]:
+        return self._parsed(path, tomllib.loads)
+
+    def json(self, path: str) -> dict[str, Any]:
+        return self._parsed(path, json.loads)
+
+    def nearest(self, folder: str, *names: str) -> str | None:
+        """The first of these files in `folder`, or else in the closest folder above it."""
+        places = (join(above, name) for above in upwards(folder) for name in names)
+        return next((path for path in places if path in self), None)
+
+    def _parsed(self, path: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+        try:
+            parsed = parse(self.text(path)) if self.text(path).strip() else {}
+        except ValueError as error:
+            raise BuildError(
+                f"{path} cannot be read at this commit: {error}",
+                "Choose another commit, or write the commands under 'environment.setup'",
+            ) from None
+        return parsed if isinstance(parsed, dict) else {}
+
+
+@dataclass(frozen=True)
+class Commit:
+    base: Files
+    solved: Files
+    """With the reference and the hidden tests, which may add a dependency."""
+    touched: Collection[str] = ()
+    """The paths in which the two differ."""
+    date: datetime | None = None
+    """None for a plain folder."""
+    last_release: Callable[[], str | None] = lambda: None
+    """The version in the closest tag, which the checkout does not have."""
+
+
+def join(folder: str, name: str) -> str:
+    """A path from the repository's root, which is the folder ""."""
+    path = posixpath.normpath(posixpath.join(folder, name))
+    return "" if path == "." else path
+
+
+def upwards(folder: str) -> Iterator[str]:
+    while folder:
+        yield folder
+        folder = posixpath.dirname(folder)
+    yield ""
+
+
+def table(data: Any, *keys: str) -> dict[str, Any]:
+    """A nested mapping of a parsed manifest, or an empty one."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
+
+
+def texts(value: Any) -> list[str]:
+    """The strings of a list in a parsed manifest."""
+    if not isinstance(value, list | tuple):
+        return []
+    return [item for item in value if isinstance(item, str)]
 
 
 @dataclass(frozen=True)

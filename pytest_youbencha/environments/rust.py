@@ -7,8 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_youbencha.core.folders import remove
-from pytest_youbencha.environments.commit import Commit, Files, join, table, upwards
-from pytest_youbencha.environments.recipe import BuildStep, Fallback, Package, Recipe, command_in
+from pytest_youbencha.environments.recipe import (
+    BuildStep,
+    Commit,
+    Fallback,
+    Files,
+    Package,
+    Recipe,
+    command_in,
+    join,
+    table,
+    upwards,
+)
 
 MANIFESTS = ("Cargo.toml",)
 SUFFIXES = (".rs",)

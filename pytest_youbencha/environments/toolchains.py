@@ -9,8 +9,8 @@ import uv
 
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.environments.errors import BuildError
 from pytest_youbencha.environments.python import interpreters
+from pytest_youbencha.environments.recipe import BuildError
 from pytest_youbencha.sandbox.backends.box import OWN
 from pytest_youbencha.sandbox.base import Additions, Command, Mount, Sandbox
 

@@ -1,12 +1,11 @@
 """The file of `yb eval -c`: one trial, whose change is what a folder already holds."""
 
-import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.errors import shown
-from pytest_youbencha.core.folders import cache_folder, repository_around
+from pytest_youbencha.core.folders import publishing, repository_around
 from pytest_youbencha.core.settings import ValidationContext, resolve_path
 from pytest_youbencha.core.trial import AgentSpec, Reference, Setup, Source, Step, Task
 from pytest_youbencha.formats import entries, loader
@@ -112,18 +111,14 @@ def _start_of(directory: Path, root: YamlNode, context: ValidationContext) -> So
         if tree := git.text("rev-parse", "-q", "--verify", inner, ok=(0, 1)):
             return Source(str(_exported(tree, git)))
     context.warnings.append((root["directory"].place, _NO_START.format(folder=shown(directory))))
-    (nothing := cache_folder() / "starts" / "empty").mkdir(parents=True, exist_ok=True)
+    (nothing := Cache.STARTS.path / "empty").mkdir(parents=True, exist_ok=True)
     return Source(str(nothing))
 
 
 def _exported(tree: str, git: Git) -> Path:
-    target = cache_folder() / "starts" / tree
+    target = Cache.STARTS.path / tree
     if not target.is_dir():
-        target.parent.mkdir(parents=True, exist_ok=True)
         objects = git.text("rev-parse", "--path-format=absolute", "--git-path", "objects")
-        with tempfile.TemporaryDirectory(dir=target.parent) as draft:
-            Trees(Path(draft, "trees"), Path(objects)).export(tree, Path(draft, "files"))
-            # Another process may have been quicker.
-            with suppress(OSError):
-                os.rename(Path(draft, "files"), target)
+        with tempfile.TemporaryDirectory() as scratch, publishing(target) as draft:
+            Trees(Path(scratch), Path(objects)).export(tree, draft)
     return target

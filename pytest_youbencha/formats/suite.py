@@ -212,7 +212,7 @@ class SuiteFormat(YoubenchaFormat):
         # A variable may hold a token or the whole URL. The guard runs again before any fetch.
         if is_remote(suite.repo) and "${" not in suite.repo.rpartition("@")[2]:
             allowed = self.request.allowed_repo_hosts
-            if why := url_guard.refusal_as_written(suite.repo, allowed):
+            if why := url_guard.refusal(suite.repo, allowed, url_guard.no_resolver):
                 raise self.root["repo"].error(why)
         return Source(suite.repo, suite.branch, suite.commit, suite.history)
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_youbencha.core.deadline import Deadline
-from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, shown
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, closest, shown
 from pytest_youbencha.core.folders import cache_folder, data_folder, repository_around
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.settings import resolve_path
 from pytest_youbencha.core.trial import Pin, Reference, Source
+from pytest_youbencha.core.words import some
 from pytest_youbencha.workspace import outputs, url_guard
 from pytest_youbencha.workspace.git import Git, GitError
 from pytest_youbencha.workspace.mirror import NEEDS_LOGIN, REMOTE_HEAD, Mirror
-from pytest_youbencha.workspace.names import Names, check_branch, local_branch
 from pytest_youbencha.workspace.recorder import snapshot
 
 T = TypeVar("T")
@@ -28,6 +28,10 @@ _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,40}")
 _OTHER_REF = re.compile(r"refs/(?!heads/|tags/)")
 # As for git, a colon before any slash; but one letter before it is a Windows drive.
 _REMOTE = re.compile(r"[^/\\:]{2,}:")
+# The rules of git-check-ref-format.
+_NOT_IN_A_BRANCH = re.compile(r"[\0- \x7f~^:?*[\\]|\.\.|@\{|(^|/)[./]|[./]$|\.lock(/|$)")
+_OWN_PREFIX = re.compile(r"^(refs/(heads|tags|remotes/origin)/|origin/)")
+_UNSHALLOW = "run `git fetch --unshallow` there, or in CI check out with all history"
 
 
 def is_remote(repo: str) -> bool:
@@ -83,9 +87,9 @@ class Lookup:
 def find_origin(source: Source, reference: Reference | None, lookup: Lookup) -> Origin:
     wanted = reference if reference and reference.kind in ("branch", "commit") else None
     if source.branch:
-        check_branch(source.branch, "branch")
+        _check_branch(source.branch, "branch")
     if wanted and wanted.kind == "branch":
-        check_branch(wanted.value, "expected")
+        _check_branch(wanted.value, "expected")
     if source.local_clone:
         with suppress(TrialError):
             return _in_local_repository(source.local_clone, source, wanted, lookup)
@@ -120,6 +124,97 @@ def _named(path: Path) -> str:
     return str(path) if shown(path) == "." else shown(path)
 
 
+def _check_branch(name: str, key: str) -> None:
+    if _NOT_IN_A_BRANCH.search(name):
+        instead = "'commit'" if key == "branch" else "'expected_source: commit'"
+        raise ConfigError(f"'{name}' cannot be a branch. For a revision, use {instead}", key=key)
+
+
+def _local_branch(name: str) -> str:
+    """Return a branch's name in the agent's repository, or "" if it has no name of its own."""
+    short = _OWN_PREFIX.sub("", name)
+    return "" if short == "HEAD" or short.startswith("refs/") else short
+
+
+@dataclass(frozen=True)
+class _Names:
+    """Resolves the branches and commits that a task names, in one repository."""
+
+    git: Git
+    where: str
+    """The repository, in words for the user."""
+    key: str
+    """The same, in words that are equal on every worker."""
+    head: str = "HEAD"
+
+    def resolve(self, source: Source, wanted: Reference | None, pin: Pin) -> list[str | None]:
+        """Return the base, the reference, and where the reference's own change begins."""
+
+        def branch(name: str | None) -> str:
+            return pin(f"branch {self.key} {name}", partial(self.branch, name))
+
+        base = self.commit(source.commit) if source.commit else branch(source.branch)
+        if not wanted:
+            return [base, None, None]
+        tip = self.commit(wanted.value) if wanted.kind == "commit" else branch(wanted.value)
+        fork = self.git.text("merge-base", base, tip, ok=(0, 1))
+        if not fork and self.git.is_shallow():
+            raise _missing(
+                f"{self.where} is a shallow clone, and the history that joins the base and the "
+                f"reference is missing: {_UNSHALLOW}"
+            )
+        return [base, tip, fork or base]
+
+    def has(self, commit: str) -> bool:
+        return self.git.commit_of(commit) is not None
+
+    def commit(self, name: str) -> str:
+        if found := self.git.commit_of(re.sub(r"^HEAD(?=$|[~^])", self.head, name)):
+            return found
+        if self.git.is_shallow():
+            advice = f"It is a shallow clone: {_UNSHALLOW}"
+        elif len(name) == 40:
+            advice = "Check it, and that it was pushed and not lost to a force push"
+        else:
+            advice = "Check it, and give all 40 digits if it is ambiguous or on no branch"
+        raise _missing(f"{self.where} has no commit {name}. {advice}")
+
+    def branch(self, name: str | None) -> str:
+        """Return a branch's commit. None stands for the default branch."""
+        name = None if name == "HEAD" else name
+        for ref in _refs(name) if name else [self.head]:
+            if found := self.git.commit_of(ref):
+                return found
+        listing = self.git.text("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
+        known = sorted(set(filter(None, map(_local_branch, listing.split()))))
+        if name is None:
+            # A bundle, or a server whose HEAD names a branch that was never pushed.
+            if len(known) == 1 and self.head != "HEAD":
+                return self.branch(known[0])
+            cause = f"no default branch. Set 'branch' to one of: {some(known, 10)}"
+            empty = "no commits. Make one, or point 'repo' at a folder without .git"
+            raise _missing(f"{self.where} has {cause if known else empty}")
+        if guess := closest(name, known, cutoff=0.6):
+            hint = f"Did you mean '{guess}'?"
+        elif self.git.is_shallow():
+            hint = "It is a shallow clone: fetch that branch there, or in CI check out all history"
+        else:
+            hint = f"It has: {some(known, 10) or 'none'}"
+        raise _missing(f"{self.where} has no branch '{name}'. {hint}")
+
+
+def _refs(name: str) -> list[str]:
+    if name.startswith("refs/"):
+        return [name, name.replace("refs/heads/", "refs/remotes/origin/", 1)]
+    places = ("refs/heads/", "refs/remotes/origin/", "refs/tags/", "refs/remotes/")
+    # In the cache, the remote's branches are the repository's own.
+    return [*(place + name for place in places), f"refs/heads/{_local_branch(name)}"]
+
+
+def _missing(message: str) -> TrialError:
+    return TrialError(Failure.CHECKOUT, message)
+
+
 def _in_local_repository(
     path: Path, source: Source, wanted: Reference | None, lookup: Lookup
 ) -> Origin:
@@ -134,7 +229,7 @@ def _in_local_repository(
         return json.dumps([objects, repository.text("symbolic-ref", "-q", "HEAD", ok=(0, 1))])
 
     def resolve() -> str:
-        commits = Names(repository, _named(path), shown(path)).resolve(source, wanted, lookup.pin)
+        commits = _Names(repository, _named(path), shown(path)).resolve(source, wanted, lookup.pin)
         if any(Path(objects).glob("pack/*.promisor")):
             _require_files(repository, path, commits, source.history)
         return json.dumps(commits)
@@ -142,12 +237,12 @@ def _in_local_repository(
     objects, head = json.loads(lookup.pin(f"repository {os.uname().nodename} {path}", describe))
     key = f"commits {path} {source.branch} {source.commit} {wanted}"
     base, tip, fork = json.loads(lookup.pin(key, resolve))
-    branch = local_branch(source.branch or ("" if source.commit else head))
+    branch = _local_branch(source.branch or ("" if source.commit else head))
     return Origin(source, wanted, lookup, Path(objects), base, branch, tip, fork, local=path)
 
 
 def _require_files(repository: Git, path: Path, commits: list[str | None], history: int) -> None:
-    """In a partial clone. Git would fetch what is missing, but we do not write to the user's."""
+    """Refuse a partial clone that lacks files. Git could fetch them, but we do not write there."""
     for commit, count in zip(commits, (history + 1, 1, 1), strict=True):
         listing = ("rev-list", "--objects", "--missing=print", f"-n{count}")
         if commit and b"\n?" in repository.run(*listing, commit):
@@ -172,7 +267,7 @@ class _Remote:
         self._source, self._wanted, self._lookup, self._bundle = source, wanted, lookup, bundle
         self._mirror = Mirror(url, lookup.deadline)
         where = shown(bundle) if bundle else without_login(url)
-        self._names = Names(self._mirror.git, where, where, REMOTE_HEAD)
+        self._names = _Names(self._mirror.git, where, where, REMOTE_HEAD)
 
     def origin(self) -> Origin:
         mirror, source, pin = self._mirror, self._source, self._lookup.pin
@@ -198,13 +293,16 @@ class _Remote:
         source, wanted = self._source, self._wanted
         commits = [source.commit] if source.commit else []
         branches = [] if source.commit else [source.branch or ""]
-        if wanted:
-            (commits if wanted.kind == "commit" else branches).append(wanted.value)
+        if wanted and wanted.kind == "commit":
+            commits.append(wanted.value)
+        elif wanted:
+            branches.append(wanted.value)
         self._fetch(commits, branches)
         found = self._names.resolve(source, wanted, self._lookup.pin)
-        named = source.branch or source.commit
-        branch = source.branch or "" if named else self._mirror.default_branch(found[0] or "")
-        return json.dumps([*found, local_branch(branch)])
+        branch = source.branch or ""
+        if not (source.branch or source.commit):
+            branch = self._mirror.default_branch(found[0] or "")
+        return json.dumps([*found, _local_branch(branch)])
 
     def _ensure(self, *commits: str) -> str:
         self._fetch(list(commits), [])
@@ -213,7 +311,7 @@ class _Remote:
         return "present"
 
     def _fetch(self, commits: list[str], branches: list[str]) -> None:
-        """Once a run, and not at all for commits that are here."""
+        """Bring the mirror up to date, once a run, unless it has all of these commits."""
         mirror, names, pin = self._mirror, self._names, self._lookup.pin
         if not self._bundle:
             if not branches and all(_COMMIT_ID.fullmatch(c) and names.has(c) for c in commits):

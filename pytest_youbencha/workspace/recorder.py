@@ -1,28 +1,34 @@
-"""Follows a folder from one recorded tree to the next."""
+"""Follows a folder from one recorded tree to the next, and refuses a change that is too large."""
 
 import copy
 import os
 import stat
 import tempfile
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import empty, is_real_folder
 from pytest_youbencha.core.nesting import LOCK_FILE
-from pytest_youbencha.workspace import limits
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.scan import (
     Scan,
     Status,
     folders_of,
     scan,
-    settle,
     status_of,
+    wait_for_next_tick,
 )
 from pytest_youbencha.workspace.trees import EMPTY_TREE, Trees
 
 _RULE_FILES = (".gitignore", ".gitattributes")
+MAX_FILES = 50_000
+MAX_BYTES = 256 << 20
+MAX_LINES = 10_000_000
+MAX_LISTED = 500_000
+"""New files that are looked at, ignored ones too, before the listing is given up."""
 
 
 class Recorder:
@@ -48,10 +54,10 @@ class Recorder:
 
     @classmethod
     def of_export(cls, trees: Trees, folder: Path, tree: str) -> "Recorder":
-        """For a folder that holds exactly `tree`."""
+        """Begin with a folder that holds exactly `tree`."""
         recorder = cls(trees, folder, tree)
         found = scan(folder, None)
-        settle(found.files, folder.parent)
+        wait_for_next_tick(found.files, folder.parent)
         recorder.files, recorder.submodules = found.files, set(found.empty)
         recorder._clock_folder = folder.parent
         return recorder
@@ -63,7 +69,7 @@ class Recorder:
         """
         known = folders_of(self.files) | folders_of(forced)
         self.passed_over.difference_update(forced)
-        found = scan(self._folder, known, passed_over=self.passed_over, earlier=self.files)
+        found = scan(self._folder, known, passed_over=self.passed_over)
         self._adopt_rules(found.files)
         self._record(self._sift(found, forced, leave))
         self._at_start = self.files
@@ -71,7 +77,7 @@ class Recorder:
         return self.tree
 
     def expect(self, paths: Iterable[str]) -> None:
-        """These count once they are written to, even if ignored or in a cache folder."""
+        """Let these count once they are written to, even if ignored or in a cache folder."""
         new = (path for path in paths if path not in self._at_start)
         self._expected = {path: status_of(self._folder, path) for path in new} | self._expected
 
@@ -90,12 +96,13 @@ class Recorder:
                 self._later_rules = None
 
     def _scan(self) -> Scan:
-        at_most = len(self._at_start) + limits.MAX_LISTED + 1
+        at_most = len(self._at_start) + MAX_LISTED + 1
         ignored = partial(self._ignored, self._trees.ignored_folders)
         known = folders_of(self._at_start)
-        found = scan(self._folder, known, ignored, at_most, self.passed_over, self.files)
+        found = scan(self._folder, known, ignored, at_most, self.passed_over)
         if len(found.files) >= at_most:
-            raise limits.too_many_to_list(found.files.keys() - self._at_start.keys())
+            new = dict.fromkeys(found.files.keys() - self._at_start.keys(), 1)
+            raise _too_large(f"over {MAX_LISTED:,} files", new, MAX_FILES)
         return found
 
     def _record_found(self, found: Scan) -> str:
@@ -109,7 +116,7 @@ class Recorder:
         # A file whose size stayed costs no more than the repository does.
         before = self.files
         grown = {p: s for p, s in files.items() if p not in before or s[1] != before[p][1]}
-        limits.refuse_if_huge(self._folder, grown)
+        _refuse_if_huge(self._folder, grown)
         self._record(files)
         return self.tree
 
@@ -146,7 +153,7 @@ class Recorder:
     def _sift(
         self, found: Scan, forced: Collection[str], leave: Iterable[str]
     ) -> dict[str, Status]:
-        """The files that count. The others go to `left_out`."""
+        """Return the files that count. The others go to `left_out`."""
         unknown = found.files.keys() - self.files.keys()
         new = sorted(path for path in unknown if path not in self._at_start and path not in forced)
         places = tuple(f"{place}/" for place in leave)
@@ -159,7 +166,7 @@ class Recorder:
     def _record(self, files: dict[str, Status]) -> None:
         touched = [path for path, status in files.items() if status != self.files.get(path)]
         if touched and self._clock_folder:
-            settle(files, self._clock_folder)
+            wait_for_next_tick(files, self._clock_folder)
         filled = folders_of(touched) if self.submodules else ()
         gone = {
             path
@@ -198,7 +205,7 @@ def _rule_files(files: dict[str, Status]) -> list[str]:
 
 
 def _outermost(paths: list[str], kept: Collection[str]) -> list[str]:
-    """Each path as its highest folder that holds no kept file."""
+    """Return each path as its highest folder that holds no kept file."""
     kept_folders = folders_of(kept) if paths else set()
     found = set()
     for path in paths:
@@ -206,3 +213,38 @@ def _outermost(paths: list[str], kept: Collection[str]) -> list[str]:
             path = parent
         found.add(path)
     return sorted(found)
+
+
+def _refuse_if_huge(folder: Path, files: Mapping[str, Status]) -> None:
+    """Raise if the new and resized files are more than git can compare in time and memory."""
+    sizes = {path: status[1] for path, status in files.items()}
+    _require(dict.fromkeys(files, 1), MAX_FILES, "files")
+    _require(sizes, MAX_BYTES, "MiB", 1 << 20)
+    if sum(sizes.values()) > MAX_LINES:
+        regular = (path for path, status in files.items() if stat.S_ISREG(status[0]))
+        _require({path: _lines(folder / path) for path in regular}, MAX_LINES, "lines")
+
+
+def _require(amounts: Mapping[str, int], limit: int, unit: str, scale: int = 1) -> None:
+    if (total := sum(amounts.values())) > limit:
+        raise _too_large(f"{-(-total // scale):,} {unit}", amounts, limit // scale)
+
+
+def _too_large(size: str, amounts: Mapping[str, int], limit: int) -> TrialError:
+    by_top: Counter[str] = Counter()
+    for path, amount in amounts.items():
+        by_top[path.partition("/")[0]] += amount
+    return TrialError(
+        Failure.LIMIT,
+        f"the agent's change has {size}, mostly in '{by_top.most_common(1)[0][0]}', and a change "
+        f"may have {limit:,}. Add generated files to the repository's .gitignore, if need be from "
+        f"a pre-execution hook",
+    )
+
+
+def _lines(path: Path) -> int:
+    try:
+        with path.open("rb") as file:
+            return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(1 << 20), b""))
+    except PermissionError:
+        return 0

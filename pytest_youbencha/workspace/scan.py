@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,28 +48,28 @@ def scan(
     ignored: Callable[[list[str]], Collection[str]] = lambda folders: (),
     at_most: int = sys.maxsize,
     passed_over: Collection[str] = (),
-    earlier: Mapping[str, Status] | None = None,
 ) -> Scan:
     """List files and links, and stop at `at_most`.
 
     Cache folders are entered only if known; with None, all are. `ignored` is asked once, about
     the outermost folders that are not known, and says which of them need not be entered.
-    The paths in `passed_over` are treated as if they were not there. A status that is unchanged
-    since an `earlier` scan is shared with it, which saves memory on a large tree.
+    The paths in `passed_over` are treated as if they were not there.
     """
     found = Scan()
 
     def walk(pending: list[str], unknown: list[str] | None) -> None:
         while pending and len(found.files) < at_most:
-            for path in _note_files(root, pending.pop(), found, at_most, earlier or {}):
+            for path in _note_files(root, pending.pop(), found, at_most):
                 if path in passed_over:
                     continue
                 if known_folders is None or path in known_folders:
                     pending.append(path)
                 elif is_cache_folder(os.path.basename(path)) or not _may_be_opened(root / path):
                     found.skipped.append(path)
+                elif unknown is None:
+                    pending.append(path)
                 else:
-                    (pending if unknown is None else unknown).append(path)
+                    unknown.append(path)
 
     outermost: list[str] = []
     walk([""] if is_real_folder(root) else [], outermost)
@@ -82,16 +82,14 @@ def scan(
 
 
 def status_of(root: Path, path: str) -> Status | None:
-    """Of one file or link, unless a link is on the way to it."""
-    return (
-        None if any((root / f).is_symlink() for f in folders_of([path])) else _status(root / path)
-    )
+    """Return the status of one file or link, unless a link is on the way to it."""
+    if any((root / folder).is_symlink() for folder in folders_of([path])):
+        return None
+    return _status(root / path)
 
 
-def _note_files(
-    root: Path, folder: str, found: Scan, at_most: int, earlier: Mapping[str, Status]
-) -> Iterator[str]:
-    """Yields the folders in `folder`."""
+def _note_files(root: Path, folder: str, found: Scan, at_most: int) -> Iterator[str]:
+    """Add a folder's files to `found`, and yield its folders."""
     place, prefix, is_empty = f"{root}/{folder}", folder and f"{folder}/", bool(folder)
     if not os.access(place, os.R_OK | os.X_OK):
         os.chmod(place, os.stat(place).st_mode | stat.S_IRWXU)
@@ -105,14 +103,13 @@ def _note_files(
             if entry.is_dir(follow_symlinks=False):
                 yield prefix + entry.name
             elif status := _status(entry):
-                path = prefix + entry.name
-                found.files[path] = earlier[path] if earlier.get(path) == status else status
+                found.files[prefix + entry.name] = status
     if is_empty:
         found.empty.append(folder)
 
 
 def _may_be_opened(folder: Path) -> bool:
-    """Not so the data folder of a database in a container, which git passes over too."""
+    """Say whether we can read it, unlike the data folder of a database in a container."""
     return os.access(folder, os.R_OK | os.X_OK) or folder.stat().st_uid == os.geteuid()
 
 
@@ -126,7 +123,7 @@ def _status(file: os.DirEntry[str] | Path) -> Status | None:
     return None
 
 
-def settle(files: dict[str, Status], beside: Path) -> None:
+def wait_for_next_tick(files: dict[str, Status], beside: Path) -> None:
     """Make sure that any later write to one of `files` gives it another status.
 
     File times move in ticks. This waits for the next one, and where ticks are long it marks the

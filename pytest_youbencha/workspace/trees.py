@@ -70,7 +70,7 @@ class Change:
 
 
 class Trees:
-    """Any thread may call these methods. A `tree` is the id of a tree or a commit."""
+    """A private git directory for any thread. A `tree` is the id of a tree or a commit."""
 
     def __init__(self, folder: Path, objects: Path | None = None) -> None:
         self._folder = folder
@@ -130,12 +130,12 @@ class Trees:
         return {line[:40]: _size_in(line) for line in listing.splitlines()}
 
     def contents(self, blobs: Sequence[str]) -> dict[str, bytes]:
-        """All at once and in memory: look at `sizes` first."""
+        """Read blobs or commits into memory, all at once. Look at their `sizes` first."""
         out = self.git.run("cat-file", "--batch", stdin="\n".join(blobs).encode())
         return _parse_batch(blobs, out)
 
     def require_readable(self, change: Change) -> None:
-        """Some versions of git count the lines of a damaged file as if it were empty."""
+        """Raise if a file is damaged. Some versions of git count its lines as if it were empty."""
         entries = (entry for file in change.files for entry in (file.old, file.new) if entry)
         blobs = {entry.blob for entry in entries if entry.mode != SUBMODULE}
         self.git.stream("cat-file", "--batch", stdin="\n".join(blobs).encode(), to=discard)
@@ -157,7 +157,7 @@ class Trees:
                 Path(source).write_bytes(os.fsencode(target))
             elif not mode & stat.S_IRUSR:
                 os.chmod(source, mode | stat.S_IRUSR)
-            modes[path] = LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & 0o100 else FILE
+            modes[path] = _git_mode(mode)
             sources.append(quoted(source))
         if not sources:
             return {}
@@ -167,7 +167,7 @@ class Trees:
         return {path: Entry(modes[path], blob) for path, blob in zip(modes, blobs, strict=True)}
 
     def edited(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
-        """The tree with these paths set, or removed where the entry is None."""
+        """Return the tree with these paths set, or removed where the entry is None."""
         if not edits:
             return tree
         with self._index(tree) as (indexed, _):
@@ -175,7 +175,7 @@ class Trees:
             return indexed.text("write-tree")
 
     def patched(self, tree: str, patch: bytes, skip: Iterable[str] = ()) -> str:
-        """The tree with a patch applied. Raises GitError if it does not apply."""
+        """Return the tree with a patch applied. Raises GitError if it does not apply."""
         if not patch.strip():
             return tree
         options = ["--cached", "--whitespace=nowarn", *(f"--exclude={glob}" for glob in skip)]
@@ -210,7 +210,7 @@ class Trees:
         as_text: bool = False,
         paths: Sequence[str] = (),
     ) -> None:
-        """With `as_text`, binary files are written byte for byte, as text files are."""
+        """Write the patch between two trees. With `as_text`, binary files are written as text."""
         if start == end:
             return
         with_renames = _applies_with_renames(self.diff(start, end))
@@ -223,7 +223,7 @@ class Trees:
         literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
 
     def ignored(self, paths: Sequence[str], rules: Path) -> set[str]:
-        """Those of `paths` that the ignore files in the folder `rules` ignore."""
+        """Return those of `paths` that the ignore files in the folder `rules` ignore."""
         names = b"\0".join(b"./" + os.fsencode(path) for path in paths)
         check = ("check-ignore", "--no-index", "-z", "--stdin")
         found = self.git.at(rules).run(*check, stdin=names, ok=(0, 1))
@@ -259,8 +259,14 @@ class Trees:
             index.unlink(missing_ok=True)
 
 
+def _git_mode(mode: int) -> str:
+    if stat.S_ISLNK(mode):
+        return LINK
+    return EXECUTABLE if mode & stat.S_IXUSR else FILE
+
+
 def _applies_with_renames(change: Change) -> bool:
-    """`git apply` refuses to make a folder where a link was, if the patch renames that link."""
+    """Say whether `git apply` takes its renames: it makes no folder where a renamed link was."""
     links = {file.old_path for file in change.files if file.old and file.old.mode == LINK}
     return not links or links.isdisjoint(folders_of(change.paths))
 

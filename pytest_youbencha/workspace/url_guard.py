@@ -3,7 +3,6 @@
 import ipaddress
 import socket
 from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from pytest_youbencha.core.redaction import without_login
@@ -28,7 +27,7 @@ def no_resolver(host: str) -> list[str]:
 
 
 def refusal(url: str, allowed: Collection[str], resolve: Resolver) -> str | None:
-    """Why `url` may not be cloned, or None if it may."""
+    """Return why `url` may not be cloned, or None if it may."""
     shown = without_login(url)
     try:
         parts = urlsplit(url)
@@ -52,12 +51,6 @@ def refusal(url: str, allowed: Collection[str], resolve: Resolver) -> str | None
             f"list it in pytest's ini key {_INI_KEY}"
         )
     return None
-
-
-@lru_cache(maxsize=256)
-def refusal_as_written(url: str, allowed: tuple[str, ...]) -> str | None:
-    """`refusal` with no look-up of the host. A team's suites mostly name the same few URLs."""
-    return refusal(url, allowed, no_resolver)
 
 
 def _is_local(host: str, resolve: Resolver) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Place, shown
 from pytest_youbencha.core.folders import empty, is_real_folder, remove
+from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.workspace import answers, dependencies
 from pytest_youbencha.workspace.answers import Withheld
 from pytest_youbencha.workspace.change import SUBMODULE, Entry
@@ -27,6 +28,8 @@ _START = "the starting tree"
 
 
 class Workspace:
+    """One trial's checkout, and the trees that it goes through."""
+
     def __init__(self, folder: RunFolder, origin: Origin, start: Start) -> None:
         self.folder = folder
         self.origin = origin
@@ -110,6 +113,7 @@ class Workspace:
         ]
 
     def record_start(self) -> None:
+        """Take the checkout as it is now for the starting tree."""
         tree = self._recorder.record_start(self._copied_files)
         self.start = self.head if self.trees.same(tree, self.head) else tree
         self.dependencies = [*self._recorder.left_out, *self._changed_by_hooks]
@@ -157,6 +161,26 @@ class Workspace:
     def restore_dependencies(self, into: Path, deadline: Deadline) -> None:
         dependencies.restore(self.dependencies, self._kept, into, deadline)
 
+    def install_dependencies(
+        self, sandbox: Sandbox, installed_at: str, generated: Iterable[str], deadline: Deadline
+    ) -> None:
+        """Restore them into a sandbox's tree, and make them and the `generated` paths work there.
+
+        `installed_at` is where the hooks saw the checkout.
+        """
+        tree = sandbox.site.tree
+        self.restore_dependencies(tree, deadline)
+        for path in (*self.dependencies, *generated):
+            if not dependencies.is_reached_without_links(tree, path):
+                continue
+            # Python would take a compiled file for a changed source of the same size and second.
+            if Path(path).name in ("__pycache__", ".pytest_cache") and path in self.dependencies:
+                remove(tree / path)
+            elif not sandbox.has_mounts:
+                old = (installed_at, str(self.path.resolve()))
+                for file in dependencies.naming_their_place(str(tree / path)):
+                    dependencies.relocate(Path(file), old, sandbox.inside(tree))
+
     def start_over(self, deadline: Deadline, at_head: Callable[[], None]) -> None:
         """Lay the starting tree afresh. `at_head` is called when it holds the first commit."""
         self._lay_head()
@@ -175,6 +199,7 @@ class Workspace:
         self.trees.update(self.path, change)
 
     def capture(self) -> Change:
+        """Return the change from the starting tree to the checkout as it is now."""
         end = self._recorder.record()
         left_out = sorted(set(self._recorder.left_out).difference(self.dependencies))
         return self.trees.diff(self.start, end, left_out)
@@ -195,7 +220,7 @@ class Workspace:
         self.trees.update(into, self.trees.diff(self.head, tree))
 
     def _change(self, start: str, end: str) -> Change:
-        """Less any submodule that is not filled, which no agent's change can add or move."""
+        """Compare two trees, but for empty submodules, which no agent's change can add or move."""
         change = self.trees.diff(start, end)
         undo: dict[str, Entry | None] = {}
         for file in change.files:
@@ -204,7 +229,7 @@ class Workspace:
         return self.trees.diff(start, self.trees.edited(end, undo)) if undo else change
 
     def _expect_reference(self) -> None:
-        """What the reference adds counts for the agent too, whatever the ignore rules say."""
+        """Let the files that the reference adds count for the agent, whatever rules ignore them."""
         if self.reference:
             self._recorder.expect(self.reference.paths)
 

@@ -56,8 +56,8 @@ def test_nothing_that_a_running_trial_uses_is_removed(yb, run, trials):
 def test_the_cache_stays_while_another_project_runs_and_then_only_ours_goes(yb):
     for name in ("scratch/run-elsewhere", "repos/one.git", "not-ours"):
         (cache_folder() / name).mkdir(parents=True)
-    assert yb("clean", "--cache").code == 2
-    (cache_folder() / "scratch/run-elsewhere").rmdir()
+    with keep_cache():
+        assert yb("clean", "--cache").code == 2
     assert yb("clean", "--cache").code == 0
     assert sorted(os.listdir(cache_folder())) == ["in-use.lock", "not-ours"]
 

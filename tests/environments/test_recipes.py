@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from pytest_youbencha.environments.auto import Files, find_packages, recipe_for
-from pytest_youbencha.environments.commit import Commit
-from pytest_youbencha.environments.errors import BuildError
+from pytest_youbencha.environments.recipe import BuildError, Commit
 
 PROJECT = '[project]\nname = "calc"\nversion = "1"\ndependencies = ["dep"]\n'
 SETUP = "from setuptools import setup\nTESTS = ['pytest']\nsetup(name='calc', {})\n"

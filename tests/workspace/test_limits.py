@@ -6,7 +6,7 @@ import pytest
 
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.folders import remove
-from pytest_youbencha.workspace import limits, patches
+from pytest_youbencha.workspace import patches, recorder
 from tests.support.project import shell
 from tests.workspace.support import message, sh, verdict
 
@@ -45,7 +45,7 @@ def test_100_000_untracked_files_are_refused_unless_ignored_or_dependencies(run,
 def test_the_listing_of_endless_files_is_given_up_but_not_for_an_ignored_folder(
     run, repo, monkeypatch
 ):
-    monkeypatch.setattr(limits, "MAX_LISTED", 5)
+    monkeypatch.setattr(recorder, "MAX_LISTED", 5)
     repo.commit({".gitignore": "build/\n"})
     workspace = run.workspace(repo.path)
     sh(workspace.path, "mkdir out; cd out; touch 1 2 3 4 5 6")
@@ -64,14 +64,14 @@ def test_a_change_of_too_many_bytes_is_an_error_that_keeps_the_checkout(project)
 
 def test_a_change_of_too_many_lines_is_refused(run, repo):
     workspace = run.workspace(repo.path)
-    (workspace.path / "lines.txt").write_bytes(b"\n" * (limits.MAX_LINES + 1))
+    (workspace.path / "lines.txt").write_bytes(b"\n" * (recorder.MAX_LINES + 1))
     assert "has 10,000,001 lines, mostly in 'lines.txt'" in refusal(workspace)
 
 
 def test_a_change_at_the_limit_is_taken_and_files_that_were_only_touched_are_free(
     run, repo, monkeypatch
 ):
-    monkeypatch.setattr(limits, "MAX_FILES", 1)
+    monkeypatch.setattr(recorder, "MAX_FILES", 1)
     workspace = run.workspace(repo.path, before="touch from-a-hook and-another")
     sh(workspace.path, "touch *; echo a > new")
     assert workspace.capture().paths == ["new"]

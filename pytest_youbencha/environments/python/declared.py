@@ -12,7 +12,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pytest_youbencha.environments.commit import Files, join, table, texts
+from pytest_youbencha.environments.recipe import Files, join, table, texts
 
 _FOR_TESTS = re.compile(r"(unit[-_]?)?(tests?|testing|pytest)")
 _FOR_DEVELOPERS = re.compile(r"dev|devel|develop|development")

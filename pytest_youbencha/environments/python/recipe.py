@@ -11,7 +11,6 @@ from datetime import UTC, datetime, timedelta
 from packaging.utils import canonicalize_name
 
 from pytest_youbencha.core.words import some
-from pytest_youbencha.environments.commit import Commit, Files, join, table, texts
 from pytest_youbencha.environments.python import interpreters
 from pytest_youbencha.environments.python.declared import (
     PythonProject,
@@ -22,11 +21,16 @@ from pytest_youbencha.environments.python.declared import (
 )
 from pytest_youbencha.environments.recipe import (
     BuildStep,
+    Commit,
     Fallback,
+    Files,
     Package,
     Recipe,
     command_in,
+    join,
     options,
+    table,
+    texts,
     timestamp,
 )
 

@@ -10,8 +10,7 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from pytest_youbencha.core.folders import remove, write_atomically
-from pytest_youbencha.environments.errors import BuildError
-from pytest_youbencha.environments.recipe import Package
+from pytest_youbencha.environments.recipe import BuildError, Package
 
 _PIP = '#!/bin/sh\nexec uv pip "$@"\n'
 

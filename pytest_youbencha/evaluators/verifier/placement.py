@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import repository_around
-from pytest_youbencha.environments import preinstalled
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.workspace.change import LINK
@@ -41,7 +40,7 @@ def laid_out(
             generated = [path for path in by_hooks if not path.startswith(built)]
             hooks_tree = subject.sandbox.inside(workspace.path)
             installed = [*build_folders, *generated]
-            preinstalled.install(workspace, hooks_tree, sandbox, installed, deadline)
+            workspace.install_dependencies(sandbox, hooks_tree, installed, deadline)
             # A build tool must find its products older than their sources.
             for file in workspace.trees.diff(workspace.head, tree).files:
                 is_product = file.binary or file.path.startswith(built)

@@ -1,16 +1,25 @@
-"""What a build left in its checkout: what is kept, and whether other commits may use it."""
+"""What a build adds to its checkout: how that is found, stored, and copied into a tree."""
 
 import filecmp
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
+import shutil
+import stat
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+from pydantic import BaseModel
+
+from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import is_real_file, is_real_folder, remove
 from pytest_youbencha.environments import go, node, rust
 from pytest_youbencha.environments.python import venv
 from pytest_youbencha.environments.recipe import Package
+from pytest_youbencha.sandbox.base import Sandbox
+from pytest_youbencha.workspace import dependencies
 from pytest_youbencha.workspace.scan import folders_of
 
 OWN_FOLDER = ".git/environment"
@@ -30,9 +39,10 @@ _SAME_FOR_ANY_SOURCE = re.compile(
     r".*\.egg-info|_{0,2}version_{0,2}\.py|Cargo\.lock|go\.(work\.)?sum|package-lock\.json|\.yarn"
     r"|install-state\.gz|cache|uv\.lock"
 )
+_LARGEST_SCRIPT = 4 << 20
 
 
-class Products:
+class BuildOutputs:
     """What lies in a checkout after a build, and is not in its commit."""
 
     def __init__(self, tree: Path, tracked: Collection[str]) -> None:
@@ -65,7 +75,7 @@ class Products:
                 remove(self._tree / modules / name)
 
     def installed(self) -> dict[str, list[str]]:
-        """`name version` for each package, by language."""
+        """Return `name version` for each package, by language."""
         own = self._tree / OWN_FOLDER
         found = {
             "python": [one for path in self.venvs for one in venv.installed(self._tree / path)],
@@ -78,7 +88,7 @@ class Products:
         return {kind: sorted(set(map(" ".join, pairs))) for kind, pairs in found.items() if pairs}
 
     def made_from_source(self, inputs: Collection[str], *, trust_new_folders: bool) -> str | None:
-        """A path that ties the environment to this commit. A later commit's would hold the fix.
+        """Return a path that ties the environment to this commit, as a copy of a source file does.
 
         `trust_new_folders` is for a user's own commands, whose `inputs` vouch for what they fetch.
         """
@@ -131,3 +141,74 @@ class Products:
                 yield from [path] if os.listdir(place) else ()
             elif path not in self._tracked:
                 yield path
+
+
+class Listing(BaseModel):
+    built_at: str
+    """The path of the checkout that it was built in, as the build saw it."""
+    paths: list[str]
+    """Each file, link or folder that the build added to the checkout."""
+    naming_the_checkout: list[str] = []
+    """The links and text files among or below those that hold `built_at`."""
+    count: int = 0
+    """Of all files, links and folders. One that is lost shows in this."""
+
+
+@dataclass(frozen=True)
+class BuiltFiles:
+    root: Path
+    """No command can write here: each tree gets a copy or an overlay."""
+    listing: Listing
+
+    @classmethod
+    def store(cls, folder: Path, tree: Path, sandbox: Sandbox, paths: Sequence[str]) -> None:
+        """Move `paths` out of `tree`, which `sandbox` has built."""
+        built_at = sandbox.inside(tree)
+        root = folder / "files"
+        for path in paths:
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(tree / path, root / path)
+        listing = Listing(built_at=built_at, paths=list(paths))
+        for entry in _entries(root):
+            listing.count += 1
+            if entry.is_dir(follow_symlinks=False):
+                # Go makes its folders read-only.
+                os.chmod(entry, entry.stat().st_mode | stat.S_IRWXU)
+            # A sandbox with mounts shows every tree at the same path.
+            elif not sandbox.has_mounts and _names(built_at, Path(entry)):
+                listing.naming_the_checkout.append(os.path.relpath(entry, root))
+        dependencies.unshare(root)
+        (folder / "contents.json").write_text(listing.model_dump_json())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Raises OSError or ValueError if they are not all there."""
+        root = folder / "files"
+        listing = Listing.model_validate_json((folder / "contents.json").read_bytes())
+        if sum(1 for _ in _entries(root)) != listing.count:
+            raise ValueError(f"files are missing in {root}")
+        return cls(root, listing)
+
+    def copy(self, paths: Sequence[str], tree: Path, seen_as: str, deadline: Deadline) -> None:
+        """Copy some of `listing.paths` into a tree that commands see at `seen_as`."""
+        dependencies.copy(paths, self.root, tree, deadline)
+        copied = tuple(f"{path}/" for path in paths)
+        for path in self.listing.naming_the_checkout:
+            if f"{path}/".startswith(copied):
+                dependencies.relocate(tree / path, [self.listing.built_at], seen_as)
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    for entry in list(os.scandir(folder)):
+        yield entry
+        if entry.is_dir(follow_symlinks=False):
+            yield from _entries(Path(entry))
+
+
+def _names(checkout: str, path: Path) -> bool:
+    if path.is_symlink():
+        return checkout in os.readlink(path)
+    if not path.is_file() or path.suffix == ".pyc" or path.stat().st_size > _LARGEST_SCRIPT:
+        return False
+    content = path.read_bytes()
+    return os.fsencode(checkout) in content and b"\0" not in content
