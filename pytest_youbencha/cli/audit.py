@@ -4,7 +4,7 @@ import click
 
 from pytest_youbencha.authoring.audit import output
 from pytest_youbencha.authoring.audit.run import DEFAULT_MAX_HUNKS, Audit, AuditResult
-from pytest_youbencha.cli.named_tasks import one_trial_for_each_task
+from pytest_youbencha.cli.project import one_trial_for_each_task
 from pytest_youbencha.core.words import one_line
 from pytest_youbencha.session.trials import TrialRunner
 

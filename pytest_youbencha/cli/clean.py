@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 from pydantic import TypeAdapter
 
-from pytest_youbencha.cli.pytest_args import config_option
-from pytest_youbencha.cli.session import Project, read_project, trials_of
+from pytest_youbencha.cli.driver import config_option
+from pytest_youbencha.cli.project import Project, read_project, trials_of
 from pytest_youbencha.core import disk
 from pytest_youbencha.core.cache import Cache, cache_to_oneself
 from pytest_youbencha.core.durations import parse_duration

@@ -20,8 +20,8 @@ from pytest_youbencha import __version__
 from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.agents.install import version_in
 from pytest_youbencha.authoring.environments import plan_of
-from pytest_youbencha.cli.pytest_args import config_option
-from pytest_youbencha.cli.session import Project, read_project, trials_of
+from pytest_youbencha.cli.driver import config_option
+from pytest_youbencha.cli.project import Project, read_project, trials_of
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialError

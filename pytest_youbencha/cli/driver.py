@@ -4,10 +4,13 @@ A project's `addopts` are written for its unit tests (`--cov`, `-x`, `-n auto`, 
 so only those that bear on trials are kept.
 """
 
+import re
 import shlex
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 import pytest
@@ -16,6 +19,9 @@ from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER
 from pytest_youbencha.plugin.flags import VALUED
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_JOINED_TO_ITS_VALUE = re.compile(r"(-[nkmoprW])=?(.+)", re.DOTALL)
 _LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")
 _SELECTING = ("-m", "-k", "--deselect", "--ignore", "--ignore-glob")
 OURS_WITH_A_VALUE = ("--yb-copy-in", *(f"--yb-{name.replace('_', '-')}" for name in VALUED))
@@ -143,3 +149,38 @@ def _kept(addopts: Sequence[str], with_value: Sequence[str]) -> Iterator[str]:
             yield from (word, next(words, ""))
         elif name in with_value or name.startswith("--yb-"):
             yield word
+
+
+class CommandWithPytestOptions(click.Command):
+    """A command that takes paths, and hands the options that it does not know to pytest."""
+
+    ignore_unknown_options = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            if words and words[-1] in (*OURS_WITH_A_VALUE, "--html"):
+                # After a space, pytest takes a path for a test's, and may choose another root.
+                words[-1] += f"={word}"
+            elif joined := _JOINED_TO_ITS_VALUE.fullmatch(word):
+                # click would read `-nauto` letter by letter, and find our `-t` in it.
+                words += joined.groups()
+            else:
+                words.append(word)
+        return super().parse_args(ctx, words)
+
+
+def config_option(help: str) -> Callable[[F], F]:
+    return click.option("-c", "--config", "configs", multiple=True, metavar="PATH", help=help)
+
+
+def rest_argument(metavar: str = "[PATH]... [PYTEST_OPTION]...") -> Callable[[F], F]:
+    return click.argument("rest", nargs=-1, type=click.UNPROCESSED, metavar=metavar)
+
+
+def paths_and_options(configs: Sequence[str], rest: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split arguments. Paths come first, since a word after an option may be its value."""
+    leading = list(takewhile(lambda word: not word.startswith("-"), rest))
+    if not (configs or leading):
+        raise click.UsageError("Name a file or folder, as in: -c suite.yaml")
+    return [*configs, *leading], list(rest[len(leading) :])

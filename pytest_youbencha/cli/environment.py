@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from pytest_youbencha.authoring import environments
-from pytest_youbencha.cli.named_tasks import one_trial_for_each_task
+from pytest_youbencha.cli.project import one_trial_for_each_task
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, duration, printable

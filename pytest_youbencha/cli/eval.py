@@ -5,8 +5,12 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.cli.driver import PytestDriver, as_argument
-from pytest_youbencha.cli.pytest_args import CommandWithPytestOptions, rest_argument
+from pytest_youbencha.cli.driver import (
+    CommandWithPytestOptions,
+    PytestDriver,
+    as_argument,
+    rest_argument,
+)
 from pytest_youbencha.cli.run import run_trials, verbose_option
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats import loader

@@ -12,7 +12,7 @@ from typing import Any
 import click
 import pytest
 
-from pytest_youbencha.cli.session import warning_text
+from pytest_youbencha.cli.project import warning_text
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.words import count, printable

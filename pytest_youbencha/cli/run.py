@@ -7,15 +7,17 @@ from typing import NoReturn
 
 import click
 
-from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
-from pytest_youbencha.cli.exit_status import ExitStatus
-from pytest_youbencha.cli.narrator import QUIET_PYTEST, Narrator
-from pytest_youbencha.cli.pytest_args import (
+from pytest_youbencha.cli.driver import (
+    CONFTEST_HINT,
     CommandWithPytestOptions,
+    PytestDriver,
+    as_argument,
     config_option,
     paths_and_options,
     rest_argument,
 )
+from pytest_youbencha.cli.exit_status import ExitStatus
+from pytest_youbencha.cli.narrator import QUIET_PYTEST, Narrator
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.plugin import flags
 

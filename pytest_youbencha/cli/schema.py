@@ -10,8 +10,8 @@ import click
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from pytest_youbencha.cli.pytest_args import config_option
-from pytest_youbencha.cli.session import read_project
+from pytest_youbencha.cli.driver import config_option
+from pytest_youbencha.cli.project import read_project
 from pytest_youbencha.core.errors import shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.formats import suite_schema

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.cli.driver import as_argument
-from pytest_youbencha.cli.pytest_args import (
+from pytest_youbencha.cli.driver import (
     CommandWithPytestOptions,
+    as_argument,
     config_option,
     paths_and_options,
     rest_argument,
 )
-from pytest_youbencha.cli.session import Collected, read_project
+from pytest_youbencha.cli.project import Collected, read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialError, shown
 from pytest_youbencha.core.redaction import without_login
 from pytest_youbencha.core.settings import ValidationContext

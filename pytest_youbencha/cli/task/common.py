@@ -11,7 +11,7 @@ import click
 from pytest_youbencha.authoring.harvest.scan import Limits
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
-from pytest_youbencha.cli.session import read_project
+from pytest_youbencha.cli.project import read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, TrialError, shown, unknown
 from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import dollars
