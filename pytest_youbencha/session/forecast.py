@@ -140,7 +140,7 @@ def _inspect(
     reason = None
     if fault := reuse.why_outdated(trial, agents, artifacts):
         reason = Reason(f"in the stored trial {fault}")
-    elif not entry.label.defaults:
+    elif not entry.label.checks:
         # An entry of an earlier release is scored again if the rules of a check have changed.
         revised = any(registry.evaluator(c.evaluator).revision != 1 for c in trial.task.checks)
         redactor = Redactor(os.environ, trial.variables)

@@ -285,10 +285,14 @@ def share_of(trial: Trial, entries: Sequence[Entry], twins: Twins) -> list[Entry
     for key in keys:
         shares[key] = [e for e in entries if e.key == key and e.record.run not in taken]
         taken.update(entry.record.run for entry in shares[key])
-    for key in keys:
-        if not shares[key]:
-            shares[key] = [entry for entry in entries if entry.record.run not in taken][:1]
-            taken.update(entry.record.run for entry in shares[key])
+    # What a task has stored under another setup's name stays with that task.
+    for any_task in (False, True):
+        for key in (key for key in keys if not shares[key]):
+            for entry in entries:
+                if entry.record.run not in taken and (any_task or entry.key.task == key.task):
+                    shares[key] = [entry]
+                    taken.add(entry.record.run)
+                    break
     return shares[own]
 
 

@@ -70,18 +70,19 @@ class Store:
 
     def find(self, key: TrialKey, fingerprint: str) -> list[Entry]:
         """Return this attempt's entries with a fingerprint, under any name, newest first."""
+        # The lock keeps another trial from replacing an entry between listing and reading it.
         with self._lock:
-            indexed = self._index.get(fingerprint, [])
-        # Another run may have stored this very trial since the index was made.
-        own = [path for path in self._entries_of(key) if fingerprint_in(path) == fingerprint]
-        entries = self._read({*indexed, *own})
+            # Another run may have stored this very trial since the index was made.
+            cells = {cell_of(key), *self._index.get(fingerprint, ())}
+            listed = [path for cell in cells for path in self._entries_in(cell)]
+            entries = self._read(path for path in listed if fingerprint_in(path) == fingerprint)
         return [entry for entry in entries if entry.record.attempt == key.attempt]
 
     def similar(self, key: TrialKey) -> list[Entry]:
         """Return the entries of all setups for this task and attempt, newest first."""
         setups = {key.setup, *self._setups.get(key.task, ())}
-        keys = [key._replace(setup=setup) for setup in setups]
-        return self._read(path for other in keys for path in self._entries_of(other))
+        cells = [cell_of(key._replace(setup=setup)) for setup in setups]
+        return self._read(path for cell in cells for path in self._entries_in(cell))
 
     def verify(self, entry: Entry) -> bool:
         """Say whether an entry is whole, and note that it is in use."""
@@ -137,8 +138,9 @@ class Store:
     def keep(self, run_folder: Path, label: Label, stage: Stage, replaces: str | None) -> str:
         """Copy a run folder's artifacts in. Return the entry's folder, for a later `replaces`."""
         try:
-            self._create()
-            return str(self._home.add(RunFolder(run_folder).artifacts, label, stage, replaces))
+            with self._lock:
+                self._create()
+                return str(self._home.add(RunFolder(run_folder).artifacts, label, stage, replaces))
         except OSError as error:
             raise TrialError(Failure.INTERNAL, str(error)) from error
 
@@ -160,13 +162,13 @@ class Store:
         return [by_id[run_id] for run_id in sorted(by_id)]
 
     @cached_property
-    def _index(self) -> dict[str, list[Path]]:
-        """The entries' folders by fingerprint, from their names, so it is never out of step."""
-        index = defaultdict(list)
+    def _index(self) -> dict[str, set[str]]:
+        """The cells that hold each fingerprint. Each run makes it anew, from the folders' names."""
+        index = defaultdict(set)
         for folder in self._searched:
             for cell in folder.cells():
                 for path in folder.entries_in(cell):
-                    index[fingerprint_in(path)].append(path)
+                    index[fingerprint_in(path)].add(cell)
         return index
 
     @cached_property
@@ -178,8 +180,8 @@ class Store:
                 setups[past.task].add(past.setup)
         return setups
 
-    def _entries_of(self, key: TrialKey) -> list[Path]:
-        return [path for folder in self._searched for path in folder.entries_in(cell_of(key))]
+    def _entries_in(self, cell: str) -> list[Path]:
+        return [path for folder in self._searched for path in folder.entries_in(cell)]
 
     def _read(self, folders: Iterable[Path]) -> list[Entry]:
         """Read the entries that are no errors, newest first."""

@@ -1,6 +1,5 @@
 """Trials are found by their content, and a project's store from any checkout of the project."""
 
-import json
 import os
 import shutil
 from pathlib import Path
@@ -13,11 +12,9 @@ from tests.support.repos import Repo, git
 STORE = ("--yb-resume", "--yb-store=store")
 
 
-def variants(project, *names, attempts=1):
-    """Write a suite whose variants all give the agent the same file."""
-    project.write({"suites/demo/rules.md": "Be brief.\n"})
-    same = {"copy_in": {"from": "rules.md", "to": "AGENTS.md"}}
-    project.suite(agent=counted(project), variants=dict.fromkeys(names, same), attempts=attempts)
+def variants(project, name, attempts=1):
+    """Write a suite with one variant, whose content is the same under every name."""
+    project.suite(agent=counted(project), variants={name: {"remove": "app.py"}}, attempts=attempts)
 
 
 def work_of_last(project, trials):
@@ -43,78 +40,71 @@ def test_a_renamed_variant_is_reused(project):
     assert len({trial["run"] for trial in again}) == 3
 
 
-class TestEqualOnOneTask:
-    """The variants differ only on the task `other`, which keeps the run from being refused."""
-
-    @pytest.fixture
-    def write(self, project):
-        project.write({"rules.md": "Be brief.\n", "more.md": "Be bold.\n"})
-
-        def write(*names):
-            same = {"copy_in": {"from": "../../rules.md", "to": "AGENTS.md"}}
-            project.suite(agent=counted(project), variants=dict.fromkeys(names, same))
-            differing = {name: {"remove": f"file-{n}"} for n, name in enumerate(names)}
-            files = {f"file-{n}": "" for n in range(3)}
-            repo = project.path / ".other"
-            if not repo.exists():
-                Repo(repo, files)
-            project.suite("other", repo=str(repo), agent=counted(project), variants=differing)
-
-        return write
+class TestEqualSetups:
+    """A run may hold setups that are equal on some tasks, or on all if their agent is free."""
 
     @staticmethod
-    def demo(project, *options):
-        return project.run(*STORE, "-k", "demo", *options)
+    def write(project, *names, **keys):
+        project.suite(variants={name: {"remove": "hello.txt"} for name in names}, **keys)
+
+    @staticmethod
+    def agent_runs(project):
+        return sum(not results["trial"]["reused"] for results in project.all_results())
 
     @pytest.mark.parametrize("workers", [(), ("-n2",)], ids=["serial", "xdist"])
-    def test_two_setups_never_share_a_trial(self, project, write, workers):
-        write("z")
-        self.demo(project).assert_outcomes(passed=1)
+    def test_they_never_share_a_trial(self, project, workers):
+        self.write(project, "z")
+        project.run(*STORE).assert_outcomes(passed=1)
         [stored] = work_of_last(project, 1).values()
-        write("a", "z")
+        self.write(project, "a", "z")
 
-        self.demo(project, "--yb-dry-run").stdout.fnmatch_lines(["2 trials: 1 reused, 1 to run*"])
-        self.demo(project, *workers).assert_outcomes(passed=2)
+        project.run(*STORE, "--yb-dry-run").stdout.fnmatch_lines(["2 trials: 1 reused, 1 to run*"])
+        project.run(*STORE, *workers).assert_outcomes(passed=2)
 
         work = work_of_last(project, 2)
-        assert work["command-z"] == stored != work["command-a"]
-        assert len(calls(project)) == 2
+        assert work["noop-z"] == stored != work["noop-a"]
 
-    def test_parts_of_a_run_agree_on_who_gets_a_renamed_trial(self, project, write):
-        write("old")
-        self.demo(project)
-        write("a", "b")
-        for name in "ba":
-            project.run(*STORE, "-k", f"demo and command-{name}").assert_outcomes(passed=1)
+    def test_shards_agree_on_who_gets_a_renamed_trial(self, project):
+        self.write(project, "old")
+        project.run(*STORE)
+        self.write(project, "a", "b")
+        for shard in ("2/2", "1/2"):
+            project.run(*STORE, "--yb-shard", shard).assert_outcomes(passed=1)
 
-        assert len(set(work_of_last(project, 2).values())) == len(calls(project)) == 2
+        assert len(set(work_of_last(project, 2).values())) == self.agent_runs(project) == 2
 
-    def test_work_that_is_stored_under_two_names_is_used_once(self, project, write):
-        write("a")
-        self.demo(project)
-        write("b")
-        suite = project.path / "suites/demo/suite.yaml"
-        suite.write_text(
-            suite.read_text().replace("- name: git-diff", f"- {json.dumps(STRICT[0])}")
-        )
-        self.demo(project).assert_outcomes(passed=1)
-        assert len(calls(project)) == 1
-        write("a", "b")
+    def test_work_that_is_stored_under_two_names_is_used_once(self, project):
+        self.write(project, "a")
+        project.run(*STORE)
+        self.write(project, "b", evaluators=STRICT)
+        project.run(*STORE).assert_outcomes(passed=1)
+        assert self.agent_runs(project) == 1
+        self.write(project, "a", "b", evaluators=STRICT)
 
         for _ in range(2):
-            self.demo(project).assert_outcomes(passed=2)
-            assert len(set(work_of_last(project, 2).values())) == len(calls(project)) == 2
+            project.run(*STORE).assert_outcomes(passed=2)
+            assert len(set(work_of_last(project, 2).values())) == self.agent_runs(project) == 2
 
 
 @pytest.mark.parametrize("paths", [["suites"], ["suites/a", "suites/b"]], ids=["one run", "two"])
 def test_two_tasks_with_equal_content_do_not_share_a_trial(project, paths):
     for name in "ab":
-        project.suite(name, agent=counted(project) | {"config": _nameless(project)})
+        project.suite(name, agent={"type": "command", "config": _nameless(project)})
     for path in paths * 2:
         project.run(*STORE, path=path)
 
     results = project.all_results()
     assert len({each["trial"]["fingerprint"] for each in results}) == 1
+    assert len(calls(project)) == 2
+
+
+def test_two_tasks_with_equal_content_each_keep_the_trial_of_a_renamed_variant(project):
+    agent = {"type": "command", "config": _nameless(project)}
+    for variant in ("old", "new"):
+        for name in "ab":
+            project.suite(name, agent=agent, variants={variant: {"remove": "hello.txt"}})
+        project.run(*STORE).assert_outcomes(passed=2)
+
     assert len(calls(project)) == 2
 
 

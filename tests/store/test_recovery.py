@@ -13,7 +13,8 @@ import pytest
 from pytest_youbencha.registry import builtin_evaluators
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.sandbox.processes.program import programs_on_path
-from pytest_youbencha.store import claims, identity, new_defaults
+from pytest_youbencha.store import claims, identity, reuse
+from pytest_youbencha.store.entries import Label
 from pytest_youbencha.workspace.run_folder import RunFolder
 from tests.running.helpers import STRICT, calls, counted, pid_in, script_hook, wait_for
 from tests.support.repos import write_files
@@ -253,7 +254,7 @@ def test_a_redacted_trial_of_the_first_release_runs_again_only_when_the_user_say
         for kind in builtin_evaluators():
             as_in_the_first_release.setattr(kind, "revision", 1)
         as_in_the_first_release.setattr(RunFolder, "masked_patch", project.path / ".not-kept")
-        as_in_the_first_release.setattr(new_defaults, "names", lambda trial: [])
+        as_in_the_first_release.setattr(reuse, "Label", lambda name="", *_: Label(name))
         project.run().assert_outcomes(passed=1)
 
     dry_run = ("--yb-resume", "--yb-dry-run")
