@@ -14,8 +14,8 @@ from pytest_youbencha.core.folders import empty, is_real_folder
 from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.scan import (
+    FileStat,
     Scan,
-    Status,
     folders_of,
     scan,
     status_of,
@@ -36,7 +36,7 @@ class Recorder:
         self._trees = trees
         self._folder = folder
         self.tree = tree
-        self.files: dict[str, Status] = {}
+        self.files: dict[str, FileStat] = {}
         """The files of `tree`, as they were on disk when it was recorded."""
         self.submodules: set[str] = set()
         """Those of `tree`. Each is an empty folder."""
@@ -45,11 +45,11 @@ class Recorder:
         self.rule_files: list[str] = []
         self.passed_over: set[str] = set()
         """What the task's environment takes up. It is neither in `tree` nor in `left_out`."""
-        self._at_start: dict[str, Status] = {}
+        self._at_start: dict[str, FileStat] = {}
         self._left_out_at_start: tuple[str, ...] = ()
         self._later_rules: Path | None = None
         """While recording, a folder with the ignore files as they are now, if they have changed."""
-        self._expected: dict[str, Status | None] = {}
+        self._expected: dict[str, FileStat | None] = {}
         self._clock_folder: Path | None = None
 
     @classmethod
@@ -140,7 +140,7 @@ class Recorder:
             ignored -= set(new) - ask(new, self._later_rules)
         return ignored
 
-    def _adopt_rules(self, files: dict[str, Status]) -> None:
+    def _adopt_rules(self, files: dict[str, FileStat]) -> None:
         empty(self._trees.rules)
         self.rule_files = _rule_files(files)
         self._copy_rules(self.rule_files, self._trees.rules)
@@ -152,7 +152,7 @@ class Recorder:
 
     def _sift(
         self, found: Scan, forced: Collection[str], leave: Iterable[str]
-    ) -> dict[str, Status]:
+    ) -> dict[str, FileStat]:
         """Return the files that count. The others go to `left_out`."""
         unknown = found.files.keys() - self.files.keys()
         new = sorted(path for path in unknown if path not in self._at_start and path not in forced)
@@ -163,7 +163,7 @@ class Recorder:
         self.left_out = _outermost([*found.skipped, *ignored], files)
         return files
 
-    def _record(self, files: dict[str, Status]) -> None:
+    def _record(self, files: dict[str, FileStat]) -> None:
         touched = [path for path, status in files.items() if status != self.files.get(path)]
         if touched and self._clock_folder:
             wait_for_next_tick(files, self._clock_folder)
@@ -194,7 +194,7 @@ def snapshot(
         return trees.commit(tree, None, "Initial commit")
 
 
-def _rule_files(files: dict[str, Status]) -> list[str]:
+def _rule_files(files: dict[str, FileStat]) -> list[str]:
     return [
         path
         for path, status in files.items()
@@ -215,7 +215,7 @@ def _outermost(paths: list[str], kept: Collection[str]) -> list[str]:
     return sorted(found)
 
 
-def _refuse_if_huge(folder: Path, files: Mapping[str, Status]) -> None:
+def _refuse_if_huge(folder: Path, files: Mapping[str, FileStat]) -> None:
     """Raise if the new and resized files are more than git can compare in time and memory."""
     sizes = {path: status[1] for path, status in files.items()}
     _require(dict.fromkeys(files, 1), MAX_FILES, "files")

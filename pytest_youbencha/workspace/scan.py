@@ -26,13 +26,13 @@ CACHE_FOLDERS = frozenset(
 )
 """Left out of a change, like `*.egg-info`, unless the starting tree has files in them."""
 
-Status = tuple[int, int, int, int, int]
+FileStat = tuple[int, int, int, int, int]
 """Mode, size, inode, mtime and ctime. A program can reset the mtime, but not the ctime."""
 
 
 @dataclass
 class Scan:
-    files: dict[str, Status] = field(default_factory=dict)
+    files: dict[str, FileStat] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     """Folders that were not entered."""
     empty: list[str] = field(default_factory=list)
@@ -81,7 +81,7 @@ def scan(
     return found
 
 
-def status_of(root: Path, path: str) -> Status | None:
+def status_of(root: Path, path: str) -> FileStat | None:
     """Return the status of one file or link, unless a link is on the way to it."""
     if any((root / folder).is_symlink() for folder in folders_of([path])):
         return None
@@ -113,7 +113,7 @@ def _may_be_opened(folder: Path) -> bool:
     return os.access(folder, os.R_OK | os.X_OK) or folder.stat().st_uid == os.geteuid()
 
 
-def _status(file: os.DirEntry[str] | Path) -> Status | None:
+def _status(file: os.DirEntry[str] | Path) -> FileStat | None:
     try:
         s = file.stat(follow_symlinks=False)
     except (FileNotFoundError, NotADirectoryError):
@@ -123,7 +123,7 @@ def _status(file: os.DirEntry[str] | Path) -> Status | None:
     return None
 
 
-def wait_for_next_tick(files: dict[str, Status], beside: Path) -> None:
+def wait_for_next_tick(files: dict[str, FileStat], beside: Path) -> None:
     """Make sure that any later write to one of `files` gives it another status.
 
     File times move in ticks. This waits for the next one, and where ticks are long it marks the
