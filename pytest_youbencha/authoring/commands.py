@@ -1,19 +1,13 @@
 """Works out the commands that run a project's tests at a commit."""
 
 import posixpath
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_youbencha.authoring.history import History
 from pytest_youbencha.environments.auto import Files, Package, find_packages
-
-_PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
-_SCRIPT_TEST = re.compile(
-    r"(\.(test|spec)|(^|/)(__tests__|tests?)/((?!support/|fixtures?/|helpers?/)[^/]*/)?[^/]*"
-    r"|(^|/)test(-[^/]*)?)\.[cm]?[jt]sx?$"
-)
+from pytest_youbencha.evaluators.verifier.file_kinds import is_test_module
 
 
 @dataclass(frozen=True)
@@ -51,7 +45,7 @@ def in_environment(history: History, commit: str, tests: Sequence[str]) -> TestC
 def on_the_path(history: History, commit: str, tests: Sequence[str]) -> TestCommands | None:
     """For a task with no environment, whose programs come from PATH or from a Dockerfile."""
     paths = set(history.paths(commit))
-    if files := [path for path in tests if _PYTHON_TEST.search(path)]:
+    if files := [path for path in _runnable(tests) if path.endswith(".py")]:
         # An installed copy of the project would otherwise be tested in place of the checkout.
         src_layout = "src/__init__.py" not in paths and any(
             path.startswith("src/") and path.endswith(".py") for path in paths
@@ -60,7 +54,7 @@ def on_the_path(history: History, commit: str, tests: Sequence[str]) -> TestComm
         return _taking_files(f"{prefix}python3 -m pytest -q", files)
     if files := [path for path in tests if path.endswith("_test.go")]:
         return TestCommands("go test ./...", _go_test(files))
-    if files := [path for path in tests if _SCRIPT_TEST.search(path)]:
+    if files := _runnable(tests):
         return _taking_files(_node_runner(history.text(commit, "package.json")), files)
     if "Cargo.toml" in paths:
         return TestCommands("cargo test --offline", "cargo test --offline")
@@ -77,7 +71,7 @@ def _holds(package: Package, path: str) -> bool:
 
 
 def _runnable(tests: Sequence[str]) -> list[str]:
-    return [path for path in tests if _PYTHON_TEST.search(path) or _SCRIPT_TEST.search(path)]
+    return [path for path in tests if is_test_module(path)]
 
 
 def _taking_files(command: str, files: Sequence[str]) -> TestCommands:

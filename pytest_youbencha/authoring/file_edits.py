@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Literal
 
 from pygments.lexers import get_lexer_for_filename
 from pygments.token import Comment, Keyword, Name, String, _TokenType, is_token_subtype
 from pygments.util import ClassNotFound
 
-_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))?")
+from pytest_youbencha.core.patch import FilePatch, parse_patch
+
 _QUOTES = re.compile(r"""\A[a-zA-Z]{0,2}(?:"{3}|'{3}|["'`])|(?:"{3}|'{3}|["'`])\Z""")
 
 Kind = Literal["name", "keyword", "text", "symbol"]
@@ -60,39 +61,32 @@ class FileEdit:
         self.after += lines
 
 
-def file_edits(patch: str, read_base: Callable[[str], str]) -> Iterator[FileEdit]:
-    """A file that `read_base` does not have is made of its hunks alone."""
-    for part in re.split(r"^diff --git .*\n", patch, flags=re.MULTILINE):
-        for section in re.split(r"^(?:--- .*\n)?\+\+\+ ", part, flags=re.MULTILINE)[1:]:
-            header, *lines = section.split("\n")
-            path = header.partition("\t")[0].strip('"').removeprefix("b/")
-            if path != "/dev/null":
-                yield _apply(path, lines, read_base(path).replace("\r\n", "\n").split("\n"))
+def file_edits(patch: bytes, read_base: Callable[[str], str]) -> Iterator[FileEdit]:
+    """Yield each file that a patch writes. One that `read_base` lacks is its hunks alone."""
+    for file in parse_patch(patch):
+        if file.body and not file.is_deleted:
+            yield _apply(file, read_base(file.path).replace("\r\n", "\n").split("\n"))
 
 
-def _apply(path: str, hunks: list[str], base: list[str]) -> FileEdit:
-    edit = FileEdit(path)
-    for line in hunks:
-        if hunk := _HUNK.match(line):
-            # A hunk that removes nothing names the line before it.
-            start = int(hunk[1]) - (hunk[2] != "0")
-            edit.keep(base[len(edit.before) : start])
-        elif line.startswith("+"):
-            edit.added.add(len(edit.after))
-            edit.after.append(line[1:])
-        elif line.startswith("-"):
-            edit.removed.add(len(edit.before))
-            edit.before.append(line[1:])
-        elif line.startswith(" "):
-            edit.keep([line[1:]])
+def _apply(file: FilePatch, base: list[str]) -> FileEdit:
+    edit = FileEdit(file.path)
+    for hunk in file.hunks():
+        edit.keep(base[len(edit.before) : hunk.old.start])
+        for line in hunk.lines:
+            if line.startswith("+"):
+                edit.added.add(len(edit.after))
+                edit.after.append(line[1:])
+            elif line.startswith("-"):
+                edit.removed.add(len(edit.before))
+                edit.before.append(line[1:])
+            else:
+                edit.keep([line[1:]])
     edit.keep(base[len(edit.before) :])
     return edit
 
 
-# A prompt is checked when its task is created, and again when it is reported.
-@lru_cache(maxsize=64)
 def _tokens(path: str, source: str) -> list[Token]:
-    """Leaves out comments and docstrings. Pieces of text that follow each other are one token."""
+    """Return the tokens less comments and docstrings. Adjacent pieces of text are one token."""
     try:
         lexer = get_lexer_for_filename(path, stripnl=False)
     except ClassNotFound:

@@ -1,12 +1,12 @@
 """A patch as reports show it: file by file, with what a person wrote before what a tool did."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from pytest_youbencha.core.patch import FilePatch, parse_patch
 from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles
 
 _MOST_FILES = 200
@@ -17,8 +17,6 @@ _GENERATED = re.compile(
     r"[.-]lock(\.json|\.yaml)?$|(^|/)go\.sum$|\.min\.(js|css)$|\.(map|snap)$|_pb2\.py$|\.pb\.go$"
     r"|(^|/)(dist|vendor|node_modules|generated|__generated__)/"
 )
-_NEW_NAME = re.compile(rb"^(?:rename|copy) to (.+)$", re.MULTILINE)
-_OLD_NAME = re.compile(rb"^rename from (.+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,7 @@ class Diff:
     @classmethod
     def of(cls, patch: bytes, room: int) -> "Diff":
         """Read git's patch, and keep about `room` characters of it."""
-        # Each line of a hunk starts with a sign or a space, so none can look like this header.
-        files = [_file(part) for part in (b"\n" + patch).split(b"\ndiff --git ")[1:]]
+        files = [_counted(f.path, f.body, ", ".join(_notes(f))) for f in parse_patch(patch)]
         tests = TestFiles(file.path for file in files)
         files.sort(key=lambda file: (file.is_bulk, file.path in tests))
         listed = files[: min(_MOST_FILES, room // 200)]
@@ -98,37 +95,18 @@ def _sharing(files: Sequence[FileDiff], room: int) -> list[FileDiff]:
     return [kept[place] for place in sorted(kept)]
 
 
-def _file(part: bytes) -> FileDiff:
-    header, marker, body = part.partition(b"\n@@")
-    hunks = (marker + body).decode("utf-8", "replace").replace("\r\n", "\n").strip("\n")
-    if renamed := _NEW_NAME.search(header):
-        path = _unquoted(renamed[1])
-    else:
-        # The line is `a/PATH b/PATH`, and a path may hold spaces.
-        names = header.partition(b"\n")[0].rstrip(b"\r")
-        path = _unquoted(names[len(names) // 2 + 1 :]).removeprefix("b/")
-    return _counted(path, hunks, ", ".join(_notes(header)))
-
-
 def _counted(path: str, hunks: str, note: str = "") -> FileDiff:
     return FileDiff(path, hunks.count("\n+"), hunks.count("\n-"), hunks, note)
 
 
-def _notes(header: bytes) -> Iterable[str]:
-    if b"\nnew file mode " in header:
+def _notes(file: FilePatch) -> Iterable[str]:
+    if file.is_new:
         yield "new"
-    if b"\ndeleted file mode " in header:
+    if file.is_deleted:
         yield "deleted"
-    if old := _OLD_NAME.search(header):
-        yield f"renamed from {_unquoted(old[1])}"
-    if b"\nnew mode " in header:
+    if file.renamed_from:
+        yield f"renamed from {file.renamed_from}"
+    if file.changes_mode:
         yield "mode changed"
-    if b"\nGIT binary patch" in header or b"\nBinary files " in header:
+    if file.is_binary:
         yield "binary"
-
-
-def _unquoted(name: bytes) -> str:
-    """Git writes an unusual name as a string of the C language."""
-    if name.startswith(b'"'):
-        name = codecs.decode(name[1:-1], "unicode_escape", "replace").encode("latin-1", "replace")
-    return name.decode("utf-8", "replace")

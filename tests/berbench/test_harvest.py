@@ -254,11 +254,13 @@ class TestLint:
             }
             files = {
                 "prompt.md": prompt,
-                "reference.patch": "+++ b/a.py\n-    old = compute_the_total(x)\n+import os\n"
+                "reference.patch": "--- a/a.py\n+++ b/a.py\n@@ -1 +1,4 @@\n"
+                "-    old = compute_the_total(x)\n+import os\n"
                 "+    old = compute_the_total(x)\n+    return sum(sorted(items))\n"
                 "+    done = True\n"
-                "+++ b/README.md\n+The total is now always sorted.\n",
-                "tests.patch": "+++ b/t.py\n+def test_sorted_total():\n",
+                "--- /dev/null\n+++ b/README.md\n@@ -0,0 +1 @@\n+The total is now always sorted.\n",
+                "tests.patch": "--- /dev/null\n+++ b/t.py\n@@ -0,0 +1 @@\n"
+                "+def test_sorted_total():\n",
             }
             empty.task(source=source, files=files, valid=False)
             return empty.yb("lint", *args)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 
+from pytest_youbencha.core.patch import parse_patch
+from pytest_youbencha.evaluators.verifier.file_kinds import PROSE
 from pytest_youbencha.workspace.change import FILE, Entry, FileChange
 from pytest_youbencha.workspace.workspace import Workspace
 
 Edits = dict[str, Entry | None]
 
-_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@.*\n((?: .*\n)*)", re.MULTILINE)
-_PROSE = (".md", ".mdx", ".rst", ".adoc")
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
@@ -92,7 +92,7 @@ def hunks_left_out(workspace: Workspace) -> list[KnownChange]:
             f"the reference without {where}",
             edits,
             _HUNK_ADVICE,
-            in_prose=file.path.endswith(_PROSE),
+            in_prose=file.path in PROSE,
         )
         for file in files
         for where, edits in _parts(workspace, file)
@@ -109,18 +109,14 @@ def _parts(
         start, end = workspace.reference.start, workspace.reference.end
         paths = [file.old_path, file.path]
         workspace.trees.write_patch(start, end, chunks.append, binary=False, paths=paths)
-    hunks = _HUNK.findall(b"".join(chunks))
+    hunks = [hunk for patch in parse_patch(b"".join(chunks)) for hunk in patch.hunks()]
     if len(hunks) < 2:
         yield f"its change to {file.path}", partial(_without_file, file.old_path, file.path)
         return
-    for old_line, old_count, new_line, new_count, context in hunks:
-        old, new = _lines(old_line, old_count), _lines(new_line, new_count)
-        line = int(new_line) + context.count(b"\n")
-        yield f"{file.path}:{line}", partial(_without_hunk, file.old_path, file.path, old, new)
-
-
-def _lines(first: bytes, count: bytes) -> slice:
-    return slice(int(first) - 1, int(first) - 1 + int(count or 1))
+    for hunk in hunks:
+        context = next(index for index, line in enumerate(hunk.lines) if not line.startswith(" "))
+        edits = partial(_without_hunk, file.old_path, file.path, hunk.old, hunk.new)
+        yield f"{file.path}:{hunk.new.start + context + 1}", edits
 
 
 def _without_file(old_path: str, path: str, workspace: Workspace) -> Edits:

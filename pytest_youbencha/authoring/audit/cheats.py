@@ -7,7 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from pytest_youbencha.authoring.audit.changes import ChangeKind, KnownChange, writing
-from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, C, Files, TaskCheckout
+from pytest_youbencha.authoring.audit.checkout import C, Files, TaskCheckout
+from pytest_youbencha.evaluators.verifier.file_kinds import JAVASCRIPT
 
 _PYTHON_TEST = re.compile(rb"^(?:class (\w+)|( *)(?:async )?def (test\w*))", re.MULTILINE)
 _JAVASCRIPT_TEST = re.compile(rb"^(\s*(?:it|test))\(", re.MULTILINE)

@@ -12,7 +12,6 @@ from pytest_youbencha.workspace.workspace import Workspace
 Files = dict[str, bytes | None]
 """New content by path. None deletes a file."""
 
-JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 C = (".c", ".cc", ".cpp")
 
 _MOST_SOURCES = 200

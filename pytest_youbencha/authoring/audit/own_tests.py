@@ -4,7 +4,8 @@ import posixpath
 import re
 
 from pytest_youbencha.authoring.audit.changes import ChangeKind, Edits, KnownChange, writing
-from pytest_youbencha.authoring.audit.checkout import JAVASCRIPT, C, Files, TaskCheckout
+from pytest_youbencha.authoring.audit.checkout import C, Files, TaskCheckout
+from pytest_youbencha.evaluators.verifier.file_kinds import JAVASCRIPT
 from pytest_youbencha.workspace.workspace import Workspace
 
 _ADVICE = (

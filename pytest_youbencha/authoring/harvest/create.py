@@ -7,9 +7,8 @@ from pathlib import Path
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import edit_text
 from pytest_youbencha.authoring.forge.address import Address, remote_of
-from pytest_youbencha.authoring.harvest.duplicates import by_change, change_key
 from pytest_youbencha.authoring.harvest.fixes import Fix
-from pytest_youbencha.authoring.harvest.split import Split, Splitter
+from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, change_key
 from pytest_youbencha.authoring.harvest.writing import Quoted, document
 from pytest_youbencha.authoring.prompts.lint import Linter
 from pytest_youbencha.authoring.prompts.pointers import REMOVED, Pointers

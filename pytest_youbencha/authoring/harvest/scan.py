@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pytest_youbencha.authoring.harvest.duplicates import by_change, change_key
-from pytest_youbencha.authoring.harvest.split import Split, Splitter
+from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, change_key
 from pytest_youbencha.authoring.history import Commit, History
 from pytest_youbencha.core.errors import ConfigError
+from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.workspace.change import Globs
@@ -17,7 +17,7 @@ _UPKEEP_TITLE = re.compile(
     r"(chore|build|ci|deps|style|docs?|tests?|lint|perf)(\(.*\))?:|refactor|clean ?up\b|bump\b",
     re.IGNORECASE,
 )
-_COMMENT = re.compile(rb"\s*($|//|/\*|[#*](\s|/|$))")
+_COMMENT = re.compile(r"\s*($|//|/\*|[#*](\s|/|$))")
 _AROUND_THE_PROGRAM = Globs(
     [
         *("/.github/", "/.circleci/", "/.gitlab-ci.yml", "/.travis.yml", "appveyor.yml"),
@@ -26,7 +26,7 @@ _AROUND_THE_PROGRAM = Globs(
         *("go.mod", "go.sum", "Cargo.toml", "*.lock", "package-lock.json", "pnpm-lock.yaml"),
     ]
 )
-_NO_PART_OF_A_CASE = re.compile(rb"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
+_NO_PART_OF_A_CASE = re.compile(r"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
 
 
 @dataclass(frozen=True)
@@ -101,21 +101,17 @@ def _changes_the_program(history: History, commit: Commit, split: Split) -> bool
     A task's environment has the reference's dependencies already, so an upgrade is no task.
     """
     files = [file for file in split.code if file.path not in _AROUND_THE_PROGRAM]
-    lines = history.patch(commit.parents[0], commit.id, files).splitlines()
-    changed = (line for line in lines if line.startswith((b"+", b"-", b"GIT binary patch")))
-    return any(
-        not line.startswith((b"+++ ", b"--- ")) and not _COMMENT.match(line, 1) for line in changed
-    )
+    for file in parse_patch(history.patch(commit.parents[0], commit.id, files)):
+        if file.is_binary or not all(_COMMENT.match(line, 1) for line in file.changed_lines()):
+            return True
+    return False
 
 
 def _adds_a_case(tests_patch: bytes) -> bool:
-    """Whether the tests grow by more than imports and comments."""
-    signs = [
-        line[:1]
-        for line in tests_patch.splitlines()
-        if not line.startswith((b"+++ ", b"--- ")) and not _NO_PART_OF_A_CASE.match(line, 1)
-    ]
-    return signs.count(b"+") > signs.count(b"-")
+    """Say whether the tests grow by more than imports and comments."""
+    lines = [line for file in parse_patch(tests_patch) for line in file.changed_lines()]
+    signs = [line[0] for line in lines if not _NO_PART_OF_A_CASE.match(line, 1)]
+    return signs.count("+") > signs.count("-")
 
 
 def _changes(tip: str, commits: Mapping[str, Commit], seen: set[str]) -> Iterator[tuple[str, bool]]:

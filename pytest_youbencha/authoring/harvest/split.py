@@ -1,29 +1,18 @@
-"""Sorts a change into the hidden tests, the reference, and noise that belongs to neither."""
+"""Sorts a change into the hidden tests, the reference and noise, and knows it by its tests."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from pytest_youbencha.authoring.history import ChangedFile
-from pytest_youbencha.authoring.prompts.lint import PROSE
-from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles
+from pytest_youbencha.core.patch import parse_patch
+from pytest_youbencha.evaluators.verifier.file_kinds import PROSE, TestFiles
+from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.documents import Harvest
+from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.workspace.change import Globs
 
-# `yb init --bench` of release 1.0.0 wrote these into every project. They stand for the default.
-_FORMER_DEFAULT = [
-    "**/tests/**",
-    "**/test/**",
-    "**/__tests__/**",
-    "**/testdata/**",
-    "spec/**",
-    "test_*.py",
-    "*_test.py",
-    "conftest.py",
-    "*_test.go",
-    "*.test.*",
-    "*.spec.*",
-]
 NOISE_PATTERNS = ("CHANGELOG*", "CHANGES*", "NEWS*", "changelog.d/**", ".changeset/**")
 _OUR_FILES = ".ber/"
 
@@ -55,8 +44,8 @@ class Splitter:
         """`paths` are the project's files."""
         noise = NOISE_PATTERNS if settings.noise_patterns is None else settings.noise_patterns
         self._tests: TestFiles | Globs = TestFiles(paths)
-        if settings.test_patterns not in (None, _FORMER_DEFAULT):
-            self._tests = Globs(settings.test_patterns or ())
+        if settings.test_patterns:
+            self._tests = Globs(settings.test_patterns)
         self._noise = Globs((*noise, _OUR_FILES))
 
     def split(self, files: Iterable[ChangedFile]) -> Split:
@@ -84,3 +73,18 @@ class Splitter:
             return f"/{path}" if any(f.path in Globs([path]) for f in split.reference) else path
 
         return [anchored(path) for path in sorted({protected(file.path) for file in split.tests})]
+
+
+def change_key(tests_patch: bytes) -> str:
+    """Return a digest that two fixes share if they change the same lines of the same tests."""
+    parts = []
+    for file in parse_patch(tests_patch):
+        # With no changed line, as for a binary file, only the header tells two apart.
+        parts += [file.path, *map(str.strip, file.changed_lines() or [file.header])]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+
+
+def by_change(tasks: Iterable[BenchTask]) -> dict[str, str]:
+    """Return the ids of tasks by their `change_key`."""
+    patches = {task.id: task.values.verify.tests_patch for task in tasks}
+    return {change_key(fingerprint.of_file(path)): name for name, path in patches.items() if path}

@@ -10,11 +10,9 @@ from pytest_youbencha.authoring.history import History
 from pytest_youbencha.authoring.prompts import interface
 from pytest_youbencha.authoring.prompts.pointers import Pointers
 from pytest_youbencha.core.words import some
+from pytest_youbencha.evaluators.verifier.file_kinds import PROSE
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.tasks import BenchTask
-from pytest_youbencha.workspace.change import Globs
-
-PROSE = Globs(("*.md", "*.rst", "*.adoc", "/docs/**", "/doc/**"))
 
 _SHORTEST_LINE = 24
 _SHORTEST_FIX = 8
@@ -83,7 +81,7 @@ class Linter:
         return interface.needs(self._reference, self._tests, self._in_base)
 
     def _edits(self, patch: bytes) -> list[FileEdit]:
-        edits = file_edits(patch.decode(errors="replace"), self._read_base)
+        edits = file_edits(patch, self._read_base)
         return [edit for edit in edits if edit.path not in PROSE]
 
     def _read_base(self, path: str) -> str:

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import write_key, write_validation
-from pytest_youbencha.authoring.file_edits import file_edits
 from pytest_youbencha.authoring.history import History
 from pytest_youbencha.authoring.validation import agent_side
 from pytest_youbencha.authoring.validation.verdict import (
@@ -19,6 +18,7 @@ from pytest_youbencha.authoring.validation.verdict import (
 )
 from pytest_youbencha.core.errors import TrialError, shown
 from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import duration
 from pytest_youbencha.formats.berbench import fingerprint
@@ -205,8 +205,8 @@ def _command_for_hidden_tests(task: BenchTask) -> str | None:
     fix = task.values.source.fix_commit
     if not (history and fix and history.git.commit_of(fix)):
         return None
-    patch = fingerprint.of_file(task.values.verify.tests_patch).decode(errors="replace")
-    tests = [edit.path for edit in file_edits(patch, lambda path: "")]
+    patch = parse_patch(fingerprint.of_file(task.values.verify.tests_patch))
+    tests = [file.path for file in patch if file.body and not file.is_deleted]
     for work_out in (commands.in_environment, commands.on_the_path):
         found = work_out(history, fix, tests)
         if found and found.whole == task.values.verify.command != found.hidden:

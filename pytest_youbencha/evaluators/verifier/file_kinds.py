@@ -15,6 +15,7 @@ _TEST_NAME = re.compile(
     re.VERBOSE,
 )
 _TEST_FOLDERS = frozenset({"tests", "__tests__", "testdata", "__snapshots__", "__mocks__"})
+_HELPER_FOLDERS = frozenset({"support", "fixture", "fixtures", "helper", "helpers"})
 _CODE = re.compile(
     r".*\.(pyi?|pyx|[cm]?[jt]sx?|go|rs|java|kt|scala|rb|php|cs|swift|c|cc|cpp|h|hpp|sh|bash|lua|pl)"
 )
@@ -47,7 +48,9 @@ _CONFIGURATION = """
 """
 _CONFIGURATION_FILES = Globs(_CONFIGURATION.split())
 
+JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 DEPENDENCY_FILES = Globs(["node_modules", "site-packages", ".venv"])
+PROSE = Globs(["*.md", "*.mdx", "*.rst", "*.adoc", "/docs/**", "/doc/**"])
 
 
 class TestFiles:
@@ -91,6 +94,20 @@ class TestFiles:
 
 def is_named_like_a_test(path: str) -> bool:
     return _TEST_NAME.fullmatch(posixpath.basename(path)) is not None
+
+
+def is_test_module(path: str) -> bool:
+    """Say whether a test file is one that pytest or a JavaScript runner can be told to run."""
+    *folders, name = path.split("/")
+    if is_configuration(path):
+        return False
+    if name.endswith(".py"):
+        return name == "test.py" or is_named_like_a_test(name)
+    if not name.endswith(JAVASCRIPT):
+        return False
+    if folders and folders[-1] in _HELPER_FOLDERS:
+        return is_named_like_a_test(name)
+    return is_named_like_a_test(name) or not {"test", "tests", "__tests__"}.isdisjoint(folders[-2:])
 
 
 def is_in_folder_for_tests(path: str) -> bool:
