@@ -19,6 +19,7 @@ import yaml
 from pytest_youbencha.core.folders import STORE_MARKER
 from pytest_youbencha.core.nesting import LOCK_FILE
 from pytest_youbencha.core.textfile import MAX_FILE_BYTES, decode
+from pytest_youbencha.sandbox.processes.program import IN_SUITE_DIR
 from pytest_youbencha.workspace.change import SUBMODULE, Entry
 from pytest_youbencha.workspace.origin import Origin
 from pytest_youbencha.workspace.scan import folders_of
@@ -31,7 +32,6 @@ _LARGEST_SUITE = 256 << 10
 _READ_AT_ONCE = 200
 _ANSWER_KEYS = ("expected", "start_patch", "patch", "tests_patch", "must_pass")
 _COMMAND_KEYS = ("command", "setup", "args")
-_IN_SUITE_DIR = re.compile(r"\$\{?SUITE_DIR\}?\"?/([^\s\"';&|<>)]+)")
 _OUR_FOLDER = re.compile(r"(.*/)?(\.ber/bench/tasks|\.youbencha-workspace|\.youbencha-eval)")
 _MARKS_OUR_FOLDER = (LOCK_FILE, STORE_MARKER, "youbencha.log.json")
 _TEST_DATA = re.compile(r"(^|/)_*(fixtures|testdata)_*/")
@@ -208,7 +208,7 @@ def _named_by_suite(
             # A script beside the suite is run only if the checkout has none of that name.
             first_words = map(posixpath.normpath, value.split()[:2])
             names = [word for word in first_words if word not in paths and beside(word) in paths]
-            names += _IN_SUITE_DIR.findall(value)
+            names += IN_SUITE_DIR.findall(value)
         # Beside a suite in the root, and outside a suite's folder, lie the project's own files.
         for place in map(beside, names):
             if place.startswith(f"{home}/") and (place in paths or place in folders):

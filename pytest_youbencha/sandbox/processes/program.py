@@ -19,7 +19,7 @@ from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.variables import Variables, as_shell_code
 from pytest_youbencha.sandbox.base import Sandbox
 
-_IN_SUITE_DIR = re.compile(r"\$\{?SUITE_DIR\}?\"?/([^\s\"';&|<>)]+)")
+IN_SUITE_DIR = re.compile(r"\$\{?SUITE_DIR\}?\"?/([^\s\"';&|<>)]+)")
 _BUILT_IN = ("echo", "printf", "test", "true", "false", "cd")
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 
@@ -62,7 +62,7 @@ def resolve_program(
 ) -> Program:
     """Without `args`, `command` is shell code. Scripts are looked for in `folder` first."""
     named = [
-        folder / name for text in (command, *(args or ())) for name in _IN_SUITE_DIR.findall(text)
+        folder / name for text in (command, *(args or ())) for name in IN_SUITE_DIR.findall(text)
     ]
     if args is None:
         words = _shell_words(command, folder)
