@@ -1,4 +1,4 @@
-"""The agents and evaluators that a file may name."""
+"""The agents, evaluators and hooks that a file may name."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -20,6 +20,17 @@ from pytest_youbencha.evaluators.git_diff import GitDiff
 from pytest_youbencha.evaluators.judge import AgenticJudge
 from pytest_youbencha.evaluators.response import Response
 from pytest_youbencha.evaluators.tests import OwnTests, Tests
+from pytest_youbencha.hooks.base import Hook
+from pytest_youbencha.hooks.database import Database
+from pytest_youbencha.hooks.script import Script
+from pytest_youbencha.hooks.webhook import Webhook
+
+PRE_EXECUTION: dict[str, type[Hook]] = {"script": Script}
+POST_EVALUATION: dict[str, type[Hook]] = {
+    "script": Script,
+    "database": Database,
+    "webhook": Webhook,
+}
 
 
 def builtin_agents() -> list[type[Agent]]:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from pytest_youbencha.cli.project import read_project
-from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
+from pytest_youbencha.registry import POST_EVALUATION, PRE_EXECUTION
 
 _NAME_WIDTH = 16
 _TRAITS = {

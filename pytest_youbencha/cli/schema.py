@@ -17,8 +17,7 @@ from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.formats import suite_schema
 from pytest_youbencha.formats.berbench.documents import KINDS
 from pytest_youbencha.formats.rc import RcFile
-from pytest_youbencha.hooks.kinds import POST_EVALUATION
-from pytest_youbencha.registry import Registry
+from pytest_youbencha.registry import POST_EVALUATION, Registry
 
 Schema = dict[str, Any]
 

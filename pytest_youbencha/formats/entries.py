@@ -34,8 +34,7 @@ from pytest_youbencha.formats import loader
 from pytest_youbencha.formats import suite_schema as schema
 from pytest_youbencha.formats.validation import YamlNode, validate
 from pytest_youbencha.hooks.base import Hook
-from pytest_youbencha.hooks.kinds import POST_EVALUATION
-from pytest_youbencha.registry import Registry
+from pytest_youbencha.registry import POST_EVALUATION, Registry
 
 MAX_NAME_BYTES = 150
 """The limit on an evaluator's name, since folders are named after it."""

@@ -14,7 +14,7 @@ from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.formats.suite import YoubenchaFormat
 from pytest_youbencha.formats.suite_schema import EvalFile
 from pytest_youbencha.formats.validation import YamlNode
-from pytest_youbencha.hooks.kinds import POST_EVALUATION
+from pytest_youbencha.registry import POST_EVALUATION
 from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.trees import Trees
 

@@ -30,8 +30,7 @@ from pytest_youbencha.formats.discovery import scores_a_folder
 from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.formats.suite_schema import SuiteFile, valid_tag
 from pytest_youbencha.formats.validation import YamlNode, uses_a_secret, validate
-from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
-from pytest_youbencha.registry import Registry
+from pytest_youbencha.registry import POST_EVALUATION, PRE_EXECUTION, Registry
 from pytest_youbencha.sandbox import auto
 from pytest_youbencha.workspace import url_guard
 from pytest_youbencha.workspace.origin import is_remote

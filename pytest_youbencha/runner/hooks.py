@@ -8,8 +8,8 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.trial import HookSpec, SandboxSpec, Step, slug
 from pytest_youbencha.hooks.base import Hook, HookContext, HookError
-from pytest_youbencha.hooks.kinds import POST_EVALUATION, PRE_EXECUTION
 from pytest_youbencha.hooks.script import Script
+from pytest_youbencha.registry import POST_EVALUATION, PRE_EXECUTION
 from pytest_youbencha.results.result import HookResult, TrialResult
 from pytest_youbencha.runner import artifacts, placeholders
 from pytest_youbencha.runner.run import Progress, TrialRun

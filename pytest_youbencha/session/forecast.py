@@ -15,8 +15,7 @@ from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
-from pytest_youbencha.hooks.kinds import PRE_EXECUTION
-from pytest_youbencha.registry import Registry
+from pytest_youbencha.registry import PRE_EXECUTION, Registry
 from pytest_youbencha.results.record import TrialKey
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner import checkout
