@@ -25,7 +25,7 @@ from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.environments.python import venv
 from pytest_youbencha.environments.recipe import BuildError, Fallback
 from pytest_youbencha.sandbox import indexes
-from pytest_youbencha.sandbox.backends.box import OWN
+from pytest_youbencha.sandbox.backends.confined import OWN
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Mount, Sandbox, Sink
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.workspace.workspace import Workspace

@@ -11,7 +11,7 @@ from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.environments.python import interpreters
 from pytest_youbencha.environments.recipe import BuildError
-from pytest_youbencha.sandbox.backends.box import OWN
+from pytest_youbencha.sandbox.backends.confined import OWN
 from pytest_youbencha.sandbox.base import Additions, Command, Mount, Sandbox
 
 _TOOLS_INSIDE = OWN / "tools"

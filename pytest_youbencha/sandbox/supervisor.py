@@ -1,24 +1,19 @@
 """Runs one command and sees to it that nothing it started lives on.
 
-A new Python, with no site packages, calls `run(LIFELINE_FD, STATUS_FD, KIND, *COMMAND)`.
+A new Python, with no site packages, runs it with the arguments LIFELINE_FD STATUS_FD KIND COMMAND.
 
 The command's exit code goes to STATUS_FD, followed by `!` if it had been told to stop. When
 LIFELINE_FD closes, which it also does when the harness is killed, every descendant gets SIGTERM
-and, after the grace, SIGKILL. This starts once for each command, so it imports little.
+and, after the grace, SIGKILL.
 KIND is `command`, or `build` for an image's.
 """
 
+import ctypes
 import os
 import select
+import signal
 import sys
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    # `signal` only wraps this in enums, whose import is a quarter of this program's start.
-    import _signal as signal
 
 GRACE_SECONDS = 2.0
 """Between SIGTERM and SIGKILL: long enough for a CLI to write its usage."""
@@ -31,13 +26,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def prctl(option: int, value: int) -> None:
-    import ctypes
-
     ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
 def adopt_orphans() -> None:
-    """On Linux a daemon that leaves its session then still descends from this process."""
+    """On Linux, become the parent of every orphan below, daemons included."""
     if sys.platform == "linux":
         prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
@@ -62,7 +55,7 @@ def parents() -> dict[int, int]:
 
 
 def descendants(spared: tuple[int, ...] = ()) -> list[int]:
-    """Without the children in `spared`, and theirs."""
+    """Return all below this process, less the children in `spared` and theirs."""
     children: dict[int, list[int]] = {}
     for pid, parent in parents().items():
         children.setdefault(parent, []).append(pid)
@@ -73,7 +66,7 @@ def descendants(spared: tuple[int, ...] = ()) -> list[int]:
 
 
 def pid_namespaces(pid: int) -> int:
-    """How deep a process lies in them, or 0 if that is unknown."""
+    """Return how many PID namespaces deep a process lies, or 0 if that is unknown."""
     try:
         with open(f"/proc/{pid}/status", "rb") as file:
             return sum(len(line.split()) - 1 for line in file if line.startswith(b"NSpid:"))
@@ -97,7 +90,7 @@ def send(targets: list[int], number: int) -> None:
 
 
 def collect_children() -> tuple[dict[int, int], bool]:
-    """The exit codes of those that have ended, and whether any is left."""
+    """Return the exit codes of the children that have ended, and whether any is left."""
     codes: dict[int, int] = {}
     while True:
         try:
@@ -125,7 +118,7 @@ class Supervisor:
         return any_left
 
     def has_orphans(self) -> bool:
-        """Without a subreaper, what the command leaves can only be found through its group."""
+        """Say whether the command's group lives on, where no subreaper can adopt it."""
         if sys.platform == "linux":
             return False
         try:
@@ -135,7 +128,7 @@ class Supervisor:
         return True
 
     def fail_the_build(self) -> None:
-        """Podman removes its working container when a step fails, but not on a signal."""
+        """Kill a build's step. Podman then removes its working container, unlike on a signal."""
         own, began, patience = pid_namespaces(os.getpid()), time.monotonic(), GRACE_SECONDS
         while self.reap() and time.monotonic() < began + patience:
             if step := [pid for pid in descendants() if pid_namespaces(pid) > own]:
@@ -209,6 +202,5 @@ def main(lifeline: int, status_fd: int, kind: str, argv: list[str]) -> None:
     supervisor.end_everything()
 
 
-def run(lifeline: str, status_fd: str, kind: str, *argv: str) -> None:
-    main(int(lifeline), int(status_fd), kind, list(argv))
-    os._exit(0)
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])

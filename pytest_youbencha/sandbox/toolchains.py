@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from string import Template
 
@@ -45,9 +44,11 @@ def search_path() -> list[Path]:
 
 
 def user_sites() -> list[Path]:
-    """Where `pip install --user` put what the scripts in ~/.local/bin import."""
+    """Return where `pip install --user` put what the scripts in ~/.local/bin import."""
     local = Path.home() / ".local"
-    return sorted(local.glob("lib/python*/site-packages")) if local / "bin" in search_path() else []
+    if local / "bin" not in search_path():
+        return []
+    return sorted(local.glob("lib/python*/site-packages"))
 
 
 def toolchain_variables() -> dict[str, str]:
@@ -61,7 +62,7 @@ def toolchain_variables() -> dict[str, str]:
 
 
 def named_in(code: str, env: Mapping[str, str]) -> Iterator[Path]:
-    """The programs, and folders of programs, that shell code names by their whole path."""
+    """Yield the programs, and folders of programs, that shell code names by their whole path."""
     lexer = shlex.shlex(code, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     words = [code]
@@ -76,14 +77,14 @@ def named_in(code: str, env: Mapping[str, str]) -> Iterator[Path]:
 
 
 class Toolchains:
-    """Paths come as they are named, links included. None of them is a `private` folder."""
+    """Finds what programs need, less `private` folders. Paths come as named, links included."""
 
     def __init__(self, private: Iterable[Path]) -> None:
         self._homes = homes()
         self._private = {*private, *self._homes}
 
     def of_folders(self, on_path: Iterable[Path]) -> Iterator[Path]:
-        """With the Python that runs the harness, and what variables such as JAVA_HOME name."""
+        """Yield what PATH needs, our own Python, and what variables such as JAVA_HOME name."""
         variables = toolchain_variables()
         for name in (*_MANAGERS, *_LOCATIONS):
             folders = map(Path, filter(os.path.isabs, variables.get(name, "").split(os.pathsep)))
@@ -93,7 +94,7 @@ class Toolchains:
         yield from filter(self._may_show, [Path(sys.base_prefix)])
         for folder in filter(os.path.isdir, on_path):
             yield from self._of_folder(folder)
-            for target in _linked_programs(folder, folder.stat().st_mtime_ns):
+            for target in _linked_programs(folder):
                 yield from self.of_program(target)
 
     def of_program(self, program: Path) -> Iterator[Path]:
@@ -130,8 +131,9 @@ class Toolchains:
         elif os.path.exists(settings):
             yield from (prefix / sign for sign in _SIGNS_OF_A_PREFIX)
         with suppress(OSError):
-            if base := re.search(r"(?m)^home\s*=\s*(/.*?)\s*$", settings.read_text()):
-                yield from self._of_folder(Path(base[1])) if Path(base[1]) != folder else ()
+            base = re.search(r"(?m)^home\s*=\s*(/.*?)\s*$", settings.read_text())
+            if base and Path(base[1]) != folder:
+                yield from self._of_folder(Path(base[1]))
 
     def _may_show(self, folder: Path) -> bool:
         real = folder.resolve()
@@ -143,9 +145,8 @@ class Toolchains:
         return real.name == ".local" or any(path.is_relative_to(real) for path in self._private)
 
 
-@lru_cache(maxsize=256)
-def _linked_programs(folder: Path, changed: int) -> list[Path]:
-    """The links in a folder of programs that lead out of it and out of the system's folders."""
+def _linked_programs(folder: Path) -> list[Path]:
+    """Return the links in a folder of programs that lead out of it, and not to the system."""
     if folder.resolve() in (Path("/usr/bin"), Path("/usr/sbin")) or not os.access(folder, os.R_OK):
         return []
     with os.scandir(folder) as entries:

@@ -5,7 +5,7 @@ import ssl
 import subprocess
 from http.server import BaseHTTPRequestHandler
 
-from pytest_youbencha.sandbox.network.relay import relay
+from pytest_youbencha.sandbox.network.proxy import relay
 from tests.support.loopback import LoopbackServer, read_body
 
 

@@ -149,9 +149,9 @@ def test_a_command_runs_when_the_harness_has_over_a_thousand_open_files():
 
 def test_with_no_subreaper_a_hooks_server_lives_until_it_is_closed(tmp_path, monkeypatch):
     """The supervisor takes the way that it takes on macOS."""
-    *options, code, folder = process._SUPERVISOR
-    as_on_macos = code.replace("supervisor.run", "sys.platform = 'darwin'; supervisor.run")
-    monkeypatch.setattr(process, "_SUPERVISOR", (*options, as_on_macos, folder))
+    *options, file = process._SUPERVISOR
+    as_on_macos = f"import ctypes, sys; sys.platform = 'darwin'; exec(open({file!r}).read())"
+    monkeypatch.setattr(process, "_SUPERVISOR", (*options, "-c", as_on_macos))
     server = """
         trap 'touch asked-to-end; exit' TERM
         until [ -e request ]; do sleep 0.05; done; touch answer; while :; do sleep 0.05; done

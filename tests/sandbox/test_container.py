@@ -10,8 +10,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.backends.container import layers
-from pytest_youbencha.sandbox.backends.container.engine import find_engine
-from pytest_youbencha.sandbox.backends.container.image import image_for
+from pytest_youbencha.sandbox.backends.container.engine import find_engine, image_for
 from pytest_youbencha.sandbox.base import Access
 from pytest_youbencha.sandbox.registry import why_unavailable
 from tests.sandbox.bench import eventually, executable

@@ -9,7 +9,7 @@ from pytest_youbencha.sandbox.network.egress import (
     Policy,
 )
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host, refuse_own_forge
-from pytest_youbencha.sandbox.network.upstream import upstream_for
+from pytest_youbencha.sandbox.network.proxy import upstream_for
 
 
 @pytest.mark.parametrize(

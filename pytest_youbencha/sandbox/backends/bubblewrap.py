@@ -18,12 +18,19 @@ from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import cache_folder, remove
 from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.backends import limits
-from pytest_youbencha.sandbox.backends.box import (
-    GUEST_FILES,
+from pytest_youbencha.sandbox.backends.confined import (
+    HOST,
+    NOT_STARTED,
     OWN,
+    SHOWN,
     WORKSPACE,
-    Box,
-    Order,
+    ConfinedSandbox,
+    ExecRequest,
+    prove,
+)
+from pytest_youbencha.sandbox.backends.guest_process import (
+    GUEST_FILES,
+    GuestProcess,
     guest_arguments,
 )
 from pytest_youbencha.sandbox.backends.host_view import (
@@ -34,8 +41,6 @@ from pytest_youbencha.sandbox.backends.host_view import (
     user_name,
     user_variables,
 )
-from pytest_youbencha.sandbox.backends.isolated import HOST, NOT_STARTED, SHOWN, IsolatedSandbox
-from pytest_youbencha.sandbox.backends.proof import prove
 from pytest_youbencha.sandbox.base import Exit, Sink
 from pytest_youbencha.sandbox.guest import cgroup
 from pytest_youbencha.sandbox.network.certificates import named_bundles
@@ -51,7 +56,7 @@ _NS_GET_USERNS = 0xB701
 _INSTALL = "Install it with `sudo apt-get install bubblewrap` or `sudo dnf install bubblewrap`"
 
 
-class BubblewrapSandbox(IsolatedSandbox):
+class BubblewrapSandbox(ConfinedSandbox):
     _prepared: HostView | None = None
 
     @classmethod
@@ -65,9 +70,9 @@ class BubblewrapSandbox(IsolatedSandbox):
     def can_overlay(self) -> bool:
         return _has_overlays(_bwrap(), cache_folder())
 
-    def _forget_processes(self) -> None:
-        self._lingering: list[tuple[Box, int]] = []
-        """Boxes in which a hook left something running, each with the host's pid of its guest."""
+    def _start_own_state(self) -> None:
+        self._lingering: list[tuple[GuestProcess, int]] = []
+        """Those in which a hook left something running, each with the host's pid of its guest."""
         self._groups: limits.OwnGroups | None = None
 
     def prepare(self, deadline: Deadline, log: Sink) -> None:
@@ -82,27 +87,27 @@ class BubblewrapSandbox(IsolatedSandbox):
     def _outside_the_tree(self, path: Path) -> Path:
         return place_of(path)
 
-    def _run(self, order: Order, deadline: Deadline) -> Exit:
+    def _run(self, request: ExecRequest, deadline: Deadline) -> Exit:
         defaults = user_variables(_HOME, _TMP)
         defaults["PATH"] = self._view.search_path(WORKSPACE, place_of)
         certificates = self._certificate_variables() if named_bundles() else {}
-        env = {**defaults, **order.env, **certificates, **order.command.env}
+        env = {**defaults, **request.env, **certificates, **request.command.env}
         programs = self.additions.programs
-        view = self._view.of_command(order.command, env, programs, self.site, WORKSPACE)
-        order = replace(order, command=replace(order.command, env=view.with_stand_ins(env)))
+        view = self._view.of_command(request.command, env, programs, self.site, WORKSPACE)
+        request = replace(request, command=replace(request.command, env=view.with_stand_ins(env)))
         with ExitStack() as ending:
-            box, info = self._open_box(view, ending)
-            if box.wait_until_ready(deadline) is None:
+            guest, info = self._start_guest(view, ending)
+            if guest.wait_until_ready(deadline) is None:
                 return NOT_STARTED
             pid = json.loads(os.read(info, 4096))["child-pid"]
             groups = self._limit(pid)
             kills = cgroup.memory_kills(groups)
-            ended = box.run(order, self._egress, deadline)
+            ended = guest.run(request, self._egress, deadline)
             starved = ended.code != 0 and cgroup.memory_kills(groups) > kills
-            if box.lingers:
+            if guest.lingers:
                 ending.pop_all()
                 os.close(info)
-                self._lingering.append((box, pid))
+                self._lingering.append((guest, pid))
         return replace(ended, out_of_memory=starved)
 
     def close(self) -> None:
@@ -112,7 +117,7 @@ class BubblewrapSandbox(IsolatedSandbox):
             self._groups.remove()
             self._groups = None
 
-    def _open_box(self, view: View, ending: ExitStack) -> tuple[Box, int]:
+    def _start_guest(self, view: View, ending: ExitStack) -> tuple[GuestProcess, int]:
         info, their_info = os.pipe()
         ending.callback(os.close, info)
         with ExitStack() as passed:
@@ -129,12 +134,14 @@ class BubblewrapSandbox(IsolatedSandbox):
             ]
             needed = ("LD_LIBRARY_PATH", *limits.SYSTEMD_VARIABLES)
             env = {name: os.environ[name] for name in needed if name in os.environ}
-            box = Box(argv, env | {"LANG": "C.UTF-8"}, self._folder("."), (their_info, *fds))
-        ending.callback(box.close)
-        return box, info
+            guest = GuestProcess(
+                argv, env | {"LANG": "C.UTF-8"}, self._folder("."), (their_info, *fds)
+            )
+        ending.callback(guest.close)
+        return guest, info
 
     def _start(self, passed: ExitStack) -> tuple[list[str], list[int]]:
-        """A command shares the loopback interface of the servers that hooks left running."""
+        """Return bubblewrap's command and descriptors. It joins the network of hooks' servers."""
         if not self._lingering:
             return [_bwrap(), *_ISOLATION], []
         nsenter = shutil.which("nsenter")

@@ -22,7 +22,7 @@ def cpu_quota(cpus: float) -> int:
 
 
 def groups_of(pid: int | str) -> dict[str, Path]:
-    """The folder of a process's group for each controller. Version 2 has the empty name."""
+    """Return the folder of a process's group for each controller. Version 2's name is empty."""
     entries = (line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
     return {
         controller: Path(ROOT, controller, path.lstrip("/"))
@@ -32,15 +32,18 @@ def groups_of(pid: int | str) -> dict[str, Path]:
 
 
 def systemd_scope(spec: SandboxSpec) -> list[str]:
-    """A command prefix that limits what follows it, or nothing where systemd cannot."""
-    properties = [
-        *([f"MemoryMax={spec.memory_bytes}", "MemorySwapMax=0"] if spec.memory_bytes else []),
-        *([f"TasksMax={spec.pids}"] if spec.pids else []),
-        *([f"CPUQuota={cpu_quota(spec.cpus) // 1000}%"] if spec.cpus else []),
-    ]
-    program = shutil.which("systemd-run") if properties else None
-    start = _working_start(program) if program else ()
-    return [*start, *(f"--property={one}" for one in properties), "--"] if start else []
+    """Return a command prefix that limits what follows it, or nothing where systemd cannot."""
+    properties = []
+    if spec.memory_bytes:
+        properties += [f"MemoryMax={spec.memory_bytes}", "MemorySwapMax=0"]
+    if spec.pids:
+        properties.append(f"TasksMax={spec.pids}")
+    if spec.cpus:
+        properties.append(f"CPUQuota={cpu_quota(spec.cpus) // 1000}%")
+    program = shutil.which("systemd-run")
+    if properties and program and (start := _working_start(program)):
+        return [*start, *(f"--property={one}" for one in properties), "--"]
+    return []
 
 
 @cache
@@ -88,7 +91,7 @@ class OwnGroups:
 
 
 def _remove_orphans(parent: Path) -> None:
-    """A harness that was killed leaves its groups, empty."""
+    """Remove the empty groups of harnesses that were killed."""
     for folder in parent.glob(f"{_PREFIX}*-*"):
         if not Path("/proc", folder.name.split("-")[1]).exists():
             with suppress(OSError):

@@ -10,8 +10,8 @@ from pathlib import Path
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.backends.confined import prove
 from pytest_youbencha.sandbox.backends.host_view import Rule, View
-from pytest_youbencha.sandbox.backends.proof import prove
 from pytest_youbencha.sandbox.backends.unmounted import (
     PREFIX,
     TMP,

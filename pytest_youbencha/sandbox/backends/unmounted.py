@@ -10,14 +10,14 @@ import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import remove
-from pytest_youbencha.sandbox.backends.box import Order, proxy_variables
+from pytest_youbencha.sandbox.backends.confined import ConfinedSandbox, ExecRequest, proxy_variables
 from pytest_youbencha.sandbox.backends.host_view import (
     HostView,
     Rule,
@@ -25,7 +25,6 @@ from pytest_youbencha.sandbox.backends.host_view import (
     make_home,
     user_variables,
 )
-from pytest_youbencha.sandbox.backends.isolated import IsolatedSandbox
 from pytest_youbencha.sandbox.base import Command, Exit, Sink
 from pytest_youbencha.sandbox.guest import confine
 from pytest_youbencha.sandbox.network.certificates import (
@@ -62,10 +61,10 @@ class Launch:
 
     argv: Sequence[str]
     landlock: Mapping[str, Any] | None = None
-    pass_fds: Sequence[int] = field(default=())
+    pass_fds: Sequence[int] = ()
 
 
-class UnmountedSandbox(IsolatedSandbox):
+class UnmountedSandbox(ConfinedSandbox):
     has_mounts = False
     _prepared: HostView | None = None
 
@@ -73,7 +72,7 @@ class UnmountedSandbox(IsolatedSandbox):
     def _launch(self, argv: Sequence[str], allowed: Confinement, ending: ExitStack) -> Launch:
         """Return how to start `argv` confined. `ending` closes once all that it started has."""
 
-    def _forget_processes(self) -> None:
+    def _start_own_state(self) -> None:
         self._name = PREFIX + secrets.token_hex(6)
         self._own = TMP / self._name
         """Holds TMPDIR, whose path must be short enough for Unix sockets."""
@@ -92,9 +91,6 @@ class UnmountedSandbox(IsolatedSandbox):
             if path.is_relative_to(root):
                 return str(self._workspace / path.relative_to(root))
         return str(path)
-
-    def _outside_the_tree(self, path: Path) -> Path:
-        return path
 
     def describe(self) -> dict[str, Any]:
         described = super().describe() | {"gaps": self.gaps()}
@@ -117,21 +113,21 @@ class UnmountedSandbox(IsolatedSandbox):
             ending.callback(remove, folder)
         (self._own / "tmp").mkdir()
 
-    def _run(self, order: Order, deadline: Deadline) -> Exit:
-        command = order.command
+    def _run(self, request: ExecRequest, deadline: Deadline) -> Exit:
+        command = request.command
         with self._one_at_a_time, ExitStack() as ending:
             if not self._ending:
                 self._ending = ExitStack()
                 self._open(self._ending)
             self._note_limits({})
             home = make_home(self.site.scratch / "home")
-            env, view = self._surroundings(order, home)
-            port, url = ending.enter_context(self._proxy(order.policy))
-            env |= proxy_variables(url, order.policy, for_loopback=False)
+            env, view = self._surroundings(request, home)
+            port, url = ending.enter_context(self._proxy(request.policy))
+            env |= proxy_variables(url, request.policy, for_loopback=False)
             with _copied_into(home, command.access.home_files), self._tree_moved():
-                allowed = Confinement(view, order.policy, port)
+                allowed = Confinement(view, request.policy, port)
                 process = _start(
-                    self._launch(command.argv, allowed, ending), env, order.cwd, command
+                    self._launch(command.argv, allowed, ending), env, request.cwd, command
                 )
                 ending.callback(process.close)
                 ended = process.wait(deadline, linger=command.linger)
@@ -139,7 +135,7 @@ class UnmountedSandbox(IsolatedSandbox):
                 self._ending.enter_context(ending.pop_all())
         return ended
 
-    def _surroundings(self, order: Order, home: Path) -> tuple[dict[str, str], View]:
+    def _surroundings(self, request: ExecRequest, home: Path) -> tuple[dict[str, str], View]:
         """Return a command's variables and its view of the host."""
         host = self._prepared = self._prepared or HostView(self.site)
         workspace, tmp = self._workspace, self._own / "tmp"
@@ -150,15 +146,15 @@ class UnmountedSandbox(IsolatedSandbox):
             "JAVA_TOOL_OPTIONS": f'-Duser.home="{home}" -Djava.io.tmpdir={tmp}',
             "CLAUDE_CODE_TMPDIR": str(tmp),
             "TMPPREFIX": str(tmp / "zsh"),
-            **order.env,
+            **request.env,
         }
         bundle = self._folder("shown") / "ca-certificates.pem"
         if named_bundles() and (certificates := trusted_certificates()):
             bundle.write_bytes(certificates)
             env |= dict.fromkeys(CA_VARIABLES, str(bundle))
-        env |= {"PWD": order.cwd, **order.command.env}
-        env["PATH"] = os.pathsep.join([*order.path, env["PATH"]])
-        view = host.of_command(order.command, env, self.additions.programs, self.site, workspace)
+        env |= {"PWD": request.cwd, **request.command.env}
+        env["PATH"] = os.pathsep.join([*request.path, env["PATH"]])
+        view = host.of_command(request.command, env, self.additions.programs, self.site, workspace)
         view.show([bundle])
         view.show([home, tmp], Rule.WRITABLE)
         # What a command leaves running goes on while the tree is back in its own place.

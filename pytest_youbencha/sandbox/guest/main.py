@@ -11,20 +11,27 @@ import os
 import signal
 import sys
 import time
+import warnings  # noqa: F401 - os.execvpe imports it late, and a container gets what is loaded
+from typing import Any, NoReturn
 
-from ..supervisor import GRACE_SECONDS, collect_children, descendants, prctl, send
-from . import cgroup, files, launch
+from ..supervisor import (
+    GRACE_SECONDS,
+    adopt_orphans,
+    collect_children,
+    descendants,
+    prctl,
+    send,
+    shell_code,
+)
+from . import cgroup
 from .ports import Ports
 from .wire import DIAL, EXITED, LARGEST_PIPE, QUIT, READY, RUN, STOP, Wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _PR_SET_DUMPABLE = 4
 _F_SETPIPE_SZ = 1031
 _TICK_SECONDS = 0.005
 _GIVE_UP_SECONDS = 10
+_STATUS_FD = 3
 
 
 class _Running:
@@ -102,8 +109,8 @@ class Guest:
         home = env.get(b"HOME", b"/")
         running.placed = {os.path.join(home, name): data for name, data in request["home"].items()}
         try:
-            files.place(running.placed)
-            running.pid = launch.start(request["argv"], request["cwd"], env, fds)
+            _place_files(running.placed)
+            running.pid = _spawn(request["argv"], request["cwd"], env, fds)
         except OSError as error:
             os.write(
                 stderr[1], b"cannot start %s: %s\n" % (request["argv"][0], str(error).encode())
@@ -155,7 +162,7 @@ class Guest:
     def _report(self, running: _Running, *, lingers: bool) -> None:
         self._running = None
         for path in running.placed:
-            files.take_away(path)
+            _unlink(path)
         self._hand_back()
         self._wire.finish(running.number)
         self._wire.finish(running.number + 1)
@@ -165,7 +172,7 @@ class Guest:
 
     def _hand_back(self) -> None:
         for folder, owner in self._owners.items():
-            files.hand_back(folder, (owner.st_uid, owner.st_gid))
+            _give_all(folder, (owner.st_uid, owner.st_gid))
 
 
 def _image_environment() -> dict[bytes, bytes]:
@@ -174,7 +181,7 @@ def _image_environment() -> dict[bytes, bytes]:
 
 
 def _adopt_home(user: str = "") -> None:
-    """What an image's `USER` installed lies in that user's home, not in root's."""
+    """Take the home folder of an image's `USER`, which holds what that user installed."""
     if user and os.environ.get("HOME") == "/root" and os.path.isfile("/etc/passwd"):
         with open("/etc/passwd", errors="replace") as users:
             for entry in (line.split(":") for line in users):
@@ -183,7 +190,7 @@ def _adopt_home(user: str = "") -> None:
 
 
 def _widen_stdin() -> None:
-    """Podman's monitor writes a line to the system's log each time that it finds this full."""
+    """Enlarge the pipe. Podman writes to the system's log each time that it finds it full."""
     try:
         fcntl.fcntl(0, _F_SETPIPE_SZ, LARGEST_PIPE)
     except OSError:
@@ -191,7 +198,7 @@ def _widen_stdin() -> None:
 
 
 def main() -> None:
-    """The arguments: the image's user, then the folders to hand back."""
+    """Serve as process 1. The arguments are the image's user and the folders to hand back."""
     if os.getpid() != 1:
         sys.exit("the sandbox must have a PID namespace of its own, and no init process")
     # Commands run as the same user, and must not reach the pipes to the harness through /proc.
@@ -200,8 +207,107 @@ def main() -> None:
     _widen_stdin()
     _adopt_home(*sys.argv[1:2])
     if any(os.stat(folder).st_uid != os.getuid() for folder in sys.argv[2:]):
-        files.let_git_trust_everyone()
+        _let_git_trust_everyone()
     guest = Guest(sys.argv[2:])
     guest.serve()
     guest.shut_down()
     os._exit(0)
+
+
+def _spawn(argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], fds: list[int]) -> int:
+    """Start a command, with `fds` as its stdin, stdout and stderr, and return its pid.
+
+    A fourth makes the child a keeper: if the command leaves anything running, it stays as the
+    parent of that, and writes the exit code there.
+    """
+    if pid := os.fork():
+        return pid
+    try:
+        signal.set_wakeup_fd(-1)
+        for target, fd in enumerate(fds):
+            os.dup2(fd, target, inheritable=target != _STATUS_FD)
+        for name in os.listdir("/proc/self/fd"):
+            os.closerange(max(int(name), len(fds)), int(name) + 1)
+        if len(fds) > _STATUS_FD:
+            adopt_orphans()
+            if command := os.fork():
+                _keep(command)
+        _become(argv, cwd, env)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        os.write(2, b"cannot start %s: %s\n" % (argv[0], cause.encode()))
+    finally:
+        os._exit(127)
+
+
+def _become(argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    os.setsid()
+    _die_before_the_guest()
+    os.chdir(cwd)
+    os.execvpe(argv[0], argv, env)
+
+
+def _die_before_the_guest() -> None:
+    try:
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+            file.write(b"1000")
+    except OSError:
+        return
+
+
+def _keep(command: int) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.closerange(0, _STATUS_FD)
+    pid = status = 0
+    while pid != command:
+        pid, status = os.wait()
+    if collect_children()[1]:
+        os.write(_STATUS_FD, b"%d" % shell_code(status))
+    try:
+        while True:
+            os.wait()
+    finally:
+        os._exit(shell_code(status))
+
+
+def _place_files(files: dict[bytes, bytes]) -> None:
+    """Write files from inside, where a planted link cannot lead to the host."""
+    for path, content in files.items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        _unlink(path)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+
+
+def _unlink(path: bytes) -> None:
+    try:
+        os.unlink(path)
+    except OSError:
+        return
+
+
+def _let_git_trust_everyone() -> None:
+    """Let git work in the host user's checkout. Older gits take this setting from files only."""
+    try:
+        with open("/etc/gitconfig", "ab") as settings:
+            settings.write(b"\n[safe]\n\tdirectory = *\n")
+    except OSError:
+        return
+
+
+def _give_all(folder: str, owner: tuple[int, int]) -> None:
+    """Give the host's user what a container's root made, or they could not read or delete it."""
+    _give(folder, owner)
+    for parent, folders, files in os.walk(folder):
+        for name in folders + files:
+            _give(os.path.join(parent, name), owner)
+
+
+def _give(path: str, owner: tuple[int, int]) -> None:
+    try:
+        if os.lstat(path).st_uid != owner[0]:
+            os.lchown(path, *owner)
+    except OSError:
+        return

@@ -7,10 +7,7 @@ import select
 import socket
 import stat
 import struct
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from collections.abc import Callable
 
 _DATA, _END, _TAKEN, _UNWANTED = range(4)
 RUN, STOP, DIAL, QUIT = range(4, 8)

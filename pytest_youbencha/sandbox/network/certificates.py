@@ -4,7 +4,6 @@ import os
 import re
 import socket
 import ssl
-from functools import lru_cache
 from pathlib import Path
 
 CA_VARIABLES = (
@@ -28,25 +27,20 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTI
 
 
 def named_bundles() -> list[str]:
-    """The files and folders that the host's variables name."""
+    """Return the files and folders that the host's variables name."""
     files = [os.environ.get(name, "") for name in CA_VARIABLES]
     folders = os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)
     return list(filter(os.path.exists, dict.fromkeys((*files, *folders))))
 
 
 def trusted_certificates() -> bytes:
-    """The system's and the named ones as one bundle, less any private key kept beside them."""
+    """Return the system's and the named ones as one bundle, less any private key beside them."""
     system = list(filter(os.path.isfile, _SYSTEM_BUNDLES))[:1]
-    sources = dict.fromkeys((*system, *named_bundles()))
-    return _merged(tuple((source, os.stat(source).st_mtime_ns) for source in sources))
-
-
-@lru_cache(maxsize=4)
-def _merged(sources: tuple[tuple[str, int], ...]) -> bytes:
-    paths = [Path(source) for source, _ in sources]
-    files = (file for path in paths for file in (path, *sorted(path.glob("*"))))
-    readable = [file for file in files if os.path.isfile(file) and os.access(file, os.R_OK)]
-    found = (block for file in readable for block in _CERTIFICATE.findall(file.read_bytes()))
+    found = []
+    for path in map(Path, (*system, *named_bundles())):
+        for file in (path, *sorted(path.glob("*"))):
+            if os.path.isfile(file) and os.access(file, os.R_OK):
+                found += _CERTIFICATE.findall(file.read_bytes())
     return b"".join(block + b"\n" for block in dict.fromkeys(found))
 
 

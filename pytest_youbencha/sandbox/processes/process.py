@@ -15,12 +15,7 @@ from pytest_youbencha.sandbox import supervisor
 from pytest_youbencha.sandbox.base import Exit, Sink, discard
 from pytest_youbencha.sandbox.processes.pipes import Pipes
 
-# Imported and not run as a script, since Python compiles a script anew at each start.
-_SUPERVISOR = (
-    *("-I", "-S", "-B", "-c"),
-    "import sys; sys.path.append(sys.argv[1]); import supervisor; supervisor.run(*sys.argv[2:])",
-    str(Path(supervisor.__file__).parent),
-)
+_SUPERVISOR = ("-I", "-S", "-B", supervisor.__file__)
 _POLL_SECONDS = 0.1
 
 

@@ -10,11 +10,23 @@ from typing import Any
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import SandboxSpec
-from pytest_youbencha.sandbox.backends.box import OWN, WORKSPACE, Box, Order
+from pytest_youbencha.sandbox.backends.confined import (
+    NOT_STARTED,
+    OWN,
+    SHOWN,
+    WORKSPACE,
+    ConfinedSandbox,
+    ExecRequest,
+)
 from pytest_youbencha.sandbox.backends.container import exchange, layers
-from pytest_youbencha.sandbox.backends.container.engine import LABEL, bind, find_engine
-from pytest_youbencha.sandbox.backends.container.image import Image, image_for
-from pytest_youbencha.sandbox.backends.isolated import NOT_STARTED, SHOWN, IsolatedSandbox
+from pytest_youbencha.sandbox.backends.container.engine import (
+    LABEL,
+    Image,
+    bind,
+    find_engine,
+    image_for,
+)
+from pytest_youbencha.sandbox.backends.guest_process import GuestProcess
 from pytest_youbencha.sandbox.backends.limits import CPU_PERIOD, cpu_quota
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Mount, Sink
 from pytest_youbencha.sandbox.network.egress import Policy
@@ -42,7 +54,7 @@ done
 """
 
 
-class ContainerSandbox(IsolatedSandbox):
+class ContainerSandbox(ConfinedSandbox):
     _image: Image | None = None
 
     @property
@@ -53,9 +65,9 @@ class ContainerSandbox(IsolatedSandbox):
     def require(cls, spec: SandboxSpec) -> None:
         find_engine()
 
-    def _forget_processes(self) -> None:
+    def _start_own_state(self) -> None:
         self._container: _Container | None = None
-        self._kept_loans: list[exchange.Loan] = []
+        self._lingering_mounts: list[exchange.TemporaryMounts] = []
         """Those of commands that left something running."""
         self._one_at_a_time = threading.Lock()
 
@@ -80,55 +92,60 @@ class ContainerSandbox(IsolatedSandbox):
         if self._container:
             self._container.close()
             self._container = None
-        while self._kept_loans:
-            self._kept_loans.pop(0).copy_back()
+        while self._lingering_mounts:
+            self._lingering_mounts.pop(0).copy_back()
 
-    def _run(self, order: Order, deadline: Deadline) -> Exit:
+    def _run(self, request: ExecRequest, deadline: Deadline) -> Exit:
         mounts = self.additions.mounts
         with self._one_at_a_time:
             if self._container and not self._container.serves(self.site.tree, mounts):
                 self.close()
             if not self._container:
                 self._container = self._start(WORKSPACE, self._limit_options(), mounts)
-            loan = exchange.Loan(self._folder("shown"), self._folder("shared"))
-            box, lingers = self._container.box, False
+            shown = exchange.TemporaryMounts(self._folder("shown"), self._folder("shared"))
+            guest, lingers = self._container.guest, False
             try:
-                self._lend(loan, order.command.access)
-                if (enforced := box.wait_until_ready(deadline)) is None:
+                self._show(shown, request.command.access)
+                if (enforced := guest.wait_until_ready(deadline)) is None:
                     return NOT_STARTED
                 self._note_limits(enforced)
-                ended = box.run(self._with_defaults(order), self._egress, deadline)
-                lingers = box.lingers
+                ended = guest.run(self._with_defaults(request), self._egress, deadline)
+                lingers = guest.lingers
                 return ended
             finally:
-                loan.copy_back()
-                self._kept_loans.append(loan) if lingers else loan.end()
+                shown.copy_back()
+                if lingers:
+                    self._lingering_mounts.append(shown)
+                else:
+                    shown.end()
 
-    def _lend(self, loan: exchange.Loan, access: Access) -> None:
-        for paths, lend in (
-            (access.readable, loan.show),
-            (access.programs, loan.show_program),
-            (access.writable, loan.share),
+    def _show(self, shown: exchange.TemporaryMounts, access: Access) -> None:
+        for paths, show in (
+            (access.readable, shown.show),
+            (access.programs, shown.show_program),
+            (access.writable, shown.share),
         ):
             for path in paths:
                 if not self._is_in_the_tree(path):
-                    lend(path)
+                    show(path)
 
-    def _with_defaults(self, order: Order) -> Order:
+    def _with_defaults(self, request: ExecRequest) -> ExecRequest:
         # A slim image has no certificates, and none has the company's.
-        certificates = self._certificate_variables() if order.policy.admits_anything else {}
-        own = {name: value for name, value in order.env.items() if name not in certificates}
-        return replace(order, env=own, defaults=certificates)
+        certificates = self._certificate_variables() if request.policy.admits_anything else {}
+        own = {name: value for name, value in request.env.items() if name not in certificates}
+        return replace(request, env=own, defaults=certificates)
 
     def _copy_what_was_built(self, deadline: Deadline) -> None:
-        """The checkout will cover the image's /workspace, so what lies there moves into it."""
+        """Copy the image's /workspace into the checkout, which will cover it."""
         problem = bytearray()
         command = Command(["sh", "-c", _COPY_WHAT_WAS_BUILT], stderr=problem.extend)
         container = self._start(_TREE_ASIDE, [])
         try:
             ended = NOT_STARTED
-            if container.box.wait_until_ready(deadline) is not None:
-                ended = container.box.run(Order(command, "/", Policy(())), self._egress, deadline)
+            if container.guest.wait_until_ready(deadline) is not None:
+                ended = container.guest.run(
+                    ExecRequest(command, "/", Policy(())), self._egress, deadline
+                )
         finally:
             container.close()
         deadline.require("copying what the image built")
@@ -170,7 +187,7 @@ class ContainerSandbox(IsolatedSandbox):
 
 
 class _Container:
-    """It ends, and the engine removes it, when the harness closes its stdin or is killed."""
+    """A running container. It goes when the harness closes its stdin or is killed."""
 
     def __init__(
         self, arguments: list[str], tree: Path, scratch: Path, mounts: tuple[Mount, ...]
@@ -180,13 +197,13 @@ class _Container:
         self._name = f"youbencha-{secrets.token_hex(8)}"
         self._tree = tree.stat()
         argv = [*self._engine.command, "run", f"--name={self._name}", *_OPTIONS, *arguments]
-        self.box = Box(argv, os.environ, scratch)
+        self.guest = GuestProcess(argv, os.environ, scratch)
 
     def serves(self, tree: Path, mounts: tuple[Mount, ...]) -> bool:
-        """A folder that was made anew is not the one that is mounted."""
+        """Say whether it has these very mounts. A tree that was made anew is another one."""
         same_tree = os.path.samestat(self._tree, tree.stat())
-        return self.box.is_open and same_tree and mounts == self._mounts
+        return self.guest.is_open and same_tree and mounts == self._mounts
 
     def close(self) -> None:
-        if not self.box.close():
+        if not self.guest.close():
             self._engine.call("rm", "--force", "--volumes", self._name, deadline=Deadline(60))

@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_youbencha.core.folders import is_real_folder, make_real_folder, remove
-from pytest_youbencha.sandbox.backends.box import OWN
+from pytest_youbencha.sandbox.backends.confined import HOST, OWN, SHOWN
 from pytest_youbencha.sandbox.backends.container.layers import launcher, link_or_copy
-from pytest_youbencha.sandbox.backends.isolated import HOST, SHOWN
 
 SHARED = OWN / "shared"
 
@@ -38,8 +37,8 @@ class _Copy:
 
 
 @dataclass
-class Loan:
-    """What one command is shown."""
+class TemporaryMounts:
+    """The host's files that one command is shown."""
 
     shown: Path
     shared: Path
@@ -82,7 +81,7 @@ class Loan:
             entry.symlink_to(target)
 
     def _make_room(self, path: Path) -> Path | None:
-        """None if the path is already reached through a folder that is shown."""
+        """Clear and return a path's place, or None if a shown folder already leads to it."""
         relative = place_of(path).relative_to(SHOWN)
         if any((self.shown / folder).is_symlink() for folder in relative.parents):
             return None

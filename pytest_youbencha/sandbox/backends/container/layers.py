@@ -19,8 +19,8 @@ from pathlib import Path
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.sandbox.backends.box import GUEST_FILES, OWN, guest_arguments
-from pytest_youbencha.sandbox.backends.container.npm_package import package_files
+from pytest_youbencha.sandbox.backends.confined import OWN
+from pytest_youbencha.sandbox.backends.guest_process import GUEST_FILES, guest_arguments
 from pytest_youbencha.sandbox.processes.process import capture
 
 LAYERS = OWN / "layers"
@@ -30,10 +30,11 @@ HOST_PROGRAMS_FIT = sys.platform == "linux"
 _LOADER = "ld.so"
 _CODE = GUEST_FILES[0].parents[1]
 _LIST_MODULES = (
-    "import ctypes; print(*(getattr(module, name, None) or '' "
+    "print(*(getattr(module, name, None) or '' "
     "for module in list(sys.modules.values()) for name in ('__file__', '__cached__')), sep='\\n')"
 )
 _NODE_PRELUDE = "process.execPath = process.argv[0] = {}; process.execArgv.splice(0, 2);\n"
+_DEPENDENCY_KEYS = ("dependencies", "optionalDependencies", "peerDependencies")
 
 
 def layers_folder() -> Path:
@@ -53,7 +54,7 @@ def guest_command() -> list[str]:
 
 
 def launcher(program: Path) -> str:
-    """A script that runs the host's `program` inside."""
+    """Return a script that runs the host's `program` inside."""
     if not HOST_PROGRAMS_FIT:
         return _script([program.name])
     real = program.resolve()
@@ -75,7 +76,7 @@ def launcher(program: Path) -> str:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """For what is only ever mounted read-only."""
+    """Copy a file, by a hard link if possible. The target must only be mounted read-only."""
     if os.path.islink(source):
         os.symlink(os.readlink(source), target)
         return
@@ -110,7 +111,7 @@ def _node(on_path: str) -> Path:
 
 @cache
 def _real_node(on_path: str) -> Path:
-    """What is on PATH may be a version manager's shim."""
+    """Return node itself, since what is on PATH may be a version manager's shim."""
     return Path(_output([on_path, "-p", "process.execPath"]).strip()).resolve()
 
 
@@ -125,7 +126,7 @@ def _python_files(python: Path) -> dict[str, Path]:
 
 @cache
 def _libraries(programs: tuple[Path, ...], prefix: str = "") -> dict[str, Path]:
-    """The shared libraries that programs load, and their loader, by the name to give each."""
+    """Return the shared libraries that programs load, and their loader, by their new names."""
     listing = capture(["ldd", *map(str, programs)], Deadline(60))[1]
     found = {}
     for name, path in re.findall(r"(?m)^\s+(?:(\S+) => )?(/.+) \(0x", listing):
@@ -135,9 +136,11 @@ def _libraries(programs: tuple[Path, ...], prefix: str = "") -> dict[str, Path]:
 
 
 def _through_loader(layer: Path, files: Mapping[str, Path], program: Path) -> list[str]:
-    """With the host's own C library, whichever the image has."""
-    loader = [str(layer / "lib" / _LOADER), "--library-path", str(layer / "lib")]
-    return [*(loader if f"lib/{_LOADER}" in files else []), str(layer / _name(program))]
+    """Return the command that starts a program with the host's C library, not the image's."""
+    inside = str(layer / _name(program))
+    if f"lib/{_LOADER}" not in files:
+        return [inside]
+    return [str(layer / "lib" / _LOADER), "--library-path", str(layer / "lib"), inside]
 
 
 def _output(argv: list[str]) -> str:
@@ -158,7 +161,7 @@ def _mirrored(paths: Iterator[Path] | list[Path]) -> dict[str, Path]:
 
 
 def _layer(label: str, files: Mapping[str, Path]) -> Path:
-    """Its path inside. Each file is put right by itself, which needs no lock and mends damage."""
+    """Make a layer and return its path inside. File by file, that needs no lock, and mends it."""
     states = {name: source.lstat() for name, source in sorted(files.items())}
     content = repr([(name, state.st_size, state.st_mtime_ns) for name, state in states.items()])
     folder = layers_folder() / f"{label}-{hashlib.sha256(content.encode()).hexdigest()[:16]}"
@@ -176,3 +179,42 @@ def _layer(label: str, files: Mapping[str, Path]) -> Path:
 def _draft(target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     return target.with_name(f".{uuid.uuid4().hex}")
+
+
+def package_files(program: Path) -> list[Path]:
+    """Return the files and links of a program's npm package and its dependencies, if it has one."""
+    root = next((folder for folder in program.parents if _is_package(folder)), None)
+    files, packages = [program], [root] if root else []
+    for package in packages:
+        files += _walk(package)
+        for found in _dependencies(package):
+            if found.is_symlink():
+                files.append(found)
+            if found.resolve() not in packages:
+                packages.append(found.resolve())
+    return list(dict.fromkeys(files))
+
+
+def _is_package(folder: Path) -> bool:
+    around = folder.parent.parent if folder.parent.name.startswith("@") else folder.parent
+    return around.name == "node_modules"
+
+
+def _dependencies(package: Path) -> Iterator[Path]:
+    try:
+        manifest = json.loads((package / "package.json").read_bytes())
+    except (OSError, ValueError):
+        return
+    for name in (name for key in _DEPENDENCY_KEYS for name in manifest.get(key) or ()):
+        places = (folder / "node_modules" / name for folder in (package, *package.parents))
+        if found := next(filter(os.path.isdir, places), None):
+            yield found
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(Path(entry))
+            else:
+                yield Path(entry)

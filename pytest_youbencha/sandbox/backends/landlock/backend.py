@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import SandboxSpec
+from pytest_youbencha.sandbox.backends.confined import prove
 from pytest_youbencha.sandbox.backends.host_view import Rule, View
 from pytest_youbencha.sandbox.backends.landlock import gatekeeper, seccomp
 from pytest_youbencha.sandbox.backends.landlock.shared_tmp import SharedTmp
-from pytest_youbencha.sandbox.backends.proof import prove
 from pytest_youbencha.sandbox.backends.unmounted import TMP, Confinement, Launch, UnmountedSandbox
 from pytest_youbencha.sandbox.guest.confine import landlock_abi
 
