@@ -8,14 +8,14 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_youbencha.authoring.validation.verdict import Status
+from pytest_youbencha.authoring.validation.verdict import ValidationStatus
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.formats.berbench.bench import Bench
 
 
 class Loss(BaseModel):
-    status: Status
+    status: ValidationStatus
     summary: str
 
 

@@ -13,7 +13,7 @@ from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.runner.run import Stage, TrialRun
 
-Status = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
+ValidationStatus = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Verdict:
-    status: Status
+    status: ValidationStatus
     summary: str
     details: Sequence[str] = ()
     base_failed: bool = False
@@ -100,7 +100,7 @@ class Verdict:
 
 def of_error(error: TrialError) -> Verdict:
     summary, *details = error.message.splitlines()
-    statuses: dict[Failure, Status] = {
+    statuses: dict[Failure, ValidationStatus] = {
         Failure.CONFIG: "invalid",
         Failure.ENVIRONMENT: "broken environment",
     }
