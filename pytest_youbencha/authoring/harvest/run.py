@@ -16,7 +16,7 @@ from pytest_youbencha.authoring.harvest.scan import Candidate
 from pytest_youbencha.authoring.harvest.spread import next_pick
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.validation.run import Validator
-from pytest_youbencha.authoring.validation.verdict import Verdict
+from pytest_youbencha.authoring.validation.verdict import ValidationResult
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.formats.berbench.bench import Bench
@@ -63,9 +63,9 @@ class Harvester:
         self.made = 0
         self.gave_up = False
 
-    def run(self, count: int) -> Iterator[tuple[Draft, Verdict]]:
+    def run(self, count: int) -> Iterator[tuple[Draft, ValidationResult]]:
         """Yield each fix as it is decided, until the project has `count` valid tasks."""
-        undecided: dict[Future[Verdict], Draft] = {}
+        undecided: dict[Future[ValidationResult], Draft] = {}
         runner, lost = self._validator.runner, 0
         with self._drafts_folder(), runner:
             while self.valid < count:
@@ -84,7 +84,7 @@ class Harvester:
                     self.gave_up = lost >= PATIENCE and not self.valid
                     yield draft, verdict
 
-    def _keep_busy(self, undecided: dict[Future[Verdict], Draft], needed: int) -> None:
+    def _keep_busy(self, undecided: dict[Future[ValidationResult], Draft], needed: int) -> None:
         """Near the end, idle cores try spares, so that each loss is not waited for in turn."""
         runner = self._validator.runner
         while not self.gave_up:
@@ -117,7 +117,7 @@ class Harvester:
             try:
                 draft = self._draft(candidate)
             except ConfigError as error:
-                self._lose(candidate, Verdict("invalid", error.message))
+                self._lose(candidate, ValidationResult("invalid", error.message))
                 continue
             if not lint(draft.task):
                 self._taken.append(candidate)
@@ -140,7 +140,7 @@ class Harvester:
         created = create_task(self._bench, fix, self._overrides, into=self._drafts)
         return Draft(candidate, created.task)
 
-    def _record(self, draft: Draft, verdict: Verdict) -> None:
+    def _record(self, draft: Draft, verdict: ValidationResult) -> None:
         if verdict.status != "valid":
             self._taken.remove(draft.candidate)
             self._lose(draft.candidate, verdict)
@@ -151,7 +151,7 @@ class Harvester:
         self._journal.made.append(draft.task.id)
         self._journal.save(self._bench)
 
-    def _lose(self, candidate: Candidate, verdict: Verdict) -> None:
+    def _lose(self, candidate: Candidate, verdict: ValidationResult) -> None:
         loss = Loss(status=verdict.status, summary=verdict.summary)
         self._journal.lost[candidate.commit.id] = loss
         self._journal.save(self._bench)

@@ -11,7 +11,7 @@ from pytest_youbencha.authoring.history import History
 from pytest_youbencha.authoring.validation import agent_side
 from pytest_youbencha.authoring.validation.verdict import (
     Phase,
-    Verdict,
+    ValidationResult,
     judge,
     of_error,
     with_agent_side,
@@ -45,7 +45,7 @@ class Validator:
         """Which sandbox the task is validated in, and why."""
         return self._planner.plan(self._format(task, "noop")).notes
 
-    def validate(self, task: BenchTask, *, record_failure: bool = True) -> Verdict:
+    def validate(self, task: BenchTask, *, record_failure: bool = True) -> ValidationResult:
         """A task that could not be checked at all keeps the block that it has."""
         inputs = task.inputs()
         try:
@@ -55,20 +55,20 @@ class Validator:
             if verdict.status != "broken environment":
                 return verdict
         if BenchTask.at(task.file, task.bench).inputs() != inputs:
-            return Verdict("not checked", "it was edited meanwhile. Validate it again")
+            return ValidationResult("not checked", "it was edited meanwhile. Validate it again")
         if verdict.status == "valid" or record_failure:
             try:
                 _record(task, self._trial(task, "noop").sandbox.backend, verdict)
             except OSError as error:
                 cause = f"cannot write in {shown(task.file.parent)}: {error.strerror}"
-                return Verdict("not checked", cause)
+                return ValidationResult("not checked", cause)
         return verdict
 
-    def _check(self, task: BenchTask) -> Verdict:
+    def _check(self, task: BenchTask) -> ValidationResult:
         if answer := _answer_in_base(task):
             summary = f"the base commit holds {answer}, so an agent could read it"
             advice = "Start from a commit from before the task was added"
-            return Verdict("invalid", summary, [advice])
+            return ValidationResult("invalid", summary, [advice])
         narrow = _command_for_hidden_tests(task)
         verdict = self._check_whole_suite(task, narrow) if narrow else self._check_command(task)
         if verdict.status != "valid":
@@ -80,7 +80,9 @@ class Validator:
             return self._check_agent_side(task, verdict, own)
         return checked
 
-    def _check_agent_side(self, task: BenchTask, verdict: Verdict, command: str) -> Verdict:
+    def _check_agent_side(
+        self, task: BenchTask, verdict: ValidationResult, command: str
+    ) -> ValidationResult:
         trial = agent_side.agent_side_trial(self._trial(task, "noop"))
         agent = agent_side.test_runner(task.values.verify, command)
         registry = self._request.registry
@@ -90,7 +92,7 @@ class Validator:
         # One failure may be a flake.
         return with_agent_side(verdict, self._run(trial, registry))
 
-    def _check_whole_suite(self, task: BenchTask, narrow: str) -> Verdict:
+    def _check_whole_suite(self, task: BenchTask, narrow: str) -> ValidationResult:
         """Where the whole suite cannot serve, the hidden tests alone may."""
         limit = task.bench.config.harvest.max_suite_time
         why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
@@ -116,18 +118,18 @@ class Validator:
         timeouts = sum(self._suite_timed_out)
         return timeouts >= 2 and timeouts > len(self._suite_timed_out) / 2
 
-    def _check_command(self, task: BenchTask) -> Verdict:
+    def _check_command(self, task: BenchTask) -> ValidationResult:
         # The reference comes first, since its run is kept as the control for the others.
         reference = self._phase(task, "reference")
         if reference.timed_out:
             reference = self._phase(task, "reference")
         if reference.timed_out:
-            return Verdict("invalid", "the tests time out", reference.evidence)
+            return ValidationResult("invalid", "the tests time out", reference.evidence)
         return self._check_against(reference, task)
 
     def _check_against(
         self, reference: Phase, task: BenchTask, narrowed: BenchTask | None = None
-    ) -> Verdict:
+    ) -> ValidationResult:
         """Run the base, and repeat both phases unless the reference is known to fail."""
         base = self._phase(task, "noop")
         if reference.is_unsteady:
@@ -214,7 +216,7 @@ def _command_for_hidden_tests(task: BenchTask) -> str | None:
     return None
 
 
-def _record(task: BenchTask, backend: str, verdict: Verdict) -> None:
+def _record(task: BenchTask, backend: str, verdict: ValidationResult) -> None:
     if verdict.command:
         command, why = verdict.command
         write_key(task.file, ("verify", "command"), command, comment=f"{why[0].upper()}{why[1:]}.")

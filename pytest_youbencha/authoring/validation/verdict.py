@@ -77,7 +77,7 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ValidationResult:
     status: ValidationStatus
     summary: str
     details: Sequence[str] = ()
@@ -98,16 +98,16 @@ class Verdict:
         return [f"{task_id}: {self.status}: {self.summary}", *indented]
 
 
-def of_error(error: TrialError) -> Verdict:
+def of_error(error: TrialError) -> ValidationResult:
     summary, *details = error.message.splitlines()
     statuses: dict[Failure, ValidationStatus] = {
         Failure.CONFIG: "invalid",
         Failure.ENVIRONMENT: "broken environment",
     }
-    return Verdict(statuses.get(error.kind, "not checked"), summary, details)
+    return ValidationResult(statuses.get(error.kind, "not checked"), summary, details)
 
 
-def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
+def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> ValidationResult:
     base, reference = bases[0], references[0]
     # Such a test gets a second try on an agent's change, so its flakes decide nothing.
     old = frozenset().union(*(phase.passed for phase in bases))
@@ -122,18 +122,18 @@ def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
         summary, details = "the tests pass without the fix", [advice]
         if skipped := reference.results.skipped_tests:
             details.append(f"These are skipped here, and so cannot fail: {_some(skipped)}")
-        return Verdict(
+        return ValidationResult(
             "invalid", summary, details, reference_passed=True, base_passed=base.check.passed
         )
     if not reference.check.passed:
         return _reference_fails(base, reference)
     if base.check.status == "error":
         summary = "without the fix the tests give no verdict, so they would give none on an agent"
-        return Verdict("invalid", summary, base.evidence, reference_passed=True)
+        return ValidationResult("invalid", summary, base.evidence, reference_passed=True)
     return _sound(bases, references)
 
 
-def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
+def with_agent_side(verdict: ValidationResult, run: TrialRun) -> ValidationResult:
     """`run` ran the tests in the agent's sandbox, on the tree on which they had passed."""
     assert verdict.reference
     ran, usual = run.work.agent_result, verdict.reference
@@ -151,12 +151,12 @@ def with_agent_side(verdict: Verdict, run: TrialRun) -> Verdict:
         *(hosts or ["If they need a host, add it to agent.allow_hosts"]),
     ]
     if run.trial.task.environment:
-        return Verdict("broken environment", summary, [ran.final_message, *advice], True)
+        return ValidationResult("broken environment", summary, [ran.final_message, *advice], True)
     # The agent may find another way, and such tasks have always counted as valid.
     return replace(verdict, warnings=[*verdict.warnings, ". ".join([summary, *advice])])
 
 
-def _sound(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
+def _sound(bases: Sequence[Phase], references: Sequence[Phase]) -> ValidationResult:
     base, reference = bases[0], references[0]
     must_pass = frozenset.intersection(*(phase.passed for phase in references))
     summary = "the tests fail without the fix and pass with it"
@@ -180,7 +180,9 @@ def _sound(bases: Sequence[Phase], references: Sequence[Phase]) -> Verdict:
         warnings.append(f"flaky, and run again if it fails on an agent's change: {_some(flaky)}")
     if not reference.passed:
         warnings.append("no test report was read, so no test can be named. Set verify.junit")
-    return Verdict("valid", summary, (), True, True, must_pass, warnings, reference=reference)
+    return ValidationResult(
+        "valid", summary, (), True, True, must_pass, warnings, reference=reference
+    )
 
 
 def _unsteady(phases: Sequence[Phase]) -> frozenset[str]:
@@ -189,17 +191,21 @@ def _unsteady(phases: Sequence[Phase]) -> frozenset[str]:
     return passed & frozenset().union(*(phase.failed for phase in phases))
 
 
-def _flakiness(where: str, phases: Sequence[Phase], harmless: frozenset[str]) -> Verdict | None:
+def _flakiness(
+    where: str, phases: Sequence[Phase], harmless: frozenset[str]
+) -> ValidationResult | None:
     unsteady = _unsteady(phases) - harmless
     passes = sum(phase.check.passed for phase in phases)
     if passes in (0, len(phases)) and not unsteady:
         return None
     details = [f"both passed and failed: {_some(unsteady)}"] if unsteady else []
     summary = f"{where} the results differ from run to run ({passes} of {len(phases)} runs passed)"
-    return Verdict("flaky", summary, [*details, "Leave the unsteady tests out of verify.command"])
+    return ValidationResult(
+        "flaky", summary, [*details, "Leave the unsteady tests out of verify.command"]
+    )
 
 
-def _reference_fails(base: Phase, reference: Phase) -> Verdict:
+def _reference_fails(base: Phase, reference: Phase) -> ValidationResult:
     hosts = _host_advice(reference.refused_hosts, "verify.allow_hosts, with `network: true`")
     if (reference.cannot_run and base.cannot_run) or (hosts and not reference.passed):
         summary = "the tests cannot run, with or without the fix"
@@ -208,11 +214,13 @@ def _reference_fails(base: Phase, reference: Phase) -> Verdict:
         elif reference.cause:
             summary += f": {reference.cause}"
         advice = "Install what the tests need with the task's `environment`, or in its Dockerfile"
-        return Verdict("broken environment", summary, [*reference.evidence, *hosts, advice])
+        return ValidationResult(
+            "broken environment", summary, [*reference.evidence, *hosts, advice]
+        )
     summary = "the tests fail with the reference"
     if reference.results.fault == "hidden_tests_not_run":
         summary = "the command does not run the hidden tests"
-    return Verdict("invalid", summary, [*reference.evidence, *hosts], not base.is_green)
+    return ValidationResult("invalid", summary, [*reference.evidence, *hosts], not base.is_green)
 
 
 def _refused_hosts(run: TrialRun) -> list[str]:
