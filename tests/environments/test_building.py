@@ -13,6 +13,7 @@ from pytest_youbencha.sandbox.backends import bubblewrap
 from tests.berbench.support import BenchProject
 from tests.environments.registries import Registry
 from tests.environments.support import cached, checked_by, run, said, use_backend
+from tests.sandbox.ordinary_user import pytest_as_a_user
 from tests.support.clis import AGENTS
 from tests.support.model_server import Run, Say
 from tests.support.project import shell
@@ -83,6 +84,20 @@ def test_the_tests_keep_what_their_setup_wrote_with_or_without_an_overlay(
         evaluators = checked_by(command, setup=setup)
         results = run(project, "true", RECIPE, sandbox=sandbox, evaluators=evaluators)
         assert results["trial"]["outcome"] == "passed", results["trial"]["message"]
+
+
+@pytest.mark.real_tools
+@pytest.mark.skipif(os.getuid() != 0, reason="every other test already runs as an ordinary user")
+def test_an_ordinary_user_can_write_to_it_and_nothing_is_left(project, repo, monkeypatch):
+    write = "echo more >> node_modules/dep/index.js && test $(cat node_modules/dep/* | wc -l) = 2"
+    project.suite(
+        sandbox=use_backend("bubblewrap", project, monkeypatch),
+        environment=RECIPE,
+        agent=shell(write),
+        evaluators=checked_by(f"{write} && rm -r node_modules/dep"),
+    )
+    pytest_as_a_user(project, "suites").assert_outcomes(passed=1)
+    assert not list(Path(os.environ["YB_CACHE_DIR"]).glob("scratch/*"))
 
 
 LISTING = "find node_modules -printf '%p %y %m\\n' | sort; cat node_modules/*/*.js"
