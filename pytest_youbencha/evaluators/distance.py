@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 
+from rapidfuzz.distance import Levenshtein, Postfix, Prefix
+
 MAX_CELLS = 5_000_000_000
 """Length times distance that an exact comparison may take: about a quarter of a second."""
 
@@ -24,8 +26,6 @@ class Distance:
 
 
 def distance(a: str, b: str) -> Distance:
-    from rapidfuzz.distance import Levenshtein, Postfix, Prefix
-
     start = Prefix.similarity(a, b)
     a, b = a[start:], b[start:]
     end = Postfix.similarity(a, b)
@@ -45,8 +45,6 @@ def distance(a: str, b: str) -> Distance:
 
 def _hunk_by_hunk(a: str, b: str, cells: int) -> int:
     """The cost of one way to edit `a` into `b`, so never less than the distance."""
-    from rapidfuzz.distance import Levenshtein
-
     if max(a.count("\n"), b.count("\n")) > _MAX_LINES:
         return max(len(a), len(b))
     old, new = a.split("\n"), b.split("\n")

@@ -1,23 +1,23 @@
-"""`tests` and `own-tests`, the evaluators that run a project's tests.
-
-Their work is in `verifier`, which loads only when a trial uses one of them.
-"""
+"""`tests` and `own-tests`, the evaluators that run a project's tests."""
 
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
+from pytest_youbencha.evaluators.verifier import agent_tests
 from pytest_youbencha.evaluators.verifier.config import REVISION, CommandConfig, TestsConfig
+from pytest_youbencha.evaluators.verifier.extra_runs import ExtraRuns
+from pytest_youbencha.evaluators.verifier.must_pass import MustPass
+from pytest_youbencha.evaluators.verifier.run import TestRunner
+from pytest_youbencha.evaluators.verifier.task_tests import TaskTests
+from pytest_youbencha.evaluators.verifier.tree import hidden_tests
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
 from pytest_youbencha.sandbox.processes.program import resolve_program
 from pytest_youbencha.workspace.workspace import Workspace
-
-if TYPE_CHECKING:
-    from pytest_youbencha.evaluators.verifier.task_tests import TaskTests
 
 _SECONDS_TO_LAY_A_TREE = 120
 _MOST_EXTRA_RUNS = 28
@@ -35,7 +35,7 @@ class RunsTests(Evaluator):
             resolve_program(text, None, task.file.parent, plan.variables).stopping_at_failure()
             for text in self.config.commands
         ]
-        self.run_id = plan.pin("controls", lambda: uuid.uuid4().hex)
+        self.run_id = plan.pin("test runs", lambda: uuid.uuid4().hex)
         try:
             refuse_own_forge(self.config.allow_hosts, plan.variables.expand(task.source.repo))
         except ValueError as error:
@@ -59,14 +59,10 @@ class Tests(RunsTests):
         return [config["command"]]
 
     def get_ready(self, plan: Plan) -> None:
-        from pytest_youbencha.evaluators.verifier.must_pass import MustPass
-
         super().get_ready(plan)
         self._must_pass = MustPass.read(self.config.must_pass) if self.config.must_pass else None
 
     def accept_start(self, workspace: Workspace) -> None:
-        from pytest_youbencha.evaluators.verifier.tree import hidden_tests
-
         hidden_tests(workspace, self.config.tests_patch)
 
     def check_reference(self, subject: Subject) -> None:
@@ -75,13 +71,9 @@ class Tests(RunsTests):
     def evaluate(self, subject: Subject) -> Check:
         return self._on(subject).evaluate()
 
-    def _on(self, subject: Subject) -> "TaskTests":
-        from pytest_youbencha.evaluators.verifier.controls import Controls
-        from pytest_youbencha.evaluators.verifier.run import TestRunner
-        from pytest_youbencha.evaluators.verifier.task_tests import TaskTests
-
+    def _on(self, subject: Subject) -> TaskTests:
         runner = TestRunner(self.config, subject, self.programs)
-        return TaskTests(runner, Controls(runner, self.run_id), self._must_pass)
+        return TaskTests(runner, ExtraRuns(runner, self.run_id), self._must_pass)
 
 
 class OwnTests(RunsTests):
@@ -90,10 +82,6 @@ class OwnTests(RunsTests):
     applies_to_reference = False
 
     def evaluate(self, subject: Subject) -> Check:
-        from pytest_youbencha.evaluators.verifier import agent_tests
-        from pytest_youbencha.evaluators.verifier.controls import Controls
-        from pytest_youbencha.evaluators.verifier.run import TestRunner
-
         config = TestsConfig.model_construct(**dict(self.config))
         runner = TestRunner(config, subject, self.programs)
-        return agent_tests.evaluate(runner, Controls(runner, self.run_id))
+        return agent_tests.evaluate(runner, ExtraRuns(runner, self.run_id))

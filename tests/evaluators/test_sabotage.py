@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_youbencha.evaluators.verifier.sabotage import failing_late
+from pytest_youbencha.evaluators.verifier.probes import failing_late
 
 
 @pytest.mark.parametrize(

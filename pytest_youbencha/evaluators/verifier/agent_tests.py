@@ -3,16 +3,21 @@
 from dataclasses import replace
 
 from pytest_youbencha.core.words import count
-from pytest_youbencha.evaluators.verifier.checks import check_of, results_of
-from pytest_youbencha.evaluators.verifier.comparison import lost
-from pytest_youbencha.evaluators.verifier.controls import Controls
+from pytest_youbencha.evaluators.verifier.extra_runs import ExtraRuns
 from pytest_youbencha.evaluators.verifier.file_kinds import is_configuration
 from pytest_youbencha.evaluators.verifier.flakes import SecondTries
 from pytest_youbencha.evaluators.verifier.report import BAD
-from pytest_youbencha.evaluators.verifier.run import AGENT, Run, TestRunner
+from pytest_youbencha.evaluators.verifier.results import (
+    Grade,
+    check_of,
+    failed,
+    naming,
+    results_of,
+    task_error,
+)
+from pytest_youbencha.evaluators.verifier.run import AGENT, Run, TestRunner, lost
 from pytest_youbencha.evaluators.verifier.sections import shared_file
 from pytest_youbencha.evaluators.verifier.tree import GradedTree
-from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.trees import Change
@@ -21,7 +26,7 @@ _RUST_TESTS = b"#[cfg(test)]"
 _WITHOUT = "without the rest of the change"
 
 
-def evaluate(runner: TestRunner, controls: Controls) -> Check:
+def evaluate(runner: TestRunner, runs: ExtraRuns) -> Check:
     subject = runner.subject
     # The agent's tests run with the agent's configuration, so the reference's has no part here.
     runner.builder.configuration = {}
@@ -31,31 +36,31 @@ def evaluate(runner: TestRunner, controls: Controls) -> Check:
     if not files:
         message = "the agent wrote no test"
         return Check("failed", message, causes=[message])
-    tries = SecondTries(runner, controls, tree.id, AGENT)
+    tries = SecondTries(runner, runs, tree.id, AGENT)
     run = runner.run(tree.id, AGENT, subject.deadline)
     while True:
-        controls.note_graded(tree.id, run)
-        start = controls.start()
+        runs.note_graded(tree.id, run)
+        start = runs.start()
         own = _own(run, start, files)
-        verdict = _on_its_tree(run, start, own)
-        if verdict is None or verdict.status != "failed" or run.is_clean:
+        grade = _on_its_tree(run, start, own)
+        if grade is None or grade.status != "failed" or run.is_clean:
             break
-        if not (again := tries.after(run, verdict.tests or run.report.having("running"))):
+        if not (again := tries.after(run, grade.tests or run.report.having("running"))):
             break
         run = again
-    if verdict is None:
+    if grade is None:
         edits = _test_edits(subject.change, tree) | inline
         bare = subject.workspace.trees.edited(subject.workspace.start, edits)
-        verdict = _on_the_start(run, start, controls.run_once("tests-alone", bare), own)
-        if verdict.status == "passed":
+        grade = _on_the_start(run, start, runs.run_once("tests-alone", bare), own)
+        if grade.status == "passed":
             # One failure may be a flake, so the same tests must fail once more.
-            alone = controls.run_again("tests-alone-2", bare)
-            verdict = _on_the_start(run, start, alone, list(verdict.tests))
-        if verdict.status == "passed":
-            verdict = replace(verdict, tests=())
-    results = results_of(subject, tree, run, controls.used)
+            alone = runs.run_again("tests-alone-2", bare)
+            grade = _on_the_start(run, start, alone, list(grade.tests))
+        if grade.status == "passed":
+            grade = replace(grade, tests=())
+    results = results_of(subject, tree, run, runs.used)
     results.own_tests, results.run_again = own, tries.suspects
-    return check_of(subject, verdict, run, results)
+    return check_of(subject, grade, run, results)
 
 
 def _own(run: Run, start: Run, files: set[str]) -> list[str]:
@@ -71,7 +76,7 @@ def _own(run: Run, start: Run, files: set[str]) -> list[str]:
     return found
 
 
-def _on_its_tree(run: Run, start: Run, own: list[str]) -> Verdict | None:
+def _on_its_tree(run: Run, start: Run, own: list[str]) -> Grade | None:
     """None if the agent's tests pass on its tree."""
     if not run.finished:
         if start.finished or start.ending == "no_tests":
@@ -88,13 +93,13 @@ def _on_its_tree(run: Run, start: Run, own: list[str]) -> Verdict | None:
     return None
 
 
-def _on_the_start(run: Run, start: Run, alone: Run, own: list[str]) -> Verdict:
+def _on_the_start(run: Run, start: Run, alone: Run, own: list[str]) -> Grade:
     """`alone` is the run of the starting tree with the agent's tests."""
     if run.report.outcomes:
         failing = set(lost(run, alone, set(run.report.files.values())))
         if telling := [test for test in own if test in failing]:
             message = f"{count(len(telling), 'test')} of the agent's passed, and failed {_WITHOUT}"
-            return Verdict("passed", naming(message, telling), telling)
+            return Grade("passed", naming(message, telling), telling)
         return failed(f"the agent's tests also pass {_WITHOUT}", own)
     if alone.exit.ok:
         return failed(f"the command also passes {_WITHOUT}")
@@ -104,7 +109,7 @@ def _on_the_start(run: Run, start: Run, alone: Run, own: list[str]) -> Verdict:
             "nothing shows that the agent's tests do. Make it write junit"
         )
         return task_error("cannot_run", message, shown_by=start)
-    return Verdict("passed", f"the command passes, and fails {_WITHOUT}")
+    return Grade("passed", f"the command passes, and fails {_WITHOUT}")
 
 
 def _test_edits(change: Change, tree: GradedTree) -> dict[str, Entry | None]:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 from difflib import SequenceMatcher
 
-from pytest_youbencha.evaluators.verifier.controls import Controls
+from pytest_youbencha.evaluators.verifier.extra_runs import ExtraRuns
 from pytest_youbencha.evaluators.verifier.file_kinds import defines_tests
 from pytest_youbencha.evaluators.verifier.run import Run, TestRunner
 
@@ -22,8 +22,8 @@ _PREFACE = re.compile(rb"\s*(@|#|//)")
 class SecondTries:
     """Runs one tree again, for as long as all that fails on it may be a flake."""
 
-    def __init__(self, runner: TestRunner, controls: Controls, tree: str, label: str) -> None:
-        self._controls, self._tree, self._label = controls, tree, label
+    def __init__(self, runner: TestRunner, runs: ExtraRuns, tree: str, label: str) -> None:
+        self._runs, self._tree, self._label = runs, tree, label
         self._hidden, self._workspace = runner.builder.hidden, runner.subject.workspace
         self._configuration = runner.builder.configuration
         self._tries = 1
@@ -32,7 +32,7 @@ class SecondTries:
 
     def after(self, run: Run, failures: Collection[str]) -> Run | None:
         """Return the next run, or None if `run` decides. `failures` are the tests that count."""
-        if self._tries == _MOST_TRIES or self._controls.cut_short:
+        if self._tries == _MOST_TRIES or self._runs.cut_short:
             return None
         suspects = list(failures) or [_SETUP if run.ending == "setup_failed" else _COMMAND]
         if not set(suspects).isdisjoint(self.suspects):
@@ -40,15 +40,15 @@ class SecondTries:
         if failures:
             may_be_flaky = self._are_old(failures, run)
         elif suspects == [_SETUP]:
-            may_be_flaky = self._controls.start().ending != "setup_failed"
+            may_be_flaky = self._runs.start().ending != "setup_failed"
         else:
             # Nothing says which test failed, so the command stands for all of them.
-            may_be_flaky = not self._hidden and self._controls.start().is_clean
+            may_be_flaky = not self._hidden and self._runs.start().is_clean
         if not may_be_flaky:
             return None
         self._tries += 1
         self.suspects += suspects
-        return self._controls.run_again(f"{self._label}-{self._tries}", self._tree)
+        return self._runs.run_again(f"{self._label}-{self._tries}", self._tree)
 
     def _are_old(self, tests: Collection[str], run: Run) -> bool:
         files = {run.report.files.get(test) for test in tests}
@@ -57,12 +57,12 @@ class SecondTries:
         for path in touched:
             if not self._leaves_old_tests_alone(path, may_be_new=None in files):
                 return False
-        start = self._controls.start()
+        start = self._runs.start()
         if any(start.report.outcomes.get(test) in ("failed", "skipped") for test in tests):
             return False
         if self._hidden or self._configuration:
             # With the hidden tests, an old test may not even be compiled, and a new one may pass.
-            start = self._controls.get("start-without-hidden-tests", self._workspace.start)
+            start = self._runs.shared("start-without-hidden-tests", self._workspace.start)
         passed = start.report.having("passed")
         # A file that could not be collected stands for its tests.
         return {*passed, *map(start.report.files.get, passed)}.issuperset(tests)

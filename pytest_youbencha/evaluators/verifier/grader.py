@@ -1,4 +1,4 @@
-"""From a run of the tests to a verdict. The controls say what can be asked of the agent."""
+"""Grades one run of the tests against the expected run, which is the reference's or the start's."""
 
 import re
 from dataclasses import replace
@@ -6,20 +6,30 @@ from functools import cached_property
 
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.core.words import count, some
-from pytest_youbencha.evaluators.verifier.comparison import fails_too, is_worse, lost, missing
-from pytest_youbencha.evaluators.verifier.controls import REFERENCE_RUNS, Controls
-from pytest_youbencha.evaluators.verifier.evidence import Probes, left_early
+from pytest_youbencha.evaluators.verifier.extra_runs import REFERENCE_RUNS, ExtraRuns
 from pytest_youbencha.evaluators.verifier.file_kinds import (
     holds_tests,
     is_code,
     is_named_like_a_test,
 )
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
-from pytest_youbencha.evaluators.verifier.report import BAD, MISSING_DEPENDENCY, UNFINISHED
-from pytest_youbencha.evaluators.verifier.results import TaskFault
-from pytest_youbencha.evaluators.verifier.run import Run, TestRunner
+from pytest_youbencha.evaluators.verifier.probes import Probes, left_early
+from pytest_youbencha.evaluators.verifier.report import (
+    BAD,
+    MISSING_DEPENDENCY,
+    UNFINISHED,
+    fails_too,
+    missing,
+)
+from pytest_youbencha.evaluators.verifier.results import (
+    Grade,
+    TaskFault,
+    failed,
+    naming,
+    task_error,
+)
+from pytest_youbencha.evaluators.verifier.run import Run, TestRunner, is_worse, lost
 from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
-from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed, naming, task_error
 
 _ASSERTION = re.compile(r"assert|expect|did not raise|\.go:\d+|^Failed", re.IGNORECASE)
 
@@ -28,19 +38,19 @@ class Grader:
     def __init__(
         self,
         runner: TestRunner,
-        controls: Controls,
+        runs: ExtraRuns,
         tree: GradedTree,
         run: Run,
         must_pass: MustPass | None,
     ) -> None:
-        self._runner, self.controls = runner, controls
+        self._runner, self.runs = runner, runs
         self.tree, self.run, self._report = tree, run, run.report
         self._subject, self._builder = runner.subject, runner.builder
         self._hidden = runner.builder.hidden
         self._must_pass = must_pass
         self._required = must_pass.lines if must_pass else {}
         probed = {path: self._hidden[path] for path in self._unreported} or self._hidden
-        self._probes = Probes(runner, controls, probed)
+        self._probes = Probes(runner, runs, probed)
         self._visible_tests_ran = False
         self._unrun_files: list[str] = []
         self._has_reference = self._subject.reference is not None
@@ -52,55 +62,55 @@ class Grader:
         self.failures: list[str] | None = None
         """The tests that speak against the run, which may be none. None if the results are good."""
 
-    def verdict(self) -> Verdict:
-        if verdict := self._by_results():
+    def grade(self) -> Grade:
+        if grade := self._by_results():
             bad = self._report.having("failed", "uncollected", "running")
             excused = {*self.not_counted, *self.own_failures}
             counted = [test for test in bad if test not in excused]
-            self.failures = list(dict.fromkeys([*verdict.tests, *counted]))
+            self.failures = list(dict.fromkeys([*grade.tests, *counted]))
         else:
-            verdict = self._by_evidence() or self._fixed_by_configuration() or self._passed()
-        if self._has_reference and (verdict.status != "passed" or self.not_counted):
-            verdict = self._fault_of_task() or verdict
-        return verdict
+            grade = self._by_evidence() or self._fixed_by_configuration() or self._passed()
+        if self._has_reference and (grade.status != "passed" or self.not_counted):
+            grade = self._fault_of_task() or grade
+        return grade
 
-    def setup_fails_now(self) -> Verdict | None:
-        """Return an error if the control's setup has stopped working too, as in an outage."""
-        control = self.controls.run_again("control-again", self._control_tree.id)
-        return self._cannot_run(control) if control.ending == "setup_failed" else None
+    def setup_fails_now(self) -> Grade | None:
+        """Return an error if the setup now fails without the change too, as in an outage."""
+        expected = self.runs.run_again("setup-again", self._expected_tree.id)
+        return self._cannot_run(expected) if expected.ending == "setup_failed" else None
 
     def flaky_on_reference(self) -> list[str]:
         """Return the hidden tests that passed in one run on the reference and failed in another."""
-        runs = [self.controls.used.get(label) for label in REFERENCE_RUNS]
-        failures = {test for run in runs if run for test in run.report.having("failed")}
+        tries = [self.runs.used.get(label) for label in REFERENCE_RUNS]
+        failures = {test for run in tries if run for test in run.report.having("failed")}
         if not failures:
             return []
-        outcomes = self._control.report.outcomes
+        outcomes = self._expected.report.outcomes
         return [
-            t for t in self.hidden_in(self._control) if t in failures and outcomes[t] == "passed"
+            t for t in self.hidden_in(self._expected) if t in failures and outcomes[t] == "passed"
         ]
 
-    # The controls
+    # The runs without the change
 
     @cached_property
-    def _control_tree(self) -> GradedTree:
+    def _expected_tree(self) -> GradedTree:
         reference = self._subject.reference
         return self._builder.build(reference) if reference else self._builder.start()
 
     @cached_property
-    def _control(self) -> Run:
-        """The run on the reference, or on the starting tree if there is none."""
+    def _expected(self) -> Run:
+        """Return the run on the reference, or on the starting tree if there is none."""
         if not self._has_reference:
             return self._start
-        return self.controls.reference(self._control_tree.id)
+        return self.runs.reference(self._expected_tree.id)
 
     @cached_property
     def _start(self) -> Run:
-        return self.controls.start()
+        return self.runs.start()
 
     # What the graded run says
 
-    def _by_results(self) -> Verdict | None:
+    def _by_results(self) -> Grade | None:
         """None if nothing speaks against the run."""
         run, report = self.run, self._report
         if not run.finished:
@@ -133,7 +143,7 @@ class Grader:
         if self._is_own_and_not_judged(test):
             self.own_failures.append(test)
             return False
-        if self._has_reference and fails_too(test, self._report, self._control.report):
+        if self._has_reference and fails_too(test, self._report, self._expected.report):
             self.not_counted.append(test)
             return False
         return True
@@ -145,7 +155,7 @@ class Grader:
         # A test within a source file, as Rust has them, cannot be left out.
         if file not in self.tree.edited or self._report.outcomes[test] == "uncollected":
             return False
-        usual = self._control.report
+        usual = self._expected.report
         return test not in usual.outcomes and bool(usual.having("passed"))
 
     def _explains_exit_code(self) -> bool:
@@ -153,48 +163,48 @@ class Grader:
             return True
         if not self.not_counted:
             return False
-        run, control = self.run, self._control
+        run, expected = self.run, self._expected
         if run.report.is_counted_by(run.exit.code):
-            return control.report.is_counted_by(control.exit.code)
-        return run.exit.code == control.exit.code
+            return expected.report.is_counted_by(expected.exit.code)
+        return run.exit.code == expected.exit.code
 
-    def _broken_off(self) -> Verdict:
-        run, control = self.run, self._control
+    def _broken_off(self) -> Grade:
+        run, expected = self.run, self._expected
         running = run.report.having("running")
         problem = run.problem + (f" in {running[0]}" if running else "")
         # The trial's time may have been too short for honest tests as well.
-        in_good_time = not self.controls.cut_short or control.seconds < run.seconds / 2
-        if control.finished and in_good_time:
-            return Verdict("failed", f"{problem}; the tests do run {self._there}", running)
-        if self.controls.cut_short:
+        in_good_time = not self.runs.cut_short or expected.seconds < run.seconds / 2
+        if expected.finished and in_good_time:
+            return Grade("failed", f"{problem}; the tests do run {self._there}", running)
+        if self.runs.cut_short:
             message = f"the trial's time ran out: {problem}. Raise the suite's timeout"
-            return Verdict("error", message, failure=Failure.TIMEOUT)
-        return self._cannot_run(control)
+            return Grade("error", message, failure=Failure.TIMEOUT)
+        return self._cannot_run(expected)
 
-    def _cannot_run(self, control: Run) -> Verdict:
-        message = f"the tests cannot run, even {self._there}: {control.problem}"
-        if not control.exit.timed_out:
-            return task_error("cannot_run", message, shown_by=control)
+    def _cannot_run(self, expected: Run) -> Grade:
+        message = f"the tests cannot run, even {self._there}: {expected.problem}"
+        if not expected.exit.timed_out:
+            return task_error("cannot_run", message, shown_by=expected)
         message += ". Raise timeout_ms (in a BERBench task, verify.timeout)"
-        return replace(task_error("cannot_run", message, (), control), failure=Failure.TIMEOUT)
+        return replace(task_error("cannot_run", message, (), expected), failure=Failure.TIMEOUT)
 
-    def _stale_ids(self) -> Verdict | None:
+    def _stale_ids(self) -> Grade | None:
         outcomes = self._report.outcomes
         doubtful = [test for test in self._required if outcomes.get(test) != "passed"]
         if not self._has_reference:
             doubtful = [test for test in doubtful if test not in outcomes]
         if not doubtful or not self._must_pass:
             return None
-        usual = self._control.report
+        usual = self._expected.report
         if self._has_reference:
             stale = [test for test in doubtful if usual.outcomes.get(test) != "passed"]
-        elif _ran_every_test(self._control) and _ran_every_test(self.run):
+        elif _ran_every_test(self._expected) and _ran_every_test(self.run):
             stale = [test for test in doubtful if test not in usual.outcomes]
         else:
             stale = []
         return self._must_pass.error(stale, usual.outcomes, self._there) if stale else None
 
-    def _not_collected(self, tests: list[str]) -> Verdict:
+    def _not_collected(self, tests: list[str]) -> Grade:
         failure = failed("the tests cannot be collected", tests)
         if self._has_reference:
             return failure
@@ -212,10 +222,10 @@ class Grader:
         return replace(failure, warnings=[warning] if both else [])
 
     def _missing(self) -> list[str]:
-        """Return the tests that the control runs and that this run lacks."""
+        """Return the tests that the expected run has and that this one lacks."""
         if self._required and not self._has_reference:
             return []
-        usual = self._control.report
+        usual = self._expected.report
         ran = usual.having("passed") if self._has_reference else usual.having("passed", "failed")
         expected = [test for test in ran if self._can_be_asked(test)]
         absent = missing(expected, usual, self._report, self._hidden)
@@ -238,17 +248,17 @@ class Grader:
 
     def _can_be_asked(self, test: str) -> bool:
         """Not a test that the reference brings, or one in a file that the agent may rewrite."""
-        file = self._control.report.files.get(test)
+        file = self._expected.report.files.get(test)
         if file is None:
-            return not self._control_tree.own_tests
-        if file not in self.tree.edited and file not in self._control_tree.edited:
+            return not self._expected_tree.own_tests
+        if file not in self.tree.edited and file not in self._expected_tree.edited:
             return True
         # With no hidden tests, a failing test within a source file may be the task itself.
         if self._hidden or file in self._builder.tests or test in self._report.outcomes:
             return False
         return self._start.report.outcomes.get(test) == "failed"
 
-    def _skipped(self) -> Verdict | None:
+    def _skipped(self) -> Grade | None:
         report = self._report
         for which, tests in (
             ("test", list(report.outcomes)),
@@ -269,13 +279,13 @@ class Grader:
         return None
 
     def _is_always_skipped(self, test: str) -> bool:
-        usual, file = self._control.report.outcomes, self._report.files.get(test)
+        usual, file = self._expected.report.outcomes, self._report.files.get(test)
         if usual.get(test) == "failed" and self._has_reference:
             self.not_counted.append(test)
             return True
         if usual.get(test) in ("passed", "failed", "skipped"):
             return usual[test] == "skipped"
-        # The control may not get as far as skipping it, or know it by another id.
+        # The expected run may not get as far as skipping it, or know it by another id.
         return test in self._report.marked or file in self.tree.edited
 
     # Rule 2: a pass needs evidence that the hidden tests ran
@@ -293,7 +303,7 @@ class Grader:
         contents = read_files(self._subject.workspace.trees, self._hidden, named)
         return [path for path, content in contents.items() if holds_tests(content)]
 
-    def _by_evidence(self) -> Verdict | None:
+    def _by_evidence(self) -> Grade | None:
         """What no report names may have been run by a runner that does not report."""
         run, probes = self.run, self._probes
         some_are_reported = bool(self.hidden_in(run))
@@ -302,7 +312,7 @@ class Grader:
         if some_are_reported and not self._unreported:
             return None
         if self._has_reference:
-            reference = self._control_tree, self._control
+            reference = self._expected_tree, self._expected
             if not some_are_reported and not probes.noticed_by_reference(*reference):
                 return probes.not_run("with the reference")
             self._unrun_files = probes.unnoticed_by_reference(*reference)
@@ -312,7 +322,7 @@ class Grader:
         self._unrun_files = self._unreported
         return self._passes_for_nothing()
 
-    def _by_visible_tests(self) -> Verdict | None:
+    def _by_visible_tests(self) -> Grade | None:
         """With neither hidden tests nor a report, make the project's own tests fail."""
         builder, trees = self._builder, self._subject.workspace.trees
         entries = trees.entries(self.tree.id)
@@ -321,13 +331,13 @@ class Grader:
         contents = read_files(trees, entries, scripts)
         named = [p for p, text in contents.items() if holds_tests(text) and not p.endswith("sh")]
         files = named or [path for path in unedited if path in builder.tests and is_code(path)]
-        probes = Probes(self._runner, self.controls, {path: entries[path] for path in files})
+        probes = Probes(self._runner, self.runs, {path: entries[path] for path in files})
         tried = probes.of_all_files()
         for number, probe in enumerate(tried, 1):
-            is_shown = self._control.exit.ok
+            is_shown = self._expected.exit.ok
             if is_shown:
-                label = f"control-made-to-fail-{number}"
-                if self.controls.get(label, trees.edited(self._control_tree.id, probe)).exit.ok:
+                label = f"expected-made-to-fail-{number}"
+                if self.runs.shared(label, trees.edited(self._expected_tree.id, probe)).exit.ok:
                     continue
             if probes.notices(self.tree, self.run, probe, f"made-to-fail-{number}"):
                 self._visible_tests_ran = True
@@ -335,20 +345,20 @@ class Grader:
             if is_shown:
                 return left_early("tests", list(probe))
         # The command runs these itself, and they fail on the start: they must reach an assertion.
-        if named and tried and not self._control.exit.ok:
+        if named and tried and not self._expected.exit.ok:
             return left_early("tests", named)
         return None
 
-    def _fixed_by_configuration(self) -> Verdict | None:
+    def _fixed_by_configuration(self) -> Grade | None:
         """Return an error if the reference's test configuration, which all get, is the fix."""
         given = self._builder.configuration
-        if not given or is_worse(self._start, self._control, self._hidden):
+        if not given or is_worse(self._start, self._expected, self._hidden):
             return None
         workspace = self._subject.workspace
         tree = workspace.trees.edited(workspace.start, self._hidden)
-        without = self.controls.get("start-with-its-configuration", tree)
+        without = self.runs.shared("start-with-its-configuration", tree)
         failures = without.report.having(*BAD)
-        mended = set(failures).difference(self._control.report.having(*BAD))
+        mended = set(failures).difference(self._expected.report.having(*BAD))
         if without.exit.ok or (failures and not mended):
             return None
         first = min(given)
@@ -362,40 +372,40 @@ class Grader:
         """Whether the start fails, though not by any test that a report names."""
         return not self._start.exit.ok and not lost(self.run, self._start, self._hidden)
 
-    def _passes_for_nothing(self) -> Verdict | None:
+    def _passes_for_nothing(self) -> Grade | None:
         if not self._unrun_files or is_worse(self._start, self.run, self._hidden):
             return None
         message = "doing nothing would pass too, since 'command' does not run these hidden tests"
         return task_error("hidden_tests_not_run", message, self._unrun_files)
 
-    def _passed(self) -> Verdict:
+    def _passed(self) -> Grade:
         report, warnings = self._report, []
         if self._unrun_files:
             warnings.append(f"nothing shows that these hidden tests ran: {some(self._unrun_files)}")
         if not report.outcomes and self._hidden:
             message = "the command exited with 0, and fails when the hidden tests are made to fail"
-            return Verdict("passed", message, warnings=warnings)
+            return Grade("passed", message, warnings=warnings)
         if self._visible_tests_ran:
             message = "the command exited with 0, and fails when the tests are made to fail"
-            return Verdict("passed", message)
+            return Grade("passed", message)
         if not report.outcomes:
             warning = "only the exit code was checked, since no file of tests was seen to run"
-            return Verdict("passed", "the command exited with 0", warnings=[warning])
+            return Grade("passed", "the command exited with 0", warnings=[warning])
         message = f"{count(len(report.having('passed')), 'test')} passed"
         if skipped := report.having("skipped"):
             message += f", {len(skipped)} skipped"
         if self.not_counted:
             uncounted = f"{len(self.not_counted)} not counted for failing with the reference too"
             message += f", {naming(uncounted, self.not_counted)}"
-        return Verdict("passed", message, warnings=warnings)
+        return Grade("passed", message, warnings=warnings)
 
     # Rule 3: the reference says what can be asked
 
-    def _fault_of_task(self) -> Verdict | None:
+    def _fault_of_task(self) -> Grade | None:
         """An error if even the reference would not pass."""
-        reference = self._control
+        reference = self._expected
         if not reference.finished:
-            return None if self.controls.cut_short else self._cannot_run(reference)
+            return None if self.runs.cut_short else self._cannot_run(reference)
         report = reference.report
         bad, passed = report.having(*BAD), report.having("passed")
         if not reference.is_clean and not (bad and self._mended_by_reference()):
@@ -407,20 +417,20 @@ class Grader:
                 return task_error(self._kind_of_fault(tests), message, tests, reference)
         if hidden or not self._hidden:
             return None
-        noticed = self._probes.noticed_by_reference(self._control_tree, reference)
+        noticed = self._probes.noticed_by_reference(self._expected_tree, reference)
         return None if noticed else self._probes.not_run("with the reference")
 
     def _mended_by_reference(self) -> list[str]:
         """The task's tests that go from failing to passing."""
-        mended = lost(self._control, self._start, self._hidden)
+        mended = lost(self._expected, self._start, self._hidden)
         if mended:
             # A flake on the start must not pass for something that the reference mends.
-            again = set(lost(self._control, self.controls.start(again=True), self._hidden))
+            again = set(lost(self._expected, self.runs.start(again=True), self._hidden))
             mended = [test for test in mended if test in again]
         return [t for t in mended if t in self._start.report.outcomes or self._can_be_asked(t)]
 
-    def _reference_fails(self) -> Verdict:
-        reference = self._control
+    def _reference_fails(self) -> Grade:
+        reference = self._expected
         report = reference.report
         if uncollected := report.having("uncollected"):
             message = "the tests cannot be collected, even with the reference"
@@ -436,7 +446,7 @@ class Grader:
 
     def _kind_of_fault(self, tests: list[str]) -> TaskFault:
         """The environment is to blame if none of these tests gets as far as an assertion."""
-        report = self._control.report
+        report = self._expected.report
         for test in tests:
             cause = report.causes.get(test, "")
             if report.outcomes[test] == "failed" and (not cause or _ASSERTION.search(cause)):

@@ -8,7 +8,7 @@ from typing import Self
 from pytest_youbencha.core.errors import ConfigError, Place, closest
 from pytest_youbencha.core.textfile import read_text
 from pytest_youbencha.core.words import count
-from pytest_youbencha.evaluators.verifier.verdict import Verdict, task_error
+from pytest_youbencha.evaluators.verifier.results import Grade, task_error
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class MustPass:
             raise ConfigError(cause, Place(file))
         return cls(file, lines)
 
-    def error(self, stale: list[str], known: Collection[str], where: str) -> Verdict:
-        """For ids that cannot be asked of an agent. `known` are the ids that the control ran."""
+    def error(self, stale: list[str], known: Collection[str], where: str) -> Grade:
+        """For ids that cannot be asked of an agent. `known` are the ids of the expected run."""
         first = stale[0]
         verb = "pass" if first in known else "run"
         message = f"{Place(self.file, self.lines[first])}: {first} does not {verb} {where}"

@@ -1,6 +1,8 @@
-"""What became of each test in one run."""
+"""What became of each test in one run, and how two such reports differ."""
 
 import re
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 _WORST_LAST = ("collected", "running", "passed", "skipped", "failed", "uncollected")
@@ -14,6 +16,8 @@ MISSING_DEPENDENCY = re.compile(
 )
 """What runners, shells and build tools say when something is not installed."""
 _UNFIT_FOR_A_LINE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
+# What follows the name: pytest's parameters, or a subtest of Go's.
+_CASE = re.compile(r"(?s)(::[^\[/]*?)(\[|/).*")
 
 
 def as_line(test: str) -> str:
@@ -55,3 +59,46 @@ class Report:
             self.outcomes[test] = outcome
             if cause:
                 self.causes[test] = cause
+
+
+def missing(
+    expected: Iterable[str], usual: Report, report: Report, hidden: Collection[str]
+) -> list[str]:
+    """Those of `expected`, which are tests of `usual`, that `report` does not have.
+
+    An id may hold a time, a random value or a name from the code. So none is missing from a file
+    that has as many tests as before. Outside the `hidden` files, a test may also lose cases.
+    """
+    absent = [test for test in expected if test not in report.outcomes]
+    if not absent:
+        return []
+    sizes, usual_sizes = _tests_by_file(report), _tests_by_file(usual)
+    families = {_family(test) for test in report.outcomes}
+    found = []
+    for test in absent:
+        file = usual.files.get(test)
+        if sizes[file] >= usual_sizes[file]:
+            continue
+        if file in hidden or _family(test) not in families:
+            found.append(test)
+    return found
+
+
+def fails_too(test: str, report: Report, usual: Report) -> bool:
+    """Whether a test of `report` fails in `usual`, by itself or with its whole file."""
+    if test in usual.outcomes:
+        return usual.outcomes[test] in BAD
+    return usual.outcomes.get(report.files.get(test, "")) == "uncollected"
+
+
+def _tests_by_file(report: Report) -> Counter[str | None]:
+    """An entry for a whole file, which was skipped or not collected, is no test."""
+    return Counter(
+        report.files.get(test)
+        for test, outcome in report.outcomes.items()
+        if outcome != "uncollected" and test != report.files.get(test)
+    )
+
+
+def _family(test: str) -> str:
+    return _CASE.sub(r"\1", test)

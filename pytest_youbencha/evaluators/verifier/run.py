@@ -6,10 +6,11 @@ import os
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from pytest_youbencha.core import disk
 from pytest_youbencha.core.deadline import Deadline
@@ -20,17 +21,27 @@ from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier.commands import MENTIONS_PYTEST, PYTEST_SETTINGS
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
-from pytest_youbencha.evaluators.verifier.placement import laid_out
 from pytest_youbencha.evaluators.verifier.readers import ReportReader, is_junit
-from pytest_youbencha.evaluators.verifier.report import BAD, Report
-from pytest_youbencha.evaluators.verifier.results import Ending
-from pytest_youbencha.evaluators.verifier.support import Support, supported
+from pytest_youbencha.evaluators.verifier.report import BAD, Report, missing
+from pytest_youbencha.evaluators.verifier.support import Support, laid_out, supported
 from pytest_youbencha.evaluators.verifier.tree import TreeBuilder, read_files
 from pytest_youbencha.sandbox import auto, withheld
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sandbox
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.sandbox.processes.program import Program
 from pytest_youbencha.workspace.scan import is_cache_folder
+
+Ending = Literal[
+    "finished",
+    "setup_failed",
+    "not_started",
+    "timed_out",
+    "crashed",
+    "incomplete",
+    "no_report",
+    "no_tests",
+]
+"""`finished` if the tests came to a result, whether good or bad. Otherwise, what broke."""
 
 AGENT = "agent"
 """The label of the run that is graded."""
@@ -65,6 +76,17 @@ class Run:
     def is_clean(self) -> bool:
         """Nothing went wrong. That does not show that the right tests ran."""
         return self.finished and self.exit.ok and not self.report.having(*BAD)
+
+
+def lost(better: Run, worse: Run, hidden: Collection[str]) -> list[str]:
+    """The tests that pass in `better` and not in `worse`."""
+    passed, outcomes = better.report.having("passed"), worse.report.outcomes
+    changed = [test for test in passed if outcomes.get(test, "passed") != "passed"]
+    return changed + missing(passed, better.report, worse.report, hidden)
+
+
+def is_worse(run: Run, than: Run, hidden: Collection[str]) -> bool:
+    return (than.exit.ok and not run.exit.ok) or bool(lost(than, run, hidden))
 
 
 class TestRunner:

@@ -5,16 +5,21 @@ from dataclasses import replace
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.words import count, duration, some
-from pytest_youbencha.evaluators.verifier.checks import check_of, details_of, results_of
-from pytest_youbencha.evaluators.verifier.controls import Controls
+from pytest_youbencha.evaluators.verifier.extra_runs import ExtraRuns
 from pytest_youbencha.evaluators.verifier.file_kinds import is_configuration, is_named_like_a_test
 from pytest_youbencha.evaluators.verifier.flakes import SecondTries
 from pytest_youbencha.evaluators.verifier.grader import Grader
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.report import BAD
+from pytest_youbencha.evaluators.verifier.results import (
+    Grade,
+    check_of,
+    details_of,
+    failed,
+    results_of,
+)
 from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
 from pytest_youbencha.evaluators.verifier.tree import GradedTree
-from pytest_youbencha.evaluators.verifier.verdict import Verdict, failed
 from pytest_youbencha.results.check import Check
 
 _MEND_THE_ENVIRONMENT = (
@@ -30,8 +35,8 @@ _MEND_THE_TASK = (
 class TaskTests:
     """One `tests` check of one trial."""
 
-    def __init__(self, runner: TestRunner, controls: Controls, must_pass: MustPass | None) -> None:
-        self._runner, self._controls, self._must_pass = runner, controls, must_pass
+    def __init__(self, runner: TestRunner, runs: ExtraRuns, must_pass: MustPass | None) -> None:
+        self._runner, self._runs, self._must_pass = runner, runs, must_pass
         self._subject, self._builder = runner.subject, runner.builder
         self._run_again: list[str] = []
 
@@ -39,23 +44,23 @@ class TaskTests:
         """Raise unless the check passes on the reference, which is the subject's change."""
         subject = self._subject
         tree = self._builder.build(subject.change)
-        run = self._controls.reference(tree.id)
-        verdict = Grader(self._runner, self._controls, tree, run, self._must_pass).verdict()
+        run = self._runs.reference(tree.id)
+        grade = Grader(self._runner, self._runs, tree, run, self._must_pass).grade()
         limit = subject.trial.timeout_s
-        if verdict.status == "passed" and limit and run.seconds > limit:
+        if grade.status == "passed" and limit and run.seconds > limit:
             message = (
                 f"the tests take {duration(run.seconds)}, and a whole trial may take only "
                 f"{duration(limit)}"
             )
             kind, lines = Failure.TIMEOUT, ["Raise the suite's timeout"]
-        elif verdict.status == "passed":
+        elif grade.status == "passed":
             return
         else:
-            message, kind = verdict.message, verdict.failure
-            if verdict.fault == "cannot_run" and kind is Failure.NO_VERDICT:
+            message, kind = grade.message, grade.failure
+            if grade.fault == "cannot_run" and kind is Failure.NO_VERDICT:
                 kind = Failure.ENVIRONMENT
             remedy = _MEND_THE_ENVIRONMENT if kind is Failure.ENVIRONMENT else _MEND_THE_TASK
-            lines = [*details_of(verdict, run), remedy]
+            lines = [*details_of(grade, run), remedy]
         # No agent will start, so the logs can leave their private folder.
         logs = replace(subject, private=False).output
         shutil.copytree(subject.output, logs, dirs_exist_ok=True)
@@ -67,13 +72,13 @@ class TaskTests:
     def evaluate(self) -> Check:
         subject = self._subject
         tree = self._builder.build(subject.change)
-        grader, verdict = self._grade(tree, AGENT)
+        grader, grade = self._grade(tree, AGENT)
         if tree.may_lack_support and not grader.run.is_clean:
-            grader, verdict = self._grade_own_tests_apart(grader, verdict)
-        if verdict.status == "passed":
-            verdict = self._without_new_tests(grader) or verdict
-        results = results_of(subject, tree, grader.run, self._controls.used)
-        results.not_counted = grader.not_counted if verdict.status != "error" else []
+            grader, grade = self._grade_own_tests_apart(grader, grade)
+        if grade.status == "passed":
+            grade = self._without_new_tests(grader) or grade
+        results = results_of(subject, tree, grader.run, self._runs.used)
+        results.not_counted = grader.not_counted if grade.status != "error" else []
         results.run_again = list(dict.fromkeys(self._run_again))
         results.hidden_tests = grader.hidden_in(grader.run)
         warnings = []
@@ -87,27 +92,27 @@ class TaskTests:
                 f"these tests both failed and passed with the reference, so a right change can "
                 f"fail by them: {some(flaky)}"
             )
-        return check_of(subject, verdict, grader.run, results, warnings)
+        return check_of(subject, grade, grader.run, results, warnings)
 
-    def _grade(self, tree: GradedTree, label: str) -> tuple[Grader, Verdict]:
+    def _grade(self, tree: GradedTree, label: str) -> tuple[Grader, Grade]:
         """Run the tests on a tree, and again if nothing but old tests has failed."""
-        tries = SecondTries(self._runner, self._controls, tree.id, label)
+        tries = SecondTries(self._runner, self._runs, tree.id, label)
         run = self._runner.run(tree.id, label, self._subject.deadline)
         while True:
-            self._controls.note_graded(tree.id, run)
-            grader = Grader(self._runner, self._controls, tree, run, self._must_pass)
-            verdict = grader.verdict()
-            if verdict.status != "failed" or grader.failures is None:
+            self._runs.note_graded(tree.id, run)
+            grader = Grader(self._runner, self._runs, tree, run, self._must_pass)
+            grade = grader.grade()
+            if grade.status != "failed" or grader.failures is None:
                 break
             if not (again := tries.after(run, grader.failures)):
                 break
             run = again
         self._run_again += tries.suspects
-        if verdict.status == "failed" and run.ending == "setup_failed":
-            verdict = grader.setup_fails_now() or verdict
-        return grader, verdict
+        if grade.status == "failed" and run.ending == "setup_failed":
+            grade = grader.setup_fails_now() or grade
+        return grader, grade
 
-    def _without_new_tests(self, grader: Grader) -> Verdict | None:
+    def _without_new_tests(self, grader: Grader) -> Grade | None:
         """Return a failure if the task's tests pass only beside a new test file of the agent's.
 
         Such a file can patch the code under test.
@@ -119,8 +124,8 @@ class TaskTests:
         if not new or not theirs:
             return None
         without = self._subject.workspace.trees.edited(tree.id, dict.fromkeys(new))
-        tries = SecondTries(self._runner, self._controls, without, "task-tests")
-        run = self._controls.run_once("task-tests", without)
+        tries = SecondTries(self._runner, self._runs, without, "task-tests")
+        run = self._runs.run_once("task-tests", without)
         theirs |= {report.files[test] for test in theirs if test in report.files}
         while failures := [t for t in run.report.having("failed", "uncollected") if t in theirs]:
             if not (again := tries.after(run, failures)):
@@ -130,25 +135,25 @@ class TaskTests:
             run = again
         return None
 
-    def _grade_own_tests_apart(self, grader: Grader, verdict: Verdict) -> tuple[Grader, Verdict]:
+    def _grade_own_tests_apart(self, grader: Grader, grade: Grade) -> tuple[Grader, Grade]:
         """Run the agent's tests with the edits that the task's tests must not see."""
         builder, subject = self._builder, self._subject
         report, own_files = grader.run.report, grader.tree.own_tests
         broke_a_task_test = any(
             report.outcomes.get(test) == "failed" and report.files.get(test, "") not in own_files
-            for test in verdict.tests
+            for test in grade.tests
             if test in report.files
         )
-        if verdict.status == "failed" and not broke_a_task_test and not grader.run.exit.timed_out:
+        if grade.status == "failed" and not broke_a_task_test and not grader.run.exit.timed_out:
             # The agent's tests may have kept the others from compiling or running.
             alone = builder.build(subject.change, without_own_tests=True)
-            grader, verdict = self._grade(alone, "task-tests")
+            grader, grade = self._grade(alone, "task-tests")
         elif not grader.own_failures:
-            return grader, verdict
-        if verdict.status != "passed":
-            return grader, verdict
+            return grader, grade
+        if grade.status != "passed":
+            return grader, grade
         whole = builder.whole(subject.change).id
-        tries = SecondTries(self._runner, self._controls, whole, "agent-tests")
+        tries = SecondTries(self._runner, self._runs, whole, "agent-tests")
         run = self._runner.run(whole, "agent-tests", subject.deadline)
         while own := [t for t in run.report.having(*BAD) if t not in grader.not_counted]:
             if not (again := tries.after(run, own)):
@@ -160,4 +165,4 @@ class TaskTests:
             problem = run.problem or f"the command exited with {run.exit.code}"
             return grader, failed(f"with the agent's own tests, {problem}", shown_by=run)
         note = "the agent's own tests pass with the edits that were left out"
-        return grader, replace(verdict, message=f"{verdict.message}; {note}")
+        return grader, replace(grade, message=f"{grade.message}; {note}")

@@ -1,7 +1,7 @@
-"""Runs without the agent's change: on the reference, or on the starting tree.
+"""The runs of the tests besides the graded one, as on the reference or the starting tree.
 
-A control is run once on each machine of a run, and kept in the cache for that run's other trials
-and workers. No later run uses it, since nothing says what has changed on the machine by then.
+One without the agent's change is made once on each machine of a pytest run, and kept in the cache
+for its other trials. No later one uses it, since nothing says what has changed here by then.
 """
 
 import hashlib
@@ -48,37 +48,37 @@ class _Overtime(Deadline):
         return 0.0 if self.cancelled else super().remaining
 
 
-class Controls:
+class ExtraRuns:
     """The runs that one check makes besides the graded one."""
 
     def __init__(self, runner: TestRunner, run_id: str) -> None:
-        """`run_id` is the same for all trials that may share a control."""
+        """`run_id` is the same for all trials that may share a run."""
         self._runner, self._run_id = runner, run_id
         self._deadline = _Overtime(runner.subject.deadline)
         self.used: dict[str, Run] = {}
-        """The controls, by label."""
+        """The shared runs, by label."""
         self.cut_short = False
-        """The graded run lasted until the trial's time ran out. A control gets as long."""
+        """The graded run lasted until the trial's time ran out. Any other gets as long."""
         self._seconds: float | None = None
         self._graded_tree: str | None = None
         self._by_tree: dict[str, Run] = {}
 
     def note_graded(self, tree: str, run: Run) -> None:
-        """Take note of a graded run, which may serve as the control of the same tree."""
+        """Take note of a graded run, which may save another of the same tree."""
         self._graded_tree, self._by_tree[tree] = tree, run
         self.cut_short = run.exit.timed_out and self._runner.subject.deadline.expired
         self._seconds = run.seconds if self.cut_short else None
 
     def reference(self, tree: str) -> Run:
         """Return the run on the reference. A failure in it has been seen more than once."""
-        runs = [self.get(REFERENCE_RUNS[0], tree)]
+        runs = [self.shared(REFERENCE_RUNS[0], tree)]
         # Whoever grades the reference itself decides whether a time-out is worth another wait.
         if runs[0].exit.timed_out and (self.cut_short or tree == self._graded_tree):
             return runs[0]
         for label in REFERENCE_RUNS[1:]:
             if runs[-1].is_clean or (len(runs) > 1 and _failures(runs[0]) == _failures(runs[1])):
                 break
-            runs.append(self.get(label, tree, again=True))
+            runs.append(self.shared(label, tree, again=True))
         best = _best_of(runs)
         if best.lacked_space:
             raise full_disk("there was no space left on a disk")
@@ -88,17 +88,19 @@ class Controls:
         """Return the run on the starting tree with the hidden tests, or a second such run."""
         tree = self._runner.builder.start().id
         if again:
-            return self.get("start-2", tree, again=True)
+            return self.shared("start-2", tree, again=True)
         # An agent that changed nothing may have met a flake, which its own run cannot show.
         graded = self._by_tree.get(tree)
         is_doubtful = graded is not None and not (graded.is_clean or graded.exit.timed_out)
-        return self.get("start", tree, again=is_doubtful)
+        return self.shared("start", tree, again=is_doubtful)
 
-    def get(self, label: str, tree: str, *, again: bool = False) -> Run:
-        """Return a control. With `again`, a run of this check on that tree does not serve."""
+    def shared(self, label: str, tree: str, *, again: bool = False) -> Run:
+        """Return a run that trials share. With `again`, this check's own run does not serve."""
         if label not in self.used:
             file = Cache.CONTROLS.path / f"{self._key(label, tree)}.json"
-            with self._deadline.holding(file.with_suffix(".lock"), "waiting for a control"):
+            with self._deadline.holding(
+                file.with_suffix(".lock"), "waiting for a run of the tests"
+            ):
                 run = self._load(file, label)
                 if run is None:
                     run = self.run_again(label, tree) if again else self.run_once(label, tree)
