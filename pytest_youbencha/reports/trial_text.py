@@ -26,7 +26,10 @@ def failure(result: TrialResult, folder: Path | None) -> str:
         lines.append(trial.message)
     if denied := result.sandbox.denied_requests:
         hosts = some((str(HostRule(request.host, request.port)) for request in denied), 10)
-        lines.append(f"the sandbox denied requests to {hosts}. See 'allow_hosts'")
+        # No key admits a code forge.
+        can_be_admitted = any("code forge" not in request.reason for request in denied)
+        remedy = "See 'allow_hosts'" if can_be_admitted else "An agent may reach no code forge"
+        lines.append(f"the sandbox denied requests to {hosts}. {remedy}")
     if folder and trial.outcome != "not_run":
         lines += ["", f"artifacts: {shown(folder / 'artifacts')}"]
         if result.change and result.agent.status == "success":

@@ -10,6 +10,7 @@ import pytest
 from tests.environments.conftest import npm  # noqa: F401
 from tests.running.helpers import script_hook
 from tests.sandbox.servers import Origin
+from tests.support.git_server import GitServer
 from tests.support.machines import without_any_sandbox, without_bubblewrap
 from tests.support.model_server import Run, Say
 from tests.support.project import shell
@@ -131,6 +132,37 @@ def test_a_hook_and_the_tests_setup_run_npm_ci(project, backend, npm):  # noqa: 
     assert said.startswith("1.0.0\n")
     assert "No such file" in said
     assert len(npm.downloads(".tgz")) >= 2
+
+
+def test_a_suite_as_youbencha_writes_them_works_unchanged(
+    project, model_server, use_cli, monkeypatch
+):
+    """It has a remote, a reference branch, hooks on both sides, Copilot, and a named judge."""
+    require_backend("bubblewrap", monkeypatch)
+    project.repo.branch("done", {"app.py": "x = 2\n"})
+    model_server.script(Run("cat settings/port > app.py"), Say("Done."))
+    model_server.script(Say('{"metrics": {"works": 1}, "message": "Good."}'), when="Be strict")
+    project.write({".github/agents/strict.md": "---\ndescription: A judge\n---\nBe strict.\n"})
+    code = (
+        "mkdir ${WORKSPACE_DIR}/settings\ncat > ${WORKSPACE_DIR}/settings/port << END\nx = 2\nEND"
+    )
+    judge = {"type": "copilot-cli", "agent_name": "strict", "assertions": {"works": "It works."}}
+    judge["model"] = "gpt-4.1"
+    with GitServer(project.repo.path) as server:
+        project.suite(
+            repo=server.repo_url,
+            branch="main",
+            expected_source="branch",
+            expected="done",
+            pre_execution=[script_hook("bash", args=["-c", code])],
+            agent=use_cli("copilot-cli"),
+            evaluators=[{"name": "expected-diff"}, {"name": "agentic-judge", "config": judge}],
+            post_evaluation=[{"name": "database", "config": {"output_path": "./history.jsonl"}}],
+            sandbox=None,
+        )
+        assert project.run("-o", "youbencha_allow_repo_hosts=127.0.0.1").ret == 0
+    assert project.results()["sandbox"]["backend"] == "bubblewrap"
+    assert (project.path / "history.jsonl").exists()
 
 
 def test_a_hook_keeps_variables_and_every_host(project, internet, monkeypatch):
