@@ -174,6 +174,12 @@ def test_new_names_in_tmp_work_and_go_and_the_others_are_hidden(landlock):
         theirs.unlink()
 
 
+def test_a_commands_variables_load_nothing_before_it_is_confined(bench_for):
+    said = bench_for("landlock").run(["/bin/sh", "-c", ":"], env={"LD_DEBUG": "libs"}).err
+    assert said.count("initialize program: ") == 1
+    assert "initialize program: /bin/sh" in said
+
+
 def test_no_capability_is_left_and_roots_secrets_are_closed(landlock):
     script = "head -c1 /etc/shadow; grep -E 'CapEff|NoNewPrivs' /proc/self/status"
     assert landlock.output(script).split() == ["CapEff:", "0" * 16, "NoNewPrivs:", "1"]

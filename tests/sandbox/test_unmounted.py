@@ -71,14 +71,6 @@ def test_a_link_in_home_does_not_lead_a_login_outside(unmounted):
     assert os.listdir(outside) == []
 
 
-def test_a_commands_variables_load_nothing_before_it_is_confined(unmounted):
-    said = unmounted.run(["/bin/sh", "-c", ":"], env={"PYTHONVERBOSE": "1", "LD_DEBUG": "libs"})
-    if unmounted.backend == "landlock":
-        assert "initialize program: /bin/sh" in said.err
-        assert "python" not in said.err.replace("PYTHON", "")
-    assert said.exit.ok
-
-
 def test_a_mount_in_its_own_place_is_a_grant(unmounted):
     tools, downloads = unmounted.folder("tools"), unmounted.folder("downloads")
     (tools / "uv").write_text("tool")
