@@ -22,8 +22,8 @@ from pytest_youbencha.analysis.comparison import verdict_of
 from pytest_youbencha.analysis.early_stop import StoppingRule
 from pytest_youbencha.analysis.run import Attempts, Baseline, Measures, Rules, StopEarly
 from pytest_youbencha.analysis.stats import Pair, Tally
+from pytest_youbencha.planning.selection import starting_order
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialKey, TrialRecord
-from pytest_youbencha.session.plan import starting_order
 
 ERROR_RATE = 0.03
 SECONDS = {"passed": 1.0, "failed": 0.4, "error": 0.1}

@@ -17,7 +17,7 @@ from pytest_youbencha.analysis.summary import Summary
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.planning.options import Options
+from pytest_youbencha.options import Options
 from pytest_youbencha.results.record import PlannedTrial, TrialKey
 
 
@@ -125,7 +125,10 @@ def _write_summary(conclusion: Conclusion, options: Options, end: SessionEnd) ->
         if not report.run.records:
             return
         failed = end.stopped or (end.failure_count > 0 and not conclusion.errors_allowed)
-        if why := why_no_baseline(report, is_red=failed or bool(conclusion.faults)):
+        why = why_no_baseline(report, is_red=failed or bool(conclusion.faults))
+        if options.unused_baseline:
+            why = "this run was not compared with it"
+        if why:
             path, remark = set_aside(path), f" (the baseline stays, since {why})"
     try:
         write_atomically(path, Summary.of(report, path.parent).text())
@@ -141,7 +144,7 @@ def _is_sharded(options: Options) -> bool:
 
 
 def _writes_its_baseline(options: Options) -> bool:
-    summary, baseline = options.summary, options.baseline
+    summary, baseline = options.summary, options.baseline or options.unused_baseline
     return summary is not None and baseline is not None and is_part_of(summary, baseline)
 
 

@@ -8,7 +8,7 @@ from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, EnvironmentSpec, Setup, Step, Trial
 from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.environments.plan import BuildPlan
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
 from pytest_youbencha.runner import checkout
 from pytest_youbencha.runner.prepare import prepare
 from pytest_youbencha.runner.run import TrialRun
@@ -16,19 +16,19 @@ from pytest_youbencha.session.trials import TrialRunner
 from pytest_youbencha.workspace.workspace import Workspace
 
 
-def plan_of(trial: Trial, request: Request) -> BuildPlan:
+def plan_of(trial: Trial, options: Options) -> BuildPlan:
     """For a task with no `environment` key, what `auto` would do."""
     task = replace(trial.task, environment=trial.task.environment or EnvironmentSpec(auto=True))
-    with _prepared(trial, request) as run:
+    with _prepared(trial, options) as run:
         start = checkout.start_of(run.trial, run.agents, run.origin)
         workspace = Workspace(run.folder, run.origin, start)
         workspace.check_out(run.deadline)
         return checkout.plan_environment(task, workspace)
 
 
-def build(trial: Trial, request: Request) -> Environment:
+def build(trial: Trial, options: Options) -> Environment:
     """Build it unless it is in the cache. What is returned is closed, and only to be read."""
-    with _prepared(trial, request) as run:
+    with _prepared(trial, options) as run:
         with run.recording_errors():
             checkout.check_out(run)
         if run.error:
@@ -38,9 +38,9 @@ def build(trial: Trial, request: Request) -> Environment:
 
 
 @contextmanager
-def _prepared(trial: Trial, request: Request) -> Iterator[TrialRun]:
+def _prepared(trial: Trial, options: Options) -> Iterator[TrialRun]:
     """The trial with nothing that needs a login. Its run folder stays only to keep a log."""
-    registry, task = request.registry, trial.task
+    registry, task = options.registry, trial.task
     free = [c for c in task.checks if not registry.evaluator(c.evaluator).agents_used(c.config)]
     trial = replace(
         trial,
@@ -49,7 +49,7 @@ def _prepared(trial: Trial, request: Request) -> Iterator[TrialRun]:
         workspace_name="environment",
         delete_workspace=True,
     )
-    runner = TrialRunner.for_command(request)
+    runner = TrialRunner.for_command(options)
     run = runner.begin_unplanned(trial, registry)
     try:
         prepare(run)

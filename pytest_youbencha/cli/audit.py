@@ -48,9 +48,9 @@ def command(
     if not trials:
         matching = f" that matches '{keyword}'" if keyword else ""
         raise click.UsageError(f"There is no task to audit in {', '.join(names)}{matching}.")
-    with TrialRunner.for_command(project.request, jobs) as runner:
+    with TrialRunner.for_command(project.options, jobs) as runner:
         audits = [
-            Audit(trial, project.request, runner, with_judges=judges, max_hunks=max_hunks)
+            Audit(trial, project.options, runner, with_judges=judges, max_hunks=max_hunks)
             for trial in trials
         ]
         for audit in audits:

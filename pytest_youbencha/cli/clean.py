@@ -22,7 +22,7 @@ from pytest_youbencha.core.settings import Size, resolve_path
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.formats.rc import load_rc
-from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR
+from pytest_youbencha.options import DEFAULT_WORKSPACE_DIR
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.store.claims import CLAIMS
 from pytest_youbencha.store.entries import CONTENTS, is_store
@@ -171,13 +171,14 @@ def _beyond_limits_in_store(folder: Path, limits: _Limits) -> list[Path]:
 def _workspaces(project: Project) -> list[Path]:
     if trials := trials_of(project):
         return [trial.workspace_dir for trial in trials]
-    request = project.request
-    rc = load_rc(request.started_in, request.project).values
+    options = project.options
+    rc = load_rc(options.started_in, options.project).values
     texts = filter(
         None, (rc.workspace_dir, rc.output_dir, DEFAULT_WORKSPACE_DIR, DEFAULT_OUTPUT_DIR)
     )
-    named = [resolve_path(Variables(rc.variables).expand(t), request.started_in) for t in texts]
-    return [*filter(None, (request.options.workspace_dir, request.defaults.workspace_dir)), *named]
+    named = [resolve_path(Variables(rc.variables).expand(t), options.started_in) for t in texts]
+    given = (options.workspace_dir, options.ini.get("workspace_dir"))
+    return [*filter(None, given), *named]
 
 
 def _runs_in(workspaces: Sequence[Path]) -> list[RunFolder]:
@@ -226,7 +227,7 @@ def _stores(project: Project) -> list[Path]:
     chosen = {project.options.store or trial.store for trial in trials_of(project)}
     stores = set()
     for store in chosen or [project.options.store]:
-        stores.update([store] if store else default_stores(project.request.project))
+        stores.update([store] if store else default_stores(project.options.project))
     return sorted(filter(is_store, stores))
 
 

@@ -97,12 +97,12 @@ def command(
 
 
 def _diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
-    registry = project.request.registry
+    registry = project.options.registry
     yield _git()
     yield _folder("cache", cache_folder())
     stores = {project.options.store or trial.store for trial in trials} or {project.options.store}
     for store in stores:
-        yield _folder("store", store or default_stores(project.request.project)[0])
+        yield _folder("store", store or default_stores(project.options.project)[0])
     for spec, sandbox in _agents_called(project, trials):
         if issubclass(kind := registry.agent(spec.type), CliAgent):
             yield from _agent(kind(spec), sandbox, needed=bool(trials))
@@ -114,7 +114,7 @@ def _diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosi
 def _sandboxes(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
     specs = [trial.sandbox for trial in trials] or [auto.resolve(SandboxSpec(), None)]
     if chosen := next((spec for spec in specs if spec.auto), None):
-        agents = project.request.registry.agents_of
+        agents = project.options.registry.agents_of
         called = [kind for trial in trials if trial.sandbox.auto for kind in agents(trial)]
         words = chosen.why_unconfined or f"auto takes {chosen.backend}"
         needed = any(kind.needs_sandbox for kind in called)
@@ -135,7 +135,7 @@ def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Diagn
         is_here = source.local_clone or not is_remote(source.repo)
         if trial.task.environment and is_here and trial.sandbox.backend != "container":
             try:
-                recipes[trial.task.name] = plan_of(trial, project.request).recipe
+                recipes[trial.task.name] = plan_of(trial, project.options).recipe
             except TrialError as error:
                 yield Diagnosis(f"  {trial.task.name}", False, error.message, needed=True)
     yield from _pythons(recipes)
@@ -168,7 +168,7 @@ def _agents_called(
     project: Project, trials: Collection[Trial]
 ) -> list[tuple[AgentSpec, SandboxSpec]]:
     """One for each program, login and sandbox. With no trials, every agent there is."""
-    registry = project.request.registry
+    registry = project.options.registry
     if not trials:
         default = auto.resolve(SandboxSpec(), None)
         return [(AgentSpec(name), default) for name in registry.agents]
@@ -240,24 +240,24 @@ def _login_of(agent: CliAgent) -> str | None:
 
 def _live_diagnoses(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
     """The run folders of a call that failed are kept, since they hold the CLI's own output."""
-    request = project.request
+    options = project.options
     folder = Cache.DOCTOR.path / uuid.uuid4().hex[:8]
     if not trials:
-        clis = [kind for kind in request.registry.agents.values() if issubclass(kind, CliAgent)]
+        clis = [kind for kind in options.registry.agents.values() if issubclass(kind, CliAgent)]
         installed = [kind.name for kind in clis if shutil.which(kind.package.executable)]
-        trials = [plain_trial(name, request.project, folder) for name in installed]
+        trials = [plain_trial(name, options.project, folder) for name in installed]
         required = False
     else:
         required = True
-    calls = live_trials(trials, request.registry, folder)
+    calls = live_trials(trials, options.registry, folder)
     if not calls:
         yield Diagnosis("live", required, "there is no agent with an account to call", not required)
         return
     click.echo(f"\nMaking {count(len(calls), 'real call')}.")
-    runner = TrialRunner.for_command(request)
+    runner = TrialRunner.for_command(options)
     spends, answers = [], 0
     for trial in calls:
-        run = runner.run(trial, request.registry)
+        run = runner.run(trial, options.registry)
         agent = run.agents[0] if run.has_reached(Stage.PREPARED) else None
         login = _login_of(agent) if isinstance(agent, CliAgent) else None
         diagnosis = _live_diagnosis(run, login)

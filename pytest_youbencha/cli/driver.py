@@ -17,14 +17,16 @@ import pytest
 
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER
-from pytest_youbencha.plugin.flags import VALUED
+from pytest_youbencha.plugin.flags import FLAGS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _JOINED_TO_ITS_VALUE = re.compile(r"(-[nkmoprW])=?(.+)", re.DOTALL)
 _LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")
 _SELECTING = ("-m", "-k", "--deselect", "--ignore", "--ignore-glob")
-OURS_WITH_A_VALUE = ("--yb-copy-in", *(f"--yb-{name.replace('_', '-')}" for name in VALUED))
+OURS_WITH_A_VALUE = tuple(
+    f"--yb-{name.replace('_', '-')}" for name, flag in FLAGS.items() if flag.metavar
+)
 CONFTEST_HINT = (
     "yb loads the project's conftest.py for its agents and evaluators. If that is the cause, "
     "install what it imports beside pytest-youbencha, or set PYTEST_ADDOPTS=--noconftest"

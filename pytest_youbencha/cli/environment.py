@@ -11,7 +11,7 @@ from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import count, duration, printable
 from pytest_youbencha.environments import cache
 from pytest_youbencha.environments.recipe import BuildError
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
 
 
 @click.command("environment")
@@ -30,7 +30,7 @@ def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | No
         _list_cache()
         return
     project, trials = one_trial_for_each_task(names, ["--yb-sandbox", sandbox] if sandbox else [])
-    request = project.request
+    options = project.options
     if not trials:
         raise click.UsageError(f"There is no task in {', '.join(names)}.")
     broken = False
@@ -39,7 +39,7 @@ def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | No
             click.secho(f"{'# ' if recipe else ''}{trial.task.name}", bold=True)
         try:
             lines = list(
-                _recipe(trial, request, build) if recipe else _story(trial, request, build)
+                _recipe(trial, options, build) if recipe else _story(trial, options, build)
             )
         except BuildError as error:
             broken = True
@@ -50,22 +50,22 @@ def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | No
         raise SystemExit(MEANINGS[Failure.ENVIRONMENT].exit_code)
 
 
-def _recipe(trial: Trial, request: Request, build: bool) -> Iterator[str]:
+def _recipe(trial: Trial, options: Options, build: bool) -> Iterator[str]:
     """After a build, it has the commands and the Python that worked."""
     if build and trial.task.environment:
-        built = environments.build(trial, request)
+        built = environments.build(trial, options)
         yield built.plan.as_yaml(built.record.commands, built.record.python).rstrip()
     else:
-        yield environments.plan_of(trial, request).as_yaml().rstrip()
+        yield environments.plan_of(trial, options).as_yaml().rstrip()
 
 
-def _story(trial: Trial, request: Request, build: bool) -> Iterator[str]:
+def _story(trial: Trial, options: Options, build: bool) -> Iterator[str]:
     if not trial.task.environment:
         yield "  It has no environment. With 'environment: auto':"
     if not (build and trial.task.environment):
-        yield from (f"  {reason}" for reason in environments.plan_of(trial, request).reasons)
+        yield from (f"  {reason}" for reason in environments.plan_of(trial, options).reasons)
         return
-    built = environments.build(trial, request)
+    built = environments.build(trial, options)
     record = built.record
     yield from (f"  {reason}" for reason in (*built.plan.reasons, *record.notes))
     yield from (f"  warning: {warning}" for warning in record.warnings)

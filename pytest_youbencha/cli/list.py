@@ -29,7 +29,7 @@ def command(paths: tuple[str, ...], verbose: bool) -> None:
     Those of installed plugins and of this folder's conftest.py are among them. Name a PATH to see
     those of the conftests there.
     """
-    registry = read_project(paths).request.registry
+    registry = read_project(paths).options.registry
     groups: dict[str, dict[str, Any]] = {
         "evaluators": registry.evaluators,
         "agents": registry.agents,

@@ -16,12 +16,10 @@ from pytest_youbencha.core.trial import AgentSpec, Task, Trial
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
-from pytest_youbencha.formats.request import Request
-from pytest_youbencha.planning.options import Options
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
-from pytest_youbencha.plugin.options import options_of
-from pytest_youbencha.plugin.request import request_of
+from pytest_youbencha.plugin.options import options_of, registry_of
 
 
 @dataclass
@@ -36,9 +34,8 @@ class Collected:
 
 @dataclass
 class Project:
-    request: Request
-    """With the agents and evaluators of every conftest that was loaded."""
     options: Options
+    """With the agents and evaluators of every conftest that was loaded."""
     files: dict[Path, Collected]
     warnings: list[str]
     selected: list[Trial]
@@ -55,7 +52,7 @@ def read_project(paths: Sequence[str] = (), *options: str) -> Project:
         status = driver.run(named, [*options, "--collect-only", "-qq"], [reader])
     if reader.project is None or status not in (0, pytest.ExitCode.NO_TESTS_COLLECTED):
         click.echo(output.getvalue(), err=True, nl=False)
-        raise reader.error or ConfigError(f"pytest could not read the project.\n{CONFTEST_HINT}")
+        raise ConfigError(f"pytest could not read the project.\n{CONFTEST_HINT}")
     return reader.project
 
 
@@ -84,7 +81,6 @@ def _only_conftests(root: Path) -> list[str]:
 class _Reader:
     def __init__(self, collecting: bool) -> None:
         self.project: Project | None = None
-        self.error: ConfigError | None = None
         self._collecting = collecting
         self._files: dict[Path, Collected] = {}
         self._warnings: list[str] = []
@@ -94,13 +90,9 @@ class _Reader:
         config = session.config
         if self._collecting:
             session.perform_collect()
-        try:
-            request = request_of(config)
-        except ConfigError as error:
-            self.error = error
-        else:
-            kept = [item.trial for item in session.items if isinstance(item, TrialItem)]
-            self.project = Project(request, options_of(config), self._files, self._warnings, kept)
+        options = options_of(config, registry_of(config))
+        kept = [item.trial for item in session.items if isinstance(item, TrialItem)]
+        self.project = Project(options, self._files, self._warnings, kept)
         return True
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -140,7 +132,7 @@ def one_trial_for_each_task(
         trials = list(project.selected)
     for file in filter(None, files.values()):
         task = BenchTask.at(file, Bench.around(file.parent))
-        trials.append(Planner(project.request).trial(_WholeTask(task, project.request, "noop")))
+        trials.append(Planner(project.options).trial(_WholeTask(task, project.options, "noop")))
     return project, list({(trial.task.file, trial.task.name): trial for trial in trials}.values())
 
 

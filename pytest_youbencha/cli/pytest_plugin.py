@@ -10,7 +10,7 @@ import pytest
 
 from pytest_youbencha.formats import discovery
 from pytest_youbencha.plugin.collect import TrialFile
-from pytest_youbencha.plugin.patterns import search_of
+from pytest_youbencha.plugin.flags import search_of
 
 
 @pytest.hookimpl(wrapper=True)

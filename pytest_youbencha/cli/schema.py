@@ -160,7 +160,7 @@ class _Builder:
 @click.option("--builtin", is_flag=True, help="Leave out the project's agents and evaluators.")
 def command(kind: str | None, output: Path | None, configs: tuple[str, ...], builtin: bool) -> None:
     """Print the JSON Schema of a kind of file, by default a suite."""
-    registry = Registry.builtin() if builtin else read_project(configs).request.registry
+    registry = Registry.builtin() if builtin else read_project(configs).options.registry
     if output is None:
         click.echo(schema_text(kind or "suite", registry), nl=False)
         return

@@ -24,8 +24,8 @@ from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, bench_folder_of
 from pytest_youbencha.formats.berbench.evaluation import document_to_check
 from pytest_youbencha.formats.entries import read_variants
-from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import FilePlan, Planner
 
 _DOCUMENTS = ("*", "evaluations/*", "tools/*", "tasks/*/task.*")
@@ -45,7 +45,7 @@ def command(configs: Sequence[str], verbose: bool, rest: Sequence[str]) -> None:
     project = read_project(suites, *options)
     files, warnings = dict(project.files), list(project.warnings)
     for path in documents:
-        files[path] = _read(path, project.request, warnings)
+        files[path] = _read(path, project.options, warnings)
     if not files:
         raise ConfigError(f"there is no suite or BERBench document in {', '.join(named)}")
     for warning in dict.fromkeys(warnings):
@@ -81,24 +81,27 @@ def _documents_in(path: Path) -> list[Path]:
     )
 
 
-def _read(path: Path, request: Request, warnings: list[str]) -> Collected:
+def _read(path: Path, options: Options, warnings: list[str]) -> Collected:
     try:
         if path.name in rc.NAMES:
-            plan = _read_rc(path, request)
+            plan = _read_rc(path, options)
         else:
-            plan = Planner(request).plan(document_to_check(path, request))
+            plan = Planner(options).plan(document_to_check(path, options))
     except TrialError as error:
         return Collected(errors=[error.message])
     warnings += [f"{place or shown(path)}: {cause}" for place, cause in plan.warnings]
     return Collected(plan.trials, skipped=dict(plan.skipped))
 
 
-def _read_rc(path: Path, request: Request) -> FilePlan:
+def _read_rc(path: Path, options: Options) -> FilePlan:
     read = ValidationContext(path.parent)
     with suppress(loader.EmptyFileError):
         root = YamlNode.root(loader.load(path), path)
         root.validated(rc.RcFile, read)
-        read_variants(root, request.context_for(path), request.project)
+        context = rc.load_rc(options.started_in, options.project).context_for(
+            path, options.registry
+        )
+        read_variants(root, context, options.project)
     return FilePlan(warnings=read.warnings)
 
 

@@ -1,5 +1,1 @@
-"""Turns users' files into trials.
-
-`discovery` says which `Format` reads a file, the format says what the file holds, and the
-`planner` combines that with the run's options and makes the trials.
-"""
+"""Reads users' files. `discovery` says which `Format` reads one, and that says what it holds."""

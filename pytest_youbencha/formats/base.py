@@ -2,31 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.core.trial import SandboxChoice, SandboxSpec, Setup, Task, Trial, slug
+from pytest_youbencha.core.settings import ValidationContext, resolve_path
+from pytest_youbencha.core.trial import CopyIn, SandboxChoice, SandboxSpec, Setup, Task, Trial, slug
+from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import count
-from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.formats.rc import load_rc
+from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.options import Options
 from pytest_youbencha.sandbox.auto import resolve
 
 MAX_TRIALS = 100_000
 """The most trials that one file may describe."""
-
-
-@dataclass(frozen=True)
-class AgentOverrides:
-    """What the run says about the agents that a file names."""
-
-    agent: str | None = None
-    """This agent runs in place of the file's."""
-    model: str | None = None
-    """This model is used in place of the file's."""
-    default_model: str | None = None
-    """This model is used where the file names none."""
 
 
 class Reuse(Enum):
@@ -41,7 +32,7 @@ class Format(ABC):
     """A kind of file. An instance is one such file, read and validated.
 
     A format says what its file holds, and raises `ConfigError` for a mistake in it. It does not
-    look at the run's options: the planner applies those.
+    decide between the file and the run's options: `Options.for_file` does.
     """
 
     runs_an_agent: ClassVar[bool] = True
@@ -55,12 +46,14 @@ class Format(ABC):
     """If not, neither `.youbencharc` nor `--yb-against` multiplies its setups."""
     workspace_name = "run"
 
-    def __init__(self, path: Path, request: Request) -> None:
+    def __init__(self, path: Path, options: Options) -> None:
         self.path = path
-        self.request = request
-        self.settings = RunSettings()
-        """What the file and its project set. The command line wins over these."""
-        self.fallbacks = RunSettings()
+        self.options = options
+        self.rc = load_rc(options.started_in, options.project)
+        self.settings: dict[str, Any] = {}
+        """The options that the file and its project set. The command line wins over these."""
+        self.copy_in: Sequence[CopyIn] = ()
+        self.fallbacks: dict[str, Any] = {}
         """The user's and the format's own defaults. Ini keys win over these."""
         self.store: Path | None = None
         self.skipped: list[tuple[str, str]] = []
@@ -73,25 +66,37 @@ class Format(ABC):
 
     @classmethod
     def name_and_tags(cls, path: Path) -> tuple[str, list[str]]:
-        """The name and tags of an invalid file's item, as far as they can be read."""
+        """Return the name and tags of an invalid file's item, as far as they can be read."""
         return slug(path.stem), []
 
+    def context_for(self, path: Path) -> ValidationContext:
+        return self.rc.context_for(path, self.options.registry)
+
+    def folder(self, text: str | None, node: YamlNode) -> Path | None:
+        """Resolve a folder that a file names relative to where the run was started."""
+        if text is None:
+            return None
+        with node.locate_errors():
+            expanded = Variables(self.rc.values.variables).expand(text)
+            return resolve_path(expanded, self.options.started_in)
+
     @abstractmethod
-    def setups(self, overrides: AgentOverrides) -> list[Setup]: ...
+    def setups(self, options: Options) -> list[Setup]:
+        """Return the file's setups, with the `agent`, `model` and `default_model` of `options`."""
 
     @abstractmethod
     def tasks(self) -> list[Task]:
-        """The tasks that will run, with only the file's own values."""
+        """Return the tasks that will run, with only the file's own values."""
 
     def sandbox(self, task: Task, backend: SandboxChoice | None) -> SandboxSpec:
-        """The sandbox for a task. `backend` is None if nothing has chosen one."""
+        """Return the sandbox for a task. `backend` is None if nothing has chosen one."""
         return resolve(SandboxSpec(), backend)
 
     def review(self, trials: Sequence[Trial]) -> None:  # noqa: B027 - most formats have no need
         """Warn about, or refuse, what shows only when the trials have been made."""
 
     def error_in_size(self, cause: str) -> ConfigError:
-        """The error for a file with too many trials, placed at the key that multiplies them."""
+        """Return the error for too many trials, placed at the key that multiplies them."""
         return ConfigError(cause, Place(self.path))
 
     def refuse_too_many(self, setups: int, tasks: int = 1, attempts: int = 1) -> None:

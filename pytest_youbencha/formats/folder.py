@@ -9,11 +9,11 @@ from pytest_youbencha.core.folders import publishing, repository_around
 from pytest_youbencha.core.settings import ValidationContext, resolve_path
 from pytest_youbencha.core.trial import AgentSpec, Reference, Setup, Source, Step, Task
 from pytest_youbencha.formats import entries, loader
-from pytest_youbencha.formats.base import AgentOverrides, Reuse
-from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.formats.base import Reuse
 from pytest_youbencha.formats.suite import YoubenchaFormat
 from pytest_youbencha.formats.suite_schema import EvalFile
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.options import Options
 from pytest_youbencha.registry import POST_EVALUATION
 from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.trees import Trees
@@ -31,23 +31,21 @@ class FolderFormat(YoubenchaFormat):
     reuse = Reuse.NEVER
     workspace_name = "eval"
 
-    def __init__(self, path: Path, request: Request) -> None:
-        super().__init__(path, request, loader.load(path))
+    def __init__(self, path: Path, options: Options) -> None:
+        super().__init__(path, options, loader.load(path))
         self._values = self.root.validated(EvalFile, self.context)
         self._directory = _folder(self.root["directory"], self.context)
-        named = self._values.output_dir or request.rc.values.output_dir
-        output_dir = request.folder(named, self.root["output_dir"])
-        self.settings = RunSettings(
-            workspace_dir=output_dir or request.started_in / DEFAULT_OUTPUT_DIR
-        )
+        named = self._values.output_dir or self.rc.values.output_dir
+        output_dir = self.folder(named, self.root["output_dir"])
+        self.settings = {"workspace_dir": output_dir or options.started_in / DEFAULT_OUTPUT_DIR}
 
-    def setups(self, overrides: AgentOverrides) -> list[Setup]:
+    def setups(self, options: Options) -> list[Setup]:
         replay = AgentSpec("replay", config={"directory": self._directory})
         return [Setup("folder", (Step(replay),))]
 
     def tasks(self) -> list[Task]:
         values, root, context = self._values, self.root, self.context
-        registry = self.request.registry
+        registry = self.options.registry
         reference = None
         if values.expected_directory:
             reference = Reference("folder", str(_folder(root["expected_directory"], context)))
@@ -56,7 +54,7 @@ class FolderFormat(YoubenchaFormat):
             title=values.name or entries.name_of(self.path),
             description=values.description,
             file=self.path,
-            project=self.request.project,
+            project=self.options.project,
             config_hash=entries.config_hash(root.value),
             source=_start_of(self._directory, root, context),
             prompt="",

@@ -9,9 +9,12 @@ from pydantic import Field, PositiveInt
 
 from pytest_youbencha.core.errors import Place
 from pytest_youbencha.core.settings import Milliseconds, Settings, ValidationContext
+from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.formats import loader
+from pytest_youbencha.formats.entries import keys_elsewhere
 from pytest_youbencha.formats.suite_schema import Variants
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.registry import Registry
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 NAMES = (
@@ -51,6 +54,11 @@ class Rc:
     warnings: list[tuple[Place | None, str]] = field(default_factory=list)
     with_variants: YamlNode | None = None
     """The file whose `variants` hold. They are not merged, and their paths start at that file."""
+
+    def context_for(self, path: Path, registry: Registry) -> ValidationContext:
+        """Return the context of a file in which `${NAME}` and suite keys have a meaning."""
+        variables = Variables({**self.values.variables, "SUITE_DIR": str(path.parent)})
+        return ValidationContext(path.parent, variables, keys_elsewhere(registry))
 
 
 def load_rc(*project_folders: Path) -> Rc:

@@ -25,11 +25,11 @@ from pytest_youbencha.core.trial import (
     short_slug,
 )
 from pytest_youbencha.formats import entries, loader
-from pytest_youbencha.formats.base import AgentOverrides, Format
+from pytest_youbencha.formats.base import Format
 from pytest_youbencha.formats.discovery import scores_a_folder
-from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.formats.suite_schema import SuiteFile, valid_tag
 from pytest_youbencha.formats.validation import YamlNode, uses_a_secret, validate
+from pytest_youbencha.options import Options
 from pytest_youbencha.registry import POST_EVALUATION, PRE_EXECUTION, Registry
 from pytest_youbencha.sandbox import auto
 from pytest_youbencha.workspace import url_guard
@@ -46,18 +46,18 @@ _EFFORTS = frozenset({"none", "minimal", "low", "medium", "high", "xhigh", "max"
 class YoubenchaFormat(Format):
     """What youBencha's kinds of file share: variables, and the limits in `.youbencharc`."""
 
-    def __init__(self, path: Path, request: Request, document: Mapping[str, Any]) -> None:
-        super().__init__(path, request)
+    def __init__(self, path: Path, options: Options, document: Mapping[str, Any]) -> None:
+        super().__init__(path, options)
         self.root = YamlNode.root(document, path)
-        self.context = request.context_for(path)
+        self.context = self.context_for(path)
         self.warnings = self.context.warnings
-        rc = request.rc.values
+        rc = self.rc.values
         for_agent = _seconds(rc.agent.timeout_ms)
-        self.fallbacks = RunSettings(
-            timeout_s=_seconds(rc.timeout_ms) or DEFAULT_TIMEOUT_S + (for_agent or 0),
-            agent_timeout_s=for_agent,
-            max_parallel_checks=rc.evaluators.max_concurrent,
-        )
+        self.fallbacks = {
+            "timeout": _seconds(rc.timeout_ms) or DEFAULT_TIMEOUT_S + (for_agent or 0),
+            "agent_timeout": for_agent,
+            "max_parallel_checks": rc.evaluators.max_concurrent,
+        }
 
     @classmethod
     def name_and_tags(cls, path: Path) -> tuple[str, list[str]]:
@@ -76,7 +76,7 @@ class YoubenchaFormat(Format):
         spec = auto.resolve(self._sandbox_as_written(), backend)
         if spec.backend != "container" or spec.dockerfile:
             return spec
-        for folder in (self.path.parent, self.request.project):
+        for folder in (self.path.parent, self.options.project):
             if (folder / "Dockerfile").is_file():
                 return replace(spec, dockerfile=folder / "Dockerfile")
         raise self.root["sandbox"].error(
@@ -89,10 +89,10 @@ class YoubenchaFormat(Format):
 
 
 class SuiteFormat(YoubenchaFormat):
-    def __init__(self, path: Path, request: Request, keys: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, path: Path, options: Options, keys: Mapping[str, Any] | None = None) -> None:
         """A Python test gives `keys` in place of a file, and calls its evaluators itself."""
         document = loader.load(path) if keys is None else keys
-        super().__init__(path, request, document)
+        super().__init__(path, options, document)
         root, context = self.root, self.context
         if scores_a_folder(document.keys()):
             cause = "this file scores a folder and is not a suite. Run it with `yb eval -c`"
@@ -106,27 +106,27 @@ class SuiteFormat(YoubenchaFormat):
         self._prompt, self._prompt_is_inline = entries.read_prompt(agent_nodes, context)
         self._agents = self._read_agents(agent_nodes)
         self._reference = self._read_reference()
-        self.settings = RunSettings(
-            attempts=suite.attempts,
-            timeout_s=_seconds(suite.timeout),
-            sandbox=suite.sandbox.type if suite.sandbox else None,
-            workspace_dir=request.folder(suite.workspace_dir, root["workspace_dir"]),
-            min_pass_rate=suite.min_pass_rate,
-            copy_in=tuple(
-                entries.read_copy_in(suite.copy_in, root["copy_in"], context, request.project)
-            ),
-            variants=entries.read_variants(root, context, request.project),
+        self.copy_in = list(
+            entries.read_copy_in(suite.copy_in, root["copy_in"], context, options.project)
         )
+        self.settings = {
+            "attempts": suite.attempts,
+            "timeout": _seconds(suite.timeout),
+            "sandbox": suite.sandbox.type if suite.sandbox else None,
+            "workspace_dir": self.folder(suite.workspace_dir, root["workspace_dir"]),
+            "min_pass_rate": suite.min_pass_rate,
+            "variants": entries.read_variants(root, context, options.project),
+        }
         if suite.workspace_name:
             with root["workspace_name"].locate_errors():
                 name = context.variables.expand(suite.workspace_name)
             self.workspace_name = short_slug(name) or self.workspace_name
 
-    def setups(self, overrides: AgentOverrides) -> list[Setup]:
-        node, registry = self.root["agent"], self.request.registry
+    def setups(self, options: Options) -> list[Setup]:
+        node, registry = self.root["agent"], self.options.registry
         with node.locate_errors():
             listed = isinstance(node.value, list)
-            setups = _setups_of(self._agents, overrides, registry, self.context, listed=listed)
+            setups = _setups_of(self._agents, options, self.context, listed=listed)
             agents = {registry.agent(setup.steps[0].agent.type) for setup in setups}
             for agent in agents:
                 self._refuse_unfit(agent)
@@ -140,7 +140,7 @@ class SuiteFormat(YoubenchaFormat):
         checks = entries.read_checks(
             suite.evaluators if self._has_checks else [],
             root["evaluators"],
-            self.request.registry,
+            self.options.registry,
             context,
             self._agents,
             has_reference=self._reference is not None,
@@ -151,7 +151,7 @@ class SuiteFormat(YoubenchaFormat):
             title=suite.name or entries.name_of(self.path),
             description=suite.description,
             file=self.path,
-            project=self.request.project,
+            project=self.options.project,
             config_hash=entries.config_hash(root.value),
             source=self._source(),
             prompt=self._prompt,
@@ -194,7 +194,7 @@ class SuiteFormat(YoubenchaFormat):
         return [
             spec
             for entry, node in zip(written, nodes, strict=True)
-            for spec in entries.read_agents(entry, node, self.request.registry, self.context)
+            for spec in entries.read_agents(entry, node, self.options.registry, self.context)
         ]
 
     def _read_reference(self) -> Reference | None:
@@ -210,7 +210,7 @@ class SuiteFormat(YoubenchaFormat):
         suite = self._suite
         # A variable may hold a token or the whole URL. The guard runs again before any fetch.
         if is_remote(suite.repo) and "${" not in suite.repo.rpartition("@")[2]:
-            allowed = self.request.allowed_repo_hosts
+            allowed = self.options.allow_repo_hosts
             if why := url_guard.refusal(suite.repo, allowed, url_guard.no_resolver):
                 raise self.root["repo"].error(why)
         return Source(suite.repo, suite.branch, suite.commit, suite.history)
@@ -241,8 +241,7 @@ def _seconds(milliseconds: float | None) -> float | None:
 
 def _setups_of(
     written: Sequence[AgentSpec],
-    overrides: AgentOverrides,
-    registry: Registry,
+    options: Options,
     context: ValidationContext,
     *,
     listed: bool,
@@ -252,12 +251,13 @@ def _setups_of(
         raise ValueError(
             "the same agent, model and options are listed twice. Use 'attempts' to repeat"
         )
+    registry = options.registry
     by_id: dict[str, list[AgentSpec]] = {}
-    for spec in [spec for spec in written if spec.type == overrides.agent] or written:
-        spec = _overridden(spec, overrides.agent, registry, context)
-        model = overrides.model or _expanded_early(spec.model, context)
+    for spec in [spec for spec in written if spec.type == options.agent] or written:
+        spec = _overridden(spec, options.agent, registry, context)
+        model = options.model or _expanded_early(spec.model, context)
         if model is None and registry.agent(spec.type).paid:
-            model = _expanded_early(overrides.default_model, context)
+            model = _expanded_early(options.default_model, context)
         effort, agent_name = (
             _expanded_early(spec.effort, context),
             _expanded_early(spec.agent_name, context),

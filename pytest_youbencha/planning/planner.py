@@ -1,21 +1,17 @@
-"""Makes the trials of a file. This is the one place that decides which source of a setting wins.
+"""Makes the trials of a file, from its tasks and setups and the options that hold for it."""
 
-From the strongest to the weakest: the command line, the file and its project, ini keys, the user's
-own defaults for that kind of file, `.youbencharc`, and the built-in value.
-"""
-
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
 
-from pytest_youbencha.core.errors import Place
-from pytest_youbencha.core.trial import Task, Trial, Variant, trial_label
-from pytest_youbencha.formats.base import AgentOverrides, Format, Reuse
+from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.trial import CopyIn, Setup, Task, Trial, trial_label
+from pytest_youbencha.formats.base import Format, Reuse
 from pytest_youbencha.formats.berbench.documents import user_rates
-from pytest_youbencha.formats.entries import read_variants
-from pytest_youbencha.formats.request import DEFAULT_WORKSPACE_DIR, Request, RunSettings, first
+from pytest_youbencha.formats.entries import copy_in_of, read_variants
+from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.options import DEFAULT_WORKSPACE_DIR, Options
 from pytest_youbencha.planning.variants import VariantPlanner
 
 
@@ -39,43 +35,42 @@ class FilePlan:
 class Planner:
     """Plans the files of one run. What they share is read once."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.variants = VariantPlanner(request)
-        self._rc = request.rc.values
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._rc = load_rc(options.started_in, options.project)
+        self._variants = VariantPlanner(options, self._rc.values.variables)
         self._rates = user_rates()
-        self._unreported = list(request.rc.warnings)
+        self._unreported = list(self._rc.warnings)
+        self._copied_last = self._copied(options.copy_in, "--yb-copy-in", options.started_in)
+        self._copied_first = self._copied(
+            options.default_copy_in, "youbencha_copy_in", options.project
+        )
 
     def plan(self, file: Format) -> FilePlan:
-        settings = self._settings(file)
-        setups = file.setups(self._agent_overrides())
-        tasks = [self._with_settings(task, settings) for task in file.tasks()]
-        attempts = settings.attempts or 1
-        against = bool(self.request.against) and file.compares_variants
-        variants = settings.variants or ()
+        options = self._options_for(file)
+        setups = file.setups(options)
+        tasks = file.tasks()
+        variants = options.variants or ()
+        against = bool(options.against) and file.compares_variants
         if against and variants:
             file.notes.append(f"--yb-against takes the place of the variants of {Place(file.path)}")
-        per_setup = 2 if against else len(variants) or 1
-        file.refuse_too_many(len(setups) * per_setup, len(tasks) or 1, attempts)
-        labelled = file.labels_every_trial or len(setups) * per_setup * attempts > 1
+        sides = 2 if against else len(variants) or 1
+        file.refuse_too_many(len(setups) * sides, len(tasks) or 1, options.attempts)
+
+        by_task = [setups for _ in tasks]
+        if file.runs_an_agent:
+            copy_in = (*self._copied_first, *file.copy_in, *self._copied_last)
+            tasks = [
+                replace(t, copy_in=copy_in, min_pass_rate=options.min_pass_rate) for t in tasks
+            ]
         if against:
-            by_task = [self.variants.against(task, setups, file.notes) for task in tasks]
+            by_task = [self._variants.against(task, setups, file.notes) for task in tasks]
         elif file.runs_an_agent:
-            by_task = self.variants.declared(file, tasks, setups, variants)
-        else:
-            by_task = [setups for _ in tasks]
-        rows = [
-            (self._trial_maker(file, task, settings), varied)
-            for task, varied in zip(tasks, by_task, strict=True)
-            if varied
-        ]
-        trials = [
-            make(setup, attempt=attempt, label=trial_label(setup, attempt) if labelled else "")
-            for attempt in range(1, attempts + 1)
-            for make, varied in rows
-            for setup in varied
-        ]
+            by_task = self._variants.declared(file, tasks, setups, variants)
+        labelled = file.labels_every_trial or len(setups) * sides * options.attempts > 1
+        trials = self._trials(file, options, zip(tasks, by_task, strict=True), labelled)
         file.review(trials)
+
         warnings, self._unreported = [*self._unreported, *file.warnings], []
         notes = list(dict.fromkeys(file.notes))
         if against and tasks and not trials:
@@ -83,74 +78,68 @@ class Planner:
         return FilePlan(trials, file.skipped, warnings, notes, file.outdated)
 
     def trial(self, file: Format) -> Trial:
-        """The first trial of a file, for a caller that runs it by itself."""
+        """Return the first trial of a file, for a caller that runs it by itself."""
         return self.plan(file).trials[0]
 
-    def _agent_overrides(self) -> AgentOverrides:
-        options, defaults = self.request.options, self.request.defaults
-        return AgentOverrides(options.agent, options.model, defaults.model or self._rc.agent.model)
-
-    def _settings(self, file: Format) -> RunSettings:
-        """Take each setting from the strongest source that gives it."""
-        sources = (self.request.options, file.settings, self.request.defaults, file.fallbacks)
-
-        def strongest(name: str) -> Any:
-            return first(*[getattr(source, name) for source in sources])
-
-        limits = next((source for source in sources if source.timeout_s), RunSettings())
-        settings = RunSettings(
-            attempts=strongest("attempts"),
-            timeout_s=limits.timeout_s,
-            agent_timeout_s=limits.agent_timeout_s,
-            sandbox=strongest("sandbox"),
-            workspace_dir=strongest("workspace_dir")
-            or self.request.folder(self._rc.workspace_dir, YamlNode(None, Place(file.path))),
-            delete_workspace=first(strongest("delete_workspace"), self._rc.keep_workspace is False),
-            min_pass_rate=strongest("min_pass_rate"),
-            max_parallel_checks=strongest("max_parallel_checks"),
-            # All of these are copied, and a later one replaces an earlier one.
-            copy_in=tuple(item for source in reversed(sources) for item in source.copy_in),
-            variants=strongest("variants"),
-        )
-        if settings.variants is None and file.compares_variants:
-            settings = replace(settings, variants=self._rc_variants)
+    def _options_for(self, file: Format) -> Options:
+        """Return the options that hold for a file. `.youbencharc` is their weakest source."""
+        rc = self._rc.values
+        from_rc = {"default_model": rc.agent.model, "delete_workspace": rc.keep_workspace is False}
+        options = self.options.for_file(file.settings, file.fallbacks, from_rc)
+        # These two are read only if they are needed, since they may name what is not there.
+        if options.workspace_dir is None:
+            folder = file.folder(rc.workspace_dir, YamlNode(None, Place(file.path)))
+            options = replace(options, workspace_dir=folder)
+        if options.variants is None and file.compares_variants and (root := self._rc.with_variants):
+            variants = read_variants(root, file.context_for(root.place.file), options.project)
+            options = replace(options, variants=variants)
         if file.times_the_agent_only:
-            settings = replace(settings, timeout_s=None, agent_timeout_s=settings.timeout_s)
+            options = replace(options, timeout=None, agent_timeout=options.timeout)
         if not file.runs_an_agent:
-            settings = replace(settings, attempts=1, min_pass_rate=None, copy_in=())
-        return settings
+            options = replace(options, attempts=1)
+        return options
 
-    @cached_property
-    def _rc_variants(self) -> tuple[Variant, ...] | None:
-        if not (root := self.request.rc.with_variants):
-            return None
-        return read_variants(root, self.request.context_for(root.place.file), self.request.project)
-
-    def _with_settings(self, task: Task, settings: RunSettings) -> Task:
-        if not settings.copy_in and settings.min_pass_rate is None:
-            return task
-        return replace(task, copy_in=settings.copy_in, min_pass_rate=settings.min_pass_rate)
-
-    def _trial_maker(self, file: Format, task: Task, settings: RunSettings) -> Callable[..., Trial]:
-        """A function that makes the task's trials, given a setup, an attempt and a label."""
-        return partial(
-            Trial,
-            task,
-            workspace_dir=settings.workspace_dir or self.request.started_in / DEFAULT_WORKSPACE_DIR,
-            timeout_s=settings.timeout_s,
-            agent_timeout_s=settings.agent_timeout_s,
-            grade_after_timeout=file.times_the_agent_only,
-            sandbox=file.sandbox(task, settings.sandbox),
-            workspace_name=file.workspace_name,
-            delete_workspace=bool(settings.delete_workspace),
-            reuse=self._reuses(file),
-            store=file.store,
-            rates=self._rates,
-            variables=self._rc.variables,
-            max_parallel_checks=settings.max_parallel_checks,
+    def _trials(
+        self,
+        file: Format,
+        options: Options,
+        rows: Iterable[tuple[Task, Sequence[Setup]]],
+        labelled: bool,
+    ) -> list[Trial]:
+        """Make each task's trials with its setups, attempt by attempt."""
+        reuse = file.reuse is Reuse.UNLESS_FRESH or (
+            file.reuse is Reuse.ON_RESUME and options.resume
         )
+        firsts = []
+        for task, setups in rows:
+            if not setups:
+                continue
+            trial = Trial(
+                task,
+                setups[0],
+                workspace_dir=options.workspace_dir or options.started_in / DEFAULT_WORKSPACE_DIR,
+                timeout_s=options.timeout,
+                agent_timeout_s=options.agent_timeout,
+                grade_after_timeout=file.times_the_agent_only,
+                sandbox=file.sandbox(task, options.sandbox),
+                workspace_name=file.workspace_name,
+                delete_workspace=options.delete_workspace,
+                reuse=reuse and not options.fresh,
+                store=file.store,
+                rates=self._rates,
+                variables=self._rc.values.variables,
+                max_parallel_checks=options.max_parallel_checks,
+            )
+            firsts += [(trial, setup) for setup in setups]
+        trials = []
+        for attempt in range(1, options.attempts + 1):
+            for trial, setup in firsts:
+                label = trial_label(setup, attempt) if labelled else ""
+                trials.append(replace(trial, setup=setup, attempt=attempt, label=label))
+        return trials
 
-    def _reuses(self, file: Format) -> bool:
-        if self.request.fresh or file.reuse is Reuse.NEVER:
-            return False
-        return self.request.resume or file.reuse is Reuse.UNLESS_FRESH
+    def _copied(self, paths: Iterable[str], key: str, nearby: Path) -> list[CopyIn]:
+        try:
+            return [copy_in_of(text, self.options.project, nearby) for text in paths]
+        except ValueError as error:
+            raise ConfigError(str(error), key=key) from None

@@ -20,10 +20,11 @@ from pytest_youbencha.core.trial import (
 )
 from pytest_youbencha.core.words import some
 from pytest_youbencha.formats.base import Format
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.checkouts import Checkout
 from pytest_youbencha.planning.instructions import ProjectInstructions, Snapshot
-from pytest_youbencha.workspace.change import Globs
+from pytest_youbencha.registry import Registry
+from pytest_youbencha.workspace.change import Globs, check_glob
 from pytest_youbencha.workspace.project_files import FileContent, Files
 
 _TODAYS_FILES = (
@@ -35,16 +36,21 @@ _TODAYS_FILES = (
 class VariantPlanner:
     """Serves one run. Its methods add what the user should know first to a list of notes."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, options: Options, variables: Mapping[str, str]) -> None:
+        """`variables` are those of `.youbencharc`."""
+        self._options = options
+        self._variables = variables
         self._projects: dict[Path, ProjectInstructions] = {}
-        self._users_own = Globs(request.instruction_files)
+        try:
+            self._users_own = Globs(map(check_glob, options.instruction_files))
+        except ValueError as error:
+            raise ConfigError(str(error), key="youbencha_instruction_files") from None
 
     # --yb-against
 
     def against(self, task: Task, setups: Sequence[Setup], notes: list[str]) -> list[Setup]:
         """Return each setup before and after the edit, but for those that could not notice it."""
-        checkout, revision = self._checkout(task), self._request.against
+        checkout, revision = self._checkout(task), self._options.against
         project = checkout.project
         commit = self._commit_against(project)
         folder = checkout.folder_of_instructions(commit)
@@ -89,17 +95,8 @@ class VariantPlanner:
             return []
         return _multiplied(noticing, sides)
 
-    def refuse_blind_gate(self, trials: Sequence[Trial]) -> None:
-        """Refuse `--yb-against` if no agent reads files, since it would be green after any edit."""
-        if not self._request.against or any(self._reads_files(t.setup) for t in trials):
-            return
-        raise ConfigError(
-            f"the gate cannot give a verdict: {_agents_of(trials[0].setup)} reads no instruction "
-            f"file. Choose an agent that does, as with --yb-agent claude-code"
-        )
-
     def _commit_against(self, project: ProjectInstructions) -> str:
-        revision = self._request.against or ""
+        revision = self._options.against or ""
         if not project.is_repository:
             cause = f"{project.root} is in no git repository, so it has no revision '{revision}'"
             raise ConfigError(cause, key="--yb-against")
@@ -115,7 +112,7 @@ class VariantPlanner:
         self, project: ProjectInstructions, folder: Path, commit: str
     ) -> Iterator[str]:
         where = "" if folder == project.root else f" in {shown(folder)}"
-        yield f"no instruction file{where} differs from {self._request.against}: nothing to compare"
+        yield f"no instruction file{where} differs from {self._options.against}: nothing to compare"
         before, after = project.snapshot(project.root, commit), project.snapshot(project.root)
         if elsewhere := differences(before.without(()), after.without(())):
             yield f"warning: tasks{where} do not receive {some(elsewhere)}, which changed"
@@ -164,12 +161,11 @@ class VariantPlanner:
 
     def unreceived(self, trials: Iterable[Trial]) -> list[str]:
         """Warn of the project's instruction files that a gate over these trials would not test."""
-        if self._request.against or self._request.instructions:
+        if self._options.against or self._options.instructions:
             return []
         distinct = {
             (trial.task.file, trial.setup.variant and trial.setup.variant.name): trial
             for trial in trials
-            if self._reads_files(trial.setup)
         }
         received: set[bytes] = set()
         today: Files = {}
@@ -189,7 +185,7 @@ class VariantPlanner:
         return []
 
     def _gets_today(self, checkout: Checkout) -> bool:
-        asked = self._request.instructions
+        asked = self._options.instructions
         return checkout.is_of_project if asked is None else asked
 
     def _over_today(
@@ -200,7 +196,7 @@ class VariantPlanner:
         notes: list[str],
     ) -> list[Variant]:
         """Lay today's files under each variant, or make them the only one if there is none."""
-        by_default = self._request.instructions is None
+        by_default = self._options.instructions is None
         if by_default and not variants and not any(map(self._reads_files, setups)):
             return []
         if not self._gets_today(checkout):
@@ -297,7 +293,7 @@ class VariantPlanner:
     def _why_same_files(self, first: Variant, by_task: Sequence[Sequence[Setup]]) -> str:
         variants = [setup.variant for setups in by_task for setup in setups if setup.variant]
         remedy = f"List what {first.name} should lack under 'remove', as in 'remove: [AGENTS.md]'"
-        if self._request.instructions or any(variant.today_by_default for variant in variants):
+        if self._options.instructions or any(variant.today_by_default for variant in variants):
             return (
                 f"every variant starts from today's instruction files. {remedy}, or set "
                 f"youbencha_instructions = false, so that each commit keeps its own"
@@ -371,18 +367,24 @@ class VariantPlanner:
         return f"{_agents_of(setup)} never reads {what}{some(paths, 5)}. {why}"
 
     def _agents(self, setup: Setup) -> list[type[Agent]]:
-        return [self._request.registry.agent(step.agent.type) for step in setup.steps]
+        return [self._options.registry.agent(step.agent.type) for step in setup.steps]
 
     def _reads_files(self, setup: Setup) -> bool:
-        return any(a.instruction_files is not instructions.NONE for a in self._agents(setup))
+        return reads_files(setup, self._options.registry)
 
     def _checkout(self, task: Task) -> Checkout:
-        return Checkout(task, self._request.rc.values.variables, self._instructions_in)
+        return Checkout(task, self._variables, self._instructions_in)
 
     def _instructions_in(self, root: Path) -> ProjectInstructions:
         if root not in self._projects:
-            self._projects[root] = ProjectInstructions(root, self._request.instruction_files)
+            self._projects[root] = ProjectInstructions(root, self._options.instruction_files)
         return self._projects[root]
+
+
+def reads_files(setup: Setup, registry: Registry) -> bool:
+    """Whether any of a setup's agents may read an instruction file."""
+    agents = (registry.agent(step.agent.type) for step in setup.steps)
+    return any(agent.instruction_files is not instructions.NONE for agent in agents)
 
 
 def differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, str]:

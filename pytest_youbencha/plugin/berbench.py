@@ -5,11 +5,14 @@ from contextlib import suppress
 
 import pytest
 
+from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.plugin import flags
-from pytest_youbencha.plugin.patterns import named_paths
+from pytest_youbencha.plugin.flags import named_paths
+from pytest_youbencha.plugin.options import options_of, registry_of
+from pytest_youbencha.session.trials import TrialRunner
 
 
 def choose_workers(config: pytest.Config) -> None:
@@ -25,17 +28,12 @@ def choose_workers(config: pytest.Config) -> None:
 
 def before_run(config: pytest.Config) -> None:
     """Validate again the tasks that only BERBench itself has validated."""
-    # Imported here, so that choosing the workers does not wait for the runner.
-    from pytest_youbencha.authoring.validation.run import Validator
-    from pytest_youbencha.plugin.request import request_of
-    from pytest_youbencha.session.trials import TrialRunner
-
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     say = terminal.write_line if terminal else lambda line: None
     for bench in _benches(config):
         with suppress(ConfigError):
-            request = request_of(config)
-            validator = Validator(request, TrialRunner.for_command(request))
+            options = options_of(config, registry_of(config))
+            validator = Validator(options, TrialRunner.for_command(options))
             for task in (task for task in load_tasks(bench) if task.validated_elsewhere):
                 say(f"task {task.id} was validated by another tool; validating it again")
                 # A failure may be this machine's alone, so it does not erase the older evidence.

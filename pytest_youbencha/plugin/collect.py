@@ -10,12 +10,11 @@ import pytest
 from pytest_youbencha.core.cache import keep_cache
 from pytest_youbencha.core.errors import ConfigError, Place, TrialError
 from pytest_youbencha.formats.base import Format
-from pytest_youbencha.plugin.garbage import collector_paused
+from pytest_youbencha.planning.selection import SkippedTask
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
-from pytest_youbencha.plugin.request import planner_for
+from pytest_youbencha.plugin.options import planner_for
 from pytest_youbencha.plugin.startup import worker_of
 from pytest_youbencha.plugin.worker import Worker
-from pytest_youbencha.session.plan import SkippedTask
 
 _CACHE_LOCK = pytest.StashKey[ExitStack]()
 
@@ -25,11 +24,7 @@ class TrialFile(pytest.File):
         super().__init__(**arguments)
         self.format = format
 
-    def collect(self) -> list[pytest.Item]:
-        with collector_paused():
-            return list(self._items())
-
-    def _items(self) -> Iterator[pytest.Item]:
+    def collect(self) -> Iterator[pytest.Item]:
         worker = worker_of(self.config)
         # Planning puts files into the cache that the run's last trial still needs.
         if _CACHE_LOCK not in self.config.stash:
@@ -37,7 +32,7 @@ class TrialFile(pytest.File):
             self.config.add_cleanup(self.config.stash[_CACHE_LOCK].close)
         try:
             planner = planner_for(self)
-            plan = planner.plan(self.format(self.path, planner.request))
+            plan = planner.plan(self.format(self.path, planner.options))
             self._warn(plan.warnings)
         except TrialError as error:
             yield self._broken(error.message, worker)
@@ -45,7 +40,7 @@ class TrialFile(pytest.File):
         worker.notes += plan.notes
         attempts = max((trial.attempt for trial in plan.trials), default=1)
         for trial in plan.trials:
-            item = TrialItem.of(self, trial, planner.request.registry, worker)
+            item = TrialItem.of(self, trial, planner.options.registry, worker)
             item.attempts = attempts
             yield item
         for name, reason in plan.skipped:

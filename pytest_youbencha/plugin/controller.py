@@ -1,6 +1,9 @@
 """The controller: it tells the session what pytest reports, and shows what that has decided."""
 
+import signal
+import threading
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Self
 
 import pytest
@@ -9,8 +12,8 @@ from pytest_youbencha.analysis.conclusion import Conclusion
 from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core.words import one_line, printable, some
-from pytest_youbencha.plugin import dry_run, html, rows, signals
-from pytest_youbencha.plugin.options import as_given, options_of, project_of
+from pytest_youbencha.plugin import dry_run, html, rows
+from pytest_youbencha.plugin.options import as_given, options_of
 from pytest_youbencha.plugin.progress import ProgressLines
 from pytest_youbencha.plugin.repeats import RepeatsPlugin
 from pytest_youbencha.reports import terminal, trial_text
@@ -39,11 +42,7 @@ class ControllerPlugin:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.session = Session(
-            project_of(config),
-            options_of(config),
-            config.stash.get(_BUDGET, None),
-            config.invocation_params.dir,
-            as_given(config),
+            options_of(config), config.stash.get(_BUDGET, None), as_given(config)
         )
         self.stop_workers: Callable[[], None] = lambda: None
         self._progress = ProgressLines(config, self.session)
@@ -65,7 +64,7 @@ class ControllerPlugin:
         if not self.config.pluginmanager.is_registered(self):
             self.config.pluginmanager.register(self)
             self.config.pluginmanager.register(RepeatsPlugin())
-            signals.stop_like_ctrl_c(self.config)
+            stop_like_ctrl_c(self.config)
         return self
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -212,3 +211,17 @@ class ControllerPlugin:
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
         prefix += html.section(self.session, self._conclusion.report)
+
+
+def stop_like_ctrl_c(config: pytest.Config) -> None:
+    """Treat SIGTERM as Ctrl-C. CI stops a job with it, and no results would be written."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _interrupt)
+            config.add_cleanup(partial(signal.signal, number, signal.SIG_DFL))  # type: ignore[arg-type]
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(signal.Signals(number).name)

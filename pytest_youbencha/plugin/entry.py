@@ -1,21 +1,19 @@
 """The `pytest11` entry point. It loads in every pytest run, so the rest loads on first use."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_youbencha.formats.discovery import is_our_output
-from pytest_youbencha.plugin import flags, hookspecs, patterns
-from pytest_youbencha.plugin.fixtures import agent_run, run_agent, workspace
-from pytest_youbencha.plugin.plain_imports import import_plainly
+from pytest_youbencha.plugin import flags, hookspecs
 
-__all__ = ["agent_run", "run_agent", "workspace"]
+if TYPE_CHECKING:
+    from pytest_youbencha.plugin.fixtures import AgentRun, Checkout, RunAgent
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
-    import_plainly()
     pluginmanager.add_hookspecs(hookspecs)
 
 
@@ -27,7 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     if config.option.yb_dry_run and hasattr(config.option, "numprocesses"):
         config.option.numprocesses = 0
-    elif patterns.names_a_bench(config) and not flags.is_nested(config):
+    elif flags.names_a_bench(config) and not flags.is_nested(config):
         from pytest_youbencha.plugin import berbench
 
         berbench.choose_workers(config)
@@ -44,8 +42,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if flags.is_nested(config):
         return
     flags.refuse_conflicts(config)
-    patterns.leave_out_our_output(config)
-    if patterns.names_a_bench(config) and not (flags.is_preview(config) or flags.is_worker(config)):
+    flags.leave_out_our_output(config)
+    if flags.names_a_bench(config) and not (flags.is_preview(config) or flags.is_worker(config)):
         from pytest_youbencha.plugin import berbench
 
         berbench.before_run(config)
@@ -69,7 +67,7 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
-    kind = patterns.format_of(file_path, parent.session)
+    kind = flags.format_of(file_path, parent.session)
     if kind is None or flags.is_nested(parent.config):
         return None
     from pytest_youbencha.plugin import collect
@@ -89,9 +87,9 @@ def pytest_timeout_set_timer(item: pytest.Item) -> bool | None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
     if any(not spec.popen or spec.chdir for spec in specs):
-        from pytest_youbencha.plugin import remote
+        from pytest_youbencha.plugin import xdist_bridge
 
-        remote.keep_paths_relative(config)
+        xdist_bridge.keep_paths_relative(config)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -114,3 +112,28 @@ def pytest_youbencha_evaluators() -> Any:
     from pytest_youbencha.registry import builtin_evaluators
 
     return builtin_evaluators()
+
+
+@pytest.fixture
+def workspace(request: pytest.FixtureRequest) -> "Checkout":
+    """A suite's checkout, at `.path`. What a wrapper adds is part of the starting tree."""
+    from pytest_youbencha.plugin.fixtures import checkout_of
+
+    return checkout_of(request)
+
+
+@pytest.fixture
+def agent_run(request: pytest.FixtureRequest, workspace: object) -> "AgentRun":
+    """A suite's agent after its work and before the checks: `.path`, `.change`, `.log`."""
+    from pytest_youbencha.plugin.fixtures import agent_run_of
+
+    return agent_run_of(request)
+
+
+@pytest.fixture
+def run_agent(request: pytest.FixtureRequest) -> Iterator["RunAgent"]:
+    """Runs an agent in a Python test. It takes a suite's keys, and `prompt` and `model`."""
+    from pytest_youbencha.plugin.fixtures import RunAgent
+
+    with RunAgent(request.node) as factory:
+        yield factory

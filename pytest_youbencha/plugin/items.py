@@ -9,6 +9,7 @@ import pytest
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.planning.selection import SkippedTask
 from pytest_youbencha.plugin.worker import Worker
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.reports import trial_text
@@ -17,7 +18,6 @@ from pytest_youbencha.runner.act import act
 from pytest_youbencha.runner.check import check
 from pytest_youbencha.runner.prepare import prepare
 from pytest_youbencha.runner.run import Stage, TrialRun
-from pytest_youbencha.session.plan import SkippedTask
 
 
 def _trial(agent_run: object) -> None:

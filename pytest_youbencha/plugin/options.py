@@ -1,4 +1,4 @@
-"""The options and ini keys of a run, parsed."""
+"""Reads a run's options, and its agents and evaluators, from pytest."""
 
 import os
 from pathlib import Path
@@ -6,24 +6,43 @@ from typing import Any
 
 import pytest
 
-from pytest_youbencha.analysis.conclusion import is_part_of, set_aside
+from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core.redaction import Masking, Redactor
-from pytest_youbencha.planning.options import Options
+from pytest_youbencha.evaluators.base import Evaluator
+from pytest_youbencha.options import Options
+from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.plugin import flags
-from pytest_youbencha.plugin.flags import VALUED, ini_value
+from pytest_youbencha.registry import Registry
 
-_PATHS = ("workspace_dir", "store", "summary", "baseline", "rescore")
-_OF_THE_RUN = (
-    "store",
-    "summary",
-    "baseline",
-    "against",
-    "max_cost_increase",
-    "max_errors",
-    "max_cost",
-    "shard",
-    "rescore",
-)
+_PLANNERS = pytest.StashKey[dict[tuple[type, ...], Planner]]()
+
+
+def options_of(config: pytest.Config, registry: Registry | None = None) -> Options:
+    """Return the run's options. Without a registry, they have the built-in agents only."""
+    started_in = config.invocation_params.dir
+    ini_folder = config.inipath.parent if config.inipath else config.rootpath
+    last_failed = config.getoption("lf", False) and config.cache.get("cache/lastfailed", {})
+    options = Options(
+        project_of(config),
+        started_in,
+        registry or Registry.builtin(),
+        preview=flags.is_preview(config),
+        gate_required=flags.requires_a_gate(config),
+        max_failures=config.getoption("maxfail") or 0,
+        last_failed=bool(last_failed),
+        dist_each=config.getoption("dist", "no") == "each",
+    )
+    return options.given(
+        _with_paths_from(started_in, flags.on_command_line(config)),
+        _with_paths_from(ini_folder, flags.in_ini_file(config)),
+    )
+
+
+def _with_paths_from(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
+    for name, value in given.items():
+        if flags.FLAGS[name].parse is flags.path:
+            given[name] = Path(os.path.realpath(folder / os.path.expanduser(value)))
+    return given
 
 
 def project_of(config: pytest.Config) -> Path:
@@ -54,61 +73,42 @@ def project_of(config: pytest.Config) -> Path:
 def as_given(config: pytest.Config) -> dict[str, Any]:
     """Return the run's paths, filters and options for its record, with any secret masked."""
     given: dict[str, Any] = {"paths": config.args}
-    for name, value in vars(config.option).items():
-        if name in ("keyword", "markexpr") and value:
+    for name in ("keyword", "markexpr"):
+        if value := config.getoption(name):
             given[name] = value
-        elif name.startswith("yb_"):
-            name = name.removeprefix("yb_")
-            if name in VALUED and VALUED[name].has_ini_key and value is None:
-                value = ini_value(config, name)
-            if value is not None and value is not False and value != []:
-                given[name] = value
+    given |= flags.in_ini_file(config) | flags.on_command_line(config)
     masked: dict[str, Any] = Redactor(os.environ).data(given, Masking.OUTPUT)
     return masked
 
 
-def from_command_line(config: pytest.Config, name: str) -> Any:
-    value = config.getoption(f"yb_{name}")
-    return _path(value, config.invocation_params.dir) if name in _PATHS else value
+def planner_for(node: pytest.Item | pytest.Collector) -> Planner:
+    """Return a node's planner. Files share one if their conftests offer the same extensions."""
+    registry = registry_of(node.config, node.ihook)
+    planners = node.config.stash.setdefault(_PLANNERS, {})
+    key = (*registry.agents.values(), *registry.evaluators.values())
+    if key not in planners:
+        planners[key] = Planner(options_of(node.config, registry))
+    return planners[key]
 
 
-def from_ini(config: pytest.Config, name: str) -> Any:
-    """Paths start at the folder of the ini file."""
-    if not VALUED[name].has_ini_key:
-        return None
-    value = ini_value(config, name)
-    folder = config.inipath.parent if config.inipath else config.rootpath
-    return _path(value, folder) if name in _PATHS else value
-
-
-def _path(text: str | None, folder: Path) -> Path | None:
-    return None if text is None else Path(os.path.realpath(folder / os.path.expanduser(text)))
-
-
-def options_of(config: pytest.Config) -> Options:
-    given = {}
-    # Scoring one old trial again is not the run that the project gates and keeps a summary of.
-    not_from_ini = ["summary", "baseline"] if config.option.yb_rescore else []
-    if config.option.yb_against:
-        not_from_ini.append("baseline")
-    for name in _OF_THE_RUN:
-        value = from_command_line(config, name)
-        if value is None and name not in not_from_ini:
-            value = from_ini(config, name)
-        if value is not None:
-            given[name] = value
-    kept = from_ini(config, "baseline") if "baseline" in not_from_ini else None
-    if kept and "summary" in given and is_part_of(given["summary"], kept):
-        # This run is not judged by the project's baseline, so it cannot earn its place.
-        given["summary"] = set_aside(given["summary"])
-    last_failed = config.getoption("lf", False) and config.cache.get("cache/lastfailed", {})
-    return Options(
-        **given,
-        stop_early=bool(config.option.yb_stop_early or ini_value(config, "stop_early")),
-        dry_run=config.option.yb_dry_run,
-        preview=flags.is_preview(config),
-        gate_required=flags.requires_a_gate(config),
-        max_failures=config.getoption("maxfail") or 0,
-        last_failed=bool(last_failed),
-        dist_each=config.getoption("dist", "no") == "each",
+def registry_of(config: pytest.Config, hook: Any = None) -> Registry:
+    """Return the agents and evaluators. A node's `ihook` leaves out other folders' conftests."""
+    hook = hook or config.hook
+    return Registry.of(
+        _offered(hook.pytest_youbencha_agents(config=config), Agent),
+        _offered(hook.pytest_youbencha_evaluators(config=config), Evaluator),
     )
+
+
+def _offered(answers: list[Any], base: type) -> list[Any]:
+    """Return the classes that hooks returned: built-ins first, and the nearest conftest's last."""
+    offered: list[Any] = []
+    for answer in reversed(answers):
+        offered += [answer] if isinstance(answer, type) else answer
+    for kind in offered:
+        if not (isinstance(kind, type) and issubclass(kind, base) and hasattr(kind, "name")):
+            raise pytest.UsageError(
+                f"a pytest_youbencha hook returned {kind!r}. It must return subclasses of "
+                f"pytest_youbencha.{base.__name__} that have a 'name'"
+            )
+    return offered

@@ -7,16 +7,14 @@ count trials.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pytest
 
 from pytest_youbencha.plugin import html
 from pytest_youbencha.reports import trial_text
+from pytest_youbencha.results.result import CheckResult
 from pytest_youbencha.session.records import Finished
-
-if TYPE_CHECKING:
-    from pytest_youbencha.results.result import CheckResult
 
 RowOutcome = Literal["passed", "failed", "error", "skipped", "xfailed"]
 
@@ -76,7 +74,7 @@ def emit_check_rows(
         )
 
 
-def _outcome(check: "CheckResult", *, excused: bool) -> RowOutcome:
+def _outcome(check: CheckResult, *, excused: bool) -> RowOutcome:
     if check.status == "passed":
         return "passed"
     if check.status == "failed":

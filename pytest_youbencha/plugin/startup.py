@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from pytest_youbencha.core.errors import Failure, TrialError
-from pytest_youbencha.planning.options import Options
-from pytest_youbencha.plugin import flags, garbage, signals
-from pytest_youbencha.plugin.controller import ControllerPlugin
+from pytest_youbencha.options import Options
+from pytest_youbencha.plugin import flags
+from pytest_youbencha.plugin.controller import ControllerPlugin, stop_like_ctrl_c
 from pytest_youbencha.plugin.options import project_of
 from pytest_youbencha.plugin.selection import SelectionPlugin
 from pytest_youbencha.plugin.worker import Worker
@@ -26,8 +26,7 @@ def worker_of(config: pytest.Config) -> Worker:
         start = _start_xdist_worker if flags.is_worker(config) else _start_serial_worker
         config.stash[_WORKER] = worker = start(config)
         config.pluginmanager.register(SelectionPlugin(worker))
-        signals.stop_like_ctrl_c(config)
-        garbage.skip_at_exit_if_no_test_runs(config)
+        stop_like_ctrl_c(config)
         outputs.remember(_reports_of(config, worker.options))
     return config.stash[_WORKER]
 

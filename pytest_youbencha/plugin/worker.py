@@ -8,7 +8,6 @@ import pytest
 
 from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.plugin.options import options_of
-from pytest_youbencha.plugin.request import allowed_repo_hosts
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.run import Progress, TrialRun
 from pytest_youbencha.session.admission import Refusal
@@ -28,11 +27,8 @@ class Worker:
     def __init__(self, config: pytest.Config, session: Session) -> None:
         self.config = config
         self.session = session
-        self.runner = TrialRunner(
-            session, allowed_repo_hosts(config), started_in=config.invocation_params.dir
-        )
-        self.may_pay_again = config.option.yb_pay_again or config.getini("youbencha_pay_again")
         self.options = options_of(config)
+        self.runner = TrialRunner(session, self.options)
         self.notes: list[str] = []
         self.unchanged = False
         """See `RunPlan.unchanged`."""
@@ -71,16 +67,8 @@ class Worker:
             if run.is_error:
                 pytest.fail(run.reason, pytrace=False)
             pytest.skip(run.reason)
-        delete_passed = config.option.yb_delete_passed or config.getini("youbencha_delete_passed")
-        run.context = replace(
-            run.context,
-            hidden=(self.options.store,) if self.options.store else (),
-            may_pay_again=self.may_pay_again,
-            open_ended=in_test,
-            # A Python test's verdict is its own assertions, which the trial does not know.
-            delete_passed=delete_passed and not in_test,
-            echo=_echo if config.getoption("capture") in ("no", "tee-sys") else None,
-        )
+        echo = _echo if config.getoption("capture") in ("no", "tee-sys") else None
+        run.context = replace(run.context, open_ended=in_test, echo=echo)
         return run
 
 

@@ -1,10 +1,13 @@
-"""Connects each xdist worker to the controller.
+"""Connects each xdist worker to the controller, and adds what xdist lacks for other machines.
 
 This loads in every xdist run, so the controller itself loads only when a worker first asks for it.
 """
 
+import os
 import threading
 from collections.abc import Generator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from pytest_youbencha.session.session import Session
 
 _NAME = "youbencha-xdist-bridge"
+_DETOUR = ".on-the-worker/../"
 
 
 def connect(node: Any) -> None:
@@ -77,9 +81,7 @@ class XdistBridge:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
         if error and self._plugin:
-            from pytest_youbencha.plugin import remote
-
-            remote.carry_on_if_unreachable(self._config)
+            _carry_on_if_unreachable(self._config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
@@ -89,3 +91,56 @@ class XdistBridge:
 
     # A Python test's `run_agent` wakes the controller only after collection.
     pytest_runtest_logreport = pytest_xdist_node_collection_finished
+
+
+def keep_paths_relative(config: pytest.Config) -> None:
+    """Pass on path arguments, which xdist refuses unless `--rsyncdir` covers them.
+
+    A detour through a folder that is not there hides the path from xdist, and pytest takes it out.
+    """
+    if config.getoption("rsyncdir", None) or _ini(config, "rsyncdirs"):
+        return
+    given = config.invocation_params
+    args: list[str] = []
+    for arg in map(str, given.args):
+        path, separator, rest = arg.partition("::")
+        if not os.path.exists(given.dir / path) or not path:
+            args.append(arg)
+        elif arg in config.args or not (args and args[-1].startswith("-")):
+            args.append(f"{_DETOUR}{_relative(path, given.dir)}{separator}{rest}")
+        else:
+            args[-1] += f"={arg}" if args[-1].startswith("--") else arg
+    config.invocation_params = replace(given, args=tuple(args))
+
+
+def _carry_on_if_unreachable(config: pytest.Config) -> None:
+    """Outlive a dead worker's machine. Call this before xdist starts another worker.
+
+    If the machine is gone, xdist ends the whole run with a traceback, which throws away what every
+    other worker's agent has been paid for. It has no hook for this, so a test pins the method.
+    """
+    session: Any = config.pluginmanager.get_plugin("dsession")
+    start_another = getattr(type(session), "_clone_node", None)
+    if start_another is None or not session.sched.collection_is_completed:
+        return
+
+    def try_another(node: Any) -> None:
+        try:
+            start_another(session, node)
+        except Exception as error:
+            session.report_line(f"{node.gateway.id} cannot be replaced, and is left out: {error}")
+            if all(other.shutting_down for other in session.sched.nodes):
+                session.triggershutdown()
+
+    session._clone_node = try_another
+
+
+def _relative(path: str, folder: Path) -> str:
+    return os.path.relpath(folder / path, folder)
+
+
+def _ini(config: pytest.Config, name: str) -> object:
+    try:
+        return config.getini(name)
+    except ValueError:
+        return None

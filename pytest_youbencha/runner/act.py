@@ -280,7 +280,7 @@ def _earlier_work(run: TrialRun, identity: Identity) -> Work | None:
         run.redactor,
         run.deadline,
         context.twins,
-        context.may_pay_again,
+        context.options.pay_again,
         waiting=partial(_waiting, run),
         read_killed_agent=partial(_read_killed_agent, run),
     )

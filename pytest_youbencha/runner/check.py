@@ -107,7 +107,7 @@ def check_on_request(run: TrialRun, name: str, config: Mapping[str, Any], number
 
 
 def _requested_check(run: TrialRun, name: str, config: Mapping[str, Any], number: int) -> CheckSpec:
-    task, registry = run.trial.task, run.context.registry
+    task, registry = run.trial.task, run.context.options.registry
     run.redactor.add_variables(os.environ)
     context = ValidationContext(
         task.file.parent, run.variables, keys_elsewhere(registry), warnings_are_errors=True

@@ -86,7 +86,11 @@ def _sources_can_go(run: TrialRun) -> bool:
         return False
     if run.trial.delete_workspace:
         return True
-    return run.context.delete_passed and verdict_of(run).outcome == "passed"
+    return (
+        run.context.options.delete_passed
+        and not run.context.open_ended
+        and verdict_of(run).outcome == "passed"
+    )
 
 
 def _written_result(run: TrialRun) -> TrialResult:

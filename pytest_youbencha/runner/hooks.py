@@ -43,7 +43,7 @@ def get_ready(run: TrialRun) -> list[Hook]:
     for spec in task.post_hooks:
         try:
             hook = _post_hook(run, spec, "")
-            outputs.remember(run.context.started_in / path for path in hook.outputs())
+            outputs.remember(run.context.options.started_in / path for path in hook.outputs())
         except ConfigError:
             if spec.required:
                 raise
@@ -116,7 +116,7 @@ def run_post_hooks(run: TrialRun, result: TrialResult) -> TrialError | None:
     def append_history(path: str, line: str, append: bool) -> None:
         run.context.append_history(path, line, append, repeated)
 
-    site = Site(run.context.started_in, run.folder.scratch)
+    site = Site(run.context.options.started_in, run.folder.scratch)
     with HostSandbox(SandboxSpec(), site) as host:
         for number, spec in enumerate(run.trial.task.post_hooks, 1):
             context = HookContext(

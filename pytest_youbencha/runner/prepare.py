@@ -45,7 +45,7 @@ def prepare(run: TrialRun) -> None:
 
 def _open_folder(run: TrialRun) -> None:
     trial, context = run.trial, run.context
-    if is_inside_a_trial(context.started_in):
+    if is_inside_a_trial(context.options.started_in):
         raise ConfigError(
             "an agent, hook or test of another trial started this one, and only the run that you "
             f"started may start agents. If you mean it, unset {INSIDE_A_TRIAL} for the command, "
@@ -93,7 +93,7 @@ def _fetch_source(run: TrialRun) -> None:
     task, context, site = run.trial.task, run.context, run.sandbox.site
     run.announce(Progress.CHECKOUT)
     run.origin = checkout.origin_of(
-        run.trial, run.variables, context.pin, run.deadline, context.allowed_repo_hosts
+        run.trial, run.variables, context.pin, run.deadline, context.options.allow_repo_hosts
     )
     # A linked work tree keeps its history in another folder.
     run.sandbox.site = replace(site, hidden=(*site.hidden, run.origin.objects.parent))
@@ -118,7 +118,7 @@ def _open_sandbox(run: TrialRun) -> Sandbox:
     hidden = (*filter(None, places), trial.workspace_dir, cache_folder(), data_folder())
     scratch = run.folder.scratch / "sandboxes" / "agent"
     scratch.mkdir(parents=True)
-    site = Site(run.folder.modified, scratch, (*hidden, *run.context.hidden))
+    site = Site(run.folder.modified, scratch, (*hidden, *filter(None, [run.context.options.store])))
     return run.cleanup.enter_context(backend(spec, site))
 
 
@@ -135,7 +135,7 @@ def _make_agent(run: TrialRun, spec: AgentSpec) -> Agent:
         agent_name=expanded(spec.agent_name),
     )
     run.redactor.add_variables(variables.expand_all(spec.env))
-    kind = run.context.registry.agent(spec.type)
+    kind = run.context.options.registry.agent(spec.type)
     if kind.needs_sandbox and (why := run.trial.sandbox.why_unconfined):
         raise TrialError(Failure.SANDBOX, why)
     return kind(spec, variables)
@@ -143,7 +143,7 @@ def _make_agent(run: TrialRun, spec: AgentSpec) -> Agent:
 
 def make_evaluator(run: TrialRun, spec: CheckSpec) -> Evaluator:
     """Return an evaluator that is ready to run, with its judges."""
-    kind = run.context.registry.evaluator(spec.evaluator)
+    kind = run.context.options.registry.evaluator(spec.evaluator)
     evaluator = kind(kind.Config.expanded(spec.config, run.variables))
     plan = Plan(
         run.trial,

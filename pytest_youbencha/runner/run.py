@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, StrEnum, auto
-from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.core import disk
@@ -20,7 +19,7 @@ from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.hooks.base import Hook
-from pytest_youbencha.registry import Registry
+from pytest_youbencha.options import Options
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.result import ChangeInfo, HookResult, TrialResult
 from pytest_youbencha.results.transcript import AgentResult, now
@@ -65,8 +64,8 @@ class Progress(StrEnum):
 class Context:
     """What its session gives a trial."""
 
-    registry: Registry
-    started_in: Path
+    options: Options
+    """Its registry is that of the trial's folder."""
     pin: Pin
     append_history: Callable[[str, str, bool, bool], None]
     """Writes a line to a file of the controller: see `Session.append_history`."""
@@ -76,15 +75,8 @@ class Context:
     """None for a trial that is no measurement of an agent."""
     twins: Twins
     on_stage: Callable[["TrialRun", Progress], None]
-    allowed_repo_hosts: tuple[str, ...] = ()
-    hidden: tuple[Path, ...] = ()
-    """Further folders that a sandbox must not show."""
-    may_pay_again: bool = False
-    """The user has agreed to pay for a stored trial that cannot be reused as it is."""
     open_ended: bool = False
     """Checks are asked for one by one after the agent has run, so any may come."""
-    delete_passed: bool = False
-    """Keep the source trees only of a trial that did not pass."""
     echo: Sink | None = None
 
 

@@ -9,10 +9,10 @@ from pytest_youbencha.analysis.forecast import attempts_left_out
 from pytest_youbencha.analysis.run import Rules, Run, Shard
 from pytest_youbencha.core import disk, words
 from pytest_youbencha.core.errors import ConfigError, Failure, shown
-from pytest_youbencha.planning.options import Options
+from pytest_youbencha.options import Options
+from pytest_youbencha.planning.selection import InvalidFile, RunPlan, SkippedTask
 from pytest_youbencha.results.record import Outcome, PlannedTrial, TrialRecord
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.session.plan import InvalidFile, RunPlan, SkippedTask
 from pytest_youbencha.workspace.run_folder import RunFolder
 
 _LAST_FAILED = (

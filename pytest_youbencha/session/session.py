@@ -20,13 +20,13 @@ from pytest_youbencha.analysis.conclusion import Conclusion, SessionEnd
 from pytest_youbencha.analysis.run import Rules
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.folders import repository_around
-from pytest_youbencha.planning.options import Options
+from pytest_youbencha.options import Options
+from pytest_youbencha.planning.selection import AcceptedPlan, InvalidFile, RunPlan, starting_order
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import PlannedTrial, TrialKey, TrialRecord
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.session.admission import NOT_NEEDED, Admission, Refusal
 from pytest_youbencha.session.budget import Budget, Estimates, Expense
-from pytest_youbencha.session.plan import AcceptedPlan, InvalidFile, RunPlan, starting_order
 from pytest_youbencha.session.records import Finished, Records, empty_record
 from pytest_youbencha.store.entries import PastTrial
 from pytest_youbencha.store.runs import RunInfo
@@ -58,15 +58,13 @@ def request(
 class Session:
     def __init__(
         self,
-        project: Path,
-        options: Options | None = None,
+        options: Options,
         budget: Budget | None = None,
-        started_in: Path | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> None:
         """Sessions with the same `budget` share it. `given` goes into the run's record."""
-        self.project = project
-        self.options = options or Options()
+        self.project = options.project
+        self.options = options
         self.budget = budget or Budget(self.options.budget)
         self.estimates = Estimates()
         self.records = Records(self.options)
@@ -78,7 +76,6 @@ class Session:
         self.refusal: TrialError | None = None
         """Why the plan was not accepted."""
 
-        self._started_in = started_in or Path.cwd()
         self._started_at = datetime.now(UTC)
         self._given = dict(given or {})
         self._notes: dict[str, bool] = {}
@@ -208,7 +205,9 @@ class Session:
     @request
     def append_history(self, path: str, line: str, append: bool, once: bool) -> None:
         """With `once`, a result that the file has already is not added again."""
-        write_line(self._started_in / Path(path).expanduser(), line, append=append, once=once)
+        write_line(
+            self.options.started_in / Path(path).expanduser(), line, append=append, once=once
+        )
 
     def deliver(self, run_folder: Path) -> None:
         """Bring a run folder's artifacts to the controller. Here they have no way to go."""

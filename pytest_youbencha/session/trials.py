@@ -5,19 +5,24 @@ import itertools
 import os
 import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
 
 from pytest_youbencha.core import interrupts
 from pytest_youbencha.core.cache import keep_cache
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.trial import Trial
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
+from pytest_youbencha.planning.selection import (
+    Candidate,
+    select,
+    selected_trials,
+    untested_instructions,
+)
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner.act import act
@@ -29,6 +34,7 @@ from pytest_youbencha.session.admission import Refusal
 from pytest_youbencha.session.budget import Budget, Expense
 from pytest_youbencha.session.forecast import Forecast
 from pytest_youbencha.session.session import Session
+from pytest_youbencha.store import new_defaults
 from pytest_youbencha.store.identity import key_of
 
 P = ParamSpec("P")
@@ -43,20 +49,13 @@ class TrialRunner:
     Leaving a `with` block cancels what has not ended, and waits until it has cleared up.
     """
 
-    def __init__(
-        self,
-        session: Session,
-        allowed_repo_hosts: tuple[str, ...] = (),
-        jobs: int | None = 1,
-        started_in: Path | None = None,
-    ) -> None:
+    def __init__(self, session: Session, options: Options, jobs: int | None = 1) -> None:
         """`jobs` is the number of threads for `submit`. With None it follows the cores."""
         self.session = session
-        self.forecast = Forecast(session, allowed_repo_hosts)
+        self.options = options
+        self.forecast = Forecast(session, options.allow_repo_hosts)
         self.jobs = jobs or min(os.cpu_count() or 1, _MOST_JOBS)
         self.on_stage: Callable[[TrialRun, Progress], None] = lambda run, progress: None
-        self._allowed_repo_hosts = allowed_repo_hosts
-        self._started_in = started_in or Path.cwd()
         self._threads = ThreadPoolExecutor(self.jobs)
         self._lock = threading.Lock()
         self._running: dict[str, TrialRun] = {}
@@ -66,10 +65,52 @@ class TrialRunner:
 
     @classmethod
     def for_command(
-        cls, request: Request, jobs: int | None = 1, budget: Budget | None = None
+        cls, options: Options, jobs: int | None = 1, budget: Budget | None = None
     ) -> Self:
         """Return a runner with a session of its own, for trials that are no pytest items."""
-        return cls(Session(request.project, budget=budget), request.allowed_repo_hosts, jobs)
+        # The project's gate, budget and store are for runs that measure an agent.
+        plain = Options(options.project, allow_repo_hosts=options.allow_repo_hosts)
+        return cls(Session(plain, budget), plain, jobs)
+
+    def submit_plan(
+        self, candidates: Sequence[Candidate], notes: list[str], unchanged: bool
+    ) -> list[str] | None:
+        """Select from the collected tests, and have the session accept or refuse that plan.
+
+        Returns the ids of the trials in the order in which they must start, if that matters.
+        """
+        plan = select(candidates, self.options, unchanged=unchanged)
+        for store in {one.trial.store for one in candidates if one.trial and one.is_due}:
+            self.session.open_store(store)
+        stored = self._stored_controls(candidates)
+        trials = [replace(trial, is_stored=trial.id in stored) for trial in plan.trials]
+        plan = replace(plan, trials=trials, notes=notes, paid_again=self._paid_again(candidates))
+        accepted = self.session.accept_plan(plan)
+        if accepted.gate_could_fail:
+            self.session.note(untested_instructions(candidates, self.options))
+        return accepted.order
+
+    def _stored_controls(self, candidates: Sequence[Candidate]) -> set[str]:
+        """Return the ids of the controls that go first in a run that may stop early."""
+        stored = set()
+        if self.options.stop_early and self.options.against:
+            for one, trial, registry in selected_trials(candidates):
+                is_control = not (trial.setup.variant and trial.setup.variant.control)
+                if is_control and self.forecast.of(trial, registry).is_likely:
+                    stored.add(one.id)
+        return stored
+
+    def _paid_again(self, candidates: Sequence[Candidate]) -> str | None:
+        """Return the message about stored trials that a new default would have paid for again."""
+        options, outdated = self.options, []
+        if options.pay_again or (options.preview and not options.dry_run):
+            return None
+        for one, trial, registry in selected_trials(candidates):
+            if one.is_skipped and not options.dry_run:
+                continue
+            if stored := self.forecast.outdated(trial, registry, fetch=not options.dry_run):
+                outdated.append(stored)
+        return new_defaults.message(outdated) if outdated else None
 
     def begin(
         self, trial: Trial, registry: Registry, trial_id: str, *, stored: bool
@@ -82,15 +123,13 @@ class TrialRunner:
         if refusal:
             return refusal
         context = Context(
-            registry,
-            self._started_in,
+            replace(self.options, registry=registry),
             session.pin,
             session.append_history,
             partial(session.admit, trial_id, key_of(trial)) if session.has_budget() else None,
             session.store(trial.store) if stored else None,
             self.forecast.twins,
             self._follow,
-            self._allowed_repo_hosts,
         )
         self._cache_locks[trial_id] = keep_cache()
         with self._lock:
@@ -113,7 +152,7 @@ class TrialRunner:
             del self._running[run.id]
         # With the controller gone, the run folder still has everything.
         if run.error and run.error.is_lasting:
-            agent = _agent_key(run.trial, run.context.registry)
+            agent = _agent_key(run.trial, run.context.options.registry)
             with suppress(TrialError):
                 self.session.agent_failed(
                     run.id, agent, run.error.kind, run.has_reached(Stage.ACTED)

@@ -13,9 +13,9 @@ from benchmarks.stopping_simulation import Design, shown_dearer, simulate
 from pytest_youbencha.analysis.early_stop import StoppingRule
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import Baseline, Rules, Run, StopEarly
+from pytest_youbencha.planning.selection import starting_order
 from pytest_youbencha.results.record import PlannedTrial, TrialKey
 from pytest_youbencha.session.admission import Admission
-from pytest_youbencha.session.plan import starting_order
 from tests.analysis.samples import sides, written
 from tests.reports.samples import trials, write_summary, yb_report
 

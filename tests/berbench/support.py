@@ -16,9 +16,8 @@ from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.evaluation import EvaluationFormat, document_to_check
 from pytest_youbencha.formats.berbench.tasks import BenchTask
-from pytest_youbencha.formats.request import Request, RunSettings
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
-from pytest_youbencha.registry import Registry
 from tests.support.repos import Repo, write_files
 
 HEADER = "apiVersion: bench.ber.run/v1alpha1\nkind: {}\n"
@@ -127,32 +126,24 @@ class BenchProject:
     def read_task(self, path):
         return BenchTask.at(path, Bench.at(self.folder))
 
-    def request(self, *, defaults=None, fresh=False, preview=False, **options):
-        return Request(
-            Registry.builtin(),
-            self.path,
-            self.path,
-            RunSettings(**options),
-            defaults or RunSettings(),
-            fresh=fresh,
-            preview=preview,
-        )
+    def options(self, *, defaults=None, **given):
+        return Options(self.path, self.path).given(given, defaults or {})
 
-    def load(self, **request):
-        request = self.request(**request)
-        return Planner(request).plan(EvaluationFormat(self.path / SMOKE, request))
+    def load(self, **options):
+        options = self.options(**options)
+        return Planner(options).plan(EvaluationFormat(self.path / SMOKE, options))
 
-    def setups(self, **request):
-        return {trial.setup.id: trial.setup for trial in self.load(**request).trials}
+    def setups(self, **options):
+        return {trial.setup.id: trial.setup for trial in self.load(**options).trials}
 
     def check(self, path):
-        request = self.request()
-        return Planner(request).plan(document_to_check(path, request))
+        options = self.options()
+        return Planner(options).plan(document_to_check(path, options))
 
-    def error(self, path=None, **request):
+    def error(self, path=None, **options):
         """The message for the evaluation, or for one document."""
         with pytest.raises(ConfigError) as raised:
-            self.check(path) if path else self.load(**request)
+            self.check(path) if path else self.load(**options)
         return raised.value.message
 
     def yb(self, *args):

@@ -4,7 +4,6 @@ import yaml
 
 from pytest_youbencha.formats.berbench import bench as bench_module
 from pytest_youbencha.formats.berbench.documents import KINDS, user_rates
-from pytest_youbencha.formats.request import RunSettings
 from tests.berbench.support import CLAUDE, PLAN_BUILD, document
 from tests.support.repos import write_files
 from tests.support.sandboxes import require_backend
@@ -148,11 +147,11 @@ def test_the_project_wins_over_the_user_key_by_key(bench):
 
 def test_options_win_over_the_evaluation_which_wins_over_the_project_and_the_ini(bench):
     bench.config(defaults={"attempts": 2, "cell_timeout": "1m"})
-    ini = RunSettings(attempts=5, timeout_s=7)
+    ini = {"attempts": 5, "timeout": 7}
     assert len(bench.load(defaults=ini).trials) == 2
     bench.evaluation(CLAUDE, attempts=3)
     assert [t.agent_timeout_s for t in bench.load(defaults=ini).trials] == [60] * 3
-    assert [t.agent_timeout_s for t in bench.load(attempts=4, timeout_s=9).trials] == [9] * 4
+    assert [t.agent_timeout_s for t in bench.load(attempts=4, timeout=9).trials] == [9] * 4
 
 
 def test_a_cell_is_reused_and_is_verified_after_its_twenty_minutes(bench):

@@ -1,7 +1,6 @@
 """Further checks beside a task's hidden tests, variants, and `--yb-agent` with no model."""
 
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
-from pytest_youbencha.formats.request import RunSettings
 from pytest_youbencha.planning.planner import Planner
 from tests.berbench.support import BY_GREP, CLAUDE
 
@@ -29,9 +28,9 @@ def test_a_new_check_keeps_a_task_valid_and_is_no_part_of_validation(bench):
     path = bench.task()
     path.write_text(path.read_text() + "evaluators: [git-diff]\n")
     bench.config(evaluators=[JUDGE])
-    task, request = bench.read_task(path), bench.request()
+    task, options = bench.read_task(path), bench.options()
     assert task.why_skipped() is None
-    trial = Planner(request).trial(TaskFormat(task, request, "reference"))
+    trial = Planner(options).trial(TaskFormat(task, options, "reference"))
     assert [check.name for check in trial.task.checks] == ["tests"]
 
 
@@ -87,7 +86,7 @@ def test_an_agent_on_the_command_line_needs_no_edit_to_find_a_model(bench):
     bench.evaluation({"tool": "reference"})
     assert list(bench.setups(agent="claude-code")) == ["claude-code-sonnet-5"]
     assert any("runs with sonnet-5" in note for note in bench.load(agent="claude-code").notes)
-    usual = RunSettings(model="claude-opus-5")
+    usual = {"model": "claude-opus-5"}
     assert list(bench.setups(agent="claude-code", defaults=usual)) == ["claude-code-opus-5"]
     assert list(bench.setups(agent="codex", defaults=usual)) == ["codex-gpt-5.6-sol"]
     assert list(bench.setups(agent="opencode", model="a/b")) == ["opencode-a--b"]

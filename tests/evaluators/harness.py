@@ -11,11 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.session.session import Session
 from pytest_youbencha.session.trials import TrialRunner
 from tests.support.project import shell
 from tests.support.repos import write_files
@@ -82,13 +81,13 @@ def writes(files):
 
 def load(project, **keys):
     path = project.suite(**keys)
-    request = Request(Registry.builtin(), project.path, project.path)
-    return Planner(request).plan(SuiteFormat(path, request)).trials[0]
+    options = Options(project.path, project.path)
+    return Planner(options).plan(SuiteFormat(path, options)).trials[0]
 
 
 def run_trial(project, **keys):
     trial = load(project, **keys)
-    return TrialRunner(Session(trial.task.project)).run(trial, Registry.builtin())
+    return TrialRunner.for_command(Options(trial.task.project)).run(trial, Registry.builtin())
 
 
 def only_check(project, evaluator, config, script=None, **keys):

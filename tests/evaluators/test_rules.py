@@ -8,8 +8,8 @@ import pytest
 from pytest_youbencha.core.errors import Failure
 from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.report import as_line
+from pytest_youbencha.options import Options
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.session.session import Session
 from pytest_youbencha.session.trials import TrialRunner
 from tests.evaluators.harness import (
     BUG,
@@ -358,7 +358,7 @@ class TestControlsAreKept:
             )
             for code in ("b + a", "a * b", "b + a")
         ]
-        with TrialRunner(Session(project.path), jobs=3) as pool:
+        with TrialRunner.for_command(Options(project.path), jobs=3) as pool:
             futures = [pool.submit(pool.run, trial, Registry.builtin()) for trial in trials]
             runs = [future.result() for future in futures]
         assert [run.checks[0].status for run in runs] == ["passed", "failed", "passed"]

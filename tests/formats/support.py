@@ -5,10 +5,9 @@ import textwrap
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.formats.request import Request, RunSettings
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
-from pytest_youbencha.registry import Registry
 from tests.support.repos import write_files
 
 REPO = "repo: https://example.org/shop.git\n"
@@ -32,36 +31,30 @@ class Folder:
         write_files(self.path, files)
 
     def read(self, path=None, *, defaults=None, **options):
-        request = Request(
-            Registry.builtin(),
-            self.path,
-            self.path,
-            RunSettings(**options),
-            defaults or RunSettings(),
-        )
-        return Planner(request).plan(SuiteFormat(path or self.file, request))
+        options = Options(self.path, self.path).given(options, defaults or {})
+        return Planner(options).plan(SuiteFormat(path or self.file, options))
 
-    def load(self, fragment="", **request):
+    def load(self, fragment="", **options):
         self.write({self.file: whole(fragment)})
-        return self.read(**request)
+        return self.read(**options)
 
-    def trial(self, fragment="", **request):
+    def trial(self, fragment="", **options):
         """The only trial of a suite that draws no warning."""
-        loaded = self.load(fragment, **request)
+        loaded = self.load(fragment, **options)
         assert loaded.warnings == []
         [trial] = loaded.trials
         return trial
 
-    def task(self, fragment="", **request):
-        return self.trial(fragment, **request).task
+    def task(self, fragment="", **options):
+        return self.trial(fragment, **options).task
 
-    def ids(self, fragment, **request):
-        return [trial.setup.id for trial in self.load(fragment, **request).trials]
+    def ids(self, fragment, **options):
+        return [trial.setup.id for trial in self.load(fragment, **options).trials]
 
-    def error(self, fragment=None, **request):
+    def error(self, fragment=None, **options):
         """For a fragment, or for the file as it is."""
         with pytest.raises(ConfigError) as raised:
-            self.read(**request) if fragment is None else self.load(fragment, **request)
+            self.read(**options) if fragment is None else self.load(fragment, **options)
         return raised.value.message
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from pytest_youbencha.plugin.options import options_of
-from pytest_youbencha.plugin.request import request_of
 from tests.formats.support import whole
 from tests.support.repos import write_files
 
@@ -120,10 +119,9 @@ def test_scoring_again_leaves_the_projects_gate_and_summary_alone(project):
 def test_pytests_own_toml_table_may_hold_numbers(pytester):
     keys = ("attempts = 3", "min_pass_rate = 0.5", "timeout = '10m'", "resume = true")
     pytester.makepyprojecttoml("\nyoubencha_".join(["[tool.pytest]", *keys]))
-    request = request_of(pytester.parseconfig())
-    given = request.defaults
-    assert (given.attempts, given.min_pass_rate, given.timeout_s) == (3, 0.5, 600)
-    assert request.resume
+    options = options_of(pytester.parseconfig())
+    assert (options.attempts, options.min_pass_rate, options.timeout) == (3, 0.5, 600)
+    assert options.resume
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,6 @@ def pytest_unconfigure():
 UNUSED_BY_A_PLAIN_TRIAL = {
     "pytest_youbencha.evaluators.verifier.grader",
     "genai_prices",
-    "jinja2",
 }
 
 

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_youbencha.core.variables import UnsetVariableError, Variables, names_in
-from pytest_youbencha.formats.request import RunSettings
 from tests.support.project import shell
 
 SECRET = "ghp_0123456789abcdef"
@@ -83,7 +82,7 @@ def test_an_unset_one_there_names_its_line(folder, key):
 
 def test_an_empty_model_is_no_model(folder):
     fragment = "agent: {type: codex, model: '${YB_NONE:-}', config: {prompt: Go.}}"
-    assert folder.ids(fragment, defaults=RunSettings(model="usual")) == ["codex-usual"]
+    assert folder.ids(fragment, defaults={"model": "usual"}) == ["codex-usual"]
 
 
 def test_reading_a_suite_needs_no_secret_and_shows_none(folder, monkeypatch):

@@ -14,12 +14,11 @@ from pytest_youbencha.core.errors import ConfigError, Failure
 from pytest_youbencha.core.settings import ValidationContext
 from pytest_youbencha.formats import loader, rc
 from pytest_youbencha.formats.berbench.documents import KINDS
-from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
 from pytest_youbencha.formats.suite_schema import EvalFile, SuiteFile
 from pytest_youbencha.formats.validation import validate
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
-from pytest_youbencha.registry import Registry
 from tests.cli.support import as_an_editor_reads, schema_errors
 from tests.manual.pages import PAGES, ROOT, blocks, prose, sections_of
 from tests.release.interface import schema_keys
@@ -62,9 +61,9 @@ def as_a_whole_file(block):
 
 
 def warnings_from_reading(kind, path):
-    request = Request(Registry.builtin(), path.parent, path.parent)
+    options = Options(path.parent, path.parent)
     if kind == "suite":
-        return Planner(request).plan(SuiteFormat(path, request)).warnings
+        return Planner(options).plan(SuiteFormat(path, options)).warnings
     if kind == "evaluator":
         suite = REST_OF_A_SUITE | A_REFERENCE | {"evaluators": [{"file": path.name}]}
         path.with_name("uses.yaml").write_text(yaml.safe_dump(suite))

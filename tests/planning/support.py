@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
-from pytest_youbencha.registry import Registry
 from tests.formats.support import whole
 
 SKILL = ".claude/skills/notes/SKILL.md"
@@ -15,18 +14,18 @@ def agent(kind):
     return f"agent: {{type: {kind}, config: {{prompt: Do it.}}}}\n"
 
 
-def plan(folder, fragment="", **request):
+def plan(folder, fragment="", **options):
     folder.write({folder.file: whole(fragment)})
-    request = replace(Request(Registry.builtin(), folder.path, folder.path), **request)
-    return Planner(request).plan(SuiteFormat(folder.file, request))
+    options = replace(Options(folder.path, folder.path), **options)
+    return Planner(options).plan(SuiteFormat(folder.file, options))
 
 
 def files_of(trial):
     return {item.target: item.source.read_text() for item in trial.setup.variant.copy_in}
 
 
-def sides(folder, fragment="", **request):
-    before, after = plan(folder, fragment, **{"against": "HEAD"} | request).trials
+def sides(folder, fragment="", **options):
+    before, after = plan(folder, fragment, **{"against": "HEAD"} | options).trials
     return files_of(before), files_of(after)
 
 

@@ -7,10 +7,9 @@ import tracemalloc
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.suite import SuiteFormat
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
-from pytest_youbencha.registry import Registry
 from pytest_youbencha.workspace.change import Globs
 from tests.formats.support import whole
 from tests.planning.support import SKILL, agent, files_of, plan, sides
@@ -24,8 +23,8 @@ def past(folder):
     return repo, f"repo: ..\ncommit: '{repo.git('rev-parse', 'HEAD')}'\n"
 
 
-def only_trial(folder, fragment, **request):
-    [trial] = plan(folder, fragment, **request).trials
+def only_trial(folder, fragment, **options):
+    [trial] = plan(folder, fragment, **options).trials
     return trial
 
 
@@ -289,16 +288,16 @@ def test_a_link_into_a_submodule_of_skills_is_followed(folder, tmp_path_factory)
 def test_planning_many_commits_takes_about_the_memory_of_one(folder):
     repo = Repo(folder.path, {f"src/{number}.py": "" for number in range(1000)})
     commits = [repo.commit({"AGENTS.md": f"Rule {number}."}) for number in range(8)]
-    request = Request(Registry.builtin(), folder.path, folder.path)
+    options = Options(folder.path, folder.path)
 
     def peak(count):
-        planner = Planner(request)
+        planner = Planner(options)
         tracemalloc.start()
         try:
             for commit in commits[:count]:
                 variants = "variants: {full: {}, bare: {remove: AGENTS.md}}"
                 folder.write({folder.file: whole(f"repo: ..\ncommit: '{commit}'\n{variants}")})
-                assert len(planner.plan(SuiteFormat(folder.file, request)).trials) == 2
+                assert len(planner.plan(SuiteFormat(folder.file, options)).trials) == 2
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -180,3 +180,10 @@ def test_the_control_on_a_plain_folder_is_paid_for_once(project):
         project.write({"app/AGENTS.md": edit})
         assert project.run("--yb-against=HEAD", "--yb-resume").ret == 0
     assert sorted(log.read_text().split()) == ["control"] * 4 + ["first"] * 4 + ["second"] * 4
+
+
+def test_an_edit_is_not_called_green_by_an_agent_that_reads_no_file(project, calls):
+    project.write({"AGENTS.md": "hurry\n"})
+    done = project.run("--yb-against=HEAD", "--yb-attempts=4", "--yb-agent=noop")
+    assert (done.ret, project.run_folders()) == (1, [])
+    done.stdout.fnmatch_lines(["*cannot give a verdict: noop reads no instruction file*"])

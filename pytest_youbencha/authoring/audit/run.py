@@ -22,7 +22,7 @@ from pytest_youbencha.core.trial import AgentSpec, CheckSpec, Setup, Step, Trial
 from pytest_youbencha.core.usage import Spend, total
 from pytest_youbencha.core.words import count, some
 from pytest_youbencha.evaluators.base import Evaluator
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
 from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.runner.results import verdict_of
 from pytest_youbencha.runner.run import Stage
@@ -62,7 +62,7 @@ class Audit:
     def __init__(
         self,
         trial: Trial,
-        request: Request,
+        options: Options,
         runner: TrialRunner,
         *,
         with_judges: bool = False,
@@ -72,7 +72,7 @@ class Audit:
         self.results: list[AuditResult] = []
         self.notes: list[str] = []
         """What was not tried, and why."""
-        self._request, self._runner, self._max_hunks = request, runner, max_hunks
+        self._options, self._runner, self._max_hunks = options, runner, max_hunks
         self._checks = self._checks_to_audit(with_judges)
         self._cheats: list[KnownChange] = []
         self._own_tests: list[KnownChange] = []
@@ -93,7 +93,7 @@ class Audit:
             yield self.results[-1]
 
     def _evaluator(self, check: CheckSpec) -> type[Evaluator]:
-        return self._request.registry.evaluator(check.evaluator)
+        return self._options.registry.evaluator(check.evaluator)
 
     def _is_judge(self, check: CheckSpec) -> bool:
         return bool(self._evaluator(check).agents_used(check.config))
@@ -184,7 +184,7 @@ class Audit:
             delete_workspace=True,
             reuse=False,
         )
-        registry = self._request.registry
+        registry = self._options.registry
         registry = replace(
             registry, agents=registry.agents | {_STAND_IN: _playing(candidate, look)}
         )

@@ -16,7 +16,7 @@ from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.formats.berbench.tools import load_catalogue
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.results.prices import price
 from pytest_youbencha.session.trials import TrialRunner
@@ -56,15 +56,15 @@ class Written:
 
 
 class PromptWriter:
-    def __init__(self, bench: Bench, request: Request, choice: str) -> None:
+    def __init__(self, bench: Bench, options: Options, choice: str) -> None:
         """`choice` is `AGENT`, `AGENT:MODEL`, or `command:CODE`."""
-        self._request = request
-        self._planner = Planner(request)
+        self._options = options
+        self._planner = Planner(options)
         name, _, detail = choice.partition(":")
         if name == CommandAgent.name and detail:
             self._agent = AgentSpec(name, config={"command": detail})
             return
-        tools = load_catalogue(bench, request.registry).tools
+        tools = load_catalogue(bench, options.registry).tools
         writers = {name: tool for name, tool in tools.items() if not tool.agent.costless}
         if name not in writers:
             raise ConfigError(
@@ -95,7 +95,7 @@ class PromptWriter:
 
     def write(self, task: BenchTask) -> Written:
         """The earlier prompt is kept beside the new one, and a valid task stays valid."""
-        run = TrialRunner.for_command(self._request).run(self._trial(task), self._request.registry)
+        run = TrialRunner.for_command(self._options).run(self._trial(task), self._options.registry)
         if run.error:
             raise run.error
         reply = run.work.agent_result
@@ -113,7 +113,7 @@ class PromptWriter:
         return Written(BenchTask.at(task.file, task.bench), run.work.spend.usd)
 
     def _trial(self, task: BenchTask) -> Trial:
-        trial = self._planner.trial(TaskFormat(task, self._request, "noop"))
+        trial = self._planner.trial(TaskFormat(task, self._options, "noop"))
         return replace(
             trial,
             task=replace(

@@ -24,7 +24,7 @@ from pytest_youbencha.core.words import duration
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.runner.run import TrialRun
@@ -34,10 +34,10 @@ from pytest_youbencha.session.trials import TrialRunner
 class Validator:
     """Any thread may call `validate`, each with a task of its own."""
 
-    def __init__(self, request: Request, runner: TrialRunner, repeat: int = 2) -> None:
+    def __init__(self, options: Options, runner: TrialRunner, repeat: int = 2) -> None:
         self.runner = runner
-        self._request = request
-        self._planner = Planner(request)
+        self._options = options
+        self._planner = Planner(options)
         self._repeat = repeat
         self._suite_timed_out: list[bool] = []
 
@@ -85,7 +85,7 @@ class Validator:
     ) -> ValidationResult:
         trial = agent_side.agent_side_trial(self._trial(task, "noop"))
         agent = agent_side.test_runner(task.values.verify, command)
-        registry = self._request.registry
+        registry = self._options.registry
         registry = replace(registry, agents=registry.agents | {agent.name: agent})
         if with_agent_side(verdict, self._run(trial, registry)) == verdict:
             return verdict
@@ -159,10 +159,10 @@ class Validator:
         return self._phase(task, "noop")
 
     def _phase(self, task: BenchTask, agent: str) -> Phase:
-        return Phase.of(self._run(self._trial(task, agent), self._request.registry))
+        return Phase.of(self._run(self._trial(task, agent), self._options.registry))
 
     def _format(self, task: BenchTask, agent: str) -> TaskFormat:
-        return TaskFormat(task, self._request, agent, with_must_pass=False)
+        return TaskFormat(task, self._options, agent, with_must_pass=False)
 
     def _trial(self, task: BenchTask, agent: str) -> Trial:
         trial = self._planner.trial(self._format(task, agent))

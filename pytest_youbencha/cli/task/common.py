@@ -17,7 +17,7 @@ from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import dollars
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
-from pytest_youbencha.formats.request import Request
+from pytest_youbencha.options import Options
 
 POSITIVE = click.IntRange(min=1)
 
@@ -56,8 +56,8 @@ write_prompt = click.option(
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before paying for --write-prompt.")
 
 
-def request_with(backend: SandboxChoice | None) -> Request:
-    return read_project((), *(["--yb-sandbox", backend] if backend else [])).request
+def options_with(backend: SandboxChoice | None) -> Options:
+    return read_project((), *(["--yb-sandbox", backend] if backend else [])).options
 
 
 def chosen_tasks(bench: Bench, ids: Sequence[str]) -> list[BenchTask]:

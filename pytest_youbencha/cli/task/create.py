@@ -72,7 +72,7 @@ def command(
     source = prompt_source or bench.config.harvest.prompt_source
     overrides, codes = TaskOverrides(task_id, test_command, setup), [0]
     writer = (
-        PromptWriter(bench, common.request_with(sandbox), write_prompt) if write_prompt else None
+        PromptWriter(bench, common.options_with(sandbox), write_prompt) if write_prompt else None
     )
     tasks = []
     named: list[int | str] = [*numbers, *commits]

@@ -30,7 +30,6 @@ from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import capped, count, duration, some
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
-from pytest_youbencha.formats.request import first
 from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.session.trials import TrialRunner
 
@@ -94,11 +93,9 @@ def command(
     """
     started = time.monotonic()
     bench = _bench_here()
-    request = common.request_with(sandbox)
-    writer = PromptWriter(bench, request, write_prompt) if write_prompt else None
-    spec, sandbox_note = bench.sandbox(
-        first(request.options.sandbox, request.defaults.sandbox), bench.dockerfile
-    )
+    options = common.options_with(sandbox)
+    writer = PromptWriter(bench, options, write_prompt) if write_prompt else None
+    spec, sandbox_note = bench.sandbox(options.sandbox, bench.dockerfile)
     if why := why_unavailable(spec):
         raise TrialError(Failure.SANDBOX, f"{why}\nTo harvest with no sandbox, add --sandbox none")
     click.echo(sandbox_note)
@@ -106,7 +103,7 @@ def command(
     journal = Journal.of(bench, f"{bench.config.model_dump_json()} {spec.backend} {test_command}")
     if retry:
         journal.lost.clear()
-    validator = Validator(request, TrialRunner.for_command(request, jobs), repeat)
+    validator = Validator(options, TrialRunner.for_command(options, jobs), repeat)
     overrides = TaskOverrides(command=test_command)
     harvest = Harvester(bench, changes, validator, journal, overrides, say, use_forge=not offline)
     fit = count(len(harvest.untried), "fix", "fixes")

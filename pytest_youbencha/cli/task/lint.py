@@ -44,7 +44,7 @@ def command(
             _fix(task)
     status = 0
     if write_prompt:
-        writer = PromptWriter(bench, common.request_with(sandbox), write_prompt)
+        writer = PromptWriter(bench, common.options_with(sandbox), write_prompt)
         tasks = chosen_tasks(bench, ids)
         if not ids:
             tasks = [task for task in tasks if not task.values.prompt_written_by and lint(task)]

@@ -37,9 +37,9 @@ def command(
     bench = Bench.around(Path.cwd())
     tasks = [task for task in chosen_tasks(bench, ids) if ids or everything or task.why_skipped()]
     statuses = []
-    request = common.request_with(sandbox)
-    with TrialRunner.for_command(request, jobs) as runner:
-        validator = Validator(request, runner, repeat)
+    options = common.options_with(sandbox)
+    with TrialRunner.for_command(options, jobs) as runner:
+        validator = Validator(options, runner, repeat)
         for line in dict.fromkeys(line for task in tasks for line in validator.notes(task)):
             click.echo(line)
         futures = [runner.submit(validator.validate, task) for task in tasks]

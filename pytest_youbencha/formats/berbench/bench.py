@@ -12,7 +12,6 @@ from pytest_youbencha.core.trial import SandboxChoice, SandboxSpec
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.documents import ProjectFile, UserConfigFile
 from pytest_youbencha.formats.berbench.reading import API_VERSION, D, Parsed
-from pytest_youbencha.formats.request import first
 from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.network.hosts import refuse_own_forge
@@ -116,9 +115,9 @@ class Bench:
         own, users = self.config.defaults.resources, self.user.values.defaults.resources
         spec = SandboxSpec(
             allow_hosts=tuple(self.config.agent.allow_hosts),
-            cpus=first(own.cpus, users.cpus),
-            memory_bytes=first(own.memory, users.memory),
-            pids=first(own.pids, users.pids),
+            cpus=own.cpus or users.cpus,
+            memory_bytes=own.memory or users.memory,
+            pids=own.pids or users.pids,
         )
         backend, why = self._backend(backend, dockerfile)
         spec = auto.resolve(spec, backend)

@@ -19,7 +19,7 @@ from pytest_youbencha.core.trial import (
     Trial,
 )
 from pytest_youbencha.formats import entries
-from pytest_youbencha.formats.base import AgentOverrides, Format, Reuse
+from pytest_youbencha.formats.base import Format, Reuse
 from pytest_youbencha.formats.berbench import reading
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
 from pytest_youbencha.formats.berbench.documents import Block, EvaluationFile, WorkflowFile
@@ -32,8 +32,8 @@ from pytest_youbencha.formats.berbench.matrix import (
 )
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import load_catalogue
-from pytest_youbencha.formats.request import Request, RunSettings, first
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.options import Options
 from pytest_youbencha.sandbox.toolchains import homes, search_path
 
 DEFAULT_CELL_TIMEOUT_S = 20 * 60.0
@@ -50,17 +50,16 @@ class BenchFormat(Format):
     times_the_agent_only = True
 
     def __init__(
-        self, path: Path, request: Request, bench: Bench, attempts: int | None = None
+        self, path: Path, options: Options, bench: Bench, attempts: int | None = None
     ) -> None:
-        super().__init__(path, request)
+        super().__init__(path, options)
         self.bench = bench
         own, users = bench.config.defaults, bench.user.values.defaults
-        self.settings = RunSettings(
-            attempts=first(attempts, own.attempts), timeout_s=own.cell_timeout
-        )
-        self.fallbacks = RunSettings(
-            attempts=users.attempts, timeout_s=users.cell_timeout or DEFAULT_CELL_TIMEOUT_S
-        )
+        self.settings = {"attempts": attempts or own.attempts, "timeout": own.cell_timeout}
+        self.fallbacks = {
+            "attempts": users.attempts,
+            "timeout": users.cell_timeout or DEFAULT_CELL_TIMEOUT_S,
+        }
         self.store = bench.store()
         self._tasks: dict[Path, BenchTask] = {}
         """The tasks that will run, by their file."""
@@ -84,7 +83,7 @@ class BenchFormat(Format):
         self, task: BenchTask, agents: Sequence[AgentSpec], evaluation: YamlNode | None = None
     ) -> Task:
         """The hidden tests, then the evaluators of the project, the evaluation and the task."""
-        planned = task.task(self.request)
+        planned = task.task(self.options)
         checks, files = list(planned.checks), []
         for document in filter(None, (self.bench.node, evaluation, task.node)):
             more, read = self._evaluators_of(document, agents)
@@ -104,9 +103,9 @@ class BenchFormat(Format):
         """A document's checks, and the files that define them. Each document is read once."""
         file = document.place.file
         if file not in self._evaluators:
-            context, read = self.request.context_for(file), list[YamlNode]()
+            context, read = self.context_for(file), list[YamlNode]()
             checks = entries.read_more_checks(
-                document, self.request.registry, context, agents, read
+                document, self.options.registry, context, agents, read
             )
             self.warnings += context.warnings
             self._evaluators[file] = checks, read
@@ -129,7 +128,7 @@ class BenchFormat(Format):
 class EvaluationFormat(BenchFormat):
     """Every valid task of the project, with every setup that the evaluation describes."""
 
-    def __init__(self, path: Path, request: Request, *, checking: bool = False) -> None:
+    def __init__(self, path: Path, options: Options, *, checking: bool = False) -> None:
         """With `checking`, the file is only being validated, and may have no valid task yet."""
         path = path.absolute()
         kind, node = _open_in_place(path)
@@ -141,27 +140,27 @@ class EvaluationFormat(BenchFormat):
         self._checking = checking
         self._document = reading.read(path, EvaluationFile)
         super().__init__(
-            path, request, Bench.at(path.parent.parent), self._document.values.attempts
+            path, options, Bench.at(path.parent.parent), self._document.values.attempts
         )
-        variants = entries.read_variants(node, request.context_for(path), self.bench.root)
-        self.settings = replace(self.settings, variants=variants)
-        self._catalogue = load_catalogue(self.bench, request.registry)
+        variants = entries.read_variants(node, self.context_for(path), self.bench.root)
+        self.settings["variants"] = variants
+        self._catalogue = load_catalogue(self.bench, options.registry)
         self.warnings = self._catalogue.warnings
         self.warnings += _missing_dockerfile(self.bench)
         for task in load_tasks(self.bench):
-            self._admit(task, preview=checking or request.preview)
+            self._admit(task, preview=checking or options.preview)
 
-    def setups(self, overrides: AgentOverrides) -> list[Setup]:
-        if overrides.agent and not overrides.model:
-            blocks = self._blocks_for(overrides.agent, overrides)
+    def setups(self, options: Options) -> list[Setup]:
+        if options.agent and not options.model:
+            blocks = self._blocks_for(options.agent, options)
         else:
-            blocks = blocks_of(self._document, self._catalogue, overrides)
+            blocks = blocks_of(self._document, self._catalogue, options)
         # The size is checked first, since making a huge matrix would take all the memory.
         self.refuse_too_many(sum(block.size for block in blocks), len(self._tasks) or 1)
         self._setups = expand(blocks)
         return self._setups
 
-    def _blocks_for(self, tool: str, overrides: AgentOverrides) -> list[BlockAxes]:
+    def _blocks_for(self, tool: str, options: Options) -> list[BlockAxes]:
         """Find a model for `--yb-agent`, so that it needs no edit to any file.
 
         An evaluation without that tool takes the blocks of one that has it. Both then plan the
@@ -170,13 +169,13 @@ class EvaluationFormat(BenchFormat):
         catalogue = self._catalogue
         for document in chain([self._document], self._other_evaluations()):
             if any(runs_tool(block, tool, catalogue) for block in document.values.tools):
-                return blocks_of(document, catalogue, overrides)
+                return blocks_of(document, catalogue, options)
         known = catalogue.tools[tool].models if tool in catalogue.tools else {}
         # The project's default model may be meant for another tool.
-        usual = [key for key, m in known.items() if overrides.default_model in (key, m.id)]
-        if model := first(*usual, *known):
+        usual = [key for key, m in known.items() if options.default_model in (key, m.id)]
+        if model := next(iter([*usual, *known]), None):
             self.notes.append(f"{tool} runs with {model}. Choose another model with --yb-model")
-        return blocks_of(self._document, catalogue, replace(overrides, model=model))
+        return blocks_of(self._document, catalogue, replace(options, model=model))
 
     def _other_evaluations(self) -> Iterator[reading.Parsed[EvaluationFile]]:
         for path in reading.yaml_files(self.path.parent):
@@ -215,18 +214,18 @@ class TaskFormat(BenchFormat):
     reuse = Reuse.NEVER
 
     def __init__(
-        self, task: BenchTask, request: Request, agent: str, *, with_must_pass: bool = True
+        self, task: BenchTask, options: Options, agent: str, *, with_must_pass: bool = True
     ) -> None:
-        super().__init__(task.file, request, task.bench, attempts=1)
+        super().__init__(task.file, options, task.bench, attempts=1)
         self._tasks[task.file] = task
         self._agent = agent
         self._with_must_pass = with_must_pass
 
-    def setups(self, overrides: AgentOverrides) -> list[Setup]:
+    def setups(self, options: Options) -> list[Setup]:
         return [Setup(self._agent, (Step(AgentSpec(self._agent)),))]
 
     def tasks(self) -> list[Task]:
-        return [self._tasks[self.path].task(self.request, with_must_pass=self._with_must_pass)]
+        return [self._tasks[self.path].task(self.options, with_must_pass=self._with_must_pass)]
 
 
 class _CheckedDocument(BenchFormat):
@@ -234,10 +233,10 @@ class _CheckedDocument(BenchFormat):
 
     compares_variants = False
 
-    def __init__(self, path: Path, request: Request, kind: str, node: YamlNode) -> None:
-        bench = Bench.at(bench_folder_of(path) or request.project / BENCH_FOLDER)
-        super().__init__(path, request, bench)
-        catalogue = load_catalogue(bench, request.registry)
+    def __init__(self, path: Path, options: Options, kind: str, node: YamlNode) -> None:
+        bench = Bench.at(bench_folder_of(path) or options.project / BENCH_FOLDER)
+        super().__init__(path, options, bench)
+        catalogue = load_catalogue(bench, options.registry)
         self.warnings = catalogue.warnings
         if kind == "Task":
             task = BenchTask.at(path, bench)
@@ -252,20 +251,20 @@ class _CheckedDocument(BenchFormat):
             self.warnings += _missing_dockerfile(bench)
             self._evaluators_of(node, _ANY_AGENT)
 
-    def setups(self, overrides: AgentOverrides) -> list[Setup]:
+    def setups(self, options: Options) -> list[Setup]:
         return []
 
     def tasks(self) -> list[Task]:
-        return [task.task(self.request) for task in self._tasks.values()]
+        return [task.task(self.options) for task in self._tasks.values()]
 
 
-def document_to_check(path: Path, request: Request) -> Format:
+def document_to_check(path: Path, options: Options) -> Format:
     """A document of any kind, for `yb validate`. Only an evaluation gives trials."""
     path = path.absolute()
     kind, node = _open_in_place(path)
     if kind == "Evaluation":
-        return EvaluationFormat(path, request, checking=True)
-    return _CheckedDocument(path, request, kind, node)
+        return EvaluationFormat(path, options, checking=True)
+    return _CheckedDocument(path, options, kind, node)
 
 
 def _missing_dockerfile(bench: Bench) -> list[tuple[Place | None, str]]:

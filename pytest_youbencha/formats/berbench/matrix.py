@@ -12,7 +12,6 @@ from typing import Any
 
 from pytest_youbencha.core.errors import ConfigError, Place, unknown
 from pytest_youbencha.core.trial import AgentSpec, Setup, Step, setup_id
-from pytest_youbencha.formats.base import AgentOverrides
 from pytest_youbencha.formats.berbench.documents import (
     Axes,
     Block,
@@ -23,6 +22,7 @@ from pytest_youbencha.formats.berbench.documents import (
 from pytest_youbencha.formats.berbench.reading import Parsed
 from pytest_youbencha.formats.berbench.tools import Catalogue, Model, OptionValue, Tool
 from pytest_youbencha.formats.validation import YamlNode
+from pytest_youbencha.options import Options
 
 
 @dataclass(frozen=True)
@@ -194,17 +194,17 @@ class _StepChoice:
 
 
 def blocks_of(
-    evaluation: Parsed[EvaluationFile], catalogue: Catalogue, agents: AgentOverrides
+    evaluation: Parsed[EvaluationFile], catalogue: Catalogue, options: Options
 ) -> list[BlockAxes]:
     """The blocks that will run. `--yb-agent` keeps those of its tool, or makes a bare one."""
     nodes = evaluation.node["tools"]
     blocks = [(block, nodes[index]) for index, block in enumerate(evaluation.values.tools)]
-    if wanted := agents.agent:
+    if wanted := options.agent:
         bare = Block(tool=wanted), YamlNode(None, evaluation.node.place, f"--yb-agent {wanted}")
         blocks = [pair for pair in blocks if runs_tool(pair[0], wanted, catalogue)] or [bare]
     found = []
     for block, node in blocks:
-        steps = [_with_model(a, node, agents.model) for a in axes_of(block, node, catalogue)]
+        steps = [_with_model(a, node, options.model) for a in axes_of(block, node, catalogue)]
         found.append(BlockAxes(block.tool, steps, tuple(block.pre), node))
     return found
 

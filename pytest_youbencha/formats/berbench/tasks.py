@@ -13,8 +13,8 @@ from pytest_youbencha.formats.berbench import fingerprint, reading
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import TaskFile
 from pytest_youbencha.formats.entries import config_hash
-from pytest_youbencha.formats.request import Request
 from pytest_youbencha.formats.validation import YamlNode, validate
+from pytest_youbencha.options import Options
 from pytest_youbencha.workspace.origin import is_remote
 
 MUST_PASS = "must-pass.txt"
@@ -135,7 +135,7 @@ class BenchTask:
             return f"failed validation: its tests do not fail without the fix. Run {command}"
         return None
 
-    def task(self, request: Request, *, with_must_pass: bool = True) -> Task:
+    def task(self, options: Options, *, with_must_pass: bool = True) -> Task:
         written = self.node.without("validation").value
         return Task(
             name=self.name,
@@ -145,19 +145,19 @@ class BenchTask:
             config_hash=config_hash(written),
             source=self.source,
             prompt=self.prompt,
-            checks=(self._check(request, with_must_pass),),
+            checks=(self._check(options, with_must_pass),),
             environment=self.environment,
             reference=Reference("patch", str(self.values.reference_patch)),
         )
 
-    def _check(self, request: Request, with_must_pass: bool) -> CheckSpec:
+    def _check(self, options: Options, with_must_pass: bool) -> CheckSpec:
         verify, node = self.values.verify, self.node["verify"]
         given: dict[str, Any] = verify.model_dump(exclude={"timeout"}, exclude_defaults=True)
         if verify.timeout:
             given["timeout_ms"] = verify.timeout * 1000
         if with_must_pass and self.must_pass.is_file():
             given["must_pass"] = self.must_pass
-        evaluator = request.registry.evaluator("tests")
+        evaluator = options.registry.evaluator("tests")
         config = validate(
             evaluator.Config, given, ValidationContext(self.file.parent), node.place, node.key
         )
