@@ -148,6 +148,10 @@ def test_what_a_back_end_cannot_hold_is_said_once_and_recorded(project, monkeypa
     assert done.ret == 0
     assert done.stdout.str().count(f"under {name}, trials share") == 1
     assert project.results()["sandbox"]["gaps"] == backend_class(name).gaps()
+    project.suite(agent=shell("true"), sandbox=name)
+    assert backend_class(name).gaps()[0] in " ".join(
+        project.yb("doctor", "suites").stdout.str().split()
+    )
 
 
 def test_a_sandbox_that_cannot_be_had_is_an_error_and_no_agent_runs(project, monkeypatch, tmp_path):
