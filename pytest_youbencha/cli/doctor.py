@@ -36,8 +36,8 @@ from pytest_youbencha.runner.live import live_trials, plain_trial
 from pytest_youbencha.runner.run import Stage, TrialRun
 from pytest_youbencha.sandbox import auto
 from pytest_youbencha.sandbox.backends.host import HostSandbox
-from pytest_youbencha.sandbox.base import Site
-from pytest_youbencha.sandbox.registry import why_unavailable
+from pytest_youbencha.sandbox.base import SandboxPaths
+from pytest_youbencha.sandbox.registry import backend_class, why_unavailable
 from pytest_youbencha.session.trials import TrialRunner
 from pytest_youbencha.store.store import default_stores
 from pytest_youbencha.workspace.git import OLDEST_VERSION, Git
@@ -122,7 +122,8 @@ def _sandboxes(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosi
     backends = {trial.sandbox.backend for trial in trials} or set(get_args(Backend))
     for backend in sorted(backends - {"none"}):
         why = why_unavailable(SandboxSpec(backend))
-        yield Diagnosis(backend, not why, why or "can be used as a sandbox", bool(trials))
+        words = why or "; ".join(["can be used as a sandbox", *backend_class(backend).gaps()])
+        yield Diagnosis(backend, not why, words, bool(trials))
 
 
 def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Diagnosis]:
@@ -140,7 +141,7 @@ def _environments(project: Project, trials: Collection[Trial]) -> Iterator[Diagn
                 yield Diagnosis(f"  {trial.task.name}", False, error.message, needed=True)
     yield from _pythons(recipes)
     needed = {tool for recipe in recipes.values() for tool in recipe.tools}
-    host = HostSandbox(SandboxSpec(), Site(Path.cwd(), cache_folder()))
+    host = HostSandbox(SandboxSpec(), SandboxPaths(Path.cwd(), cache_folder()))
     for tool in sorted(needed if trials else toolchains.TOOLS):
         try:
             version = toolchains.versions([tool], host, Deadline(_SECONDS_TO_ANSWER))[tool]

@@ -15,7 +15,7 @@ from pytest_youbencha.runner import artifacts, placeholders
 from pytest_youbencha.runner.run import Progress, TrialRun
 from pytest_youbencha.sandbox import auto, withheld
 from pytest_youbencha.sandbox.backends.host import HostSandbox
-from pytest_youbencha.sandbox.base import Access, Site
+from pytest_youbencha.sandbox.base import Access, SandboxPaths
 from pytest_youbencha.workspace import outputs
 
 _SETUP_COMMAND_MS = 20 * 60_000
@@ -116,7 +116,7 @@ def run_post_hooks(run: TrialRun, result: TrialResult) -> TrialError | None:
     def append_history(path: str, line: str, append: bool) -> None:
         run.context.append_history(path, line, append, repeated)
 
-    site = Site(run.context.options.started_in, run.folder.scratch)
+    site = SandboxPaths(run.context.options.started_in, run.folder.scratch)
     with HostSandbox(SandboxSpec(), site) as host:
         for number, spec in enumerate(run.trial.task.post_hooks, 1):
             context = HookContext(

@@ -18,7 +18,7 @@ from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.evaluators.base import Evaluator, Plan
 from pytest_youbencha.runner import checkout, hooks, results
 from pytest_youbencha.runner.run import Progress, Stage, TrialRun
-from pytest_youbencha.sandbox.base import Sandbox, Site
+from pytest_youbencha.sandbox.base import Sandbox, SandboxPaths
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host, refuse_own_forge
 from pytest_youbencha.sandbox.registry import backend_class
 from pytest_youbencha.store.reuse import StoredTrial
@@ -118,7 +118,9 @@ def _open_sandbox(run: TrialRun) -> Sandbox:
     hidden = (*filter(None, places), trial.workspace_dir, cache_folder(), data_folder())
     scratch = run.folder.scratch / "sandboxes" / "agent"
     scratch.mkdir(parents=True)
-    site = Site(run.folder.modified, scratch, (*hidden, *filter(None, [run.context.options.store])))
+    site = SandboxPaths(
+        run.folder.modified, scratch, (*hidden, *filter(None, [run.context.options.store]))
+    )
     return run.cleanup.enter_context(backend(spec, site))
 
 

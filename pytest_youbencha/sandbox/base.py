@@ -88,8 +88,8 @@ class Exit:
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where a sandbox works."""
+class SandboxPaths:
+    """The host's folders that a sandbox works in, and those that it must hide."""
 
     tree: Path
     """The checkout: writable, and the default working folder."""
@@ -130,7 +130,7 @@ class Sandbox(ABC):
     has_mounts = True
     """Every tree is seen at one path, and a `Mount` may lie anywhere."""
 
-    def __init__(self, spec: SandboxSpec, site: Site) -> None:
+    def __init__(self, spec: SandboxSpec, site: SandboxPaths) -> None:
         self.spec = spec
         self.site = site
         self.additions = Additions()

@@ -8,7 +8,7 @@ from pytest_youbencha.agents.runner import run_agent
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import AgentSpec, SandboxSpec
 from pytest_youbencha.registry import Registry
-from pytest_youbencha.sandbox.base import Site, discard
+from pytest_youbencha.sandbox.base import SandboxPaths, discard
 from pytest_youbencha.sandbox.registry import backend_class, why_unavailable
 from tests.support.repos import Repo, write_files
 from tests.support.tools import missing
@@ -48,7 +48,7 @@ class Bench:
         spec = SandboxSpec(backend)
         if reason := why_unavailable(spec):
             missing(reason)
-        sandbox = backend_class(backend)(spec, Site(self.tree, folder / "sandbox"))
+        sandbox = backend_class(backend)(spec, SandboxPaths(self.tree, folder / "sandbox"))
         self.output = folder / "output"
         deadline = deadline or Deadline(240)
         return Job(prompt, sandbox, deadline, self.output, folder / "scratch", **more)

@@ -15,7 +15,7 @@ from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.sandbox.backends.container import layers
-from pytest_youbencha.sandbox.base import Site, discard
+from pytest_youbencha.sandbox.base import SandboxPaths, discard
 from pytest_youbencha.sandbox.registry import backend_class
 from tests.agents.bench import adapter, unpinned
 from tests.agents.npm_registry import NpmRegistry
@@ -220,7 +220,7 @@ def test_where_the_images_cli_runs_its_version_is_recorded(monkeypatch, tmp_path
     agent = ready(kind="claude-code")
 
     with backend_class("container")(
-        spec, Site(Repo(tmp_path / "tree", {"a": "a"}).path, tmp_path / "box")
+        spec, SandboxPaths(Repo(tmp_path / "tree", {"a": "a"}).path, tmp_path / "box")
     ) as sandbox:
         sandbox.prepare(Deadline(240), discard)
         result = agent.run(Job("", sandbox, Deadline(240), tmp_path / "out", tmp_path / "scratch"))

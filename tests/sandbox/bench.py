@@ -9,7 +9,7 @@ import pytest
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.trial import SandboxSpec
-from pytest_youbencha.sandbox.base import Command, Exit, Site
+from pytest_youbencha.sandbox.base import Command, Exit, SandboxPaths
 from pytest_youbencha.sandbox.registry import backend_class
 from tests.support.sandboxes import BASE_IMAGE
 
@@ -39,7 +39,7 @@ class Bench:
         return self._sandbox or self.open()
 
     def open(self, **spec):
-        site = Site(self.tree, self.folder("scratch"), (self.project,))
+        site = SandboxPaths(self.tree, self.folder("scratch"), (self.project,))
         spec = SandboxSpec(self.backend, dockerfile=self.dockerfile, **spec)
         self._sandbox = self._ending.enter_context(backend_class(self.backend)(spec, site))
         self._sandbox.prepare(Deadline(300), self.log.extend)

@@ -26,7 +26,7 @@ import sys
 from pathlib import Path
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.sandbox.registry import backend_class
-from pytest_youbencha.sandbox.base import Access, Command, Site
+from pytest_youbencha.sandbox.base import Access, Command, SandboxPaths
 from pytest_youbencha.core.trial import SandboxSpec
 
 root, (backend, host) = Path.cwd(), sys.argv[1:]
@@ -34,7 +34,7 @@ tree, output = root / "tree", root / "output"
 tree.mkdir()
 output.mkdir()
 spec = SandboxSpec(backend, dockerfile=root / "Dockerfile")
-with backend_class(backend)(spec, Site(tree, root / "own", (root,))) as box:
+with backend_class(backend)(spec, SandboxPaths(tree, root / "own", (root,))) as box:
     box.prepare(Deadline(120), lambda chunk: None)
     for script in [
         "umask 77; echo served > made; python3 -m http.server 8124 -b 127.0.0.1 >/dev/null 2>&1 &",

@@ -14,7 +14,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.nesting import INSIDE_A_TRIAL
 from pytest_youbencha.core.trial import Backend, SandboxSpec
-from pytest_youbencha.sandbox.base import Additions, Command, Exit, Sandbox, Site
+from pytest_youbencha.sandbox.base import Additions, Command, Exit, Sandbox, SandboxPaths
 from pytest_youbencha.sandbox.network.certificates import CA_VARIABLES, trusted_certificates
 from pytest_youbencha.sandbox.network.egress import EgressRecord, Policy
 
@@ -67,7 +67,7 @@ def proxy_variables(url: str, policy: Policy, *, for_loopback: bool) -> dict[str
 class ConfinedSandbox(Sandbox):
     """Works out each command's variables and network, and records what held."""
 
-    def __init__(self, spec: SandboxSpec, site: Site) -> None:
+    def __init__(self, spec: SandboxSpec, site: SandboxPaths) -> None:
         super().__init__(spec, site)
         self._egress = EgressRecord()
         self._held: dict[str, bool] = {}
@@ -120,7 +120,7 @@ class ConfinedSandbox(Sandbox):
 
     def beside(self, tree: Path, scratch: Path) -> Self:
         other = copy.copy(self)
-        other.site = Site(tree, scratch, self.site.hidden)
+        other.site = SandboxPaths(tree, scratch, self.site.hidden)
         other.additions = Additions()
         other._start_own_state()
         return other
@@ -178,7 +178,7 @@ def prove(backend: type[Sandbox], name: Backend, mechanism: object) -> None:
         tree.mkdir()
         output = bytearray()
         argv = ["/bin/sh", "-c", _PROOF, "sh", str(planted)]
-        with backend(SandboxSpec(name), Site(tree, root / "scratch", (root,))) as sandbox:
+        with backend(SandboxSpec(name), SandboxPaths(tree, root / "scratch", (root,))) as sandbox:
             sandbox.run(Command(argv, stdout=output.extend, stderr=output.extend), Deadline(60))
         said = output.decode(errors="replace").strip()
         if _PLANTED in said or planted.read_text() != _PLANTED:

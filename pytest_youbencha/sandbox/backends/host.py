@@ -7,7 +7,7 @@ from typing import Any, Self
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.nesting import INSIDE_A_TRIAL
 from pytest_youbencha.core.trial import SandboxSpec
-from pytest_youbencha.sandbox.base import Command, Exit, Sandbox, Site
+from pytest_youbencha.sandbox.base import Command, Exit, Sandbox, SandboxPaths
 from pytest_youbencha.sandbox.processes.environment import user_environment
 from pytest_youbencha.sandbox.processes.process import Process
 
@@ -16,7 +16,7 @@ class HostSandbox(Sandbox):
     confines = False
     has_mounts = False
 
-    def __init__(self, spec: SandboxSpec, site: Site) -> None:
+    def __init__(self, spec: SandboxSpec, site: SandboxPaths) -> None:
         super().__init__(spec, site)
         self._lingering: list[Process] = []
 
@@ -52,7 +52,7 @@ class HostSandbox(Sandbox):
         return process.wait(deadline, linger=command.linger)
 
     def beside(self, tree: Path, scratch: Path) -> Self:
-        return type(self)(self.spec, Site(tree, scratch, self.site.hidden))
+        return type(self)(self.spec, SandboxPaths(tree, scratch, self.site.hidden))
 
     def describe(self) -> dict[str, Any]:
         return {"backend": "none", "limits": {}, "network": "unrestricted", "denied_requests": []}

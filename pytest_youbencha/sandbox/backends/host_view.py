@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from pytest_youbencha.core.shell import SHELL
 from pytest_youbencha.sandbox import toolchains
 from pytest_youbencha.sandbox.backends.copies import Project
-from pytest_youbencha.sandbox.base import Command, Site
+from pytest_youbencha.sandbox.base import Command, SandboxPaths
 
 _ROOTS_SECRETS = """
     /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/krb5.keytab
     /etc/pki/tls/private /etc/letsencrypt /etc/kubernetes /etc/apt/auth.conf /etc/apt/auth.conf.d
 """
 _MOST_LINKS = 40
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _OWN_PACKAGES = Path(toolchains.__file__).parent / "guest/own_packages.cjs"
 
 
@@ -87,7 +87,7 @@ class View:
 class HostView:
     """What all commands of a trial see. It is made before the agent can sway it."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: SandboxPaths) -> None:
         self._private = {path.resolve() for path in site.hidden}
         self._project = Project(site.tree, site.hidden)
         self._tools = toolchains.Toolchains(self._private)
@@ -110,7 +110,7 @@ class HostView:
         command: Command,
         env: Mapping[str, str],
         interpreters: Iterable[Path],
-        site: Site,
+        site: SandboxPaths,
         workspace: Path,
     ) -> View:
         """Return what a command sees besides its tree, which it knows as `workspace`."""
@@ -175,7 +175,7 @@ class HostView:
         if os.path.isabs(program) and os.path.isfile(program):
             yield Path(program)
         # Another program's arguments may hold a prompt, which is no reason to show anything.
-        if not SHELL.fullmatch(os.path.basename(program)):
+        if os.path.basename(program) not in _SHELLS:
             return
         for argument in arguments:
             for path in toolchains.named_in(argument, env):
@@ -219,7 +219,7 @@ def _is_installed(folder: Path) -> bool:
     return "node_modules" in folder.parts or os.path.exists(folder.parent / "pyvenv.cfg")
 
 
-def _in_the_checkout(folder: Path, site: Site) -> Path | None:
+def _in_the_checkout(folder: Path, site: SandboxPaths) -> Path | None:
     """Return the relative path of a project's own `bin`, since the host's holds today's code."""
     if not _is_installed(folder):
         for root in site.hidden:
