@@ -149,6 +149,8 @@ def _stage_words(run: TrialRun, stage: Progress) -> str:
             return "for another run, which is working on the same trial"
         case Progress.PRE_HOOKS:
             return ", ".join(hook.name for hook in trial.task.pre_hooks)
+        case Progress.REFERENCE:
+            return "its tests must pass here before an agent starts"
         case Progress.AGENT:
             return trial.setup.id
         case Progress.CHECKS:

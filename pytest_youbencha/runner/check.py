@@ -74,6 +74,8 @@ def check_reference(run: TrialRun) -> None:
     workspace = run.workspace
     if workspace.reference is None:
         return
+    if any(evaluator.runs_programs for evaluator in run.evaluators.values()):
+        run.announce(Progress.REFERENCE)
     scratch = run.folder.scratch / "sandboxes" / "reference"
     scratch.mkdir(parents=True)
     with run.clock.paused(), run.sandbox.beside(workspace.path, scratch) as sandbox:

@@ -54,6 +54,7 @@ class Progress(StrEnum):
     WAITING = auto()
     """For another run, which is working on the same trial."""
     PRE_HOOKS = auto()
+    REFERENCE = auto()
     AGENT = auto()
     CHECKS = auto()
     POST_HOOKS = auto()

@@ -44,6 +44,19 @@ def test_it_runs_once_and_before_any_agent(project, workers):
     assert (calls(project).count("#FIXED"), calls(project).count("agent")) == (1, 3)
 
 
+def test_each_machine_runs_it_for_itself(project):
+    suite(project, attempts=2)
+    machines = [f"--tx=popen//env:YB_CACHE_DIR={project.path}/cache-{name}" for name in "ab"]
+    project.run("--dist=load", *machines).assert_outcomes(passed=2)
+    assert calls(project).count("#FIXED") == 2
+
+
+def test_yb_run_says_what_it_waits_for(project):
+    suite(project)
+    result = project.yb("run", "-c", "suites/demo/suite.yaml")
+    result.stdout.fnmatch_lines(["  reference *must pass here*", "  agent *"])
+
+
 def test_tests_that_cannot_start_here_cost_nothing_whatever_an_earlier_run_saw(
     project, monkeypatch
 ):

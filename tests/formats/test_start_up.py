@@ -32,7 +32,6 @@ def pytest_unconfigure():
     pathlib.Path("loaded").write_text(" ".join(sys.modules))
 """
 UNUSED_BY_A_PLAIN_TRIAL = {
-    "pytest_youbencha.evaluators.verifier.grader",
     "genai_prices",
 }
 

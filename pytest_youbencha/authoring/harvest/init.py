@@ -17,7 +17,7 @@ from pytest_youbencha.workspace.origin import is_remote
 
 _CONTAINER_NOTE = f"""
 # `environment: auto` installs what each commit's own files ask for.
-# Agents and tests run in bubblewrap. To use a container, write a Dockerfile that holds the
+# Agents and tests run in a sandbox. To use a container, write a Dockerfile that holds the
 # programs that the tests need.
 # dockerfile: {USUAL_DOCKERFILE}
 """
