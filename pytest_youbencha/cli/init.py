@@ -30,6 +30,9 @@ agent:
       Write TOUR.md, which tells a newcomer in at most 40 lines what this repository holds.
       Change no other file, and end your reply with "Wrote N lines.".
 
+# The agent is kept from your files and from the answer. `yb doctor` says by which sandbox.
+# sandbox: auto
+
 # A trial passes when every check does. `yb list` shows the other evaluators.
 evaluators:
   - name: git-diff
