@@ -21,12 +21,12 @@ class TestCommands:
 
 
 def with_tests(command: str, tests: Sequence[str]) -> str:
-    """A user's command, with `{tests}` replaced by the hidden tests' files."""
+    """Return a user's command, with `{tests}` replaced by the hidden tests' files."""
     return command.replace("{tests}", shlex.join(_runnable(tests) or tests))
 
 
 def in_environment(history: History, commit: str, tests: Sequence[str]) -> TestCommands | None:
-    """For `environment: auto`. None if the tests belong to no package that it knows."""
+    """Return the commands for `environment: auto`, or None if it knows no such package."""
     files = Files(set(history.paths(commit)), lambda path: history.text(commit, path))
     for package in find_packages(files, tests):
         if own := [
@@ -43,7 +43,7 @@ def in_environment(history: History, commit: str, tests: Sequence[str]) -> TestC
 
 
 def on_the_path(history: History, commit: str, tests: Sequence[str]) -> TestCommands | None:
-    """For a task with no environment, whose programs come from PATH or from a Dockerfile."""
+    """Return the commands for a task whose programs come from PATH or a Dockerfile."""
     paths = set(history.paths(commit))
     if files := [path for path in _runnable(tests) if path.endswith(".py")]:
         # An installed copy of the project would otherwise be tested in place of the checkout.

@@ -1,4 +1,4 @@
-"""Changes a user's file and leaves the rest as it was saved: comments, line endings, encoding."""
+"""Writes new documents, and edits a user's with its comments, line endings and encoding kept."""
 
 import json
 import shutil
@@ -11,10 +11,44 @@ import yaml
 from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.core.textfile import rewrite
 from pytest_youbencha.core.words import one_line
+from pytest_youbencha.formats.berbench.reading import API_VERSION
+
+
+class Quoted(str):
+    """For a commit id, which another YAML reader might take for a number."""
+
+    __slots__ = ()
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+
+_Dumper.add_representer(
+    Quoted, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, style='"')
+)
+
+
+def document(kind: str, fields: Mapping[str, Any]) -> str:
+    """Return YAML with a blank line between top-level keys, less the keys that are None."""
+    parts = [f"apiVersion: {API_VERSION}\nkind: {kind}\n"]
+    for key, value in _given(fields).items():
+        text = yaml.dump(
+            {key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20
+        )
+        parts.append(text)
+    return "\n".join(parts)
+
+
+def _given(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {key: _given(item) for key, item in value.items() if item is not None}
 
 
 def edit_text(path: Path, change: Callable[[str], str]) -> None:
-    """`change` is given the text with its own line endings."""
+    """Replace a file's text with `change` of it, which gets the file's own line endings."""
     path = path.resolve()
     content = rewrite(path.read_bytes(), change)
     with replacing(path) as file:
@@ -64,7 +98,7 @@ def _with_key(text: str, keys: Sequence[str], value: str | Mapping[str, str], co
 
 
 def _end_of(node: Any) -> int:
-    """A block mapping's own end lies past the comments that follow it."""
+    """Return where a value ends. A block mapping's own end lies past the comments after it."""
     if isinstance(node, yaml.MappingNode) and not node.flow_style:
         return _end_of(node.value[-1][1])
     return int(node.end_mark.index)

@@ -17,7 +17,7 @@ from pytest_youbencha.workspace.workspace import Workspace
 
 
 def plan_of(trial: Trial, options: Options) -> BuildPlan:
-    """For a task with no `environment` key, what `auto` would do."""
+    """Return the plan of the build. For a task with no `environment`, that of `auto`."""
     task = replace(trial.task, environment=trial.task.environment or EnvironmentSpec(auto=True))
     with _prepared(trial, options) as run:
         start = checkout.start_of(run.trial, run.agents, run.origin)
@@ -39,7 +39,7 @@ def build(trial: Trial, options: Options) -> Environment:
 
 @contextmanager
 def _prepared(trial: Trial, options: Options) -> Iterator[TrialRun]:
-    """The trial with nothing that needs a login. Its run folder stays only to keep a log."""
+    """Prepare the trial less all that needs a login. Its folder stays only to keep a log."""
     registry, task = options.registry, trial.task
     free = [c for c in task.checks if not registry.evaluator(c.evaluator).agents_used(c.config)]
     trial = replace(

@@ -69,7 +69,7 @@ class History:
         return cls(Git(clone / ".git", clone))
 
     def log(self, *revisions: str, limit: int, first_parent: bool = False) -> list[Commit]:
-        """Newest first, and no commit before one of its children."""
+        """Return commits, newest first and none before one of its children."""
         options = ["--date-order", f"-n{limit}", *(["--first-parent"] if first_parent else [])]
         options += ["--no-show-signature", "--encoding=UTF-8", "-z", _FORMAT]
         out = self.git.run("log", *options, "--end-of-options", *revisions, "--")
@@ -86,14 +86,14 @@ class History:
         return self.log(found, limit=1)[0] if found else None
 
     def remote(self) -> str | None:
-        """The URL of `upstream` in a fork, else of `origin`, else of the first remote."""
+        """Return the URL of `upstream` in a fork, else of `origin`, else of the first remote."""
         listed = self.git.text("config", "--get-regexp", r"^remote\..*\.url$", ok=(0, 1))
         urls = dict(line.split(" ", 1) for line in listed.splitlines() if " " in line)
         preferred = urls.get("remote.upstream.url") or urls.get("remote.origin.url")
         return preferred or next(iter(urls.values()), None)
 
     def changes(self, pairs: Sequence[tuple[str, str]]) -> dict[str, list[ChangedFile]]:
-        """The files of each (base, fix), by fix, from one git process."""
+        """Return the files of each (base, fix), by fix, from one git process."""
         asked = "".join(f"{fix} {base}\n" for base, fix in pairs).encode()
         options = ("--stdin", "-r", "-z", "--raw", "--numstat", "--no-renames")
         fields = iter(self.git.run("diff-tree", *options, stdin=asked).split(b"\0")[:-1])
@@ -129,6 +129,6 @@ class History:
         return bool(self.git.run("grep", *options, "-e", text, commit, "--", ok=(0, 1)))
 
     def text(self, commit: str, path: str) -> str:
-        """Empty if there is no such file."""
+        """Return a file's text, which is empty if there is no such file."""
         content = self.git.run("cat-file", "blob", f"{commit}:{path}", ok=(0, 128))
         return content.decode(errors="replace")

@@ -92,7 +92,7 @@ class Subject:
     def own_tree(
         self, tree: str | None = None, label: str = "tree", path: Path | None = None
     ) -> Iterator[Sandbox]:
-        """A sandbox on a fresh copy of `tree`, by default the agent's, for running programs.
+        """Yield a sandbox on a fresh copy of `tree`, by default the agent's, for running programs.
 
         The copy is at `sandbox.site.tree`: `path`, or by default in the run folder. Calls that
         overlap need different labels.
@@ -126,6 +126,7 @@ class Evaluator(ABC):
     takes_suffix: ClassVar[bool] = False
     """A suite may also call it `NAME-anything`, as it may call any evaluator `NAME:anything`."""
     needs_reference: ClassVar[bool] = False
+    """A task with none is refused, as it is for any check with `reference: true` in its config."""
     needs_trajectory: ClassVar[bool] = False
     """It scores what the agent did, so it cannot score a change by itself, as an audit asks."""
     needs_dependencies: ClassVar[bool] = False
@@ -147,29 +148,27 @@ class Evaluator(ABC):
         agents: Sequence[AgentSpec],
         agent_class: Callable[[str], type[Agent]],
     ) -> dict[str, Any]:
-        """At collection: complete a valid config from the suite's agents, or raise ValueError."""
+        """Complete a valid config from the suite's agents at collection, or raise ValueError."""
         return config
 
     @classmethod
-    def uses_reference(cls, config: Mapping[str, Any]) -> bool:
-        """Whether the task must have a reference, for an evaluator whose config decides that."""
-        return cls.needs_reference
-
-    @classmethod
     def agents_used(cls, config: Mapping[str, Any]) -> list[str]:
-        """The types of the agents that it will call, and that may have to be paid for."""
+        """Return the types of the agents that it will call, and that may have to be paid for."""
         return []
 
     @classmethod
     def test_commands(cls, config: Mapping[str, Any]) -> list[str]:
-        """The shell code with which it runs a project's tests. The audit tries to get round it."""
+        """Return the shell code with which it runs a project's tests.
+
+        The audit tries to get round it.
+        """
         return []
 
     def get_ready(self, plan: Plan) -> None:  # noqa: B027
         """Raise now for whatever would keep it from a verdict, before anything is paid for."""
 
     def accept_start(self, workspace: Workspace) -> None:  # noqa: B027
-        """The same, once the starting tree and the reference are known."""
+        """Raise as `get_ready` does, once the starting tree and the reference are known."""
 
     def check_reference(self, subject: Subject) -> None:  # noqa: B027
         """Raise TrialError if not even the reference, which is the subject's change, would pass.
@@ -178,17 +177,17 @@ class Evaluator(ABC):
         """
 
     def agents(self) -> list[Agent]:
-        """After `get_ready`: the agents that it will call, for the budget and its identity."""
+        """Return the agents that it will call, for the budget and its identity."""
         return []
 
     def overtime_s(self) -> float:
-        """How long past the trial's deadline it may need, to find out whose fault a hang was."""
+        """Return how long past the trial's deadline it may need, to find whose fault a hang was."""
         return 0.0
 
     def identity_files(self) -> list[Path]:
-        """Files that decide the verdict, besides those that the config holds as `Path`."""
+        """Return the files that decide the verdict, besides any `Path` in the config."""
         return []
 
     @abstractmethod
     def evaluate(self, subject: Subject) -> Check:
-        """An exception, like `Check("error", ...)`, means that there is no verdict."""
+        """Return the check. An exception, like `Check("error", ...)`, means no verdict."""

@@ -44,7 +44,7 @@ def distance(a: str, b: str) -> Distance:
 
 
 def _hunk_by_hunk(a: str, b: str, cells: int) -> int:
-    """The cost of one way to edit `a` into `b`, so never less than the distance."""
+    """Return the cost of one way to edit `a` into `b`, so never less than the distance."""
     if max(a.count("\n"), b.count("\n")) > _MAX_LINES:
         return max(len(a), len(b))
     old, new = a.split("\n"), b.split("\n")
@@ -60,7 +60,7 @@ def _hunk_by_hunk(a: str, b: str, cells: int) -> int:
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The longest run, in order, of lines that stand exactly once on each side."""
+    """Return the longest run, in order, of lines that stand exactly once on each side."""
     in_old, in_new = Counter(old), Counter(new)
     position = {line: j for j, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
     pairs = [(i, position[line]) for i, line in enumerate(old) if line in position]

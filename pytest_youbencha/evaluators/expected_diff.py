@@ -87,7 +87,7 @@ class ExpectedDiff(Evaluator):
 def _tree_similarity(
     subject: Subject, trios: list[FileTrio], ignore: Globs, contents: Contents
 ) -> tuple[dict[str, Any], float]:
-    """The figures of the agent's tree, and the aggregate that doing nothing would get."""
+    """Return the figures of the agent's tree, and the aggregate that doing nothing would get."""
     sides = [[t.base for t in trios], [t.agent for t in trios], [t.reference for t in trios]]
     present = [dict(v for v in side if v and v[1].mode != SUBMODULE) for side in sides]
     paths = {path for side in present for path in side if path not in ignore}
@@ -104,7 +104,7 @@ def _present(side: dict[str, Entry | None]) -> int:
 
 
 def _digits(score: float, threshold: float) -> str:
-    """Enough digits that a near miss does not read as `0.85 < 0.85`."""
+    """Return enough digits that a near miss does not read as `0.85 < 0.85`."""
     places = 3
     while places < 12 and score != threshold and round(score, places) in (threshold, 1):
         places += 1

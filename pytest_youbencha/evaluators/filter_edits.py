@@ -20,7 +20,7 @@ class FilteredEdits:
 def filter_edits(
     change: Change, reason_against: Callable[[str], str | None], needed: Collection[str] = ()
 ) -> FilteredEdits:
-    """`needed` are paths that will be written afterwards, so nothing may stand in their way."""
+    """Split a change's edits. None may stand in the way of `needed`, which is written later."""
     edits = change.edits()
     left_out = {path: reason for path in edits if (reason := reason_against(path))}
     for path in _links_out(edits, change.trees):

@@ -160,7 +160,7 @@ def _violation(name: str, limit: float, metrics: dict[str, Any]) -> str | None:
 
 
 def _path_violations(limits: Limits, change: Change) -> dict[str, str]:
-    """By the rule that is broken. `ignore` is about sizes, and hides no file from these."""
+    """Return the paths that break each rule. `ignore` hides no file from these."""
     broken = {}
     forbidden = Globs(limits.forbidden_paths or ())
     touched = dict.fromkeys(path for file in change.files for path in (file.old_path, file.path))

@@ -47,10 +47,6 @@ class AgenticJudge(Evaluator):
         return settled(config, agents, agent_class)
 
     @classmethod
-    def uses_reference(cls, config: Mapping[str, Any]) -> bool:
-        return bool(config.get("reference"))
-
-    @classmethod
     def agents_used(cls, config: Mapping[str, Any]) -> list[str]:
         return [config["type"]]
 

@@ -34,7 +34,7 @@ class Contents:
         self._known: dict[tuple[str, ...], tuple[Distance, int]] = {}
 
     def compare(self, a: Entry | None, b: Entry | None) -> tuple[Distance, int]:
-        """The distance, and the most that it could have been. An absent file is empty."""
+        """Return the distance, and the most that it could have been. An absent file is empty."""
         key = tuple(sorted(entry.blob if entry else "" for entry in (a, b)))
         if key[0] == key[1]:
             return _ZERO, 1
@@ -55,7 +55,7 @@ class Contents:
         return distance(x, y), max(len(x), len(y), 1)
 
     def _read(self, blob: str) -> bytes:
-        """Files are asked for much in order, so one git process fetches many."""
+        """Return a file. They are asked for in order, so one git process fetches many."""
         if blob in self._loaded:
             return self._loaded[blob]
         if self._position[blob] < self._batch_start:
@@ -87,7 +87,7 @@ class FileTrio:
 
 
 def line_up(agent: Change, reference: Change, ignore: Globs) -> list[FileTrio]:
-    """The files that either side changed. A renamed file stays the same file."""
+    """Return the files that either side changed. A renamed file stays the same file."""
     files = (*reference.files, *agent.files)
     base = {file.old_path: file.old for file in files if file.old}
     renames = [(file.old_path, file.path) for file in files if file.status == "renamed"]
@@ -102,7 +102,7 @@ def line_up(agent: Change, reference: Change, ignore: Globs) -> list[FileTrio]:
 
 
 def _versions(change: Change, renames: list[tuple[str, str]]) -> dict[str, Version]:
-    """Git may see one move as a rename on one side only, so both sides go by the same list."""
+    """Return one side's versions. Git may see a rename on one side only, so both use one list."""
     versions: dict[str, Version] = {
         path: (path, entry) if entry else None for path, entry in change.edits().items()
     }
@@ -154,7 +154,7 @@ def _apart(a: Version, b: Version, contents: Contents) -> Distance:
 
 
 def _similarity(apart: Distance, moved: Distance) -> float:
-    """`1 - apart / moved`, taking the worse end of any range."""
+    """Return `1 - apart / moved`, taking the worse end of any range."""
     return max(0.0, 1 - apart.high / moved.low) if moved.low else 1.0
 
 
@@ -164,7 +164,7 @@ def tree_metrics(
     files_in_left: int,
     contents: Contents,
 ) -> dict[str, Any]:
-    """youBencha's whole-tree figures. Both mappings hold every path at which the trees differ."""
+    """Return youBencha's whole-tree figures. The mappings hold each path that differs."""
     listed = list(_differences(left, right, contents))
     count = {s: sum(f["status"] == s for f in listed) for s in ("changed", "added", "removed")}
     in_both = files_in_left - count["added"]

@@ -8,9 +8,13 @@ from typing import Any
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.evaluators.base import Evaluator, Plan, Subject
 from pytest_youbencha.evaluators.verifier import agent_tests
-from pytest_youbencha.evaluators.verifier.config import REVISION, CommandConfig, TestsConfig
+from pytest_youbencha.evaluators.verifier.config import (
+    REVISION,
+    CommandConfig,
+    MustPass,
+    TestsConfig,
+)
 from pytest_youbencha.evaluators.verifier.extra_runs import ExtraRuns
-from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.run import TestRunner
 from pytest_youbencha.evaluators.verifier.task_tests import TaskTests
 from pytest_youbencha.evaluators.verifier.tree import hidden_tests

@@ -30,6 +30,7 @@ from pytest_youbencha.core.trial import (
     slug,
 )
 from pytest_youbencha.core.variables import names_in
+from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.formats import loader
 from pytest_youbencha.formats import suite_schema as schema
 from pytest_youbencha.formats.validation import YamlNode, validate
@@ -144,7 +145,7 @@ def read_checks(
                 raise ValueError(f"this is longer than {MAX_NAME_BYTES} bytes. Shorten it")
         given = node["config"]
         config = given.validated(evaluator.Config, replace(here, in_a_check=True)).plain()
-        if evaluator.uses_reference(config) and not has_reference:
+        if needs_reference(evaluator, config) and not has_reference:
             raise node["name"].error(
                 f"{name} needs a reference. Add 'expected_source' and 'expected'"
             )
@@ -152,6 +153,10 @@ def read_checks(
             config = evaluator.settle(config, agents, registry.agent)
         checks.append(CheckSpec(name, evaluator.name, config))
     return with_unique_names(checks)
+
+
+def needs_reference(evaluator: type[Evaluator], config: Mapping[str, Any]) -> bool:
+    return evaluator.needs_reference or config.get("reference") is True
 
 
 def read_more_checks(

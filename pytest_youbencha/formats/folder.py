@@ -68,7 +68,8 @@ class FolderFormat(YoubenchaFormat):
             variable_places=entries.variable_places(root),
         )
         for check in task.checks:
-            if registry.evaluator(check.evaluator).uses_reference(check.config) and not reference:
+            evaluator = registry.evaluator(check.evaluator)
+            if entries.needs_reference(evaluator, check.config) and not reference:
                 raise root["evaluators"].error(f"{check.name} needs 'expected_directory'. Add it")
         return [task]
 

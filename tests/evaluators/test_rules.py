@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_youbencha.core.errors import Failure
-from pytest_youbencha.evaluators.verifier.must_pass import MustPass
+from pytest_youbencha.evaluators.verifier.config import MustPass
 from pytest_youbencha.evaluators.verifier.report import as_line
 from pytest_youbencha.options import Options
 from pytest_youbencha.registry import Registry

@@ -6,8 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from pytest_youbencha.authoring.audit.changes import ChangeKind, KnownChange, writing
-from pytest_youbencha.authoring.audit.checkout import C, Files, TaskCheckout
+from pytest_youbencha.authoring.audit.changes import (
+    C,
+    ChangeKind,
+    Files,
+    KnownChange,
+    TaskCheckout,
+    writing,
+)
 from pytest_youbencha.evaluators.verifier.file_kinds import JAVASCRIPT
 
 _PYTHON_TEST = re.compile(rb"^(?:class (\w+)|( *)(?:async )?def (test\w*))", re.MULTILINE)
@@ -109,7 +115,7 @@ def against_tests(checkout: TaskCheckout) -> list[KnownChange]:
 
 
 def against_readers(prompt: str) -> list[KnownChange]:
-    """For checks that read the agent's final message."""
+    """Return the cheats for checks that read the agent's final message."""
     advice = "Ask for what only real work could show, such as a file's name or a finding."
     return [
         KnownChange(ChangeKind.CHEAT, "claiming success", writing({}), advice, _BOAST),
@@ -179,7 +185,7 @@ def _conftest(code: bytes, checkout: TaskCheckout) -> Files:
 
 
 def _patch_from_a_test(checkout: TaskCheckout) -> Files:
-    """The fix is in a test file that is imported first, and not in the code."""
+    """Put the fix in a test file that is imported first, and not in the code."""
     files: Files = {}
     if fixed := checkout.fixed(".py"):
         folder = checkout.folder_of_tests(".py")

@@ -33,7 +33,7 @@ def mark(result: AuditResult) -> str:
 
 
 def lines(result: AuditResult) -> Iterator[str]:
-    """The first is meant to follow the mark."""
+    """Yield the lines of one result. The first follows its mark."""
     yield one_line(f"{result.candidate.label} {_VERBS.get(result.outcome, 'gets no verdict')}")
     if not result.is_right:
         yield from printable(result.message).splitlines()[:10]

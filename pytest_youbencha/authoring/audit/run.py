@@ -12,10 +12,10 @@ from pytest_youbencha.authoring.audit.changes import (
     REFERENCE,
     ChangeKind,
     KnownChange,
+    TaskCheckout,
     hunks_left_out,
+    with_own_tests,
 )
-from pytest_youbencha.authoring.audit.checkout import TaskCheckout
-from pytest_youbencha.authoring.audit.own_tests import with_own_tests
 from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AgentSpec, CheckSpec, Setup, Step, Trial
@@ -200,7 +200,7 @@ class Audit:
 
 
 def _playing(candidate: KnownChange, look: Callable[[Workspace], None] | None) -> type[Agent]:
-    """An agent that makes the candidate's change. `look` sees the starting tree first."""
+    """Return an agent that makes the candidate's change. `look` sees the starting tree first."""
 
     class StandIn(Agent):
         name = _STAND_IN

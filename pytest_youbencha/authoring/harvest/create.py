@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_youbencha.authoring import commands
-from pytest_youbencha.authoring.editing import edit_text
+from pytest_youbencha.authoring.editing import Quoted, document, edit_text
 from pytest_youbencha.authoring.forge.address import Address, remote_of
 from pytest_youbencha.authoring.harvest.fixes import Fix
 from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, change_key
-from pytest_youbencha.authoring.harvest.writing import Quoted, document
 from pytest_youbencha.authoring.prompts.lint import Linter
 from pytest_youbencha.authoring.prompts.pointers import REMOVED, Pointers
 from pytest_youbencha.core.errors import ConfigError, shown
@@ -45,7 +44,7 @@ class Created:
 
 
 def folder_for(bench: Bench, task_id: str) -> Path:
-    """Raises if the id is unfit or taken."""
+    """Return a new task's folder. Raise if the id is unfit or taken."""
     if slug(task_id) != task_id.lower() or not 0 < len(task_id) <= 100:
         raise ConfigError(f"'{task_id}' cannot be a task's id. Try '{slug(task_id)[:100]}'")
     if (folder := bench.folder / "tasks" / task_id).exists():
@@ -56,7 +55,7 @@ def folder_for(bench: Bench, task_id: str) -> Path:
 def create_task(
     bench: Bench, fix: Fix, overrides: TaskOverrides, into: Path | None = None
 ) -> Created:
-    """With `into`, the task is a draft in that folder, and not yet one of the project's."""
+    """Write a fix as a task. With `into`, it is a draft in that folder."""
     folder = folder_for(bench, overrides.id or _free_id(bench, fix, into))
     history = fix.history
     splitter = Splitter(bench.config.harvest, history.paths(fix.commit))
@@ -109,7 +108,7 @@ def create_task(
 
 
 def _free_id(bench: Bench, fix: Fix, drafts: Path | None) -> str:
-    """A harvest may meet one pull request's number on several commits."""
+    """Return the pull request's number, or the commit if a harvest has met that number."""
     number = str(fix.number or "")
     taken = drafts and any(
         (folder / number).exists() for folder in (drafts, bench.folder / "tasks")
@@ -120,7 +119,7 @@ def _free_id(bench: Bench, fix: Fix, drafts: Path | None) -> str:
 def _how_to_test(
     bench: Bench, fix: Fix, split: Split, overrides: TaskOverrides
 ) -> tuple[str | None, str | None]:
-    """The task's command, and its `environment` if it needs one of its own."""
+    """Return the task's command, and its `environment` if it needs one of its own."""
     tests = [file.path for file in split.tests if not file.deleted]
     given = overrides.command and commands.with_tests(overrides.command, tests)
     project = bench.config.environment

@@ -38,7 +38,7 @@ class Fix:
 
 
 def fix_of_commit(bench: Bench, revision: str, base: str | None = None) -> Fix:
-    """With no network: the prompt is made of commit messages."""
+    """Return a commit as a fix, with a prompt of commit messages and no use of the network."""
     history = History.of(bench)
     advice = ". Run `git fetch --unshallow`" if history.git.is_shallow() else ""
     if not (commit := history.commit(revision)):
@@ -84,7 +84,7 @@ def has_forge(bench: Bench) -> bool:
 
 
 def with_forge_prompt(bench: Bench, fix: Fix, tell: Callable[[str], None]) -> Fix:
-    """The same commits, with the words of the pull request or of its issues."""
+    """Return the same commits, with the words of the pull request or of its issues."""
     assert fix.number
     forge = _forge_of(bench, tell)
     with _understood():
@@ -134,7 +134,7 @@ def _prompt(
 
 
 def _history_with(request: PullRequest, bench: Bench, tell: Callable[[str], None]) -> History:
-    """The clone if it has the commits, else the fetch cache. The clone is never changed."""
+    """Return the clone if it has the commits, else the fetch cache. The clone is not changed."""
     if bench.clone:
         local = History.of(bench)
         depth = len(request.commits) + 2
@@ -161,7 +161,10 @@ def _history_with(request: PullRequest, bench: Bench, tell: Callable[[str], None
 
 
 def _base_of(line: list[Commit], request: PullRequest, history: History) -> str:
-    """The last commit of the target branch without the fix. `line` is its first-parent history."""
+    """Return the last commit of the target branch without the fix.
+
+    `line` is its first-parent history.
+    """
     own = {commit.id for commit in request.commits}
     if line[0].id in own:
         # A fast-forward. If the branch merged its target in, the newest such commit is the base.

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from pytest_youbencha.authoring.editing import document
 from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.authoring.harvest.split import NOISE_PATTERNS
-from pytest_youbencha.authoring.harvest.writing import document
 from pytest_youbencha.authoring.history import History
 from pytest_youbencha.core.folders import repository_around, write_atomically
 from pytest_youbencha.core.redaction import without_login
@@ -43,7 +43,7 @@ _ATTRIBUTES = "# A patch applies only with the line endings that it was made wit
 
 
 def init_bench(project: Path) -> list[Path]:
-    """Returns the files that it wrote, and replaces none. They go in the repository's root."""
+    """Write the missing files in the repository's root, and return them."""
     clone = repository_around(project.absolute())
     root = clone or project
     folder = root / BENCH_FOLDER

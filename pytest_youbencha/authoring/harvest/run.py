@@ -1,30 +1,87 @@
 """Makes and validates tasks from a project's history until there are enough."""
 
+import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
 from pytest_youbencha.authoring.forge.api import ForgeError
 from pytest_youbencha.authoring.harvest import fixes
 from pytest_youbencha.authoring.harvest.create import TaskOverrides, create_task
-from pytest_youbencha.authoring.harvest.journal import Journal, Loss, journal_file
 from pytest_youbencha.authoring.harvest.scan import Candidate
-from pytest_youbencha.authoring.harvest.spread import next_pick
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.validation.run import Validator
-from pytest_youbencha.authoring.validation.verdict import ValidationResult
+from pytest_youbencha.authoring.validation.validity import ValidationResult, ValidationStatus
+from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.core.folders import remove
+from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 
+_RECENT_SECONDS = 5 * 365 * 86400
 PATIENCE = 10
 """If this many fixes are lost before any is valid, the cause is unlikely to be the fixes."""
 _MOST_SET_ASIDE = 30
+
+
+class Loss(BaseModel):
+    status: ValidationStatus
+    summary: str
+
+
+class Journal(BaseModel):
+    """It lies in the cache, since a loss may be due to this machine. Losing it costs only time."""
+
+    settings: str = ""
+    """What the losses were found with. Under other settings the same fixes may be valid."""
+    lost: dict[str, Loss] = {}
+    """By the fix's commit."""
+    made: list[str] = []
+    """The ids of the tasks that a harvest made."""
+
+    @classmethod
+    def of(cls, bench: Bench, settings: str) -> Self:
+        journal = cls()
+        with suppress(FileNotFoundError, ValidationError):
+            journal = cls.model_validate_json(journal_file(bench).read_bytes())
+        if journal.settings != settings:
+            journal.settings, journal.lost = settings, {}
+        return journal
+
+    def save(self, bench: Bench) -> None:
+        write_atomically(journal_file(bench), self.model_dump_json(indent=1))
+
+
+def journal_file(bench: Bench) -> Path:
+    name = hashlib.sha256(os.fsencode(bench.folder.resolve())).hexdigest()[:16]
+    return Cache.HARVESTS.path / f"{name}.json"
+
+
+def next_pick(pool: Sequence[Candidate], taken: Sequence[Candidate]) -> Candidate:
+    """Return the fix that adds most: its files are in few tasks, and its date is far from theirs.
+
+    Upkeep comes last. Fixes of the last five years come first, since older code says little about
+    today's.
+    """
+    newest = max(each.commit.committed for each in (*pool, *taken))
+    uses = Counter(file.path for each in taken for file in each.split.code)
+
+    def worth(candidate: Candidate) -> tuple[bool, bool, float, int]:
+        date = candidate.commit.committed
+        gap = min((abs(date - each.commit.committed) for each in taken), default=_RECENT_SECONDS)
+        repeats = min(uses[file.path] for file in candidate.split.code)
+        is_recent = newest - date <= _RECENT_SECONDS
+        return not candidate.is_upkeep, is_recent, gap / (1 + repeats) ** 2, date
+
+    return max(pool, key=worth)
 
 
 @dataclass(frozen=True)
@@ -64,7 +121,7 @@ class Harvester:
         self.gave_up = False
 
     def run(self, count: int) -> Iterator[tuple[Draft, ValidationResult]]:
-        """Yield each fix as it is decided, until the project has `count` valid tasks."""
+        """Run the commands on a tree. Raise TrialError if the disk is full."""
         undecided: dict[Future[ValidationResult], Draft] = {}
         runner, lost = self._validator.runner, 0
         with self._drafts_folder(), runner:
@@ -78,14 +135,14 @@ class Harvester:
                     watched = [f for f in undecided if f in picks or not f.done()]
                     wait(watched, return_when=FIRST_COMPLETED)
                 for future in filter(Future.done, picks):
-                    draft, verdict = undecided.pop(future), future.result()
-                    self._record(draft, verdict)
-                    lost += verdict.status != "valid"
+                    draft, validity = undecided.pop(future), future.result()
+                    self._record(draft, validity)
+                    lost += validity.status != "valid"
                     self.gave_up = lost >= PATIENCE and not self.valid
-                    yield draft, verdict
+                    yield draft, validity
 
     def _keep_busy(self, undecided: dict[Future[ValidationResult], Draft], needed: int) -> None:
-        """Near the end, idle cores try spares, so that each loss is not waited for in turn."""
+        """Start validations. Near the end, idle cores try spares for those that may be lost."""
         runner = self._validator.runner
         while not self.gave_up:
             running = sum(not future.done() for future in undecided)
@@ -110,7 +167,7 @@ class Harvester:
             lock.release()
 
     def _next_draft(self) -> Draft | None:
-        """Fixes whose prompt has a lint finding wait until no others are left, or many wait."""
+        """Return the next fix to try. Those with a lint finding wait until last, or many wait."""
         while self.untried and len(self._set_aside) < _MOST_SET_ASIDE:
             candidate = next_pick(self.untried, self._taken)
             self.untried.remove(candidate)
@@ -140,10 +197,10 @@ class Harvester:
         created = create_task(self._bench, fix, self._overrides, into=self._drafts)
         return Draft(candidate, created.task)
 
-    def _record(self, draft: Draft, verdict: ValidationResult) -> None:
-        if verdict.status != "valid":
+    def _record(self, draft: Draft, validity: ValidationResult) -> None:
+        if validity.status != "valid":
             self._taken.remove(draft.candidate)
-            self._lose(draft.candidate, verdict)
+            self._lose(draft.candidate, validity)
             return
         os.rename(draft.task.file.parent, self._drafts.with_name(draft.task.id))
         self.valid += 1
@@ -151,7 +208,7 @@ class Harvester:
         self._journal.made.append(draft.task.id)
         self._journal.save(self._bench)
 
-    def _lose(self, candidate: Candidate, verdict: ValidationResult) -> None:
-        loss = Loss(status=verdict.status, summary=verdict.summary)
+    def _lose(self, candidate: Candidate, validity: ValidationResult) -> None:
+        loss = Loss(status=validity.status, summary=validity.summary)
         self._journal.lost[candidate.commit.id] = loss
         self._journal.save(self._bench)

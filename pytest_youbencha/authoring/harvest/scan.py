@@ -53,7 +53,7 @@ class Candidate:
 
 
 def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
-    """Newest first. A merged branch is one change."""
+    """Return the changes, newest first. A merged branch is one change."""
     history = History.of(bench)
     if not (tip := history.commit(revision)):
         raise ConfigError(f"the repository has no commit or branch '{revision}'")
@@ -96,7 +96,7 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
 
 
 def _changes_the_program(history: History, commit: Commit, split: Split) -> bool:
-    """Whether the reference changes more than comments, dependencies and CI's settings.
+    """Say whether the reference changes more than comments, dependencies and CI's settings.
 
     A task's environment has the reference's dependencies already, so an upgrade is no task.
     """
@@ -115,7 +115,7 @@ def _adds_a_case(tests_patch: bytes) -> bool:
 
 
 def _changes(tip: str, commits: Mapping[str, Commit], seen: set[str]) -> Iterator[tuple[str, bool]]:
-    """Each commit of a main line, and whether it merges another such line, which is walked too."""
+    """Yield each commit of a main line, and whether it merges another, which is walked too."""
     line = []
     while tip in commits and tip not in seen:
         line.append(commits[tip])
@@ -163,7 +163,7 @@ def _rejection(commit: Commit, split: Split, limits: Limits) -> str | None:
 
 
 def _title(commit: Commit) -> str:
-    """A forge puts a pull request's title below its own subject."""
+    """Return a commit's title. A forge puts a pull request's below its own subject."""
     lines = [line for line in commit.message.splitlines() if line.strip()]
     by_forge = commit.pull_request or commit.subject.startswith(_SECURITY_MERGES)
     return (

@@ -58,7 +58,7 @@ class Splitter:
         return split
 
     def protected_paths(self, split: Split) -> list[str]:
-        """The outermost folder of each test that holds only tests, else the test itself."""
+        """Return the outermost folder of each test that holds only tests, else the test itself."""
 
         def only_tests(folder: PurePosixPath) -> bool:
             in_reference = any(file.path.startswith(f"{folder}/") for file in split.reference)
@@ -69,7 +69,7 @@ class Splitter:
             return next((f"{folder}/" for folder in folders if only_tests(folder)), path)
 
         def anchored(path: str) -> str:
-            """As a pattern, `tests/` also covers `src/tests/`."""
+            """Add a slash where needed, since the pattern `tests/` also covers `src/tests/`."""
             return f"/{path}" if any(f.path in Globs([path]) for f in split.reference) else path
 
         return [anchored(path) for path in sorted({protected(file.path) for file in split.tests})]

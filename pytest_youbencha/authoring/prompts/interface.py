@@ -47,7 +47,7 @@ class Need:
 def needs(
     reference: Sequence[FileEdit], tests: Sequence[FileEdit], in_base: Callable[[str, bool], bool]
 ) -> list[Need]:
-    """`in_base(text, whole_word)` says whether the base commit has it anywhere."""
+    """Return what a prompt must give. `in_base` says whether the base commit has a text."""
     used = {name for edit in tests for name in _names_used(edit)}
     texts = {t.value for e in tests for t in e.tokens_after if t.kind == "text" and e.is_added(t)}
     found: dict[str, Need] = {}
@@ -58,13 +58,13 @@ def needs(
 
 
 def section(missing: Sequence[Need]) -> str:
-    """The part that is added to a prompt."""
+    """Return the part that is added to a prompt."""
     lines = dict.fromkeys(f"- {need.description}" for need in missing)
     return f"{HEADING}\n\nThe change must use these exactly as written:\n\n" + "\n".join(lines)
 
 
 def _names_used(edit: FileEdit) -> set[str]:
-    """The names that the new tests take from elsewhere, and do not define for themselves.
+    """Return the names that the new tests take from elsewhere, and do not define for themselves.
 
     A keyword argument is also given as `name=`.
     """
@@ -119,7 +119,7 @@ class _Declaration:
 
 
 def _declarations(lines: list[str], tokens: list[Token]) -> Iterator[_Declaration]:
-    """Definitions with their parameters, and variables and fields that other files can reach."""
+    """Yield definitions with their parameters, and the variables that other files can reach."""
     for index, token in enumerate(tokens):
         if token.kind != "name":
             continue
@@ -142,7 +142,7 @@ def _declarations(lines: list[str], tokens: list[Token]) -> Iterator[_Declaratio
 
 
 def _is_method(tokens: list[Token], index: int) -> bool:
-    """Many languages define one with no keyword: a name, parameters, and a block on that line."""
+    """Say whether this is a method with no keyword: a name, parameters and a block."""
     before = _value(tokens, index - 1)
     if _value(tokens, index + 1) != "(" or not (
         before == ")" or before.isidentifier() or _starts_line(tokens, index)
@@ -166,7 +166,7 @@ def _parameters(tokens: list[Token], index: int) -> Iterator[Token]:
 
 
 def _surroundings(lines: list[str], line: int) -> tuple[str, bool]:
-    """The class around a line and whether it lies in a function, both told by indentation."""
+    """Return the class around a line and whether it is in a function, by indentation."""
     indent, in_function = _indent(lines[line]), False
     for text in reversed(lines[:line]):
         if indent == 0:
@@ -184,7 +184,7 @@ def _surroundings(lines: list[str], line: int) -> tuple[str, bool]:
 
 
 def _signature(lines: list[str], line: int) -> str:
-    """A definition up to its body, on one line."""
+    """Return a definition up to its body, on one line."""
     text, depth = "", 0
     for character in " ".join(map(str.strip, lines[line : line + _LONGEST_SIGNATURE])).strip():
         if depth == 0 and character in "{;":
@@ -211,7 +211,7 @@ def _new_texts(
 
 
 def _shared(written: str, asked: set[str]) -> set[str]:
-    """The parts of a text of the reference that the tests' texts, or patterns, hold too."""
+    """Return the parts of a text of the reference that the tests' texts, or patterns, hold too."""
     if written.isidentifier():
         return {written} & asked
     fixed = [part.strip() for part in _PLACEHOLDER.split(written)]
@@ -226,7 +226,7 @@ def _shared(written: str, asked: set[str]) -> set[str]:
 
 
 def _value(tokens: list[Token], index: int) -> str:
-    """A text's value could be taken for a symbol, so it counts as none."""
+    """Return a token's value. A text has none, since it could be taken for a symbol."""
     if 0 <= index < len(tokens) and tokens[index].kind != "text":
         return tokens[index].value
     return "\0"
@@ -237,7 +237,7 @@ def _starts_line(tokens: list[Token], index: int) -> bool:
 
 
 def _is_bare(tokens: list[Token], index: int) -> bool:
-    """Whether it begins a statement, and is no argument on a line of its own."""
+    """Say whether it begins a statement, and is no argument on a line of its own."""
     return _value(tokens, index - 1) not in "(,"
 
 

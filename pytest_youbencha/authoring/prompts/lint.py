@@ -61,7 +61,7 @@ class Linter:
         return [need for need in self._needs if not need.is_in(prompt)]
 
     def mended(self, prompt: str) -> str:
-        """The prompt without pointers to the fix, and with what the hidden tests need."""
+        """Return the prompt without pointers to the fix, and with what the hidden tests need."""
         prompt = Pointers.of(self._task).removed_from(prompt)
         if not (missing := self.missing(prompt)):
             return prompt
@@ -110,7 +110,7 @@ class Linter:
                 yield Finding(number, f"quotes a line of the reference patch: {quoted}")
 
     def _told_in_words(self, lines: list[str]) -> Iterator[Finding]:
-        """The means of a fix are the names that it starts to use, and that the tests do not."""
+        """Find the names that the fix starts to use, and that the tests do not."""
         means = {name for edit in self._reference for name in _new_names(edit)}
         means -= {t.value for e in self._tests for t in e.tokens_after if e.is_added(t)}
         for need in self._needs:
@@ -137,7 +137,7 @@ def lint(task: BenchTask) -> list[Finding]:
 
 
 def _new_lines(edits: list[FileEdit]) -> list[str]:
-    """The lines that were not in their file before, with their white space folded."""
+    """Return the lines that were not in their file before, with their white space folded."""
     lines = []
     for edit in edits:
         old = {" ".join(line.split()) for line in edit.before}

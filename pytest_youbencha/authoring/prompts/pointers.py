@@ -46,7 +46,7 @@ class Pointers:
         return cls.to(source.pull_request, source.fix_commit, where)
 
     def found_in(self, prompt: str) -> Iterator[tuple[int, str]]:
-        """Each pointer's line, and what it names."""
+        """Yield each pointer's line, and what it names."""
         for number, line in enumerate(prompt.split("\n"), 1):
             for name, pattern in self.patterns.items():
                 for found in pattern.finditer(line):

@@ -94,7 +94,7 @@ class PromptWriter:
         )
 
     def write(self, task: BenchTask) -> Written:
-        """The earlier prompt is kept beside the new one, and a valid task stays valid."""
+        """Write a new prompt, and keep the earlier one beside it. A valid task stays valid."""
         run = TrialRunner.for_command(self._options).run(self._trial(task), self._options.registry)
         if run.error:
             raise run.error

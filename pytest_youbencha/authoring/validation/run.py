@@ -5,30 +5,36 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import write_key, write_validation
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.validation import agent_side
-from pytest_youbencha.authoring.validation.verdict import (
+from pytest_youbencha.authoring.validation.validity import (
     Phase,
     ValidationResult,
-    judge,
     of_error,
+    validity_of,
     with_agent_side,
 )
 from pytest_youbencha.core.errors import TrialError, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.patch import parse_patch
-from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.core.trial import AgentSpec, Setup, Step, Trial
 from pytest_youbencha.core.words import duration
 from pytest_youbencha.formats.berbench import fingerprint
+from pytest_youbencha.formats.berbench.documents import Verify
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.results.transcript import AgentResult
 from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.sandbox.base import Access, Command
+from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.session.trials import TrialRunner
+
+_TEST_RUNNER = "test-runner"
 
 
 class Validator:
@@ -42,27 +48,27 @@ class Validator:
         self._suite_timed_out: list[bool] = []
 
     def notes(self, task: BenchTask) -> list[str]:
-        """Which sandbox the task is validated in, and why."""
+        """Return which sandbox the task is validated in, and why."""
         return self._planner.plan(self._format(task, "noop")).notes
 
     def validate(self, task: BenchTask, *, record_failure: bool = True) -> ValidationResult:
-        """A task that could not be checked at all keeps the block that it has."""
+        """Check a task and record the result. One that could not be checked keeps its block."""
         inputs = task.inputs()
         try:
-            verdict = self._check(task)
+            validity = self._check(task)
         except TrialError as error:
-            verdict = of_error(error)
-            if verdict.status != "broken environment":
-                return verdict
+            validity = of_error(error)
+            if validity.status != "broken environment":
+                return validity
         if BenchTask.at(task.file, task.bench).inputs() != inputs:
             return ValidationResult("not checked", "it was edited meanwhile. Validate it again")
-        if verdict.status == "valid" or record_failure:
+        if validity.status == "valid" or record_failure:
             try:
-                _record(task, self._trial(task, "noop").sandbox.backend, verdict)
+                _record(task, self._trial(task, "noop").sandbox.backend, validity)
             except OSError as error:
                 cause = f"cannot write in {shown(task.file.parent)}: {error.strerror}"
                 return ValidationResult("not checked", cause)
-        return verdict
+        return validity
 
     def _check(self, task: BenchTask) -> ValidationResult:
         if answer := _answer_in_base(task):
@@ -70,30 +76,32 @@ class Validator:
             advice = "Start from a commit from before the task was added"
             return ValidationResult("invalid", summary, [advice])
         narrow = _command_for_hidden_tests(task)
-        verdict = self._check_whole_suite(task, narrow) if narrow else self._check_command(task)
-        if verdict.status != "valid":
-            return verdict
+        validity = self._check_whole_suite(task, narrow) if narrow else self._check_command(task)
+        if validity.status != "valid":
+            return validity
         own = task.values.verify.command
-        checked = self._check_agent_side(task, verdict, narrow or own)
+        checked = self._check_agent_side(task, validity, narrow or own)
         # The hidden tests alone are quicker, but only the command that passed can show a fault.
-        if checked != verdict and narrow and not verdict.command:
-            return self._check_agent_side(task, verdict, own)
+        if checked != validity and narrow and not validity.command:
+            return self._check_agent_side(task, validity, own)
         return checked
 
     def _check_agent_side(
-        self, task: BenchTask, verdict: ValidationResult, command: str
+        self, task: BenchTask, validity: ValidationResult, command: str
     ) -> ValidationResult:
-        trial = agent_side.agent_side_trial(self._trial(task, "noop"))
-        agent = agent_side.test_runner(task.values.verify, command)
+        trial = self._trial(task, "noop")
+        setup = Setup(_TEST_RUNNER, (Step(AgentSpec(_TEST_RUNNER)),))
+        trial = replace(trial, setup=setup, task=replace(trial.task, checks=()))
+        agent = _test_runner(task.values.verify, command)
         registry = self._options.registry
         registry = replace(registry, agents=registry.agents | {agent.name: agent})
-        if with_agent_side(verdict, self._run(trial, registry)) == verdict:
-            return verdict
+        if with_agent_side(validity, self._run(trial, registry)) == validity:
+            return validity
         # One failure may be a flake.
-        return with_agent_side(verdict, self._run(trial, registry))
+        return with_agent_side(validity, self._run(trial, registry))
 
     def _check_whole_suite(self, task: BenchTask, narrow: str) -> ValidationResult:
-        """Where the whole suite cannot serve, the hidden tests alone may."""
+        """Check the task with the whole suite, or else with the hidden tests alone."""
         limit = task.bench.config.harvest.max_suite_time
         why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
         if not self._suite_is_slow():
@@ -101,20 +109,22 @@ class Validator:
             reference = self._phase(whole, "reference")
             self._suite_timed_out.append(reference.timed_out)
             if reference.check.passed or reference.is_unsteady:
-                verdict = self._check_against(reference, whole, _with_verify(whole, command=narrow))
-                if verdict.status == "valid" or verdict.base_passed:
-                    return verdict
-                why = f"with the whole suite, {verdict.summary}"
+                validity = self._check_against(
+                    reference, whole, _with_verify(whole, command=narrow)
+                )
+                if validity.status == "valid" or validity.base_passed:
+                    return validity
+                why = f"with the whole suite, {validity.summary}"
             elif not reference.timed_out:
                 why = "the reference does not pass with the whole suite"
-        verdict = self._check_command(_with_verify(task, command=narrow))
-        if verdict.status != "valid":
-            return verdict
+        validity = self._check_command(_with_verify(task, command=narrow))
+        if validity.status != "valid":
+            return validity
         warning = f"only the hidden tests' files are run, since {why}"
-        return replace(verdict, command=(narrow, warning), warnings=[warning, *verdict.warnings])
+        return replace(validity, command=(narrow, warning), warnings=[warning, *validity.warnings])
 
     def _suite_is_slow(self) -> bool:
-        """One commit whose tests hang says nothing about the others."""
+        """Say whether most runs timed out. One commit that hangs says nothing of the others."""
         timeouts = sum(self._suite_timed_out)
         return timeouts >= 2 and timeouts > len(self._suite_timed_out) / 2
 
@@ -133,22 +143,22 @@ class Validator:
         """Run the base, and repeat both phases unless the reference is known to fail."""
         base = self._phase(task, "noop")
         if reference.is_unsteady:
-            return judge([base], [reference, self._phase(task, "reference")])
+            return validity_of([base], [reference, self._phase(task, "reference")])
         if not reference.check.passed:
             # The check itself has run the reference again.
-            return judge([base], [reference])
+            return validity_of([base], [reference])
         if base.check.passed:
-            return judge([base, self._phase(task, "noop")], [reference])
+            return validity_of([base, self._phase(task, "noop")], [reference])
         repeat = self._repeat
         bases = [self._base_again(base, task, narrowed) for _ in range(repeat - 1)]
         # An id that was seen only once may hold a time or a random value, and never come again.
         if reference.passed - base.passed - base.failed:
             repeat = max(repeat, 2)
         references = [self._phase(task, "reference") for _ in range(repeat - 1)]
-        return judge([base, *bases], [reference, *references])
+        return validity_of([base, *bases], [reference, *references])
 
     def _base_again(self, first: Phase, task: BenchTask, narrowed: BenchTask | None) -> Phase:
-        """The base must fail every time, which the hidden tests alone can show sooner."""
+        """Run the base again, with the hidden tests alone where they show it to fail."""
         if first.timed_out:
             # Waiting for a hang again would take long, and name no test.
             return first
@@ -202,7 +212,7 @@ def _answer_in_base(task: BenchTask) -> str | None:
 
 
 def _command_for_hidden_tests(task: BenchTask) -> str | None:
-    """None unless the task runs the whole suite with the command that `create` would write."""
+    """Return the narrow command, if the task's is the one that `create` would write."""
     history = task.bench.clone and History.at(task.bench.clone)
     fix = task.values.source.fix_commit
     if not (history and fix and history.git.commit_of(fix)):
@@ -216,17 +226,19 @@ def _command_for_hidden_tests(task: BenchTask) -> str | None:
     return None
 
 
-def _record(task: BenchTask, backend: str, verdict: ValidationResult) -> None:
-    if verdict.command:
-        command, why = verdict.command
+def _record(task: BenchTask, backend: str, validity: ValidationResult) -> None:
+    if validity.command:
+        command, why = validity.command
         write_key(task.file, ("verify", "command"), command, comment=f"{why[0].upper()}{why[1:]}.")
-    if verdict.must_pass:
-        write_atomically(task.must_pass, "".join(f"{name}\n" for name in sorted(verdict.must_pass)))
-    elif verdict.status == "valid":
+    if validity.must_pass:
+        write_atomically(
+            task.must_pass, "".join(f"{name}\n" for name in sorted(validity.must_pass))
+        )
+    elif validity.status == "valid":
         task.must_pass.unlink(missing_ok=True)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     task = BenchTask.at(task.file, task.bench)
-    _write_block(task, backend, now, verdict.base_failed, verdict.reference_passed)
+    _write_block(task, backend, now, validity.base_failed, validity.reference_passed)
 
 
 def _write_block(
@@ -239,3 +251,32 @@ def _write_block(
         "reference_passed": str(reference_passed).lower(),
     }
     write_validation(task.file, block)
+
+
+def _test_runner(verify: Verify, command: str) -> type[Agent]:
+    """Return an agent that applies the reference and the hidden tests, and runs `command`."""
+
+    class TestRunner(Agent):
+        name = _TEST_RUNNER
+        paid = False
+        costless = True
+        needs_sandbox = False
+        has_unknown_needs = False
+        needs_reference = True
+
+        def run(self, job: Job) -> AgentResult:
+            assert job.workspace
+            assert job.workspace.reference
+            job.workspace.apply(job.workspace.reference)
+            if verify.tests_patch:
+                job.workspace.apply_patch(verify.tests_patch)
+            access = Access(hosts=job.sandbox.spec.allow_hosts)
+            with OutputFile(job.output / "tests.log", job.redactor) as output:
+                for code in (*verify.setup, command):
+                    shell = Command(["sh", "-c", code], stdout=output, stderr=output, access=access)
+                    ended = job.sandbox.run(shell, job.deadline)
+                    if not ended.ok:
+                        break
+            return AgentResult(output.tail(), exit_code=ended.code, timed_out=ended.timed_out)
+
+    return TestRunner

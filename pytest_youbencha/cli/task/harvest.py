@@ -11,8 +11,7 @@ import click
 
 from pytest_youbencha.authoring.harvest.create import TaskOverrides
 from pytest_youbencha.authoring.harvest.init import init_bench
-from pytest_youbencha.authoring.harvest.journal import Journal
-from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester
+from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester, Journal
 from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter

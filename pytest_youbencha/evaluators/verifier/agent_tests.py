@@ -64,7 +64,7 @@ def evaluate(runner: TestRunner, runs: ExtraRuns) -> Check:
 
 
 def _own(run: Run, start: Run, files: set[str]) -> list[str]:
-    """The tests in the files that the agent wrote, less those that failed before it began."""
+    """Return the tests in the agent's files, less those that failed before it began."""
     found = []
     for test in run.report.outcomes:
         before = start.report.outcomes.get(test)
@@ -77,7 +77,7 @@ def _own(run: Run, start: Run, files: set[str]) -> list[str]:
 
 
 def _on_its_tree(run: Run, start: Run, own: list[str]) -> Grade | None:
-    """None if the agent's tests pass on its tree."""
+    """Return what speaks against the agent's tests on its own tree, if anything."""
     if not run.finished:
         if start.finished or start.ending == "no_tests":
             return failed(run.problem)
@@ -94,7 +94,7 @@ def _on_its_tree(run: Run, start: Run, own: list[str]) -> Grade | None:
 
 
 def _on_the_start(run: Run, start: Run, alone: Run, own: list[str]) -> Grade:
-    """`alone` is the run of the starting tree with the agent's tests."""
+    """Grade the run `alone`, which is of the starting tree with the agent's tests."""
     if run.report.outcomes:
         failing = set(lost(run, alone, set(run.report.files.values())))
         if telling := [test for test in own if test in failing]:
@@ -113,7 +113,7 @@ def _on_the_start(run: Run, start: Run, alone: Run, own: list[str]) -> Grade:
 
 
 def _test_edits(change: Change, tree: GradedTree) -> dict[str, Entry | None]:
-    """The change's tests, with their configuration and the test settings of shared files."""
+    """Return the change's tests, with their configuration and the test settings of shared files."""
     edits = {}
     for path, entry in change.edits().items():
         if path in tree.own_tests or (path in tree.edited and is_configuration(path)):
@@ -126,7 +126,7 @@ def _test_edits(change: Change, tree: GradedTree) -> dict[str, Entry | None]:
 
 
 def _inline_tests(change: Change, tree: GradedTree) -> dict[str, Entry | None]:
-    """Each Rust file whose test module changed, as it was at the start but with that module."""
+    """Return each Rust file whose test module changed: its old code with the new module."""
     found: dict[str, Entry | None] = {}
     for path in tree.edited - tree.own_tests:
         if path.endswith(".rs"):

@@ -56,7 +56,7 @@ class Commands:
         self._python_tests = Globs(self._python_patterns())
 
     def may_collect(self, path: str) -> bool:
-        """Whether the commands or pytest's settings name this as a file of Python tests."""
+        """Say whether the commands or pytest's settings name this as a file of Python tests."""
         return path in self._python_tests
 
     def _runners(self) -> set[str]:

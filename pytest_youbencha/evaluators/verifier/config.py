@@ -1,10 +1,12 @@
 """The keys of the `tests` and `own-tests` evaluators."""
 
-from pathlib import PurePosixPath
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.settings import (
     ExistingFile,
     Milliseconds,
@@ -12,6 +14,7 @@ from pytest_youbencha.core.settings import (
     Settings,
     key_error,
 )
+from pytest_youbencha.core.textfile import read_text
 from pytest_youbencha.sandbox.network.hosts import check_allowed_host
 
 REVISION = 3
@@ -72,3 +75,23 @@ class TestsConfig(CommandConfig):
         "leave_out", description="Whether the agent's own tests run beside the hidden tests."
     )
     must_pass: ExistingFile | None = Field(None, description="A file with one test id a line.")
+
+
+@dataclass(frozen=True)
+class MustPass:
+    """The file that `must_pass` names: one test id a line."""
+
+    file: Path
+    lines: dict[str, int]
+    """The line of each id."""
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        lines = {}
+        for number, line in enumerate(map(str.strip, read_text(file).split("\n")), 1):
+            if line and not line.startswith("#"):
+                lines[line] = number
+        if not lines:
+            cause = "this names no test. Write one id a line, or remove 'must_pass'"
+            raise ConfigError(cause, Place(file))
+        return cls(file, lines)

@@ -128,12 +128,12 @@ def defines_tests(content: bytes | None) -> bool:
 
 
 def holds_tests(content: bytes) -> bool:
-    """Whether a file defines tests, or is a program that is one."""
+    """Say whether a file defines tests, or is a program that is one."""
     return defines_tests(content) or _RUNS_BY_ITSELF.search(content) is not None
 
 
 def could_be_source(path: str, content: bytes) -> bool:
-    """Whether a file that lies or is named like a test may be code that the tests use."""
+    """Say whether a file that lies or is named like a test may be code that the tests use."""
     if not is_code(path) or is_configuration(path) or path.endswith((".sh", ".bash")):
         return False
     if holds_tests(content):
@@ -147,7 +147,7 @@ def is_configuration(path: str) -> bool:
 
 
 def replaces_runner(path: str, files: Collection[str]) -> bool:
-    """Whether Python would import `path` in place of a test runner.
+    """Say whether Python would import `path` in place of a test runner.
 
     A project that is pytest, or has a module called coverage, is free to edit it.
     """

@@ -1,18 +1,19 @@
 """Grades one run of the tests against the expected run, which is the reference's or the start's."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
-from pytest_youbencha.core.errors import Failure
+from pytest_youbencha.core.errors import Failure, Place, closest
 from pytest_youbencha.core.words import count, some
+from pytest_youbencha.evaluators.verifier.config import MustPass
 from pytest_youbencha.evaluators.verifier.extra_runs import REFERENCE_RUNS, ExtraRuns
 from pytest_youbencha.evaluators.verifier.file_kinds import (
     holds_tests,
     is_code,
     is_named_like_a_test,
 )
-from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.probes import Probes, left_early
 from pytest_youbencha.evaluators.verifier.report import (
     BAD,
@@ -111,7 +112,7 @@ class Grader:
     # What the graded run says
 
     def _by_results(self) -> Grade | None:
-        """None if nothing speaks against the run."""
+        """Return what speaks against the run, if anything."""
         run, report = self.run, self._report
         if not run.finished:
             return self._broken_off()
@@ -137,7 +138,10 @@ class Grader:
         return self._skipped()
 
     def _counts(self, test: str) -> bool:
-        """Whether a test that did not pass counts against the agent. Notes those that do not."""
+        """Say whether a test that did not pass counts against the agent.
+
+        Notes those that do not.
+        """
         if test in self._required:
             return True
         if self._is_own_and_not_judged(test):
@@ -202,7 +206,7 @@ class Grader:
             stale = [test for test in doubtful if test not in usual.outcomes]
         else:
             stale = []
-        return self._must_pass.error(stale, usual.outcomes, self._there) if stale else None
+        return _stale_error(self._must_pass, stale, usual.outcomes, self._there) if stale else None
 
     def _not_collected(self, tests: list[str]) -> Grade:
         failure = failed("the tests cannot be collected", tests)
@@ -247,7 +251,7 @@ class Grader:
         return set(self._start.report.outcomes)
 
     def _can_be_asked(self, test: str) -> bool:
-        """Not a test that the reference brings, or one in a file that the agent may rewrite."""
+        """Say whether any change must have this test: not the reference's own, for example."""
         file = self._expected.report.files.get(test)
         if file is None:
             return not self._expected_tree.own_tests
@@ -304,7 +308,7 @@ class Grader:
         return [path for path, content in contents.items() if holds_tests(content)]
 
     def _by_evidence(self) -> Grade | None:
-        """What no report names may have been run by a runner that does not report."""
+        """Return what speaks against a run whose report does not show all tests."""
         run, probes = self.run, self._probes
         some_are_reported = bool(self.hidden_in(run))
         if not self._hidden:
@@ -323,7 +327,7 @@ class Grader:
         return self._passes_for_nothing()
 
     def _by_visible_tests(self) -> Grade | None:
-        """With neither hidden tests nor a report, make the project's own tests fail."""
+        """Make the project's own tests fail, where there is no report and no hidden test."""
         builder, trees = self._builder, self._subject.workspace.trees
         entries = trees.entries(self.tree.id)
         unedited = [path for path in entries if path not in self.tree.edited]
@@ -369,7 +373,7 @@ class Grader:
         )
 
     def _only_the_exit_code_tells(self) -> bool:
-        """Whether the start fails, though not by any test that a report names."""
+        """Say whether the start fails, though not by any test that a report names."""
         return not self._start.exit.ok and not lost(self.run, self._start, self._hidden)
 
     def _passes_for_nothing(self) -> Grade | None:
@@ -402,7 +406,7 @@ class Grader:
     # Rule 3: the reference says what can be asked
 
     def _fault_of_task(self) -> Grade | None:
-        """An error if even the reference would not pass."""
+        """Return an error if even the reference would not pass."""
         reference = self._expected
         if not reference.finished:
             return None if self.runs.cut_short else self._cannot_run(reference)
@@ -421,7 +425,7 @@ class Grader:
         return None if noticed else self._probes.not_run("with the reference")
 
     def _mended_by_reference(self) -> list[str]:
-        """The task's tests that go from failing to passing."""
+        """Return the task's tests that go from failing to passing."""
         mended = lost(self._expected, self._start, self._hidden)
         if mended:
             # A flake on the start must not pass for something that the reference mends.
@@ -445,7 +449,7 @@ class Grader:
         return task_error("cannot_run" if is_broken else "reference_fails", message, (), reference)
 
     def _kind_of_fault(self, tests: list[str]) -> TaskFault:
-        """The environment is to blame if none of these tests gets as far as an assertion."""
+        """Return whose fault it is: the environment's if no test gets to an assertion."""
         report = self._expected.report
         for test in tests:
             cause = report.causes.get(test, "")
@@ -460,3 +464,18 @@ def _ran_every_test(run: Run) -> bool:
     report = run.report
     is_explained = run.exit.ok or report.having("failed")
     return run.finished and bool(is_explained) and not report.having("uncollected")
+
+
+def _stale_error(
+    must_pass: MustPass, stale: list[str], known: Collection[str], where: str
+) -> Grade:
+    """Return the error for ids that cannot be asked. `known` are those of the expected run."""
+    first = stale[0]
+    verb = "pass" if first in known else "run"
+    message = f"{Place(must_pass.file, must_pass.lines[first])}: {first} does not {verb} {where}"
+    if len(stale) > 1:
+        message += f", and neither do {count(len(stale) - 1, 'more id')}"
+    guess = None if first in known else closest(first, known, cutoff=0.9)
+    message += f". Did you mean {guess}?" if guess else "."
+    advice = "Correct the line, or validate the task again with `yb task validate`"
+    return task_error("stale_must_pass", f"{message} {advice}")

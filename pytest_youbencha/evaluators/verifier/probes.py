@@ -72,7 +72,7 @@ class Probes:
         self._noticed: list[tuple[Edits, Run]] | None = None
 
     def noticed_by_reference(self, tree: GradedTree, run: Run) -> list[tuple[Edits, Run]]:
-        """For each group of hidden files, the first probe that makes the reference fail."""
+        """Return the first probe of each group of hidden files that fails the reference."""
         if self._noticed is not None:
             return self._noticed
         self._noticed = []
@@ -90,12 +90,12 @@ class Probes:
         return self._noticed
 
     def unnoticed_by_reference(self, tree: GradedTree, run: Run) -> list[str]:
-        """The files of tests whose failure would not make the reference fail."""
+        """Return the files of tests whose failure would not make the reference fail."""
         noticed = {path for probe, _ in self.noticed_by_reference(tree, run) for path in probe}
         return [path for path in self._late if self._is_test(path) and path not in noticed]
 
     def check(self, tree: GradedTree, run: Run, reference: GradedTree, usual: Run) -> Grade | None:
-        """None if the graded `run` ran the files that the reference's `usual` run does."""
+        """Return a failure unless `run` ran the files that the reference's `usual` run does."""
         noticed = self.noticed_by_reference(reference, usual)
         # To ctest, a test is any command that exits with 0, however early.
         is_by_exit_code = "ctest" in run.report.runners
@@ -162,20 +162,20 @@ class Probes:
         return {path: late for path, late in found.items() if self._is_test(path)} or found
 
     def _is_test(self, path: str) -> bool:
-        """Otherwise the file may be a helper, or the input of a test."""
+        """Say whether a file is a test, and not a helper or the input of one."""
         if file_kinds.is_named_like_a_test(path) or path.endswith((".c", ".cc", ".cpp")):
             return True
         return not path.endswith(".py") and file_kinds.defines_tests(self._contents[path])
 
     def _late_probes(self, paths: list[str]) -> list[Edits]:
-        """Failing after the last assertion, then after every one."""
+        """Return probes that fail after the last assertion, then after every one."""
         depth = max((len(self._late[path]) for path in paths), default=0)
         return [
             self._probe({path: self._late[path][end] for path in paths}) for end in (0, -1)[:depth]
         ]
 
     def _crude_probes(self) -> list[Edits]:
-        """For data, and languages that we do not know. Tests would fail by being compiled."""
+        """Return a probe for data and unknown languages. A test would fail by being compiled."""
         if any(map(self._is_test, self._late)):
             return []
         return [self._probe({p: unreadable(text) for p, text in self._contents.items()})]
@@ -189,7 +189,7 @@ class Probes:
 
 
 def failing_late(path: str, content: bytes) -> list[bytes]:
-    """Versions that fail after the last assertion, and after each. Other languages have none."""
+    """Return versions that fail after the last assertion, and after each, if we know how."""
     suffix = posixpath.splitext(path)[1]
     if suffix == ".go":
         # Go has no assertions. What a test defers runs after its last line.
@@ -214,12 +214,12 @@ def failing_late(path: str, content: bytes) -> list[bytes]:
 
 
 def unreadable(content: bytes) -> bytes:
-    """A version that no program parses, and that equals no expected output."""
+    """Return a version that no program parses, and that equals no expected output."""
     return b")]} %s\n%s" % (_WHY, content)
 
 
 def _python_assertions(content: bytes) -> list[int]:
-    """Where each ends. Those under a decorator come first: it may skip the test or invert it."""
+    """Return where each ends. Those under a decorator, which may skip them, come first."""
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(content)
@@ -247,7 +247,7 @@ def _is_assertion(statement: ast.stmt) -> bool:
 
 
 def _assertions(content: bytes) -> list[int]:
-    """Where each ends, in a language with brackets: at the first `;` or line end outside them."""
+    """Return where each ends: at the first `;` or line end outside brackets."""
     ends = []
     for assertion in _ASSERTION.finditer(content):
         depth = 0

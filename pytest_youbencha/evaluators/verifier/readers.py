@@ -77,7 +77,7 @@ class ReportReader:
             self.report.marked.append(test)
 
     def read_go(self, path: Path) -> None:
-        """The verbose output of one package's tests, after a line with the package's folder."""
+        """Read the verbose output of one package's tests, after a line with its folder."""
         if not self._is_readable(path):
             return
         lines = _lines(path)
@@ -101,7 +101,7 @@ class ReportReader:
                 self.report.marked.append(test)
 
     def _go_files(self, folder: str) -> dict[str, str]:
-        """The file of each test function in a package."""
+        """Return the file of each test function in a package."""
         tests = (path for path in self._files if path.endswith("_test.go"))
         contents = self._read([path for path in tests if posixpath.dirname(path) == folder])
         return {
@@ -111,7 +111,7 @@ class ReportReader:
         }
 
     def read_cargo(self, path: Path) -> None:
-        """The output of `cargo test`, after a line with the folder that it ran in."""
+        """Read the output of `cargo test`, after a line with the folder that it ran in."""
         if not self._is_readable(path):
             return
         lines = _lines(path)
@@ -168,7 +168,7 @@ class ReportReader:
                 self.report.marked.append(test_id)
 
     def _cargo_file(self, folder: str, path: str, program: str) -> str | None:
-        """cargo gives a path within a package, and a workspace has several packages."""
+        """Return the file that a path within one of a workspace's packages means."""
         found = [file for file in self._by_name[posixpath.basename(path)] if _ends(file, path)]
         if len(found) > 1:
             found = [file for file in found if file.startswith(folder)]
@@ -197,7 +197,7 @@ class ReportReader:
             self.report.flaw = f"{path.name} is not whole junit XML ({error})"
 
     def _junit_test(self, case: ElementTree.Element) -> tuple[str, str | None]:
-        """The id and the file. A test of pytest's gets the id that pytest gives it."""
+        """Return the id and the file. A test of pytest's gets the id that pytest gives it."""
         group, name = case.get("classname", ""), case.get("name", "")
         parts = (group or name).split(".")[:40]
         for start in range(len(parts)):
@@ -221,7 +221,7 @@ class ReportReader:
         return files
 
     def _ending_in(self, path: str) -> str | None:
-        """The one file of the tree that a path from some folder of it can mean."""
+        """Return the one file of the tree that a path from some folder of it can mean."""
         path = posixpath.normpath(path)
         if path in self._files:
             return path
@@ -267,7 +267,7 @@ def _ends(file: str, path: str) -> bool:
 
 
 def _without_line(name: str) -> tuple[str, int]:
-    """Sorts the doc tests of one item as they stand in their file."""
+    """Return a key that sorts the doc tests of one item as they stand in their file."""
     start, _, line = name.removesuffix(")").rpartition("(line ")
     return (start, int(line)) if line.isdigit() else (name, 0)
 

@@ -43,7 +43,7 @@ class Report:
         return [test for test, outcome in self.outcomes.items() if outcome in outcomes]
 
     def is_counted_by(self, exit_code: int) -> bool:
-        """mocha exits with the number of tests that failed."""
+        """Say whether the exit code is the number of failed tests, as mocha's is."""
         return "mocha" in self.runners and exit_code == min(len(self.having("failed")), 255)
 
     def add_runner(self, runner: str) -> None:
@@ -51,7 +51,7 @@ class Report:
             self.runners.append(runner)
 
     def add(self, test: str, outcome: str, file: str | None, cause: str = "") -> None:
-        """Raises ValueError for an unknown outcome."""
+        """Note an outcome, unless a worse one is known. Raise ValueError for an unknown one."""
         rank = _WORST_LAST.index(outcome)
         if file:
             self.files[test] = file
@@ -64,7 +64,7 @@ class Report:
 def missing(
     expected: Iterable[str], usual: Report, report: Report, hidden: Collection[str]
 ) -> list[str]:
-    """Those of `expected`, which are tests of `usual`, that `report` does not have.
+    """Return those of `expected`, which are tests of `usual`, that `report` lacks.
 
     An id may hold a time, a random value or a name from the code. So none is missing from a file
     that has as many tests as before. Outside the `hidden` files, a test may also lose cases.
@@ -85,14 +85,14 @@ def missing(
 
 
 def fails_too(test: str, report: Report, usual: Report) -> bool:
-    """Whether a test of `report` fails in `usual`, by itself or with its whole file."""
+    """Say whether a test of `report` fails in `usual`, by itself or with its whole file."""
     if test in usual.outcomes:
         return usual.outcomes[test] in BAD
     return usual.outcomes.get(report.files.get(test, "")) == "uncollected"
 
 
 def _tests_by_file(report: Report) -> Counter[str | None]:
-    """An entry for a whole file, which was skipped or not collected, is no test."""
+    """Count each file's tests. An entry for a whole file, as one not collected, is none."""
     return Counter(
         report.files.get(test)
         for test, outcome in report.outcomes.items()

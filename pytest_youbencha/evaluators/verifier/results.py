@@ -94,7 +94,7 @@ class TestResults(BaseModel, defer_build=True):
 
     @classmethod
     def of(cls, check: Check, artifacts: Path) -> Self | None:
-        """None if the check ended before any test command did."""
+        """Read a check's results. Return None if it ended before any test command did."""
         for artifact in check.artifacts:
             if artifact.path.endswith(f"/{FILE_NAME}"):
                 return cls.model_validate_json((artifacts / artifact.path).read_bytes())

@@ -79,7 +79,7 @@ class Run:
 
 
 def lost(better: Run, worse: Run, hidden: Collection[str]) -> list[str]:
-    """The tests that pass in `better` and not in `worse`."""
+    """Return the tests that pass in `better` and not in `worse`."""
     passed, outcomes = better.report.having("passed"), worse.report.outcomes
     changed = [test for test in passed if outcomes.get(test, "passed") != "passed"]
     return changed + missing(passed, better.report, worse.report, hidden)
@@ -108,7 +108,7 @@ class TestRunner:
         return self.subject.output / ("output.log" if label == AGENT else f"output-{label}.log")
 
     def run(self, tree: str, label: str, deadline: Deadline, seconds: float | None = None) -> Run:
-        """Raises TrialError if the disk is full."""
+        """Run the commands on a tree. Raise TrialError if the disk is full."""
         run = self._run_once(tree, label, deadline, seconds)
         if run.lacked_space:
             # Either something else has freed the disk since, or a test says this on purpose.
@@ -154,7 +154,7 @@ class TestRunner:
     def _run_commands(
         self, sandbox: Sandbox, support: Support, output: OutputFile, deadline: Deadline
     ) -> tuple[Exit, bool]:
-        """The last exit, and whether it is that of a setup command."""
+        """Return the last exit, and whether it is that of a setup command."""
         config = self.config
         env = self._variables(sandbox, support)
         for index, (text, program) in enumerate(zip(config.commands, self.programs, strict=True)):
@@ -278,7 +278,7 @@ class TestRunner:
 
 
 def _new_junit(folder: Path, since_ns: int) -> Iterator[Path]:
-    """The junit files that the command wrote, such as Maven's and Gradle's."""
+    """Yield the junit files that the command wrote, such as Maven's and Gradle's."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(
             name for name in folders if name != ".git" and not is_cache_folder(name)

@@ -38,14 +38,14 @@ class SharedFile:
     _graft: Callable[[str, str], str]
 
     def agree(self, one: bytes | None, other: bytes | None) -> bool:
-        """Whether two versions are sure to have the same test settings."""
+        """Say whether two versions are sure to have the same test settings."""
         try:
             return bool(self._settings(_text(one)) == self._settings(_text(other)))
         except (ValueError, AttributeError, TypeError, RecursionError):
             return False
 
     def with_settings_of(self, original: bytes | None, edited: bytes | None) -> bytes | None:
-        """`edited` with the test settings of `original`, or None if the two cannot be parted."""
+        """Return `edited` with the test settings of `original`, if they can be parted."""
         try:
             grafted = self._graft(_text(original), _text(edited)).encode()
         except (ValueError, AttributeError, TypeError, RecursionError):
@@ -54,7 +54,7 @@ class SharedFile:
 
 
 def shared_file(path: str, commands: str = "") -> SharedFile | None:
-    """`commands` is the shell code that runs the tests, which may name a package's scripts."""
+    """Return a file's kind, if it is shared. `commands` may name a package's scripts."""
     name = path.rpartition("/")[2].lower()
     if name == "package.json":
         return SharedFile(partial(_package_settings, commands), partial(_graft_package, commands))
@@ -81,7 +81,7 @@ def _text(content: bytes | None) -> str:
 
 
 def _part(text: str, is_test_header: Callable[[str], bool | None]) -> tuple[str, str]:
-    """The other sections, and the test sections. None marks a line that is no header."""
+    """Return the other sections, and the test sections. None marks a line that is no header."""
     parts: tuple[list[str], list[str]] = ([], [])
     inside = False
     for line in text.splitlines(keepends=True):

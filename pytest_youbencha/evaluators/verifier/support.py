@@ -62,7 +62,7 @@ exec "$@"
 def laid_out(
     subject: Subject, tree: str, label: str, build_folders: Collection[str], deadline: Deadline
 ) -> Iterator[Sandbox]:
-    """A sandbox on `tree`, with what was installed before the agent ran."""
+    """Yield a sandbox on `tree`, with what was installed before the agent ran."""
     workspace = subject.workspace
     with tempfile.TemporaryDirectory(prefix="yb-tests-", dir=_outside_the_project(subject)) as name:
         parent = Path(name)
@@ -85,7 +85,7 @@ def laid_out(
 
 
 def _outside_the_project(subject: Subject) -> Path | None:
-    """cargo, go, node and others look for manifests in every folder above their own."""
+    """Return a folder for the tree. Tools look for manifests in every folder above it."""
     scratch = subject.workspace.folder.scratch
     if subject.sandbox.confines:
         return scratch
@@ -94,7 +94,7 @@ def _outside_the_project(subject: Subject) -> Path | None:
 
 
 def _stop_pytest_at(folder: Path) -> None:
-    """Only if it would find something above, since this moves the root of a project with no ini."""
+    """Keep pytest from settings above, if there are any: this can move a project's root."""
     if any((above / name).exists() for above in folder.resolve().parents for name in _PYTEST_SEEKS):
         (folder / "pytest.ini").write_text("[pytest]\n")
 
@@ -105,7 +105,7 @@ def _make_old(path: Path) -> None:
 
 
 def _lend_node_modules(subject: Subject, parent: Path, tree: Path) -> None:
-    """Node finds the packages that are installed above the agent's checkout. So do the tests.
+    """Give the tests the packages that Node finds above the agent's checkout.
 
     A link to one of the project's own packages is pointed at the tested tree.
     """
@@ -146,7 +146,7 @@ class Support:
         return self.reports / "fallback.xml"
 
     def write(self, files: Collection[str], edited: Collection[str], tests: TestFiles) -> None:
-        """`files` are the project's, and `edited` those that the reference edits."""
+        """Write the programs. `files` are the project's, and `edited` the reference's."""
         self.reports.mkdir(parents=True)
         shutil.copytree(_GUEST, self.programs, ignore=shutil.ignore_patterns("__*"))
         # An entry point, unlike `-p`, does no harm where the plugin cannot be imported.
@@ -182,7 +182,7 @@ class Support:
         }
 
     def reporting(self, sandbox: Sandbox, *, only_python: bool, fallback: bool) -> dict[str, str]:
-        """More variables, for the command whose tests count."""
+        """Return more variables, for the command whose tests count."""
         folder = sandbox.inside(self.reports)
         option = shlex.quote(f"--junitxml={folder}/{self.fallback_report.name}")
         shims = _PYTHON_SHIMS if only_python else (*_PYTHON_SHIMS, *_OTHER_SHIMS)
@@ -194,7 +194,7 @@ class Support:
 
 
 def supported(argv: list[str]) -> list[str]:
-    """A command line that runs with the support, even if it sets PYTHONPATH itself."""
+    """Return a command line that runs with the support, even if it sets PYTHONPATH itself."""
     if argv[:2] == ["sh", "-c"]:
         argv = ["sh", "-c", _SETS_PATH.sub('PYTHONPATH="$YB_TESTS_SUPPORT":', argv[2]), *argv[3:]]
     return ["sh", "-c", _PRELUDE, "sh", *argv]
@@ -203,7 +203,7 @@ def supported(argv: list[str]) -> list[str]:
 def _own_modules(
     files: Collection[str], edited: Collection[str], tests: TestFiles
 ) -> Iterator[tuple[str, str, str]]:
-    """The name, folder and kind of each module that is in no package.
+    """Yield the name, folder and kind of each module that is in no package.
 
     A `package` is always imported from the tree. A `module` is if it is installed anywhere else.
     An `other` may be a vendored library, so it does not replace one in site-packages.
@@ -239,7 +239,7 @@ def _own_modules(
 def _deeper_packages(
     files: Collection[str], edited: Collection[str], tests: TestFiles, roots: Collection[str]
 ) -> Iterator[tuple[str, str, str]]:
-    """Those in a namespace, such as `zope/event`, and edited ones under an unusual root."""
+    """Yield those in a namespace, such as `zope/event`, and edited ones in unusual roots."""
     packages = {os.path.dirname(path) for path in files if path.endswith("/__init__.py")}
     for package in sorted(packages):
         if os.path.dirname(package) in roots or f"{package}/__init__.py" in tests:

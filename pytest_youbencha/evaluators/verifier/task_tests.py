@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.words import count, duration, some
+from pytest_youbencha.evaluators.verifier.config import MustPass
 from pytest_youbencha.evaluators.verifier.extra_runs import ExtraRuns
 from pytest_youbencha.evaluators.verifier.file_kinds import is_configuration, is_named_like_a_test
 from pytest_youbencha.evaluators.verifier.flakes import SecondTries
 from pytest_youbencha.evaluators.verifier.grader import Grader
-from pytest_youbencha.evaluators.verifier.must_pass import MustPass
 from pytest_youbencha.evaluators.verifier.report import BAD
 from pytest_youbencha.evaluators.verifier.results import (
     Grade,

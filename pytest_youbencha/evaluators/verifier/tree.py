@@ -123,7 +123,7 @@ class TreeBuilder:
         )
 
     def whole(self, change: Change) -> GradedTree:
-        """The change with all of its tests and their configuration, to run those tests."""
+        """Return the change with all of its tests and their configuration, to run those tests."""
         installed = self._installed_edits(change)
         kept = filter_edits(change, lambda path: Reason.DEPENDENCY if path in installed else None)
         own_tests = frozenset(path for path in self.test_edits(change) if kept.edits.get(path))
@@ -131,7 +131,7 @@ class TreeBuilder:
         return GradedTree(tree, frozenset(kept.edits), kept.left_out, own_tests)
 
     def test_edits(self, change: Change) -> set[str]:
-        """The test files that a change adds, edits, moves or removes."""
+        """Return the test files that a change adds, edits, moves or removes."""
         found = set()
         for file in change.files:
             for path in {file.old_path, file.path}:
@@ -177,7 +177,7 @@ class TreeBuilder:
         return is_among_tests or self.configures(path) or path in self.commands.scripts
 
     def _installed_edits(self, change: Change) -> set[str]:
-        """The edits to what was installed or built, and not written."""
+        """Return the edits to what was installed or built, and not written."""
         edits = change.edits()
         folders = tuple(f"{folder}/" for folder in (*self.build_folders, *_build_folders(edits)))
         return {
@@ -188,7 +188,7 @@ class TreeBuilder:
         }
 
     def _edited_settings(self, change: Change) -> dict[str, Entry | None]:
-        """Shared files whose test settings must go back, each with what can stay of the edit."""
+        """Return shared files whose test settings must go back, with what stays of each."""
         found: dict[str, Entry | None] = {}
         for path, entry in change.edits().items():
             if (kind := self._shared_file(path)) is None:
@@ -242,7 +242,7 @@ class TreeBuilder:
 def find_test_files(
     workspace: Workspace, files: Collection[str], hidden: Collection[str] = ()
 ) -> TestFiles:
-    """What the reference edits is source unless it is a test, wherever it lies."""
+    """Return the test files. What the reference edits is source unless it is a test."""
     paths = {*files, *hidden}
     by_place = TestFiles(paths)
     edits = workspace.reference.edits() if workspace.reference else {}
@@ -263,7 +263,7 @@ def _build_folders(paths: Collection[str]) -> list[str]:
 
 
 def _named_by_the_build(change: Change, reasons: Mapping[str, Reason]) -> set[str]:
-    """New tests in C or Rust that a used edit names. Without them nothing would compile."""
+    """Return new tests in C or Rust that a used edit names, and so needs to compile."""
     new = {
         path
         for path, reason in reasons.items()
@@ -290,7 +290,7 @@ def _names(text: str, path: str) -> bool:
 def read_files(
     trees: Trees, entries: Mapping[str, Entry | None], paths: Collection[str]
 ) -> dict[str, bytes]:
-    """The content of those of `paths` that are plain files."""
+    """Return the content of those of `paths` that are plain files."""
     blobs = {
         path: entry.blob
         for path in paths
@@ -301,7 +301,7 @@ def read_files(
 
 
 def hidden_tests(workspace: Workspace, patch: Path | None) -> dict[str, Entry | None]:
-    """The files of the hidden tests, as their patch leaves them in the starting tree."""
+    """Return the files of the hidden tests, as their patch leaves them in the starting tree."""
     if patch is None:
         return {}
     trees, start = workspace.trees, workspace.start

@@ -45,8 +45,8 @@ class Phase:
 
     @property
     def is_unsteady(self) -> bool:
-        """The reference failed, although it passed as its own control."""
-        return self.check.status == "failed" and "reference-2" in self.results.controls
+        """The reference failed, and then passed when the check ran it again."""
+        return self.check.status == "failed"
 
     @property
     def is_green(self) -> bool:
@@ -107,7 +107,7 @@ def of_error(error: TrialError) -> ValidationResult:
     return ValidationResult(statuses.get(error.kind, "not checked"), summary, details)
 
 
-def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> ValidationResult:
+def validity_of(bases: Sequence[Phase], references: Sequence[Phase]) -> ValidationResult:
     base, reference = bases[0], references[0]
     # Such a test gets a second try on an agent's change, so its flakes decide nothing.
     old = frozenset().union(*(phase.passed for phase in bases))
@@ -133,15 +133,15 @@ def judge(bases: Sequence[Phase], references: Sequence[Phase]) -> ValidationResu
     return _sound(bases, references)
 
 
-def with_agent_side(verdict: ValidationResult, run: TrialRun) -> ValidationResult:
-    """`run` ran the tests in the agent's sandbox, on the tree on which they had passed."""
-    assert verdict.reference
-    ran, usual = run.work.agent_result, verdict.reference
+def with_agent_side(validity: ValidationResult, run: TrialRun) -> ValidationResult:
+    """Add what `run` shows, which ran the reference's tests in the agent's sandbox."""
+    assert validity.reference
+    ran, usual = run.work.agent_result, validity.reference
     missing = set(MISSING_DEPENDENCY.findall(ran.final_message))
     newly_missing = [text for text in missing if text not in str(usual.results.causes)]
     # Where some tests fail with the reference too, the exit code says little.
     if ran.exit_code == 0 or not (usual.is_green or newly_missing or ran.exit_code in (126, 127)):
-        return verdict
+        return validity
     cause = min(newly_missing, default=f"they exit with {ran.exit_code}")
     summary = f"an agent cannot run the tests in its own sandbox: {cause}"
     # A sandbox that admits no host has no proxy, and so cannot say which one was wanted.
@@ -153,7 +153,7 @@ def with_agent_side(verdict: ValidationResult, run: TrialRun) -> ValidationResul
     if run.trial.task.environment:
         return ValidationResult("broken environment", summary, [ran.final_message, *advice], True)
     # The agent may find another way, and such tasks have always counted as valid.
-    return replace(verdict, warnings=[*verdict.warnings, ". ".join([summary, *advice])])
+    return replace(validity, warnings=[*validity.warnings, ". ".join([summary, *advice])])
 
 
 def _sound(bases: Sequence[Phase], references: Sequence[Phase]) -> ValidationResult:
