@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from pytest_youbencha.agents.instructions import is_instruction_file
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.settings import resolve_path
@@ -25,6 +26,7 @@ from pytest_youbencha.workspace.project_files import (
 from pytest_youbencha.workspace.start import Overlay
 
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{7,40}")
+_PROSE_AND_SETTINGS = (".md", ".mdc", ".json", ".jsonc", ".toml")
 
 
 class Checkout:
@@ -95,14 +97,21 @@ class Checkout:
 
     def touched_by_answer(self, *snapshots: Snapshot) -> set[str]:
         """Return the paths whose later version could tell the fix, so that it keeps its own."""
-        candidates = {path for snapshot in snapshots for path in snapshot.brought_along}
-        if not (candidates or any(snapshot.named for snapshot in snapshots)):
-            return set()
-        touched = self._answer_paths
-        if touched is None:
-            return candidates
+        brought_along = {path for snapshot in snapshots for path in snapshot.brought_along}
+        if (fix := self._reference_paths) is None:
+            return brought_along
+        touched = set(fix)
+        for check in self.task.checks:
+            if isinstance(patch := check.config.get("tests_patch"), Path):
+                touched.update(patched_paths(self.project.root, patch))
         named = Globs(pattern for snapshot in snapshots for pattern in snapshot.named)
-        return {path for path in touched if path in candidates or path in named}
+        held = {path for path in touched if path in brought_along or path in named}
+        # The task may be about an instruction file itself, or about a script of a skill.
+        is_about_them = bool(fix) and all(map(is_instruction_file, fix))
+        for path in filter(is_instruction_file, touched):
+            if is_about_them or not path.endswith(_PROSE_AND_SETTINGS):
+                held.add(path)
+        return held
 
     def touched_by_start_patch(self) -> list[str]:
         patch = self.task.start_patch
@@ -125,25 +134,18 @@ class Checkout:
         return self.with_copies(self.own_files if own is None else own, self.task.copy_in, variant)
 
     @cached_property
-    def _answer_paths(self) -> set[str] | None:
-        """What the reference and the hidden tests touch. None if that cannot be told here."""
-        task, reference = self.task, self.task.reference
-        patches = [check.config.get("tests_patch") for check in task.checks]
-        paths: set[str] = set()
+    def _reference_paths(self) -> list[str] | None:
+        """The files that the reference touches. None if that cannot be told on this machine."""
+        reference = self.task.reference
         if reference and reference.kind == "patch":
-            patches.append(task.file.parent / reference.value)
-        elif reference and self.is_of_project:
-            tip = self._commit_named(self._expanded(reference.value))
-            if not (tip and self._base):
-                return None
-            try:
-                paths.update(changed_paths(self._repository.root, self._base, tip))
-            except TrialError:
-                return None
-        for patch in patches:
-            if isinstance(patch, Path):
-                paths.update(patched_paths(self.project.root, patch))
-        return paths
+            return patched_paths(self.project.root, self.task.file.parent / reference.value)
+        if not (reference and self.is_of_project):
+            return []
+        tip = self._commit_named(self._expanded(reference.value))
+        if tip and self._base:
+            with suppress(TrialError):
+                return changed_paths(self._repository.root, self._base, tip)
+        return None
 
     @cached_property
     def _pinned_commit(self) -> str | None:

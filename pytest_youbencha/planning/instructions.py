@@ -38,6 +38,7 @@ _NEVER_GIVEN = Globs(
     [
         *("node_modules/", "site-packages/", "__pycache__/", ".ber/", ".youbencha-*/"),
         *("**/.claude/worktrees/", "settings.local.json", ".env", "auth.json", ".DS_Store"),
+        *(".credentials.json", "oauth_creds.json", ".env.local"),
     ]
 )
 """Other projects' files, and a user's own settings and logins, even where git would take them."""

@@ -137,6 +137,31 @@ def test_a_linked_file_that_could_tell_the_fix_stays_as_the_commit_has_it(folder
     assert planned.notes[0].startswith("auth keeps docs/api.md as its commit has it")
 
 
+SCRIPT = ".claude/skills/notes/run.py"
+
+
+@pytest.mark.parametrize(
+    ("fix", "given"),
+    [
+        (["AGENTS.md"], [SKILL, SCRIPT]),
+        ([SCRIPT, "AGENTS.md", "app.py"], [SKILL, "AGENTS.md"]),
+    ],
+    ids=["the file is the task", "a skill's script"],
+)
+def test_an_instruction_file_that_is_itself_the_fix_is_not_given(folder, past, fix, given):
+    repo, task = past
+    folder.write({"auth/fix.patch": repo.patch(dict.fromkeys(fix, "Fixed."))})
+    folder.write(dict.fromkeys([SKILL, SCRIPT, "AGENTS.md"], "Fixed."))
+    trial = only_trial(folder, task + "expected_source: patch\nexpected: fix.patch")
+    assert list(files_of(trial)) == given
+
+
+def test_a_login_that_git_would_commit_is_not_given(folder, past):
+    logins = [".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"]
+    folder.write(dict.fromkeys([*logins, ".gemini/.env", "AGENTS.md"], "Today."))
+    assert list(files_of(only_trial(folder, past[1]))) == ["AGENTS.md"]
+
+
 def hook(command):
     return json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": command}]}]}})
 
