@@ -50,7 +50,7 @@ class Search(NamedTuple):
 
 
 def may_have_a_format(name: str) -> bool:
-    """A quick test of a file's name, which most files of a project fail."""
+    """Test a file's name quickly. Most files of a project fail."""
     return name.lower().endswith(_EXTENSIONS) and not name.startswith(_NEVER_READ)
 
 
@@ -122,7 +122,7 @@ _FORMATS: tuple[tuple[str, str, Callable[[Path, Search, bool], bool]], ...] = (
 
 
 def _in_suites(path: Path, project: Path | None) -> bool:
-    """Folders above a project do not count: it may itself lie under one called `suites`."""
+    """Whether a file is in a folder of suites. Folders above the project do not count."""
     folders = path.parts[:-1]
     if project and folders[: len(project.parts)] == project.parts:
         folders = folders[len(project.parts) - 1 :]

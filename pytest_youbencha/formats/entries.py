@@ -45,7 +45,7 @@ _PROSE = frozenset({"description", "prompt"})
 
 
 def keys_elsewhere(registry: Registry) -> dict[str, str]:
-    """Where each key of a suite belongs, for the error when it stands somewhere else."""
+    """Return where each key of a suite belongs, for the error when it stands somewhere else."""
     homes: list[tuple[type[BaseModel], str]] = [
         (schema.SuiteFile, "at the top level"),
         (schema.AgentEntry, "under 'agent'"),
@@ -71,7 +71,7 @@ def keys_elsewhere(registry: Registry) -> dict[str, str]:
 
 
 def read_prompt(agents: Sequence[YamlNode], context: ValidationContext) -> tuple[str, bool]:
-    """The task's prompt, and whether it is inline. Agents of a matrix share it."""
+    """Return the task's prompt, and whether it is inline. Agents of a matrix share it."""
     found: tuple[str, bool] | None = None
     for agent in agents:
         node = agent["config"].only(*_PROMPT_KEYS)
@@ -95,7 +95,7 @@ def read_prompt(agents: Sequence[YamlNode], context: ValidationContext) -> tuple
 def read_agents(
     entry: schema.AgentEntry, node: YamlNode, registry: Registry, context: ValidationContext
 ) -> list[AgentSpec]:
-    """One spec for each model and effort of an entry."""
+    """Return one spec for each model and effort of an entry."""
     with node["type"].locate_errors():
         agent = registry.agent(context.variables.expand(entry.type))
     _refuse_unsupported(agent, entry, node)
@@ -166,7 +166,7 @@ def read_more_checks(
     agents: Sequence[AgentSpec],
     files_read: list[YamlNode],
 ) -> tuple[CheckSpec, ...]:
-    """The `evaluators` of a BERBench document, whose tasks always have a reference."""
+    """Read the `evaluators` of a BERBench document, whose tasks always have a reference."""
     if document["evaluators"].value is None:
         return ()
     written = document.only("evaluators")
@@ -183,7 +183,7 @@ def read_more_checks(
 
 
 def with_unique_names(checks: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
-    """Rows and artifact folders are named after the check, so no two may look alike."""
+    """Number the checks whose names look alike, since rows and folders are named after them."""
     named = []
     seen: Counter[str] = Counter()
     for check in checks:
@@ -199,7 +199,7 @@ def with_unique_names(checks: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
 def read_variants(
     document: YamlNode, context: ValidationContext, project: Path
 ) -> tuple[Variant, ...] | None:
-    """The `variants` of a suite, an evaluation or `.youbencharc`. None if it has no such key."""
+    """Read the `variants` of a suite, an evaluation or `.youbencharc`. None if it has none."""
     if document["variants"].value is None:
         return None
     written = document.only("variants").validated(schema.VariantsKey, context).variants
@@ -271,7 +271,7 @@ def copy_in_of(text: str, project: Path, nearby: Path) -> CopyIn:
 
 
 def name_of(path: Path, given: object = None) -> str:
-    """The suite's `name` as a slug, else its folder or file name."""
+    """Return the suite's `name` as a slug, else its folder or file name."""
     stem = path.stem.removesuffix(".suite")
     from_path = path.parent.name if stem == "suite" else stem
     return short_slug(given if isinstance(given, str) else "") or short_slug(from_path) or "suite"
@@ -284,7 +284,7 @@ def config_hash(document: Mapping[str, Any]) -> str:
 
 
 def variable_places(*files: YamlNode) -> dict[str, Place]:
-    """Where each variable is first used. Prose is left out, since it may name an unset one."""
+    """Return where each variable is first used, but for prose, which may name an unset one."""
     places: dict[str, Place] = {}
     for node in files:
         for name, place in _uses(node.value, node.place.file, node.place.line):

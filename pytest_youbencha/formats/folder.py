@@ -89,7 +89,7 @@ def _folder(node: YamlNode, context: ValidationContext) -> Path:
 
 
 def _start_of(directory: Path, root: YamlNode, context: ValidationContext) -> Source:
-    """The starting tree: `base`, else the folder as HEAD has it, else nothing."""
+    """Return the starting tree: `base`, else the folder as HEAD has it, else nothing."""
     base, top = root["base"], repository_around(directory)
     git = Git(top / ".git", top) if top else None
     commit = git.commit_of("HEAD") if git else None

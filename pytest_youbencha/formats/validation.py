@@ -58,7 +58,7 @@ class YamlNode:
 
     @classmethod
     def root(cls, document: Mapping[str, Any], path: Path) -> "YamlNode":
-        """The whole of a document, which may have come from Python code and have no lines."""
+        """Return the node of a whole document. One from Python code has no lines."""
         return cls(document, getattr(document, "place", Place(path)))
 
     def validated(self, model: type[Model], context: ValidationContext) -> Model:
@@ -100,7 +100,7 @@ def validate(
     at: Place | None = None,
     key: str = "",
 ) -> Model:
-    """`at` and `key` say where `data` stands, for when it is empty or part of a larger file."""
+    """Validate `data`. `at` and `key` place it, for when it is empty or part of a larger file."""
     warnings_before = len(context.warnings)
     try:
         return model.model_validate(data, context=context)
@@ -125,7 +125,7 @@ def validate(
 
 
 def uses_a_secret(text: str, variables: Variables) -> bool:
-    """Text that uses a secret is never expanded into an item's id or a message."""
+    """Whether the text uses a secret, and so must stay unexpanded in an id or a message."""
     return any(is_secret(name, variables.get(name) or "") for name in names_in(text))
 
 
@@ -147,7 +147,7 @@ def _error(cause: str, problem: ErrorDetails, data: Any, at: Place | None, key: 
 
 
 def _follow(data: Any, location: Sequence[int | str], at: Place | None) -> tuple[Place | None, str]:
-    """The place and dotted name of an error."""
+    """Return the place and dotted name of an error."""
     place, path = at or getattr(data, "place", None), ""
     for step in location:
         if isinstance(data, list) and isinstance(step, str):

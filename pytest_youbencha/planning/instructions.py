@@ -121,7 +121,7 @@ class ProjectInstructions:
         self._commits: dict[str, str | None] = {}
 
     def commit_of(self, revision: str) -> str | None:
-        """As in `git diff main...`, three dots at the end mean the merge base with HEAD."""
+        """Resolve a revision. As in `git diff main...`, three dots mean the merge base."""
         if self.is_repository and revision not in self._commits:
             git = project_git(self.root)
             commit = git.commit_of(revision.removesuffix("...HEAD").removesuffix("..."))

@@ -436,7 +436,7 @@ def _names_instructions(pattern: str) -> bool:
 
 
 def _refuse_shared_ids(setups: Sequence[Setup], file: Path) -> None:
-    """The model `a` with the variant `b-c` is not the model `a-b` with the variant `c`."""
+    """Refuse two setups with one id, as the model `a` with `b-c`, and `a-b` with `c`."""
     seen: set[str] = set()
     for setup in setups:
         if setup.id in seen:
@@ -446,7 +446,7 @@ def _refuse_shared_ids(setups: Sequence[Setup], file: Path) -> None:
 
 
 def _multiplied(setups: Sequence[Setup], variants: Sequence[Variant]) -> list[Setup]:
-    """A setup's variants stand side by side, so that they run at about the same time."""
+    """Return each setup with each variant, side by side, so that they run at about one time."""
     multiplied = []
     for setup in setups:
         control = None

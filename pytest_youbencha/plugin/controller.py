@@ -60,7 +60,7 @@ class ControllerPlugin:
         return config.stash[_KEY]
 
     def register(self) -> Self:
-        """Only the main thread may call this."""
+        """Register the plugins of the controller. Only the main thread may call this."""
         if not self.config.pluginmanager.is_registered(self):
             self.config.pluginmanager.register(self)
             self.config.pluginmanager.register(RepeatsPlugin())
@@ -105,7 +105,7 @@ class ControllerPlugin:
             rows.emit_teardown(self.config, report)
 
     def _is_last(self, report: pytest.TestReport) -> bool:
-        """pytest-rerunfailures may report the teardown of a try that it will repeat."""
+        """Whether this report ends a test. pytest-rerunfailures may tear down and try again."""
         if str(report.outcome) == "rerun":
             self._repeating.add(report.nodeid)
         elif report.when == "setup":
@@ -138,7 +138,7 @@ class ControllerPlugin:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        """This runs before the report writers, and after an interrupt too."""
+        """Conclude the run, before the report writers do, and after an interrupt too."""
         codes = pytest.ExitCode
         self.session.stop()
         self.stop_workers()

@@ -77,7 +77,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
 def pytest_timeout_set_timer(item: pytest.Item) -> bool | None:
-    """pytest-timeout's limit for all tests would cut off paid agents, which have their own."""
+    """Switch off pytest-timeout's limit for all tests. Paid agents have their own."""
     runs_an_agent = {"agent_run", "run_agent"} & set(getattr(item, "fixturenames", ()))
     if runs_an_agent and not item.get_closest_marker("timeout"):
         return True
@@ -94,7 +94,7 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    """xdist's controller collects nothing, so a worker's first request is what wakes ours."""
+    """Connect a worker. Its first request wakes our controller, which collects nothing."""
     from pytest_youbencha.plugin import xdist_bridge
 
     xdist_bridge.connect(node)

@@ -183,7 +183,7 @@ class RunAgent(ExitStack):
         return AgentRun(run, self._unasserted.watch)
 
     def _finish(self, run: TrialRun) -> None:
-        """A required hook can still fail, after the test's own code has passed."""
+        """Finish a trial. A required hook can still fail, after the test's own code has passed."""
         told = run.error
         self._worker.runner.finish(run)
         if run.error and not told and run.error.kind != Failure.INTERRUPTED:

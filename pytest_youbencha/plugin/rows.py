@@ -55,7 +55,7 @@ def emit_row(
 def emit_check_rows(
     config: pytest.Config, report: pytest.TestReport, finished: Finished, *, excused: bool
 ) -> None:
-    """`excused`: under a gate, a failed attempt does not make the run red."""
+    """Write a row for each check. With `excused`, a gate decides and a failure is not red."""
     if finished.result is None or _to_writers(config) is None:
         return
     file, _, name = report.nodeid.rpartition("::")
@@ -83,7 +83,7 @@ def _outcome(check: CheckResult, *, excused: bool) -> RowOutcome:
 
 
 def emit_teardown(config: pytest.Config, report: pytest.TestReport) -> None:
-    """The writers close a row at its teardown, which a dead worker never reports."""
+    """Close a row for the writers, since a dead worker never reports its teardown."""
     if send := _to_writers(config):
         node = getattr(report, "node", None)
         send(

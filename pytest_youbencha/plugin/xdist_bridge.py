@@ -47,7 +47,7 @@ class XdistBridge:
         node.workerinput["youbencha"] = {"requests": requests, "stop": stop, "same_disk": same_disk}
 
     def _answer(self, message: str) -> str:
-        """This runs in one of execnet's threads."""
+        """Answer a worker's request, in one of execnet's threads."""
         from pytest_youbencha.session import remote
 
         return remote.answer(self._session, message)
@@ -67,7 +67,7 @@ class XdistBridge:
 
     @pytest.hookimpl(optionalhook=True, wrapper=True)
     def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, Any, Any]:
-        """Ours replaces only xdist's default, and is the same as it for a run with no trials."""
+        """Replace xdist's default scheduler with ours, which is the same without trials."""
         chosen = yield
         if type(chosen) is not LoadScheduling:
             return chosen
@@ -85,7 +85,7 @@ class XdistBridge:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
-        """Plugins are registered here, in the main thread."""
+        """Register the controller's plugins, which must be done in the main thread."""
         if self._plugin:
             self._plugin.register()
 

@@ -23,7 +23,7 @@ USUAL_DOCKERFILE = "Dockerfile.berbench"
 
 
 def bench_folder_of(path: Path) -> Path | None:
-    """The `.ber/bench` that `path` is or lies in."""
+    """Return the `.ber/bench` that `path` is or lies in."""
     return next((p for p in (path, *path.parents) if p.parts[-2:] == BENCH_FOLDER.parts), None)
 
 
@@ -45,7 +45,7 @@ class Bench:
 
     @classmethod
     def around(cls, start: Path) -> Self:
-        """The nearest one, in `start` or above it."""
+        """Return the nearest project, in `start` or above it."""
         for parent in (start, *start.parents):
             if (parent / BENCH_FOLDER).is_dir():
                 return cls.at(parent / BENCH_FOLDER)
@@ -101,7 +101,7 @@ class Bench:
         return path if path.is_file() else None
 
     def refuse_forge(self, hosts: list[str], node: YamlNode, remote: str | None = None) -> None:
-        """The project's own forge may have any name, so no list of forges knows it."""
+        """Refuse access to the project's own forge, whose name no list of forges may know."""
         host = self.config.source.host
         site = host and (host if "://" in host else f"https://{host}")
         with node.locate_errors():
@@ -111,7 +111,7 @@ class Bench:
     def sandbox(
         self, backend: SandboxChoice | None, dockerfile: Path | None
     ) -> tuple[SandboxSpec, str]:
-        """The sandbox for a task with this Dockerfile, and a line that explains the choice."""
+        """Return the sandbox for a task with this Dockerfile, and a line that says why."""
         own, users = self.config.defaults.resources, self.user.values.defaults.resources
         spec = SandboxSpec(
             allow_hosts=tuple(self.config.agent.allow_hosts),
@@ -157,7 +157,7 @@ def _config_in(folder: Path, model: type[D]) -> Parsed[D]:
 
 
 def _refuse_strays(folder: Path) -> None:
-    """A file such as `.ber/bench/pricing.yaml` would otherwise be ignored without a word."""
+    """Refuse a file such as `.ber/bench/pricing.yaml`, which would be ignored without a word."""
     for path in reading.yaml_files(folder):
         if path.stem != "config":
             try:

@@ -82,7 +82,7 @@ class BenchFormat(Format):
     def _with_all_checks(
         self, task: BenchTask, agents: Sequence[AgentSpec], evaluation: YamlNode | None = None
     ) -> Task:
-        """The hidden tests, then the evaluators of the project, the evaluation and the task."""
+        """Give a task its hidden tests, then the project's, evaluation's and own evaluators."""
         planned = task.task(self.options)
         checks, files = list(planned.checks), []
         for document in filter(None, (self.bench.node, evaluation, task.node)):
@@ -100,7 +100,7 @@ class BenchFormat(Format):
     def _evaluators_of(
         self, document: YamlNode, agents: Sequence[AgentSpec]
     ) -> tuple[Sequence[CheckSpec], list[YamlNode]]:
-        """A document's checks, and the files that define them. Each document is read once."""
+        """Return a document's checks, and the files that define them. It is read once."""
         file = document.place.file
         if file not in self._evaluators:
             context, read = self.context_for(file), list[YamlNode]()
@@ -259,7 +259,7 @@ class _CheckedDocument(BenchFormat):
 
 
 def document_to_check(path: Path, options: Options) -> Format:
-    """A document of any kind, for `yb validate`. Only an evaluation gives trials."""
+    """Read a document of any kind, for `yb validate`. Only an evaluation gives trials."""
     path = path.absolute()
     kind, node = _open_in_place(path)
     if kind == "Evaluation":

@@ -45,7 +45,7 @@ def backend_of(fingerprint: str) -> str | None:
 
 
 def changes(fingerprint: str, inputs: Mapping[str, bytes]) -> list[str]:
-    """The names of the inputs that differ from the ones that were fingerprinted."""
+    """Return the names of the inputs that differ from the ones that were fingerprinted."""
     digests, *labelled = fingerprint.split(":")[2:]
     changed = [
         name
@@ -69,26 +69,26 @@ def _later(inputs: Mapping[str, bytes]) -> dict[str, str]:
 
 
 def _label(name: str) -> str:
-    """The input's last word: "its environment" is stored as `environment`."""
+    """Return the input's last word: "its environment" is stored as `environment`."""
     return slug(name.split()[-1])
 
 
 def of_verify(verify: BaseModel) -> bytes:
-    """The keys of `verify` that are not at their default. The hidden tests count by content."""
+    """Return the keys of `verify` that are not at their default. Hidden tests count by content."""
     given = verify.model_dump(mode="json", exclude={"tests_patch"}, exclude_defaults=True)
     keys = [*_VERIFY_KEYS, *sorted(given.keys() - _VERIFY_KEYS)]
     return to_json({key: given[key] for key in keys if key in given})
 
 
 def of_environment(spec: EnvironmentSpec | None) -> bytes:
-    """The keys that decide what is installed."""
+    """Return the keys that decide what is installed."""
     if spec is None:
         return b""
     return to_json([spec.auto, spec.setup, spec.python, spec.folder, sorted(spec.env.items())])
 
 
 def of_file(path: Path | None) -> bytes:
-    """The same however a checkout or an editor saved the file. A missing file is empty."""
+    """Return a file's content, the same however it was saved. A missing file is empty."""
     if path is None or not path.exists():
         return b""
     try:

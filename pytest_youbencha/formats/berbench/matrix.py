@@ -48,7 +48,7 @@ class StepAxes:
         return {axis[0].node.key: axis for axis in axes if len(axis) > 1}
 
     def narrowed(self, chosen: Mapping[str, AxisValue]) -> "StepAxes":
-        """With one value in place of each of the `lists` that `chosen` names."""
+        """Return these axes with one value in place of each of the `lists` that `chosen` names."""
 
         def narrow(axis: Sequence[AxisValue]) -> Sequence[AxisValue]:
             return [chosen[axis[0].node.key]] if axis and axis[0].node.key in chosen else axis
@@ -97,7 +97,7 @@ def axes_of(block: Block, node: YamlNode, catalogue: Catalogue) -> list[StepAxes
 def _workflow_axes(
     block: Block, node: YamlNode, workflow: Parsed[WorkflowFile], catalogue: Catalogue
 ) -> list[StepAxes]:
-    """The block's values, then the workflow's, then those under the evaluation's `steps`."""
+    """Lay the workflow's values over the block's, and the evaluation's `steps` over both."""
     names = [step.name for step in workflow.values.steps]
     for name in block.steps:
         if name not in names:
@@ -123,7 +123,7 @@ def _workflow_axes(
 
 
 def _fitting(axes: StepAxes) -> StepAxes:
-    """Of what a block says for all of its steps, the part that this step's tool has."""
+    """Keep the part of a block's values that this step's tool has."""
     tool = axes.tool
     return replace(
         axes,
@@ -196,7 +196,7 @@ class _StepChoice:
 def blocks_of(
     evaluation: Parsed[EvaluationFile], catalogue: Catalogue, options: Options
 ) -> list[BlockAxes]:
-    """The blocks that will run. `--yb-agent` keeps those of its tool, or makes a bare one."""
+    """Return the blocks that will run. `--yb-agent` keeps its tool's, or makes a bare one."""
     nodes = evaluation.node["tools"]
     blocks = [(block, nodes[index]) for index, block in enumerate(evaluation.values.tools)]
     if wanted := options.agent:
@@ -234,7 +234,7 @@ def _with_model(axes: StepAxes, node: YamlNode, wanted: str | None) -> StepAxes:
 
 
 def expand(blocks: Sequence[BlockAxes]) -> list[Setup]:
-    """A setup that several blocks describe runs once."""
+    """Return the setups of the blocks. One that several describe runs once."""
     setups: dict[Hashable, Setup] = {}
     ids: set[str] = set()
     for block in blocks:
@@ -257,7 +257,7 @@ def expand(blocks: Sequence[BlockAxes]) -> list[Setup]:
 
 
 def _combinations(block: BlockAxes) -> Iterator[tuple[_StepChoice, ...]]:
-    """A list that a block gives to several steps is one axis: they all take the same value."""
+    """Combine the steps' values. A list that a block gives to several steps is one axis."""
     uses = Counter(key for step in block.steps for key in step.lists)
     shared = {k: axis for step in block.steps for k, axis in step.lists.items() if uses[k] > 1}
     pres = [block.pre, *[()] * (len(block.steps) - 1)]

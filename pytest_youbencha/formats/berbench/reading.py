@@ -65,7 +65,7 @@ def find(folder: Path, stem: str) -> Path | None:
 
 
 def open_document(path: Path) -> tuple[str, YamlNode]:
-    """The kind of a document of the supported version, and its content."""
+    """Return the kind of a document of the supported version, and its content."""
     document = loader.load(path)
     node = YamlNode(document, document.place)
     version, kind = node["apiVersion"], node["kind"]
@@ -89,7 +89,7 @@ def misplaced(node: YamlNode, expected: Collection[str] = ()) -> ConfigError:
 
 
 def read(path: Path, *models: type[D]) -> Parsed[D]:
-    """`models` are the kinds that may stand at this path."""
+    """Read and validate a document. `models` are the kinds that may stand at this path."""
     kind, node = open_document(path)
     by_kind = {model.kind_name(): model for model in models}
     if kind not in by_kind:

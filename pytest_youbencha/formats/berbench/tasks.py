@@ -87,7 +87,7 @@ class BenchTask:
         return Source(repo)
 
     def inputs(self) -> dict[str, bytes]:
-        """What validation vouches for, by the name that a user knows it by."""
+        """Return what validation vouches for, by the name that a user knows it by."""
         values, verify = self.values, self.values.verify
         folder = None if self.source.commit else Path(self.source.repo)
         return {
@@ -165,7 +165,7 @@ class BenchTask:
 
 
 def task_files(bench: Bench) -> dict[str, Path]:
-    """By id, with numbers in their natural order."""
+    """Return the tasks' files by id, with numbers in their natural order."""
     folder = bench.folder / "tasks"
     for path in reading.yaml_files(folder):
         raise reading.misplaced(reading.open_document(path)[1])

@@ -94,7 +94,7 @@ class Option(Protocol):
     def choices(self) -> str: ...
 
     def setting(self, value: str) -> OptionValue | None:
-        """None for a value that the option does not have."""
+        """Return what a value of the option sets. None for a value that it does not have."""
 
 
 @dataclass(frozen=True)
