@@ -1,13 +1,13 @@
 """The one place where a `yb` command starts pytest.
 
-A project's `addopts` are written for its unit tests (`--cov`, `-x`, `-n auto`, a folder of tests),
-so only those that bear on trials are kept.
+A project's pytest settings are written for its unit tests (`--cov`, `-x`, `-n auto`, plugins that
+are not installed beside `yb`), so only those that bear on trials are kept.
 """
 
 import re
 import shlex
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +16,6 @@ import click
 import pytest
 
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER
 from pytest_youbencha.plugin.flags import FLAGS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +23,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 _JOINED_TO_ITS_VALUE = re.compile(r"(-[nkmoprW])=?(.+)", re.DOTALL)
 _LOADING = ("-p", "--import-mode", "--confcutdir", "-o", "--override-ini")
 _SELECTING = ("-m", "-k", "--deselect", "--ignore", "--ignore-glob")
+_FOR_UNIT_TESTS = (
+    "required_plugins=",
+    "minversion=0",
+    "filterwarnings=ignore::pytest.PytestConfigWarning",
+    "strict=false",
+    "strict_config=false",
+    "faulthandler_timeout=0",
+    "max_warnings=1000000",
+)
 OURS_WITH_A_VALUE = tuple(
     f"--yb-{name.replace('_', '-')}" for name, flag in FLAGS.items() if flag.metavar
 )
@@ -40,15 +48,34 @@ class PytestDriver:
     root: Path
     addopts: Sequence[str]
     plugins: frozenset[str]
+    unloadable: Mapping[str, str] = field(default_factory=dict)
+    """The plugins that `addopts` names and that cannot be loaded here, each with the cause."""
 
     @classmethod
     def of(cls, arguments: Sequence[str]) -> "PytestDriver":
         """Let pytest find the configuration, and stop it before it loads a conftest."""
         try:
-            _main(arguments, [_Probe()])
-        except _ProbedError as probed:
-            return probed.driver
-        raise ConfigError("pytest cannot start with this project's configuration: see above")
+            return _probe(arguments)
+        except _StartError as error:
+            addopts = error.addopts
+        kept, unloadable = [], {}
+        words = iter(addopts)
+        for word in words:
+            if not word.startswith("-p"):
+                kept.append(word)
+                continue
+            plugin = word[2:].lstrip("= ") or next(words, "")
+            try:
+                _probe([*arguments, _as_addopts(["-p", plugin])])
+                kept += ["-p", plugin]
+            except _StartError as error:
+                unloadable[plugin] = str(error)
+        try:
+            loading = list(_kept(kept, (*_LOADING, *OURS_WITH_A_VALUE)))
+            driver = _probe([*arguments, _as_addopts(loading)])
+        except _StartError as error:
+            raise ConfigError(f"pytest cannot start in this project: {error}") from None
+        return replace(driver, addopts=kept, unloadable=unloadable)
 
     def run(
         self,
@@ -60,10 +87,9 @@ class PytestDriver:
     ) -> int:
         """With `selecting`, the project's `-m` and the like hold, as they should for a folder."""
         with_value = (*_LOADING, *OURS_WITH_A_VALUE, *(_SELECTING if selecting else ()))
-        arguments = [
-            *paths,
-            f"--override-ini=addopts={shlex.join(_kept(self.addopts, with_value))}",
-        ]
+        arguments = [*paths, _as_addopts(list(_kept(self.addopts, with_value)))]
+        for plugin, cause in self.unloadable.items():
+            click.echo(f"The pytest plugin {plugin} is not used, since: {cause}", err=True)
         if "youbencha" not in self.plugins:
             # A project may keep the plugin out of its unit tests.
             arguments += ["-p", "youbencha"]
@@ -71,31 +97,34 @@ class PytestDriver:
         if "timeout" in self.plugins:
             # A limit meant for unit tests would cut a paid trial short.
             arguments.append("--timeout=0")
-        bench = _bench_that_stands_alone(paths, self.root)
-        if bench is None:
+        without = _without_root_conftest(paths, self.root)
+        if not without:
             return _main([*arguments, *options], plugins)
         try:
             return _main([*arguments, *options], [*plugins, _ConftestWatcher()])
-        except _MissingImportError as error:
-            click.echo(f"The project's conftest.py is not used, since: {error}", err=True)
-            return _main([*arguments, *options, f"--confcutdir={bench}"], plugins)
+        except _ConftestError as error:
+            click.echo(f"Going on without the project's conftest.py, since: {error}", err=True)
+            return _main([*arguments, *options, without, "--override-ini=usefixtures="], plugins)
 
 
-def _bench_that_stands_alone(paths: Sequence[str], root: Path) -> Path | None:
-    """Return the BERBench folder if all trials are its own, and no conftest above it extends us.
+def _without_root_conftest(paths: Sequence[str], root: Path) -> str | None:
+    """Return the option that leaves out the root's conftest and no other, unless it extends us.
 
-    Its tasks install their own dependencies, so the project's need not be installed beside `yb`.
+    Tasks install their own dependencies, so the project's need not be installed beside `yb`.
     """
-    bench = root / BENCH_FOLDER
-    named = [Path(path.partition("::")[0]).absolute() for path in paths if not path.startswith("-")]
-    if not bench.is_dir() or not all(p.is_relative_to(bench) or p.suffix == ".py" for p in named):
+    conftest = root / "conftest.py"
+    if not conftest.is_file() or b"youbencha" in conftest.read_bytes():
         return None
-    conftests = [folder / "conftest.py" for folder in (root, bench.parent)]
-    extends = any(b"youbencha" in file.read_bytes() for file in conftests if file.is_file())
-    return None if extends else bench
+    named = [Path(path.partition("::")[0]).absolute() for path in paths if not path.startswith("-")]
+    if all(path.is_file() and path.parent == root for path in named):
+        return "--noconftest"
+    for folder in root.iterdir():
+        if all(path.is_relative_to(folder) for path in named):
+            return f"--confcutdir={folder}"
+    return None
 
 
-class _MissingImportError(Exception):
+class _ConftestError(Exception):
     pass
 
 
@@ -105,14 +134,22 @@ class _ConftestWatcher:
         try:
             return (yield)
         except Exception as error:
-            if isinstance(error.__cause__, ImportError):
-                raise _MissingImportError(error.__cause__) from None
-            raise
+            raise _ConftestError(_cause(error)) from None
+
+
+def _cause(error: BaseException) -> str:
+    error = error.__cause__ or error
+    return f"{type(error).__name__}: {error}"
+
+
+def _as_addopts(words: Sequence[str]) -> str:
+    return f"--override-ini=addopts={shlex.join(words)}"
 
 
 def _main(arguments: Sequence[str], plugins: Sequence[object]) -> int:
+    overrides = [f"--override-ini={setting}" for setting in _FOR_UNIT_TESTS]
     # pytest cannot rewrite the asserts of a plugin that is already imported, and would warn of it.
-    return pytest.main(["--assert=plain", *arguments], plugins=list(plugins))
+    return pytest.main(["--assert=plain", *overrides, *arguments], plugins=list(plugins))
 
 
 def as_argument(text: str) -> str:
@@ -131,7 +168,41 @@ class _ProbedError(Exception):
         self.driver = driver
 
 
+class _StartError(Exception):
+    """pytest has read its settings, and cannot start with them."""
+
+    def __init__(self, cause: str, addopts: Sequence[str]) -> None:
+        super().__init__(cause)
+        self.addopts = addopts
+
+
+def _probe(arguments: Sequence[str]) -> PytestDriver:
+    try:
+        _main(arguments, [_Probe()])
+    except _ProbedError as probed:
+        return probed.driver
+    raise ConfigError("pytest cannot start with this project's configuration: see above")
+
+
 class _Probe:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_parse(
+        self, pluginmanager: pytest.PytestPluginManager
+    ) -> Generator[None, pytest.Config, pytest.Config]:
+        try:
+            return (yield)
+        except _ProbedError:
+            raise
+        except Exception as error:
+            config = pluginmanager.get_plugin("pytestconfig")
+            assert isinstance(config, pytest.Config)
+            try:
+                addopts = config.getini("addopts")
+            except (ValueError, TypeError, AttributeError):
+                # The file itself cannot be read, which pytest explains.
+                raise error from None
+            raise _StartError(_cause(error), addopts) from None
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config

@@ -228,7 +228,7 @@ def test_what_the_project_deselects_stays_out_of_a_folder_but_runs_when_named(pr
 
 def test_a_conftest_that_cannot_load_exits_2_with_a_way_round(project, yb):
     project.suite()
-    project.write({"conftest.py": "import not_installed_here\n"})
+    project.write({"conftest.py": "import pytest_youbencha, not_installed_here\n"})
     said = yb("run", "-c", SUITE)
     assert (said.code, "not_installed_here" in said.text) == (2, True)
     assert yb("run", "-c", SUITE, "--noconftest").code == 0
