@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from pytest_youbencha.core.errors import Failure, TrialError
+
+_LONGER_THAN_ANY_PAUSE_S = 7 * 24 * 3600
 
 
 class Deadline:
@@ -23,6 +25,17 @@ class Deadline:
 
     def extend(self, seconds: float) -> None:
         self._ends += seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the time of this deadline, and of all that it lies within. It can be cancelled."""
+        began = time.monotonic()
+        self.extend(_LONGER_THAN_ANY_PAUSE_S)
+        try:
+            with self._parent.paused() if self._parent else nullcontext():
+                yield
+        finally:
+            self.extend(time.monotonic() - began - _LONGER_THAN_ANY_PAUSE_S)
 
     def restart(self, seconds: float | None) -> None:
         self._ends = math.inf if seconds is None else time.monotonic() + seconds

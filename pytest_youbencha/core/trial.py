@@ -185,6 +185,17 @@ class SandboxSpec:
 
 
 @dataclass(frozen=True)
+class ServiceSpec:
+    """A server that the agent and the tests need."""
+
+    name: str
+    start: str = ""
+    """Shell code, as is `ready`. Empty for a service that is known by its name."""
+    ready: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class EnvironmentSpec:
     """What a task needs installed."""
 
@@ -202,6 +213,14 @@ class EnvironmentSpec:
     allow_hosts: tuple[str, ...] = ()
     """What a build in a sandbox may reach besides package indexes."""
     timeout_s: float = 1800
+    build: tuple[str, ...] = ()
+    """Shell code, run in each tree after the change and before its tests."""
+    services: tuple[ServiceSpec, ...] = ()
+
+    def in_each_tree(self) -> list[dict[str, Any]]:
+        """Describe `build` and `services` for a fingerprint. Empty if neither is used."""
+        services = [[s.name, s.start, s.ready, sorted(s.env.items())] for s in self.services]
+        return [{"build": self.build, "services": services}] if self.build or services else []
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from pytest_youbencha.core.words import some
-from pytest_youbencha.environments import go, node, rust
+from pytest_youbencha.environments import go, node, rebuild, rust
 from pytest_youbencha.environments.python import recipe as python
 from pytest_youbencha.environments.recipe import (
     BuildError,
@@ -69,6 +69,8 @@ def recipe_for(commit: Commit, folder: str | None) -> Recipe:
         if package.folder:
             recipe = recipe.then(Recipe(reasons=(f"The package is the one in {package.folder}.",)))
         recipe = recipe.then(_KINDS[package.kind].recipe(commit, package.folder))
+    for compiled in rebuild.compiled_folders(commit, packages):
+        recipe = recipe.then(rebuild.build_tools(commit, compiled))
     if not packages:
         return Recipe(
             reasons=("Nothing is installed: no Python, Node, Go or Rust package was found.",)

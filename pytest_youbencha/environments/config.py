@@ -7,8 +7,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from pytest_youbencha.core.errors import unknown
 from pytest_youbencha.core.settings import OneOrMany, StrictSettings, Timeout, key_error
-from pytest_youbencha.core.trial import EnvironmentSpec
+from pytest_youbencha.core.trial import EnvironmentSpec, ServiceSpec
 from pytest_youbencha.sandbox.network.hosts import HostRule
 
 
@@ -45,12 +46,71 @@ def _host(text: str) -> str:
 
 
 _RepositoryPath = Annotated[str, AfterValidator(_in_checkout)]
+_ShellCode = Annotated[str, AfterValidator(_shell_code)]
+_Variables = dict[Annotated[str, AfterValidator(_variable_name)], str]
+
+_KNOWN_SERVICES = ("postgres", "mysql", "mariadb", "redis")
+
+
+class ServiceConfig(StrictSettings):
+    start: _ShellCode = Field(description="Shell code that runs the server, as on $PORT.")
+    ready: _ShellCode = Field(description="Shell code that succeeds once the server answers.")
+    env: _Variables = Field({}, description="Variables that lead to it. They may use ${PORT}.")
+
+
+def _service_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w-]*", text, re.ASCII):
+        raise ValueError(f"'{text}' cannot be a service's name. Use letters, digits, - and _")
+    return text
+
+
+def _by_name(value: Any) -> Any:
+    """Turn a name, or a list of names and mappings, into one mapping."""
+    if isinstance(value, Mapping):
+        return value
+    services: dict[str, Any] = {}
+    for entry in value if isinstance(value, list) else [value]:
+        services |= entry if isinstance(entry, Mapping) else {str(entry): None}
+    return services
+
+
+def _known_or_described(services: dict[str, Any]) -> dict[str, Any]:
+    by_name = [name for name, service in services.items() if service is None]
+    for name in by_name:
+        if name not in _KNOWN_SERVICES:
+            raise ValueError(
+                f"{unknown('service', name, _KNOWN_SERVICES)}\n"
+                f"For any other, write {name}: {{start: CODE, ready: CODE}}"
+            )
+    if {"mysql", "mariadb"} <= set(by_name):
+        raise ValueError("'mysql' and 'mariadb' are the same service. Remove one")
+    return services
+
+
+class _NamesOrKeys:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        entry = [{"enum": list(_KNOWN_SERVICES)}, handler(schema)]
+        return {"anyOf": [*entry, {"type": "array", "items": {"anyOf": entry}}]}
+
+
+_Services = Annotated[
+    dict[Annotated[str, AfterValidator(_service_name)], ServiceConfig | None],
+    BeforeValidator(_by_name),
+    AfterValidator(_known_or_described),
+    _NamesOrKeys(),
+]
 
 
 class EnvironmentConfig(StrictSettings):
     auto: bool = Field(False, description="Work out a recipe from the commit's own files.")
-    setup: OneOrMany[Annotated[str, AfterValidator(_shell_code)]] = Field(
+    setup: OneOrMany[_ShellCode] = Field(
         [], description="Shell code, run once in a checkout of the base commit."
+    )
+    build: OneOrMany[_ShellCode] = Field(
+        [], description="Shell code, run in each tree after the change and before its tests."
+    )
+    services: _Services = Field(
+        {}, description="Servers that the agent and each run of the tests get afresh."
     )
     inputs: OneOrMany[_RepositoryPath] = Field(
         [], description="The files that decide whether a built one can be used again."
@@ -61,7 +121,7 @@ class EnvironmentConfig(StrictSettings):
     folder: _RepositoryPath | None = Field(
         None, description="The package that `auto` is for, in a repository with several."
     )
-    env: dict[Annotated[str, AfterValidator(_variable_name)], str] = Field(
+    env: _Variables = Field(
         {}, description="Variables for the build, hooks, agent, judges and tests."
     )
     allow_hosts: OneOrMany[Annotated[str, AfterValidator(_host)]] = Field(
@@ -79,7 +139,7 @@ class EnvironmentConfig(StrictSettings):
 
     @property
     def _builds(self) -> bool:
-        return bool(self.auto or self.setup or self.python)
+        return bool(self.auto or self.setup or self.python or self.build or self.services)
 
     def spec(self) -> EnvironmentSpec | None:
         """None for `environment: none`."""
@@ -94,7 +154,15 @@ class EnvironmentConfig(StrictSettings):
             env={str(name): str(value) for name, value in self.env.items()},
             allow_hosts=tuple(self.allow_hosts),
             timeout_s=self.timeout / 1000,
+            build=tuple(map(str, self.build)),
+            services=tuple(_service(name, keys) for name, keys in self.services.items()),
         )
+
+
+def _service(name: str, keys: ServiceConfig | None) -> ServiceSpec:
+    if keys is None:
+        return ServiceSpec(str(name))
+    return ServiceSpec(str(name), str(keys.start), str(keys.ready), dict(keys.env))
 
 
 def _from_word(value: Any) -> Any:

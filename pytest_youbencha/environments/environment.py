@@ -1,24 +1,36 @@
 """A built environment, and how a tree and its sandbox get it."""
 
 import os
+import posixpath
 import re
 import shlex
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import is_real_folder, remove, write_atomically
 from pytest_youbencha.core.variables import Variables
-from pytest_youbencha.environments import rust, toolchains
+from pytest_youbencha.core.words import some
+from pytest_youbencha.environments import rebuild, rust, services, toolchains
 from pytest_youbencha.environments.cache import CacheEntry, Record
-from pytest_youbencha.environments.outputs import OWN_FOLDER, BuiltFiles
+from pytest_youbencha.environments.outputs import BUILD_OUTPUT, OWN_FOLDER, BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
-from pytest_youbencha.sandbox.base import Additions, Mount, Sandbox
+from pytest_youbencha.sandbox.base import Access, Additions, Command, Exit, Mount, Sandbox, Sink
 from pytest_youbencha.workspace.dependencies import is_reached_without_links
 
 _SHELL_FILES = ".git/environment-shells"
+
+
+@dataclass(frozen=True)
+class SetupFailure:
+    """Why a tree could not be made ready for its tests."""
+
+    exit: Exit
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -79,12 +91,62 @@ class Environment:
         if (self.contents.root / OWN_FOLDER / rust.FOLDER).exists():
             variables.setdefault("CARGO_HOME", sandbox.inside(tree / OWN_FOLDER / rust.FOLDER))
             variables.setdefault("CARGO_NET_OFFLINE", "true")
+        if not sandbox.has_mounts:
+            variables |= services.unreachable(self.plan.spec, self.variables)
         sandbox.additions = replace(
             additions,
             variables=variables,
             mounts=(*additions.mounts, *mounts),
             programs=tuple(map(Path, record.interpreters)),
         )
+
+    @property
+    def builds_each_tree(self) -> bool:
+        return bool(self.plan.spec.build or self._automatic_builds)
+
+    def build(
+        self, sandbox: Sandbox, deadline: Deadline, log: Sink, by_hooks: Collection[str]
+    ) -> SetupFailure | None:
+        """Build the sandbox's tree from its own source, with nothing that was built before.
+
+        `by_hooks` are the paths that hooks have left in it, and that git ignores.
+        """
+        plan, tree = self.plan, sandbox.site.tree
+        automatic, given = self._automatic_builds, {*self.paths, *by_hooks}
+        outputs = [path for one in automatic for path in one.outputs]
+        if plan.spec.build:
+            outputs += [path for path in given if BUILD_OUTPUT.fullmatch(posixpath.basename(path))]
+        compiles = bool(plan.spec.build) or any(one.compiles for one in automatic)
+        modules = rebuild.remove_outputs(tree, plan.commit, outputs, extensions=compiles)
+        place = sandbox.inside(tree)
+        env = {"WORKSPACE_DIR": place, "REPO_DIR": place}
+        if "CARGO_TARGET_DIR" in os.environ:
+            # cargo would take what it built from another tree for this tree's.
+            env["CARGO_TARGET_DIR"] = f"{place}/target"
+        env["SUITE_DIR"] = sandbox.inside(plan.task.file.parent)
+        for code in (*(one.command for one in automatic), *plan.spec.build):
+            program = plan.program(code)
+            log(f"$ {code.strip()}\n".encode())
+            access = Access(readable=program.files)
+            command = Command(program.argv(sandbox), env=env, stdout=log, stderr=log, access=access)
+            ended = sandbox.run(command, deadline)
+            if ended.timed_out:
+                return SetupFailure(ended, "the build ran out of time")
+            if not ended.ok:
+                return SetupFailure(ended, f"the build exited with {ended.code}")
+        # A build that takes an extension for optional exits with 0 when it does not compile.
+        lost = [path for path in modules if path in given and not (tree / path).exists()]
+        if lost and not self._reference_drops_compiled_source():
+            return SetupFailure(Exit(1), f"the build did not make {some(sorted(lost))}")
+        return None
+
+    def services(
+        self, sandbox: Sandbox, deadline: Deadline, log: Sink
+    ) -> AbstractContextManager[None]:
+        """Return a context in which the sandbox has fresh services. See `services.running`."""
+        if not self.plan.spec.services:
+            return nullcontext()
+        return services.running(self.plan.spec, self.variables, sandbox, deadline, log)
 
     def detach(self, tree: Path) -> None:
         """Free the room that its folders take in a tree."""
@@ -94,6 +156,15 @@ class Environment:
 
     def close(self) -> None:
         os.close(self._hold)
+
+    @cached_property
+    def _automatic_builds(self) -> list[rebuild.Rebuild]:
+        return self.plan.rebuilds(self.paths)
+
+    def _reference_drops_compiled_source(self) -> bool:
+        commit = self.plan.commit
+        dropped = (path for path in commit.touched if path not in commit.solved)
+        return any(path.endswith(rebuild.COMPILED_SOURCE) for path in dropped)
 
     def _make_room(self, tree: Path, path: str) -> bool:
         """Clear the place of a folder of packages. Any other path gives way to the tree's file."""

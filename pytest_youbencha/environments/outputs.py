@@ -24,6 +24,8 @@ from pytest_youbencha.workspace.scan import folders_of
 
 OWN_FOLDER = ".git/environment"
 """`$ENVIRONMENT_DIR`. Inside `.git`, no test runner, linter or search comes across it."""
+BUILD_TOOLS = "build-tools"
+"""Within `$ENVIRONMENT_DIR`: what compiles a Python project's extensions."""
 _TOOL_CACHES = (".cache", ".tmp", ".vite", ".vite-temp", ".vitest", ".vitest-cache")
 """What tools write into `node_modules` while they run."""
 
@@ -32,7 +34,7 @@ _PROSE = re.compile(r"(?i)(?!licen[cs]e|copying|notice|code.of.conduct|security)
 """Instruction files are among these. A package may well have the same licence as the project."""
 _SMALLEST_TELLING_FILE = 16
 _THROWAWAY = ("__pycache__", ".pytest_cache", ".eggs")
-_BUILD_OUTPUT = re.compile(
+BUILD_OUTPUT = re.compile(
     r"[._]?build.*|cmake-build.*|target|dist|out|lib|bin|obj|.*\.(so|a|o|jar|whl)"
 )
 _SAME_FOR_ANY_SOURCE = re.compile(
@@ -96,8 +98,11 @@ class BuildOutputs:
             name = posixpath.basename(path)
             if self._holds_dependencies(path) or _SAME_FOR_ANY_SOURCE.fullmatch(name):
                 continue
-            if not trust_new_folders or "/" in path or _BUILD_OUTPUT.fullmatch(name):
+            if not trust_new_folders or "/" in path or BUILD_OUTPUT.fullmatch(name):
                 return path
+        # Some backends put what they compile into the virtual environment.
+        if (self._tree / OWN_FOLDER / BUILD_TOOLS).exists():
+            return "the project's extension"
         return self._copy_of_source(inputs)
 
     def _holds_dependencies(self, path: str) -> bool:

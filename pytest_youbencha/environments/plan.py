@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,10 +14,10 @@ from pathlib import Path
 
 import yaml
 
-from pytest_youbencha.core.trial import EnvironmentSpec, SandboxSpec, Task
+from pytest_youbencha.core.trial import EnvironmentSpec, SandboxSpec, ServiceSpec, Task
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
-from pytest_youbencha.environments import auto
+from pytest_youbencha.environments import auto, rebuild
 from pytest_youbencha.environments.python.recipe import interpreter_only
 from pytest_youbencha.environments.recipe import (
     BuildError,
@@ -88,6 +88,9 @@ class BuildPlan:
             reasons.append(f"'setup' runs again when {some(self.spec.inputs)} changes.")
         elif self.spec.setup:
             reasons.append("'setup' runs again for each commit, since no 'inputs' are named.")
+        for one in self.rebuilds():
+            what = "the project's extensions" if one.compiles else some(one.outputs)
+            reasons.append(f"Each tree builds {what} from its own source.")
         if self.added:
             reasons.append(
                 f"The build reads {some(sorted(self.added))} as the reference leaves it."
@@ -100,6 +103,19 @@ class BuildPlan:
         with suppress(BuildError):
             return auto.find_packages(self.commit.base, self.commit.touched, self.spec.folder)
         return []
+
+    def program(self, code: str) -> Program:
+        """Return the program for the user's shell code, which may name a script by the suite."""
+        return _program(code, self.task.file.parent, self.commit.base)
+
+    def rebuilds(self, made: Collection[str] = ()) -> list[rebuild.Rebuild]:
+        """Return what `auto` builds in each tree. `made` are the environment's paths there."""
+        if not self.spec.auto:
+            return []
+        builds = rebuild.of_python(self.commit, self.packages)
+        if not self.spec.build:
+            builds += rebuild.of_node(self.commit, self.packages, made)
+        return builds
 
     def key(self, sandbox: SandboxSpec, toolchains: Mapping[str, str], variables: Variables) -> str:
         dockerfile = sandbox.dockerfile if sandbox.backend == "container" else None
@@ -123,6 +139,8 @@ class BuildPlan:
             "python": python or next(iter(self.recipe.pythons), None),
             "setup": list(commands or [*(step.command for step in steps), *self.spec.setup]),
             "inputs": [*self.recipe.inputs, *self.spec.inputs],
+            "build": [*(one.command for one in self.rebuilds()), *self.spec.build],
+            "services": [_as_written(service) for service in self.spec.services],
             "env": self.env,
             "allow_hosts": list(self.spec.allow_hosts),
         }
@@ -133,6 +151,13 @@ class BuildPlan:
         return comments + yaml.safe_dump(
             {"environment": given}, sort_keys=False, width=10_000, allow_unicode=True
         )
+
+
+def _as_written(service: ServiceSpec) -> str | dict[str, object]:
+    if not service.start:
+        return service.name
+    env = {str(name): str(value) for name, value in service.env.items()}
+    return {service.name: {"start": service.start, "ready": service.ready, "env": env}}
 
 
 def _would_install_into_the_host(setup: Iterable[str]) -> bool:

@@ -60,7 +60,8 @@ def act(run: TrialRun) -> None:
                 replay(run)
         else:
             _require_readiness(run)
-            _run_agent(run)
+            with checkout.agents_services(run):
+                _run_agent(run)
         # Not before the agent, which could read there what the hooks do.
         results.write_inputs(run)
 
@@ -72,6 +73,7 @@ def _require_readiness(run: TrialRun) -> None:
     for agent in called:
         agent.require_login(run.sandbox.spec, run.deadline)
     checkout.check_out(run)
+    checkout.build(run)
     checkout.freeze_start(run, for_agent=True)
     if full := disk.full_disk(run.trial.workspace_dir):
         raise full

@@ -1,8 +1,8 @@
 """Makes the starting tree: the commit's files, the environment, what is copied in, and hooks."""
 
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from pytest_youbencha.core.words import some
 from pytest_youbencha.environments.build import BuildJob
 from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.environments.provide import provide
+from pytest_youbencha.environments.recipe import BuildError
 from pytest_youbencha.runner import hooks
 from pytest_youbencha.runner.run import Progress, TrialRun
 from pytest_youbencha.sandbox.processes.output import OutputFile
@@ -27,8 +28,6 @@ from pytest_youbencha.workspace.origin import Lookup, Origin, find_origin
 from pytest_youbencha.workspace.patches import read_patch
 from pytest_youbencha.workspace.start import Start
 from pytest_youbencha.workspace.workspace import Workspace
-
-_LONGER_THAN_ANY_BUILD_S = 7 * 24 * 3600
 
 
 def origin_of(
@@ -99,6 +98,44 @@ def check_out(run: TrialRun) -> None:
     run.is_checked_out = True
 
 
+def build(run: TrialRun) -> None:
+    """Build the agent's tree, outside the trial's time, so that the agent can run the tests."""
+    environment, workspace = run.environment, run.workspace
+    if not environment or not environment.builds_each_tree or _runs_no_program(run):
+        return
+    path = run.folder.artifacts / "build.log"
+    with run.clock.paused(), OutputFile(path, run.redactor, run.context.echo) as log:
+        limit = run.deadline.within(environment.plan.spec.timeout_s)
+        failure = environment.build(run.sandbox, limit, log, workspace.dependencies)
+    run.deadline.require("building the checkout")
+    workspace.disregard_build()
+    if failure and run.trial.task.reference:
+        # The check of the reference tells a broken build from one that the agent is to mend.
+        run.warn(f"environment: in the starting tree, {failure.problem}. See build.log")
+    elif failure:
+        raise BuildError(
+            f"in the starting tree, {failure.problem}",
+            "Correct 'environment.build'. If the task is to mend the build, give it a reference",
+            log=path,
+            tail=log.tail(12),
+        )
+
+
+@contextmanager
+def agents_services(run: TrialRun) -> Iterator[None]:
+    """Run the task's services in the agent's sandbox. Starting them takes none of its time."""
+    with ExitStack() as running:
+        if run.environment and run.environment.plan.spec.services and not _runs_no_program(run):
+            path = run.folder.artifacts / "services.log"
+            with run.clock.paused(), OutputFile(path, run.redactor) as log:
+                running.enter_context(run.environment.services(run.sandbox, run.deadline, log))
+        yield
+
+
+def _runs_no_program(run: TrialRun) -> bool:
+    return all(agent.costless for agent in run.agents)
+
+
 def freeze_start(run: TrialRun, *, for_agent: bool) -> None:
     """Take the starting tree as final: find the reference, and keep what a retry or test needs."""
     task, workspace, evaluators = run.trial.task, run.workspace, run.evaluators.values()
@@ -123,7 +160,11 @@ def start_over(run: TrialRun) -> None:
         _prepare_sandbox(run)
         _attach_environment(run)
 
+    # The services go on, and these hold their addresses.
+    additions = run.sandbox.additions
     run.workspace.start_over(run.deadline, at_head)
+    run.sandbox.additions = additions
+    build(run)
 
 
 def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[CopyIn]:
@@ -179,12 +220,8 @@ def _provide_environment(run: TrialRun) -> None:
         run_id=partial(run.context.pin, "builds", lambda: uuid.uuid4().hex),
         announce=partial(run.announce, Progress.ENVIRONMENT),
     )
-    run.deadline.extend(_LONGER_THAN_ANY_BUILD_S)
-    try:
-        with run.clock.paused():
-            environment = provide(plan, job)
-    finally:
-        run.deadline.extend(-_LONGER_THAN_ANY_BUILD_S)
+    with run.clock.paused():
+        environment = provide(plan, job)
     run.cleanup.callback(environment.close)
     run.cleanup.callback(environment.detach, workspace.path)
     # What a hook left running must end before its files go.

@@ -98,11 +98,10 @@ class Clock:
         """Leave a wait for other trials out of this one's duration and its timeout."""
         began = time.monotonic()
         try:
-            yield
+            with self.deadline.paused():
+                yield
         finally:
-            waited = time.monotonic() - began
-            self.deadline.extend(waited)
-            self._started += waited
+            self._started += time.monotonic() - began
 
 
 class Account:

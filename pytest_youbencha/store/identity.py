@@ -188,9 +188,11 @@ class IdentityBuilder:
     def _environment(self, spec: EnvironmentSpec) -> str:
         """What the user wrote. A new release of a package or of uv is no reason to pay again."""
         folder = self.trial.task.file.parent
-        programs = (resolve_program(code, None, folder, self._variables) for code in spec.setup)
+        codes = (*spec.setup, *spec.build)
+        programs = (resolve_program(code, None, folder, self._variables) for code in codes)
         scripts = [file for program in programs for file in program.files]
-        return self._digest([spec.auto, spec.setup, spec.python, spec.folder, spec.env, scripts])
+        installed = [spec.auto, spec.setup, spec.python, spec.folder, spec.env, scripts]
+        return self._digest([*installed, *spec.in_each_tree()])
 
     def _variant(self, variant: Variant, under: Mapping[str, str]) -> dict[str, str]:
         """A variant counts by content and not by name, so equal files are paid for once.

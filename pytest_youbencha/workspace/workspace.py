@@ -118,6 +118,16 @@ class Workspace:
         self.start = self.head if self.trees.same(tree, self.head) else tree
         self.dependencies = [*self._recorder.left_out, *self._changed_by_hooks]
 
+    def disregard_build(self) -> None:
+        """Keep what a build has added since the start out of the change, and undo its edits."""
+        change, at_start = self.capture(), self.trees.entries(self.start)
+        added = [path for path in change.edits() if path not in at_start]
+        edited = self.trees.edited(change.end, dict.fromkeys(added))
+        self.trees.update(self.path, self.trees.diff(edited, self.start))
+        self.pass_over([*added, *change.left_out])
+        self._recorder.record()
+        self.remove_as_variant_does([*added, *change.left_out])
+
     def find_reference(self, given: Path | None) -> None:
         """Work out the reference from a patch, a folder or the origin. It is not written yet."""
         if given and given.is_dir():

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,8 @@ from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import is_real_folder, remove
 from pytest_youbencha.core.trial import slug
 from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
+from pytest_youbencha.environments.environment import SetupFailure
+from pytest_youbencha.environments.services import ServiceError
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier.commands import MENTIONS_PYTEST, PYTEST_SETTINGS
 from pytest_youbencha.evaluators.verifier.config import TestsConfig
@@ -126,9 +129,16 @@ class TestRunner:
                 support.write(files, builder.by_reference, builder.tests)
                 began, refused = time.monotonic(), sandbox.refused_hosts()
                 limit = deadline.within(seconds or self.config.timeout_ms / 1000)
-                with OutputFile(self.log(label), subject.redactor) as output:
-                    ended, in_setup = self._run_commands(sandbox, support, output, limit)
-                took = time.monotonic() - began
+                with OutputFile(self.log(label), subject.redactor) as output, ExitStack() as stack:
+                    unready = self._build(sandbox, tree, output, limit)
+                    took = time.monotonic() - began
+                    unready = unready or self._start_services(sandbox, stack, output, limit)
+                    began = time.monotonic()
+                    if unready:
+                        ended, in_setup = unready.exit, True
+                    else:
+                        ended, in_setup = self._run_commands(sandbox, support, output, limit)
+                    took += time.monotonic() - began
                 if not in_setup:
                     report = self._read_reports(support, sandbox.site.tree, tree)
                 went_wrong = not ended.ok or bool(report.flaw or report.having(*BAD))
@@ -140,7 +150,37 @@ class TestRunner:
         if deadline.cancelled:
             deadline.require("the tests ran")
         ending, problem = self._ending(ended, report, in_setup, took)
+        if unready:
+            problem = unready.problem
         return Run(ended, report, ending, problem, took, output.tail(), lacked_space, lacked)
+
+    def _build(
+        self, sandbox: Sandbox, tree: str, output: OutputFile, deadline: Deadline
+    ) -> SetupFailure | None:
+        """Build the tree, if its environment says to, and undo what that did to the tests."""
+        environment, workspace = self.subject.environment, self.subject.workspace
+        if not environment or not environment.builds_each_tree:
+            return None
+        if failure := environment.build(sandbox, deadline, output, workspace.dependencies):
+            return failure
+        # The build runs the change's own scripts.
+        hidden = workspace.trees.edited(tree, dict.fromkeys(self.builder.hidden))
+        workspace.trees.update(sandbox.site.tree, workspace.trees.diff(hidden, tree))
+        return None
+
+    def _start_services(
+        self, sandbox: Sandbox, stack: ExitStack, output: OutputFile, deadline: Deadline
+    ) -> SetupFailure | None:
+        """Start fresh services, which last as long as `stack`. That takes no time of the tests'."""
+        if environment := self.subject.environment:
+            try:
+                with deadline.paused():
+                    stack.enter_context(environment.services(sandbox, deadline, output))
+            except ServiceError as error:
+                if not error.may_be_the_change:
+                    raise
+                return SetupFailure(Exit(1), error.message.partition("\n")[0])
+        return None
 
     def _withheld(
         self, sandbox: Sandbox, refused_before: Counter[str], log: Path, *, in_setup: bool

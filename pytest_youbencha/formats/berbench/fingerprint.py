@@ -84,7 +84,8 @@ def of_environment(spec: EnvironmentSpec | None) -> bytes:
     """Return the keys that decide what is installed."""
     if spec is None:
         return b""
-    return to_json([spec.auto, spec.setup, spec.python, spec.folder, sorted(spec.env.items())])
+    installed = [spec.auto, spec.setup, spec.python, spec.folder, sorted(spec.env.items())]
+    return to_json([*installed, *spec.in_each_tree()])
 
 
 def of_file(path: Path | None) -> bytes:
