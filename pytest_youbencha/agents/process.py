@@ -69,9 +69,8 @@ class ProcessAgent(Agent):
                 stdout=tee(stdout, parser.feed, _watching(launch)),
                 stderr=tee(stderr, parser.feed_stderr, _watching(launch)),
             )
-            if not job.sandbox.confines:
-                receipt = {RECEIPT_VARIABLE: str(job.scratch / _RECEIPT)}
-                command = replace(command, env={**command.env, **receipt})
+            receipt = {RECEIPT_VARIABLE: f"{job.sandbox.inside(job.scratch)}/{_RECEIPT}"}
+            command = replace(command, env={**command.env, **receipt})
             try:
                 ended = job.sandbox.run(command, job.deadline)
             except KeyboardInterrupt:

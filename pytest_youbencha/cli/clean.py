@@ -24,12 +24,13 @@ from pytest_youbencha.formats.folder import DEFAULT_OUTPUT_DIR
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.options import DEFAULT_WORKSPACE_DIR
 from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.sandbox import leftovers
 from pytest_youbencha.store.claims import CLAIMS
 from pytest_youbencha.store.entries import CONTENTS, is_store
 from pytest_youbencha.store.store import default_stores
 from pytest_youbencha.workspace.run_folder import RunFolder
 
-_KEPT_IN_CACHE = (Cache.HARVESTS, Cache.OUTPUTS)
+_KEPT_IN_CACHE = (Cache.HARVESTS, Cache.OUTPUTS, Cache.SANDBOXES)
 """Small records that cannot be made again."""
 
 
@@ -110,6 +111,8 @@ def command(
     """Remove the source trees of finished runs. Artifacts, the store and running trials stay."""
     limits = _Limits(older_than, max_size)
     project = read_project(configs)
+    if not dry_run:
+        leftovers.tidy_up()
     runs = _runs_in([workspace_dir.absolute()] if workspace_dir else _workspaces(project))
     busy = [run for run in runs if _is_running(run)]
     for run in busy:

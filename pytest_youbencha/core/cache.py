@@ -32,6 +32,8 @@ class Cache(StrEnum):
     PACKS = auto()
     """Releases before 2.0.0 filled it. It is listed so that `yb clean` frees it."""
     REPOS = auto()
+    SANDBOXES = auto()
+    """Says which folders in /tmp belong to which sandbox."""
     SCRATCH = auto()
     STARTS = auto()
     TOOLS = auto()

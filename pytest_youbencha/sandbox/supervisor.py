@@ -157,8 +157,9 @@ class Supervisor:
 
 
 def touch(path: str) -> None:
+    """Make a new file. A link that a confined command has put there is not followed."""
     try:
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644))
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
     except OSError:
         return
 

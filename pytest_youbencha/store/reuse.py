@@ -14,6 +14,7 @@ from pytest_youbencha.core.trial import Trial
 from pytest_youbencha.core.words import some
 from pytest_youbencha.results.record import Outcome, TrialKey
 from pytest_youbencha.results.result import TrialResult
+from pytest_youbencha.sandbox import leftovers
 from pytest_youbencha.store import identity, new_defaults
 from pytest_youbencha.store.entries import Entry, Label, Stage
 from pytest_youbencha.store.identity import Identity, key_of
@@ -241,6 +242,7 @@ class StoredTrial:
             return None
         if not self._still_holds(result, search.identity.facets):
             return None
+        leftovers.tidy_up()
         if not result.change and not folder.modified.is_dir():
             return None
         if not self._can_replay(result, folder.artifacts, search):

@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
+from pytest_youbencha.core.cache import Cache
 from tests.environments.conftest import npm  # noqa: F401
-from tests.running.helpers import script_hook
+from tests.running.helpers import is_alive, script_hook, wait_for
 from tests.sandbox.servers import Origin
 from tests.support.git_server import GitServer
 from tests.support.machines import without_any_sandbox, without_bubblewrap
@@ -324,3 +326,42 @@ class TestTheFingerprint:
     def test_a_looser_setup_of_the_tests_calls_no_agent_again(self, project):
         tests = [{"name": "tests", "config": {"setup": "true", "command": "true"}}]
         assert self.differences(project, evaluators=tests) == {"checks"}
+
+
+class TestAKilledRun:
+    def kill(self, project, script, sign):
+        """Kill pytest once the agent has made the file `sign`, and wait for the agent's end."""
+        project.suite(agent=shell(f"echo new > new.txt; {script}"), sandbox=None)
+        with project.start("suites") as process:
+            wait_for(lambda: list(project.path.glob(f".youbencha-workspace/*/src-modified/{sign}")))
+            tree = (project.last / "src-modified").resolve()
+            started = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+        wait_for(lambda: not any(is_alive(child.pid) for child in started))
+        return tree
+
+    def test_an_agent_that_had_finished_is_not_paid_again(self, project, backend):
+        """What the agent left running keeps pytest waiting, so that it has stored nothing yet."""
+        lingering = "(trap 'touch ending' TERM; touch ready; while :; do sleep 0.05; done) &"
+        script = f"{lingering} until [ -e ready ]; do sleep 0.05; done"
+        tree, first = self.kill(project, script, "ending"), project.last
+
+        result = project.run("--yb-resume")
+
+        result.assert_outcomes(passed=1)
+        assert project.results()["trial"]["run"] == first.name
+        assert "+new" in project.artifact("git-diff.patch")
+        assert not (first / "src-modified").is_symlink()
+        assert backend == "bubblewrap" or not tree.parent.exists()
+
+    def test_one_that_was_stopped_has_not_finished_and_clean_leaves_nothing(self, project, backend):
+        script = "trap 'exit 0' TERM; touch working; sleep 300 & wait"
+        tree = self.kill(project, script, "working")
+        assert not list(project.last.glob("work/*/.exited"))
+
+        project.yb("clean").stdout.fnmatch_lines(["kept *src-modified: no patch has*"])
+
+        assert not (project.last / "src-modified").is_symlink()
+        assert (project.last / "src-modified/new.txt").exists()
+        assert backend == "bubblewrap" or not tree.parent.exists()
+        assert not list(Cache.SANDBOXES.path.glob("*"))

@@ -17,6 +17,7 @@ from typing import Any
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import remove
+from pytest_youbencha.sandbox import leftovers
 from pytest_youbencha.sandbox.backends.confined import ConfinedSandbox, ExecRequest, proxy_variables
 from pytest_youbencha.sandbox.backends.host_view import (
     HostView,
@@ -35,6 +36,7 @@ from pytest_youbencha.sandbox.network.certificates import (
 from pytest_youbencha.sandbox.network.egress import Policy
 from pytest_youbencha.sandbox.network.proxy import Proxy
 from pytest_youbencha.sandbox.processes.process import Process
+from pytest_youbencha.sandbox.supervisor import RECEIPT_VARIABLE
 
 TMP = Path("/tmp").resolve()
 PREFIX = "yb-"
@@ -108,6 +110,8 @@ class UnmountedSandbox(ConfinedSandbox):
         folders = {self._own}
         if self._workspace != self._tree:
             folders.add(self._workspace.parent)
+        leftovers.tidy_up()
+        ending.enter_context(leftovers.recorded(self._name, folders, self._tree, self._workspace))
         for folder in folders:
             folder.mkdir(mode=0o700)
             ending.callback(remove, folder)
@@ -192,11 +196,11 @@ class UnmountedSandbox(ConfinedSandbox):
         if self._workspace == self._tree:
             yield
             return
-        _trade_places(self._tree, self._workspace)
+        leftovers.move_tree(self._tree, self._workspace)
         try:
             yield
         finally:
-            _trade_places(self._workspace, self._tree)
+            leftovers.move_tree(self._workspace, self._tree)
 
     @contextmanager
     def _proxy(self, policy: Policy) -> Iterator[tuple[int, str]]:
@@ -232,16 +236,20 @@ def _accept(listener: socket.socket, proxy: Proxy, closing: threading.Event) -> 
 
 
 def _start(launch: Launch, env: Mapping[str, str], cwd: str, command: Command) -> Process:
+    needed = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
+    for_supervisor = {name: os.environ[name] for name in needed if name in os.environ}
+    env = dict(env)
+    if receipt := env.pop(RECEIPT_VARIABLE, None):
+        for_supervisor[RECEIPT_VARIABLE] = receipt
     # The variables hold secrets, which a command line would show to every process.
     with tempfile.TemporaryFile("w+") as request:
         json.dump({"argv": list(launch.argv), "env": env, "landlock": launch.landlock}, request)
         request.seek(0)
         fd = request.fileno()
-        needed = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
         return Process(
             [sys.executable, "-I", "-S", "-B", confine.__file__, str(fd)],
             cwd=Path(cwd),
-            env={name: os.environ[name] for name in needed if name in os.environ},
+            env=for_supervisor,
             stdin=command.stdin,
             stdout=command.stdout,
             stderr=command.stderr,
@@ -259,14 +267,6 @@ def _can_rename(source: Path, target: Path) -> bool:
             source.rmdir()
         return False
     return True
-
-
-def _trade_places(folder: Path, link: Path) -> None:
-    # A folder must be writable to get another parent, and the agent may have changed that.
-    folder.chmod(folder.stat().st_mode | 0o700)
-    link.unlink(missing_ok=True)
-    folder.rename(link)
-    folder.symlink_to(link)
 
 
 @contextmanager

@@ -16,12 +16,14 @@ from typing import Any, NoReturn
 
 from ..supervisor import (
     GRACE_SECONDS,
+    RECEIPT_VARIABLE,
     adopt_orphans,
     collect_children,
     descendants,
     prctl,
     send,
     shell_code,
+    touch,
 )
 from . import cgroup
 from .ports import Ports
@@ -39,6 +41,7 @@ class _Running:
         self.number = number
         self.pid = 0
         self.placed: dict[bytes, bytes] = {}
+        self.receipt = b""
         self.code: int | None = None
         self.kill_at: float | None = None
         self.memory_kills = cgroup.memory_kills(cgroup.OWN)
@@ -97,6 +100,7 @@ class Guest:
         port = b"%d" % self._ports.open(number, request["forwards"])
         proxy = {name: value.replace(b"{port}", port) for name, value in request["proxy"].items()}
         env = {**request["defaults"], **_image_environment(), **request["env"], **proxy}
+        running.receipt = env.pop(RECEIPT_VARIABLE.encode(), b"")
         if request["path"]:
             env[b"PATH"] = b":".join([*request["path"], env.get(b"PATH", os.defpath.encode())])
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
@@ -141,6 +145,9 @@ class Guest:
             self._ports.close(self._keepers.pop(pid))
         if self._running and self._running.pid in codes:
             self._running.code = codes[self._running.pid]
+            is_stopped = self._running.kill_at or not self._wire.is_open
+            if self._running.receipt and not self._running.code and not is_stopped:
+                touch(os.fsdecode(self._running.receipt))
             self._begin_ending(self._running)
         return any_left
 
