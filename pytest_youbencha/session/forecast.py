@@ -47,10 +47,13 @@ class Forecast:
         self._alike: dict[tuple[str, int], list[tuple[Trial, Registry]]] = defaultdict(list)
         """The run's trials, by prompt and attempt."""
         self._facets: dict[tuple[Path, TrialKey], dict[str, str]] = {}
+        self._tasks: set[str] = set()
+        self._of_other_tasks: dict[tuple[Path | None, int], list[Entry]] = {}
 
     def add(self, trial: Trial, registry: Registry) -> None:
         """Take note of a collected trial, whether or not this run or shard will start it."""
         self._alike[trial.task.prompt, trial.attempt].append((trial, registry))
+        self._tasks.add(trial.task.name)
 
     def twins(self, trial: Trial, identity: Mapping[str, str]) -> list[TrialKey]:
         """Return the collected trials that could have an identity which `trial` has."""
@@ -70,7 +73,8 @@ class Forecast:
             return ReuseForecast()
         # The trial itself will report whatever is wrong with it.
         with suppress(TrialError):
-            if entries := self._session.store(trial.store).similar(key_of(trial)):
+            entries = self._session.store(trial.store).similar(key_of(trial))
+            if entries := entries or self._under_other_names(trial):
                 return self._compare(trial, registry, entries, fetch)
         return ReuseForecast()
 
@@ -82,6 +86,14 @@ class Forecast:
         if entries and new_defaults.not_accepted(trial, entries):
             return self.of(trial, registry, fetch=fetch).outdated
         return None
+
+    def _under_other_names(self, trial: Trial) -> list[Entry]:
+        """Return what is stored for tasks that this run lacks. One may be this task, renamed."""
+        key = trial.store, trial.attempt
+        if key not in self._of_other_tasks:
+            entries = self._session.store(trial.store).of_attempt(trial.attempt)
+            self._of_other_tasks[key] = [e for e in entries if e.key.task not in self._tasks]
+        return self._of_other_tasks[key]
 
     def _compare(
         self, trial: Trial, registry: Registry, entries: Sequence[Entry], fetch: bool
@@ -134,6 +146,8 @@ def _inspect(
 ) -> ReuseForecast:
     """Look in a stored trial with the right identity for a reason to run it again."""
     result = TrialResult.read(artifacts / "results.json")
+    if not reuse.is_same_task(trial, result):
+        return ReuseForecast()
     if not reuse.fits_timeout(trial, facets, result):
         return ReuseForecast(obstacle="the agent would not have ended so under today's timeout")
     reason = None

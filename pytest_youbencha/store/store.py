@@ -84,6 +84,13 @@ class Store:
         cells = [cell_of(key._replace(setup=setup)) for setup in setups]
         return self._read(path for cell in cells for path in self._entries_in(cell))
 
+    def of_attempt(self, attempt: int) -> list[Entry]:
+        """Return the entries of all tasks and setups for one attempt, newest first."""
+        keys = [
+            TrialKey(setup, t, attempt) for t, setups in self._setups.items() for setup in setups
+        ]
+        return self._read(path for key in keys for path in self._entries_in(cell_of(key)))
+
     def verify(self, entry: Entry) -> bool:
         """Say whether an entry is whole, and note that it is in use."""
         if not entry.is_sound():

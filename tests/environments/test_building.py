@@ -148,6 +148,14 @@ def test_trials_that_run_at_once_share_no_file(project, repo, tmp_path, installe
     assert (tmp_path / "stored").read_text() == "sound\n"
 
 
+def test_the_tests_of_one_attempt_do_not_read_what_anothers_generated(project, repo):
+    command = "cat answer >> node_modules/dep/index.js; grep right node_modules/dep/index.js"
+    agent = shell('if [ "$YB_ATTEMPT" = 1 ]; then echo right; else echo wrong; fi > answer')
+    project.suite(agent=agent, attempts=2, environment=RECIPE, evaluators=checked_by(command))
+    project.run()
+    assert [each["trial"]["outcome"] for each in project.all_results()] == ["passed", "failed"]
+
+
 @pytest.mark.parametrize("middle", ["false", "cd nowhere && true", "false && true > log  # why"])
 def test_a_block_whose_middle_line_fails_is_a_broken_environment(project, repo, middle):
     results = run(project, "true", {"setup": f"mkdir deps\n{middle}\ntouch deps/done\n"})

@@ -14,6 +14,7 @@ from pytest_youbencha.plugin.scheduler import Expectation, TrialScheduling
 from pytest_youbencha.store.entries import StoreFolder
 from tests.running.helpers import STRICT, calls, counted, summary
 from tests.support.project import shell
+from tests.support.sandboxes import require_backend
 from tests.support.tools import missing
 
 SERVE = """
@@ -97,6 +98,23 @@ def test_everything_arrives_from_workers_that_share_no_disk(project, remote_work
 
     project.run(*remote_workers(1), *options).assert_outcomes(passed=4)
     assert len((tmp_path / "calls").read_text().split()) == 4
+
+
+@pytest.mark.real_tools
+def test_a_remote_worker_confines_its_agent_by_default_and_its_trial_is_reused(
+    project, remote_workers, tmp_path, monkeypatch
+):
+    require_backend("bubblewrap", monkeypatch)
+    (tmp_path / "key").write_text("the private key")
+    agent = shell(f"cat {tmp_path}/key hello.txt; true")
+    project.suite(repo=f"../../{project.repo.path.name}", agent=agent, sandbox=None)
+    options = ("--yb-store", "store", "--yb-resume")
+
+    project.run(*remote_workers(1), *options).assert_outcomes(passed=1)
+
+    assert project.artifact("agent/stdout.log") == "hello\n"
+    project.run(*options).assert_outcomes(passed=1)
+    assert project.results()["trial"]["reused"]
 
 
 DYING = """

@@ -112,11 +112,19 @@ def test_a_task_that_is_renamed_or_moved_is_reused(project):
     project.suite(agent={"type": "command", "config": _nameless(project)})
     project.run(*STORE)
     project.suite(name="renamed", agent={"type": "command", "config": _nameless(project)})
+    project.run(*STORE, "--yb-dry-run").stdout.fnmatch_lines(["1 trial: 1 reused*"])
     project.run(*STORE).assert_outcomes(passed=1)
     (project.path / "suites/demo").rename(project.path / "suites/moved")
     project.run(*STORE).assert_outcomes(passed=1)
 
     assert len(calls(project)) == 1
+
+
+def test_a_dry_run_does_not_promise_the_trial_of_another_suite(project):
+    for name in "ab":
+        project.suite(name, agent={"type": "command", "config": _nameless(project)})
+    project.run(*STORE, path="suites/a")
+    project.run(*STORE, "--yb-dry-run", path="suites/b").stdout.fnmatch_lines(["*1 to run*"])
 
 
 def _nameless(project):

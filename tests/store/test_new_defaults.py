@@ -2,9 +2,13 @@
 
 import pytest
 
-from tests.running.helpers import counted
+from pytest_youbencha.planning import instructions
+from pytest_youbencha.store import new_defaults
+from pytest_youbencha.workspace import start
+from tests.running.helpers import calls, counted
 from tests.support.repos import Repo
 from tests.support.sandboxes import require_backend
+from tests.workspace.test_submodules_and_lfs import ATTRIBUTES, in_lfs
 
 
 @pytest.fixture
@@ -52,3 +56,44 @@ def test_an_edit_of_todays_instructions_is_no_new_default(project):
     repo.commit({"AGENTS.md": "Be bold.\n"})
 
     project.run("--yb-resume").assert_outcomes(passed=1)
+
+
+def test_lfs_files_stop_the_run_and_the_setting_keeps_the_trial(project, monkeypatch):
+    repo = project.make_repo(ATTRIBUTES)
+    repo.commit({"a.bin": in_lfs(repo, b"real")})
+    project.suite(agent=counted(project, usd=3))
+
+    def exclude(pattern):
+        repo.git("config", "lfs.fetchexclude", pattern)
+        # These runs share a process, which reads git's settings once.
+        start._in_commits.cache_clear()
+
+    exclude("*")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(new_defaults, "names", lambda trial: [])
+        project.run().assert_outcomes(passed=1)
+    exclude("nothing")
+
+    said = ["1 stored trial ($3.00)*", "*tree with LFS files*", "*lfs.fetchexclude*"]
+    project.run("--yb-resume").stdout.fnmatch_lines(said)
+    exclude("*")
+    project.run("--yb-resume").assert_outcomes(passed=1)
+
+    assert len(calls(project)) == 1
+
+
+def test_linked_files_stop_the_run_until_the_user_pays(project, monkeypatch):
+    Repo(project.path, {"AGENTS.md": "See [the rules](rules.md).\n", "rules.md": "Be brief.\n"})
+    project.suite(agent=counted(project, usd=3))
+    options = ("--yb-resume", "--yb-instructions")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(new_defaults, "names", lambda trial: [])
+        earlier.setattr(instructions.Snapshot, "variant", lambda self, *_: self.former)
+        project.run(*options).assert_outcomes(passed=1)
+
+    project.run(*options).stdout.fnmatch_lines(["1 stored trial ($3.00)*", "*link to or name*"])
+    assert len(calls(project)) == 1
+
+    for _ in range(2):
+        project.run(*options, "--yb-pay-again").assert_outcomes(passed=1)
+    assert len(calls(project)) == 2

@@ -17,6 +17,7 @@ from pytest_youbencha.workspace import url_guard
 from tests.support.git_server import GitServer
 from tests.support.project import shell
 from tests.support.repos import Repo, write_files
+from tests.support.sandboxes import real, require_backend
 from tests.workspace.support import ALLOW_LOOPBACK, Run, cache, contents, message, verdict
 
 TOKEN = "tok-4f9a1c77e2"
@@ -220,9 +221,14 @@ def test_a_users_name_in_the_url_still_gets_its_password_from_their_helper(run, 
     assert contents(workspace.path) == contents(repo.path)
 
 
-def test_a_token_in_an_indexs_url_is_redacted_when_the_agent_prints_it(project, monkeypatch):
+@pytest.mark.parametrize("sandbox", ["none", *real("auto")])
+def test_a_token_in_an_indexs_url_is_redacted_when_the_agent_prints_it(
+    project, monkeypatch, sandbox
+):
+    if sandbox == "auto":
+        require_backend("bubblewrap", monkeypatch)
     monkeypatch.setenv("EXTRA_INDEX", f"https://{TOKEN}@index.example/simple")
-    project.suite(agent=shell("env | grep EXTRA_INDEX | tee found.txt"))
+    project.suite(agent=shell("env | grep EXTRA_INDEX | tee found.txt"), sandbox=sandbox)
     project.run()
     assert "=https://[REDACTED]@index.example/simple" in project.artifact("agent/stdout.log")
     written = [*(project.last / "artifacts").rglob("*"), *cache().parent.rglob("*")]
