@@ -6,7 +6,7 @@ Files are confined as in a named sandbox. Only variables and the network differ.
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +14,9 @@ from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.trial import SandboxChoice, SandboxSpec
 from pytest_youbencha.sandbox.base import Access
-from pytest_youbencha.sandbox.indexes import Indexes
+from pytest_youbencha.sandbox.indexes import Indexes, netrc_entries
 from pytest_youbencha.sandbox.network.certificates import CA_VARIABLES
-from pytest_youbencha.sandbox.network.hosts import serves_repository
+from pytest_youbencha.sandbox.network.hosts import HostRule, is_forge, serves_repository
 from pytest_youbencha.sandbox.processes.environment import user_environment
 from pytest_youbencha.sandbox.registry import choose_backend
 
@@ -32,6 +32,13 @@ _OF_A_TOOLS_STATE = re.compile(
     re.IGNORECASE,
 )
 """These name the host's own folders. Without them a tool uses the fresh HOME."""
+_OF_AGENTS_AND_FORGES = re.compile(
+    r"(ANTHROPIC|CLAUDE|(AZURE_)?OPENAI|CODEX|COPILOT|GEMINI|OPENCODE)_.*|AWS_BEARER_TOKEN_BEDROCK"
+    r"|(GOOGLE.*|OPENROUTER|DEEPSEEK|GROQ|MISTRAL|XAI)_API_KEY"
+    r"|(GH|GITHUB|ACTIONS|GL|GITLAB|CI_JOB|GITEA|BITBUCKET)(_.*)?_(TOKEN|PAT|PASSWORD)"
+    r"|CI_REPOSITORY_URL"
+)
+"""The logins of agent CLIs and of code forges."""
 _LOCAL_URL = re.compile(r"(?<![\w.])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{2,5})\b")
 _MAY_BE_A_PORT = re.compile(r"\b\d{4,5}\b")
 _LARGEST_SCRIPT = 100_000
@@ -52,15 +59,13 @@ def resolve(spec: SandboxSpec, choice: SandboxChoice | None) -> SandboxSpec:
 def for_users_commands(
     spec: SandboxSpec, redactor: Redactor, code: str, scripts: Iterable[Path]
 ) -> Access:
-    """Return what a pre-execution hook or the tests' `setup` keeps, given what it runs."""
+    """Return what a pre-execution hook keeps, given what it runs."""
     if not spec.is_loose:
         return Access()
     indexes = Indexes.of_user(confined=True)
     redactor.add(indexes.secrets)
     variables = users_variables()
-    for script in scripts:
-        if script.is_file() and script.stat().st_size < _LARGEST_SCRIPT:
-            code += script.read_text(errors="replace")
+    code += _text_of(scripts)
     return Access(
         readable=indexes.folders,
         hosts=local_servers(f"{code} {indexes.hosts} {_DATABASE_PORTS}", variables),
@@ -68,6 +73,44 @@ def for_users_commands(
         env={**indexes.variables, **variables},
         home_files=indexes.home_files,
     )
+
+
+def for_tests_setup(
+    spec: SandboxSpec, redactor: Redactor, code: str, scripts: Sequence[Path], settings: str
+) -> Access:
+    """Return what a hook would keep, less the logins of agents and forges that nothing names.
+
+    The setup runs the agent's install scripts. `settings` are those of the starting tree.
+    """
+    access = for_users_commands(spec, redactor, code, scripts)
+    texts = (code, settings, _text_of([*scripts, *access.home_files.values()]))
+    named = set(re.findall(r"\w+", "\n".join(texts)))
+    env = {
+        name: value
+        for name, value in access.env.items()
+        if name in named or not _OF_AGENTS_AND_FORGES.fullmatch(name)
+    }
+    return replace(access, env=env)
+
+
+def without_forges(access: Access, spec: SandboxSpec, scratch: Path) -> Access:
+    """Return `access` less code forges and their logins. `.netrc` is copied to `scratch`."""
+    if not access.open_network:
+        return access
+    files = dict(access.home_files)
+    if netrc := files.get(".netrc"):
+        files[".netrc"] = scratch / "netrc"
+        files[".netrc"].touch(0o600)
+        files[".netrc"].write_text(netrc_entries(netrc, lambda host: not holds_code(spec, host)))
+    return replace(access, open_network="all but forges", home_files=files)
+
+
+def holds_code(spec: SandboxSpec, host: str) -> bool:
+    """Say whether `host` or `host:port` is a code forge, or serves the task's repository."""
+    try:
+        return is_forge(HostRule.parse(host)) or serves_repository(host, spec.repositories)
+    except ValueError:
+        return False
 
 
 def for_unknown_agent(spec: SandboxSpec, settings: str) -> Access:
@@ -113,6 +156,11 @@ def local_servers(text: str, variables: Mapping[str, str]) -> tuple[str, ...]:
     for name, value in variables.items():
         ports.update((_MAY_BE_A_PORT if "PORT" in name else _LOCAL_URL).findall(value))
     return tuple(f"localhost:{int(port)}" for port in sorted(ports) if _is_taken(int(port)))
+
+
+def _text_of(files: Iterable[Path]) -> str:
+    small = [file for file in files if file.is_file() and file.stat().st_size < _LARGEST_SCRIPT]
+    return "".join(f"\n{file.read_text(errors='replace')}" for file in small)
 
 
 def _is_taken(port: int) -> bool:

@@ -5,7 +5,7 @@ import netrc
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,7 +97,7 @@ class Indexes:
         texts = {}
         for name, file in self.home_files.items():
             if name == ".netrc":
-                texts[name] = _netrc_entries(file, private)
+                texts[name] = netrc_entries(file, private.__contains__)
             else:
                 texts[name] = _with_logins_for(private, decode(file.read_bytes()))
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -124,7 +124,8 @@ def _with_logins_for(private: set[str], settings: str) -> str:
     return "".join(kept)
 
 
-def _netrc_entries(file: Path, hosts: set[str]) -> str:
+def netrc_entries(file: Path, is_wanted: Callable[[str], bool]) -> str:
+    """Return a `.netrc` with only the logins of the wanted hosts."""
     try:
         entries = netrc.netrc(str(file)).hosts
     except (netrc.NetrcParseError, ValueError):
@@ -132,7 +133,7 @@ def _netrc_entries(file: Path, hosts: set[str]) -> str:
     return "".join(
         f"machine {host} login {login} password {password}\n"
         for host, (login, _, password) in entries.items()
-        if host in hosts
+        if is_wanted(host)
     )
 
 

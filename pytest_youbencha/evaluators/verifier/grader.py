@@ -31,8 +31,14 @@ from pytest_youbencha.evaluators.verifier.results import (
 )
 from pytest_youbencha.evaluators.verifier.run import Run, TestRunner, is_worse, lost
 from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
+from pytest_youbencha.sandbox import withheld
 
 _ASSERTION = re.compile(r"assert|expect|did not raise|\.go:\d+|^Failed", re.IGNORECASE)
+_OF_THE_NETWORK = re.compile(
+    r"connect|refused|resol[uv]|network|internet|offline|reach|proxy|tunnel|forbidden|\b403\b"
+    r"|ENOTFOUND|EAI_AGAIN|fetch failed|not running|available",
+    re.IGNORECASE,
+)
 
 
 class Grader:
@@ -73,6 +79,8 @@ class Grader:
             grade = self._by_evidence() or self._fixed_by_configuration() or self._passed()
         if self._has_reference and (grade.status != "passed" or self.not_counted):
             grade = self._fault_of_task() or grade
+        if grade.status == "passed":
+            grade = self._dropped_by_the_sandbox() or grade
         return grade
 
     def setup_fails_now(self) -> Grade | None:
@@ -423,6 +431,31 @@ class Grader:
             return None
         noticed = self._probes.noticed_by_reference(self._expected_tree, reference)
         return None if noticed else self._probes.not_run("with the reference")
+
+    def _dropped_by_the_sandbox(self) -> Grade | None:
+        """Return an error if tests do not count because of what the default sandbox withheld."""
+        trial = self._subject.trial
+        # Validation decides which tests of a BERBench task count.
+        is_decided = self._must_pass or trial.task.file.name == "task.yaml"
+        if is_decided or not trial.sandbox.is_loose:
+            return None
+        dropped = [*self.not_counted, *self._report.having("skipped")]
+        if not dropped:
+            return None
+        expected, trees = self._expected, self._subject.workspace.trees
+        entries = trees.entries(self._expected_tree.id)
+        files = entries.keys() & {expected.report.files.get(test) for test in dropped}
+        source = b"".join(read_files(trees, entries, files).values()).decode(errors="replace")
+        causes = "\n".join(expected.report.causes.get(test, "") for test in dropped)
+        lines = withheld.variables_in(self._subject.sandbox, causes, source)
+        # Tools call home without any test's needing it, so a refusal alone shows nothing.
+        if _OF_THE_NETWORK.search(causes):
+            lines = list(dict.fromkeys([*lines, *expected.withheld]))
+        if not lines:
+            return None
+        lines.append(f"To go on without those tests, write `sandbox: {trial.sandbox.backend}`")
+        message = f"{count(len(dropped), 'test')} would not count in the sandbox"
+        return task_error("cannot_run", message, dropped, replace(expected, withheld=tuple(lines)))
 
     def _mended_by_reference(self) -> list[str]:
         """Return the task's tests that go from failing to passing."""

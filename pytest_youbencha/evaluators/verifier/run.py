@@ -3,13 +3,14 @@
 import errno
 import mmap
 import os
+import re
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -49,6 +50,13 @@ Ending = Literal[
 AGENT = "agent"
 """The label of the run that is graded."""
 
+_PACKAGE_SETTINGS = re.compile(
+    r"(.*/)?(\.npmrc|\.yarnrc(\.yml)?|bunfig\.toml|package\.json|Pipfile|(pyproject|uv)\.toml"
+    r"|.*requirements.*\.(txt|in)|Gemfile|Makefile|(pom|settings)\.xml|nuget\.config"
+    r"|.*\.gradle(\.kts)?)",
+    re.IGNORECASE,
+)
+"""The files in which a project may name the variable that holds a registry's login."""
 _SIGNALS = range(129, 160)
 _NOT_STARTED = (126, 127)
 _TOO_MUCH_OUTPUT = Exit(137)
@@ -69,7 +77,9 @@ class Run:
     lacked_space: bool = False
     """It failed and spoke of a full disk, although there is space now."""
     withheld: tuple[str, ...] = ()
-    """What the sandbox kept from a run that failed, each with its remedy."""
+    """What the sandbox kept from a run that failed or skipped tests, each with its remedy."""
+    lacked_forge: bool = False
+    """It failed, and its setup had been refused a code forge."""
 
     @property
     def finished(self) -> bool:
@@ -79,6 +89,15 @@ class Run:
     def is_clean(self) -> bool:
         """Nothing went wrong. That does not show that the right tests ran."""
         return self.finished and self.exit.ok and not self.report.having(*BAD)
+
+
+@dataclass
+class _Setup:
+    """What the setup of one run lacked."""
+
+    refused_forges: Counter[str] = field(default_factory=Counter)
+    failed_with: Access | None = None
+    """What the command that failed had been given."""
 
 
 def lost(better: Run, worse: Run, hidden: Collection[str]) -> list[str]:
@@ -107,6 +126,8 @@ class TestRunner:
             for code, program in zip(config.commands, programs, strict=True)
         ]
 
+        self._setup_needs_forge = False
+
     def log(self, label: str) -> Path:
         return self.subject.output / ("output.log" if label == AGENT else f"output-{label}.log")
 
@@ -116,13 +137,23 @@ class TestRunner:
         if run.lacked_space:
             # Either something else has freed the disk since, or a test says this on purpose.
             run = self._run_once(tree, label, deadline, seconds)
+        if run.lacked_forge and self._task_lacks_forge(tree, deadline):
+            self._setup_needs_forge = True
+            run = self._run_once(tree, label, deadline, seconds)
         return run
+
+    def _task_lacks_forge(self, tried: str, deadline: Deadline) -> bool:
+        """Say whether the task itself needs a forge, from which an agent could fetch the fix."""
+        builder, reference = self.builder, self.subject.reference
+        own = builder.build(reference).id if reference else builder.start().id
+        return own == tried or self._run_once(own, "without-forge", deadline, None).lacked_forge
 
     def _run_once(self, tree: str, label: str, deadline: Deadline, seconds: float | None) -> Run:
         subject, builder = self.subject, self.builder
         support = Support(subject.workspace.folder.scratch / f"{slug(subject.name)}-{label}")
         report = Report()
         lacked: tuple[str, ...] = ()
+        setup = _Setup()
         try:
             with laid_out(subject, tree, label, builder.build_folders, deadline) as sandbox:
                 files = {*builder.files, *builder.by_reference}
@@ -137,14 +168,14 @@ class TestRunner:
                     if unready:
                         ended, in_setup = unready.exit, True
                     else:
-                        ended, in_setup = self._run_commands(sandbox, support, output, limit)
+                        ended, in_setup = self._run_commands(sandbox, support, setup, output, limit)
                     took += time.monotonic() - began
                 if not in_setup:
                     report = self._read_reports(support, sandbox.site.tree, tree)
                 went_wrong = not ended.ok or bool(report.flaw or report.having(*BAD))
                 lacked_space = went_wrong and _check_space(sandbox.site.tree, output.path)
-                if went_wrong:
-                    lacked = self._withheld(sandbox, refused, output.path, in_setup=in_setup)
+                if went_wrong or report.having("skipped"):
+                    lacked = self._withheld(sandbox, refused, output.path, setup)
         finally:
             remove(support.folder)
         if deadline.cancelled:
@@ -152,7 +183,10 @@ class TestRunner:
         ending, problem = self._ending(ended, report, in_setup, took)
         if unready:
             problem = unready.problem
-        return Run(ended, report, ending, problem, took, output.tail(), lacked_space, lacked)
+        lacked_forge = went_wrong and bool(setup.refused_forges)
+        return Run(
+            ended, report, ending, problem, took, output.tail(), lacked_space, lacked, lacked_forge
+        )
 
     def _build(
         self, sandbox: Sandbox, tree: str, output: OutputFile, deadline: Deadline
@@ -183,16 +217,40 @@ class TestRunner:
         return None
 
     def _withheld(
-        self, sandbox: Sandbox, refused_before: Counter[str], log: Path, *, in_setup: bool
+        self, sandbox: Sandbox, refused_before: Counter[str], log: Path, setup: _Setup
     ) -> tuple[str, ...]:
         remedy = "give the check `network: true`, and list the host in its own `allow_hosts`"
-        lines = withheld.hosts(sandbox, refused_before, log, remedy)
-        if not (in_setup and sandbox.spec.is_loose):
-            lines += withheld.variables(sandbox, log)
-        return tuple(lines)
+        lines = withheld.hosts(sandbox, refused_before + setup.refused_forges, log, remedy)
+        lines += withheld.forges_of_setup(setup.refused_forges)
+        if setup.failed_with and sandbox.spec.is_loose:
+            return (*lines, *withheld.variables_of_setup(sandbox, setup.failed_with, log))
+        return (*lines, *withheld.variables(sandbox, log))
+
+    def _access_of_setup(self, sandbox: Sandbox, support: Support, program: Program) -> Access:
+        if not sandbox.spec.is_loose:
+            return Access()
+        code = "\n".join(self.config.setup)
+        redactor, settings = self.subject.redactor, self._package_settings
+        kept = auto.for_tests_setup(sandbox.spec, redactor, code, program.files, settings)
+        if self._setup_needs_forge:
+            return kept
+        return auto.without_forges(kept, sandbox.spec, support.folder)
+
+    @cached_property
+    def _package_settings(self) -> str:
+        """The starting tree's package settings, and the scripts that the setup names."""
+        files, code = self.builder.files, " ".join(self.config.setup)
+        paths = [path for path in files if _PACKAGE_SETTINGS.fullmatch(path) or path in code]
+        contents = read_files(self.subject.workspace.trees, files, paths)
+        return b"\n".join(contents.values()).decode(errors="replace")
 
     def _run_commands(
-        self, sandbox: Sandbox, support: Support, output: OutputFile, deadline: Deadline
+        self,
+        sandbox: Sandbox,
+        support: Support,
+        setup: _Setup,
+        output: OutputFile,
+        deadline: Deadline,
     ) -> tuple[Exit, bool]:
         """Return the last exit, and whether it is that of a setup command."""
         config = self.config
@@ -220,11 +278,8 @@ class TestRunner:
                 ),
                 linger=in_setup,
             )
-            kept = Access()
-            if in_setup:
-                kept = auto.for_users_commands(
-                    sandbox.spec, self.subject.redactor, text, program.files
-                )
+            kept = self._access_of_setup(sandbox, support, program) if in_setup else Access()
+            refused = sandbox.refused_hosts()
             try:
                 with sandbox.granting(kept):
                     ended = sandbox.run(command, deadline)
@@ -232,7 +287,12 @@ class TestRunner:
                 if error.kind is not Failure.LIMIT:
                     raise
                 ended = _TOO_MUCH_OUTPUT
+            if kept.open_network == "all but forges":
+                for host, times in (sandbox.refused_hosts() - refused).items():
+                    if auto.holds_code(sandbox.spec, host):
+                        setup.refused_forges[host] += times
             if not ended.ok:
+                setup.failed_with = kept if in_setup else None
                 break
         # What the setup left running must not write to the log or the report any more.
         sandbox.close()
