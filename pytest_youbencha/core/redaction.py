@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum, auto
-from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -241,7 +240,6 @@ def _part_around(data: bytes, start: int, secret: bytes, offset: int) -> _Span:
     return _Span(start + before, start + after, secret)
 
 
-@lru_cache(maxsize=256)
 def _with_samples(secret: str) -> dict[bytes, list[bytes]]:
     """Return each spelling of a secret. The plain one comes with its samples."""
     plain = secret.encode("utf-8", "surrogateescape")

@@ -4,7 +4,6 @@ import os
 import re
 import string
 from collections.abc import Collection, Iterator
-from functools import lru_cache
 from urllib.parse import unquote
 
 SHORTEST_SECRET = 8
@@ -32,8 +31,6 @@ _SHAPES = tuple(
         rb"eyJ[\w-]{10,1000}\.eyJ[\w-]{10,2500}\.[\w-]{20,500}",
     )
 )
-_SHORTEST_SHAPE = 26
-"""Shorter texts are not searched, so lower this when adding a shape that can be shorter."""
 _PRINTED_PASSWORD = re.compile(rb"://[^\s/:@]{0,200}:([^\s/@$<{*\[][^\s/@]{0,200})@")
 _PRINTED_TOKEN = re.compile(rb"://([\w%.~+=-]{16,1000})(?::|:x-oauth-basic)?@")
 _PLACES_OF_A_PASSWORD = (
@@ -45,7 +42,6 @@ _LONGER_THAN_WORDS = 20
 _SAMPLES_OF_A_SECRET = 12
 
 
-@lru_cache(maxsize=1024)
 def secrets_inside(name: str, value: str) -> tuple[str, ...]:
     """Return the secrets that a variable holds by their shape or place, whatever it is called."""
     data = value.encode("utf-8", "replace")
@@ -98,7 +94,7 @@ def likely_secrets(output: bytes, words: Collection[bytes]) -> Iterator[tuple[in
 
     `words` are passwords that are ordinary words too. They count only in a password's place.
     """
-    for shape in _SHAPES if len(output) >= _SHORTEST_SHAPE else ():
+    for shape in _SHAPES:
         yield from (match.span() for match in shape.finditer(output))
     for match in _PRINTED_PASSWORD.finditer(output):
         if match[1] in words or not is_ordinary_word(match[1].decode("latin-1")):

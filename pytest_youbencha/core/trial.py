@@ -7,7 +7,6 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -309,7 +308,6 @@ class Trial:
         return f"{self.task.name}[{self.label}]" if self.label else self.task.name
 
 
-@lru_cache(maxsize=256)
 def slug(text: str) -> str:
     """Text as a name that is safe in an item id, a junit name and a folder name."""
     kept = "-"

@@ -61,7 +61,7 @@ class Variables:
                 return match[0]
             raise UnsetVariableError(name, self.place_of(name))
 
-        return REFERENCE.sub(value_of, text) if "${" in text else text
+        return REFERENCE.sub(value_of, text)
 
     def expand_all(self, value: Any, *, keep_unset: bool = False) -> Any:
         """Expand every text value inside mappings and lists. Keys are left alone."""

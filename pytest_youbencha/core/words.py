@@ -10,8 +10,6 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 def printable(text: str) -> str:
     """Remove what could steer a terminal, reorder a line or fail to be encoded."""
-    if text.isprintable():
-        return text
     return _UNPRINTABLE.sub("\ufffd", _COLOUR.sub("", text.replace("\r\n", "\n")))
 
 
