@@ -16,6 +16,7 @@ from urllib.parse import unquote
 from markdown_it import MarkdownIt
 
 from pytest_youbencha.agents.jsonvalue import Json
+from pytest_youbencha.core.shell import read_shell
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.project_files import FileContent, Files
@@ -60,12 +61,7 @@ _BUILD_FILE = re.compile(r"(requirements|constraints|CMakeLists).*\.txt$")
 _IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s@`)])+)")
 _CODE = re.compile(r"(?ms)^ *```.*?^ *```|`[^`\n]*`")
 _PROJECT_VARIABLE = re.compile(r"(\$\w+|\$\{[^}]*\}|\$\(git rev-parse --show-toplevel\))/")
-_SCRIPT = re.compile(
-    r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*"
-    r"(?:(?:(?:ba|z)?sh|python[\d.]*|node|deno|bun|npx|tsx|ruby|perl|pwsh|uv|run|exec|-\S+)\s+)*"
-    r"([\w./-]*[./][\w./-]+)"
-)
-"""The file that a shell command runs, directly or through an interpreter. Not its arguments."""
+_RUNS_TYPESCRIPT = ("tsx", "bun", "deno")
 _CODEX_FILE_KEYS = ("model_instructions_file", "experimental_compact_prompt_file")
 _SKILL_DESCRIPTION = re.compile(
     rb"\A(---\r?\n(?:(?!---).*\n)*?description:)[ \t]*\S.*\n(?:[ \t].*\n)*"
@@ -145,14 +141,24 @@ def named_by_settings(path: str, file: FileContent) -> list[str]:
         named += [agent["config_file"].text for _, agent in settings["agents"].items()]
         paths = [path_from(folder, name) for name in named if name]
     for command in _commands_in(settings["hooks"]):
-        plain = _PROJECT_VARIABLE.sub("./", re.sub("[\"']", "", command))
-        paths += [path_from("", script) for script in _SCRIPT.findall(plain)]
+        paths += [path_from("", script) for script in _scripts_run_by(command)]
     inside = [path_from("", glob) for written in globs for glob in _without_braces(written)]
     return [
         *(pattern_for(name)[1:] for name in file_names if path_from("", name)),
         *(f"/{glob}" for glob in inside if glob and glob != "." and ":" not in glob),
         *(pattern_for(named) for named in paths if named and named != "."),
     ]
+
+
+def _scripts_run_by(code: str) -> Iterator[str]:
+    """Yield the files that shell code runs, directly or through an interpreter."""
+    for command in read_shell(code).all_commands():
+        script = command.script
+        if script is command.words[0] and command.program in _RUNS_TYPESCRIPT:
+            script = next((w for w in command.words[1:] if not w.text.startswith("-")), None)
+        name = _PROJECT_VARIABLE.sub("./", script.text) if script else ""
+        if re.fullmatch(r"[\w./-]*[./][\w./-]+", name):
+            yield name
 
 
 def _is_prose(name: str) -> bool:

@@ -186,6 +186,8 @@ def hook(command):
             "ci/a.sh",
         ),
         ("claude-code", {".claude/settings.json": hook("x && uv run -q ci/a.py")}, "ci/a.py"),
+        ("claude-code", {".claude/settings.json": hook("timeout 60 ./ci/a")}, "ci/a"),
+        ("claude-code", {".claude/settings.json": hook("npx -y tsx ci/a.ts b")}, "ci/a.ts"),
         ("opencode", {}, "pkg/CONTEXT.md"),
         ("opencode", {"opencode.jsonc": '{// a\n"instructions": ["r/*.{md,txt}",]}'}, "r/a.txt"),
         ("opencode", {".opencode/opencode.json": '{"instructions": ["RULES.md"]}'}, "RULES.md"),
