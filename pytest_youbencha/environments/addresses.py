@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 HOST = "127.0.0.1"
+"""Not `localhost`, which MySQL's clients take for the socket of the machine's own server."""
 
 _URL = re.compile(
     r"(?P<start>(?:jdbc:)?(?P<scheme>[a-z0-9]+)(?:\+\w+)?://"
@@ -82,14 +83,9 @@ def moved(protocol: Protocol, env: Mapping[str, str], port: int) -> dict[str, st
     for name, value in env.items():
         meaning = protocol.meaning(name, value)
         if meaning == "url" and (url := _URL.fullmatch(value)):
-            changed[name] = f"{url['start']}{_local(url['host'])}:{port}{url['end']}"
+            changed[name] = f"{url['start']}{HOST}:{port}{url['end']}"
         elif meaning == "host":
-            host, colon, _ = value.partition(":")
-            changed[name] = f"{_local(host)}:{port}" if host and colon else _local(value)
+            changed[name] = f"{HOST}:{port}" if re.fullmatch(r"[^:]+:\d+", value) else HOST
         elif meaning == "port":
             changed[name] = str(port)
     return changed
-
-
-def _local(host: str) -> str:
-    return host if host == "localhost" else HOST

@@ -60,7 +60,7 @@ if [ "$(id -u)" = 0 ]; then
         as='setpriv --reuid=65534 --regid=65534 --clear-groups'
         if ! { $as true && chown 65534 . && chmod go+x ..; } 2>/dev/null; then
             echo "PostgreSQL refuses root, and root cannot become another user in this sandbox."
-            echo "Run pytest as an ordinary user, or where user namespaces are allowed."
+            echo "Run pytest as an ordinary user, allow user namespaces, or use --yb-sandbox none."
             exit 1
         fi
     fi
