@@ -164,6 +164,8 @@ class Script:
 
     code: str
     commands: list[Command] = field(default_factory=list)
+    words: list[Word] = field(default_factory=list)
+    """All those of its commands, assignments and redirections."""
     comments: list[Span] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
     """Those that belong to no one command, as a loop's."""
@@ -302,6 +304,8 @@ class _Reader:
         folder, inside = self._script.folder, place.before_end()
         if node.type in ("variable_assignment", "for_statement"):
             self._on_assignment(node)
+        elif node.type == "array":
+            self._words(node.named_children)
         elif node.type in _SUBSTITUTIONS:
             inside = replace(inside, is_captured=True)
         elif node.type == "file_redirect":
@@ -464,6 +468,7 @@ class _Reader:
                 values = [part for value in values for part in value.split()]
             runs_code = _holds(node, _SUBSTITUTIONS)
             words += [Word(value, node.byte_range, known, runs_code) for value in values]
+        self._script.words += words
         return words
 
     def _values(self, node: Node) -> tuple[list[str], bool]:

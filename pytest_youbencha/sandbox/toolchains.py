@@ -3,12 +3,12 @@
 import os
 import pwd
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from string import Template
+
+from pytest_youbencha.core.shell import read_shell
 
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /nix/store /gnu/store
@@ -63,13 +63,9 @@ def toolchain_variables() -> dict[str, str]:
 
 def named_in(code: str, env: Mapping[str, str]) -> Iterator[Path]:
     """Yield the programs, and folders of programs, that shell code names by their whole path."""
-    lexer = shlex.shlex(code, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    words = [code]
-    with suppress(ValueError):
-        words += lexer
-    for word in words:
-        for part in re.split("[=:]", Template(word).safe_substitute(env)):
+    scripts = read_shell(code, variables=env).scripts()
+    for text in (code, *(word.text for script in scripts for word in script.words)):
+        for part in re.split("[=:]", text):
             if part.startswith("/") and os.path.exists(part):
                 path = Path(os.path.normpath(part))
                 if (path if path.is_dir() else path.parent).name in _PROGRAM_FOLDERS:

@@ -13,6 +13,8 @@ import filelock
 import h11
 import platformdirs
 import pytest
+import tree_sitter
+import tree_sitter_bash
 
 import pytest_youbencha
 from pytest_youbencha.core.folders import cache_folder
@@ -84,9 +86,19 @@ def pytest_as_a_user(project, *arguments):
 def users_folder():
     if os.getuid() != 0:
         pytest.skip("every other test already runs as an ordinary user")
+    system = subprocess.check_output(["/usr/bin/python3", "--version"], text=True)
+    if not system.startswith("Python {}.{}.".format(*sys.version_info)):
+        pytest.skip("the system's Python cannot load the compiled packages of this one")
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         folder = Path(name)
-        for package in (pytest_youbencha, platformdirs, filelock, h11):
+        for package in (
+            pytest_youbencha,
+            platformdirs,
+            filelock,
+            h11,
+            tree_sitter,
+            tree_sitter_bash,
+        ):
             shutil.copytree(Path(package.__file__).parent, folder / package.__name__)
         (folder / "Dockerfile").write_text(f"FROM {BASE_IMAGE}\n")
         yield folder

@@ -53,7 +53,12 @@ def test_a_toolchain_that_shell_code_names_works_though_it_is_not_on_path(on_the
     tools, shared = Path.home() / "my tools", on_the_host.folder("shared")
     executable(tools / "bin/tool", f"#!/bin/sh\ncat '{tools}/lib/word'\n")
     write_files(Path.home(), {"my tools/lib/word": "works", "private/bin/key": "secret"})
-    for script in (f"('{tools}/bin/tool')", 'PATH="${TOOLS}/bin:$PATH" tool'):
+    for script in (
+        f"('{tools}/bin/tool')",
+        'PATH="${TOOLS}/bin:$PATH" tool',
+        'export PATH="$TOOLS/bin:$PATH"; tool',
+        """bash -c 'run=("$TOOLS/bin/tool" -q); "${run[@]}"'""",
+    ):
         assert on_the_host.output(script, env={"TOOLS": str(tools)}) == "works"
     (shared / "bin").symlink_to(Path.home() / "private/bin")
     own = executable(on_the_host.project / "scripts/bin/fixed", "today's code")
