@@ -1,25 +1,27 @@
 """Finds a back end by name, and chooses one for this machine."""
 
 import sys
-from importlib import import_module
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Backend, SandboxSpec
+from pytest_youbencha.sandbox.backends.bubblewrap import BubblewrapSandbox
+from pytest_youbencha.sandbox.backends.container.backend import ContainerSandbox
+from pytest_youbencha.sandbox.backends.host import HostSandbox
+from pytest_youbencha.sandbox.backends.landlock.backend import LandlockSandbox
+from pytest_youbencha.sandbox.backends.seatbelt import SeatbeltSandbox
 from pytest_youbencha.sandbox.base import Sandbox
 
-_CLASSES = {
-    "none": ("backends.host", "HostSandbox"),
-    "bubblewrap": ("backends.bubblewrap", "BubblewrapSandbox"),
-    "landlock": ("backends.landlock.backend", "LandlockSandbox"),
-    "seatbelt": ("backends.seatbelt", "SeatbeltSandbox"),
-    "container": ("backends.container.backend", "ContainerSandbox"),
+_CLASSES: dict[Backend, type[Sandbox]] = {
+    "none": HostSandbox,
+    "bubblewrap": BubblewrapSandbox,
+    "landlock": LandlockSandbox,
+    "seatbelt": SeatbeltSandbox,
+    "container": ContainerSandbox,
 }
 
 
 def backend_class(name: Backend) -> type[Sandbox]:
-    module, attribute = _CLASSES[name]
-    found: type[Sandbox] = getattr(import_module(f"{__package__}.{module}"), attribute)
-    return found
+    return _CLASSES[name]
 
 
 def why_unavailable(spec: SandboxSpec) -> str | None:
