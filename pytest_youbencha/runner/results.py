@@ -7,11 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
-
 from pytest_youbencha import __version__
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, Place
-from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.redaction import MASK, Masking, Redactor, is_secret, without_login
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.trial import Step, Trial
@@ -147,10 +144,7 @@ def write_unfinished(run: TrialRun) -> None:
 
 
 def write_result(run: TrialRun, result: TrialResult) -> None:
-    """Write a result from `result_of`, which leaves only values that JSON can hold."""
-    data = result.model_dump(exclude_unset=True, warnings=False)
-    # A trial writes this four times, and the standard library indents in slow Python.
-    write_atomically(run.folder.results, to_json(data, indent=2) + b"\n")
+    write_json(run.folder.results, result.to_json())
 
 
 def _without_secrets(result: TrialResult, redactor: Redactor) -> TrialResult:
