@@ -21,7 +21,6 @@ from pytest_youbencha.store.entries import artifact_files
 from pytest_youbencha.trajectories.atif import AgentCall, write_trajectory
 from pytest_youbencha.trajectories.recorder import ActionRecorder
 from pytest_youbencha.trajectories.trajectory import FILE_NAME
-from pytest_youbencha.workspace.change import SUBMODULE
 from pytest_youbencha.workspace.patches import REDACTED_PATCH_MARK
 from pytest_youbencha.workspace.run_folder import MASKED_PATCH, RunFolder
 from pytest_youbencha.workspace.trees import Change
@@ -178,13 +177,8 @@ def describe_change(change: Change, *, redacted: bool) -> ChangeInfo:
 
 def _secret_in_binary_file(change: Change, redactor: Redactor) -> bool:
     """Search the binary files themselves, since a patch holds them compressed."""
-    entries = [e for file in change.files if file.binary for e in (file.old, file.new) if e]
     stream = RedactingStream(redactor, len, Masking.KNOWN)
-    blobs = list({entry.blob for entry in entries if entry.mode != SUBMODULE})
-    for start in range(0, len(blobs), 500):
-        change.trees.git.stream(
-            "show", "--no-textconv", *blobs[start : start + 500], to=stream.write
-        )
+    change.trees.write_contents([file for file in change.files if file.binary], stream.write)
     stream.flush()
     return stream.redacted
 

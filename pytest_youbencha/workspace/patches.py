@@ -24,14 +24,6 @@ def read_patch(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def is_redacted(path: Path) -> bool:
-    """Say whether there is a patch from which a secret was taken."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(REDACTED_PATCH_MARK)) == REDACTED_PATCH_MARK
-
-
 def readings(patch: bytes) -> Iterator[tuple[bytes, list[str]]]:
     """Each text that the patch may stand for, with options for `git apply`, likeliest first."""
     for saved in _as_meant_and_as_saved(patch):

@@ -46,10 +46,6 @@ class Change:
         return [file.path for file in self.files]
 
     @property
-    def lines_changed(self) -> int:
-        return sum(file.changes for file in self.files)
-
-    @property
     def patch(self) -> bytes:
         chunks: list[bytes] = []
         self.trees.write_patch(self.start, self.end, chunks.append)
@@ -136,9 +132,14 @@ class Trees:
 
     def require_readable(self, change: Change) -> None:
         """Raise if a file is damaged. Some versions of git count its lines as if it were empty."""
-        entries = (entry for file in change.files for entry in (file.old, file.new) if entry)
-        blobs = {entry.blob for entry in entries if entry.mode != SUBMODULE}
-        self.git.stream("cat-file", "--batch", stdin="\n".join(blobs).encode(), to=discard)
+        self.write_contents(change.files, discard)
+
+    def write_contents(self, files: Sequence[FileChange], to: Sink) -> None:
+        """Write the old and the new content of changed files, one after the other."""
+        entries = (entry for file in files for entry in (file.old, file.new) if entry)
+        if blobs := {entry.blob for entry in entries if entry.mode != SUBMODULE}:
+            names = "\n".join(blobs).encode()
+            self.git.stream("cat-file", "--batch=%(objecttype)", stdin=names, to=to)
 
     def add_content(self, content: bytes, mode: str = FILE) -> Entry:
         return Entry(mode, self.git.text("hash-object", "-w", "--stdin", stdin=content))
