@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.disk import used_bytes
 from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.variables import Variables
@@ -22,8 +23,8 @@ from pytest_youbencha.environments.cache import CacheEntry, Record
 from pytest_youbencha.environments.environment import additions_for
 from pytest_youbencha.environments.outputs import OWN_FOLDER, BuildOutputs, BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
-from pytest_youbencha.environments.python import venv
-from pytest_youbencha.environments.recipe import BuildError, Fallback
+from pytest_youbencha.environments.python import unavailable, venv
+from pytest_youbencha.environments.recipe import BuildError, BuildStep
 from pytest_youbencha.sandbox import indexes
 from pytest_youbencha.sandbox.backends.confined import OWN
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Mount, Sandbox, Sink
@@ -33,12 +34,23 @@ from pytest_youbencha.workspace.workspace import Workspace
 _DOWNLOADS_INSIDE = OWN / "downloads"
 _PYTHON_DOWNLOADS = ("releases.astral.sh:443", "github.com:443", "*.githubusercontent.com:443")
 _OUTPUT_KEPT = 1 << 16
+_MOST_LEFT_OUT = 10
 _CALLS_PIP = re.compile(r"(?<!uv )\bpip3?\b")
 _EDIT_THE_RECIPE = (
     "`yb environment --recipe` prints these commands, to correct and put under 'environment'"
 )
 # What package managers say, with what it means and what helps.
 _KNOWN_CAUSES = (
+    (
+        r"toolchain '([\w.-]+)' is not installed",
+        r"the project asks for Rust \1, which is not installed",
+        r"Run `rustup toolchain install \1`",
+    ),
+    (
+        r"pnpm requires at least Node.js (v[\d.]+)",
+        r"the project's pnpm needs Node.js \1 or later",
+        "Put such a Node.js first on PATH",
+    ),
     (
         r"invalid peer certificate|CERT_|SELF_SIGNED|certificate (verify|signed)",
         "the index's certificate is not trusted",
@@ -137,6 +149,7 @@ class Build:
             venvs=outputs.venvs,
             node_modules=outputs.node_modules,
         )
+        record.size = sum(used_bytes(tree / path) for path in outputs.paths)
         BuiltFiles.store(into.path, tree, shell.sandbox, outputs.paths)
         into.log.write_bytes(job.log.read_bytes())
         record.seconds = round(time.monotonic() - began, 1)
@@ -199,13 +212,17 @@ class Build:
             "UV_LINK_MODE": "copy",
             "PIP_CACHE_DIR": f"{downloads}/pip",
             "YARN_CACHE_FOLDER": f"{downloads}/yarn",
-            # Its default of 30 s runs out while it unpacks on a busy machine.
-            "YARN_NETWORK_TIMEOUT": "600000",
+            "YARN_GLOBAL_FOLDER": f"{downloads}/berry",
+            "BUN_INSTALL_CACHE_DIR": f"{downloads}/bun",
+            "RUSTUP_AUTO_INSTALL": "0",
             "POETRY_VIRTUALENVS_IN_PROJECT": "true",
             "PIPENV_VENV_IN_PROJECT": "1",
             "npm_config_cache": f"{downloads}/npm",
             "npm_config_store_dir": f"{downloads}/pnpm",
             "npm_config_package_import_method": "copy",
+            # pnpm 11 and later read none of npm's variables.
+            "pnpm_config_store_dir": f"{downloads}/pnpm",
+            "pnpm_config_package_import_method": "copy",
             "npm_config_audit": "false",
             "npm_config_fund": "false",
             "npm_config_update_notifier": "false",
@@ -215,6 +232,16 @@ class Build:
         manifests = (plan.commit.base.text(os.path.join(f, "package.json")) for f in places)
         if not any('"allowScripts"' in text for text in manifests):
             variables["npm_config_dangerously_allow_all_scripts"] = "true"
+        # It also refuses git and URL dependencies. A variable would overrule an .npmrc.
+        npmrc = "".join(plan.commit.base.text(os.path.join(f, ".npmrc")) for f in places)
+        if own := users.home_files.get(".npmrc"):
+            npmrc += own.read_text(errors="replace")
+        in_variables = {name.lower(): value for name, value in os.environ.items()}
+        for kind in ("git", "remote"):
+            if f"allow-{kind}" not in npmrc and f"npm_config_allow_{kind}" not in in_variables:
+                variables[f"npm_config_allow_{kind}"] = "all"
+        if registry := in_variables.get("npm_config_registry"):
+            variables["pnpm_config_registry"] = registry
         if self.interpreter:
             variables["UV_PYTHON"] = f"{additions.variables['VIRTUAL_ENV']}/bin/python"
         interpreter = self.interpreter
@@ -265,7 +292,7 @@ class Build:
 
         for step in plan.recipe.steps:
             show(head if step.at_base else with_additions)
-            command = self._first_that_works(shell, step.command, step.fallbacks)
+            command = self._run_step(shell, step)
             self._commands += [] if step.is_check else [command]
         for code, program in zip(plan.spec.setup, plan.setup, strict=True):
             show(with_additions)
@@ -275,22 +302,50 @@ class Build:
             self._commands.append(code)
         show(head)
 
-    def _first_that_works(
-        self, shell: "_Shell", command: str, fallbacks: Sequence[Fallback]
-    ) -> str:
-        ended = shell.run(command)
-        if ended.ok:
-            return command
-        # The first failure is the one that says what is wrong.
-        error = shell.error(command, ended)
-        for fallback in fallbacks:
-            if (
-                re.search(fallback.when, " ".join(shell.output.split()))
-                and shell.run(fallback.command).ok
-            ):
-                self._warnings.append(fallback.warning)
-                return fallback.command
-        raise error
+    def _run_step(self, shell: "_Shell", step: BuildStep) -> str:
+        """Return the command that worked: the step's, or a fallback, less the packages it lost."""
+        lost: list[unavailable.Unavailable] = []
+        while True:
+            command = unavailable.without(lost, step.command)
+            ended = shell.run(command)
+            if ended.ok:
+                break
+            # The first failure is the one that says what is wrong.
+            error = shell.error(step.command, ended)
+            outputs = [shell.words]
+            if fallback := self._fall_back(shell, step, lost, outputs):
+                command = fallback
+                break
+            if step.declared is None or error.refused_hosts or len(lost) == _MOST_LEFT_OUT:
+                raise error
+            package = unavailable.find(outputs, step.declared)
+            if not package or package in lost:
+                raise error
+            lost.append(package)
+        self._warnings += [package.warning for package in lost]
+        return command
+
+    def _fall_back(
+        self,
+        shell: "_Shell",
+        step: BuildStep,
+        lost: Sequence[unavailable.Unavailable],
+        outputs: list[str],
+    ) -> str | None:
+        """Return the first fallback that works. The output of each failure joins `outputs`."""
+        for fallback in step.fallbacks:
+            if not re.search(fallback.when, outputs[-1]):
+                continue
+            command = unavailable.without(lost, fallback.command)
+            if shell.run(command).ok:
+                warning = fallback.warning
+                if fallback.names:
+                    names = dict.fromkeys(re.findall(fallback.names, shell.output))
+                    warning = warning.replace("{names}", ", ".join(names) or "a package")
+                self._warnings.append(warning)
+                return command
+            outputs.append(shell.words)
+        return None
 
 
 class _Shell:
@@ -308,6 +363,11 @@ class _Shell:
         self._deadline = deadline
         self._limit_s = plan.spec.timeout_s
         self._refused: list[str] = []
+
+    @property
+    def words(self) -> str:
+        """The output on one line, however the command wrapped it."""
+        return " ".join(self.output.split())
 
     @property
     def tail(self) -> str:
@@ -357,8 +417,9 @@ class _Shell:
             cause, remedy = f"{cause} at the memory limit", "Raise the sandbox's memory limit"
         else:
             for pattern, meaning, advice in _KNOWN_CAUSES:
-                if re.search(pattern, self.output):
-                    cause, remedy = f"{meaning}: {cause}", advice or remedy
+                if found := re.search(pattern, self.output):
+                    cause = f"{found.expand(meaning)}: {cause}"
+                    remedy = found.expand(advice) or remedy
                     break
         return BuildError(
             cause, remedy, log=self.log.path, tail=self.tail, refused_hosts=self._refused

@@ -1,4 +1,4 @@
-"""The recipe for a Node project: npm, pnpm or yarn by its lock file, or else npm by date."""
+"""The recipe for a Node project: npm, pnpm, yarn or bun by its lock file, or else npm by date."""
 
 import json
 import os
@@ -6,8 +6,9 @@ import posixpath
 import re
 import shlex
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,20 @@ SUFFIXES = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".vue"
 _LOCKS = {
     "pnpm-lock.yaml": "pnpm",
     "yarn.lock": "yarn",
+    "bun.lock": "bun",
+    "bun.lockb": "bun",
     "npm-shrinkwrap.json": "npm",
     "package-lock.json": "npm",
 }
-_SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", "pnpm-workspace.yaml")
+_SETTINGS = (
+    ".npmrc",
+    ".yarnrc",
+    ".yarnrc.yml",
+    ".pnpmfile.cjs",
+    ".pnpmfile.mjs",
+    "pnpm-workspace.yaml",
+    "bunfig.toml",
+)
 _DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _OTHER_DECISIVE_KEYS = (
     "name",
@@ -46,9 +57,24 @@ _OTHER_DECISIVE_KEYS = (
     "overrides",
     "resolutions",
     "pnpm",
+    "devEngines",
+    "allowScripts",
+    "dependenciesMeta",
+    "trustedDependencies",
+    "patchedDependencies",
+    "catalog",
+    "catalogs",
 )
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare", "prepublish")
-_WITHOUT_SCRIPTS = "an install script failed, so none was run. What they build or fetch is missing"
+_SCRIPT_FAILED = "the install script of {names} failed, so what it builds or fetches is missing"
+_NAMES_OF_FAILED = r"(?m)^install script failed: (.+)"
+_PACKAGES_WITH_SCRIPTS = (
+    """find node_modules -type f \\( -name binding.gyp -o -name package.json \\) """
+    """-exec grep -lE '"(pre|post)?install" *:|target_name' {} + """
+    """| sed -nE 's#^(.*/)?node_modules/((@[^/]+/)?[^/]+)/[^/]+$#\\2#p' | sort -u"""
+)
+# Within a project, npm stops at a `devEngines` that names another package manager.
+_REGISTRY = "$(npm config get registry --global)"
 
 
 def package(files: Files, folder: str) -> Package:
@@ -67,16 +93,18 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     manifests = _manifests(commit.base, root)
     # A change that only drops dependencies must leave them there for the code before it.
     files = commit.base if _only_drops(commit, manifests) else commit.solved
-    manager, _, version = str(files.json(manifests[0]).get("packageManager", "")).partition("@")
+    manager, version = _named_manager(files.json(manifests[0]))
     locks = [name for name in _LOCKS if join(root, name) in files]
     lock = next((name for name in locks if _LOCKS[name] == manager), locks[0] if locks else None)
-    version = version.partition("+")[0] if lock and _LOCKS[lock] == manager else ""
+    version = version if lock and _LOCKS[lock] == manager else ""
     if not lock:
         installing = _by_date(files, root, commit.date)
     elif _LOCKS[lock] == "pnpm":
         installing = _pnpm(files, root, version)
     elif _LOCKS[lock] == "yarn":
         installing = _yarn(files, root, version)
+    elif _LOCKS[lock] == "bun":
+        installing = _bun(root, lock, version)
     else:
         installing = _npm(root, lock, commit.date)
     patches = [
@@ -88,8 +116,8 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     inputs = {path: _decisive(files.json(path)) for path in manifests}
     inputs |= {path: files.text(path) for path in (*others, *patches)}
     if files is commit.base:
-        steps = tuple(BuildStep(s.command, s.fallbacks, True, s.is_check) for s in installing.steps)
-        installing = Recipe(steps, installing.reasons, env=installing.env)
+        steps = tuple(replace(step, at_base=True) for step in installing.steps)
+        installing = replace(installing, steps=steps)
     return installing.then(Recipe(inputs=inputs, tools=("node",)))
 
 
@@ -98,7 +126,7 @@ def installed(modules: Path) -> Iterator[tuple[str, str]]:
     for entry in os.scandir(modules) if modules.is_dir() else ():
         if entry.is_symlink() or not entry.is_dir():
             continue
-        if entry.name.startswith("@") or entry.name == ".pnpm":
+        if entry.name.startswith("@") or entry.name in (".pnpm", ".bun"):
             yield from installed(Path(entry))
             continue
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -154,71 +182,168 @@ def _decisive(manifest: dict[str, Any]) -> str:
     return json.dumps([kept, scripts], sort_keys=True)
 
 
+def _named_manager(manifest: dict[str, Any]) -> tuple[str, str]:
+    """Return the package manager that a manifest asks for, and its version or range."""
+    if named := manifest.get("packageManager"):
+        name, _, version = str(named).partition("@")
+        return name, version.partition("+")[0]
+    wanted = table(manifest, "devEngines").get("packageManager")
+    if isinstance(wanted, list) and wanted:
+        wanted = wanted[0]
+    return str(table(wanted).get("name", "")), str(table(wanted).get("version", ""))
+
+
 def _fetch_manager(release: str) -> BuildStep:
-    return BuildStep(f'npm install --global --prefix "$ENVIRONMENT_DIR" {shlex.quote(release)}')
+    # The install script of pnpm 12, and that of bun, puts the program itself in place.
+    scripts = "npm_config_ignore_scripts=false npm_config_dangerously_allow_all_scripts=true"
+    install = 'npm install --global --prefix "$ENVIRONMENT_DIR"'
+    return BuildStep(f"{scripts} {install} {shlex.quote(release)}")
 
 
-def _pnpm(files: Files, root: str, version: str) -> Recipe:
-    lock = join(root, "pnpm-lock.yaml")
-    written = re.search(r"lockfileVersion: ['\"]?(\d+)", files.text(lock))
-    why = "packageManager names it"
-    if not re.match(r"\d+\.", version):
-        version = {"5": "7", "6": "8"}.get(written[1] if written else "", "9")
-        why = "it reads that format"
-    elif (major := int(version.partition(".")[0])) < 9:
-        # Earlier releases fail on Node 20, and these majors do not insist on their own version.
-        version, why = str(max(major, 7)), f"packageManager names {version}"
-    command = command_in(root, "pnpm install --frozen-lockfile")
-    fallbacks = (
-        Fallback(
-            command_in(root, "pnpm install --no-frozen-lockfile"),
-            f"{lock} does not match package.json, so some packages are today's",
-            "OUTDATED_LOCKFILE|LOCKFILE_CONFIG_MISMATCH|LOCKFILE_BREAKING_CHANGE",
-        ),
-        Fallback(f"{command} --ignore-scripts", _WITHOUT_SCRIPTS, "ELIFECYCLE"),
+def _sparing_other_scripts(
+    command: str, fallbacks: Sequence[Fallback], manager: str, when: str
+) -> BuildStep:
+    """Return a step in which an install script that fails costs only its own package.
+
+    Each way to install is followed by one that runs the scripts package by package.
+    """
+    rebuild = f'{manager} rebuild "$name" || echo "install script failed: $name"'
+    own = (
+        'grep -q "\\"$name\\"" package.json || continue; '
+        f'{manager} run --if-present $name || echo "install script failed: the project ($name)"'
     )
+    one_by_one = (
+        f"--ignore-scripts && for name in $({_PACKAGES_WITH_SCRIPTS}); do {rebuild}; done "
+        f"&& for name in preinstall install postinstall prepare; do {own}; done"
+    )
+    ways = [Fallback(f"{command} {one_by_one}", _SCRIPT_FAILED, when, _NAMES_OF_FAILED)]
+    for way in fallbacks:
+        warning = f"{way.warning}, and {_SCRIPT_FAILED}"
+        ways += [way, Fallback(f"{way.command} {one_by_one}", warning, when, _NAMES_OF_FAILED)]
+    return BuildStep(command, tuple(ways))
+
+
+def _outdated(lock: str) -> str:
+    return f"{lock} does not match package.json, so some packages are today's"
+
+
+def _pnpm(files: Files, root: str, named: str) -> Recipe:
+    lock = join(root, "pnpm-lock.yaml")
+    version, why = _pnpm_version(files, root, named)
+    unfrozen = Fallback(
+        command_in(root, "pnpm install --no-frozen-lockfile"),
+        _outdated(lock),
+        "OUTDATED_LOCKFILE|LOCKFILE_CONFIG_MISMATCH|LOCKFILE_BREAKING_CHANGE",
+    )
+    command = command_in(root, "pnpm install --frozen-lockfile")
+    step = _sparing_other_scripts(command, [unfrozen], "pnpm", "(?i)LIFECYCLE")
     return Recipe(
-        (_fetch_manager(f"pnpm@{version}"), BuildStep(command, fallbacks)),
+        (_fetch_manager(f"pnpm@{version}"), step),
         (f"Packages are those of {lock}, installed by pnpm {version}, since {why}.",),
         # Later releases would otherwise install again before each script, in a moved folder.
         env={"pnpm_config_verify_deps_before_run": "false"},
     )
 
 
+def _pnpm_version(files: Files, root: str, named: str) -> tuple[str, str]:
+    """Return the version to fetch, and why. pnpm 9 to 12 all write the lock format 9.0."""
+    lock = files.text(join(root, "pnpm-lock.yaml"))
+    if own := re.search(r"packageManagerDependencies:(?:\n {6}.*)*?\n +version: (\S+)", lock):
+        return own[1], "the lock file names it"
+    if (exact := re.match(r"(\d+)\.", named)) and int(exact[1]) < 9:
+        # Earlier releases fail on Node 20, and these majors do not insist on their own version.
+        return str(max(int(exact[1]), 7)), f"package.json names {named}"
+    if named:
+        return named, "package.json names it"
+    written = re.search(r"lockfileVersion: ['\"]?([56])\b", lock)
+    if written:
+        return {"5": "7", "6": "8"}[written[1]], "it reads that format"
+    if re.search(r"(?m)^---$|^patchedDependencies:\n.*: \w{64}$", lock):
+        return "12", "it reads that format"
+    if re.search(r"Checksum: sha256-|hash: \w{64}", lock):
+        return "10", "it reads that format"
+    settings = files.text(join(root, "pnpm-workspace.yaml"))
+    if re.search(r"(?m)^(?!packages:|catalogs?:)\w+:", settings):
+        return "10", "it reads the settings in pnpm-workspace.yaml"
+    engine = table(files.json(join(root, "package.json")), "engines").get("pnpm", "")
+    if least := re.match(r"[\^~>= ]*(\d\d)\b", str(engine)):
+        return least[1], "package.json asks for it"
+    return "9", "it reads that format"
+
+
 def _yarn(files: Files, root: str, version: str) -> Recipe:
     lock = join(root, "yarn.lock")
     if "__metadata:" in files.text(lock):
-        version = version or (
-            "4" if re.search(r"(?m)^  version: ([89]|\d\d)$", files.text(lock)) else "3"
-        )
-        registry = (
-            'YARN_NPM_REGISTRY_SERVER="${YARN_NPM_REGISTRY_SERVER:-$(npm config get registry)}"'
-        )
-        command = command_in(root, registry, "yarn install --immutable")
-        fallback = Fallback(f"{command} --mode=skip-build", _WITHOUT_SCRIPTS, "YN0009")
-        return Recipe(
-            (_fetch_manager(f"@yarnpkg/cli-dist@{version}"), BuildStep(command, (fallback,))),
-            (f"Packages are those of {lock}, installed into node_modules by yarn {version}.",),
-            env={"YARN_NODE_LINKER": "node-modules"},
-        )
+        return _yarn_berry(files, root, version)
     # The lock file holds whole addresses, which would pass by a user's mirror.
     to_mirror = (
-        'registry=$(npm config get registry) && sed -E "s#https://registry.(yarnpkg.com|npmjs.org)'
+        f'registry={_REGISTRY} && sed -E "s#https://registry.(yarnpkg.com|npmjs.org)'
         '/#${registry%/}/#" yarn.lock > "$ENVIRONMENT_DIR/yarn.lock" && '
         'mv "$ENVIRONMENT_DIR/yarn.lock" yarn.lock'
     )
-    # Two of them at once would spoil the cache that they share.
-    alone = '--mutex "file:$YARN_CACHE_FOLDER.lock"'
-    install = f"yarn install --pure-lockfile --ignore-engines {alone}"
-    command = command_in(root, install, '--registry "$(npm config get registry)"')
-    fallback = Fallback(f"{command} --ignore-scripts", _WITHOUT_SCRIPTS, "Command failed")
+    install = command_in(
+        root,
+        f'yarn install --ignore-engines --registry "{_REGISTRY}"',
+        # Two of them at once would spoil the cache that they share.
+        '--mutex "file:$YARN_CACHE_FOLDER.lock"',
+        # Its default of 30 s runs out while it unpacks on a busy machine.
+        "--network-timeout 600000",
+    )
+    unfrozen = Fallback(f"{install} --pure-lockfile", _outdated(lock), "needs to be updated")
+    command = f"{install} --frozen-lockfile"
     return Recipe(
         (
             _fetch_manager("yarn@1"),
             BuildStep(command_in(root, to_mirror)),
-            BuildStep(command, (fallback,)),
+            # Yarn 1 has no `rebuild`, and npm can work in its node_modules.
+            _sparing_other_scripts(command, [unfrozen], "npm", "Command failed"),
         ),
         (f"Packages are those of {lock}, installed by yarn 1.",),
+    )
+
+
+def _yarn_berry(files: Files, root: str, version: str) -> Recipe:
+    """Yarn 2 and later."""
+    lock = join(root, "yarn.lock")
+    if not version:
+        version = "4" if re.search(r"(?m)^  version: ([89]|\d\d)$", files.text(lock)) else "3"
+    # It does not read .npmrc, whose mirror holds unless yarn has been told of another.
+    to_mirror = (
+        '{ [ "$(yarn config get npmRegistryServer)" != https://registry.yarnpkg.com ] || '
+        f'export YARN_NPM_REGISTRY_SERVER="{_REGISTRY}"; }} &&'
+    )
+
+    def install(*ways: str) -> str:
+        return command_in(root, to_mirror, " || ".join(f"yarn install {way}" for way in ways))
+
+    # It goes on with the other packages' scripts after one has failed.
+    failed = r"YN0009: \W*?(@?\w[^@\s]*)@"
+    fallbacks = (
+        Fallback(install("--no-immutable"), _outdated(lock), "YN0028"),
+        Fallback(
+            install("--immutable", "--immutable --mode=skip-build"),
+            _SCRIPT_FAILED,
+            "YN0009",
+            failed,
+        ),
+    )
+    return Recipe(
+        (
+            _fetch_manager(f"@yarnpkg/cli-dist@{version}"),
+            BuildStep(install("--immutable"), fallbacks),
+        ),
+        (f"Packages are those of {lock}, installed into node_modules by yarn {version}.",),
+        env={"YARN_NODE_LINKER": "node-modules"},
+    )
+
+
+def _bun(root: str, lock: str, version: str) -> Recipe:
+    install = command_in(root, "bun install --backend copyfile")
+    path, version = join(root, lock), version or "1"
+    unfrozen = Fallback(f"{install} --no-save", _outdated(path), "lockfile is frozen")
+    return Recipe(
+        (_fetch_manager(f"bun@{version}"), BuildStep(f"{install} --frozen-lockfile", (unfrozen,))),
+        (f"Packages are those of {path}, installed by bun {version}.",),
     )
 
 
@@ -230,12 +355,12 @@ def _npm(root: str, lock: str, date: datetime | None) -> Recipe:
             f"{command} --legacy-peer-deps", "peer dependencies were not checked", "ERESOLVE|EUSAGE"
         ),
         Fallback(loosely, f"{lock} does not match package.json, and was not kept to", "EUSAGE"),
-        Fallback(f"{loosely} --ignore-scripts", _WITHOUT_SCRIPTS, "command failed"),
     )
-    return Recipe(
-        (BuildStep(command, fallbacks),),
-        (f"Packages are those of {join(root, lock)}, installed by npm.",),
-    )
+    steps = [_sparing_other_scripts(command, fallbacks, "npm", "command failed")]
+    if lock != "package-lock.json":
+        # npm 12 reads the lock under this name only.
+        steps.insert(0, BuildStep(command_in(root, f"cp {lock} package-lock.json")))
+    return Recipe(tuple(steps), (f"Packages are those of {join(root, lock)}, installed by npm.",))
 
 
 def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
@@ -253,10 +378,7 @@ def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
                 f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"
             )
             fallbacks.append(Fallback(install(limit, lenient), warning, "ETARGET|ENOVERSIONS"))
-    fallbacks.append(
-        Fallback(install(date, lenient, "--ignore-scripts"), _WITHOUT_SCRIPTS, "command failed")
-    )
-    steps = [BuildStep(install(date), tuple(fallbacks))]
+    steps = [_sparing_other_scripts(install(date), fallbacks, "npm", "command failed")]
     if not date:
         return Recipe(tuple(steps), ("Packages are today's, since a plain folder has no date.",))
     wishes = _dependencies(files.json(join(root, "package.json")))

@@ -18,7 +18,7 @@ from pytest_youbencha.core.trial import EnvironmentSpec, SandboxSpec, ServiceSpe
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
 from pytest_youbencha.environments import auto, rebuild
-from pytest_youbencha.environments.python.recipe import interpreter_only
+from pytest_youbencha.environments.python.recipe import interpreter_only, required_uv
 from pytest_youbencha.environments.recipe import (
     BuildError,
     BuildStep,
@@ -69,6 +69,8 @@ class BuildPlan:
             recipe = replace(recipe, pythons=(spec.python,), distant_pythons=(), why_python="")
         elif _would_install_into_the_host(spec.setup):
             recipe = recipe.then(interpreter_only(commit))
+        if not spec.auto and any(re.search(r"\buvx?\b", code) for code in spec.setup):
+            recipe = recipe.then(required_uv(later, ""))
         named = _matching(spec.inputs, after, later)
         inputs = {**recipe.inputs, **{path: after[path].blob for path in named}}
         added = {path: after.get(path) for path in touched if path in inputs}

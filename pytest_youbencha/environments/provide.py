@@ -107,12 +107,14 @@ def _open(
 
 
 def _build(build: Build, shared: CacheEntry, own: CacheEntry) -> Environment:
+    limit = cache.limit()
     cache.remove_unused()
     draft = CacheEntry.named(f"building-{uuid.uuid4().hex[:12]}")
     draft.path.mkdir(parents=True)
     hold = draft.hold()
     try:
-        entry = shared if build.run(draft) else own
+        with cache.keeping_downloads():
+            entry = shared if build.run(draft) else own
         if entry.path.exists():
             entry.set_aside().remove_if_free()
         draft.path.rename(entry.path)
@@ -127,6 +129,8 @@ def _build(build: Build, shared: CacheEntry, own: CacheEntry) -> Environment:
             "Make virtual environments with a Python that stays, or with 'environment.python'",
             log=build.job.log,
         )
+    if removed := cache.shrink_to(limit):
+        environment.record.warnings.append(removed)
     return environment
 
 

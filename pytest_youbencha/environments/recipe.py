@@ -126,6 +126,8 @@ class Fallback:
     """Tells the user what was done instead."""
     when: str = ""
     """A regular expression that the failed command's output must match."""
+    names: str = ""
+    """A regular expression whose matches in this command's output fill `{names}` in the warning."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ class BuildStep:
     """It installs the project itself, so it must not see the reference's manifests."""
     is_check: bool = False
     """It installs nothing, and is left out of a printed recipe."""
+    declared: frozenset[str] | None = None
+    """The project's own dependencies, if this step may leave out a Python package that is lost."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from pytest_youbencha.sandbox.base import Additions, Command, Mount, Sandbox
 
 _TOOLS_INSIDE = OWN / "tools"
 _ASK = {
-    "node": "command -v npm >/dev/null && node --version",
+    "node": 'npm=$(npm --version) && node=$(node --version) && echo "$node, npm $npm"',
     "go": "cd / && go env GOVERSION",
     "cargo": "cd / && cargo --version",
 }
@@ -75,7 +75,9 @@ def with_uv(sandbox: Sandbox) -> Additions:
 
 def make_venv(python: str) -> str:
     """Shell code. `python` is a path, or a version for uv to download."""
-    return f"uv venv --quiet --no-project --relocatable --python {shlex.quote(python)} .venv"
+    # Even with --no-project, uv would stop at the checkout's `required-version`.
+    options = "--quiet --no-project --project / --relocatable"
+    return f"uv venv {options} --python {shlex.quote(python)} .venv"
 
 
 def _ask(code: str, sandbox: Sandbox, deadline: Deadline) -> str:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import shlex
 import tarfile
 import zipfile
 from http.server import BaseHTTPRequestHandler
@@ -49,14 +50,34 @@ class PythonIndex(Registry):
             content[f"{info}/entry_points.txt"] = "".join(["[console_scripts]\n", *lines])
         content[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*content, f"{info}/RECORD"])
         filename = f"{module}-{version}-py3-none-any.whl"
-        wheel = self.pages[f"/files/{filename}"] = _zip(content)
-        hashes = {"sha256": hashlib.sha256(wheel).hexdigest()}
+        self.pages[f"/files/{filename}"] = _zip(content)
+        self._list(name, filename, date)
+
+    def publish_source(self, name, version, files, date=LONG_AGO):
+        """A source distribution, which has to be built."""
+        headers = f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n"
+        content = {f"{name}-{version}/{p}": c for p, c in {"PKG-INFO": headers, **files}.items()}
+        self.pages[f"/files/{name}-{version}.tar.gz"] = _tar(content)
+        self._list(name, f"{name}-{version}.tar.gz", date)
+
+    def publish_program(self, name, program, version="1.0"):
+        """A package whose command starts a real program. Repacking that would take long."""
+        script = f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
+        self.publish(name, version, files={f"{name}-{version}.data/scripts/{name}": script})
+
+    def yank(self, name):
+        for entry in self._files[name]:
+            entry["yanked"] = True
+
+    def _list(self, name, filename, date):
+        hashes = {"sha256": hashlib.sha256(self.pages[f"/files/{filename}"]).hexdigest()}
         entry = {"filename": filename, "url": f"{self.url}/files/{filename}", "hashes": hashes}
         if date:
             entry["upload-time"] = f"{date}T00:00:00Z"
         self._files.setdefault(name, []).append(entry)
         self.pages[f"/simple/{name}/"] = {
             "meta": {"api-version": "1.0"},
+            "name": name,
             "files": self._files[name],
         }
 
@@ -98,6 +119,11 @@ class NodeRegistry(Registry):
         listing["dist-tags"] = {"latest": version}
         if date:
             listing.setdefault("time", {})[version] = f"{date}T00:00:00.000Z"
+
+    def publish_program(self, name, version, command, argv):
+        """A package whose command starts a real program. Repacking that would take long."""
+        script = f'#!/bin/sh\nexec {shlex.join(map(str, argv))} "$@"\n'
+        self.publish(name, version, files={"start": script}, bin={command: "start"})
 
     def publish_folder(self, folder):
         """A real package, from where it is installed."""

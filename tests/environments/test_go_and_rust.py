@@ -35,12 +35,34 @@ def test_go_modules_are_fetched_once_and_then_need_no_proxy(project, backend, mo
     assert results["environment"]["packages"] == {"go": ["example.test/dep v1.0.0"]}
 
 
-def test_crates_come_from_the_users_mirror_and_then_need_none(project, backend, monkeypatch):
+@pytest.fixture
+def cargo(monkeypatch):
     if not shutil.which("cargo"):
         missing("cargo is not installed")
     usual = Path(pwd.getpwuid(os.getuid()).pw_dir, ".rustup")
     monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", str(usual)))
     monkeypatch.delenv("CARGO_HOME", raising=False)
+
+
+def test_a_rust_that_is_not_installed_is_named(project, cargo, backend, monkeypatch):
+    if not shutil.which("rustup"):
+        pytest.skip("this cargo is not rustup's, and reads no rust-toolchain.toml")
+    project.make_repo(
+        {
+            "Cargo.toml": '[package]\nname = "app"\nversion = "0.1.0"\n',
+            "src/lib.rs": "",
+            "rust-toolchain.toml": '[toolchain]\nchannel = "1.61.0"\n',
+        }
+    )
+    with CrateRegistry() as server:
+        environment = {"auto": True, "env": {"RUSTUP_DIST_SERVER": server.url}}
+        sandbox = use_backend(backend, project, monkeypatch)
+        results = run(project, "true", environment, sandbox=sandbox)
+    assert "Run `rustup toolchain install 1.61.0" in results["trial"]["message"]
+    assert not server.requests
+
+
+def test_crates_come_from_the_users_mirror_and_then_need_none(project, cargo, backend, monkeypatch):
     with CrateRegistry() as registry:
         registry.publish("answer", "1.0.0", "pub const N: u32 = 42;\n")
         (Path.home() / ".cargo").mkdir()

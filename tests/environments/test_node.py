@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from tests.environments.support import checked_by, commit_on, run, said, use_backend
+from tests.support.repos import Repo
 from tests.support.sandboxes import BACKENDS
 from tests.support.tools import missing
 
 MANAGERS = Path(__file__).with_name("managers") / "node_modules"
 NPM_12 = Path(__file__).parents[1] / "npm12" / "node_modules" / ".bin"
 VERSION = "node -p \"require('dep')\""
+BUILDS = "echo 'module.exports=`built`' > index.js"
 
 pytestmark = pytest.mark.real_tools
 
@@ -36,45 +38,154 @@ def test_with_no_lock_file_packages_are_those_of_the_date(project, npm, backend,
     assert results["environment"]["packages"] == {"node": ["dep 1.0.0", "tool 1.0.0"]}
 
 
+def serve(npm, manager):
+    """Put a real package manager into the registry. Returns the command that starts it here."""
+    folder = MANAGERS / manager
+    if manager == "npm":
+        return ["npm"]
+    if not folder.exists():
+        missing(f"{manager} is not installed: run `npm install` in {MANAGERS.parent}")
+    about = json.loads((folder / "package.json").read_text())
+    command = manager.partition("-")[0]
+    argv = [folder / about["bin"][command]]
+    if manager == "pnpm-11":
+        argv.insert(0, NPM_12 / "node")
+    if command == "yarn":
+        npm.publish_folder(folder)
+        (Path.home() / ".yarnrc.yml").write_text("unsafeHttpWhitelist: [127.0.0.1]\n")
+    else:
+        npm.publish_program(about["name"], about["version"], command, argv)
+    return argv
+
+
+def commit_lock(repo, npm, manager, lock):
+    """Have the real package manager write its lock file."""
+    argv = serve(npm, manager)
+    # For root, yarn's cache lies outside HOME, where it would outlive the test.
+    env = os.environ | {"YARN_CACHE_FOLDER": str(Path.home() / "yarn"), "CI": "false"}
+    env |= {"YARN_NPM_REGISTRY_SERVER": npm.url, "YARN_NODE_LINKER": "node-modules"}
+    env["YARN_ENABLE_IMMUTABLE_INSTALLS"] = "false"
+    subprocess.run([*argv, "install"], cwd=repo.path, env=env, check=True)
+    locked = (repo.path / lock).read_text()
+    if manager == "yarn":
+        # It writes this address whichever registry it is sent to by default.
+        locked = locked.replace(npm.url, "https://registry.yarnpkg.com")
+    repo.git("clean", "-dfxq")
+    repo.git("checkout", ".")
+    repo.commit({lock: locked})
+
+
+@pytest.fixture
+def npm_12(monkeypatch):
+    if not (NPM_12 / "npm").exists():
+        missing("npm 12 is not installed: run `npm install` in tests/npm12")
+    monkeypatch.setenv("PATH", str(NPM_12), prepend=os.pathsep)
+
+
 @pytest.mark.parametrize(
-    ("manager", "lock"),
-    [("npm", "package-lock.json"), ("pnpm", "pnpm-lock.yaml"), ("yarn", "yarn.lock")],
+    ("manager", "lock", "keys"),
+    [
+        ("npm", "package-lock.json", {}),
+        ("pnpm", "pnpm-lock.yaml", {}),
+        ("pnpm-11", "pnpm-lock.yaml", {"packageManager": "pnpm@11.29.2"}),
+        ("yarn", "yarn.lock", {}),
+        ("yarn-4", "yarn.lock", {"packageManager": "yarn@4.19.0+sha512.abc"}),
+        ("bun", "bun.lock", {}),
+    ],
 )
-def test_a_workspace_is_installed_from_its_lock_file(project, npm, manager, lock, tmp_path):
-    program, root = manager, {"private": True, "workspaces": ["packages/*"]}
-    if manager != "npm":
-        if not (MANAGERS / manager).exists():
-            missing(f"{manager} is not installed: run `npm install` in {MANAGERS.parent}")
-        npm.publish_folder(MANAGERS / manager)
-        program = MANAGERS / ".bin" / manager
-    sibling = "workspace:*" if manager == "pnpm" else "1.0.0"
+def test_a_workspace_is_installed_from_its_lock_file(
+    project, npm, manager, lock, keys, monkeypatch
+):
+    sibling = "workspace:*" if manager.startswith("pnpm") else "1.0.0"
     repo = project.make_repo(
         {
-            "package.json": manifest(**root),
+            "package.json": manifest(private=True, workspaces=["packages/*"], **keys),
             "pnpm-workspace.yaml": "packages: ['packages/*']\n",
             "packages/a/package.json": manifest("a", dependencies={"dep": "^1.0.0", "b": sibling}),
             "packages/b/package.json": manifest("b"),
             "packages/b/index.js": "module.exports = 41;\n",
         }
     )
-    # For root, yarn's cache lies outside HOME, where it would outlive the test.
-    env = os.environ | {"YARN_CACHE_FOLDER": str(tmp_path)}
-    subprocess.run([program, "install"], cwd=repo.path, env=env, check=True)
-    # yarn writes this address whichever registry it is sent to by default.
-    locked = (repo.path / lock).read_text()
-    repo.commit(
-        {
-            lock: locked.replace(npm.url, "https://registry.yarnpkg.com")
-            if manager == "yarn"
-            else locked
-        }
-    )
+    commit_lock(repo, npm, manager, lock)
     npm.publish("dep", "1.2.0")
     fix = "echo 'module.exports = 42' > packages/b/index.js"
     check = "cd packages/a && node -e \"process.exit(require('b') - 42)\""
-    results = run(project, f"{fix} && {check} && {VERSION}", evaluators=checked_by(check))
+    # There the registry can be reached only through the sandbox's proxy.
+    sandbox = use_backend("bubblewrap", project, monkeypatch) if manager == "yarn-4" else "none"
+    script = f"{fix} && {check} && {VERSION}"
+    results = run(project, script, evaluators=checked_by(check), sandbox=sandbox)
     assert said(project) == "1.1.0"
     assert (results["trial"]["outcome"], results["warnings"]) == ("passed", [])
+    assert "dep 1.1.0" in results["environment"]["packages"]["node"]
+
+
+@pytest.mark.parametrize("manager", ["pnpm-10", "pnpm-12"])
+def test_later_pnpms_keep_their_overrides(project, npm, manager):
+    serve(npm, "pnpm")
+    files = {"pnpm-workspace.yaml": "overrides:\n  dep: 1.0.0\n"}
+    keys = {}
+    if manager == "pnpm-12":
+        keys["devEngines"] = {"packageManager": {"name": "pnpm", "version": "^12.0.0"}}
+    files["package.json"] = manifest(dependencies={"dep": "^1.0.0"}, **keys)
+    repo = project.make_repo(files)
+    commit_lock(repo, npm, manager, "pnpm-lock.yaml")
+    assert ("\n---\n" in (repo.path / "pnpm-lock.yaml").read_text()) == bool(keys)
+    results = run(project, f"pnpm --version | cut -d. -f1 && {VERSION}")
+    assert said(project).split() == [manager.removeprefix("pnpm-"), "1.0.0"]
+    assert not results["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("manager", "lock"),
+    [
+        ("npm", "package-lock.json"),
+        ("pnpm", "pnpm-lock.yaml"),
+        ("yarn-3", "yarn.lock"),
+    ],
+)
+def test_an_install_script_that_fails_costs_only_its_own_package(project, npm, manager, lock):
+    npm.publish("broken", "1.0.0", scripts={"install": 'test "$CI" = false'})
+    npm.publish("native", "1.0.0", scripts={"install": BUILDS})
+    wanted = {"broken": "1.0.0", "native": "1.0.0"}
+    repo = project.make_repo({"package.json": manifest(dependencies=wanted)})
+    commit_lock(repo, npm, manager, lock)
+    [warning] = run(project, "node -p \"require('native')\"")["warnings"]
+    assert said(project) == "built"
+    assert "the install script of broken failed" in warning
+
+
+def test_a_yarn_lock_that_lacks_a_package_is_named(project, npm):
+    npm.publish("added", "1.0.0")
+    repo = project.make_repo({"package.json": manifest(dependencies={"dep": "1.0.0"})})
+    commit_lock(repo, npm, "yarn", "yarn.lock")
+    repo.commit({"package.json": manifest(dependencies={"dep": "1.0.0", "added": "*"})})
+    [warning] = run(project, "true")["warnings"]
+    assert "yarn.lock does not match package.json" in warning
+
+
+def test_npm_12_keeps_to_a_shrinkwrap_and_takes_git_and_url_dependencies(
+    project, npm, tmp_path, request
+):
+    npm.publish("linked", "1.0.0")
+    in_git = Repo(tmp_path / "in-git", {"package.json": manifest("cloned"), "index.js": ""})
+    wanted = {
+        "dep": "^1.0.0",
+        "linked": f"{npm.url}/linked/-/linked-1.0.0.tgz",
+        "cloned": f"git+file://{in_git.path}",
+    }
+    repo = project.make_repo({"package.json": manifest(dependencies=wanted)})
+    commit_lock(repo, npm, "npm", "package-lock.json")
+    repo.git("mv", "package-lock.json", "npm-shrinkwrap.json")
+    repo.commit({})
+    npm.publish("dep", "1.2.0")
+    request.getfixturevalue("npm_12")
+    results = run(project, "true")
+    assert results["environment"], results["trial"]["message"]
+    assert results["environment"]["packages"] == {
+        "node": ["cloned 1.0.0", "dep 1.1.0", "linked 1.0.0"]
+    }
+    assert "npm 12." in results["environment"]["toolchains"]["node"]
+    assert not results["warnings"]
 
 
 def test_a_later_release_of_the_project_is_refused(project, npm):
@@ -90,7 +201,7 @@ def test_a_registry_without_dates_and_a_failed_install_script_are_named(project,
     npm.publish("undated", "1.0.0", date=None, scripts={"postinstall": "exit 1"})
     project.make_repo({"package.json": manifest(dependencies={"undated": "*"})})
     scripts, dates = run(project, "true")["warnings"]
-    assert "an install script failed" in scripts
+    assert "the install script of undated failed" in scripts
     assert "gives no upload dates" in dates
 
 
@@ -98,12 +209,9 @@ def test_a_registry_without_dates_and_a_failed_install_script_are_named(project,
     ("keys", "expected"), [({}, "built"), ({"allowScripts": {"native": False}}, "1.0.0")]
 )
 def test_npm_12_runs_install_scripts_unless_the_project_has_chosen(
-    project, npm, monkeypatch, keys, expected
+    project, npm, npm_12, keys, expected
 ):
-    if not (NPM_12 / "npm").exists():
-        missing("npm 12 is not installed: run `npm install` in tests/npm12")
-    monkeypatch.setenv("PATH", str(NPM_12), prepend=os.pathsep)
-    npm.publish("native", "1.0.0", scripts={"install": "echo 'module.exports=`built`' > index.js"})
+    npm.publish("native", "1.0.0", scripts={"install": BUILDS})
     project.make_repo({"package.json": manifest(dependencies={"native": "*"}, **keys)})
     run(project, "npm --version | cut -d. -f1; node -p \"require('native')\"")
     assert said(project).split() == ["12", expected]

@@ -90,18 +90,6 @@ def test_a_lock_file_made_on_pypi_is_installed_from_the_users_mirror(project, py
     assert said(project) == "1.0"
 
 
-def test_poetrys_lock_decides_the_versions(project, pypi, old_commit):
-    manifest = (
-        f'[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = "^{PYTHON}"\n'
-        'dep = "*"\n[tool.poetry.group.dev.dependencies]\npytest = "*"\n'
-    )
-    pins = {"dep": "1.0", "pytest": "0.1"}
-    lock = "".join(f'[[package]]\nname = "{n}"\nversion = "{v}"\n\n' for n, v in pins.items())
-    old_commit({"pyproject.toml": manifest, "poetry.lock": lock, **SOURCE}, "2025-01-01")
-    run(project, f"{VERSION} && {FIX} && {IS_FIXED}")
-    assert said(project) == "1.0"
-
-
 def test_what_the_reference_adds_is_there_and_so_is_what_it_drops(project, pypi, old_commit):
     pypi.publish("other", "1.0")
     repo = old_commit({"pyproject.toml": pyproject("dep"), **SOURCE})

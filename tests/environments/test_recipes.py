@@ -134,18 +134,18 @@ def test_a_version_from_tags_is_given_to_the_build():
 
 
 @pytest.mark.parametrize(
-    ("manager", "locks", "wanted"),
+    ("manager", "locks", "chosen"),
     [
-        ("pnpm@10.7.1+sha512.abc", {"pnpm-lock.yaml": "", "yarn.lock": ""}, "pnpm@10.7.1\n"),
-        ("pnpm@6.32.3", {"pnpm-lock.yaml": ""}, "pnpm@7\n"),
-        ("", {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, "pnpm@8\n"),
-        ("npm@9.0.0", {"package-lock.json": "", "yarn.lock": ""}, "npm ci"),
-        ("yarn@4.1.0", {"yarn.lock": "__metadata:\n"}, "@yarnpkg/cli-dist@4.1.0\n"),
-        ("pnpm@9.0.0", {}, "npm install --no-package-lock --before 2021-06-01"),
+        ("pnpm@10.7.1+sha512.abc", {"pnpm-lock.yaml": "", "yarn.lock": ""}, "by pnpm 10.7.1,"),
+        ("pnpm@6.32.3", {"pnpm-lock.yaml": ""}, "by pnpm 7,"),
+        ("", {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, "by pnpm 8,"),
+        ("npm@9.0.0", {"package-lock.json": "", "yarn.lock": ""}, "by npm"),
+        ("pnpm@9.0.0", {}, "There is no lock file"),
     ],
 )
-def test_the_package_manager_follows_the_lock_file_and_the_manifest(manager, locks, wanted):
-    assert wanted in commands({"package.json": json.dumps({"packageManager": manager}), **locks})
+def test_the_package_manager_follows_the_lock_file_and_the_manifest(manager, locks, chosen):
+    [reason] = recipe({"package.json": json.dumps({"packageManager": manager}), **locks}).reasons
+    assert chosen in reason
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ class PythonProject:
         self.folder = folder
         self.pyproject = files.toml(self.path("pyproject.toml"))
         self.poetry = table(self.pyproject, "tool", "poetry")
+        self.pipfile = files.toml(self.path("Pipfile"))
         self._standard = table(self.pyproject, "project")
         self._setup = _setup_cfg(self._ini("setup.cfg")) | _setup_py(self.text("setup.py"))
 
@@ -105,7 +106,7 @@ class PythonProject:
             return list(_from_poetry(table(self.poetry, "dependencies")))
         if self._setup.get("install_requires") is not None:
             return texts(self._setup["install_requires"])
-        return None if self.manifest else []
+        return None if self.manifest else list(_from_pipfile(table(self.pipfile, "packages")))
 
     @property
     def extras(self) -> dict[str, list[str]]:
@@ -134,6 +135,8 @@ class PythonProject:
             found["dev"] = list(_from_poetry(old))
         for name, group in table(self.poetry, "group").items():
             found[name] = [*found.get(name, ()), *_from_poetry(table(group, "dependencies"))]
+        if in_pipfile := table(self.pipfile, "dev-packages"):
+            found["dev"] = [*found.get("dev", ()), *_from_pipfile(in_pipfile)]
         standard = table(self.pyproject, "dependency-groups")
         return found | {name: list(_group(standard, name, ())) for name in standard}
 
@@ -291,6 +294,20 @@ def _from_poetry(dependencies: Mapping[str, Any]) -> Iterator[str]:
         if limit := re.fullmatch(r"([<>]=?)\s*([\d.]+)", str(about.get("python", ""))):
             marker = f'python_version {limit[1]} "{limit[2]}"'
         yield f"{text} ; {marker}" if marker else text
+
+
+def _from_pipfile(packages: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in packages.items():
+        about = table(value) or {"version": value}
+        if "path" in about:
+            continue
+        extras = ",".join(texts(about.get("extras")))
+        text = f"{name}[{extras}]" if extras else name
+        if "git" in about:
+            text += f" @ git+{about['git']}@{about.get('ref', 'HEAD')}"
+        elif about.get("version", "*") != "*":
+            text += str(about["version"])
+        yield f"{text} ; {about['markers']}" if "markers" in about else text
 
 
 def _setup_cfg(ini: configparser.ConfigParser) -> dict[str, Any]:

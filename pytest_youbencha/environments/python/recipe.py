@@ -4,10 +4,14 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from importlib import metadata
+from typing import Any
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from pytest_youbencha.core.words import some
@@ -19,6 +23,7 @@ from pytest_youbencha.environments.python.declared import (
     is_pinned,
     names_of,
 )
+from pytest_youbencha.environments.python.unavailable import INSTALL
 from pytest_youbencha.environments.recipe import (
     BuildStep,
     Commit,
@@ -32,25 +37,32 @@ from pytest_youbencha.environments.recipe import (
     table,
     texts,
     timestamp,
+    upwards,
 )
 
-MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
+MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile")
 SUFFIXES = (".py", ".pyi", ".pyx")
 
-_INSTALL = "uv pip install"
 _LOCKED = '"$ENVIRONMENT_DIR/locked.txt"'
-_PINS_OF_A_LOCK = (
-    """awk -F'"' '/^name = /{n=$2} /^version = /{seen[n]++; v[n]=$2} """
-    """END{for (n in v) if (seen[n] == 1) print n "==" v[n]}'"""
-)
+_LOCKS = {
+    "uv.lock": "pyproject.toml",
+    "poetry.lock": "pyproject.toml",
+    "pdm.lock": "pyproject.toml",
+    "Pipfile.lock": "Pipfile",
+    "pylock.toml": "pylock.toml",
+}
+"""Each with the manifest without which it is a leftover."""
+_PYPI = re.compile(r"https://pypi\.(python\.)?org/simple/?")
+_TOOL = "UV_COMPILE_BYTECODE=0 uv tool run --quiet"
 # The first setuptools that uv can build with, and one of the last that builds the oldest packages.
 _SETUPTOOLS_THAT_BUILDS = datetime(2020, 1, 1, tzinfo=UTC)
 _BACKENDS_WITH_EDITABLES = datetime(2023, 1, 1, tzinfo=UTC)
 _FIRST_WITHOUT_SETUPTOOLS = datetime(2024, 1, 1, tzinfo=UTC)
 # When an index is out of reach, trying something else would only take longer to fail.
 _ANSWERED = "^(?!.*Request failed after).*"
-_UNBUILT = f"{_ANSWERED}Failed to (download and )?build"
-_UNSOLVED = f"{_ANSWERED}(No solution found|Failed to (download and )?build)"
+_BUILD_FAILED = "Failed to (download and )?build|The build backend returned an error"
+_UNBUILT = f"{_ANSWERED}({_BUILD_FAILED})"
+_UNSOLVED = f"{_ANSWERED}(No solution found|{_BUILD_FAILED})"
 _VERSION_VARIABLES = {
     r"setuptools[-_]scm|hatch-vcs|flit[-_]scm": "SETUPTOOLS_SCM_PRETEND_VERSION",
     r"pdm-backend": "PDM_BUILD_SCM_VERSION",
@@ -72,18 +84,22 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     lock = _lock_of(project)
     needs = project.test_needs(locked=bool(lock))
     members = [folder] if base.is_installable else []
-    if lock and lock.endswith("uv.lock"):
-        dependencies = _from_uv_lock(project, lock, needs)
-        members = _workspace_members(commit.base, lock) or members
-    elif lock:
-        dependencies = _from_other_lock(project, lock, needs, commit.date)
-    else:
+    if not lock:
         dependencies = _from_declarations(commit, project, needs)
-    read = [*MANIFESTS[:3], *project.with_includes(needs.files)]
+    elif lock.endswith("uv.lock"):
+        dependencies = _from_uv_lock(project, lock, needs, commit.date)
+        members = _workspace_members(commit.base, lock) or members
+    else:
+        dependencies = _from_other_lock(project, lock, needs, commit.date)
+    declared = frozenset(names_of(project.dependencies or ()))
+    steps = tuple(replace(step, declared=declared) for step in dependencies.steps)
+    dependencies = replace(dependencies, steps=steps)
+    read = [*MANIFESTS[:3], "Pipfile", "uv.toml", *project.with_includes(needs.files)]
     paths = [*map(project.path, read), *(join(m, "pyproject.toml") for m in members), lock or ""]
     inputs = {path: _decisive(commit.solved, path) for path in paths if path in commit.solved}
     return (
         _interpreter(commit, project, lock)
+        .then(required_uv(commit.solved, folder))
         .then(dependencies)
         .then(_left_out_of(project, base, needs, lock, commit.date))
         .then(_project_itself(commit, base, members))
@@ -96,10 +112,33 @@ def interpreter_only(commit: Commit) -> Recipe:
     return _interpreter(commit, PythonProject(commit.solved, ""), None)
 
 
+def required_uv(files: Files, folder: str) -> Recipe:
+    """Fetch the uv that the project insists on, if ours is another. It comes first on PATH."""
+    for place in upwards(folder):
+        in_pyproject = table(files.toml(join(place, "pyproject.toml")), "tool", "uv")
+        settings = files.toml(join(place, "uv.toml")) or in_pyproject
+        if wanted := str(settings.get("required-version", "")):
+            break
+    else:
+        return Recipe()
+    if wanted[0].isdigit():
+        wanted = f"=={wanted}"
+    with suppress(InvalidSpecifier):
+        if metadata.version("uv") in SpecifierSet(wanted):
+            return Recipe()
+    command = f'{INSTALL} --project / --target "$ENVIRONMENT_DIR" {shlex.quote(f"uv{wanted}")}'
+    return Recipe(
+        (BuildStep(command),),
+        (f"uv is fetched, since the project requires its version to be {wanted}.",),
+        # Older releases know UV_SYSTEM_CERTS by this name.
+        env={"UV_NATIVE_TLS": "true"},
+    )
+
+
 def _lock_of(project: PythonProject) -> str | None:
     """A uv workspace keeps one lock file above its members."""
-    for name in ("uv.lock", "poetry.lock", "pdm.lock"):
-        if project.has(name) and project.pyproject:
+    for name, manifest in _LOCKS.items():
+        if project.has(name) and project.has(manifest):
             return project.path(name)
     lock = project.files.nearest(project.folder, "uv.lock")
     return lock if lock and project.folder in _workspace_members(project.files, lock) else None
@@ -122,6 +161,9 @@ def _interpreter(commit: Commit, project: PythonProject, lock: str | None) -> Re
         why = f"it is the closest to the commit's time that '{requires}' allows"
     file = project.files.nearest(project.folder, ".python-version")
     named = re.search(r"(?m)^(?:cpython-)?(3\.\d+)", project.files.text(file or ""))
+    if not named:
+        file = project.path("Pipfile")
+        named = re.match(r"(3\.\d+)", str(table(project.pipfile, "requires").get("python_version")))
     if named and named[1] in (*near, *distant):
         others = [version for version in (*near, *distant) if version != named[1]]
         near, distant, why = [named[1]], others, f"{file} names it"
@@ -131,7 +173,9 @@ def _interpreter(commit: Commit, project: PythonProject, lock: str | None) -> Re
     return Recipe(pythons=tuple(near), distant_pythons=tuple(distant), why_python=reason)
 
 
-def _from_uv_lock(project: PythonProject, lock: str, needs: TestNeeds) -> Recipe:
+def _from_uv_lock(
+    project: PythonProject, lock: str, needs: TestNeeds, date: datetime | None
+) -> Recipe:
     in_lock = {*table(project.pyproject, "dependency-groups"), "dev"}
     groups = [group for group in needs.groups if group in in_lock]
     selection = [
@@ -145,26 +189,115 @@ def _from_uv_lock(project: PythonProject, lock: str, needs: TestNeeds) -> Recipe
     # `uv sync` downloads from the addresses in the lock file, and so passes by a user's mirror.
     if registries <= {"https://pypi.org/simple"}:
         export = ("uv export --quiet", *selection, f"--no-emit-workspace -o {_LOCKED}")
-        command = command_in(project.folder, *export, f"&& {_INSTALL} --no-deps -r {_LOCKED}")
+        command = command_in(project.folder, *export, f"&& {INSTALL} --no-deps -r {_LOCKED}")
     else:
         command = command_in(
             project.folder, "uv sync", *selection, "--no-install-workspace --inexact"
         )
-    return Recipe((BuildStep(command),), (f"Packages are those of {lock}{_with(needs)}.",))
+    step = BuildStep(command, _with_setuptools_of(command, date))
+    return Recipe((step,), (f"Packages are those of {lock}{_with(needs)}.",))
 
 
 def _from_other_lock(
     project: PythonProject, lock: str, needs: TestNeeds, date: datetime | None
 ) -> Recipe:
-    """Poetry's and PDM's. uv cannot read them, so their versions become constraints."""
+    """Poetry and Pipenv turn their own lock files into pinned requirements, which uv installs."""
+    name, files = posixpath.basename(lock), project.files
+    steps = []
+    if name == "pylock.toml":
+        locked = files.toml(lock)
+        groups = [
+            group for group in needs.groups if group in texts(locked.get("dependency-groups"))
+        ]
+        extras = [extra for extra in needs.extras if extra in texts(locked.get("extras"))]
+        install = f"{INSTALL} -r {name} {options('--group', groups)} {options('--extra', extras)}"
+        install = install.strip()
+    elif name == "poetry.lock":
+        steps.append(_poetry_export(project, needs))
+        sources = {
+            str(one.get("name")): str(table(one, "source").get("url"))
+            for one in files.toml(lock).get("package", ())
+            if table(one, "source").get("type") == "legacy"
+        }
+        install = _install_exported(sources)
+    elif name == "pdm.lock":
+        install = _install_pdm_lock(project, files.toml(lock), needs)
+    else:
+        export = f"PIPENV_VERBOSITY=-1 {_TOOL} pipenv requirements --dev > {_LOCKED}"
+        steps.append(BuildStep(command_in(project.folder, export)))
+        install = _install_exported(_pipenv_sources(files.json(lock)))
+    command = command_in(project.folder, install)
+    steps.append(BuildStep(command, _with_setuptools_of(command, date)))
+    return Recipe(tuple(steps), (f"Packages are those of {lock}{_with(needs)}.",))
+
+
+def _poetry_export(project: PythonProject, needs: TestNeeds) -> BuildStep:
+    poetry = f"{_TOOL} --with poetry-plugin-export poetry"
+    known = {*table(project.poetry, "group"), *table(project.pyproject, "dependency-groups")}
+    if "dev-dependencies" in project.poetry:
+        known.add("dev")
+    # `poetry install` takes every group that is not optional.
+    groups = [
+        name
+        for name in sorted(known)
+        if name in needs.groups or not table(project.poetry, "group", name).get("optional")
+    ]
+    selection = f"{options('--with', groups)} {options('--extras', needs.extras)}"
+    export = f"{poetry} export --without-hashes --without-urls {selection} -o {_LOCKED}"
+    relock = Fallback(
+        command_in(project.folder, f"{{ {poetry} lock --no-update || {poetry} lock; }} &&", export),
+        "poetry.lock does not match pyproject.toml, so some packages are today's",
+        "changed significantly",
+    )
+    return BuildStep(command_in(project.folder, export), (relock,))
+
+
+def _install_pdm_lock(project: PythonProject, lock: dict[str, Any], needs: TestNeeds) -> str:
+    """Return shell code that installs the declared packages, with the lock as constraints."""
+    pins = set()
+    for one in lock.get("package", ()):
+        pin = f"{one.get('name')}=={one.get('version')}"
+        pins.add(f"{pin} ; {one['marker']}" if "marker" in one else pin)
     wanted = installable([*(project.dependencies or ()), *project.listed(needs)])
-    sources = project.poetry.get("source") or table(project.pyproject, "tool", "pdm").get("source")
-    indexes = [source["url"] for source in sources or () if "url" in source]
-    pins = f"{_PINS_OF_A_LOCK} {posixpath.basename(lock)} > {_LOCKED} &&"
-    install = (_INSTALL, f"-c {_LOCKED}", options("--index", indexes), shlex.join(wanted))
-    command = command_in(project.folder, pins, *install)
-    steps = (BuildStep(command, _with_setuptools_of(command, date)),) if wanted else ()
-    return Recipe(steps, (f"Packages have the versions in {lock}{_with(needs)}.",))
+    if not wanted:
+        return "true"
+    sources = table(project.pyproject, "tool", "pdm").get("source", ())
+    indexes = options("--index", [source["url"] for source in sources if "url" in source])
+    return (
+        f"printf '%s\\n' {shlex.join(sorted(pins))} > {_LOCKED} && "
+        f"{INSTALL} -c {_LOCKED} {indexes} {shlex.join(wanted)}"
+    )
+
+
+def _pipenv_sources(lock: dict[str, Any]) -> dict[str, str]:
+    urls = {one.get("name"): one.get("url") for one in table(lock, "_meta").get("sources", ())}
+    first = next(iter(urls), None)
+    sources = {}
+    for name, about in (table(lock, "develop") | table(lock, "default")).items():
+        url = urls.get(table(about).get("index", first))
+        if url and not _PYPI.fullmatch(url):
+            sources[name] = url
+    return sources
+
+
+def _install_exported(sources: Mapping[str, str]) -> str:
+    """Return shell code that asks an index of the project's only for the packages locked from it.
+
+    `sources` has those packages, each with its index. The others come from the user's own.
+    """
+
+    def lines_of(names: Iterable[str]) -> str:
+        spellings = (canonicalize_name(name).replace("-", "[-_.]") for name in names)
+        return shlex.quote(f"^({'|'.join(spellings)})(==|\\[)")
+
+    install = f"{INSTALL} --no-deps -r -"
+    commands = []
+    for url in dict.fromkeys(sources.values()):
+        own = lines_of(name for name in sources if sources[name] == url)
+        commands.append(f"grep -iE {own} {_LOCKED} | {install} --index {shlex.quote(url)}")
+    others = f"-e {lines_of(sources)} " if sources else ""
+    commands.append(f"grep -viE {others}-e '^(-i|--(extra-)?index-url) ' {_LOCKED} | {install}")
+    return " && ".join(commands)
 
 
 def _from_declarations(commit: Commit, project: PythonProject, needs: TestNeeds) -> Recipe:
@@ -183,20 +316,13 @@ def _from_declarations(commit: Commit, project: PythonProject, needs: TestNeeds)
     # Pins that were written by hand leave out what the pinned packages need.
     is_compiled = any("# via" in project.text(name) for name in project.with_includes(needs.files))
     if not commit.date or (pins_everything and is_compiled):
-        command = command_in(project.folder, _INSTALL, *wanted)
+        command = command_in(project.folder, INSTALL, *wanted)
         reason = f"Packages have the versions pinned in {some(needs.files)}."
         if not pins_everything:
             reason = f"Packages are today's{_with(needs)}, since a plain folder has no date."
         return Recipe((BuildStep(command, _with_setuptools_of(command, commit.date)),), (reason,))
     editable = any(line.startswith(("-e", "--editable")) for line in listed)
     step = _dated(project.folder, wanted, commit.date, editable=editable)
-    if needs.sources:
-        least = _dated(project.folder, [*own, "pytest"], commit.date).command
-        warning = (
-            f"what {some(needs.sources)} asks for cannot be installed, so the tests may lack it"
-        )
-        fallback = Fallback(least, warning, _UNSOLVED)
-        step = replace(step, fallbacks=(*step.fallbacks, fallback))
     reason = (
         f"There is no lock file, so packages are as of {commit.date:%Y-%m-%d}, the commit's date"
         f"{_with(needs)}."
@@ -218,7 +344,7 @@ def _dated(
         # PyPI lost this dependency of old pytests, and took it in again in July 2022.
         later += ["atomicwrites=2022-08-01"] if limit < _BACKENDS_WITH_EDITABLES else []
         limits = (f"--exclude-newer {timestamp(limit)}", options("--exclude-newer-package", later))
-        return command_in(folder, _INSTALL, *limits, *wanted, usual)
+        return command_in(folder, INSTALL, *limits, *wanted, usual)
 
     backends = _BACKENDS_WITH_EDITABLES if editable else _SETUPTOOLS_THAT_BUILDS
     fallbacks = []
@@ -227,7 +353,7 @@ def _dated(
         warning = f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"
         fallbacks.append(Fallback(as_of(limit, backends), warning, _UNSOLVED))
     undated = Fallback(
-        command_in(folder, _INSTALL, *wanted),
+        command_in(folder, INSTALL, *wanted),
         "the package index gives no upload dates, so packages are today's and may be too new for "
         "this commit. Use an index that gives them, or pin versions under 'environment.setup'",
         "missing an upload date|has no publish time",
@@ -239,7 +365,9 @@ def _with_setuptools_of(command: str, date: datetime | None) -> tuple[Fallback, 
     if not date:
         return ()
     limit = f"{max(date, _SETUPTOOLS_THAT_BUILDS):%Y-%m-%d}"
-    older = command.replace(_INSTALL, f"{_INSTALL} --exclude-newer-package setuptools={limit}")
+    if INSTALL not in command:
+        return ()
+    older = command.replace(INSTALL, f"{INSTALL} --exclude-newer-package setuptools={limit}")
     return (Fallback(older, f"packages were built with the setuptools of {limit}", _UNBUILT),)
 
 
@@ -261,7 +389,7 @@ def _left_out_of(
         return Recipe()
     words = [shlex.join(wanted)]
     if not date:
-        return Recipe((BuildStep(command_in(project.folder, _INSTALL, *words)),), tuple(reasons))
+        return Recipe((BuildStep(command_in(project.folder, INSTALL, *words)),), tuple(reasons))
     # The commits of one year can then share an environment.
     year = datetime(date.year, 1, 1, tzinfo=UTC) if wanted == ["pytest"] else date
     return Recipe((_dated(project.folder, words, year),), tuple(reasons))
@@ -276,7 +404,7 @@ def _project_itself(commit: Commit, base: PythonProject, members: Sequence[str])
         reason = f"The project is no package, so {root or 'its root'} is put on Python's path."
         return Recipe((BuildStep(on_path, at_base=True),), (reason,))
     editables = options("-e", [f"./{member}" if member else "." for member in members])
-    command = f"{_INSTALL} --no-deps {editables}"
+    command = f"{INSTALL} --no-deps {editables}"
     fallbacks = []
     if commit.date:
         limit = f"{max(commit.date, _BACKENDS_WITH_EDITABLES):%Y-%m-%d}"

@@ -26,6 +26,13 @@ def installed(venv: Path) -> Iterator[tuple[str, str]]:
             yield _name_and_version(info)
 
 
+def from_index(venv: Path) -> Iterator[str]:
+    """The name of each package that did not come from a path, a URL or a repository."""
+    for info in _distributions(venv):
+        if not (info / "direct_url.json").exists():
+            yield _name_and_version(info)[0]
+
+
 def provide_pip(venv: Path) -> None:
     """Without it, `pip install` would find the host's pip and change the host's Python."""
     for script in (venv / "bin/pip", venv / "bin/pip3"):

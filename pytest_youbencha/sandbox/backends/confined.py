@@ -58,6 +58,8 @@ def proxy_variables(url: str, policy: Policy, *, for_loopback: bool) -> dict[str
     """Return the variables that send a command's requests to the proxy at `url`."""
     direct = "" if for_loopback else "localhost,127.0.0.1,::1"
     variables = dict.fromkeys(_PROXY_VARIABLES, url)
+    # Yarn 2 and later read no others.
+    variables |= {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
     variables |= {"no_proxy": direct, "NO_PROXY": direct, "all_proxy": "", "ALL_PROXY": ""}
     if policy.admits_anything:
         variables["NODE_USE_ENV_PROXY"] = "1"
