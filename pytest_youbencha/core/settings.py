@@ -9,7 +9,6 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -124,7 +123,7 @@ class Settings(BaseModel):
             return {}
         if not isinstance(data, Mapping):
             return data
-        known = _keys_of(cls)
+        known = frozenset(about.alias or name for name, about in cls.model_fields.items())
         if cls.model_config.get("extra") == "allow":
             known |= set(data)
         for key in data:
@@ -193,11 +192,6 @@ def _unfit(
     else:
         cause = f"{cause}. Check the value of {' and '.join(names)}"
     return ConfigError(cause, variables.place_of(names[0]), key)
-
-
-@cache
-def _keys_of(model: type[BaseModel]) -> frozenset[str]:
-    return frozenset(about.alias or name for name, about in model.model_fields.items())
 
 
 def _only_holds_anchors(key: str, known: frozenset[str], data: Any) -> bool:
@@ -297,10 +291,8 @@ def resolve_path(text: str, folder: Path) -> Path:
     # os.path has an answer for every name. pathlib raises for one that is too long, or loops.
     plain = text.replace("\\", "/")
     spellings = (text, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")))
-    paths = {
-        each: os.path.join(folder, os.path.expanduser(each)) for each in dict.fromkeys(spellings)
-    }
-    there = [path for path in paths.values() if len(paths) == 1 or os.path.exists(path)]
+    paths = {each: os.path.join(folder, os.path.expanduser(each)) for each in spellings}
+    there = [path for path in paths.values() if os.path.exists(path)]
     return Path(os.path.realpath(there[0] if there else paths[plain]))
 
 
