@@ -47,25 +47,23 @@ class Transcript:
         self._end: deque[tuple[int, dict[str, Any]]] = deque()
         self._start_size = self._end_size = self._dropped = 0
 
-    def say(self, role: Role, content: str, timestamp: str | None = None) -> None:
-        self._add(role, content, timestamp)
+    def say(self, role: Role, content: str) -> None:
+        self._add(role, content)
 
-    def call(self, call_id: str, name: str, arguments: Any, timestamp: str | None = None) -> None:
+    def call(self, call_id: str, name: str, arguments: Any) -> None:
         text = json.dumps(arguments, ensure_ascii=False).encode(errors="replace").decode()
         if len(text) > MAX_MESSAGE_CHARS:
             text = json.dumps({"shortened": shorten(text, MAX_MESSAGE_CHARS)})
         function = {"name": name[:_NAME_CHARS], "arguments": text}
         calls = [{"id": call_id[:_NAME_CHARS], "type": "function", "function": function}]
-        self._add("assistant", "", timestamp, len(text), tool_calls=calls)
+        self._add("assistant", "", len(text), tool_calls=calls)
 
-    def answer(self, call_id: str, content: str, timestamp: str | None = None) -> None:
-        self._add("tool", content, timestamp, tool_call_id=call_id[:_NAME_CHARS])
+    def answer(self, call_id: str, content: str) -> None:
+        self._add("tool", content, tool_call_id=call_id[:_NAME_CHARS])
 
-    def _add(
-        self, role: Role, content: str, timestamp: str | None, extra: int = 0, **more: Any
-    ) -> None:
+    def _add(self, role: Role, content: str, extra: int = 0, **more: Any) -> None:
         content = shorten(content, MAX_MESSAGE_CHARS)
-        message = {"role": role, "content": content, "timestamp": timestamp or now(), **more}
+        message = {"role": role, "content": content, "timestamp": now(), **more}
         size = len(content) + extra + _OVERHEAD_CHARS
         if self._start_size < MAX_TRANSCRIPT_CHARS // 2:
             self._start.append(message)

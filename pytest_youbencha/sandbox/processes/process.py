@@ -149,13 +149,10 @@ def capture(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    stdin: bytes = b"",
 ) -> tuple[Exit, str, str]:
     """Run a short helper program on the host, and return its exit, stdout and stderr."""
     out, err = bytearray(), bytearray()
     environment = os.environ if env is None else env
-    process = Process(
-        argv, cwd=cwd, env=environment, stdin=stdin, stdout=out.extend, stderr=err.extend
-    )
+    process = Process(argv, cwd=cwd, env=environment, stdout=out.extend, stderr=err.extend)
     ended = process.wait(deadline)
     return ended, out.decode(errors="replace"), err.decode(errors="replace")
