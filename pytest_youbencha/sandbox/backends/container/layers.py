@@ -19,6 +19,7 @@ from pathlib import Path
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.folders import replacing
 from pytest_youbencha.sandbox.backends.confined import OWN
 from pytest_youbencha.sandbox.backends.guest_process import GUEST_FILES, guest_arguments
 from pytest_youbencha.sandbox.processes.process import capture
@@ -101,11 +102,9 @@ def _node(on_path: str) -> Path:
         wrapper: _script([*_through_loader(layer, files, node), "--require", str(prelude)]),
     }
     for path, text in texts.items():
-        target = layers_folder() / path.relative_to(LAYERS)
-        draft = _draft(target)
-        draft.write_text(text)
-        draft.chmod(0o755)
-        draft.replace(target)
+        with replacing(layers_folder() / path.relative_to(LAYERS)) as file:
+            file.write(os.fsencode(text))
+            os.fchmod(file.fileno(), 0o755)
     return wrapper
 
 
@@ -168,17 +167,13 @@ def _layer(label: str, files: Mapping[str, Path]) -> Path:
     for name, state in states.items():
         target = folder / name
         if not os.path.lexists(target) or target.lstat().st_size != state.st_size:
-            draft = _draft(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = target.with_name(f".{uuid.uuid4().hex}")
             link_or_copy(files[name], draft)
             draft.replace(target)
             # Renaming a link onto another link of the same file leaves both.
             draft.unlink(missing_ok=True)
     return LAYERS / folder.name
-
-
-def _draft(target: Path) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.with_name(f".{uuid.uuid4().hex}")
 
 
 def package_files(program: Path) -> list[Path]:
