@@ -35,6 +35,7 @@ from pytest_youbencha.workspace.scan import folders_of
 
 EXTENSION_MODULE = re.compile(r".*\.(cpython-[^./]+|pypy[^./]+|abi3)\.so")
 COMPILED_SOURCE = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs", ".f90")
+HEADERS = (".h", ".hpp", ".pxd")
 
 _COMPILING_TOOL = re.compile(
     r"(?i)cython|meson|scikit.build|maturin|setuptools.rust|pybind11|nanobind|cffi|cmake"

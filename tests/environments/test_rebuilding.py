@@ -81,6 +81,18 @@ def test_an_extension_is_compiled_from_the_change_even_if_it_is_optional(project
     assert [one["change"]["files_changed"] for one in project.all_results()] == [1, 1]
 
 
+@pytest.mark.parametrize(("setup", "outcome"), [([], "error"), (["cp a.c a.abi3.so"], "passed")])
+def test_an_extension_that_nothing_builds_again_gives_no_verdict_on_its_source(
+    project, setup, outcome
+):
+    project.make_repo({"a.c": "int a;\n"})
+    environment = {"setup": "cp a.c a.abi3.so"}
+    checks = checked_by("grep int a.abi3.so", setup=setup)
+    results = run(project, "echo 'int b;' >> a.c", environment, evaluators=checks)
+    assert results["trial"]["outcome"] == outcome
+    assert ("as it was built from the base commit" in results["trial"]["message"]) == (not setup)
+
+
 def package(name, **keys):
     return json.dumps({"name": name, "version": "1.0.0", **keys})
 

@@ -20,7 +20,9 @@ from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import is_real_folder, remove
 from pytest_youbencha.core.trial import slug
 from pytest_youbencha.core.variables import NOT_FOR_AGENTS_CODE
+from pytest_youbencha.core.words import some
 from pytest_youbencha.environments.environment import SetupFailure
+from pytest_youbencha.environments.rebuild import COMPILED_SOURCE, EXTENSION_MODULE, HEADERS
 from pytest_youbencha.environments.services import ServiceError
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier.commands import MENTIONS_PYTEST, PYTEST_SETTINGS
@@ -33,7 +35,7 @@ from pytest_youbencha.sandbox import auto, withheld
 from pytest_youbencha.sandbox.base import Access, Command, Exit, Sandbox
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.sandbox.processes.program import Program
-from pytest_youbencha.workspace.scan import is_cache_folder
+from pytest_youbencha.workspace.scan import FileStat, is_cache_folder, status_of
 
 Ending = Literal[
     "finished",
@@ -161,6 +163,7 @@ class TestRunner:
                 began, refused = time.monotonic(), sandbox.refused_hosts()
                 limit = deadline.within(seconds or self.config.timeout_ms / 1000)
                 with OutputFile(self.log(label), subject.redactor) as output, ExitStack() as stack:
+                    prebuilt = self._prebuilt_extensions(sandbox)
                     unready = self._build(sandbox, tree, output, limit)
                     took = time.monotonic() - began
                     unready = unready or self._start_services(sandbox, stack, output, limit)
@@ -172,6 +175,9 @@ class TestRunner:
                     took += time.monotonic() - began
                 if not in_setup:
                     report = self._read_reports(support, sandbox.site.tree, tree)
+                tests_ran = ended.ok or bool(report.outcomes)
+                if prebuilt and tests_ran and prebuilt == self._prebuilt_extensions(sandbox):
+                    self._refuse_edits_to_compiled_source(tree, prebuilt)
                 went_wrong = not ended.ok or bool(report.flaw or report.having(*BAD))
                 lacked_space = went_wrong and _check_space(sandbox.site.tree, output.path)
                 if went_wrong or report.having("skipped"):
@@ -201,6 +207,24 @@ class TestRunner:
         hidden = workspace.trees.edited(tree, dict.fromkeys(self.builder.hidden))
         workspace.trees.update(sandbox.site.tree, workspace.trees.diff(hidden, tree))
         return None
+
+    def _prebuilt_extensions(self, sandbox: Sandbox) -> dict[str, FileStat | None]:
+        """Return the status of each extension module that the environment brings into the tree."""
+        environment = self.subject.environment
+        paths = filter(EXTENSION_MODULE.fullmatch, environment.paths if environment else ())
+        return {path: status_of(sandbox.site.tree, path) for path in paths}
+
+    def _refuse_edits_to_compiled_source(self, tree: str, modules: Collection[str]) -> None:
+        """Raise if the tree edits what these modules, which nothing built again, may come from."""
+        trees = self.subject.workspace.trees
+        paths = trees.diff(self.builder.start().id, tree).paths
+        if edited := [path for path in paths if path.endswith(COMPILED_SOURCE + HEADERS)]:
+            raise TrialError(
+                Failure.ENVIRONMENT,
+                f"the change edits {some(edited)}, but the tests ran {some(modules)} as it was "
+                "built from the base commit. Compile it in 'environment.build' or in the tests' "
+                "'setup'",
+            )
 
     def _start_services(
         self, sandbox: Sandbox, stack: ExitStack, output: OutputFile, deadline: Deadline
