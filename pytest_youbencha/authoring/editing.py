@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,14 @@ def document(kind: str, fields: Mapping[str, Any]) -> str:
     """Return YAML with a blank line between top-level keys, less the keys that are None."""
     parts = [f"apiVersion: {API_VERSION}\nkind: {kind}\n"]
     for key, value in _given(fields).items():
-        text = yaml.dump(
-            {key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20
-        )
-        parts.append(text)
+        parts.append(_block(key, value))
     return "\n".join(parts)
+
+
+def _block(key: str, value: object) -> str:
+    return yaml.dump(
+        {key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20
+    )
 
 
 def _given(value: Any) -> Any:
@@ -66,7 +70,19 @@ def write_key(file: Path, keys: Sequence[str], value: str, comment: str = "") ->
     edit_text(file, lambda text: _with_key(text, keys, json.dumps(value), comment))
 
 
-def _with_key(text: str, keys: Sequence[str], value: str | Mapping[str, str], comment: str) -> str:
+def write_value(file: Path, keys: Sequence[str], value: object, comment: str = "") -> None:
+    """Add or replace a key whose value may be a list or a mapping."""
+    edit_text(file, lambda text: _with_key(text, keys, _Data(value), comment))
+
+
+@dataclass(frozen=True)
+class _Data:
+    value: object
+
+
+def _with_key(
+    text: str, keys: Sequence[str], value: str | Mapping[str, str] | _Data, comment: str
+) -> str:
     tail = text[len(text.rstrip("\x1a\0")) :]
     text = text.removesuffix(tail)
     documents = yaml.compose_all(text, Loader=yaml.SafeLoader)
@@ -78,6 +94,10 @@ def _with_key(text: str, keys: Sequence[str], value: str | Mapping[str, str], co
     margin = " " * parent.value[0][0].start_mark.column
     if isinstance(value, str):
         entry = f"{name}: {value}"
+    elif isinstance(value, _Data) and parent.flow_style:
+        entry = f'"{name}": {json.dumps(value.value)}'
+    elif isinstance(value, _Data):
+        entry = f"{newline}{margin}".join(_block(name, value.value).splitlines())
     elif parent.flow_style:
         entry = f'"{name}": {{{", ".join(f"{k}: {v}" for k, v in value.items())}}}'
     else:
@@ -87,6 +107,9 @@ def _with_key(text: str, keys: Sequence[str], value: str | Mapping[str, str], co
     for key, old in parent.value:
         if key.value == name:
             return text[: key.start_mark.index] + entry + text[_end_of(old) :] + tail
+    if above and not parent.flow_style:
+        first = parent.value[0][0].start_mark.index
+        return f"{text[:first]}{entry}{newline}{margin}{text[first:]}{tail}"
     end = parent.end_mark.index
     if parent.flow_style:
         before, after = text[: end - 1].rstrip(), text[end - 1 :]

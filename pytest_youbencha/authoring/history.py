@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from pytest_youbencha.core.errors import ConfigError, shown
+from pytest_youbencha.environments.recipe import Files
 from pytest_youbencha.formats.berbench.bench import Bench
-from pytest_youbencha.workspace.git import Git
+from pytest_youbencha.workspace.git import Git, GitError
 
 _PULL_REQUEST = re.compile(
     r"\AMerge pull request #(\d+)\b|\A[^\n]*\([#!](\d+)\)[ \t]*$|^See merge request \S*!(\d+)",
@@ -96,7 +97,11 @@ class History:
         """Return the files of each (base, fix), by fix, from one git process."""
         asked = "".join(f"{fix} {base}\n" for base, fix in pairs).encode()
         options = ("--stdin", "-r", "-z", "--raw", "--numstat", "--no-renames")
-        fields = iter(self.git.run("diff-tree", *options, stdin=asked).split(b"\0")[:-1])
+        try:
+            fields = iter(self.git.run("diff-tree", *options, stdin=asked).split(b"\0")[:-1])
+        except GitError:
+            self._refuse_partial_clone()
+            raise
         found: dict[str, list[ChangedFile]] = {fix: [] for _, fix in pairs}
         files: list[ChangedFile] = []
         statuses: dict[bytes, bytes] = {}
@@ -111,6 +116,14 @@ class History:
                 files = found[field.decode()]
         return found
 
+    def _refuse_partial_clone(self) -> None:
+        listed = self.git.text("config", "--get-regexp", r"^remote\..*\.promisor$", ok=(0, 1))
+        for remote in re.findall(r"(?m)^remote\.(.*)\.promisor true$", listed):
+            raise ConfigError(
+                "this is a partial clone, which lacks the files of older commits. Fetch them with "
+                f"`git fetch --refetch --no-filter {remote}`"
+            ) from None
+
     def patch(self, base: str, fix: str, files: Sequence[ChangedFile]) -> bytes:
         literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
         options = ("-p", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv")
@@ -123,6 +136,15 @@ class History:
     def paths(self, commit: str) -> list[str]:
         listed = self.git.run("ls-tree", "-r", "-z", "--name-only", commit)
         return [os.fsdecode(path) for path in listed.split(b"\0")[:-1]]
+
+    def files(self, commit: str) -> Files:
+        return Files(set(self.paths(commit)), lambda path: self.text(commit, path))
+
+    def recent_paths(self, commit: str, limit: int = 500) -> list[str]:
+        """Return the paths that the last commits changed, newest first, and then all others."""
+        options = ("-z", "--name-only", "--no-renames", "--no-show-signature", "--format=")
+        listed = self.git.run("log", f"-n{limit}", *options, commit, "--")
+        return [*map(os.fsdecode, listed.split(b"\0")), *self.paths(commit)]
 
     def contains(self, commit: str, text: str, *, whole_word: bool) -> bool:
         options = ["-l", "-I", "-F", *(["-w"] if whole_word else [])]

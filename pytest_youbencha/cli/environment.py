@@ -5,25 +5,38 @@ from collections.abc import Iterator
 import click
 
 from pytest_youbencha.authoring import environments
+from pytest_youbencha.authoring.recipe.prove import Prover
+from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.project import one_trial_for_each_task
-from pytest_youbencha.core.errors import MEANINGS, Failure
-from pytest_youbencha.core.trial import Trial
+from pytest_youbencha.cli.task import common
+from pytest_youbencha.cli.task.harvest import bench_here
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure
+from pytest_youbencha.core.trial import SandboxChoice, Trial
 from pytest_youbencha.core.words import count, duration, printable
 from pytest_youbencha.environments import cache
 from pytest_youbencha.environments.recipe import BuildError
 from pytest_youbencha.options import Options
+from pytest_youbencha.session.trials import TrialRunner
 
 
 @click.command("environment")
 @click.argument("names", nargs=-1, metavar="[SUITE | EVALUATION | TASK]...")
 @click.option("--recipe", is_flag=True, help="Print it as keys to paste into the file and edit.")
 @click.option("--build", is_flag=True, help="Build it now, unless it is in the cache.")
-@click.option("--sandbox", metavar="TYPE", help="Default: as for a run.")
-def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | None) -> None:
+@click.option("--check", is_flag=True, help="Run the project's tests on HEAD with its recipe.")
+@common.sandbox
+def command(
+    names: tuple[str, ...], recipe: bool, build: bool, check: bool, sandbox: SandboxChoice | None
+) -> None:
     """Say what is installed for a task, and why. With no argument, list what has been built.
 
     A BERBench task is named by its id or its folder, and need not be validated.
     """
+    if check:
+        if names or recipe or build:
+            raise click.UsageError("--check is about the project, and takes no task.")
+        _check(sandbox)
+        return
     if not names:
         if recipe or build:
             raise click.UsageError("Name a suite, an evaluation or a task.")
@@ -48,6 +61,26 @@ def command(names: tuple[str, ...], recipe: bool, build: bool, sandbox: str | No
             click.echo(printable("\n".join(lines)))
     if broken:
         raise SystemExit(MEANINGS[Failure.ENVIRONMENT].exit_code)
+
+
+def _check(sandbox: SandboxChoice | None) -> None:
+    """Prove the recipe in config.yaml, or find one and write it there."""
+    bench, options = bench_here(), common.options_with(sandbox)
+    click.echo(bench.sandbox(options.sandbox, bench.dockerfile)[1])
+    with TrialRunner.for_command(options) as runner:
+        validator = Validator(options, runner)
+        with common.showing_work(validator):
+            prover = Prover(bench, "HEAD", validator, common.say)
+            if not (recipes := prover.candidates()):
+                raise ConfigError(
+                    "there is no recipe to check: no tests of a Python, Node or Go package were "
+                    "found, or 'environment' is not 'auto' and there is no 'verify.command'"
+                )
+            attempt = prover.prove(recipes)
+            prover.write(attempt)
+            if attempt.run.problem:
+                raise prover.error(attempt)
+            prover.whole_suite(attempt)
 
 
 def _recipe(trial: Trial, options: Options, build: bool) -> Iterator[str]:

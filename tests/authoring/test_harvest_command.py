@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -105,16 +106,25 @@ def test_ctrl_c_keeps_what_is_valid_and_leaves_no_draft(bench, fix, tmp_path):
     assert (harvest(bench, "--count", 2).exit_code, tasks(bench)) == (0, {quick, slow})
 
 
-def test_tasks_are_spread_over_time_and_over_files(bench, fix):
-    fix("ancient", "2012-01-01")
-    fix("same", "2022-01-01", file="core.txt")
-    other = fix("other", "2022-03-01")
-    fix("near", "2025-05-01")
+def test_recent_fixes_come_first_and_are_spread_over_files(bench, fix):
+    fix("old", "2022-03-01")
+    other = fix("other", "2025-04-01")
+    fix("same", "2025-05-01", file="core.txt")
     newest = fix("newest", "2025-06-01", file="core.txt")
 
     harvest(bench, "--count", 2)
 
     assert tasks(bench) == {newest, other}
+
+
+def test_a_lost_fix_has_its_cause_in_one_line_and_its_log(bench, fix):
+    fix("a", test="echo 'ValueError: the true cause'; exit 1\n")
+
+    lines = funnel(harvest(bench, "--count", 1))
+
+    at = lines.index("the tests fail with the reference: ValueError: the true cause")
+    logs = Path(lines[at + 1].removeprefix("output: ")).rglob("output.log")
+    assert "the true cause" in next(logs).read_text()
 
 
 def test_upkeep_is_tried_last(bench, fix):

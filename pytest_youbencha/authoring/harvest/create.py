@@ -70,7 +70,7 @@ def create_task(
             f"{fix.commit[:12]} is the same change as the task {twin}. With --id it is made anyway"
         )
     warnings = list(fix.warnings)
-    command, environment = _how_to_test(bench, fix, split, overrides)
+    command, setup, environment = _how_to_test(bench, fix, split, overrides)
     if not command:
         warnings.append("cannot tell how the tests are run. Set verify.command in task.yaml")
     written = _COMMENT.sub(r"\1", fix.prompt.replace("\r\n", "\n")).strip()
@@ -81,7 +81,7 @@ def create_task(
         "network": False,
         "protected_paths": splitter.protected_paths(split),
         "tests_patch": "tests.patch",
-        "setup": list(overrides.setup),
+        "setup": list(setup),
         "command": command or _NO_COMMAND,
     }
     fields = {
@@ -118,20 +118,27 @@ def _free_id(bench: Bench, fix: Fix, drafts: Path | None) -> str:
 
 def _how_to_test(
     bench: Bench, fix: Fix, split: Split, overrides: TaskOverrides
-) -> tuple[str | None, str | None]:
-    """Return the task's command, and its `environment` if it needs one of its own."""
+) -> tuple[str | None, tuple[str, ...], object]:
+    """Return the task's command and setup, and its `environment` if it needs one of its own."""
     tests = [file.path for file in split.tests if not file.deleted]
     given = overrides.command and commands.with_tests(overrides.command, tests)
-    project = bench.config.environment
+    project, files = bench.config.environment, fix.history.files(fix.commit)
     if project is None:
         # A Dockerfile, or a command of the user's, was written for programs that are there.
         automatic = not (bench.dockerfile or given or overrides.setup)
     else:
         automatic = project.auto
-    found = commands.in_environment(fix.history, fix.commit, tests) if automatic else None
-    environment = "auto" if found and project is None else None
-    found = found or commands.on_the_path(fix.history, fix.commit, tests)
-    return given or (found.whole if found else None), environment
+    environment: object = None
+    if project is None and automatic and commands.in_environment(files, tests):
+        environment = "auto"
+    elif project and project != (saved := Bench.at(bench.folder).config.environment):
+        # The recipe is not in config.yaml, where it would have changed the older tasks.
+        keys = project.model_dump(mode="json", exclude_defaults=True)
+        environment = keys if saved or len(keys) > 1 else "auto"
+    ways = commands.ways_to_test(bench.config.verify, files, tests, automatic=automatic)
+    if given or not (found := next(ways, None)):
+        return given, overrides.setup, environment
+    return found.whole, overrides.setup or found.setup, environment
 
 
 def _source(bench: Bench, fix: Fix) -> dict[str, object]:

@@ -26,7 +26,7 @@ from pytest_youbencha.core.folders import remove, write_atomically
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 
-_RECENT_SECONDS = 5 * 365 * 86400
+_QUARTER_SECONDS = 91 * 86400
 PATIENCE = 10
 """If this many fixes are lost before any is valid, the cause is unlikely to be the fixes."""
 _MOST_SET_ASIDE = 30
@@ -46,6 +46,8 @@ class Journal(BaseModel):
     """By the fix's commit."""
     made: list[str] = []
     """The ids of the tasks that a harvest made."""
+    unfit_suites: dict[str, str] | None = None
+    """Why a whole suite cannot serve, by its command. None until it has been run."""
 
     @classmethod
     def of(cls, bench: Bench, settings: str) -> Self:
@@ -53,7 +55,7 @@ class Journal(BaseModel):
         with suppress(FileNotFoundError, ValidationError):
             journal = cls.model_validate_json(journal_file(bench).read_bytes())
         if journal.settings != settings:
-            journal.settings, journal.lost = settings, {}
+            journal.settings, journal.lost, journal.unfit_suites = settings, {}, None
         return journal
 
     def save(self, bench: Bench) -> None:
@@ -66,22 +68,19 @@ def journal_file(bench: Bench) -> Path:
 
 
 def next_pick(pool: Sequence[Candidate], taken: Sequence[Candidate]) -> Candidate:
-    """Return the fix that adds most: its files are in few tasks, and its date is far from theirs.
+    """Return a fix of the last quarter that has any, whose files are in the fewest tasks.
 
-    Upkeep comes last. Fixes of the last five years come first, since older code says little about
-    today's.
+    Recent fixes share today's environment and resemble today's work. Upkeep comes last.
     """
     newest = max(each.commit.committed for each in (*pool, *taken))
     uses = Counter(file.path for each in taken for file in each.split.code)
 
-    def worth(candidate: Candidate) -> tuple[bool, bool, float, int]:
-        date = candidate.commit.committed
-        gap = min((abs(date - each.commit.committed) for each in taken), default=_RECENT_SECONDS)
+    def rank(candidate: Candidate) -> tuple[bool, int, int, int]:
+        age = newest - candidate.commit.committed
         repeats = min(uses[file.path] for file in candidate.split.code)
-        is_recent = newest - date <= _RECENT_SECONDS
-        return not candidate.is_upkeep, is_recent, gap / (1 + repeats) ** 2, date
+        return candidate.is_upkeep, age // _QUARTER_SECONDS, repeats, age
 
-    return max(pool, key=worth)
+    return min(pool, key=rank)
 
 
 @dataclass(frozen=True)
@@ -116,12 +115,13 @@ class Harvester:
         self.untried = [
             each for each in candidates if not each.rejection and each.commit.id not in journal.lost
         ]
-        self.valid = sum(not task.why_skipped() for task in load_tasks(bench))
+        # `bench` may hold a recipe that is for new tasks only.
+        self.valid = sum(not task.why_skipped() for task in load_tasks(Bench.at(bench.folder)))
         self.made = 0
         self.gave_up = False
 
     def run(self, count: int) -> Iterator[tuple[Draft, ValidationResult]]:
-        """Run the commands on a tree. Raise TrialError if the disk is full."""
+        """Yield each fix as it is decided, until the project has `count` valid tasks."""
         undecided: dict[Future[ValidationResult], Draft] = {}
         runner, lost = self._validator.runner, 0
         with self._drafts_folder(), runner:
@@ -175,6 +175,7 @@ class Harvester:
                 draft = self._draft(candidate)
             except ConfigError as error:
                 self._lose(candidate, ValidationResult("invalid", error.message))
+                self._tell(f"{candidate.commit.id[:8]} is passed over: {error.message}")
                 continue
             if not lint(draft.task):
                 self._taken.append(candidate)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from pytest_youbencha.authoring.commands import needs_a_browser
 from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, change_key
 from pytest_youbencha.authoring.history import Commit, History
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.patch import parse_patch
+from pytest_youbencha.evaluators.verifier.file_kinds import defines_tests, is_code
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.workspace.change import Globs
@@ -17,6 +19,7 @@ _UPKEEP_TITLE = re.compile(
     r"(chore|build|ci|deps|style|docs?|tests?|lint|perf)(\(.*\))?:|refactor|clean ?up\b|bump\b",
     re.IGNORECASE,
 )
+_BROWSER_TOOL = re.compile("playwright|cypress")
 _COMMENT = re.compile(r"\s*($|//|/\*|[#*](\s|/|$))")
 _AROUND_THE_PROGRAM = Globs(
     [
@@ -67,8 +70,10 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
     existing = load_tasks(bench)
     tasks = {task.values.source.fix_commit: task.id for task in existing}
     seen = {key: f"the task {name}" for key, name in by_change(existing).items()}
-    touched = (file.path for changed in files.values() for file in changed)
-    splitter = Splitter(bench.config.harvest, {*history.paths(tip.id), *touched})
+    paths = {*history.paths(tip.id), *(file.path for changed in files.values() for file in changed)}
+    splitter = Splitter(bench.config.harvest, paths)
+    # Reading every test is only worth it in a project that has some for a browser.
+    has_browser = not bench.dockerfile and any(map(_BROWSER_TOOL.search, paths))
     candidates = []
     for commit in (commit for commit in commits.values() if commit.id in merged):
         split = splitter.split(files.get(commit.id, ()))
@@ -79,6 +84,8 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
             why = "it merges a branch of other pull requests"
         else:
             why = _rejection(commit, split, limits)
+        if not why and has_browser and _only_browser_tests(history, commit, split):
+            why = "its tests are Playwright's or Cypress's, and need a browser"
         twin, is_upkeep = None, False
         if not why:
             tests_patch = history.patch(commit.parents[0], commit.id, split.tests)
@@ -93,6 +100,13 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
             seen.setdefault(key, commit.id[:8])
         candidates.append(Candidate(commit, _title(commit), split, why, name, twin, is_upkeep))
     return candidates
+
+
+def _only_browser_tests(history: History, commit: Commit, split: Split) -> bool:
+    paths = [file.path for file in split.tests if is_code(file.path) and not file.deleted]
+    texts = {path: history.text(commit.id, path) for path in paths}
+    tests = [path for path in paths if defines_tests(texts[path].encode())] or paths
+    return bool(tests) and all(needs_a_browser(path, texts[path]) for path in tests)
 
 
 def _changes_the_program(history: History, commit: Commit, split: Split) -> bool:

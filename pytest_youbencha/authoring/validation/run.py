@@ -1,9 +1,12 @@
 """Runs a task's hidden tests with and without the reference, and records the evidence."""
 
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.authoring import commands
@@ -11,16 +14,20 @@ from pytest_youbencha.authoring.editing import write_key, write_validation
 from pytest_youbencha.authoring.history import History
 from pytest_youbencha.authoring.validation.validity import (
     Phase,
+    SingleRun,
     ValidationResult,
     of_error,
     validity_of,
     with_agent_side,
 )
-from pytest_youbencha.core.errors import TrialError, shown
+from pytest_youbencha.core.errors import Failure, TrialError, shown
 from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.core.trial import AgentSpec, Setup, Step, Trial
 from pytest_youbencha.core.words import duration
+from pytest_youbencha.evaluators.base import Subject
+from pytest_youbencha.evaluators.tests import Tests
+from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.documents import Verify
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
@@ -28,13 +35,31 @@ from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.registry import Registry
+from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.transcript import AgentResult
-from pytest_youbencha.runner.run import TrialRun
+from pytest_youbencha.runner.run import Progress, TrialRun
 from pytest_youbencha.sandbox.base import Access, Command
 from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.session.trials import TrialRunner
 
 _TEST_RUNNER = "test-runner"
+_DOING = {
+    "noop": "running the tests without the fix",
+    "reference": "running the tests with the fix",
+    _TEST_RUNNER: "running the tests as an agent would",
+}
+
+
+@dataclass
+class _Work:
+    """What one thread is doing."""
+
+    task: str
+    doing: str = "starting"
+    testing: str | None = None
+    """What its runs are for, if they are not a validation's."""
+    log: Path | None = None
+    began: float = field(default_factory=time.monotonic)
 
 
 class Validator:
@@ -45,7 +70,60 @@ class Validator:
         self._options = options
         self._planner = Planner(options)
         self._repeat = repeat
-        self._suite_timed_out: list[bool] = []
+        self.unfit_suites: dict[str, str] = {}
+        """Why a whole suite cannot serve, by its command. Such a suite is not run again."""
+        self._suite_faults: dict[str, list[str | None]] = {}
+        self._work: dict[int, _Work] = {}
+        runner.on_stage = self._follow
+
+    def activities(self) -> list[str]:
+        """Return what each thread is doing now."""
+        now = time.monotonic()
+        busy = list(self._work.values())
+        return [f"{work.task}: {work.doing} ({duration(now - work.began)})" for work in busy]
+
+    def run_once(self, task: BenchTask) -> SingleRun:
+        """Run a task's command on its base commit, with no second try and no other run."""
+        runs = []
+
+        class Once(Tests):
+            def evaluate(self, subject: Subject) -> Check:
+                runner = TestRunner(self.config, subject, self.programs)
+                run = runner.run(subject.workspace.start, AGENT, subject.deadline)
+                runs.append(SingleRun.of(run, runner.log(AGENT)))
+                return Check.of(not runs[0].problem, runs[0].problem or runs[0].summary)
+
+        registry = self._options.registry
+        registry = replace(registry, evaluators=registry.evaluators | {Once.name: Once})
+        try:
+            with self._working(_Work(task.id, testing="running the tests")):
+                check = self._run(self._trial(task, "noop"), registry).checks[0]
+        except TrialError as error:
+            if error.kind is not Failure.ENVIRONMENT:
+                raise
+            problem, *details = error.message.splitlines()
+            return SingleRun(problem, details=details, is_unbuilt=True)
+        return runs[0] if runs else SingleRun(check.message, is_unbuilt=True)
+
+    @contextmanager
+    def _working(self, work: _Work) -> Iterator[_Work]:
+        self._work[threading.get_ident()] = work
+        try:
+            yield work
+        finally:
+            del self._work[threading.get_ident()]
+
+    def _follow(self, run: TrialRun, progress: Progress) -> None:
+        if not (work := self._work.get(threading.get_ident())):
+            return
+        if progress is Progress.OPENED:
+            work.log = run.folder.artifacts
+        elif progress is Progress.CHECKOUT:
+            work.doing = "checking out"
+        elif progress is Progress.ENVIRONMENT:
+            work.doing = "building the environment"
+        else:
+            work.doing = work.testing or _DOING[run.trial.setup.id]
 
     def notes(self, task: BenchTask) -> list[str]:
         """Return which sandbox the task is validated in, and why."""
@@ -53,6 +131,11 @@ class Validator:
 
     def validate(self, task: BenchTask, *, record_failure: bool = True) -> ValidationResult:
         """Check a task and record the result. One that could not be checked keeps its block."""
+        with self._working(_Work(task.id)) as work:
+            validity = self._validate(task, record_failure)
+        return replace(validity, log=validity.log or work.log)
+
+    def _validate(self, task: BenchTask, record_failure: bool) -> ValidationResult:
         inputs = task.inputs()
         try:
             validity = self._check(task)
@@ -103,18 +186,24 @@ class Validator:
     def _check_whole_suite(self, task: BenchTask, narrow: str) -> ValidationResult:
         """Check the task with the whole suite, or else with the hidden tests alone."""
         limit = task.bench.config.harvest.max_suite_time
-        why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
-        if not self._suite_is_slow():
+        command = task.values.verify.command
+        why = self.unfit_suites.get(command)
+        if not why:
+            why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
             whole = task if task.values.verify.timeout else _with_verify(task, timeout=limit)
             reference = self._phase(whole, "reference")
-            self._suite_timed_out.append(reference.timed_out)
+            if reference.timed_out:
+                self._learn(command, why)
             if reference.check.passed or reference.is_unsteady:
                 validity = self._check_against(
                     reference, whole, _with_verify(whole, command=narrow)
                 )
                 if validity.status == "valid" or validity.base_passed:
+                    self._learn(command, None)
                     return validity
                 why = f"with the whole suite, {validity.summary}"
+                if validity.status == "flaky":
+                    self._learn(command, "the whole suite was flaky for earlier tasks")
             elif not reference.timed_out:
                 why = "the reference does not pass with the whole suite"
         validity = self._check_command(_with_verify(task, command=narrow))
@@ -123,10 +212,12 @@ class Validator:
         warning = f"only the hidden tests' files are run, since {why}"
         return replace(validity, command=(narrow, warning), warnings=[warning, *validity.warnings])
 
-    def _suite_is_slow(self) -> bool:
-        """Say whether most runs timed out. One commit that hangs says nothing of the others."""
-        timeouts = sum(self._suite_timed_out)
-        return timeouts >= 2 and timeouts > len(self._suite_timed_out) / 2
+    def _learn(self, command: str, fault: str | None) -> None:
+        """Give up a suite that is slow or flaky for most tasks. One says nothing of the others."""
+        seen = self._suite_faults.setdefault(command, [])
+        seen.append(fault)
+        if fault and seen.count(fault) >= 2 and seen.count(fault) > len(seen) / 2:
+            self.unfit_suites[command] = fault
 
     def _check_command(self, task: BenchTask) -> ValidationResult:
         # The reference comes first, since its run is kept as the control for the others.
@@ -219,9 +310,8 @@ def _command_for_hidden_tests(task: BenchTask) -> str | None:
         return None
     patch = parse_patch(fingerprint.of_file(task.values.verify.tests_patch))
     tests = [file.path for file in patch if file.body and not file.is_deleted]
-    for work_out in (commands.in_environment, commands.on_the_path):
-        found = work_out(history, fix, tests)
-        if found and found.whole == task.values.verify.command != found.hidden:
+    for found in commands.ways_to_test(task.bench.config.verify, history.files(fix), tests):
+        if found.whole == task.values.verify.command != found.hidden:
             return found.hidden
     return None
 
@@ -256,7 +346,7 @@ def _write_block(
 def _test_runner(verify: Verify, command: str) -> type[Agent]:
     """Return an agent that applies the reference and the hidden tests, and runs `command`."""
 
-    class TestRunner(Agent):
+    class RunsTheTests(Agent):
         name = _TEST_RUNNER
         paid = False
         costless = True
@@ -279,4 +369,4 @@ def _test_runner(verify: Verify, command: str) -> type[Agent]:
                         break
             return AgentResult(output.tail(), exit_code=ended.code, timed_out=ended.timed_out)
 
-    return TestRunner
+    return RunsTheTests

@@ -1,5 +1,6 @@
 """Says from the runs of both phases whether a task is sound, and if not, whose fault that is."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,13 +8,18 @@ from pathlib import Path
 from typing import Literal, Self
 
 from pytest_youbencha.core.errors import Failure, TrialError, shown
-from pytest_youbencha.core.words import count, some
+from pytest_youbencha.core.words import count, duration, some
 from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY
 from pytest_youbencha.evaluators.verifier.results import TestResults
+from pytest_youbencha.evaluators.verifier.run import Run
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.runner.run import Stage, TrialRun
 
 ValidationStatus = Literal["valid", "invalid", "flaky", "broken environment", "not checked"]
+
+_EXCEPTION = re.compile(r"\w(Error|Exception|Configured): ")
+_ERROR = re.compile(r"\b(error|fatal)\b", re.IGNORECASE)
+_TAIL_LINES = 12
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,9 @@ class Phase:
         """The commonest reason that the runner gave for tests that did not pass."""
         if causes := Counter(self.results.causes.values()):
             return causes.most_common(1)[0][0]
-        found = MISSING_DEPENDENCY.search("\n".join(self.check.details))
-        return found[0] if found else None
+        details = "\n".join(self.check.details)
+        found = MISSING_DEPENDENCY.search(details)
+        return found[0] if found else _last_error(details)
 
     @property
     def cannot_run(self) -> bool:
@@ -91,11 +98,57 @@ class ValidationResult:
     """The run that showed a valid task to be valid."""
     command: tuple[str, str] | None = None
     """The command that the task is valid with, if it is not its own, and the reason."""
+    log: Path | None = None
+    """The folder with the output of the run that shows why it is not valid."""
 
     def lines(self, task_id: str) -> list[str]:
         below = [*self.details, *(f"warning: {warning}" for warning in self.warnings)]
         indented = [f"  {line}" for text in below for line in text.splitlines()]
         return [f"{task_id}: {self.status}: {self.summary}", *indented]
+
+
+@dataclass(frozen=True)
+class SingleRun:
+    """One run of a project's tests on a commit as it is."""
+
+    problem: str = ""
+    """Why it does not show that the tests work, in one line. Empty if it does."""
+    summary: str = ""
+    details: Sequence[str] = ()
+    log: Path = Path()
+    passed: int = 0
+    timed_out: bool = False
+    is_unbuilt: bool = False
+    """The environment could not be had, so no test started."""
+
+    @classmethod
+    def of(cls, run: Run, log: Path) -> Self:
+        """A few tests may fail on any machine but the project's own. Most must pass."""
+        report = run.report
+        passed, bad = len(report.having("passed")), len(report.having("failed", "uncollected"))
+        if run.finished and (passed > bad or run.is_clean):
+            summary = f"{count(passed, 'test')} passed" if passed else "the command exited with 0"
+            summary += f" and {bad} failed" if bad else ""
+            return cls(summary=f"{summary}, in {duration(run.seconds)}", log=log, passed=passed)
+        problem = run.problem or f"the command exited with {run.exit.code}"
+        if run.finished and bad:
+            problem = f"{bad} of {count(passed + bad, 'test')} failed"
+        causes = [cause for cause, _ in Counter(report.causes.values()).most_common(1)]
+        if not passed:
+            causes = MISSING_DEPENDENCY.findall(run.tail)[-1:] or causes
+        if not run.exit.timed_out and (cause := next(iter(causes), _last_error(run.tail))):
+            problem += f": {cause}"
+        details = [*run.withheld, *run.tail.splitlines()[-_TAIL_LINES:]]
+        return cls(problem, "", details, log, passed, run.exit.timed_out)
+
+
+def _last_error(output: str) -> str | None:
+    """Return the last line of some output that names an error."""
+    lines = [line.strip()[:300] for line in output.splitlines() if not line.startswith("$ ")]
+    for pattern in (MISSING_DEPENDENCY, _EXCEPTION, _ERROR):
+        if found := [line for line in lines if pattern.search(line)]:
+            return found[-1]
+    return None
 
 
 def of_error(error: TrialError) -> ValidationResult:
@@ -215,12 +268,16 @@ def _reference_fails(base: Phase, reference: Phase) -> ValidationResult:
             summary += f": {reference.cause}"
         advice = "Install what the tests need with the task's `environment`, or in its Dockerfile"
         return ValidationResult(
-            "broken environment", summary, [*reference.evidence, *hosts, advice]
+            "broken environment",
+            summary,
+            [*reference.evidence, *hosts, advice],
+            log=reference.artifacts,
         )
-    summary = "the tests fail with the reference"
+    summary = f"the tests fail with the reference: {reference.cause or reference.check.message}"
     if reference.results.fault == "hidden_tests_not_run":
         summary = "the command does not run the hidden tests"
-    return ValidationResult("invalid", summary, [*reference.evidence, *hosts], not base.is_green)
+    details = [*reference.evidence, *hosts]
+    return ValidationResult("invalid", summary, details, not base.is_green, log=reference.artifacts)
 
 
 def _refused_hosts(run: TrialRun) -> list[str]:

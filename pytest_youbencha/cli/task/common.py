@@ -1,7 +1,9 @@
 """The options and the output that the commands of `yb task` share."""
 
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import get_args
@@ -11,6 +13,7 @@ import click
 from pytest_youbencha.authoring.harvest.scan import Limits
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.project import read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, TrialError, shown, unknown
 from pytest_youbencha.core.trial import SandboxChoice
@@ -20,6 +23,7 @@ from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
 from pytest_youbencha.options import Options
 
 POSITIVE = click.IntRange(min=1)
+_SECONDS_BETWEEN_REPORTS = 20.0
 
 
 def _date(context: click.Context, option: click.Parameter, value: datetime | None) -> str | None:
@@ -90,6 +94,25 @@ def write_prompts(writer: PromptWriter, tasks: list[BenchTask], *, ask: bool) ->
         for finding in lint(written.task):
             say(f"  warning: {finding}")
     return 0
+
+
+@contextmanager
+def showing_work(validator: Validator) -> Iterator[None]:
+    """Say at intervals what each worker is doing."""
+    ended = threading.Event()
+
+    def report() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_REPORTS):
+            if activities := validator.activities():
+                say(f"  ... {'; '.join(activities)}")
+
+    thread = threading.Thread(target=report, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def say(line: str) -> None:

@@ -15,6 +15,7 @@ from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester, Journal
 from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.authoring.recipe.prove import Prover
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.task import common
 from pytest_youbencha.cli.task.common import POSITIVE, say
@@ -91,7 +92,7 @@ def command(
     Stop it at any time: the same command goes on where it ended.
     """
     started = time.monotonic()
-    bench = _bench_here()
+    bench = bench_here()
     options = common.options_with(sandbox)
     writer = PromptWriter(bench, options, write_prompt) if write_prompt else None
     spec, sandbox_note = bench.sandbox(options.sandbox, bench.dockerfile)
@@ -99,10 +100,25 @@ def command(
         raise TrialError(Failure.SANDBOX, f"{why}\nTo harvest with no sandbox, add --sandbox none")
     click.echo(sandbox_note)
     changes = scan(bench, revision, Limits(limit, max_files, max_lines, since))
+    validator = Validator(options, TrialRunner.for_command(options, jobs), repeat)
+    click.get_current_context().with_resource(common.showing_work(validator))
+    prover = Prover(bench, revision, validator, say)
+    proven = None
+    is_needed = sum(not task.why_skipped() for task in load_tasks(bench)) < wanted
+    has_fixes = any(not change.rejection for change in changes)
+    if is_needed and has_fixes and (recipes := prover.candidates(test_command)):
+        proven = prover.prove(recipes)
+        bench = prover.write(proven)
+        if proven.run.problem:
+            raise prover.error(proven)
     journal = Journal.of(bench, f"{bench.config.model_dump_json()} {spec.backend} {test_command}")
     if retry:
-        journal.lost.clear()
-    validator = Validator(options, TrialRunner.for_command(options, jobs), repeat)
+        journal.lost, journal.unfit_suites = {}, None
+    if proven and not test_command:
+        if journal.unfit_suites is None:
+            journal.unfit_suites = prover.whole_suite(proven)
+            journal.save(bench)
+        validator.unfit_suites = journal.unfit_suites
     overrides = TaskOverrides(command=test_command)
     harvest = Harvester(bench, changes, validator, journal, overrides, say, use_forge=not offline)
     fit = count(len(harvest.untried), "fix", "fixes")
@@ -125,7 +141,7 @@ def command(
     raise SystemExit(status or int(harvest.valid < wanted))
 
 
-def _bench_here() -> Bench:
+def bench_here() -> Bench:
     here = Path.cwd()
     if not any((folder / BENCH_FOLDER).is_dir() for folder in (here, *here.parents)):
         if not repository_around(here):
@@ -159,6 +175,8 @@ def _show_progress(harvest: Harvester, wanted: int) -> None:
             # The user can mend these, so the remedy is shown, but only once.
             explained.add(verdict.summary)
             lines += [line for text in verdict.details for line in text.splitlines()]
+        elif verdict.status != "valid" and verdict.log:
+            lines.append(f"output: {shown(verdict.log)}")
         for line in lines:
             say(f"{'':{len(progress)}}   {line}")
 

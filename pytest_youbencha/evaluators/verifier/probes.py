@@ -51,6 +51,7 @@ _ASSERTION = re.compile(
 )
 _STRING_OR_SIGN = re.compile(rb""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[(){};]|\n(?!\s*\.)""")
 _GO_TEST = re.compile(rb"^func (?:Test(?!Main\()|Example|Fuzz)\w*\([^)]*\) *\{", re.MULTILINE)
+_SNAPSHOT_VALUE = re.compile(rb"^exports\[.*\] = `", re.MULTILINE)
 _RETURN = re.compile(rb"\breturn\b([^;]+);")
 _LAST_EXIT = re.compile(
     rb"^([ \t]*)(?:(?:sys\.|os\.|process\.)?exit|raise SystemExit)\b.*\s*\Z", re.MULTILINE
@@ -178,7 +179,7 @@ class Probes:
         """Return a probe for data and unknown languages. A test would fail by being compiled."""
         if any(map(self._is_test, self._late)):
             return []
-        return [self._probe({p: unreadable(text) for p, text in self._contents.items()})]
+        return [self._probe({p: _spoiled(p, text) for p, text in self._contents.items()})]
 
     def _probe(self, contents: dict[str, bytes]) -> Edits:
         return {
@@ -186,6 +187,13 @@ class Probes:
             for path, content in contents.items()
             if (entry := self._files[path])
         }
+
+
+def _spoiled(path: str, content: bytes) -> bytes:
+    """Return a file that no test can pass with. jest would replace an unreadable snapshot."""
+    if path.endswith(".snap") and _SNAPSHOT_VALUE.search(content):
+        return _SNAPSHOT_VALUE.sub(rb"\g<0>" + _WHY, content)
+    return unreadable(content)
 
 
 def failing_late(path: str, content: bytes) -> list[bytes]:

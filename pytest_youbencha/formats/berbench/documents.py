@@ -118,6 +118,14 @@ class AgentNetwork(StrictSettings):
     allow_hosts: Hosts = Field([], description="Besides the agent's own API. Never a code forge.")
 
 
+class ProjectVerify(StrictSettings):
+    """How new tasks run the tests. Each task keeps a copy, so an edit here changes none of them."""
+
+    command: Text = Field(description="Shell code. {tests} is written as its runner wants it.")
+    all_tests: str = Field("", description="What {tests} stands for when the whole suite runs.")
+    setup: Commands = Field([], description="Shell commands to run before it.")
+
+
 class ProjectFile(Document):
     """A repository's settings."""
 
@@ -128,6 +136,7 @@ class ProjectFile(Document):
     environment: EnvironmentKey | None = Field(
         None, description="What the tasks need installed: auto, or a recipe."
     )
+    verify: ProjectVerify | None = None
     results: Text | None = Field(None, description="The store: a folder outside the repository.")
     harvest: Harvest = Field(default_factory=Harvest)
     agent: AgentNetwork = Field(default_factory=AgentNetwork)

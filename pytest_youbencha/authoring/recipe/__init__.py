@@ -1,0 +1,1 @@
+"""Finds how a project is tested, proves that on one commit, and writes it down."""
