@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_youbencha.agents import keychain
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.trial import Variant
@@ -156,7 +157,7 @@ def test_a_login_that_cannot_be_renewed_names_the_remedy_and_costs_nothing(bench
 def test_a_refresh_that_would_be_lost_is_refused(provider, monkeypatch, cause):
     provider.log_in("claude-code", seconds=-60)
     if cause == "macOS":
-        monkeypatch.setattr(sys, "platform", "darwin")
+        monkeypatch.setattr(keychain, "IS_MACOS", True)
     else:
         monkeypatch.setattr(os, "access", lambda path, mode: False)
     [subscription] = adapter("claude-code").login.subscriptions()

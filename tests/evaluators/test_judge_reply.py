@@ -37,7 +37,7 @@ def test_a_verdict_is_found_however_it_is_wrapped(text):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "no JSON verdict"),
+        ("", "it is empty"),
         ('{"status": "passed", "message": "Looks good."}', "no JSON verdict"),
         ('{"metrics": {}}', "no score for a"),
         ('{"metrics": [1]}', "not an object"),
