@@ -64,11 +64,11 @@ def too_few_attempts(pairs: Sequence[Pair], setups: int) -> str | None:
         return None
     enough = next(
         (
-            f"Both runs need at least {attempts} attempts a task, or more tasks"
+            f"Each side needs at least {attempts} attempts a task (--yb-attempts), or more tasks"
             for attempts in _ATTEMPTS_TO_SUGGEST
             if stats.shows_total_loss([Pair(*[Tally(attempts, attempts)] * 2)] * len(pairs), level)
         ),
-        "Both runs need more attempts or tasks",
+        "Each side needs more attempts or tasks",
     )
     before, after = (sum(tally.attempts for tally in run) for run in zip(*pairs, strict=True))
     return (

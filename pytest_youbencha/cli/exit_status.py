@@ -9,6 +9,7 @@ from pytest_youbencha.core.errors import MEANINGS, Failure
 from pytest_youbencha.core.words import count
 from pytest_youbencha.plugin.controller import ControllerPlugin
 from pytest_youbencha.plugin.options import options_of
+from pytest_youbencha.plugin.selection import REFUSAL_ID
 from pytest_youbencha.results.record import TrialRecord
 
 _CHECK_FAILED = 1
@@ -81,6 +82,8 @@ class ExitStatus:
             if status == pytest.ExitCode.NO_TESTS_COLLECTED:
                 return "No trial ran: what was named holds no suite, or all were deselected."
             return "No trial ran." if self._started and not self._preview else ""
+        if [record.id for record in self._records] == [REFUSAL_ID]:
+            return "No trial ran, and nothing was paid for."
         counts = Counter(record.outcome.replace("_", " ") for record in self._records)
         parts = [f"{n} {'with no verdict' if o == 'error' else o}" for o, n in counts.items()]
         skipped = 0 if self._preview else len(self._skipped)

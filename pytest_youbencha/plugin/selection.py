@@ -10,6 +10,9 @@ from pytest_youbencha.planning.selection import Candidate, InvalidFile
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.worker import Worker
 
+REFUSAL_ID = "youbencha::plan"
+"""The item that reports why a whole run is refused."""
+
 
 class SelectionPlugin:
     def __init__(self, worker: Worker) -> None:
@@ -54,7 +57,7 @@ class SelectionPlugin:
         if order:
             _reorder(items, order)
         if refusal:
-            items.append(Placeholder.of(session, "plan", refusal, worker, nodeid="youbencha::plan"))
+            items.append(Placeholder.of(session, "plan", refusal, worker, nodeid=REFUSAL_ID))
             told = (_candidate(item, True) for item in items)
             worker.session.report_refusal(refusal, {c.id: c.invalid for c in told if c.invalid})
 

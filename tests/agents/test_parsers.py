@@ -213,3 +213,8 @@ def test_opencode_without_a_key_is_not_retried_as_a_server_fault(logged_in, fail
 )
 def test_the_first_line_of_a_missing_login_is_its_cause(kind, words):
     assert words in replay(kind, "no-login").fault.message.splitlines()[0]
+
+
+def test_copilots_unpacking_is_not_given_as_the_cause_of_its_failure():
+    stderr = ["Package extraction took 420ms", "No such agent: mine"]
+    assert parse("copilot-cli", [], code=1, stderr=stderr).fault.message == "No such agent: mine"

@@ -9,6 +9,7 @@ import pytest
 
 from tests.berbench.support import BenchProject
 from tests.support.project import shell
+from tests.support.repos import Repo
 
 SUITE = "suites/demo/suite.yaml"
 EDIT = shell("echo y = 2 >> app.py")
@@ -291,3 +292,12 @@ def test_a_store_outside_the_project_does_not_move_its_root(project, yb, tmp_pat
     (project.path / "tox.ini").unlink()
     assert yb("run", "-c", SUITE, "--yb-store", tmp_path).code == 0
     assert project.results()["trial"]["id"] == f"{SUITE}::demo"
+
+
+def test_a_run_that_is_refused_counts_no_trial(project, yb):
+    project.suite(agent=EDIT)
+    Repo(project.path, {"AGENTS.md": "Old.\n"})
+    project.write({"AGENTS.md": "New.\n"})
+    said = yb("run", "-c", SUITE, "--yb-against", "HEAD")
+    assert (said.code, "attempts a task (--yb-attempts)" in said.text) == (2, True)
+    assert said.text.endswith("No trial ran, and nothing was paid for.\n")

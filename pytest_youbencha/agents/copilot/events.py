@@ -15,6 +15,8 @@ from pytest_youbencha.agents.events import (
 from pytest_youbencha.agents.faults import api_fault
 from pytest_youbencha.agents.jsonvalue import Json, read_document
 from pytest_youbencha.core.usage import Tokens, Usage
+from pytest_youbencha.results.transcript import Fault
+from pytest_youbencha.sandbox.base import Exit
 from pytest_youbencha.trajectories.trajectory import Action, ActionStatus
 
 USAGE_FILE = "usage.json"
@@ -31,6 +33,8 @@ _TOOLS: Tools = {
     "skill": ("skill", "skill"),
     "task": ("subagent", "agent_type"),
 }
+_UNPACKED = re.compile(r"(?m)^Package extraction took.*\n?")
+"""Copilot says this in every fresh HOME, so in every sandbox."""
 _SHELL_ID = re.compile(r"<[^<>]*shellId: ([^\s<>]+)[^<>]*>\s*\Z")
 
 
@@ -46,6 +50,9 @@ class CopilotEvents(EventParser):
         self._skills_asked_for: set[str] = set()
         self._running: dict[str, tuple[str, str]] = {}
         """The call and the caller of each command that is still running, by its shell's id."""
+
+    def failure(self, ended: Exit, stderr: str) -> Fault | None:
+        return super().failure(ended, _UNPACKED.sub("", stderr))
 
     def on_event(self, event: Json) -> None:
         data, subagent = event["data"], event["agentId"].text
