@@ -18,7 +18,7 @@ from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.redaction import Redactor, without_login
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import duration, some
-from pytest_youbencha.environments import toolchains
+from pytest_youbencha.environments import services, toolchains
 from pytest_youbencha.environments.cache import CacheEntry, Record
 from pytest_youbencha.environments.environment import additions_for
 from pytest_youbencha.environments.outputs import OWN_FOLDER, BuildOutputs, BuiltFiles
@@ -257,6 +257,7 @@ class Build:
                 **users.variables,
                 **variables,
                 **additions.variables,
+                **services.unreachable(plan.spec, self.job.variables),
             },
             mounts=mounts,
             programs=(*map(Path, filter(None, paths)), *users.folders),

@@ -91,8 +91,7 @@ class Environment:
         if (self.contents.root / OWN_FOLDER / rust.FOLDER).exists():
             variables.setdefault("CARGO_HOME", sandbox.inside(tree / OWN_FOLDER / rust.FOLDER))
             variables.setdefault("CARGO_NET_OFFLINE", "true")
-        if not sandbox.has_mounts:
-            variables |= services.unreachable(self.plan.spec, self.variables)
+        variables |= services.unreachable(self.plan.spec, self.variables)
         sandbox.additions = replace(
             additions,
             variables=variables,
