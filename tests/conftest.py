@@ -24,7 +24,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # pytester forgets the modules that an in-process run imports, and compiled ones do not load twice.
-for name in ("filelock", "httpx", "httpcore", "genai_prices", "rapidfuzz.distance"):
+for name in ("filelock", "git", "httpx", "httpcore", "genai_prices", "rapidfuzz.distance"):
     importlib.import_module(name)
 for module in pkgutil.walk_packages(pytest_youbencha.__path__, "pytest_youbencha."):
     # What runs inside a sandbox or the project's own pytest is not for importing here.

@@ -1,15 +1,14 @@
-"""Runs git, with no say for the outer repository."""
+"""Runs git through GitPython, with no say for the outer repository."""
 
 import functools
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.disk import NO_ROOM
@@ -25,9 +24,6 @@ OLDEST_VERSION = (2, 32)
 _POLL_SECONDS = 0.1
 _STDERR_KEPT = 1 << 16
 _ALWAYS = {
-    # Some failures are told apart by git's words.
-    "LANGUAGE": "C",
-    "LC_ALL": "C",
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",
     # Git would open this dialog for HTTP passwords too.
@@ -45,6 +41,8 @@ _NO_USER_SETTINGS = {
     # The default ignore and attributes files live here.
     "XDG_CONFIG_HOME": os.devnull,
 }
+# Often set, and taking a variable away costs one more program for each git.
+_HARMLESS = ("GIT_ASKPASS", "GIT_EDITOR", "GIT_EXEC_PATH", "GIT_PAGER", "GIT_SSH", "GIT_SSL_")
 NEUTRAL_AUTHOR = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -137,25 +135,26 @@ class Git:
 
     @contextmanager
     def _started(self, args: tuple[str, ...]) -> Iterator["subprocess.Popen[bytes]"]:
-        _require_git()
-        env = {name: value for name, value in os.environ.items() if not self._leaks(name)}
-        env |= {**_ALWAYS, **({} if self.user_settings else _NO_USER_SETTINGS), **self.env}
+        env = {**_ALWAYS, **({} if self.user_settings else _NO_USER_SETTINGS), **self.env}
         if self.git_dir:
             env["GIT_DIR"] = str(self.git_dir)
             if self.work_tree:
                 env["GIT_WORK_TREE"] = str(self.work_tree)
-        folder = self.work_tree or self.git_dir
-        with subprocess.Popen(
-            ["git", *args],
-            # Git itself says so if the repository is gone.
-            cwd=folder if folder and os.access(folder, os.X_OK) else None,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            # With no terminal of its own, nothing that git starts can ask for a password.
-            start_new_session=True,
-        ) as process:
+        # GitPython can add to the environment but not take from it.
+        unset = [f"-u{name}" for name in os.environ if name not in env and self._leaks(name)]
+        started = (
+            _git_python()
+            .Git(self.work_tree or self.git_dir)
+            .execute(
+                [*(["env", *unset] if unset else []), "git", *args],
+                istream=subprocess.PIPE,
+                as_process=True,
+                env=env,
+                # With no terminal of its own, nothing that git starts can ask for a password.
+                start_new_session=True,
+            )
+        )
+        with started.proc as process:
             try:
                 yield process
             finally:
@@ -166,20 +165,22 @@ class Git:
     def _leaks(self, name: str) -> bool:
         if self.user_settings:
             return name in GIT_LOCATION_VARIABLES
-        # A git that was moved after it was built finds its own programs by this one.
-        return name.startswith("GIT_") and name != "GIT_EXEC_PATH"
+        return name.startswith("GIT_") and not name.startswith(_HARMLESS)
 
 
 @functools.cache
-def _require_git() -> None:
+def _git_python() -> Any:
     advice = "Install git {}.{} or newer and put it on PATH".format(*OLDEST_VERSION)
     try:
-        said = subprocess.check_output(["git", "version"], stdin=subprocess.DEVNULL)
-        major, minor = map(int, re.findall(rb"\d+", said)[:2])
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        import git
+
+        version = git.Git().version_info
+    except Exception as error:
+        # Which error it is depends on GIT_PYTHON_REFRESH.
         raise TrialError(Failure.CHECKOUT, f"git was not found. {advice}") from error
-    if (major, minor) < OLDEST_VERSION:
-        raise TrialError(Failure.CHECKOUT, f"git {major}.{minor} is too old. {advice}")
+    if version < OLDEST_VERSION:
+        raise TrialError(Failure.CHECKOUT, "git {}.{} is too old. ".format(*version) + advice)
+    return git
 
 
 def init(git_dir: Path, *, head: str = "ref: refs/heads/main", config: str = "") -> None:

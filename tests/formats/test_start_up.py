@@ -6,7 +6,7 @@ WATCHER = """
 import os, pathlib, sys
 
 def pytest_unconfigure():
-    heavy = {"pydantic", "yaml", "rapidfuzz"} & sys.modules.keys()
+    heavy = {"pydantic", "yaml", "git", "rapidfuzz"} & sys.modules.keys()
     assert "pytest_youbencha.plugin.entry" in sys.modules
     pathlib.Path(f"imported-{os.getpid()}").write_text(" ".join(sorted(heavy)))
 """
