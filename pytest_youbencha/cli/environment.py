@@ -6,6 +6,7 @@ import click
 
 from pytest_youbencha.authoring import environments
 from pytest_youbencha.authoring.recipe.prove import Prover
+from pytest_youbencha.authoring.recipe.writer import RecipeWriter
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.project import one_trial_for_each_task
 from pytest_youbencha.cli.task import common
@@ -24,18 +25,26 @@ from pytest_youbencha.session.trials import TrialRunner
 @click.option("--recipe", is_flag=True, help="Print it as keys to paste into the file and edit.")
 @click.option("--build", is_flag=True, help="Build it now, unless it is in the cache.")
 @click.option("--check", is_flag=True, help="Run the project's tests on HEAD with its recipe.")
+@common.write_recipe
+@common.yes
 @common.sandbox
 def command(
-    names: tuple[str, ...], recipe: bool, build: bool, check: bool, sandbox: SandboxChoice | None
+    names: tuple[str, ...],
+    recipe: bool,
+    build: bool,
+    check: bool,
+    write_recipe: str | None,
+    yes: bool,
+    sandbox: SandboxChoice | None,
 ) -> None:
     """Say what is installed for a task, and why. With no argument, list what has been built.
 
     A BERBench task is named by its id or its folder, and need not be validated.
     """
-    if check:
+    if check or write_recipe:
         if names or recipe or build:
             raise click.UsageError("--check is about the project, and takes no task.")
-        _check(sandbox)
+        _check(sandbox, write_recipe, ask=not yes)
         return
     if not names:
         if recipe or build:
@@ -63,9 +72,10 @@ def command(
         raise SystemExit(MEANINGS[Failure.ENVIRONMENT].exit_code)
 
 
-def _check(sandbox: SandboxChoice | None) -> None:
+def _check(sandbox: SandboxChoice | None, write_recipe: str | None, *, ask: bool) -> None:
     """Prove the recipe in config.yaml, or find one and write it there."""
     bench, options = bench_here(), common.options_with(sandbox)
+    writer = RecipeWriter(bench, options, write_recipe) if write_recipe else None
     click.echo(bench.sandbox(options.sandbox, bench.dockerfile)[1])
     with TrialRunner.for_command(options) as runner:
         validator = Validator(options, runner)
@@ -76,10 +86,7 @@ def _check(sandbox: SandboxChoice | None) -> None:
                     "there is no recipe to check: no tests of a Python, Node or Go package were "
                     "found, or 'environment' is not 'auto' and there is no 'verify.command'"
                 )
-            attempt = prover.prove(recipes)
-            prover.write(attempt)
-            if attempt.run.problem:
-                raise prover.error(attempt)
+            _, attempt = common.prove_recipe(prover, recipes, writer, ask=ask)
             prover.whole_suite(attempt)
 
 

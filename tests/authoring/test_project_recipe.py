@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 from pytest_youbencha.authoring import commands
+from pytest_youbencha.authoring.harvest.create import TaskOverrides, create_task
+from pytest_youbencha.authoring.harvest.fixes import fix_of_commit
 from pytest_youbencha.authoring.harvest.scan import Limits, scan
 from pytest_youbencha.authoring.recipe.find import recipes
 from pytest_youbencha.environments.recipe import Files
@@ -122,6 +124,17 @@ def test_a_validated_task_stays_valid_and_new_ones_carry_the_recipe(bench, monke
     assert bench.read_task(new).environment.env == {"MODE": "test"}
 
 
+def test_a_task_that_carries_the_recipe_keeps_its_services(bench):
+    bench.config(environment={"auto": True, "services": ["postgres"], "timeout": "9m"})
+    with_recipe = Bench.at(bench.folder)
+    bench.config(environment="auto")
+    bench.repo.commit(FIX)
+
+    created = create_task(with_recipe, fix_of_commit(with_recipe, "HEAD"), TaskOverrides())
+
+    assert bench.read_task(created.task.file).environment == with_recipe.config.environment.spec()
+
+
 def test_a_recipe_that_does_not_work_stops_the_harvest_with_cause_log_and_key(bench, yb):  # noqa: F811
     bench.config(verify={"command": f"{PYTEST} {{tests}}"})
     bench.repo.commit(FIX)
@@ -138,6 +151,28 @@ def test_a_recipe_that_does_not_work_stops_the_harvest_with_cause_log_and_key(be
     bench.repo.commit({"calc.py": FIXED})
     checked = yb("environment", "--check", "--sandbox=none")
     assert (checked.code, "It works on HEAD: 2 tests passed" in checked.text) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("environment", "command", "code"),
+    [
+        ({"auto": True, "env": {"MODE": "test"}}, "sh check.sh", 0),
+        ({"auto": True}, "sh check.sh", 3),
+        ({"auto": True, "env": {"MODE": "test", "KEY": "${HOME}"}}, "sh check.sh", 3),
+    ],
+)
+def test_an_agents_recipe_is_kept_only_once_it_is_proven(bench, yb, environment, command, code):  # noqa: F811
+    before = bench.config(verify={"command": "false"}).read_text()
+    keys = {"environment": environment, "verify": {"command": command}}
+    reply = f"Here:\n```yaml\n{yaml.safe_dump(keys)}```\n"
+    bench.repo.commit({"check.sh": 'test "$MODE" = test\n', "reply.md": reply})
+
+    said = yb("environment", "--sandbox=none", "--write-recipe=command:cat reply.md")
+
+    assert said.code == code, said.text
+    assert said.text.index("takes 1 call of command") < said.text.index("The agent's recipe")
+    assert (keys.items() <= config(bench).items()) == (code == 0)
+    assert (bench.folder / ("config.yaml" if code else "config.yaml.orig")).read_text() == before
 
 
 def test_a_slow_suite_is_found_out_once_while_the_work_is_shown(bench, tmp_path, monkeypatch):

@@ -218,7 +218,7 @@ class TestCreateFromACommit:
         empty.yb("create", "--commit", commit, "--id", "t")
         assert task_of(empty, "t")["verify"]["command"] == whole
         tests = [path for path in files if "test" in path]
-        assert on_the_path(History.at(empty.path), commit, tests).hidden == hidden
+        assert on_the_path(History.at(empty.path).files(commit), tests).hidden == hidden
 
     def test_says_when_it_cannot_tell_how_the_tests_are_run(self, empty):
         empty.yb("create", "--commit", empty.repo.commit({"a.c": "", "tests/a.c": ""}), "--id", "t")

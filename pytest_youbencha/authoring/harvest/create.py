@@ -134,6 +134,8 @@ def _how_to_test(
     elif project and project != (saved := Bench.at(bench.folder).config.environment):
         # The recipe is not in config.yaml, where it would have changed the older tasks.
         keys = project.model_dump(mode="json", exclude_defaults=True)
+        if services := keys.get("services"):
+            keys["services"] = [{name: own} if own else name for name, own in services.items()]
         environment = keys if saved or len(keys) > 1 else "auto"
     ways = commands.ways_to_test(bench.config.verify, files, tests, automatic=automatic)
     if given or not (found := next(ways, None)):

@@ -19,6 +19,7 @@ from pytest_youbencha.formats.berbench.tools import load_catalogue
 from pytest_youbencha.options import Options
 from pytest_youbencha.planning.planner import Planner
 from pytest_youbencha.results.prices import price
+from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.session.trials import TrialRunner
 
 ORIGINAL = "prompt.original.md"
@@ -55,7 +56,12 @@ class Written:
     usd: float | None
 
 
-class PromptWriter:
+class Writer:
+    """An agent that is asked for a text, in a checkout of a task's base commit."""
+
+    option: str
+    """The option that names it."""
+
     def __init__(self, bench: Bench, options: Options, choice: str) -> None:
         """`choice` is `AGENT`, `AGENT:MODEL`, or `command:CODE`."""
         self._options = options
@@ -67,9 +73,7 @@ class PromptWriter:
         tools = load_catalogue(bench, options.registry).tools
         writers = {name: tool for name, tool in tools.items() if not tool.agent.costless}
         if name not in writers:
-            raise ConfigError(
-                unknown("agent", name, [*writers, "command:CODE"]), key="--write-prompt"
-            )
+            raise ConfigError(unknown("agent", name, [*writers, "command:CODE"]), key=self.option)
         tool = writers[name]
         self._agent = AgentSpec(
             tool.name,
@@ -78,14 +82,14 @@ class PromptWriter:
             credential_file=tool.credential_file,
         )
 
-    def cost_notice(self, tasks: list[BenchTask]) -> str:
+    def _cost_of(self, work: str, task: BenchTask, requests: list[str]) -> str:
         agent, model = self._agent.type, self._agent.model
-        tokens = sum(len(_request_for(task)) for task in tasks) // _CHARACTERS_PER_TOKEN
+        tokens = sum(map(len, requests)) // _CHARACTERS_PER_TOKEN
         notice = (
-            f"Writing {count(len(tasks), 'prompt')} takes {count(len(tasks), 'call')} of {agent}. "
+            f"{work} takes {count(len(requests), 'call')} of {agent}. "
             f"The requests are about {count(tokens, 'token')}"
         )
-        usd = price(Usage({"": Tokens(input=tokens)}), model, self._trial(tasks[0]).rates).usd
+        usd = price(Usage({"": Tokens(input=tokens)}), model, self._trial(task, "").rates).usd
         if usd is None:
             return f"{notice}, at a price that is not known here. AGENT:MODEL names the model."
         return (
@@ -93,36 +97,47 @@ class PromptWriter:
             f"top of that, and is usually more."
         )
 
-    def write(self, task: BenchTask) -> Written:
-        """Write a new prompt, and keep the earlier one beside it. A valid task stays valid."""
-        run = TrialRunner.for_command(self._options).run(self._trial(task), self._options.registry)
+    def _ask(self, task: BenchTask, request: str) -> tuple[str, TrialRun]:
+        runner = TrialRunner.for_command(self._options)
+        run = runner.run(self._trial(task, request), self._options.registry)
         if run.error:
             raise run.error
         reply = run.work.agent_result
         text = run.redactor.text(reply.final_message).strip()
         if reply.timed_out or reply.limit_reached or not (text and reply.message_is_whole):
             raise TrialError(Failure.NO_VERDICT, f"{self._agent.type} gave no whole reply")
+        return text, run
+
+    def _trial(self, task: BenchTask, request: str) -> Trial:
+        trial = self._planner.trial(TaskFormat(task, self._options, "noop"))
+        return replace(
+            trial,
+            task=replace(trial.task, prompt=request, checks=(), copy_in=(), environment=None),
+            setup=Setup(self._agent.type, (Step(self._agent),)),
+            workspace_name=self.option.removeprefix("--write-"),
+            delete_workspace=True,
+        )
+
+
+class PromptWriter(Writer):
+    option = "--write-prompt"
+
+    def cost_notice(self, tasks: list[BenchTask]) -> str:
+        work = f"Writing {count(len(tasks), 'prompt')}"
+        return self._cost_of(work, tasks[0], [_request_for(task) for task in tasks])
+
+    def write(self, task: BenchTask) -> Written:
+        """Write a task's prompt. The earlier one is kept, and a valid task stays valid."""
+        text, run = self._ask(task, _request_for(task))
         original = task.values.prompt.with_name(ORIGINAL)
         if not original.exists():
             write_atomically(original, task.values.prompt.read_bytes())
         with carry_over(task):
             edit_text(task.values.prompt, lambda old: Linter(task).mended(f"{text}\n"))
-            model = reply.model or self._agent.model
+            model = run.work.agent_result.model or self._agent.model
             author = f"{self._agent.type} ({model})" if model else self._agent.type
             write_key(task.file, ("prompt_written_by",), author)
         return Written(BenchTask.at(task.file, task.bench), run.work.spend.usd)
-
-    def _trial(self, task: BenchTask) -> Trial:
-        trial = self._planner.trial(TaskFormat(task, self._options, "noop"))
-        return replace(
-            trial,
-            task=replace(
-                trial.task, prompt=_request_for(task), checks=(), copy_in=(), environment=None
-            ),
-            setup=Setup(self._agent.type, (Step(self._agent),)),
-            workspace_name="prompt",
-            delete_workspace=True,
-        )
 
 
 def _request_for(task: BenchTask) -> str:

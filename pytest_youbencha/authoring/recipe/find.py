@@ -50,6 +50,8 @@ class ProjectRecipe:
     """None if each package's own command is used."""
     environment: Mapping[str, object] = field(default_factory=dict)
     """Keys of `environment`."""
+    is_whole: bool = False
+    """It takes the place of the keys in config.yaml, and is not added to them."""
 
 
 def recipes(files: Files, tests: Sequence[str]) -> list[ProjectRecipe]:

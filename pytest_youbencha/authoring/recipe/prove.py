@@ -4,7 +4,8 @@ import posixpath
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -138,7 +139,7 @@ class Prover:
         written = bench.node["environment"].value
         given = dict(written) if isinstance(written, dict) else {"auto": True}
         added = {key: value for key, value in recipe.environment.items() if key not in given}
-        inheriting = [task for task in load_tasks(bench) if not task.values.environment]
+        inheriting = self.inheriting_tasks()
         if inheriting and (added or not written):
             self._tell(
                 f"{shown(file)} is left as it is, since {count(len(inheriting), 'task')} would "
@@ -147,7 +148,10 @@ class Prover:
             return self._with(recipe)
         if not file.exists():
             write_atomically(file, document("Project", {}))
-        if isinstance(written, dict):
+        if recipe.is_whole:
+            write_atomically(file.with_name(f"{file.name}.orig"), file.read_bytes())
+            write_value(file, ("environment",), dict(recipe.environment))
+        elif isinstance(written, dict):
             for key, value in added.items():
                 write_value(file, ("environment", key), value)
         elif added or not written:
@@ -160,6 +164,10 @@ class Prover:
             self._tell(f"wrote the recipe into {shown(file)}")
         return Bench.at(bench.folder)
 
+    def inheriting_tasks(self) -> list[BenchTask]:
+        """Return the tasks that an edit of the project's `environment` would invalidate."""
+        return [task for task in load_tasks(self._bench) if not task.values.environment]
+
     @property
     def _config_file(self) -> Path:
         return reading.find(self._bench.folder, "config") or self._bench.folder / "config.yaml"
@@ -168,7 +176,9 @@ class Prover:
         """Return the project with a recipe below the keys that it has. No file is changed."""
         bench = self._bench
         keys: dict[str, object] = {"verify": recipe.verify}
-        if recipe.origin not in ("--command", shown(self._config_file)):
+        if recipe.is_whole:
+            keys["environment"] = EnvironmentConfig.model_validate(recipe.environment)
+        elif recipe.origin not in ("--command", shown(self._config_file)):
             written = bench.node["environment"].value
             given = written if isinstance(written, dict) else {"auto": True}
             keys["environment"] = EnvironmentConfig.model_validate({**recipe.environment, **given})
@@ -192,13 +202,22 @@ class Prover:
         command: str,
         seconds: float,
     ) -> SingleRun:
+        verify = {"command": command, "setup": list(setup), "timeout": f"{seconds:g}s"}
+        with self.task(recipe, tests, verify) as task:
+            return self._validator.run_once(task)
+
+    @contextmanager
+    def task(
+        self, recipe: ProjectRecipe, tests: Sequence[str], verify: Mapping[str, object]
+    ) -> Iterator[BenchTask]:
+        """Yield a temporary task that starts from the commit."""
         # The reference is never applied. Its one empty file says which package is to be installed.
         stem, suffix = posixpath.splitext(tests[0])
         marker = f"{stem}_proof{suffix}"
         fields = {
             "source": {"base_commit": Quoted(self._commit)},
             "prompt": "prompt.md",
-            "verify": {"command": command, "setup": list(setup), "timeout": f"{seconds:g}s"},
+            "verify": verify,
             "reference_patch": "reference.patch",
         }
         with tempfile.TemporaryDirectory() as temporary:
@@ -207,7 +226,7 @@ class Prover:
             write_atomically(folder / "reference.patch", patch)
             write_atomically(folder / "prompt.md", "Change nothing.\n")
             write_atomically(folder / "task.yaml", document("Task", fields))
-            return self._validator.run_once(BenchTask.at(folder / "task.yaml", self._with(recipe)))
+            yield BenchTask.at(folder / "task.yaml", self._with(recipe))
 
     def _recent_tests(self) -> list[str]:
         """Return test files, newest first, and those of the most tested package before others."""

@@ -97,13 +97,17 @@ class Validator:
         registry = replace(registry, evaluators=registry.evaluators | {Once.name: Once})
         try:
             with self._working(_Work(task.id, testing="running the tests")):
-                check = self._run(self._trial(task, "noop"), registry).checks[0]
+                ended = self._run(self._trial(task, "noop"), registry)
         except TrialError as error:
             if error.kind is not Failure.ENVIRONMENT:
                 raise
             problem, *details = error.message.splitlines()
             return SingleRun(problem, details=details, is_unbuilt=True)
-        return runs[0] if runs else SingleRun(check.message, is_unbuilt=True)
+        if not runs:
+            return SingleRun(ended.checks[0].message, is_unbuilt=True)
+        # A package that the build left out is often the cause.
+        warnings = [f"warning: {warning}" for warning in ended.warnings]
+        return replace(runs[0], details=[*runs[0].details, *warnings])
 
     @contextmanager
     def _working(self, work: _Work) -> Iterator[_Work]:

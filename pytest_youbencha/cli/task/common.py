@@ -13,6 +13,9 @@ import click
 from pytest_youbencha.authoring.harvest.scan import Limits
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.authoring.recipe.find import ProjectRecipe
+from pytest_youbencha.authoring.recipe.prove import Attempt, Prover
+from pytest_youbencha.authoring.recipe.writer import RecipeWriter
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.project import read_project
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, TrialError, shown, unknown
@@ -57,7 +60,12 @@ write_prompt = click.option(
     metavar="AGENT[:MODEL]",
     help="Pay an agent to write each prompt as a user's report.",
 )
-yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before paying for --write-prompt.")
+write_recipe = click.option(
+    "--write-recipe",
+    metavar="AGENT[:MODEL]",
+    help="If no recipe that is found works, pay an agent to work one out.",
+)
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before paying for an agent.")
 
 
 def options_with(backend: SandboxChoice | None) -> Options:
@@ -81,7 +89,7 @@ def write_prompts(writer: PromptWriter, tasks: list[BenchTask], *, ask: bool) ->
     if not tasks:
         return 0
     click.echo(writer.cost_notice(tasks))
-    if ask and sys.stdin.isatty() and not click.confirm("Go on?"):
+    if ask and _declines("Go on?"):
         return 0
     for task in tasks:
         try:
@@ -94,6 +102,48 @@ def write_prompts(writer: PromptWriter, tasks: list[BenchTask], *, ask: bool) ->
         for finding in lint(written.task):
             say(f"  warning: {finding}")
     return 0
+
+
+def prove_recipe(
+    prover: Prover, recipes: Sequence[ProjectRecipe], writer: RecipeWriter | None, *, ask: bool
+) -> tuple[Bench, Attempt]:
+    """Prove a recipe and write it down. Return the project with it, or raise if none works."""
+    attempt = prover.prove(recipes)
+    if attempt.run.problem and writer:
+        attempt = _by_an_agent(prover, attempt, writer, ask) or attempt
+    bench = prover.write(attempt)
+    if attempt.run.problem:
+        raise prover.error(attempt)
+    return bench, attempt
+
+
+def _by_an_agent(
+    prover: Prover, failed: Attempt, writer: RecipeWriter, ask: bool
+) -> Attempt | None:
+    """Return the proof of an agent's recipe, or None if the user declines or it does not work."""
+    if tasks := prover.inheriting_tasks():
+        raise ConfigError(
+            f"a new recipe would invalidate the tasks that use the project's 'environment', such "
+            f"as {tasks[0].id}. Edit it by hand, and validate them again",
+            key=writer.option,
+        )
+    failure = "\n".join([repr(failed.recipe), failed.run.problem, *failed.run.details])
+    with prover.task(failed.recipe, failed.tests, {"command": "true"}) as task:
+        click.echo(writer.cost_notice(task, failure))
+        if ask and _declines("Go on?"):
+            return None
+        text, usd = writer.write(task, failure)
+    for line in (f"The agent's recipe (cost: {dollars(usd)}):", *text.splitlines()):
+        say(line)
+    recipe = writer.recipe_in(text)
+    if ask and _declines("Run its commands?"):
+        return None
+    attempt = prover.prove([recipe])
+    return None if attempt.run.problem else attempt
+
+
+def _declines(question: str) -> bool:
+    return sys.stdin.isatty() and not click.confirm(question)
 
 
 @contextmanager

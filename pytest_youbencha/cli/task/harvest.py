@@ -16,6 +16,7 @@ from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.authoring.recipe.prove import Prover
+from pytest_youbencha.authoring.recipe.writer import RecipeWriter
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.task import common
 from pytest_youbencha.cli.task.common import POSITIVE, say
@@ -70,6 +71,7 @@ _CAUSES_SHOWN = 3
 @common.test_command
 @common.sandbox
 @common.write_prompt
+@common.write_recipe
 @common.yes
 def command(
     revision: str,
@@ -85,6 +87,7 @@ def command(
     test_command: str | None,
     sandbox: SandboxChoice | None,
     write_prompt: str | None,
+    write_recipe: str | None,
     yes: bool,
 ) -> None:
     """Make and validate tasks from the project's history until there are enough.
@@ -95,6 +98,7 @@ def command(
     bench = bench_here()
     options = common.options_with(sandbox)
     writer = PromptWriter(bench, options, write_prompt) if write_prompt else None
+    recipe_writer = RecipeWriter(bench, options, write_recipe) if write_recipe else None
     spec, sandbox_note = bench.sandbox(options.sandbox, bench.dockerfile)
     if why := why_unavailable(spec):
         raise TrialError(Failure.SANDBOX, f"{why}\nTo harvest with no sandbox, add --sandbox none")
@@ -107,10 +111,7 @@ def command(
     is_needed = sum(not task.why_skipped() for task in load_tasks(bench)) < wanted
     has_fixes = any(not change.rejection for change in changes)
     if is_needed and has_fixes and (recipes := prover.candidates(test_command)):
-        proven = prover.prove(recipes)
-        bench = prover.write(proven)
-        if proven.run.problem:
-            raise prover.error(proven)
+        bench, proven = common.prove_recipe(prover, recipes, recipe_writer, ask=not yes)
     journal = Journal.of(bench, f"{bench.config.model_dump_json()} {spec.backend} {test_command}")
     if retry:
         journal.lost, journal.unfit_suites = {}, None
