@@ -31,7 +31,7 @@ from pytest_youbencha.environments.recipe import (
 MANIFESTS = ("package.json",)
 SUFFIXES = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".vue", ".svelte")
 
-_LOCKS = {
+LOCKS = {
     "pnpm-lock.yaml": "pnpm",
     "yarn.lock": "yarn",
     "bun.lock": "bun",
@@ -48,7 +48,7 @@ _SETTINGS = (
     "pnpm-workspace.yaml",
     "bunfig.toml",
 )
-_DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
+DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _OTHER_DECISIVE_KEYS = (
     "name",
     "bin",
@@ -94,16 +94,16 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     # A change that only drops dependencies must leave them there for the code before it.
     files = commit.base if _only_drops(commit, manifests) else commit.solved
     manager, version = _named_manager(files.json(manifests[0]))
-    locks = [name for name in _LOCKS if join(root, name) in files]
-    lock = next((name for name in locks if _LOCKS[name] == manager), locks[0] if locks else None)
-    version = version if lock and _LOCKS[lock] == manager else ""
+    locks = [name for name in LOCKS if join(root, name) in files]
+    lock = next((name for name in locks if LOCKS[name] == manager), locks[0] if locks else None)
+    version = version if lock and LOCKS[lock] == manager else ""
     if not lock:
         installing = _by_date(files, root, commit.date)
-    elif _LOCKS[lock] == "pnpm":
+    elif LOCKS[lock] == "pnpm":
         installing = _pnpm(files, root, version)
-    elif _LOCKS[lock] == "yarn":
+    elif LOCKS[lock] == "yarn":
         installing = _yarn(files, root, version)
-    elif _LOCKS[lock] == "bun":
+    elif LOCKS[lock] == "bun":
         installing = _bun(root, lock, version)
     else:
         installing = _npm(root, lock, commit.date)
@@ -140,7 +140,7 @@ def _workspace_root(files: Files, folder: str) -> str:
         is_workspace = "workspaces" in files.json(join(place, "package.json"))
         if is_workspace or join(place, "pnpm-workspace.yaml") in files:
             return place
-        if place == folder and any(join(place, name) in files for name in _LOCKS):
+        if place == folder and any(join(place, name) in files for name in LOCKS):
             break
     return folder
 
@@ -160,7 +160,7 @@ def _manifests(files: Files, root: str) -> list[str]:
 
 
 def _dependencies(manifest: dict[str, Any]) -> dict[str, Any]:
-    return {name: wish for key in _DEPENDENCY_KEYS for name, wish in table(manifest, key).items()}
+    return {name: wish for key in DEPENDENCY_KEYS for name, wish in table(manifest, key).items()}
 
 
 def _only_drops(commit: Commit, manifests: list[str]) -> bool:
@@ -177,7 +177,7 @@ def _only_drops(commit: Commit, manifests: list[str]) -> bool:
 
 def _decisive(manifest: dict[str, Any]) -> str:
     """A new version number or lint script is no reason to build again."""
-    kept = {key: manifest.get(key) for key in (*_DEPENDENCY_KEYS, *_OTHER_DECISIVE_KEYS)}
+    kept = {key: manifest.get(key) for key in (*DEPENDENCY_KEYS, *_OTHER_DECISIVE_KEYS)}
     scripts = [table(manifest, "scripts").get(name) for name in _INSTALL_SCRIPTS]
     return json.dumps([kept, scripts], sort_keys=True)
 

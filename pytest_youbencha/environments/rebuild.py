@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,9 @@ import yaml
 
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.environments import rust
+from pytest_youbencha.environments.node import DEPENDENCY_KEYS, LOCKS
 from pytest_youbencha.environments.outputs import BUILD_OUTPUT, BUILD_TOOLS
+from pytest_youbencha.environments.python.recipe import BACKENDS_WITH_EDITABLES, workspace_members
 from pytest_youbencha.environments.recipe import (
     BuildStep,
     Commit,
@@ -54,10 +55,7 @@ _ASK_THE_BACKEND = (
     'needs = getattr(backend, "get_requires_for_build_editable", list)(); '
     'print(*needs, sep=chr(10), file=open(file, "w"))'
 )
-_BACKENDS_WITH_EDITABLES = datetime(2023, 1, 1, tzinfo=UTC)
 
-_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn"}
-_DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _BUILD_SCRIPTS = ("build", "compile", "prepare", "postinstall", "prepack")
 _IMPLIED_ENDINGS = ("", ".js", ".json", ".ts", "/index.js")
 _TYPESCRIPT_SOURCE = re.compile(r".*(?<!\.d)\.[cm]?tsx?")
@@ -78,8 +76,7 @@ def compiled_folders(commit: Commit, packages: Sequence[Package]) -> list[str]:
     """Return the folders of the task's Python projects that have compiled extensions."""
     folders = [package.folder for package in packages if package.kind == "python"]
     for lock in filter(None, [commit.base.nearest(folder, "uv.lock") for folder in folders]):
-        members = re.findall(r'(?m)^source = \{ editable = "([^"]+)"', commit.base.text(lock))
-        folders += [join(posixpath.dirname(lock), member) for member in members]
+        folders += workspace_members(commit.base, lock)
     return [
         folder
         for folder in dict.fromkeys(folders)
@@ -107,7 +104,7 @@ def build_tools(commit: Commit, folder: str) -> Recipe:
 
     fallbacks = []
     if commit.date:
-        day = f"{max(commit.date, _BACKENDS_WITH_EDITABLES):%Y-%m-%d}"
+        day = f"{max(commit.date, BACKENDS_WITH_EDITABLES):%Y-%m-%d}"
         dated = f"{install(f'--exclude-newer {day} ')} && {_COMPILE}"
         fallbacks.append(Fallback(dated, f"the project is compiled with the build tools of {day}"))
     # To make it compile may be the task.
@@ -214,7 +211,7 @@ def _used_folders(commit: Commit, packages: Sequence[Package]) -> list[tuple[str
         if folder in seen or join(folder, "package.json") not in commit.base:
             return
         seen.add(folder)
-        used = [name for key in _DEPENDENCY_KEYS for name in table(_manifest(files, folder), key)]
+        used = [name for key in DEPENDENCY_KEYS for name in table(_manifest(files, folder), key)]
         # Tests at a workspace's root can import any of its packages.
         for name in members if folder == root else used:
             if name in members:
@@ -269,7 +266,7 @@ def _outermost_new(path: str, tracked: Collection[str]) -> str | None:
 
 def _script(files: Files, folder: str, names: Sequence[str]) -> str | None:
     """Return the command for the first of these scripts that a package has."""
-    lock = files.nearest(folder, *_MANAGERS, "package-lock.json") or ""
-    manager = _MANAGERS.get(posixpath.basename(lock), "npm")
+    lock = files.nearest(folder, *LOCKS) or ""
+    manager = LOCKS.get(posixpath.basename(lock), "npm")
     scripts = table(_manifest(files, folder), "scripts")
     return next((command_in(folder, manager, "run", n) for n in names if n in scripts), None)

@@ -56,7 +56,7 @@ _PYPI = re.compile(r"https://pypi\.(python\.)?org/simple/?")
 _TOOL = "UV_COMPILE_BYTECODE=0 uv tool run --quiet"
 # The first setuptools that uv can build with, and one of the last that builds the oldest packages.
 _SETUPTOOLS_THAT_BUILDS = datetime(2020, 1, 1, tzinfo=UTC)
-_BACKENDS_WITH_EDITABLES = datetime(2023, 1, 1, tzinfo=UTC)
+BACKENDS_WITH_EDITABLES = datetime(2023, 1, 1, tzinfo=UTC)
 _FIRST_WITHOUT_SETUPTOOLS = datetime(2024, 1, 1, tzinfo=UTC)
 # When an index is out of reach, trying something else would only take longer to fail.
 _ANSWERED = "^(?!.*Request failed after).*"
@@ -88,7 +88,7 @@ def recipe(commit: Commit, folder: str) -> Recipe:
         dependencies = _from_declarations(commit, project, needs)
     elif lock.endswith("uv.lock"):
         dependencies = _from_uv_lock(project, lock, needs, commit.date)
-        members = _workspace_members(commit.base, lock) or members
+        members = workspace_members(commit.base, lock) or members
     else:
         dependencies = _from_other_lock(project, lock, needs, commit.date)
     declared = frozenset(names_of(project.dependencies or ()))
@@ -141,10 +141,10 @@ def _lock_of(project: PythonProject) -> str | None:
         if project.has(name) and project.has(manifest):
             return project.path(name)
     lock = project.files.nearest(project.folder, "uv.lock")
-    return lock if lock and project.folder in _workspace_members(project.files, lock) else None
+    return lock if lock and project.folder in workspace_members(project.files, lock) else None
 
 
-def _workspace_members(files: Files, lock: str) -> list[str]:
+def workspace_members(files: Files, lock: str) -> list[str]:
     found = re.findall(r'(?m)^source = \{ editable = "([^"]+)"', files.text(lock))
     return [join(posixpath.dirname(lock), folder) for folder in found]
 
@@ -183,7 +183,7 @@ def _from_uv_lock(
         "--no-default-groups" if project.names_pytest(needs) and groups else "",
         options("--group", groups),
         options("--extra", needs.extras),
-        "--all-packages" if len(_workspace_members(project.files, lock)) > 1 else "",
+        "--all-packages" if len(workspace_members(project.files, lock)) > 1 else "",
     ]
     registries = set(re.findall(r'source = \{ registry = "([^"]+)"', project.files.text(lock)))
     # `uv sync` downloads from the addresses in the lock file, and so passes by a user's mirror.
@@ -342,11 +342,11 @@ def _dated(
             f"{name}={backends:%Y-%m-%d}" for name in ("setuptools", "wheel") if backends > limit
         ]
         # PyPI lost this dependency of old pytests, and took it in again in July 2022.
-        later += ["atomicwrites=2022-08-01"] if limit < _BACKENDS_WITH_EDITABLES else []
+        later += ["atomicwrites=2022-08-01"] if limit < BACKENDS_WITH_EDITABLES else []
         limits = (f"--exclude-newer {timestamp(limit)}", options("--exclude-newer-package", later))
         return command_in(folder, INSTALL, *limits, *wanted, usual)
 
-    backends = _BACKENDS_WITH_EDITABLES if editable else _SETUPTOOLS_THAT_BUILDS
+    backends = BACKENDS_WITH_EDITABLES if editable else _SETUPTOOLS_THAT_BUILDS
     fallbacks = []
     for days in (30, 365):
         limit = date + timedelta(days=days)
@@ -407,7 +407,7 @@ def _project_itself(commit: Commit, base: PythonProject, members: Sequence[str])
     command = f"{INSTALL} --no-deps {editables}"
     fallbacks = []
     if commit.date:
-        limit = f"{max(commit.date, _BACKENDS_WITH_EDITABLES):%Y-%m-%d}"
+        limit = f"{max(commit.date, BACKENDS_WITH_EDITABLES):%Y-%m-%d}"
         warning = f"the project was installed with the build tools of {limit}"
         fallbacks.append(Fallback(f"{command} --exclude-newer {limit}", warning, _UNBUILT))
     warning = "the project cannot be installed, so it is on Python's path without its metadata"
