@@ -103,6 +103,7 @@ def command(
     if why := why_unavailable(spec):
         raise TrialError(Failure.SANDBOX, f"{why}\nTo harvest with no sandbox, add --sandbox none")
     click.echo(sandbox_note)
+    click.echo(f"Reading up to {count(limit, 'commit')} of {revision}")
     changes = scan(bench, revision, Limits(limit, max_files, max_lines, since))
     validator = Validator(options, TrialRunner.for_command(options, jobs), repeat)
     click.get_current_context().with_resource(common.showing_work(validator))
