@@ -250,6 +250,8 @@ class Task:
     variable_places: Mapping[str, Place] = field(default_factory=dict)
     """Where each `${NAME}` is first used, for the error when it is unset."""
     environment: EnvironmentSpec | None = None
+    installed: Path | None = None
+    """The list of what its environment held when the task was validated."""
 
     @property
     def has_answer(self) -> bool:

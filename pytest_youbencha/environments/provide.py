@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -18,11 +19,28 @@ from pytest_youbencha.environments.cache import CacheEntry
 from pytest_youbencha.environments.environment import Environment
 from pytest_youbencha.environments.outputs import BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
+from pytest_youbencha.environments.python import venv
 from pytest_youbencha.environments.recipe import BuildError
+from pytest_youbencha.environments.validated import Validated
 
 
 def provide(plan: BuildPlan, job: BuildJob) -> Environment:
     """Return the environment, which the caller closes. Raises BuildError if it cannot be had."""
+    validated = Validated.read(plan.task.installed)
+    plan = replace(plan, recipe=validated.with_its_python(plan.recipe))
+    environment = _provide(plan, job)
+    if plan.recipe.pythons and validated.packages:
+        from_index = set(venv.from_index(environment.contents.root / ".venv"))
+        if corrections := validated.corrections(environment.record, from_index):
+            environment.close()
+            environment = _provide(replace(plan, recipe=plan.recipe.then(corrections)), job)
+    # The record on disk is written already, so this concerns one trial only.
+    if lacking := validated.differences(environment.record):
+        environment.record.warnings.append(lacking)
+    return environment
+
+
+def _provide(plan: BuildPlan, job: BuildJob) -> Environment:
     interpreter = _interpreter(plan, job)
     versions = toolchains.versions(plan.recipe.tools, job.sandbox, job.deadline)
     python = {"python": interpreter.path or interpreter.version} if interpreter else {}

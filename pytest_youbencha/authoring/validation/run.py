@@ -25,6 +25,7 @@ from pytest_youbencha.core.folders import write_atomically
 from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.core.trial import AgentSpec, Setup, Step, Trial
 from pytest_youbencha.core.words import duration
+from pytest_youbencha.environments import validated
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.tests import Tests
 from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
@@ -330,6 +331,12 @@ def _record(task: BenchTask, backend: str, validity: ValidationResult) -> None:
         )
     elif validity.status == "valid":
         task.must_pass.unlink(missing_ok=True)
+    if validity.status == "valid":
+        built = validity.reference.environment if validity.reference else None
+        if built and built.packages:
+            write_atomically(task.installed, validated.as_text(built))
+        else:
+            task.installed.unlink(missing_ok=True)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     task = BenchTask.at(task.file, task.bench)
     _write_block(task, backend, now, validity.base_failed, validity.reference_passed)

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from pytest_youbencha.core.errors import Failure, TrialError, shown
 from pytest_youbencha.core.words import count, duration, some
+from pytest_youbencha.environments.cache import Record
 from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY
 from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.evaluators.verifier.run import Run
@@ -30,12 +31,14 @@ class Phase:
     artifacts: Path
     results: TestResults
     refused_hosts: Sequence[str]
+    environment: Record | None = None
 
     @classmethod
     def of(cls, run: TrialRun) -> Self:
         check, artifacts = run.checks[0], run.folder.artifacts
         results = TestResults.of(check, artifacts) or TestResults(exit_code=1, ending="not_started")
-        return cls(check, artifacts, results, _refused_hosts(run))
+        built = run.environment.record if run.environment else None
+        return cls(check, artifacts, results, _refused_hosts(run), built)
 
     @property
     def passed(self) -> frozenset[str]:

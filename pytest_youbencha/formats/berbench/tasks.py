@@ -56,6 +56,11 @@ class BenchTask:
         return self.file.with_name(MUST_PASS)
 
     @property
+    def installed(self) -> Path:
+        """Validation writes it. It is no input, so a task without one stays validated."""
+        return self.file.with_name("installed.txt")
+
+    @property
     def dockerfile(self) -> Path | None:
         return self.values.dockerfile or self.bench.dockerfile
 
@@ -147,6 +152,7 @@ class BenchTask:
             prompt=self.prompt,
             checks=(self._check(options, with_must_pass),),
             environment=self.environment,
+            installed=self.installed if with_must_pass and self.installed.is_file() else None,
             reference=Reference("patch", str(self.values.reference_patch)),
         )
 
