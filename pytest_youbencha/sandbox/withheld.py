@@ -13,7 +13,7 @@ from pytest_youbencha.sandbox.network.hosts import HostRule, is_forge
 _END_OF_LOG_BYTES = 1 << 20
 _OF_EVERY_SHELL = {"CI", "LOGNAME", "SHELL", "SHLVL", "TERM", "USER", "_"}
 _NO_DNS = re.compile(
-    r"name resolution|Name or service not known|Could not resolve host|ENOTFOUND|EAI_AGAIN"
+    r"name resolution|Name or service not known|Could not resolve host|\bENOTFOUND|EAI_AGAIN"
     r"|UnknownHostException|no such host|nodename nor servname",
     re.IGNORECASE,
 )

@@ -93,3 +93,17 @@ class TestATestThatNeedsWhatIsWithheld:
     def test_one_that_the_users_own_terminal_skips_too_does_not(self, project, monkeypatch):
         monkeypatch.delenv("DATABASE_URL", raising=False)
         self.run(project, self.SKIPS).assert_outcomes(passed=1)
+
+
+def test_a_missing_module_is_not_blamed_on_the_network(project):
+    check = {"name": "tests", "config": {"command": "echo ModuleNotFoundError; false"}}
+    project.suite(evaluators=[check], sandbox=None)
+    said = project.run().stdout.str()
+    assert ("ModuleNotFoundError" in said, "no DNS" in said) == (True, False)
+
+
+def test_yb_run_speaks_of_no_tests_where_there_are_none(project):
+    judge = {"type": "command", "command": "true", "assertions": {"good": "It is good."}}
+    project.suite(evaluators=[{"name": "agentic-judge", "config": judge}], **with_answer(project))
+    said = project.yb("run", "-c", "suites/demo/suite.yaml").stdout.str()
+    assert ("  checks " in said, "must pass here" in said) == (True, False)
