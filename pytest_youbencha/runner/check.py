@@ -74,7 +74,7 @@ def check_reference(run: TrialRun) -> None:
     workspace = run.workspace
     if workspace.reference is None:
         return
-    kinds = map(type, run.evaluators.values())
+    kinds = [type(evaluator) for evaluator in run.evaluators.values()]
     if any(kind.check_reference is not Evaluator.check_reference for kind in kinds):
         run.announce(Progress.REFERENCE)
     scratch = run.folder.scratch / "sandboxes" / "reference"
