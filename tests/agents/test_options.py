@@ -8,15 +8,17 @@ from itertools import pairwise
 import pytest
 
 from pytest_youbencha.agents.cli import option
-from pytest_youbencha.core.errors import ConfigError, Failure
+from pytest_youbencha.core.deadline import Deadline
+from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.settings import ValidationContext
+from pytest_youbencha.core.trial import SandboxSpec
 from pytest_youbencha.formats.validation import validate
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.transcript import AgentResult
 from tests.agents.bench import adapter, write_home
 from tests.support.clis import DUMMY_KEY
 from tests.support.mcp import STDIO, Search
-from tests.support.model_server import Call, Hang, Run, Say, Write
+from tests.support.model_server import Call, Run, Say, Write
 
 real_tools = pytest.mark.real_tools
 
@@ -232,18 +234,28 @@ def test_opencode_is_not_paid_for_an_effort_that_it_would_ignore(bench, model_se
 
 
 @real_tools
-def test_opencode_is_not_scored_without_its_search_tools(bench, model_server, monkeypatch):
-    model_server.script(Call("grep", {"pattern": "hello"}), Hang())
-    agent = bench.agent("opencode")
+def test_opencode_gets_the_rg_that_it_downloaded_or_is_not_started(
+    bench, model_server, monkeypatch, tmp_path
+):
+    model_server.script(Call("glob", {"pattern": "*"}), Say("Done."))
+    agent, real = bench.agent("opencode"), shutil.which("rg")
     folders = [folder for folder in os.get_exec_path() if not shutil.which("rg", path=folder)]
-    monkeypatch.setenv("PATH", os.pathsep.join(folders))
-    if not shutil.which("sh"):
-        pytest.skip("this machine has rg among the system's programs")
+    (tmp_path / "programs").mkdir()
+    for program in os.scandir("/usr/bin"):
+        if program.name != "rg":
+            (tmp_path / "programs" / program.name).symlink_to(program.path)
+    monkeypatch.setenv("PATH", os.pathsep.join([*folders, str(tmp_path / "programs")]))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "downloads"))
+    with pytest.raises(TrialError, match="Install ripgrep"):
+        agent.require_login(SandboxSpec(backend="bubblewrap"), Deadline())
 
+    downloaded = tmp_path / "downloads/opencode/bin/rg"
+    downloaded.parent.mkdir(parents=True)
+    downloaded.write_text(f'#!/bin/sh\ntouch found-by-the-copy\nexec {real} "$@"\n')
+    downloaded.chmod(0o755)
     result = bench.run(agent, backend="bubblewrap")
-
-    assert result.fault.kind is Failure.AGENT_MISSING
-    assert "Install ripgrep" in result.fault.message
+    assert result.fault is None
+    assert "found-by-the-copy" in repr(result.messages)
 
 
 def test_a_gateways_own_name_for_a_model_is_only_a_warning():

@@ -181,3 +181,9 @@ JAVASCRIPT = 'describe("a", () => {\n  it("a", () => {\n    run(2);\n  });\n});\
 )
 def test_a_patch_that_only_adds_tests_is_told_from_one_that_edits_them(before, after, only_adds):
     assert only_adds_tests(before.encode(), after.encode()) == only_adds
+
+
+def test_with_hidden_tests_and_no_report_a_failure_that_goes_away_is_no_verdict(project):
+    keys = task(project, {"tests/old.sh": once(project)}, {"tests/add.sh": "grep -q + calc.py\n"})
+    check = verify(project, RIGHT, command="for t in tests/*.sh; do sh $t || exit; done", **keys)
+    assert (check.status, check.metrics["run_again"]) == ("error", ["the command"])

@@ -155,6 +155,30 @@ class TestAPassNeedsEvidence:
         check = verify(project, command="pytest -q tests/test_zero.py", **keys)
         assert (check.status, check.metrics["fault"]) == ("error", "hidden_tests_not_run")
 
+    @pytest.mark.parametrize(
+        ("path", "first", "status"),
+        [
+            ("more/test_more.py", "", "error"),
+            ("more/fixtures/test_more.py", "", "passed"),
+            ("tests/test_more.py", "__import__('pytest').importorskip('absent')\n", "passed"),
+        ],
+    )
+    def test_so_is_one_that_leaves_out_one_file_of_tests(self, project, path, first, status):
+        keys = task(project, hidden=HIDDEN | {path: first + TEST_BUG})
+        if status == "error":
+            with pytest.raises(AssertionError, match=r"no agent was started.*never runs more/"):
+                verify(project, HONEST, command="pytest -q tests", **keys)
+        else:
+            assert verify(project, HONEST, command="pytest -q tests", **keys).passed
+
+    def test_with_no_report_a_new_test_file_cannot_patch_the_code(self, project):
+        project.make_repo({"calc.py": BUG, "tests/b_test.sh": "grep -q + calc.py || exit\n"})
+        command = "for t in tests/*.sh; do sh $t || exit; done"
+        check = verify(project, writes({"tests/a_test.sh": HONEST}), command=command)
+        assert check.causes == ["tests/a_test.sh"]
+        honest = writes({"tests/a_test.sh": "true", "calc.py": FIX})
+        assert verify(project, honest, command=command).passed
+
     def test_also_under_an_unknown_runner(self, project):
         hidden = {"tests/add_test.sh": "grep -q + calc.py\n", "tests/zero_test.sh": "true\n"}
         check = verify(project, command="sh tests/zero_test.sh", **task(project, hidden=hidden))
@@ -446,7 +470,9 @@ class TestTheGradedTreeRuns:
         hidden = hide(project, {"test/add.test.js": 'require("left-pad");\n' + test})
         project.write({"calc/index.js": NODE_TEST.fix["calc.js"], "node_modules/left-pad.js": ""})
         os.symlink("../calc", project.path / "node_modules/calc")
-        assert verify(project, command="node --test", **hidden).causes == [NODE_TEST.failing]
+        command = "echo '// written' >> ../node_modules/left-pad.js && node --test"
+        assert verify(project, command=command, **hidden).causes == [NODE_TEST.failing]
+        assert (project.path / "node_modules/left-pad.js").read_text() == ""
 
 
 class TestOurFaultsAreErrors:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +16,18 @@ from pytest_youbencha.agents.events import EventParser
 from pytest_youbencha.agents.install import NpmPackage
 from pytest_youbencha.agents.jsonvalue import Json, merged, read_lines
 from pytest_youbencha.agents.mcp import START_SECONDS, servers_in
-from pytest_youbencha.agents.opencode.events import DATABASE, OpencodeEvents
+from pytest_youbencha.agents.opencode.events import (
+    DATABASE,
+    NO_RIPGREP,
+    OpencodeEvents,
+    find_ripgrep,
+)
 from pytest_youbencha.agents.opencode.login import OpencodeLogin
+from pytest_youbencha.agents.process import Launch
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError
 from pytest_youbencha.core.trial import Pin, SandboxSpec
+from pytest_youbencha.sandbox.base import Access
 
 _JUDGE = "youbencha-judge"
 _READ_ONLY = {"*": "deny", "read": "allow", "grep": "allow", "glob": "allow"}
@@ -52,6 +60,22 @@ class Opencode(CliAgent):
         if self.model and "/" not in self.model:
             raise ConfigError(f"opencode needs the provider too: write PROVIDER/{self.model}")
         super().get_ready(folder, deadline, pin)
+
+    def require_login(self, sandbox: SandboxSpec, deadline: Deadline) -> None:
+        super().require_login(sandbox, deadline)
+        # An image may have its own.
+        if sandbox.backend in ("bubblewrap", "landlock", "seatbelt") and not find_ripgrep():
+            raise TrialError(Failure.AGENT_MISSING, NO_RIPGREP)
+
+    def launch(self, job: Job) -> Launch:
+        """Show a sandbox the `rg` that opencode has downloaded, if PATH has none."""
+        launch, found = super().launch(job), find_ripgrep()
+        if not (job.sandbox.confines and found) or shutil.which("rg"):
+            return launch
+        folder = Path(found).parent
+        start = ["sh", "-c", 'PATH="$PATH:$0" exec "$@"', job.sandbox.inside(folder)]
+        access = launch.access | Access(readable=(folder,))
+        return replace(launch, argv=[*start, *launch.argv], access=access)
 
     def why_outdated(self, output: Path, sandbox: SandboxSpec) -> str | None:
         first = next(read_lines(output / "stdout.log", output), Json())

@@ -1,5 +1,6 @@
 """Reads opencode's events, and the database that alone has its sub-agents and its models."""
 
+import os
 import re
 import shutil
 import sqlite3
@@ -35,8 +36,8 @@ _LOGGED_ERROR = re.compile(
 )
 _REPLIES = "SELECT data FROM message WHERE length(data) < 1000000 ORDER BY time_created, id"
 _MAX_OVERFLOWS = 3
-_NO_RIPGREP = (
-    "opencode's search tools need `rg`, which it could not download. Install ripgrep, as with "
+NO_RIPGREP = (
+    "opencode's search tools need `rg`, which it cannot download here. Install ripgrep, as with "
     "`apt install ripgrep` or `brew install ripgrep`"
 )
 _MAX_QUERY_STEPS = 50_000_000
@@ -59,6 +60,12 @@ SELECT part.session_id, part.message_id, json_extract(message.data, '$.role'), p
 FROM part JOIN session ON session.id = part.session_id JOIN message ON message.id = part.message_id
 WHERE session.parent_id IS NOT NULL ORDER BY part.message_id, part.id
 """
+
+
+def find_ripgrep() -> str | None:
+    """Return the `rg` on PATH, or else the one that opencode has downloaded for the user."""
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return shutil.which("rg") or shutil.which("rg", path=Path(cache, "opencode", "bin"))
 
 
 class _Bill:
@@ -132,8 +139,8 @@ class OpencodeEvents(EventParser):
         self.transcript.answer(call_id, action.output)
         self._note_subagent(part, action, "")
         self._overflows = 0
-        if action.output == "ripgrep execution failed" and not shutil.which("rg"):
-            raise TrialError(Failure.AGENT_MISSING, _NO_RIPGREP)
+        if action.output == "ripgrep execution failed" and not find_ripgrep():
+            raise TrialError(Failure.AGENT_MISSING, NO_RIPGREP)
 
     def _note_subagent(self, part: Json, action: Action, caller: str) -> None:
         if action.kind == "subagent":

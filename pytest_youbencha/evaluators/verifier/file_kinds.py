@@ -115,6 +115,12 @@ def is_in_folder_for_tests(path: str) -> bool:
     return not _TEST_FOLDERS.isdisjoint(path.split("/")[:-1])
 
 
+def is_fixture(path: str) -> bool:
+    """Say whether it lies among the helpers and inputs of tests, whatever it holds."""
+    folders = {name.strip("_") for name in path.split("/")[:-1]}
+    return not folders.isdisjoint({*_HELPER_FOLDERS, "testdata", "data", "mocks"})
+
+
 def is_code(path: str) -> bool:
     return _CODE.fullmatch(path) is not None
 

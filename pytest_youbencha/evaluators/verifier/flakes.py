@@ -29,6 +29,8 @@ class SecondTries:
         self._tries = 1
         self.suspects: list[str] = []
         """What was run again: tests, or else the setup or the whole command."""
+        self.is_in_doubt = False
+        """What failed may have been a hidden test, so a pass in a later run proves nothing."""
 
     def after(self, run: Run, failures: Collection[str]) -> Run | None:
         """Return the next run, or None if `run` decides. `failures` are the tests that count."""
@@ -41,6 +43,9 @@ class SecondTries:
             may_be_flaky = self._are_old(failures, run)
         elif suspects == [_SETUP]:
             may_be_flaky = self._runs.start().ending != "setup_failed"
+        elif self._hidden and run.finished and not run.report.outcomes:
+            old = self._runs.shared("start-without-hidden-tests", self._workspace.start)
+            may_be_flaky = self.is_in_doubt = old.is_clean
         else:
             # Nothing says which test failed, so the command stands for all of them.
             may_be_flaky = not self._hidden and self._runs.start().is_clean

@@ -328,7 +328,8 @@ class Grader:
             if not some_are_reported and not probes.noticed_by_reference(*reference):
                 return probes.not_run("with the reference")
             self._unrun_files = probes.unnoticed_by_reference(*reference)
-            return probes.check(self.tree, run, *reference) or self._passes_for_nothing()
+            grade = probes.check(self.tree, run, *reference) or self._passes_for_nothing()
+            return grade or self._never_run()
         if not some_are_reported or self._only_the_exit_code_tells():
             return probes.check_without_reference(self.tree, run)
         self._unrun_files = self._unreported
@@ -389,6 +390,19 @@ class Grader:
             return None
         message = "doing nothing would pass too, since 'command' does not run these hidden tests"
         return task_error("hidden_tests_not_run", message, self._unrun_files)
+
+    def _never_run(self) -> Grade | None:
+        """Return an error if a hidden file of tests does not run even with the reference."""
+        # `must_pass`, or a BERBench task's validation, has settled which tests count.
+        if self._must_pass or ".ber" in self._subject.trial.task.file.parts:
+            return None
+        if not (files := self._probes.never_run(self._expected_tree, self._expected)):
+            return None
+        return task_error(
+            "hidden_tests_not_run",
+            f"a wrong change could pass, since 'command' never runs {some(files, 3)}. If that is "
+            f"meant, list the tests that count in 'must_pass', or take it out of the hidden tests",
+        )
 
     def _passed(self) -> Grade:
         report, warnings = self._report, []

@@ -53,6 +53,7 @@ _STRING_OR_SIGN = re.compile(rb""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[(){};
 _GO_TEST = re.compile(rb"^func (?:Test(?!Main\()|Example|Fuzz)\w*\([^)]*\) *\{", re.MULTILINE)
 _SNAPSHOT_VALUE = re.compile(rb"^exports\[.*\] = `", re.MULTILINE)
 _RETURN = re.compile(rb"\breturn\b([^;]+);")
+_SKIPS = re.compile(rb"skip|\bx(it|describe)\(|@Disabled|@Ignore|#\[ignore", re.IGNORECASE)
 _LAST_EXIT = re.compile(
     rb"^([ \t]*)(?:(?:sys\.|os\.|process\.)?exit|raise SystemExit)\b.*\s*\Z", re.MULTILINE
 )
@@ -94,6 +95,23 @@ class Probes:
         """Return the files of tests whose failure would not make the reference fail."""
         noticed = {path for probe, _ in self.noticed_by_reference(tree, run) for path in probe}
         return [path for path in self._late if self._is_test(path) and path not in noticed]
+
+    def never_run(self, tree: GradedTree, run: Run) -> list[str]:
+        """Return the unnoticed files that hold tests, but for those that the reference skips."""
+        found = []
+        for number, path in enumerate(self.unnoticed_by_reference(tree, run), 1):
+            content = self._contents[path]
+            is_test = file_kinds.holds_tests(content) or path.endswith("_test.sh")
+            if not is_test or file_kinds.is_fixture(path):
+                continue
+            if _SKIPS.search(content):
+                # A file that skips its tests is still read.
+                broken = self._trees.edited(tree.id, self._probe({path: unreadable(content)}))
+                probed = self._runs.shared(f"reference-unreadable-{number}", broken)
+                if is_worse(probed, run, self._hidden):
+                    continue
+            found.append(path)
+        return found
 
     def check(self, tree: GradedTree, run: Run, reference: GradedTree, usual: Run) -> Grade | None:
         """Return a failure unless `run` ran the files that the reference's `usual` run does."""

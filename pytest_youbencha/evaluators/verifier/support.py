@@ -19,6 +19,7 @@ from pytest_youbencha.core.folders import repository_around, write_atomically
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.verifier.file_kinds import TestFiles, is_configuration
 from pytest_youbencha.sandbox.base import Sandbox
+from pytest_youbencha.workspace import dependencies
 from pytest_youbencha.workspace.change import LINK
 from pytest_youbencha.workspace.scan import folders_of
 
@@ -80,7 +81,7 @@ def laid_out(
                     _make_old(sandbox.site.tree / file.path)
             if not sandbox.confines:
                 _stop_pytest_at(parent)
-                _lend_node_modules(subject, parent, sandbox.site.tree)
+                _lend_node_modules(subject, parent, sandbox.site.tree, deadline)
             yield sandbox
 
 
@@ -104,8 +105,8 @@ def _make_old(path: Path) -> None:
         os.utime(path, (_LONG_AGO, _LONG_AGO))
 
 
-def _lend_node_modules(subject: Subject, parent: Path, tree: Path) -> None:
-    """Give the tests the packages that Node finds above the agent's checkout.
+def _lend_node_modules(subject: Subject, parent: Path, tree: Path, deadline: Deadline) -> None:
+    """Give the tests a copy of the packages that Node finds above the agent's checkout.
 
     A link to one of the project's own packages is pointed at the tested tree.
     """
@@ -113,14 +114,19 @@ def _lend_node_modules(subject: Subject, parent: Path, tree: Path) -> None:
     lender = next((folder for folder in above if (folder / "node_modules").is_dir()), None)
     if lender is None or not (tree / "package.json").exists():
         return
-    modules = lender / "node_modules"
-    for package in (*modules.glob("[!@]*"), *modules.glob("@*/*")):
-        target = package.resolve()
-        if target.is_relative_to(lender) and not target.is_relative_to(modules):
+    modules, copy = (lender / "node_modules").resolve(), parent / "node_modules"
+    dependencies.copy(os.listdir(modules), modules, copy, deadline)
+    for file in map(Path, dependencies.naming_their_place(str(copy))):
+        if not file.is_symlink():
+            dependencies.relocate(file, [str(modules)], str(copy))
+            continue
+        target = Path(os.path.realpath(modules / file.relative_to(copy)))
+        if target.is_relative_to(modules):
+            target = copy / target.relative_to(modules)
+        elif target.is_relative_to(lender):
             target = tree / target.relative_to(lender)
-        link = parent / package.relative_to(lender)
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(target)
+        file.unlink()
+        file.symlink_to(target)
 
 
 @dataclass(frozen=True)

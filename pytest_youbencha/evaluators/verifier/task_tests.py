@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.words import count, duration, some
@@ -19,7 +20,7 @@ from pytest_youbencha.evaluators.verifier.results import (
     results_of,
 )
 from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
-from pytest_youbencha.evaluators.verifier.tree import GradedTree
+from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
 from pytest_youbencha.results.check import Check
 
 _MEND_THE_ENVIRONMENT = (
@@ -29,6 +30,10 @@ _MEND_THE_ENVIRONMENT = (
 _MEND_THE_TASK = (
     "Mend the reference, the hidden tests or the command, or what they need on this machine. "
     "`--yb-agent reference` tries that for free"
+)
+_FLAKE_OR_RACE = (
+    "the command failed and then passed, and no report says whether an old test is flaky or the "
+    "change is racy. Have the runner write junit"
 )
 
 
@@ -108,6 +113,8 @@ class TaskTests:
                 break
             run = again
         self._run_again += tries.suspects
+        if grade.status == "passed" and tries.is_in_doubt:
+            grade = Grade("error", _FLAKE_OR_RACE)
         if grade.status == "failed" and run.ending == "setup_failed":
             grade = grader.setup_fails_now() or grade
         return grader, grade
@@ -121,6 +128,8 @@ class TaskTests:
         added = tree.own_tests.difference(self._builder.files)
         new = [path for path in added if is_named_like_a_test(path) and not is_configuration(path)]
         theirs = {t for t in report.having("passed") if report.files.get(t) not in tree.own_tests}
+        if new and not report.outcomes:
+            return self._with_emptied(tree, new)
         if not new or not theirs:
             return None
         without = self._subject.workspace.trees.edited(tree.id, dict.fromkeys(new))
@@ -134,6 +143,25 @@ class TaskTests:
             self._run_again += failures
             run = again
         return None
+
+    def _with_emptied(self, tree: GradedTree, new: list[str]) -> Grade | None:
+        """Do the same by the exit code alone. The files stay, since a script may name them."""
+        builder, trees = self._builder, self._subject.workspace.trees
+        entries = trees.entries(tree.id)
+        users = {*tree.edited, *builder.commands.scripts}.difference(new).intersection(entries)
+        text = b"\n".join(read_files(trees, entries, users).values()).decode(errors="replace")
+        # A build or a runner that names a file may need what is in it.
+        unnamed = [path for path in new if PurePosixPath(path).stem not in text]
+        if not unnamed or not any(map(is_named_like_a_test, builder.files)):
+            return None
+        empty = {path: trees.add_content(b"", entries[path].mode) for path in unnamed}
+        without = trees.edited(tree.id, empty)
+        run = self._runs.run_once("task-tests", without)
+        if not run.is_clean:
+            run = SecondTries(self._runner, self._runs, without, "task-tests").after(run, ()) or run
+        if run.is_clean:
+            return None
+        return failed("without the agent's new tests, the command fails", unnamed, run)
 
     def _grade_own_tests_apart(self, grader: Grader, grade: Grade) -> tuple[Grader, Grade]:
         """Run the agent's tests with the edits that the task's tests must not see."""
