@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.project import PLAIN_TESTS
-from tests.berbench.support import CLAUDE, BenchProject
+from tests.support.bench import CLAUDE, BenchProject
 from tests.support.repos import write_files
 
 MAX_EXTRA_S = 0.020

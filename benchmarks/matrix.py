@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.berbench.support import CLAUDE, BenchProject
+from tests.support.bench import CLAUDE, BenchProject
 
 TARGET_S = 1.0
 SHAPES = ((100, 20, 5), (1, 10_000, 1), (500, 20, 1), (100, 200, 5))

@@ -34,6 +34,13 @@ for module in pkgutil.walk_packages(pytest_youbencha.__path__, "pytest_youbencha
             importlib.import_module(module.name)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "pytester" not in item.fixturenames and not item.get_closest_marker("real_tools"):
+            item.add_marker("quick")
+
+
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path_factory, monkeypatch):
     """No test reads the contributor's settings or keys, or writes to their cache or store."""
@@ -44,7 +51,7 @@ def _own_folders(tmp_path_factory, monkeypatch):
     for name in ("GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN", "GOOGLE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     # pytest prints more when it finds these, and a test must not depend on where it runs.
-    for name in ("CI", "BUILD_NUMBER"):
+    for name in ("CI", "BUILD_NUMBER", "PYTEST_XDIST_AUTO_NUM_WORKERS"):
         monkeypatch.delenv(name, raising=False)
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
         monkeypatch.delenv(name, raising=False)

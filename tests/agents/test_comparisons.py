@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.berbench.support import FIXED, BenchProject
+from tests.support.bench import FIXED, BenchProject
 from tests.support.mcp import DocsServer, Search, offers
 from tests.support.model_server import Call, Run, Say
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.reports.samples import original_results, trials, write_summary, yb_report
-from tests.running.helpers import calls, counted
 from tests.support.project import shell
 from tests.support.repos import Repo
+from tests.support.trials import calls, counted
 
 NO_CHANGE = [{"name": "git-diff", "config": {"assertions": {"max_files_changed": 0}}}]
 SAME = ("--yb-baseline=kept/main.json", "--yb-summary=kept/main.json")

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from tests.berbench.support import SMOKE, BenchProject
 from tests.reports.samples import trials, write_summary, yb_report
-from tests.running.helpers import calls, counted, summary
+from tests.support.bench import SMOKE, BenchProject
 from tests.support.project import shell
 from tests.support.repos import Repo
+from tests.support.trials import calls, counted, summary
 
 NO_CHANGE = [{"name": "git-diff", "config": {"assertions": {"max_files_changed": 0}}}]
 OBEDIENT = "if grep -q Report AGENTS.md; then touch REPORT.md; fi"

@@ -6,7 +6,6 @@ import pytest
 from click.testing import CliRunner
 
 from pytest_youbencha.cli.main import yb
-from tests.berbench.support import CLAUDE, SMOKE, BenchProject
 from tests.evaluators.harness import (  # noqa: F401
     CALC,
     FIX,
@@ -17,6 +16,7 @@ from tests.evaluators.harness import (  # noqa: F401
     reference,
 )
 from tests.evaluators.runners import EXAMPLES, _toolchains, toolchains  # noqa: F401
+from tests.support.bench import CLAUDE, SMOKE, BenchProject
 
 PAYS = {"type": "claude-code", "model": ["a", "b"], "config": {"prompt": "Mend add in calc.py."}}
 LINES = [f"line {n}\n" for n in range(1, 41)]

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.cli.main import yb
 from pytest_youbencha.formats.berbench.bench import Bench
-from tests.berbench.support import BenchProject
+from tests.support.bench import BenchProject
 from tests.support.comment_server import CommentServer
 from tests.support.tools import missing
 

@@ -13,7 +13,7 @@ import yaml
 
 from pytest_youbencha.authoring.harvest.scan import Limits, scan
 from pytest_youbencha.formats.berbench.bench import Bench
-from tests.berbench.support import BenchProject
+from tests.support.bench import BenchProject
 from tests.support.clis import model_server, use_cli  # noqa: F401
 from tests.support.model_server import Say
 from tests.support.repos import GIT_ENV

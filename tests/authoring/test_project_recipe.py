@@ -17,10 +17,10 @@ from pytest_youbencha.authoring.recipe.find import recipes
 from pytest_youbencha.environments.recipe import Files
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
-from tests.berbench.support import FIX, FIXED, PYTEST, BenchProject
 from tests.cli.support import yb  # noqa: F401
 from tests.environments.conftest import pypi  # noqa: F401
 from tests.evaluators.runners import TESTS
+from tests.support.bench import FIX, FIXED, PYTEST, BenchProject
 from tests.support.tools import missing
 
 WORKFLOW = ".github/workflows/test.yml"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.berbench.support import BenchProject
+from tests.support.bench import BenchProject
 
 APP = """\
 class App:

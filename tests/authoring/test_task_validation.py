@@ -5,8 +5,8 @@ import sys
 import pytest
 import yaml
 
-from tests.berbench.support import BY_GREP, FIX, FIXED, NEW_TEST, BenchProject
 from tests.sandbox.servers import Origin
+from tests.support.bench import BY_GREP, FIX, FIXED, NEW_TEST, BenchProject
 from tests.support.sandboxes import require_backend
 
 OTHER = {"other.py": "ONE = 1\n", "tests/test_other.py": "from other import ONE\n\n\n"}

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.berbench.support import SMOKE, BenchProject
 from tests.cli.support import yb  # noqa: F401
+from tests.support.bench import SMOKE, BenchProject
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from pytest_youbencha.core.cache import keep_cache
 from pytest_youbencha.core.folders import cache_folder
 from pytest_youbencha.store.store import default_stores
 from pytest_youbencha.workspace.run_folder import RunFolder
-from tests.running.helpers import calls, counted
 from tests.support.project import shell
 from tests.support.repos import write_files
+from tests.support.trials import calls, counted
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.berbench.support import BenchProject
+from tests.support.bench import BenchProject
 from tests.support.project import shell
 from tests.support.repos import Repo
 

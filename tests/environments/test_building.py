@@ -10,10 +10,10 @@ import pytest
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 from pytest_youbencha.sandbox.backends import bubblewrap
-from tests.berbench.support import BenchProject
 from tests.environments.registries import Registry
 from tests.environments.support import cached, checked_by, run, said, use_backend
 from tests.sandbox.ordinary_user import pytest_as_a_user
+from tests.support.bench import BenchProject
 from tests.support.clis import AGENTS
 from tests.support.model_server import Run, Say
 from tests.support.project import shell

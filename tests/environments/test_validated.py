@@ -2,7 +2,7 @@
 
 import json
 
-from tests.berbench.support import CHEAP_COMMAND, CHEAP_TESTS, BenchProject
+from tests.support.bench import CHEAP_COMMAND, CHEAP_TESTS, BenchProject
 
 
 def test_another_machine_gets_the_same_versions_or_is_told(project, pypi, monkeypatch, tmp_path):

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from tests.release.calculator import RECORDED, make_project
-from tests.running.helpers import calls, counted
 from tests.support.repos import write_files
 from tests.support.sandboxes import require_backend
+from tests.support.trials import calls, counted
 
 pytestmark = pytest.mark.real_tools
 

@@ -10,7 +10,6 @@ import pytest
 
 from pytest_youbencha.core.cache import Cache
 from tests.environments.conftest import npm  # noqa: F401
-from tests.running.helpers import is_alive, script_hook, wait_for
 from tests.sandbox.servers import Origin
 from tests.support.git_server import GitServer
 from tests.support.machines import without_any_sandbox, without_bubblewrap
@@ -18,6 +17,7 @@ from tests.support.model_server import Run, Say
 from tests.support.project import shell
 from tests.support.repos import write_files
 from tests.support.sandboxes import ON_THE_HOST, require_backend
+from tests.support.trials import is_alive, script_hook, wait_for
 
 pytestmark = pytest.mark.real_tools
 

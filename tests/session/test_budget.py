@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.plugin.controller import SharedBudget
 from pytest_youbencha.session.budget import Budget
-from tests.running.helpers import calls, counted, summary
 from tests.support.project import shell
+from tests.support.trials import calls, counted, summary
 
 
 def two_models(project, usd, script="touch a"):

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.running.helpers import STRICT, calls, counted
 from tests.support.tools import missing
+from tests.support.trials import STRICT, calls, counted
 
 _PRIVATE = ["unshare", "--map-root-user", "--mount"]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.running.helpers import calls, summary
 from tests.support.project import shell
+from tests.support.trials import calls, summary
 
 ADAPTER = """
 import os

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from tests.running.helpers import calls, counted, script_hook
+from tests.support.trials import calls, counted, script_hook
 
 PYTEST = f"{sys.executable} -m pytest -p no:hypothesispytest -p no:anyio"
 

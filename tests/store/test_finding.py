@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.running.helpers import STRICT, calls, counted
 from tests.support.repos import Repo, git
+from tests.support.trials import STRICT, calls, counted
 
 STORE = ("--yb-resume", "--yb-store=store")
 

@@ -5,9 +5,9 @@ import pytest
 from pytest_youbencha.planning import instructions
 from pytest_youbencha.store import new_defaults
 from pytest_youbencha.workspace import start
-from tests.running.helpers import calls, counted
 from tests.support.repos import Repo
 from tests.support.sandboxes import require_backend
+from tests.support.trials import calls, counted
 from tests.workspace.test_submodules_and_lfs import ATTRIBUTES, in_lfs
 
 

@@ -16,8 +16,8 @@ from pytest_youbencha.sandbox.processes.program import programs_on_path
 from pytest_youbencha.store import claims, identity, reuse
 from pytest_youbencha.store.entries import Label
 from pytest_youbencha.workspace.run_folder import RunFolder
-from tests.running.helpers import STRICT, calls, counted, pid_in, script_hook, wait_for
 from tests.support.repos import write_files
+from tests.support.trials import STRICT, calls, counted, pid_in, script_hook, wait_for
 
 HISTORY = {"name": "database", "config": {"output_path": "history.jsonl"}}
 KEY = "3f9a1c07be52d4a68c095e17d3b8f264"

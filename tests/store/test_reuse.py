@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_youbencha.store.entries import StoreFolder
-from tests.running.helpers import STRICT, calls, counted, script_hook, summary
+from tests.support.trials import STRICT, calls, counted, script_hook, summary
 
 STORE = ("--yb-store", "store")
 RESUME = ("--yb-resume", *STORE)

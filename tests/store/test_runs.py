@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pytest_youbencha.store.store import Store
-from tests.running.helpers import counted, pid_in
 from tests.support.repos import Repo
+from tests.support.trials import counted, pid_in
 
 
 def runs(project):

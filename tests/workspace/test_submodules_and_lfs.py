@@ -9,11 +9,11 @@ import pytest
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.trial import CopyIn, Reference
 from pytest_youbencha.workspace.start import Start
-from tests.running.helpers import calls, counted
 from tests.support.git_server import GitServer
 from tests.support.project import shell
 from tests.support.repos import Repo, git, write_files
 from tests.support.tools import missing
+from tests.support.trials import calls, counted
 from tests.workspace.support import Run, cache, changed, contents, hook, message, said, sh, verdict
 
 LOCALLY = ("-c", "protocol.file.allow=always")

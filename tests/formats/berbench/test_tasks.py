@@ -6,7 +6,7 @@ import yaml
 
 from pytest_youbencha.authoring.editing import write_validation
 from pytest_youbencha.formats import loader
-from tests.berbench.support import CLAUDE, THEIRS, document
+from tests.support.bench import CLAUDE, THEIRS, document
 from tests.support.repos import write_files
 
 

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from tests.running.helpers import calls, counted, is_alive, pid_in, script_hook, summary, wait_for
 from tests.support.tools import missing
+from tests.support.trials import calls, counted, is_alive, pid_in, script_hook, summary, wait_for
 
 HISTORY = {"name": "database", "config": {"output_path": "history.jsonl"}}
 PAUSING_EVALUATOR = """

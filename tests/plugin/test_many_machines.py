@@ -12,10 +12,10 @@ import pytest
 
 from pytest_youbencha.plugin.scheduler import Expectation, TrialScheduling
 from pytest_youbencha.store.entries import StoreFolder
-from tests.running.helpers import STRICT, calls, counted, summary
 from tests.support.project import shell
 from tests.support.sandboxes import require_backend
 from tests.support.tools import missing
+from tests.support.trials import STRICT, calls, counted, summary
 
 SERVE = """
 import socket, sys

@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from pytest_youbencha.results.history import write_line
-from tests.running.helpers import STRICT, calls, counted, is_alive, pid_in, script_hook
 from tests.support.loopback import LoopbackServer, read_body
 from tests.support.project import shell
+from tests.support.trials import STRICT, calls, counted, is_alive, pid_in, script_hook
 
 
 class Receiver(BaseHTTPRequestHandler):

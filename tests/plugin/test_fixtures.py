@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.running.helpers import calls, counted
 from tests.support.project import shell
+from tests.support.trials import calls, counted
 
 WRAPPERS = """
 import os

@@ -7,7 +7,7 @@ import yaml
 from pytest_youbencha.authoring.forge import api
 from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.authoring.forge.github import GitHub
-from tests.berbench.support import FIX, FIXED, NEW_TEST, START
+from tests.support.bench import FIX, FIXED, NEW_TEST, START
 from tests.support.forge_server import ForgeServer, Proposal
 from tests.support.git_server import GitServer
 from tests.support.repos import Repo, git

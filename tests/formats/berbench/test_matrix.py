@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_youbencha.core.errors import ConfigError
-from tests.berbench.support import CLAUDE, PLAN_BUILD
+from tests.support.bench import CLAUDE, PLAN_BUILD
 
 PLUGIN = {
     "default": "off",

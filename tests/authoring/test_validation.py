@@ -3,7 +3,7 @@ import sys
 import pytest
 import yaml
 
-from tests.berbench.support import (
+from tests.support.bench import (
     BROKEN,
     BY_GREP,
     CHEAP_COMMAND,

@@ -8,9 +8,9 @@ from datetime import datetime
 
 import pytest
 
-from tests.running.helpers import STRICT, counted
 from tests.support.project import shell
 from tests.support.tools import missing
+from tests.support.trials import STRICT, counted
 
 
 def jq(program, *files, slurp=False, stdin=None):

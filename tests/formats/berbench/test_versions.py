@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.agents.test_install import registry  # noqa: F401
-from tests.berbench.support import SMOKE
+from tests.support.bench import SMOKE
 from tests.support.sandboxes import require_backend
 
 pytestmark = pytest.mark.real_tools

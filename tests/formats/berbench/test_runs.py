@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.berbench.support import CHEAP_COMMAND, CHEAP_TESTS, FIX, SMOKE, THEIRS
+from tests.support.bench import CHEAP_COMMAND, CHEAP_TESTS, FIX, SMOKE, THEIRS
 from tests.support.git_server import GitServer
 from tests.support.machines import without_bubblewrap
 from tests.support.repos import write_files
@@ -18,7 +18,7 @@ from tests.support.sandboxes import DOCKERFILE, ISOLATED, real, require_backend
 from tests.support.tools import missing
 
 NO_SANDBOX = ("--yb-sandbox", "none")
-EXAMPLE = Path(__file__).parents[2] / "example_suites/berbench"
+EXAMPLE = Path(__file__).parents[3] / "example_suites/berbench"
 
 # An agent that costs nothing here, and notes each call as a paid one would be billed.
 BILLED_AGENT = """

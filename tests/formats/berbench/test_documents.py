@@ -4,7 +4,7 @@ import yaml
 
 from pytest_youbencha.formats.berbench import bench as bench_module
 from pytest_youbencha.formats.berbench.documents import KINDS, user_rates
-from tests.berbench.support import CLAUDE, PLAN_BUILD, document
+from tests.support.bench import CLAUDE, PLAN_BUILD, document
 from tests.support.repos import write_files
 from tests.support.sandboxes import require_backend
 

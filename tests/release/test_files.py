@@ -12,7 +12,7 @@ import pytest
 import pytest_youbencha
 from tests.support.sandboxes import require_backend
 
-RELEASES = sorted((Path(__file__).parent / "fixtures").glob("release-*"))
+RELEASES = sorted((Path(__file__).parents[1] / "fixtures").glob("release-*"))
 # These trials had no sandbox. `release/test_upgrade.py` has what the default makes of that.
 STORED = ("--yb-store", "store", "--yb-sandbox", "none")
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.running.helpers import STRICT, calls, counted, is_alive, pid_in, script_hook
 from tests.support.project import shell
+from tests.support.trials import STRICT, calls, counted, is_alive, pid_in, script_hook
 
 UNSURE = """
 from pytest_youbencha import Check, Evaluator

@@ -2,7 +2,7 @@
 
 from pytest_youbencha.formats.berbench.evaluation import TaskFormat
 from pytest_youbencha.planning.planner import Planner
-from tests.berbench.support import BY_GREP, CLAUDE
+from tests.support.bench import BY_GREP, CLAUDE
 
 JUDGE = {"name": "agentic-judge", "config": {"assertions": {"tidy": "The change is tidy."}}}
 

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from tests.running.helpers import STRICT, calls, counted
 from tests.support.project import shell
+from tests.support.trials import STRICT, calls, counted
 
 
 def html_rows(project):

@@ -7,7 +7,7 @@ import yaml
 from pytest_youbencha.authoring.commands import on_the_path
 from pytest_youbencha.authoring.harvest.init import init_bench
 from pytest_youbencha.authoring.history import History
-from tests.berbench.support import BROKEN, FIX, FIXED, NEW_TEST, SMOKE
+from tests.support.bench import BROKEN, FIX, FIXED, NEW_TEST, SMOKE
 from tests.support.repos import Repo, git, write_files
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_youbencha.core.usage import Tokens
-from tests.berbench.support import CLAUDE, PLAN_BUILD, SMOKE
+from tests.support.bench import CLAUDE, PLAN_BUILD, SMOKE
 from tests.support.clis import DUMMY_KEY
 from tests.support.model_server import Fail, Run, Say
 from tests.support.sandboxes import require_backend

@@ -1,0 +1,1 @@
+from tests.support.bench import bench, empty  # noqa: F401
