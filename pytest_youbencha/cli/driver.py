@@ -35,6 +35,7 @@ _FOR_UNIT_TESTS = (
 OURS_WITH_A_VALUE = tuple(
     f"--yb-{name.replace('_', '-')}" for name, flag in FLAGS.items() if flag.metavar
 )
+_EXTENDS_US = re.compile(rb"youbencha|def (workspace|agent_run)\b")
 CONFTEST_HINT = (
     "yb loads the project's conftest.py for its agents and evaluators. If that is the cause, "
     "install what it imports beside pytest-youbencha, or set PYTEST_ADDOPTS=--noconftest"
@@ -113,7 +114,7 @@ def _without_root_conftest(paths: Sequence[str], root: Path) -> str | None:
     Tasks install their own dependencies, so the project's need not be installed beside `yb`.
     """
     conftest = root / "conftest.py"
-    if not conftest.is_file() or b"youbencha" in conftest.read_bytes():
+    if not conftest.is_file() or _EXTENDS_US.search(conftest.read_bytes()):
         return None
     named = [Path(path.partition("::")[0]).absolute() for path in paths if not path.startswith("-")]
     if all(path.is_file() and path.parent == root for path in named):

@@ -114,6 +114,8 @@ def _explanations(
         had = "no sandbox" if earlier == "none" else earlier
         cause = f"they ran with {had}, and the default, 'sandbox: auto', takes {backend} here"
         changed = {"sandbox", "sandbox settings", "sandbox access"}
+        if earlier == "bubblewrap":
+            keep = "To keep them, make bubblewrap work here. 'yb doctor' says what it lacks"
         yield _sandbox_name(trial), changed, Reason(cause, keep)
 
     added = facets.keys() - stored.keys()

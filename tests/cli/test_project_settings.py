@@ -38,3 +38,14 @@ def test_a_plugin_that_loads_is_kept_and_one_that_does_not_is_named(project, yb)
 
     assert (said.code, "shouting" in said.text) == (0, True)
     assert "The pytest plugin not_installed_here is not used" in said.text
+
+
+@pytest.mark.parametrize("fixture", ["workspace", "agent_run"])
+def test_a_conftest_that_wraps_our_fixture_is_never_left_out(project, yb, fixture):
+    project.suite()
+    wrapper = f"@pytest.fixture\ndef {fixture}({fixture}):\n    return {fixture}\n"
+    project.write({"conftest.py": f"import pytest, the_project\n{wrapper}"})
+
+    said = yb("run", "suites")
+
+    assert (said.code, project.run_folders()) == (2, []), said.text

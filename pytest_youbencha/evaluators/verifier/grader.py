@@ -36,7 +36,7 @@ from pytest_youbencha.sandbox import withheld
 _ASSERTION = re.compile(r"assert|expect|did not raise|\.go:\d+|^Failed", re.IGNORECASE)
 _OF_THE_NETWORK = re.compile(
     r"connect|refused|resol[uv]|network|internet|offline|reach|proxy|tunnel|forbidden|\b403\b"
-    r"|ENOTFOUND|EAI_AGAIN|fetch failed|not running|available",
+    r"|\bENOTFOUND|EAI_AGAIN|fetch failed|not running|available",
     re.IGNORECASE,
 )
 
