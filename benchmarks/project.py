@@ -13,6 +13,8 @@ _ROOT = Path(__file__).parent.parent
 
 
 def write_suite(folder: Path, name: str, **keys: Any) -> None:
+    """Write a suite. It has no sandbox unless it names one, since `sandbox` measures that apart."""
+    keys.setdefault("sandbox", "none")
     (folder / "suites").mkdir(parents=True, exist_ok=True)
     (folder / "pytest.ini").write_text("[pytest]\n")
     (folder / "suites" / f"{name}.suite.json").write_text(json.dumps(keys))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_youbencha.analysis.forecast import why_underpowered
 from pytest_youbencha.analysis.gate import Gate
@@ -17,8 +18,11 @@ from pytest_youbencha.analysis.summary import Summary
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Failure, Place, shown
 from pytest_youbencha.core.folders import write_atomically
-from pytest_youbencha.options import Options
 from pytest_youbencha.results.record import PlannedTrial, TrialKey
+
+# `yb report` needs no agent or evaluator, and the options would load them all.
+if TYPE_CHECKING:
+    from pytest_youbencha.options import Options
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Conclusion:
     """Where the summary was written."""
 
 
-def rules_for(options: Options, order: Sequence[PlannedTrial]) -> Rules:
+def rules_for(options: "Options", order: Sequence[PlannedTrial]) -> Rules:
     """Return the gates that the options ask for. `order` has the trials as they will start."""
     baseline = None
     if options.baseline:
@@ -64,7 +68,7 @@ def rules_for(options: Options, order: Sequence[PlannedTrial]) -> Rules:
 
 
 def refuse_if_unfit(
-    trials: Sequence[PlannedTrial], gaps: Sequence[str], rules: Rules, options: Options
+    trials: Sequence[PlannedTrial], gaps: Sequence[str], rules: Rules, options: "Options"
 ) -> None:
     """Raise ConfigError, before anything is paid for, if the run could not give its answer.
 
@@ -80,7 +84,7 @@ def refuse_if_unfit(
             raise ConfigError(f"the gate cannot give a verdict: {why}")
 
 
-def remove_earlier_summary(options: Options) -> None:
+def remove_earlier_summary(options: "Options") -> None:
     """Remove a shard's summary, so that yesterday's cannot stand in if its job writes none."""
     path = options.summary
     if options.shard and not options.preview and path and not _writes_its_baseline(options):
@@ -89,7 +93,7 @@ def remove_earlier_summary(options: Options) -> None:
                 path.unlink()
 
 
-def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Conclusion:
+def conclude(run: Run, rules: Rules, options: "Options", end: SessionEnd) -> Conclusion:
     """Apply the gates and write the summary."""
     faults = []
     if not run.records and not options.gate_required:
@@ -116,7 +120,7 @@ def conclude(run: Run, rules: Rules, options: Options, end: SessionEnd) -> Concl
     return conclusion
 
 
-def _write_summary(conclusion: Conclusion, options: Options, end: SessionEnd) -> None:
+def _write_summary(conclusion: Conclusion, options: "Options", end: SessionEnd) -> None:
     """Write the summary, if one is asked for, and note in `conclusion` where it went."""
     report, path, remark = conclusion.report, options.summary, ""
     if report is None or path is None:
@@ -139,11 +143,11 @@ def _write_summary(conclusion: Conclusion, options: Options, end: SessionEnd) ->
         conclusion.summary_note = f"summary file: {shown(path)}{remark}"
 
 
-def _is_sharded(options: Options) -> bool:
+def _is_sharded(options: "Options") -> bool:
     return options.shard is not None and options.shard[1] > 1
 
 
-def _writes_its_baseline(options: Options) -> bool:
+def _writes_its_baseline(options: "Options") -> bool:
     summary, baseline = options.summary, options.baseline or options.unused_baseline
     return summary is not None and baseline is not None and is_part_of(summary, baseline)
 

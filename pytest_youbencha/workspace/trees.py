@@ -46,6 +46,10 @@ class Change:
         return [file.path for file in self.files]
 
     @property
+    def lines_changed(self) -> int:
+        return sum(file.changes for file in self.files)
+
+    @property
     def patch(self) -> bytes:
         chunks: list[bytes] = []
         self.trees.write_patch(self.start, self.end, chunks.append)

@@ -1,3 +1,4 @@
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,6 +23,10 @@ def bench_for(tmp_path, tmp_path_factory, monkeypatch):
                 stand_in = tmp_path_factory.getbasetemp() / "sandbox-exec"
                 executable(stand_in, f'#!/bin/sh\nexec {sys.executable} -IS {source} "$@"\n')
                 monkeypatch.setattr(seatbelt, "SANDBOX_EXEC", str(stand_in))
+                # It cannot cover the folders of other workers' sandboxes, which come and go.
+                for module in ("seatbelt", "unmounted"):
+                    name = f"pytest_youbencha.sandbox.backends.{module}.PREFIX"
+                    monkeypatch.setattr(name, f"yb{os.getpid()}-")
             require_backend(backend, monkeypatch)
             return Bench(backend, tmp_path, ending)
 
