@@ -37,7 +37,8 @@ class SelectionPlugin:
     ) -> None:
         """Change `items`, which are what pytest's filters left of `collected`, in place."""
         worker, left = self._worker, set(items)
-        candidates = {item: _candidate(item, item in left) for item in (*collected, *items)}
+        every_item = dict.fromkeys((*collected, *items))
+        candidates = {item: _candidate(item, item in left) for item in every_item}
         order = refusal = None
         try:
             order = worker.runner.submit_plan(
