@@ -42,9 +42,18 @@ _LOGARITHMIC_FROM = 30
 _NOT_IN_AN_ADDRESS = re.compile(r"[^\w.]+", re.ASCII)
 
 
-def page(report: Report, only: TrialResult | None = None) -> str:
-    """Return a page of its own. `only` is the result of a single trial that has no file."""
-    return _templates().get_template("page.html").render(_context(report, (), only))
+def page(report: Report, only: TrialResult | None = None, **more: object) -> str:
+    """Return a run's page. `only` is the result of a single trial that has no file.
+
+    Each template in `templates/sections/` is drawn below the answer, and sees `view` and `more`.
+    It draws nothing unless what it is about is there.
+    """
+    return render("page.html", **_context(report, (), only), **more)
+
+
+def render(template: str, **context: object) -> str:
+    """Fill a template. One that extends `layout.html` is a page of its own."""
+    return _templates().get_template(template).render(context)
 
 
 def pytest_html_section(
@@ -53,7 +62,7 @@ def pytest_html_section(
     """Return our part of pytest-html's page. `calls` are the agent runs of Python tests."""
     context = _context(report, calls, None)
     context |= {"in_pytest_html": True, "other_failures": other_failures}
-    return _templates().get_template("report.html").render(context)
+    return render("report.html", **context)
 
 
 def row(records: Sequence[TrialRecord], check: CheckResult | None = None) -> str:
@@ -182,7 +191,8 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"columns": columns, "words": words}
+    sections = environment.list_templates(filter_func=lambda name: name.startswith("sections/"))
+    environment.globals |= {"columns": columns, "words": words, "sections": sections}
     environment.filters |= {
         "address": address,
         "status": status_of,
