@@ -37,14 +37,14 @@ def rewrite(raw: bytes, change: Callable[[str], str]) -> bytes:
     return f"\ufeff{change(text)}".encode(f"{encoding}-be")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file, with LF line endings. A file that is not text is the user's error."""
     try:
-        raw = first_bytes(path)
+        raw = first_bytes(path, limit)
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", Place(path)) from None
-    if len(raw) > MAX_FILE_BYTES:
-        cause = f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split or shorten it"
+    if len(raw) > limit:
+        cause = f"is larger than the limit of {limit >> 20} MiB. Split or shorten it"
         raise ConfigError(cause, Place(path))
     encoding = detect_encoding(raw)
     try:
@@ -62,10 +62,10 @@ def read_text(path: Path) -> str:
     return text
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     """Read up to one byte past the limit."""
     with open(path, "rb") as file:
-        return file.read(MAX_FILE_BYTES + 1)
+        return file.read(limit + 1)
 
 
 def _tidied(text: str) -> str:

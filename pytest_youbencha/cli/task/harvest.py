@@ -143,10 +143,10 @@ def command(
     raise SystemExit(status or int(harvest.valid < wanted))
 
 
-def bench_here() -> Bench:
+def bench_here(*, needs_history: bool = True) -> Bench:
     here = Path.cwd()
     if not any((folder / BENCH_FOLDER).is_dir() for folder in (here, *here.parents)):
-        if not repository_around(here):
+        if needs_history and not repository_around(here):
             raise ConfigError("this folder is not in a git repository. Run this in your project")
         for path in init_bench(here):
             click.echo(f"wrote {shown(path)}")

@@ -1,0 +1,1 @@
+"""Makes ordinary tasks of SWE-bench records."""
