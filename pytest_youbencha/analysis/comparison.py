@@ -211,7 +211,7 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
                 adjusted_p_value=adjusted,
                 tasks=tasks,
                 detectable_drop=stats.detectable_drop(list(tasks.values()), level_for(len(paired))),
-                differences=_differences(tasks, old_facets, new_facets),
+                differences=differences_between(tasks, old_facets, new_facets),
                 inputs_known=any(old_facets.get(task) and new_facets[task] for task in tasks),
                 baseline_only=sorted(before.tallies[setup].keys() - tasks.keys()),
                 run_only=sorted(after.tallies[setup].keys() - tasks.keys()),
@@ -288,7 +288,7 @@ def _reused(control: Sequence[TrialRecord], variant: Sequence[TrialRecord]) -> R
     return ReusedControl(len(reused), len(counted), oldest, max(0.0, age.total_seconds()))
 
 
-def _differences(
+def differences_between(
     tasks: Iterable[str],
     before: Mapping[str, Mapping[str, str]],
     after: Mapping[str, Mapping[str, str]],

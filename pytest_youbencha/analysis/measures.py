@@ -134,18 +134,22 @@ def values(attempts: Iterable[Attempts], measure: str) -> list[float | None]:
     return [getattr(attempt, measure) for attempt in counted]
 
 
-def compare_ratios(tasks: Mapping[str, Sides]) -> dict[str, Ratio]:
-    """Return the ratio of each measure.
+def is_comparable(tasks: Mapping[str, Sides], measure: str) -> bool:
+    """Say whether a measure has a ratio. It has none if a side never reports it, or only zero."""
+    old = values((sides.before for sides in tasks.values()), measure)
+    new = values((sides.after for sides in tasks.values()), measure)
+    return any(old) and any(new) and bool(samples(tasks, measure))
 
-    A measure that one side never reports, or reports only as zero, has no ratio.
-    """
+
+def compare_ratios(tasks: Mapping[str, Sides]) -> dict[str, Ratio]:
+    """Return the ratio of each measure that has one."""
     found = {}
     for measure in SMALLEST_UNITS:
+        if not is_comparable(tasks, measure):
+            continue
         sampled = samples(tasks, measure)
         old = values((sides.before for sides in tasks.values()), measure)
         new = values((sides.after for sides in tasks.values()), measure)
-        if not (sampled and any(old) and any(new)):
-            continue
         ratio, interval = estimate(tasks, measure)
         before = geometric_mean(geometric_mean(task.before) for task in sampled.values())
         before *= error_overheads(tasks, measure)[0]

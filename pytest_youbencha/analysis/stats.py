@@ -51,7 +51,7 @@ def standard_error(tasks: Collection[Tally]) -> float | None:
 
 def wilson(rate: float, size: float) -> tuple[float, float]:
     """Return Wilson's 95% score interval."""
-    z = _z(TAIL)
+    z = z_of(TAIL)
     pull = z**2 / size
     centre = (rate + pull / 2) / (1 + pull)
     reach = z * math.sqrt((rate * (1 - rate) + pull / 4) / size) / (1 + pull)
@@ -224,6 +224,40 @@ def _trimmed(lowest: int, chances: list[float]) -> _Distribution:
     return _Distribution(lowest + kept[0], chances[kept[0] : kept[-1] + 1])
 
 
+# The change in passes
+
+
+def change_interval(pairs: Sequence[Pair], tail: float = TAIL) -> tuple[float, float]:
+    """Return the interval for the change in pass rate, after less before, on these tasks."""
+    change = fmean(after.rate - before.rate for before, after in pairs)
+    reach = half_width(*change_noise(pairs), z_of(tail))
+    return max(-1.0, change - reach), min(1.0, change + reach)
+
+
+def change_noise(pairs: Sequence[Pair]) -> tuple[float, float]:
+    """Return the variance of the change in pass rate, and by how much one verdict moves it."""
+    variance = step = 0.0
+    for pair in pairs:
+        fewest = min(side.attempts for side in pair)
+        step += 1 / fewest
+        if fewest == 1:
+            # One attempt shows no spread, so the whole gap between the sides is taken for noise.
+            variance += (pair.after.rate - pair.before.rate) ** 2
+        else:
+            variance += sum(side.rate * (1 - side.rate) / (side.attempts - 1) for side in pair)
+    return variance / len(pairs) ** 2, step / len(pairs) ** 2
+
+
+def half_width(variance: float, step: float, z: float) -> float:
+    """Return the distance d at which a change is z standard errors from the one that was seen.
+
+    Tasks that never varied show no variance. But if the truth is d away, they would have varied,
+    which adds up to d times `step`. So d² = z² (variance + d step), as in Wilson's interval.
+    """
+    half = z**2 * step / 2
+    return half + math.sqrt(half**2 + z**2 * variance)
+
+
 # Ratios
 
 
@@ -257,6 +291,24 @@ class Estimate(NamedTuple):
         return self.interval is not None and self.interval[1] <= limit * (1 + 1e-9)
 
 
+class _Logs(NamedTuple):
+    """The logarithms of one task's values, summed up."""
+
+    weight: float
+    shift: float
+    """The mean after, less the mean before."""
+    squares: float
+    """About each run's own mean."""
+    attempts: int
+
+    @classmethod
+    def of(cls, task: Samples) -> "_Logs":
+        before, after = ([math.log(value) for value in run] for run in task)
+        n, m = len(before), len(after)
+        squares = _squares(before) + _squares(after)
+        return cls(n * m / (n + m), fmean(after) - fmean(before), squares, n + m)
+
+
 def estimate_ratio(tasks: Sequence[Samples], tail: float = TAIL) -> Estimate:
     """Estimate by what factor a skewed, positive measure such as cost has changed.
 
@@ -264,28 +316,36 @@ def estimate_ratio(tasks: Sequence[Samples], tail: float = TAIL) -> Estimate:
     test would accept, in its normal approximation: if nothing but that ratio sets the runs apart,
     each task's attempts, once it is divided out, could have fallen to either run.
     """
-    weights, shifts, within = [], [], []
-    sizes = [(len(before), len(after)) for before, after in tasks]
-    for task, (n, m) in zip(tasks, sizes, strict=True):
-        before, after = ([math.log(value) for value in run] for run in task)
-        weights.append(n * m / (n + m))
-        shifts.append(fmean(after) - fmean(before))
-        within.append(_squares(before) + _squares(after))
-    centre = fmean(shifts, weights)
-    if not can_bound(sizes, tail):
+    logs = [_Logs.of(task) for task in tasks]
+    weights = [task.weight for task in logs]
+    centre = fmean([task.shift for task in logs], weights)
+    if not can_bound(_sizes(tasks), tail):
         return Estimate(math.exp(centre), None)
     # A log ratio of centre + x is accepted while (x Σw)² is at most z² times the permutation
     # variance, which is a quadratic in x too. So the bounds are the roots of ax² + 2bx - c.
-    z2 = _z(tail) ** 2
+    z2 = z_of(tail) ** 2
     a, b, c = math.fsum(weights) ** 2, 0.0, 0.0
-    for weight, shift, squares, (n, m) in zip(weights, shifts, within, sizes, strict=True):
-        share = z2 * weight / (n + m - 1)
+    for weight, shift, squares, attempts in logs:
+        share = z2 * weight / (attempts - 1)
         a -= share * weight
         b += share * weight * (shift - centre)
         c += share * (squares + weight * (shift - centre) ** 2)
     reach = math.sqrt(b * b + a * c)
     low, high = (centre + (root - b) / a for root in (-reach, reach))
     return Estimate(math.exp(centre), (_exp(low), _exp(high)))
+
+
+def ratio_p_value(tasks: Sequence[Samples], ratio: float = 1.0) -> float:
+    """Return the two-sided p value for a true ratio, by the test behind `estimate_ratio`."""
+    total = variance = 0.0
+    for weight, shift, squares, attempts in map(_Logs.of, tasks):
+        gap = shift - math.log(ratio)
+        total += weight * gap
+        variance += weight * (squares + weight * gap**2) / (attempts - 1)
+    # Values that differ only by rounding must not count as a change.
+    if abs(total) < 1e-9 or not can_bound(_sizes(tasks)):
+        return 1.0
+    return max(SMALLEST_P, math.erfc(abs(total) / math.sqrt(2 * variance)))
 
 
 def can_bound(sizes: Iterable[tuple[int, int]], tail: float = TAIL) -> bool:
@@ -298,11 +358,16 @@ def can_bound(sizes: Iterable[tuple[int, int]], tail: float = TAIL) -> bool:
         log_arrangements += math.log(math.comb(n + m, n))
     # With fewer arrangements than this, the exact test could reject nothing.
     enough = log_arrangements >= -math.log(LEVEL) - 1e-9
-    return enough and total**2 > _z(tail) ** 2 * squares
+    return enough and total**2 > z_of(tail) ** 2 * squares
 
 
-def _z(tail: float) -> float:
+def z_of(tail: float) -> float:
+    """Return the point of the normal distribution that has this chance above it."""
     return NormalDist().inv_cdf(1 - tail)
+
+
+def _sizes(tasks: Sequence[Samples]) -> list[tuple[int, int]]:
+    return [(len(before), len(after)) for before, after in tasks]
 
 
 def _squares(values: Sequence[float]) -> float:
