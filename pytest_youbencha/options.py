@@ -45,7 +45,8 @@ class Options:
 
     # What trials are made of.
     agent: str | None = None
-    model: str | None = None
+    models: tuple[str, ...] = ()
+    """Each `--yb-model`. They replace a file's models, and each makes a setup."""
     copy_in: Sequence[str] = ()
     default_copy_in: Sequence[str] = ()
     """A file's own `copy_in` lies over these paths, and under those of the command line."""
@@ -72,6 +73,8 @@ class Options:
     stop_early: bool = False
     max_cost_increase: float | None = None
     max_errors: int = 0
+    margin: float | None = None
+    """The drop in pass rate that still counts as good enough, as a share. None is the default."""
 
     # What pytest's own options mean for trials.
     preview: bool = False
@@ -93,6 +96,10 @@ class Options:
     def given(self, command_line: Given, ini: Given) -> Self:
         """Return these options with those of a run's command line and ini file."""
         ini = {_FIELD_OF_INI_KEY.get(key, key): value for key, value in ini.items()}
+        command_line = dict(command_line)
+        if models := command_line.pop("model", None):
+            named = [models] if isinstance(models, str) else models
+            command_line["models"] = tuple(dict.fromkeys(named))
         unused_baseline = None
         if command_line.get("rescore"):
             # Scoring one old trial again is not the run that the project keeps a summary of.

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -253,9 +254,10 @@ def _setups_of(
         )
     registry = options.registry
     by_id: dict[str, list[AgentSpec]] = {}
-    for spec in [spec for spec in written if spec.type == options.agent] or written:
+    chosen = [spec for spec in written if spec.type == options.agent] or written
+    for spec, wanted in product(chosen, options.models or [None]):
         spec = _overridden(spec, options.agent, registry, context)
-        model = options.model or _expanded_early(spec.model, context)
+        model = wanted or _expanded_early(spec.model, context)
         if model is None and registry.agent(spec.type).paid:
             model = _expanded_early(options.default_model, context)
         effort, agent_name = (

@@ -72,6 +72,13 @@ def increase(text: str) -> float:
         raise ArgumentTypeError(str(error)) from None
 
 
+def points(text: str) -> float:
+    """Read percentage points, and return them as a share. `0.1` most likely means 10 points."""
+    if not 1 <= (value := _number(text.removesuffix("%"))) < 100:
+        raise ArgumentTypeError(f"'{text}' is not a number of points from 1 to 99, such as 10")
+    return value / 100
+
+
 def shard(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"(\d+)/(\d+)", text.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
@@ -108,6 +115,8 @@ class Flag(NamedTuple):
     list_type: Literal["linelist", "args"] | None = None
     has_option: bool = True
     has_ini_key: bool = True
+    repeats: bool = False
+    """The option may be given several times, though its ini key has one value."""
 
 
 FLAGS = {
@@ -116,7 +125,7 @@ FLAGS = {
     "agent": Flag(
         "run this agent in place of each suite's; not for judges", word, "TYPE", has_ini_key=False
     ),
-    "model": Flag("use this model; not for judges", word, "MODEL"),
+    "model": Flag("use this model, not for judges; repeat to compare", word, "MODEL", repeats=True),
     "sandbox": Flag("auto, bubblewrap, landlock, seatbelt, container or none", backend, "NAME"),
     "attempts": Flag("run each task and setup N times", attempts, "N"),
     "store": Flag("where finished trials are kept for reuse", path, "DIR"),
@@ -129,6 +138,7 @@ FLAGS = {
     "max_errors": Flag("errors that a gate tolerates (0)", count, "N"),
     "max_cost": Flag("start no trial that would not fit in this budget", dollars, "USD"),
     "max_cost_increase": Flag("fail if an attempt costs this much more", increase, "PERCENT"),
+    "margin": Flag("the drop in pass rate that is still good enough (10)", points, "POINTS"),
     "shard": Flag("run part I of N, with 1/N of the budget", shard, "I/N", has_ini_key=False),
     "rescore": Flag(
         "score this run's change again, with no agent", path, "RUN_DIR", has_ini_key=False
@@ -165,6 +175,8 @@ def add(parser: pytest.Parser) -> None:
         ini_key: dict[str, Any]
         if flag.parse:
             option = {"metavar": flag.metavar, "type": flag.parse}
+            if flag.repeats:
+                option["action"] = "append"
             ini_key = {"type": _TEXT_OR_NUMBER, "default": ""}
         elif flag.list_type:
             option = {"metavar": flag.metavar, "action": "append", "default": []}

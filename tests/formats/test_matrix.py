@@ -156,6 +156,7 @@ def test_the_options_narrow_a_matrix_and_add_no_setup(folder):
     assert folder.ids(matrix, agent="claude-code") == ["claude-code-a", "claude-code-b"]
     assert folder.ids(matrix, agent="gemini-cli") == ["gemini-cli"]
     assert folder.ids(matrix, model="m") == ["claude-code-m", "codex-m"]
+    assert folder.ids(matrix, agent="codex", model=["m", "n", "m"]) == ["codex-m", "codex-n"]
     assert "with --yb-agent codx: unknown agent type" in folder.error(matrix, agent="codx")
 
 

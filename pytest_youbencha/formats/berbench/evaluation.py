@@ -151,7 +151,7 @@ class EvaluationFormat(BenchFormat):
             self._admit(task, preview=checking or options.preview)
 
     def setups(self, options: Options) -> list[Setup]:
-        if options.agent and not options.model:
+        if options.agent and not options.models:
             blocks = self._blocks_for(options.agent, options)
         else:
             blocks = blocks_of(self._document, self._catalogue, options)
@@ -173,9 +173,10 @@ class EvaluationFormat(BenchFormat):
         known = catalogue.tools[tool].models if tool in catalogue.tools else {}
         # The project's default model may be meant for another tool.
         usual = [key for key, m in known.items() if options.default_model in (key, m.id)]
-        if model := next(iter([*usual, *known]), None):
-            self.notes.append(f"{tool} runs with {model}. Choose another model with --yb-model")
-        return blocks_of(self._document, catalogue, replace(options, model=model))
+        models = (*usual, *known)[:1]
+        if models:
+            self.notes.append(f"{tool} runs with {models[0]}. Choose another model with --yb-model")
+        return blocks_of(self._document, catalogue, replace(options, models=models))
 
     def _other_evaluations(self) -> Iterator[reading.Parsed[EvaluationFile]]:
         for path in reading.yaml_files(self.path.parent):

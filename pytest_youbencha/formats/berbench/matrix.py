@@ -204,7 +204,7 @@ def blocks_of(
         blocks = [pair for pair in blocks if runs_tool(pair[0], wanted, catalogue)] or [bare]
     found = []
     for block, node in blocks:
-        steps = [_with_model(a, node, options.model) for a in axes_of(block, node, catalogue)]
+        steps = [_with_models(a, node, options.models) for a in axes_of(block, node, catalogue)]
         found.append(BlockAxes(block.tool, steps, tuple(block.pre), node))
     return found
 
@@ -215,16 +215,21 @@ def runs_tool(block: Block, name: str, catalogue: Catalogue) -> bool:
     return block.tool == name or (name in tools and tools.get(block.tool) is tools[name])
 
 
-def _with_model(axes: StepAxes, node: YamlNode, wanted: str | None) -> StepAxes:
+def _with_models(axes: StepAxes, node: YamlNode, wanted: Sequence[str]) -> StepAxes:
+    """Apply `--yb-model`, which takes a key or an id of the tool's table, or any other name."""
     if not axes.tool.takes_model:
         return axes
     if wanted:
-        if not axes.tool.models:
-            # A tool with no table of models takes the name as its CLI would.
-            axes = replace(axes, tool=replace(axes.tool, models={wanted: Model(wanted, ())}))
-        keys = [key for key, model in axes.tool.models.items() if model.id == wanted]
-        key = keys[0] if keys and wanted not in axes.tool.models else wanted
-        return replace(axes, models=[AxisValue(key, YamlNode(None, node.place, "--yb-model"))])
+        table = dict(axes.tool.models)
+        option = YamlNode(None, node.place, "--yb-model")
+        models = []
+        for name in wanted:
+            keys = [key for key, model in table.items() if model.id == name]
+            key = keys[0] if keys and name not in table else name
+            # Only the CLI knows whether it has such a model, and which efforts that takes.
+            table.setdefault(key, Model(name, tuple(effort.value for effort in axes.efforts)))
+            models.append(AxisValue(key, option))
+        return replace(axes, tool=replace(axes.tool, models=table), models=models)
     if not axes.models:
         # A CLI's default model moves, and stored results would then be reused for another one.
         known = ", ".join(axes.tool.models) or f"those in .ber/bench/tools/{axes.tool.name}.yaml"

@@ -138,7 +138,15 @@ class TestTheCommandLine:
         bench.evaluation(CLAUDE | {"model": ["sonnet-5", "opus-4-8"]}, {"tool": "noop"})
         for model in ("opus-5", "claude-opus-5"):
             assert list(bench.setups(model=model)) == ["claude-code-opus-5", "noop"]
-        assert "--yb-model: unknown claude-code model 'opus-9'" in bench.error(model="opus-9")
+
+    def test_makes_a_setup_of_each_model_and_needs_no_overlay(self, bench):
+        bench.evaluation(CLAUDE | {"effort": "high"}, {"tool": "noop"})
+        setups = bench.setups(model=["opus-5", "haiku", "claude-opus-5"])
+        assert {name: setup.steps[0].agent.model for name, setup in setups.items()} == {
+            "claude-code-opus-5-high": "claude-opus-5",
+            "claude-code-haiku-high": "haiku",
+            "noop": None,
+        }
 
 
 class TestOverlays:
