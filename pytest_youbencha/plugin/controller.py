@@ -46,7 +46,7 @@ class ControllerPlugin:
         )
         self.stop_workers: Callable[[], None] = lambda: None
         self._progress = ProgressLines(config, self.session)
-        self._conclusion = Conclusion()
+        self.conclusion = Conclusion()
         self._warnings: dict[str, list[str]] = {}
         """The ids of the trials that gave each warning."""
         self._xfailed: set[str] = set()
@@ -145,7 +145,7 @@ class ControllerPlugin:
         for finished in self.session.take_the_rest():
             self._publish(finished)
         cut_short = session.shouldfail or session.shouldstop
-        self._conclusion = conclusion = self.session.conclude(
+        self.conclusion = conclusion = self.session.conclude(
             stopped=bool(cut_short or session.exitstatus == codes.INTERRUPTED),
             failure_count=session.testsfailed,
         )
@@ -173,7 +173,7 @@ class ControllerPlugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        conclusion = self._conclusion
+        conclusion = self.conclusion
         if self.session.options.dry_run and self.session.planned and not self.session.refusal:
             terminalreporter.section("dry run")
             for line in dry_run.lines(self._items, self.session):
@@ -210,7 +210,7 @@ class ControllerPlugin:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
-        prefix += html.section(self.session, self._conclusion.report)
+        prefix += html.section(self.session, self.conclusion.report)
 
 
 def stop_like_ctrl_c(config: pytest.Config) -> None:

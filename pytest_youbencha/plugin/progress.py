@@ -58,7 +58,7 @@ class ProgressLines:
     def _spent(self) -> str:
         budget = self._session.budget
         amount = dollars(budget.spent)
-        if budget.is_limited:
+        if budget.is_limited and budget.limit:
             amount += f" of {dollars(budget.limit)}"
         if budget.is_all_known:
             return f"spent {amount}"

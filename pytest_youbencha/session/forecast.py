@@ -39,9 +39,10 @@ class ReuseForecast:
 
 
 class Forecast:
-    """Starts no program of an agent, so it cannot see a new version of a CLI."""
+    """By default it starts no program of an agent, so it cannot see a new version of a CLI."""
 
     def __init__(self, session: Session, allowed_repo_hosts: tuple[str, ...] = ()) -> None:
+        self.asks_for_versions = False
         self._session = session
         self._allowed_repo_hosts = allowed_repo_hosts
         self._alike: dict[tuple[str, int], list[tuple[Trial, Registry]]] = defaultdict(list)
@@ -124,7 +125,7 @@ class Forecast:
         for step in trial.setup.steps:
             agent = registry.agent(step.agent.type)(step.agent, variables)
             agent.variant = trial.setup.variant
-            if not agent.paid:
+            if self.asks_for_versions or not agent.paid:
                 agent.get_ready(folder, Deadline(), pin)
             agents.append(agent)
         hooks = [PRE_EXECUTION[h.name](h.config, variables, folder) for h in task.pre_hooks]

@@ -86,7 +86,8 @@ def known_differences(likely: Mapping[str, str], stored: Mapping[str, str]) -> l
     if "commit" not in likely:
         unknown |= {name for name in stored if name.startswith(TREE)}
     unknown |= programs(likely) ^ programs(stored)
-    names = {name for name in (*likely, *stored) if not name.startswith(CLI)} - unknown
+    unknown |= {name for name in likely.keys() ^ stored.keys() if name.startswith(CLI)}
+    names = {*likely, *stored} - unknown
     return sorted(name for name in names if likely.get(name) != stored.get(name))
 
 
