@@ -60,6 +60,8 @@ class Agent(ABC):
     """It needs an account, so a bare `pytest` skips it."""
     costless: ClassVar[bool] = False
     """It is certain to call no model. Any other agent's unreported cost is unknown."""
+    runs_programs: ClassVar[bool] = True
+    """False if it only edits files. Its tree is then not built, and gets no services."""
     needs_sandbox: ClassVar[bool] = True
     """False if it only applies a known change. It may then run where there is no sandbox."""
     has_unknown_needs: ClassVar[bool] = True

@@ -18,6 +18,7 @@ class _Recorded(Agent):
     paid = False
     instruction_files = instructions.NONE
     costless = True
+    runs_programs = False
     needs_sandbox = False
     has_unknown_needs = False
     needs_prompt = False

@@ -7,6 +7,7 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -252,6 +253,8 @@ class Task:
     environment: EnvironmentSpec | None = None
     installed: Path | None = None
     """The list of what its environment held when the task was validated."""
+    packages_as_of: datetime | None = None
+    """The date for packages that no lock file decides, if it is not the commit's."""
 
     @property
     def has_answer(self) -> bool:

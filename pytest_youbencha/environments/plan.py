@@ -27,6 +27,7 @@ from pytest_youbencha.environments.recipe import (
     Package,
     Recipe,
 )
+from pytest_youbencha.environments.validated import Validated
 from pytest_youbencha.sandbox.processes.program import Program, resolve_program
 from pytest_youbencha.workspace.change import Entry, Globs
 from pytest_youbencha.workspace.git import GitError
@@ -61,9 +62,9 @@ class BuildPlan:
         touched = [path for path in {*before, *after} if before.get(path) != after.get(path)]
         base = Files(before, partial(trees.read, head))
         later = Files(after, partial(trees.read, solved)) if touched else base
-        commit = Commit(
-            base, later, touched, _date_of(origin, trees), partial(_last_release, origin, trees)
-        )
+        date = task.packages_as_of or Validated.read(task.installed).as_of
+        last_release = partial(_last_release, origin, trees)
+        commit = Commit(base, later, touched, date or _date_of(origin, trees), last_release)
         recipe = auto.recipe_for(commit, spec.folder) if spec.auto else Recipe()
         if spec.python:
             recipe = replace(recipe, pythons=(spec.python,), distant_pythons=(), why_python="")

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -12,19 +13,24 @@ from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.words import some
 from pytest_youbencha.environments.cache import Record
 from pytest_youbencha.environments.python.unavailable import INSTALL
-from pytest_youbencha.environments.recipe import BuildError, BuildStep, Recipe
+from pytest_youbencha.environments.recipe import BuildError, BuildStep, Recipe, timestamp
 
 _HEADING = "# What was installed when this task was validated. `yb task validate` writes it."
-_LINE = re.compile(r"Python (?P<python>3\.\d+)|(?P<kind>python|node|go|rust) (?P<package>\S+ \S+)")
+_LINE = re.compile(
+    r"Python (?P<python>3\.\d+)|Packages as of (?P<date>\S+)"
+    r"|(?P<kind>python|node|go|rust) (?P<package>\S+ \S+)"
+)
 _PYTHON_PACKAGE = re.compile(r"[A-Za-z0-9][\w.-]* \d[\w.!+-]*")
 _FOR_ONE_PLATFORM = re.compile(r"\b(linux|darwin|win32|fsevents)")
 _PINS = '"$ENVIRONMENT_DIR/validated.txt"'
 
 
-def as_text(record: Record) -> str:
+def as_text(record: Record, as_of: datetime | None = None) -> str:
     lines = [_HEADING, *(f"# {tool}: {version}" for tool, version in record.toolchains.items())]
     if record.python:
         lines.append(f"Python {record.python}")
+    if as_of:
+        lines.append(f"Packages as of {timestamp(as_of)}")
     for kind, packages in record.packages.items():
         lines += [
             f"{kind} {package}" for package in packages if _LINE.fullmatch(f"{kind} {package}")
@@ -39,6 +45,8 @@ class Validated:
     python: str | None = None
     packages: Mapping[str, list[str]] = field(default_factory=dict)
     """`name version` for each package, by language."""
+    as_of: datetime | None = None
+    """The date that packages were chosen by, if it was not the commit's."""
 
     @classmethod
     def read(cls, file: Path | None) -> Self:
@@ -49,7 +57,7 @@ class Validated:
             lines = decode(file.read_bytes()).splitlines()
         except OSError as error:
             raise BuildError(f"{shown(file)} cannot be read: {error.strerror}", remedy) from None
-        python = None
+        python, as_of = None, None
         packages: dict[str, list[str]] = {}
         for number, line in enumerate(map(str.strip, lines), 1):
             if not line or line.startswith("#"):
@@ -60,9 +68,15 @@ class Validated:
                 raise BuildError(cause, remedy)
             if found["python"]:
                 python = found["python"]
+            elif found["date"]:
+                try:
+                    as_of = datetime.strptime(found["date"], "%Y-%m-%dT%H:%M:%S%z")
+                except ValueError:
+                    cause = f"{shown(file)}:{number}: this is no time like 2026-01-31T12:00:00Z"
+                    raise BuildError(cause, remedy) from None
             else:
                 packages.setdefault(found["kind"], []).append(found["package"])
-        return cls(python, packages)
+        return cls(python, packages, as_of)
 
     def with_its_python(self, recipe: Recipe) -> Recipe:
         """Return the recipe with that Python first, if the project allows it."""

@@ -88,7 +88,7 @@ def check_out(run: TrialRun) -> None:
     if trial.task.environment:
         _provide_environment(run)
     workspace.copy_in()
-    if run.pre_hooks or any(step.pre for step in trial.setup.steps):
+    if _has_pre_hooks(run):
         with workspace.running_hooks():
             hooks.run_pre_hooks(run)
         # No hard link leads out of a mount.
@@ -133,7 +133,11 @@ def agents_services(run: TrialRun) -> Iterator[None]:
 
 
 def _runs_no_program(run: TrialRun) -> bool:
-    return all(agent.costless for agent in run.agents)
+    return not any(agent.runs_programs for agent in run.agents)
+
+
+def _has_pre_hooks(run: TrialRun) -> bool:
+    return bool(run.pre_hooks) or any(step.pre for step in run.trial.setup.steps)
 
 
 def freeze_start(run: TrialRun, *, for_agent: bool) -> None:
@@ -234,7 +238,10 @@ def _provide_environment(run: TrialRun) -> None:
 
 def _attach_environment(run: TrialRun) -> None:
     if environment := run.environment:
-        environment.attach(run.sandbox, run.deadline)
+        # Copying the packages takes seconds, and is needed only where something may write to them.
+        is_unused = _runs_no_program(run) and not _has_pre_hooks(run)
+        overlays = environment.dependency_folders if is_unused else ()
+        environment.attach(run.sandbox, run.deadline, overlays)
         run.workspace.pass_over(environment.paths)
         run.workspace.remove_as_variant_does(
             set(environment.paths).difference(environment.dependency_folders)

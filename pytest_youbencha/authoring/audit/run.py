@@ -206,6 +206,7 @@ def _playing(candidate: KnownChange, look: Callable[[Workspace], None] | None) -
         name = _STAND_IN
         paid = False
         costless = True
+        runs_programs = False
 
         def run(self, job: Job) -> AgentResult:
             workspace = job.workspace

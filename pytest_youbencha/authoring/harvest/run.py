@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
@@ -17,12 +18,15 @@ from pytest_youbencha.authoring.forge.api import ForgeError
 from pytest_youbencha.authoring.harvest import fixes
 from pytest_youbencha.authoring.harvest.create import TaskOverrides, create_task
 from pytest_youbencha.authoring.harvest.scan import Candidate
+from pytest_youbencha.authoring.history import History
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.authoring.validation.validity import ValidationResult, ValidationStatus
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.folders import remove, write_atomically
+from pytest_youbencha.environments.auto import recipe_for
+from pytest_youbencha.environments.recipe import BuildError, Commit
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 
@@ -111,6 +115,7 @@ class Harvester:
         self._use_forge = use_forge and fixes.has_forge(bench)
         self._drafts = bench.folder / "tasks" / ".drafts"
         self._taken = [each for each in candidates if each.task and each.split.code]
+        self._newest = max((each.commit.committed for each in candidates), default=0)
         self._set_aside: list[Draft] = []
         self.untried = [
             each for each in candidates if not each.rejection and each.commit.id not in journal.lost
@@ -149,7 +154,34 @@ class Harvester:
             valid = sum(f.done() and f.result().status == "valid" for f in undecided)
             if running >= runner.jobs or valid >= needed or not (draft := self._next_draft()):
                 return
-            undecided[runner.submit(self._validator.validate, draft.task)] = draft
+            undecided[runner.submit(self._validate, draft)] = draft
+
+    def _validate(self, draft: Draft) -> ValidationResult:
+        """Validate a fix with the packages of its quarter's end, or else with those of its day."""
+        if as_of := self._shared_date(draft):
+            validity = self._validator.validate(replace(draft.task, packages_as_of=as_of))
+            if validity.reference_passed or validity.status in ("flaky", "not checked"):
+                return validity
+        return self._validator.validate(draft.task)
+
+    def _shared_date(self, draft: Draft) -> datetime | None:
+        """Return a date that lets fixes share an environment, if a date decides what it holds."""
+        spec, commit = draft.task.environment, draft.candidate.commit
+        if not (spec and spec.auto):
+            return None
+        quarters = max(0, self._newest - commit.committed) // _QUARTER_SECONDS
+        shared = datetime.fromtimestamp(self._newest - quarters * _QUARTER_SECONDS, UTC)
+        files = History.of(self._bench).files(commit.id)
+        touched = [file.path for file in draft.candidate.split.code]
+
+        def commands_at(date: datetime) -> list[str]:
+            recipe = recipe_for(Commit(files, files, touched, date), spec.folder)
+            return [step.command for step in recipe.steps]
+
+        with suppress(BuildError):
+            if commands_at(shared) != commands_at(shared - timedelta(seconds=1)):
+                return shared
+        return None
 
     @contextmanager
     def _drafts_folder(self) -> Iterator[None]:

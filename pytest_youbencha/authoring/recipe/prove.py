@@ -17,6 +17,7 @@ from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.authoring.validation.validity import SingleRun
 from pytest_youbencha.core.errors import ConfigError, Failure, TrialError, shown
 from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.core.shell import read_shell
 from pytest_youbencha.core.words import count, duration
 from pytest_youbencha.environments.auto import find_packages
 from pytest_youbencha.environments.config import EnvironmentConfig
@@ -30,6 +31,9 @@ from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 _SAMPLE_FILES = 3
 _RECENT_FILES = 30
 _SAMPLE_SECONDS = 120
+_SECONDS_TO_FORECAST = 30
+_FORECAST_MARGIN = 1.25
+"""Starting up takes some of those seconds, so a suite seems slower than it is."""
 _REMEDIES = {
     r"connection|could not connect|ECONNREFUSED": "environment.services",
     r"No module named|Cannot find (module|package)|not found": "environment.setup",
@@ -105,14 +109,26 @@ class Prover:
         if found.whole == found.hidden:
             return {}
         limit = self._bench.config.harvest.max_suite_time
-        self._tell(f"Running the whole suite once, for at most {duration(limit)}: {found.whole}")
-        run = self._run(proven.recipe, proven.tests, found.setup, found.whole, limit)
+        seconds = limit
+        if _lists_its_tests(found.whole):
+            seconds = min(limit, _SECONDS_TO_FORECAST)
+        self._tell(f"Running the whole suite once, for at most {duration(seconds)}: {found.whole}")
+        run = self._run(proven.recipe, proven.tests, found.setup, found.whole, seconds)
         if not run.problem:
             self._tell(f"  {run.summary}")
             return {}
         why = f"the whole suite does not work on {self._revision}: {run.problem}"
         if run.timed_out:
             why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
+        if run.timed_out and seconds < limit:
+            progress = f"{run.share_done:.0%} of its tests ran in {duration(seconds)}"
+            if run.share_done * limit * _FORECAST_MARGIN >= seconds:
+                self._tell("  It may end in time. The first tasks will show that")
+                return {}
+            why = (
+                f"the whole suite would take more than {duration(limit)} "
+                f"(harvest.max_suite_time): {progress}"
+            )
         self._tell(f"  Tasks will run only their hidden tests' files, since {why}")
         return {found.whole: why}
 
@@ -246,6 +262,12 @@ class Prover:
         sizes = Counter(by_package.values())
         ranks = {package: rank for rank, (package, _) in enumerate(sizes.most_common())}
         return sorted(by_package, key=lambda path: ranks[by_package[path]])
+
+
+def _lists_its_tests(code: str) -> bool:
+    """Say whether a command's report names all tests before the first runs."""
+    runners = map(commands.runner_of, read_shell(code).all_commands())
+    return not {"pytest", "django", "unittest"}.isdisjoint(runners)
 
 
 def _closest(attempts: Sequence[Attempt]) -> Attempt:

@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
@@ -28,6 +29,7 @@ from pytest_youbencha.core.words import duration
 from pytest_youbencha.environments import validated
 from pytest_youbencha.evaluators.base import Subject
 from pytest_youbencha.evaluators.tests import Tests
+from pytest_youbencha.evaluators.verifier.file_kinds import is_test_module
 from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.documents import Verify
@@ -44,6 +46,8 @@ from pytest_youbencha.sandbox.processes.output import OutputFile
 from pytest_youbencha.session.trials import TrialRunner
 
 _TEST_RUNNER = "test-runner"
+_LABELS = {"noop": "start", "reference": "reference"}
+"""What the `tests` evaluator calls its own runs of the same trees."""
 _DOING = {
     "noop": "running the tests without the fix",
     "reference": "running the tests with the fix",
@@ -61,6 +65,24 @@ class _Work:
     """What its runs are for, if they are not a validation's."""
     log: Path | None = None
     began: float = field(default_factory=time.monotonic)
+
+
+class _Runs:
+    """The runs of one command of a task. Each is made when it is first asked for."""
+
+    def __init__(self, task: BenchTask, run: Callable[[BenchTask, str, int], Phase]) -> None:
+        self._run = cache(partial(run, task))
+        self._timed_out = 0
+
+    def base(self, number: int = 1) -> Phase:
+        return self._run("noop", number)
+
+    def reference(self, number: int = 1) -> Phase:
+        return self._run("reference", number + self._timed_out)
+
+    def forgive_time_out(self) -> None:
+        """Leave out the first run with the reference, if it timed out."""
+        self._timed_out = int(self._run("reference", 1).timed_out)
 
 
 class Validator:
@@ -94,11 +116,9 @@ class Validator:
                 runs.append(SingleRun.of(run, runner.log(AGENT)))
                 return Check.of(not runs[0].problem, runs[0].problem or runs[0].summary)
 
-        registry = self._options.registry
-        registry = replace(registry, evaluators=registry.evaluators | {Once.name: Once})
         try:
             with self._working(_Work(task.id, testing="running the tests")):
-                ended = self._run(self._trial(task, "noop"), registry)
+                ended = self._run(self._trial(task, "noop"), self._registry_with(Once))
         except TrialError as error:
             if error.kind is not Failure.ENVIRONMENT:
                 raise
@@ -164,7 +184,10 @@ class Validator:
             advice = "Start from a commit from before the task was added"
             return ValidationResult("invalid", summary, [advice])
         narrow = _command_for_hidden_tests(task)
-        validity = self._check_whole_suite(task, narrow) if narrow else self._check_command(task)
+        if narrow:
+            validity = self._check_whole_suite(task, narrow)
+        else:
+            validity = self._check_command(_Runs(task, self._phase))
         if validity.status != "valid":
             return validity
         own = task.values.verify.command
@@ -192,17 +215,21 @@ class Validator:
         """Check the task with the whole suite, or else with the hidden tests alone."""
         limit = task.bench.config.harvest.max_suite_time
         command = task.values.verify.command
+        hidden = _Runs(_with_verify(task, command=narrow), self._phase)
+        # Most fixes that are lost are lost this way, which takes no run of the whole suite to see.
+        is_all_there_is = all(map(is_test_module, _hidden_files(task)))
+        if is_all_there_is and hidden.reference().check.passed and hidden.base().check.passed:
+            return self._check_command(hidden)
         why = self.unfit_suites.get(command)
         if not why:
             why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
-            whole = task if task.values.verify.timeout else _with_verify(task, timeout=limit)
-            reference = self._phase(whole, "reference")
+            limited = task if task.values.verify.timeout else _with_verify(task, timeout=limit)
+            whole = _Runs(limited, self._phase)
+            reference = whole.reference()
             if reference.timed_out:
                 self._learn(command, why)
             if reference.check.passed or reference.is_unsteady:
-                validity = self._check_against(
-                    reference, whole, _with_verify(whole, command=narrow)
-                )
+                validity = self._check_against(whole, hidden)
                 if validity.status == "valid" or validity.base_passed:
                     self._learn(command, None)
                     return validity
@@ -211,7 +238,7 @@ class Validator:
                     self._learn(command, "the whole suite was flaky for earlier tasks")
             elif not reference.timed_out:
                 why = "the reference does not pass with the whole suite"
-        validity = self._check_command(_with_verify(task, command=narrow))
+        validity = self._check_command(hidden)
         if validity.status != "valid":
             return validity
         warning = f"only the hidden tests' files are run, since {why}"
@@ -224,48 +251,54 @@ class Validator:
         if fault and seen.count(fault) >= 2 and seen.count(fault) > len(seen) / 2:
             self.unfit_suites[command] = fault
 
-    def _check_command(self, task: BenchTask) -> ValidationResult:
+    def _check_command(self, runs: _Runs) -> ValidationResult:
         # The reference comes first, since its run is kept as the control for the others.
-        reference = self._phase(task, "reference")
-        if reference.timed_out:
-            reference = self._phase(task, "reference")
-        if reference.timed_out:
-            return ValidationResult("invalid", "the tests time out", reference.evidence)
-        return self._check_against(reference, task)
+        runs.forgive_time_out()
+        if runs.reference().timed_out:
+            return ValidationResult("invalid", "the tests time out", runs.reference().evidence)
+        return self._check_against(runs)
 
-    def _check_against(
-        self, reference: Phase, task: BenchTask, narrowed: BenchTask | None = None
-    ) -> ValidationResult:
-        """Run the base, and repeat both phases unless the reference is known to fail."""
-        base = self._phase(task, "noop")
+    def _check_against(self, runs: _Runs, hidden: _Runs | None = None) -> ValidationResult:
+        """Run the base, and repeat both phases unless the reference is known to fail.
+
+        `hidden` has runs of the hidden tests alone, which serve as repeats where they agree.
+        """
+        reference, base = runs.reference(), runs.base()
         if reference.is_unsteady:
-            return validity_of([base], [reference, self._phase(task, "reference")])
+            return validity_of([base], [reference, runs.reference(2)])
         if not reference.check.passed:
             # The check itself has run the reference again.
             return validity_of([base], [reference])
         if base.check.passed:
-            return validity_of([base, self._phase(task, "noop")], [reference])
-        repeat = self._repeat
-        bases = [self._base_again(base, task, narrowed) for _ in range(repeat - 1)]
+            return validity_of([base, runs.base(2)], [reference])
+        bases, references, repeat = [base], [reference], self._repeat
+        # Waiting for a hang again would take long, and name no test.
+        for number in () if base.timed_out else range(1, repeat):
+            if hidden and hidden.base(number).confirms_failure_of(base):
+                bases.append(hidden.base(number))
+            else:
+                bases.append(runs.base(number + 1))
         # An id that was seen only once may hold a time or a random value, and never come again.
         if reference.passed - base.passed - base.failed:
             repeat = max(repeat, 2)
-        references = [self._phase(task, "reference") for _ in range(repeat - 1)]
-        return validity_of([base, *bases], [reference, *references])
+        for number in range(1, repeat):
+            if not (hidden and hidden.reference(number).confirms_pass_of(reference, base)):
+                references.append(runs.reference(number + 1))
+        return validity_of(bases, references)
 
-    def _base_again(self, first: Phase, task: BenchTask, narrowed: BenchTask | None) -> Phase:
-        """Run the base again, with the hidden tests alone where they show it to fail."""
-        if first.timed_out:
-            # Waiting for a hang again would take long, and name no test.
-            return first
-        if narrowed:
-            again = self._phase(narrowed, "noop")
-            if again.failed and again.failed <= first.failed and not again.passed & first.failed:
-                return again
-        return self._phase(task, "noop")
+    def _phase(self, task: BenchTask, agent: str, number: int) -> Phase:
+        """Grade one of the runs of a tree. The check may have made it already, as a control."""
+        label = _LABELS[agent] if number == 1 else f"{_LABELS[agent]}-{number}"
 
-    def _phase(self, task: BenchTask, agent: str) -> Phase:
-        return Phase.of(self._run(self._trial(task, agent), self._options.registry))
+        class OnSharedRun(Tests):
+            def evaluate(self, subject: Subject) -> Check:
+                return self._on(subject).evaluate(shared_as=label)
+
+        return Phase.of(self._run(self._trial(task, agent), self._registry_with(OnSharedRun)))
+
+    def _registry_with(self, tests: type[Tests]) -> Registry:
+        registry = self._options.registry
+        return replace(registry, evaluators=registry.evaluators | {tests.name: tests})
 
     def _format(self, task: BenchTask, agent: str) -> TaskFormat:
         return TaskFormat(task, self._options, agent, with_must_pass=False)
@@ -313,12 +346,16 @@ def _command_for_hidden_tests(task: BenchTask) -> str | None:
     fix = task.values.source.fix_commit
     if not (history and fix and history.git.commit_of(fix)):
         return None
-    patch = parse_patch(fingerprint.of_file(task.values.verify.tests_patch))
-    tests = [file.path for file in patch if file.body and not file.is_deleted]
+    tests = _hidden_files(task)
     for found in commands.ways_to_test(task.bench.config.verify, history.files(fix), tests):
         if found.whole == task.values.verify.command != found.hidden:
             return found.hidden
     return None
+
+
+def _hidden_files(task: BenchTask) -> list[str]:
+    patch = parse_patch(fingerprint.of_file(task.values.verify.tests_patch))
+    return [file.path for file in patch if file.body and not file.is_deleted]
 
 
 def _record(task: BenchTask, backend: str, validity: ValidationResult) -> None:
@@ -334,7 +371,7 @@ def _record(task: BenchTask, backend: str, validity: ValidationResult) -> None:
     if validity.status == "valid":
         built = validity.reference.environment if validity.reference else None
         if built and built.packages:
-            write_atomically(task.installed, validated.as_text(built))
+            write_atomically(task.installed, validated.as_text(built, task.packages_as_of))
         else:
             task.installed.unlink(missing_ok=True)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -10,7 +10,7 @@ from typing import Literal, Self
 from pytest_youbencha.core.errors import Failure, TrialError, shown
 from pytest_youbencha.core.words import count, duration, some
 from pytest_youbencha.environments.cache import Record
-from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY
+from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY, UNFINISHED
 from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.evaluators.verifier.run import Run
 from pytest_youbencha.results.check import Check
@@ -81,6 +81,18 @@ class Phase:
             return True
         return bool(MISSING_DEPENDENCY.search("\n".join(self.check.details)))
 
+    def confirms_failure_of(self, whole: "Phase") -> bool:
+        """Say whether this run of the hidden tests alone fails as they did in the whole suite."""
+        bad, bad_there = (
+            phase.failed.union(phase.results.collection_errors) for phase in (self, whole)
+        )
+        return bool(bad) and bad <= bad_there and not self.passed & whole.failed
+
+    def confirms_pass_of(self, whole: "Phase", base: "Phase") -> bool:
+        """Say whether this run and `base` between them pass each test that `whole` passed."""
+        is_steady = self.check.passed and not self.failed & whole.passed
+        return is_steady and bool(whole.passed) and whole.passed <= self.passed | base.passed
+
     @property
     def evidence(self) -> list[str]:
         return [self.check.message, *self.check.details, f"output: {shown(self.artifacts)}"]
@@ -123,6 +135,8 @@ class SingleRun:
     timed_out: bool = False
     is_unbuilt: bool = False
     """The environment could not be had, so no test started."""
+    share_done: float = 1.0
+    """Of the tests that the runner had listed, if it lists them before it starts."""
 
     @classmethod
     def of(cls, run: Run, log: Path) -> Self:
@@ -142,7 +156,8 @@ class SingleRun:
         if not run.exit.timed_out and (cause := next(iter(causes), _last_error(run.tail))):
             problem += f": {cause}"
         details = [*run.withheld, *run.tail.splitlines()[-_TAIL_LINES:]]
-        return cls(problem, "", details, log, passed, run.exit.timed_out)
+        share_done = 1 - len(report.having(*UNFINISHED)) / (len(report.outcomes) or 1)
+        return cls(problem, "", details, log, passed, run.exit.timed_out, share_done=share_done)
 
 
 def _last_error(output: str) -> str | None:

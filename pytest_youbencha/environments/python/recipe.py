@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -63,6 +63,7 @@ _ANSWERED = "^(?!.*Request failed after).*"
 _BUILD_FAILED = "Failed to (download and )?build|The build backend returned an error"
 _UNBUILT = f"{_ANSWERED}({_BUILD_FAILED})"
 _UNSOLVED = f"{_ANSWERED}(No solution found|{_BUILD_FAILED})"
+_MACHINE_LACKS = r"pkg-config|_config\b.{0,20} not found|\.h: No such file|\.h' file not found"
 _VERSION_VARIABLES = {
     r"setuptools[-_]scm|hatch-vcs|flit[-_]scm": "SETUPTOOLS_SCM_PRETEND_VERSION",
     r"pdm-backend": "PDM_BUILD_SCM_VERSION",
@@ -322,17 +323,20 @@ def _from_declarations(commit: Commit, project: PythonProject, needs: TestNeeds)
             reason = f"Packages are today's{_with(needs)}, since a plain folder has no date."
         return Recipe((BuildStep(command, _with_setuptools_of(command, commit.date)),), (reason,))
     editable = any(line.startswith(("-e", "--editable")) for line in listed)
-    step = _dated(project.folder, wanted, commit.date, editable=editable)
-    reason = (
-        f"There is no lock file, so packages are as of {commit.date:%Y-%m-%d}, the commit's date"
-        f"{_with(needs)}."
-    )
+    pinned = names_of(filter(is_pinned, [*listed, *(dependencies or ())]))
+    step = _dated(project.folder, wanted, commit.date, editable=editable, pinned=pinned)
+    reason = f"There is no lock file, so packages are as of {commit.date:%Y-%m-%d}{_with(needs)}."
     moving = [f"tox also asks for {url}, which is left out: it has moved on." for url in needs.urls]
     return Recipe((step,), (reason, *moving))
 
 
 def _dated(
-    folder: str, wanted: Sequence[str], date: datetime, *, editable: bool = False
+    folder: str,
+    wanted: Sequence[str],
+    date: datetime,
+    *,
+    editable: bool = False,
+    pinned: Collection[str] = (),
 ) -> BuildStep:
     # Old projects import pkg_resources without saying so, since every environment had it.
     usual = "setuptools" if date < _FIRST_WITHOUT_SETUPTOOLS else ""
@@ -347,11 +351,14 @@ def _dated(
         return command_in(folder, INSTALL, *limits, *wanted, usual)
 
     backends = BACKENDS_WITH_EDITABLES if editable else _SETUPTOOLS_THAT_BUILDS
+    # At any date a pinned package is the same, and the machine lacks the same to build it.
+    names = "|".join(name.replace("-", "[-_.]") for name in sorted(pinned))
+    may_help = f"^(?!.*build `({names})==.*({_MACHINE_LACKS})){_UNSOLVED}"
     fallbacks = []
     for days in (30, 365):
         limit = date + timedelta(days=days)
         warning = f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"
-        fallbacks.append(Fallback(as_of(limit, backends), warning, _UNSOLVED))
+        fallbacks.append(Fallback(as_of(limit, backends), warning, may_help))
     undated = Fallback(
         command_in(folder, INSTALL, *wanted),
         "the package index gives no upload dates, so packages are today's and may be too new for "

@@ -19,7 +19,7 @@ from pytest_youbencha.evaluators.verifier.results import (
     failed,
     results_of,
 )
-from pytest_youbencha.evaluators.verifier.run import AGENT, TestRunner
+from pytest_youbencha.evaluators.verifier.run import AGENT, Run, TestRunner
 from pytest_youbencha.evaluators.verifier.tree import GradedTree, read_files
 from pytest_youbencha.results.check import Check
 
@@ -74,10 +74,15 @@ class TaskTests:
         where = f"The log is among the artifacts, in evaluators/{logs.name}"
         raise TrialError(kind, "\n".join([f"{cause}: {message}", *lines, where]))
 
-    def evaluate(self) -> Check:
+    def evaluate(self, shared_as: str | None = None) -> Check:
+        """Grade the change. With `shared_as`, the run of that label serves as the graded one."""
         subject = self._subject
         tree = self._builder.build(subject.change)
-        grader, grade = self._grade(tree, AGENT)
+        run = None
+        if shared_as:
+            run = self._runs.shared(shared_as, tree.id, again=True)
+            shutil.copyfile(self._runner.log(shared_as), self._runner.log(AGENT))
+        grader, grade = self._grade(tree, AGENT, run)
         if tree.may_lack_support and not grader.run.is_clean:
             grader, grade = self._grade_own_tests_apart(grader, grade)
         if grade.status == "passed":
@@ -99,10 +104,10 @@ class TaskTests:
             )
         return check_of(subject, grade, grader.run, results, warnings)
 
-    def _grade(self, tree: GradedTree, label: str) -> tuple[Grader, Grade]:
+    def _grade(self, tree: GradedTree, label: str, run: Run | None = None) -> tuple[Grader, Grade]:
         """Run the tests on a tree, and again if nothing but old tests has failed."""
         tries = SecondTries(self._runner, self._runs, tree.id, label)
-        run = self._runner.run(tree.id, label, self._subject.deadline)
+        run = run or self._runner.run(tree.id, label, self._subject.deadline)
         while True:
             self._runs.note_graded(tree.id, run)
             grader = Grader(self._runner, self._runs, tree, run, self._must_pass)

@@ -1,6 +1,7 @@
 """A task's folder: its document, whether it may run, and the `Task` that it becomes."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +27,8 @@ class BenchTask:
     file: Path
     values: TaskFile
     node: YamlNode
+    packages_as_of: datetime | None = None
+    """As in `Task`, for a task that is being validated. Afterwards `installed` has it."""
 
     @classmethod
     def at(cls, file: Path, bench: Bench) -> Self:
@@ -153,6 +156,7 @@ class BenchTask:
             checks=(self._check(options, with_must_pass),),
             environment=self.environment,
             installed=self.installed if with_must_pass and self.installed.is_file() else None,
+            packages_as_of=self.packages_as_of,
             reference=Reference("patch", str(self.values.reference_patch)),
         )
 
