@@ -72,11 +72,14 @@ def by_chance(p: float, what: str) -> str:
 
 
 def dollars(amount: float | None) -> str:
+    """Give an amount in cents, or to two significant digits where that is finer."""
     if amount is None:
         return UNKNOWN
     if 0 < amount < 0.0001:
         return "<$0.0001"
-    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+    if 0 < amount < 0.0995:
+        return f"${amount:.2g}"
+    return f"${amount:,.2f}"
 
 
 def amount(number: float | None) -> str:

@@ -22,15 +22,17 @@ from pytest_youbencha.plugin.startup import worker_of
 from pytest_youbencha.registry import Registry
 from pytest_youbencha.results.check import Check
 from pytest_youbencha.results.jsonfile import read_json
+from pytest_youbencha.results.transcript import shorten
 from pytest_youbencha.runner.act import act, replay
 from pytest_youbencha.runner.check import check_on_request
 from pytest_youbencha.runner.checkout import check_out
 from pytest_youbencha.runner.prepare import prepare
 from pytest_youbencha.runner.results import verdict_of
-from pytest_youbencha.runner.run import Stage, TrialRun
+from pytest_youbencha.runner.run import Stage, TrialRun, TrialVerdict
 from pytest_youbencha.trajectories.trajectory import Trajectory
 from pytest_youbencha.workspace.trees import Change
 
+_MESSAGE_CHARS = 2_000
 _AGENT_KEYS = ("model", "effort", "agent_name")
 _AGENT_CONFIG_KEYS = ("prompt", "prompt_file")
 
@@ -160,8 +162,10 @@ class RunAgent(ExitStack):
         self._worker = worker_of(item.config)
         self._calls = 0
         self._unasserted = Unasserted()
-        item.config.pluginmanager.register(self._unasserted)
-        self.callback(item.config.pluginmanager.unregister, self._unasserted)
+        self._ending = Ending()
+        for plugin in (self._unasserted, self._ending):
+            item.config.pluginmanager.register(plugin)
+            self.callback(item.config.pluginmanager.unregister, plugin)
 
     def __call__(self, *, agent: str | Mapping[str, Any], **keys: Any) -> AgentRun:
         """Relative paths start at the test's folder. If the agent cannot work, the test fails."""
@@ -185,6 +189,12 @@ class RunAgent(ExitStack):
     def _finish(self, run: TrialRun) -> None:
         """Finish a trial. A required hook can still fail, after the test's own code has passed."""
         told = run.error
+        verdict = self._ending.verdict
+        # A test that trips over a check with no verdict says nothing about the agent.
+        if verdict and (
+            verdict.outcome == "passed" or all(c.status != "error" for c in run.checks)
+        ):
+            run.verdict_of_test = verdict
         self._worker.runner.finish(run)
         if run.error and not told and run.error.kind != Failure.INTERRUPTED:
             _fail(run)
@@ -262,3 +272,21 @@ class Unasserted:
                 advice = "The test never looked at it. Write: assert run.evaluate(...)"
                 pytest.fail(f"{check!r}\n{advice}", pytrace=False)
         return result
+
+
+class Ending:
+    """A plugin that notes how one test's own code ended."""
+
+    def __init__(self) -> None:
+        self.verdict: TrialVerdict | None = None
+
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        if call.when != "call":
+            return
+        if call.excinfo is None:
+            self.verdict = TrialVerdict("passed")
+        elif call.excinfo.errisinstance(pytest.skip.Exception):
+            self.verdict = TrialVerdict("error", Failure.NO_VERDICT, "the test was skipped")
+        else:
+            why = shorten(call.excinfo.exconly(tryshort=True), _MESSAGE_CHARS)
+            self.verdict = TrialVerdict("failed", None, f"the test failed: {why}")

@@ -1,5 +1,6 @@
 """Groups the trials that did not pass by what went wrong."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,11 @@ MANY = 4
 _NO_CHANGE = "the agent changed nothing"
 _NAMED = 3
 _EXAMPLE_CHARS = 200
+_NEEDS_A_CHANGE = re.compile(r"(tests|own-tests|expected-diff)(-\d+)?")
+"""The names of the checks that fail for no other reason if the agent changed nothing."""
+_INCIDENTAL = re.compile(r"\S*/\S*/|[\w.:-]*\d[\w.:-]{4,}|\d[\d.]* ?m?s\b|\b[a-z_]+[_-]\w*\d\w*")
+"""What differs between two errors with one cause: folders, ids, times and durations."""
+_NAMES_AN_ERROR = re.compile(r"error|exception|fatal|panic|fault|killed", re.IGNORECASE)
 
 _Cause = tuple[str, str]
 """The name of a check and what failed in it. Either may be empty."""
@@ -51,13 +57,18 @@ class Group:
 def by_cause(records: Sequence[TrialRecord]) -> list[Group]:
     """Group the trials that did not pass, largest first.
 
-    The largest group comes first. Causes that always came together share one group.
+    Causes that always came together share one group.
     """
-    passable_unchanged = {r.task for r in records if r.outcome == "passed" and r.files_changed == 0}
+    needs_change = _tasks_that_need_a_change(records)
+    titles: dict[str, str] = {}
     struck: dict[_Cause, list[int]] = defaultdict(list)
     for index, record in enumerate(records):
-        if record.setup and record.outcome in ("failed", "error"):
-            for found in dict.fromkeys(_causes(record, record.task in passable_unchanged)):
+        if record.setup and record.outcome == "error":
+            title = _error(record)
+            alike = _INCIDENTAL.sub("", title)
+            struck["", titles.setdefault(alike, title)].append(index)
+        elif record.setup and record.outcome == "failed":
+            for found in dict.fromkeys(_causes(record, record.task in needs_change)):
                 struck[found].append(index)
     together: dict[tuple[int, ...], list[_Cause]] = defaultdict(list)
     for found, indexes in struck.items():
@@ -76,18 +87,41 @@ def signature(record: TrialRecord) -> Hashable:
     return tuple((check, *sorted(causes)) for check, causes in record.causes.items())
 
 
-def _causes(record: TrialRecord, passable_unchanged: bool) -> Iterator[_Cause]:
+def _tasks_that_need_a_change(records: Sequence[TrialRecord]) -> set[str]:
+    """Return the tasks that are known to need one. A review or a question may forbid it."""
+    needs, passable_unchanged = set(), set()
+    for record in records:
+        if record.outcome == "passed" and record.files_changed == 0:
+            passable_unchanged.add(record.task)
+        elif record.outcome == "passed" or any(map(_NEEDS_A_CHANGE.fullmatch, record.causes)):
+            needs.add(record.task)
+    return needs - passable_unchanged
+
+
+def _causes(record: TrialRecord, needs_change: bool) -> Iterator[_Cause]:
+    """Yield why a trial failed."""
+    is_idle = needs_change and record.files_changed == 0
     if record.failure:
-        # A trial that ran out of time has failed, and one that crashed is an error.
-        yield "", cause(record) if record.outcome == "failed" else f"error: {cause(record)}"
-    elif record.files_changed == 0 and not passable_unchanged:
+        yield "", cause(record)
+        return
+    if is_idle:
         yield "", _NO_CHANGE
     elif not record.causes:
         # Release 1.0.0 kept only the message.
         yield "", _first_line(record) or "no cause was recorded"
-    else:
-        for check, causes in record.causes.items():
+    for check, causes in record.causes.items():
+        if not (is_idle and _NEEDS_A_CHANGE.fullmatch(check)):
             yield from ((check, text) for text in causes or [""])
+
+
+def _error(record: TrialRecord) -> str:
+    """Name a trial's error by its first line, and by the line of the output that tells most."""
+    label = cause(record)
+    message = record.message.strip().removeprefix(f"{label}: ")
+    first, *output = [line.strip() for line in message.splitlines() if line.strip()] or [""]
+    telling = [line for line in output if _NAMES_AN_ERROR.search(line)] or output
+    parts = [label, first[:_EXAMPLE_CHARS], *(line[:_EXAMPLE_CHARS] for line in telling[-1:])]
+    return "error: " + ": ".join(filter(None, parts))
 
 
 def _group(causes: Sequence[_Cause], records: Sequence[TrialRecord]) -> Group:
@@ -99,8 +133,10 @@ def _group(causes: Sequence[_Cause], records: Sequence[TrialRecord]) -> Group:
         named = words.some(filter(None, texts), _NAMED)
         parts.append(f"{check}: {named or 'failed'}" if check else named)
     title, example = "; ".join(parts), _first_line(records[0])
-    speaks_for_itself = all(check and text for check, text in causes) or example == title
-    return Group(title, "" if speaks_for_itself else example, records)
+    speaks_for_itself = all(check and text for check, text in causes) or example in title
+    if speaks_for_itself or records[0].outcome == "error":
+        example = ""
+    return Group(title, example, records)
 
 
 def _first_line(record: TrialRecord) -> str:

@@ -6,22 +6,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_youbencha.analysis import stats
-from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Difference, Errors
+from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Errors
 from pytest_youbencha.analysis.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
-from pytest_youbencha.reports import diffs
-from pytest_youbencha.reports.diffs import FileDiff
+from pytest_youbencha.reports.differences import DifferenceView, differences_of
 
 _THIS_RUN, _THIS_CHANGE = "this run", "this change"
 _TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}
 _WIDEST_RATIO = 4
 """The ratio at the right end of a track. Its inverse is at the left end."""
 _TOOLS_SHOWN = 6
-_DIFFERENCES_SHOWN = 10
-_DIFF_CHARS = 20_000
-_FACETS = {"prompt": "the prompt", "setup": "the agent's settings", "hooks": "the hooks"}
-"""Plain words for the facets of an identity whose names say little."""
 
 
 class _Quantity(NamedTuple):
@@ -60,12 +55,6 @@ class Measure:
     tone: str = ""
     plot: tuple[float, float, float] | None = None
     """The interval's ends with the estimate between, on a track whose middle is no change."""
-
-
-@dataclass(frozen=True)
-class DifferenceView:
-    sentence: str
-    diff: FileDiff | None = None
 
 
 class ComparisonView:
@@ -167,17 +156,7 @@ class ComparisonView:
 
     @property
     def differences(self) -> list[DifferenceView]:
-        comparison = self._comparison
-        found = [self._difference(d) for d in comparison.differences[:_DIFFERENCES_SHOWN]]
-        if comparison.changes:
-            # A variant names its own changes, and only their lines are still to be shown.
-            named = DifferenceView(f"{words.some(comparison.changes, _DIFFERENCES_SHOWN)}.")
-            return [named, *(DifferenceView("", view.diff) for view in found if view.diff)]
-        if not comparison.inputs_known:
-            return [DifferenceView("Unknown: one side does not record its inputs.")]
-        if rest := comparison.differences[_DIFFERENCES_SHOWN:]:
-            found.append(DifferenceView(f"And {words.count(len(rest), 'more difference')}."))
-        return found or [DifferenceView(f"No recorded input differs from {self.control}.")]
+        return differences_of(self._comparison, self._report, self.control)
 
     @property
     def notes(self) -> list[str]:
@@ -238,26 +217,6 @@ class ComparisonView:
         ]
         if moved:
             yield f"A typical attempt {words.joined(moved)}."
-
-    def _difference(self, difference: Difference) -> DifferenceView:
-        texts = self._report.texts
-        what = _FACETS.get(difference.what, difference.what)
-        before, after = difference.before, difference.after
-        where = ""
-        if len(difference.tasks) < len(self._comparison.tasks):
-            where = f", in {words.some(difference.tasks, 4)}"
-        if before is None or after is None:
-            sentence = f"{'Added' if before is None else 'Removed'} since {self.control}: {what}"
-        else:
-            sentence = f"Changed since {self.control}: {what}"
-        old, new = ("" if digest is None else texts.get(digest) for digest in (before, after))
-        if old is None or new is None:
-            values = f" ({before} to {after})" if before and after else ""
-            return DifferenceView(f"{sentence}{values}{where}.")
-        diff = diffs.between(difference.what.removeprefix("file "), old, new)
-        if not diff.hunks:
-            return DifferenceView(f"{sentence}{where}, in a variable, file or line ending.")
-        return DifferenceView(f"{sentence}{where}.", diff.within(_DIFF_CHARS))
 
 
 def _split(variant: str, control: str) -> tuple[str, str, str]:

@@ -9,6 +9,7 @@ from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.comparison_view import ComparisonView
+from pytest_youbencha.reports.differences import in_brief
 from pytest_youbencha.reports.trial_view import CheckView, TrialView
 from pytest_youbencha.reports.view import RunView
 from pytest_youbencha.results.result import TrialResult
@@ -91,11 +92,12 @@ def _comparison(comparison: ComparisonView) -> Iterator[str]:
     yield f"## {text(comparison.title)}: {comparison.verdict}"
     yield _table(["Measure", control, name, "Change"], rows, left=1)
     yield _list(comparison.notes)
-    for difference in comparison.differences:
-        yield text(difference.sentence)
-        if difference.diff:
-            lines = words.capped(difference.diff.hunks.split("\n"), _DIFF_LINES_SHOWN)
-            header = f"diff {difference.diff.path}"
+    for part in in_brief(comparison.differences):
+        if isinstance(part, str):
+            yield text(part)
+        else:
+            lines = words.capped(part.hunks.split("\n"), _DIFF_LINES_SHOWN)
+            header = f"diff {part.path} {part.note}".rstrip()
             yield _block([line[:_MESSAGE_CHARS] for line in (header, *lines)], "diff")
     head, *tasks = [list(map(text, row)) for row in comparison.by_task]
     yield _folded("By task", _first_rows(head, tasks, _TASKS_COMPARED))

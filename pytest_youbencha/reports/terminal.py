@@ -10,6 +10,7 @@ from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
 from pytest_youbencha.reports.columns import Column
 from pytest_youbencha.reports.comparison_view import ComparisonView
+from pytest_youbencha.reports.differences import in_brief
 from pytest_youbencha.reports.view import RunView
 
 _CAUSES_SHOWN = 5
@@ -51,13 +52,13 @@ def _leaderboard(view: RunView, width: int) -> Iterator[Line]:
     board = view.report.leaderboard
     names = columns.names(board)
 
-    def table(shown: Sequence[Column]) -> list[str]:
+    def drawn(shown: Sequence[Column]) -> list[str]:
         rows = [[column.cell(standing) for column in shown] for standing in board.standings]
-        return _table([[column.title for column in shown], *rows], left=len(names))
+        return table([[column.title for column in shown], *rows], left=len(names))
 
-    lines = table(columns.every(board))
+    lines = drawn(columns.every(board))
     if max(map(len, lines)) > width and (spending := columns.spending(board)):
-        lines = [*table([*names, *columns.outcomes(board)]), "", *table([*names, *spending])]
+        lines = [*drawn([*names, *columns.outcomes(board)]), "", *drawn([*names, *spending])]
     yield Line(words.one_line(view.answer.sentence), view.answer.tone, bold=True)
     yield from _plain(view.answer.support)
     if view.answer.caveat:
@@ -78,14 +79,14 @@ def _comparison(comparison: ComparisonView) -> Iterator[Line]:
             certainty = measure.certainty and f"({measure.certainty})"
             rows.append([name, measure.before, measure.after, measure.change, certainty])
             tones.append(measure.tone)
-    yield from map(Line, _table(rows, left=1), tones)
+    yield from map(Line, table(rows, left=1), tones)
     yield Line("")
-    for difference in comparison.differences:
-        if difference.sentence:
-            yield Line(words.one_line(difference.sentence))
-        if difference.diff:
-            yield Line(f"  {words.one_line(difference.diff.path)}")
-            changed = [line for line in difference.diff.hunks.split("\n") if line[:1] in ("+", "-")]
+    for part in in_brief(comparison.differences):
+        if isinstance(part, str):
+            yield Line(words.one_line(part))
+        else:
+            yield Line("  " + words.one_line(f"{part.path} {part.note}"))
+            changed = [line for line in part.hunks.split("\n") if line[:1] in ("+", "-")]
             for line in words.capped(changed, _DIFF_LINES_SHOWN):
                 yield Line("    " + words.printable(line)[:200])
     yield from _plain(comparison.notes)
@@ -109,7 +110,7 @@ def _plain(sentences: Iterable[str]) -> list[Line]:
     return [Line(words.one_line(sentence)) for sentence in sentences]
 
 
-def _table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+def table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
     """Return a table whose first `left` columns are aligned left, and the others right."""
     aligned = []
     for index, column in enumerate(zip(*rows, strict=True)):

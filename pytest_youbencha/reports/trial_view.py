@@ -90,7 +90,7 @@ class TrialView:
     ) -> "TrialView":
         """Word a trial. `result` is None when only the trial's line in a summary is left."""
         checks = [CheckView.of(check, room) for check in result.evaluators] if result else []
-        explained = checks and not record.failure
+        explained = not record.failure and any(check.status == "failed" for check in checks)
         return cls(
             title=(result and result.test_case.name) or record.task or record.id,
             status=status_of(record),

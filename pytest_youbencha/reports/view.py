@@ -147,7 +147,8 @@ class RunView:
 
     @cached_property
     def always_passed(self) -> list[str]:
-        return self._tasks_with_rate(1)
+        unsure = {record.task for record in self.records if record.outcome == "error"}
+        return [task for task in self._tasks_with_rate(1) if task not in unsure]
 
     @cached_property
     def never_passed(self) -> list[str]:
@@ -197,13 +198,15 @@ class RunView:
         return [tasks[task] for tasks in self.tallies.values() if task in tasks]
 
     def _tasks_with_rate(self, rate: float) -> list[str]:
-        """Return the tasks at which every setup has this pass rate, if there are several."""
+        """Return the finished tasks at which each of several setups has this pass rate."""
         if not self.report.leaderboard.is_ranked:
             return []
+        unfinished = {record.task for record in self.records if record.outcome == "not_run"}
         return [
             task
             for task in self.report.leaderboard.shared_tasks
-            if all(tally.rate == rate for tally in self._tallies_at(task))
+            if task not in unfinished
+            and all(tally.rate == rate for tally in self._tallies_at(task))
         ]
 
     def _priced(self, tasks: Sequence[str]) -> str:

@@ -55,6 +55,10 @@ class TrialRecord:
     """The setup that this trial's variant is compared with."""
     changes: Sequence[str] = field(default_factory=list)
     """How that variant differs from its control, such as "AGENTS.md edited"."""
+    agent: str | None = None
+    """The type of the last step's agent."""
+    model: str | None = None
+    """Its model, as the agent reported it. An alias may stand for another one tomorrow."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -528,6 +528,8 @@ class TrialResult(Part):
             ran_at=self.steps[-1].completed_at if self.steps else "",
             control=trial.control,
             changes=trial.changes,
+            agent=self.agent.type,
+            model=self.agent.model,
             files_changed=self.metrics.files_changed,
             causes={
                 check.evaluator: [cause[:_CAUSE_CHARS] for cause in check.causes[:_CAUSES_KEPT]]

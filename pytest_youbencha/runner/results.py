@@ -1,14 +1,15 @@
 """Decides a trial's outcome, and writes its `results.json` and `inputs.json`."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pytest_youbencha import __version__
-from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, Place
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, Place, TrialError
 from pytest_youbencha.core.redaction import MASK, Masking, Redactor, is_secret, without_login
 from pytest_youbencha.core.textfile import decode
 from pytest_youbencha.core.trial import Step, Trial
@@ -37,9 +38,11 @@ from pytest_youbencha.results.result import (
 )
 from pytest_youbencha.results.transcript import AgentResult, now
 from pytest_youbencha.runner import artifacts, checkout
-from pytest_youbencha.runner.run import Stage, TrialRun, Work, WorkSource
+from pytest_youbencha.runner.run import Stage, TrialRun, TrialVerdict, Work, WorkSource
 from pytest_youbencha.store import identity
 from pytest_youbencha.trajectories.trajectory import Trajectory
+from pytest_youbencha.workspace import own_files
+from pytest_youbencha.workspace.start import Overlay
 
 _LOG = "artifacts/youbencha.log.json"
 _IDS = {
@@ -49,20 +52,17 @@ _IDS = {
 }
 _INSTRUCTIONS = (".md", ".mdc")
 """Other files that are copied in may hold credentials, and these texts end up in comments."""
-
-
-@dataclass(frozen=True)
-class TrialVerdict:
-    outcome: Outcome
-    failure: Failure | None = None
-    message: str = ""
+_MOST_REPLACED_FILES = 50
 
 
 _UNFINISHED = TrialVerdict("error", Failure.INTERRUPTED, "interrupted: the trial has not ended")
 
 
 def verdict_of(run: TrialRun) -> TrialVerdict:
-    """Decide the outcome. Passed means that there were checks, and that each ran and passed."""
+    """Decide the outcome. Passed means that there were checks, and that each ran and passed.
+
+    A Python test's asserts are its checks, so it gives the verdict itself.
+    """
     work, checks = run.work, run.checks
     if run.error and run.error.kind == Failure.BUDGET and not work.steps:
         return _no_verdict(Failure.BUDGET, run.error.message, "not_run")
@@ -70,6 +70,8 @@ def verdict_of(run: TrialRun) -> TrialVerdict:
         return _no_verdict(run.error.kind, run.error.message)
     if work.timed_out and not run.trial.grade_after_timeout:
         return TrialVerdict("failed", Failure.TIMEOUT, _timeout_message(run.trial))
+    if run.verdict_of_test:
+        return run.verdict_of_test
     if failed := [check for check in checks if check.status == "failed"]:
         return TrialVerdict("failed", None, _messages(failed))
     if unsure := [check for check in checks if check.status != "passed"]:
@@ -168,8 +170,7 @@ def _messages(checks: Sequence[Check]) -> str:
 
 def _timeout_message(trial: Trial) -> str:
     seconds = min(filter(None, (trial.timeout_s, trial.agent_timeout_s)), default=0)
-    unit = ". A suite's timeout is in milliseconds" if seconds < 10 else ""
-    return f"time ran out while the agent worked (timeout {seconds:g} s){unit}"
+    return f"time ran out while the agent worked (timeout {seconds:g} s)"
 
 
 def _before_the_agent(result: TrialResult) -> TrialResult:
@@ -347,6 +348,8 @@ def write_inputs(run: TrialRun) -> None:
     with suppress(OSError):
         texts = {facets[name]: text for name, text in by_facet.items() if name in facets}
         texts |= _instruction_files(run, facets)
+        with suppress(TrialError):
+            texts |= _replaced_instruction_files(run, facets)
         clean = {
             digest: without_login(run.redactor.text(text, Masking.OUTPUT))
             for digest, text in texts.items()
@@ -393,3 +396,29 @@ def _instruction_files(run: TrialRun, facets: Mapping[str, str]) -> dict[str, st
         if identity.content(path) == facets.get(name):
             texts[facets[name]] = decode(path.read_bytes())
     return texts
+
+
+def _replaced_instruction_files(run: TrialRun, facets: Mapping[str, str]) -> dict[str, str]:
+    """Return the commit's own files that the agent did not get, and the list of them."""
+    copied = checkout.copied_in(run.trial, [agent.definition_folders for agent in run.agents])
+    overlay = Overlay(copied, run.trial.setup.variant)
+    if not (overlay.targets or overlay.removed):
+        return {}
+    replaced = {}
+    for path, entry in own_files.files_ending_in(run.origin, _INSTRUCTIONS).items():
+        # A large folder that is copied in has one facet, and none for each of its files.
+        has_no_facet = path in overlay.sources and inputs.FILE + path not in facets
+        if overlay.covers(path, entry) and not has_no_facet:
+            replaced[path] = entry
+    if not replaced:
+        return {}
+    wanted = tuple(replaced.values())[:_MOST_REPLACED_FILES]
+    contents = own_files.contents(run.origin, wanted, inputs.MAX_TEXT_BYTES)
+    texts, lines = {}, []
+    for path, entry in replaced.items():
+        digest = entry.blob[:12]
+        if entry in contents:
+            digest = hashlib.sha256(contents[entry]).hexdigest()[:12]
+            texts[digest] = decode(contents[entry])
+        lines.append(f"{digest} {path}")
+    return texts | {inputs.key_of_replaced(facets): "\n".join(lines)}

@@ -21,6 +21,7 @@ from pytest_youbencha.evaluators.base import Evaluator
 from pytest_youbencha.hooks.base import Hook
 from pytest_youbencha.options import Options
 from pytest_youbencha.results.check import Check
+from pytest_youbencha.results.record import Outcome
 from pytest_youbencha.results.result import ChangeInfo, HookResult, TrialResult
 from pytest_youbencha.results.transcript import AgentResult, now
 from pytest_youbencha.sandbox.base import Sandbox, Sink
@@ -212,6 +213,13 @@ class Work:
         return bool(self.steps) and self.steps[-1].result.timed_out
 
 
+@dataclass(frozen=True)
+class TrialVerdict:
+    outcome: Outcome
+    failure: Failure | None = None
+    message: str = ""
+
+
 class TrialRun:
     """One trial in progress. `stage` tells which of these attributes exist."""
 
@@ -234,6 +242,8 @@ class TrialRun:
         self.stage = Stage.NEW
         self.is_checked_out = False
         self.error: TrialError | None = None
+        self.verdict_of_test: TrialVerdict | None = None
+        """How the Python test that ran this agent has ended."""
 
         self.clock = Clock(trial.timeout_s)
         self.account = Account(trial, self.clock, context.admit)

@@ -141,6 +141,6 @@ def test_rounding_never_claims_all_none_or_free():
     assert [words.percent(share) for share in (0, 0.004, 0.996, 1)] == ["0%", "<1%", ">99%", "100%"]
     assert [words.dollars(usd) for usd in (0.00002, 0.004, None)] == [
         "<$0.0001",
-        "$0.0040",
+        "$0.004",
         "unknown",
     ]

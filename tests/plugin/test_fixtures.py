@@ -117,7 +117,7 @@ def test_wrong_fixture(agent_run):
     ):
         result.stdout.fnmatch_lines([words])
     statuses = [results["summary"]["overall_status"] for results in project.all_results()]
-    assert statuses == ["passed", "failed", "partial", "partial"]
+    assert statuses == ["passed", "failed", "failed", "partial"]
 
 
 def test_a_python_test_is_not_green_over_a_forgotten_assert_or_a_failed_required_hook(project):
@@ -214,3 +214,34 @@ def pytest_youbencha_trial_finished(config, record, results, folder):
         ["broken", "error", False, False, False],
         ["demo", "passed", True, True, False],
     ]
+
+
+def test_an_agent_run_has_the_outcome_of_its_python_test(project):
+    test = f"""
+import pytest
+
+@pytest.fixture
+def run(run_agent):
+    return run_agent(repo={str(project.repo.path)!r}, agent="noop")
+
+def test_plain_asserts(run):
+    assert run.change.paths == []
+
+def test_a_later_assert_fails(run):
+    assert run.evaluate("git-diff")
+    assert run.change.paths == ["app.py"]
+
+def test_a_check_is_meant_to_fail(run):
+    assert not run.evaluate("git-diff", assertions=dict(min_change_entropy=1))
+
+def test_skipped(run):
+    assert run.evaluate("git-diff")
+    pytest.skip()
+"""
+    project.write({"checks/test_mine.py": test})
+    project.run("--html=r.html", path="checks").assert_outcomes(passed=2, failed=1, skipped=1)
+
+    trials = [results["trial"] for results in project.all_results()]
+    assert [trial["outcome"] for trial in trials] == ["passed", "failed", "passed", "error"]
+    page = (project.path / "r.html").read_text()
+    assert "the test failed: AssertionError: assert [] == [&#39;app.py&#39;]" in page

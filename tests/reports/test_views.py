@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_youbencha.core import words
 from pytest_youbencha.reports import terminal
 from pytest_youbencha.reports.diffs import Diff
 from pytest_youbencha.reports.html import page
@@ -99,6 +100,62 @@ def test_failures_are_grouped_by_test_rule_timeout_and_no_change():
 def test_no_change_is_no_cause_where_an_answer_alone_can_pass():
     records = trials("a", {"question": "PF"}, files_changed=0, causes={"response": ["no /yes/"]})
     assert groups(records) == [("response: no /yes/", 1)]
+
+
+def test_a_review_that_must_change_nothing_fails_for_its_rule():
+    records = trials("a", {"review": "FF"}, files_changed=0, causes={"response": ["no /bug/"]})
+    assert groups(records) == [("response: no /bug/", 2)]
+
+
+def test_a_broken_rule_is_not_hidden_behind_an_agent_that_changed_nothing():
+    causes = {"tests": ["test_a"], "actions": ["never run git push"]}
+    assert groups(trials("a", {"fix": "F"}, files_changed=0, causes=causes)) == [
+        ("the agent changed nothing; actions: never run git push", 1)
+    ]
+
+
+def test_errors_of_one_kind_have_a_row_for_each_cause():
+    crash = "agent crashed: it exited with 1"
+    messages = {
+        "crash": [
+            f"{crash}\nTypeError: x is undefined\n  at /tmp/run-a/cli.js:1\nNode.js v22",
+            f"{crash}\nTypeError: x is undefined\n  at /tmp/run-b/cli.js:1\nNode.js v22",
+            f"{crash}\nError: ENOSPC\n  at /tmp/run-c/cli.js:1\nNode.js v22",
+            "agent crashed: it exited with 139",
+        ],
+        "no_verdict": [
+            "no verdict: agentic-judge: the reply is not JSON",
+            "no verdict: tests: pytest was not found",
+        ],
+        "server": [
+            "529 for req_011Ca7x at 12:01:07, after 3 s in /w/run-a/src",
+            "529 for req_9Zk1 at 12:09:44, after 41.5 s in /w/run-b/src",
+        ],
+    }
+    records = [
+        trials("a", {f"{failure}-{n}": "E"}, failure=failure, message=message)[0]
+        for failure, said in messages.items()
+        for n, message in enumerate(said)
+    ]
+    found = dict(groups(records))
+    assert sorted(found.values()) == [1, 1, 1, 1, 2, 2]
+    assert found[f"error: {crash}: TypeError: x is undefined"] == 2
+    assert found[f"error: {crash}: Error: ENOSPC"] == 1
+    assert found["error: no verdict: tests: pytest was not found"] == 1
+
+
+@pytest.mark.parametrize("attempts", ["PE", "PN", "FN"])
+def test_no_note_speaks_of_every_attempt_when_some_gave_no_verdict(attempts):
+    records = trials("a", {"x": attempts}) + trials("b", {"x": attempts})
+    assert view(records).task_notes() == []
+
+
+def test_small_costs_have_two_significant_digits_and_ticks_have_names_of_their_own():
+    records = trials("a", {"x": "P"}, cost_usd=0.0061) + trials("b", {"x": "P"}, cost_usd=0.01525)
+    assert "An attempt costs $0.0061 against $0.015." in text(records)
+    ticks = page.Chart.of(report_of(records).leaderboard.standings).ticks
+    assert list(map(words.dollars, ticks[1:])) == ["$0.005", "$0.01", "$0.015", "$0.02"]
+    assert list(map(words.dollars, (0.0994, 0.0996, 1234.5))) == ["$0.099", "$0.10", "$1,234.50"]
 
 
 def test_tasks_that_do_not_tell_the_setups_apart_are_pointed_out_with_their_cost():

@@ -114,7 +114,7 @@ def test_a_timeout_fails_the_suite_ends_the_children_and_keeps_the_work(project)
     )
     result = project.run()
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["time ran out while the agent worked (timeout 3 s)*"])
+    result.stdout.fnmatch_lines(["time ran out while the agent worked (timeout 3 s)"])
     assert not is_alive(pid_in(project.path / ".pid"))
     results = project.results()
     assert results["agent"]["status"] == "timeout"

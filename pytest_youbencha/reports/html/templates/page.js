@@ -9,6 +9,7 @@
   const panes = part("panes");
   const filter = report.querySelector(".yb-filter");
   const REFERENCE = "reference";
+  const addToHistory = history.pushState.bind(history);
   let shown = null;
 
   function element(tag, className, text = "") {
@@ -22,6 +23,8 @@
     viewport.content = "width=device-width, initial-scale=1";
     document.head.append(viewport);
     document.documentElement.lang ||= "en";
+    // Its script adds an entry to the history at each load and filter, and Back undoes none.
+    history.pushState = (_state, _title, url) => history.replaceState(history.state, "", url);
     document.body.classList.add("yb-page");
     document.getElementById("title")?.after(report);
     const fold = report.querySelector(".yb-rows");
@@ -53,7 +56,8 @@
     const attempt = byKey.get(key);
     if (!attempt) return null;
     const wantsReference = otherKey === REFERENCE && attempt.reference;
-    return { attempt, other: wantsReference ? REFERENCE : byKey.get(otherKey) };
+    const other = wantsReference ? REFERENCE : byKey.get(otherKey);
+    return { attempt, other, lacksOther: Boolean(otherKey) && !other };
   }
 
   function address(attempt, other) {
@@ -99,8 +103,12 @@
 
   function render() {
     const wanted = parse(location.hash);
+    const name = location.hash.slice(1);
+    const missing = report.querySelector(".yb-missing");
+    missing.hidden = Boolean(wanted || !name || document.getElementById(name));
     if (!wanted) {
       if (dialog.open) dialog.close();
+      if (!missing.hidden) missing.scrollIntoView({ block: "nearest" });
       return;
     }
     const { attempt, other } = (shown = wanted);
@@ -109,11 +117,15 @@
     part("title").textContent = attempt.task;
     part("subtitle").textContent = attempt.name;
     part("said").textContent = `${attempt.task}, ${attempt.name}: ${attempt.status}`;
-    part("next-failure").disabled = !neighbour(1, didNotPass);
+    // A button that is disabled outright would lose the focus, and the keys with it.
+    part("next-failure").setAttribute("aria-disabled", !neighbour(1, didNotPass));
     part("copy").textContent = "Copy link";
     offerPartners(attempt, other);
     panes.replaceChildren(pane(attempt));
     if (other) panes.append(other === REFERENCE ? stored(attempt.reference) : pane(other));
+    if (wanted.lacksOther) {
+      panes.prepend(element("p", "yb-fault", "This page lacks what the link sets beside it."));
+    }
     dialog.dataset.beside = other === REFERENCE ? REFERENCE : other ? "attempt" : "";
     if (!dialog.open) {
       dialog.showModal();
@@ -127,7 +139,7 @@
   // Only opening adds an entry to the history, so that Back always closes the dialog.
   function go(hash) {
     if (dialog.open) history.replaceState(history.state, "", hash);
-    else history.pushState({ openedHere: true }, "", hash);
+    else addToHistory({ openedHere: true }, "", hash);
     render();
   }
 
@@ -255,10 +267,14 @@
   if (report.querySelector(".yb-rows")) fitIntoPytestHtml();
   report.querySelectorAll(".yb-grid").forEach(setUpGrid);
 
-  // pytest-html adds history entries as it starts. An attempt's entry must come after those.
-  const arrivedAt = location.hash;
-  if (parse(arrivedAt)) {
-    forgetAddress();
-    document.addEventListener("DOMContentLoaded", () => go(arrivedAt));
-  }
+  // Whoever follows a link gets an entry for Back to close the attempt. A reload has it already.
+  document.addEventListener("DOMContentLoaded", () => {
+    const arrivedAt = location.hash;
+    if (parse(arrivedAt) && !history.state?.openedHere) {
+      forgetAddress();
+      go(arrivedAt);
+    } else {
+      render();
+    }
+  });
 })();
