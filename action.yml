@@ -3,7 +3,7 @@ description: Tells whether a pull request's change to AGENTS.md, a skill or an M
 
 inputs:
   args:
-    description: The paths to run and then any options, as `yb run` takes them.
+    description: The paths to run and then any options, as `yb compare` takes them.
     default: .ber/bench
   agent-cli:
     description: npm packages to install, each with its version, such as @openai/codex@0.177.3.
@@ -152,7 +152,7 @@ runs:
           fi
         else
           # This stores the control for pull requests. A task that fails is no fault of the push.
-          gate=(--yb-instructions --yb-min-pass-rate=0)
+          gate=(--control-only)
         fi
         # xargs splits the text as a shell would, and expands nothing.
         xargs printf '%s\0' <<<"$ARGS" >"$home/args"
@@ -166,11 +166,10 @@ runs:
           fi
         done <"$home/args"
         # Unlike pytest itself, this needs none of the plugins that the project's unit tests use.
-        YB_CACHE_DIR=$home/cache "$home/venv/bin/yb" run "${paths[@]}" "${gate[@]}" \
-          ${SANDBOX:+--yb-sandbox="$SANDBOX"} --yb-max-cost="$MAX_COST" \
-          --yb-resume --yb-store="$home/store" \
+        YB_CACHE_DIR=$home/cache "$home/venv/bin/yb" compare "${paths[@]}" --yes "${gate[@]}" \
+          ${SANDBOX:+--yb-sandbox="$SANDBOX"} --yb-max-cost="$MAX_COST" --yb-store="$home/store" \
           --yb-workspace-dir="$out/trials" --yb-delete-workspace --yb-summary="$out/summary.json" \
-          --junitxml="$out/junit.xml" --html="$out/report.html" --self-contained-html "${args[@]}"
+          --junitxml="$out/junit.xml" --html="$out/report.html" "${args[@]}"
 
     - id: report
       name: Write the report

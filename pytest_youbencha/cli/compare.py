@@ -51,7 +51,7 @@ def command(yes: bool, control_only: bool, verbose: bool, rest: Sequence[str]) -
         plan = experiment.plan(["--yb-instructions", _MEASURE_ONLY])
     else:
         plan = experiment.plan(_sides(experiment))
-    if not plan.items:
+    if not plan.collected:
         experiment.say_notes(plan)
         say(
             "Nothing to compare, and nothing was paid for. Edit an instruction file, or name a "
@@ -113,7 +113,7 @@ def _fork_point(project: ProjectInstructions) -> str | None:
 
 def _reach(plan: Plan) -> str:
     """Say what a run of this size can show."""
-    reach = change.reach(len({trial.task.name for trial in plan.trials}), plan.attempts)
+    reach = change.reach(len(plan.tasks), plan.attempts)
     if reach.detects < 1:
         passes = (
             f"a drop in passes of about {reach.detects * 100:.0f} points. If nothing has changed, "

@@ -25,7 +25,7 @@ import click
 import pytest
 
 from pytest_youbencha.agents.cli import CliAgent
-from pytest_youbencha.analysis.change import attempts_for
+from pytest_youbencha.analysis.change import MARGIN, attempts_for
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
 from pytest_youbencha.cli.exit_status import ExitStatus
@@ -60,9 +60,9 @@ verbose_option = click.option(
 )
 
 
-def usual_attempts(tasks: int) -> int:
-    """Return the attempts at each task with which a comparison can rule out the usual margin."""
-    return min(_MOST_ATTEMPTS, attempts_for(tasks))
+def usual_attempts(tasks: int, margin: float | None = None) -> int:
+    """Return the attempts at each task with which a comparison can rule out a drop of `margin`."""
+    return min(_MOST_ATTEMPTS, attempts_for(tasks, margin or MARGIN))
 
 
 @dataclass
@@ -96,7 +96,7 @@ class Plan:
     @property
     def agents(self) -> list[str]:
         """The ids of the setups, less their variants."""
-        return list(dict.fromkeys(_without_variant(trial.setup) for trial in self.trials))
+        return list(dict.fromkeys(_without_variant(item.trial.setup) for item in self.collected))
 
     @property
     def folder(self) -> Path:
@@ -178,7 +178,7 @@ class Experiment:
     # Planning
 
     def plan(
-        self, options: Sequence[str], attempts: int | Callable[[int], int] = usual_attempts
+        self, options: Sequence[str], attempts: int | Callable[[int], int] | None = None
     ) -> Plan:
         """Plan a round with these options. Raises ConfigError if it cannot run.
 
@@ -195,11 +195,14 @@ class Experiment:
                 break
             passed_over += plan.notes
         if plan.attempts == 1 and not self.given("--yb-attempts"):
-            wanted = attempts if isinstance(attempts, int) else attempts(len(plan.tasks))
-            plan = self._preview([f"--yb-attempts={wanted}", *plan.arguments])
+            if attempts is None:
+                attempts = usual_attempts(len(plan.tasks), plan.options.margin)
+            elif not isinstance(attempts, int):
+                attempts = attempts(len(plan.tasks))
+            plan = self._preview([f"--yb-attempts={attempts}", *plan.arguments])
         if plan.errors:
             raise ConfigError("\n".join(dict.fromkeys(plan.errors)))
-        if not plan.items and not plan.session.plan.has_nothing_to_compare:
+        if not plan.collected and not plan.session.plan.has_nothing_to_compare:
             raise ConfigError(f"there is no task to run in {some(self.paths)}")
         plan.notes = list(dict.fromkeys([*passed_over, *plan.notes]))
         self._budget.limit = math.inf if plan.options.budget is None else plan.options.budget

@@ -24,17 +24,17 @@ TOKENS = "printf 'tokens: '; env | grep -c ^GITLAB_TOKEN; true"
 JOB = yaml.safe_load(RECIPES[".gitlab-ci.yml"])["evals"]
 # A Mac's bash is 3.2, and it has no sha256sum.
 AS_ON_A_MAC = "BASH_COMPAT=32; enable -n mapfile readarray; sha256sum() { return 127; }\n"
-# The recipes' agent and workers are swapped for quick ones. All other options are theirs.
+# The recipes' tasks, attempts and workers are swapped for quick ones. All other options are theirs.
 SWAPS = """#!/bin/sh
 for word; do
     shift
-    case $word in .ber/bench) word=suites ;; claude-code) word=command ;; esac
+    case $word in .ber/bench) word=suites ;; esac
     set -- "$@" "$word"
 done
 """
 QUICK = "-n0 --yb-sandbox=none -p no:hypothesispytest"
 PYTEST = f'{SWAPS}exec {sys.executable} -m pytest "$@" {QUICK}\n'
-YB = f"""{SWAPS}[ "$1" != run ] || set -- "$@" {QUICK}
+YB = f"""{SWAPS}[ "$1" != compare ] || set -- "$@" {QUICK} --yb-attempts=4
 exec {sys.executable} -m pytest_youbencha.cli.main "$@"
 """
 
