@@ -91,6 +91,11 @@ class Store:
         ]
         return self._read(path for key in keys for path in self._entries_in(cell_of(key)))
 
+    def entries(self) -> list[Entry]:
+        """Return all of the project's entries that are no errors, newest first."""
+        paths = (path for own in self._own for cell in own.cells() for path in own.entries_in(cell))
+        return self._read(paths)
+
     def verify(self, entry: Entry) -> bool:
         """Say whether an entry is whole, and note that it is in use."""
         if not entry.is_sound():

@@ -178,6 +178,34 @@ def test_an_index_without_dates_is_named(project, pypi, old_commit):
     assert "gives no upload dates" in results["warnings"][0]
 
 
+BACKEND = """
+import os
+
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    os.mkdir(folder + "/calc-1.dist-info")
+    with open(folder + "/calc-1.dist-info/METADATA", "w") as file:
+        file.write("Metadata-Version: 2.1\\nName: calc\\nVersion: %s\\nRequires-Dist: dep\\n")
+    return "calc-1.dist-info"
+"""
+
+
+def test_a_version_that_old_setuptools_garbles_keeps_the_commits_date(project, pypi, old_commit):
+    for release, date, version in (
+        ("47.0", "2020-06-01", "1.dev20270102.dev-20270102"),
+        ("65.0", "2022-12-01", "1.dev20270102"),
+        ("80.0", None, "1.dev20270102"),
+    ):
+        files = {"setuptools/__init__.py": "", "setuptools/build_meta.py": BACKEND % version}
+        pypi.publish("setuptools", release, date, files=files)
+    system = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
+    old_commit({"setup.py": "setup(name='calc')\n", "pyproject.toml": system, **SOURCE})
+
+    results = run(project, VERSION)
+
+    assert said(project) == "1.0"
+    assert "built with the setuptools of 2023-01-01" in results["warnings"][0]
+
+
 def test_a_package_or_python_that_cannot_be_had_is_named(project, pypi, old_commit):
     old_commit({"pyproject.toml": pyproject("lost"), **SOURCE})
     message = run(project, "true")["trial"]["message"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pytest_youbencha.authoring.commands import needs_a_browser
 from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, change_key
 from pytest_youbencha.authoring.history import Commit, History
+from pytest_youbencha.authoring.ledger import REMOVED, Ledger
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.evaluators.verifier.file_kinds import defines_tests, is_code
@@ -67,7 +68,7 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
             name: holds for name, holds in merged.items() if commits[name].date >= limits.since
         }
     files = history.changes([(commits[c].parents[0], c) for c in merged if commits[c].parents])
-    existing = load_tasks(bench)
+    existing, removed = load_tasks(bench), Ledger(bench).removed()
     tasks = {task.values.source.fix_commit: task.id for task in existing}
     seen = {key: f"the task {name}" for key, name in by_change(existing).items()}
     paths = {*history.paths(tip.id), *(file.path for changed in files.values() for file in changed)}
@@ -95,7 +96,9 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
                 or not _changes_the_program(history, commit, split)
             )
             key = change_key(tests_patch)
-            if key in seen:
+            if any(known.is_of(commit.id, key) for known in removed):
+                why = REMOVED
+            elif key in seen:
                 twin, why = seen[key], "it is the same change as another"
             seen.setdefault(key, commit.id[:8])
         candidates.append(Candidate(commit, _title(commit), split, why, name, twin, is_upkeep))

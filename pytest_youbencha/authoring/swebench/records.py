@@ -17,6 +17,7 @@ _MOST_BYTES = 1 << 30
 _TEXTS = ("instance_id", "repo", "base_commit", "problem_statement", "patch", "test_patch")
 _REPOSITORY = re.compile(r"(?:https://github\.com/)?(\w[\w.-]*/[\w.-]+?)(?:\.git)?/?")
 _BLANKS = re.compile(r"\s*")
+_WHOLE_LINE = re.compile(r"^\{.*\}[ \t]*$", re.MULTILINE)
 _OTHER_FORMATS = (".parquet", ".arrow", ".csv", ".gz", ".zip")
 
 
@@ -72,7 +73,7 @@ def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
     """Yield each JSON value with its line. In JSON Lines, a bad line costs only its own record."""
     decoder = json.JSONDecoder()
     position, line, counted = 0, 1, 0
-    is_by_line = text.lstrip().startswith('{"')
+    is_by_line = bool(_WHOLE_LINE.search(text)) and not text.lstrip().startswith("[")
     while (position := _after_blanks(text, position)) < len(text):
         line += text.count("\n", counted, position)
         counted = position
@@ -80,7 +81,7 @@ def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            if not is_by_line or "\n{" not in text:
+            if not is_by_line:
                 cause = f"is not valid JSON: {error.msg.removesuffix(' at')} (column {error.colno})"
                 raise ConfigError(cause, Place(path, error.lineno)) from None
             value, position = error, text.find("\n", position) + 1 or len(text)

@@ -11,10 +11,13 @@ from pytest_youbencha.authoring.editing import Quoted, document
 from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.authoring.harvest.split import by_change, change_key
 from pytest_youbencha.authoring.history import History
+from pytest_youbencha.authoring.ledger import REMOVED, Ledger
+from pytest_youbencha.authoring.swebench import expected
 from pytest_youbencha.authoring.swebench.records import LeftOut, Record
 from pytest_youbencha.core.folders import publishing
 from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.core.trial import slug
+from pytest_youbencha.core.words import printable
 from pytest_youbencha.environments.recipe import Files
 from pytest_youbencha.evaluators.verifier.file_kinds import is_test_module
 from pytest_youbencha.formats.berbench.bench import Bench
@@ -45,6 +48,7 @@ class Importer:
             if record.base_commit in self._commits or record.repo.lower() == cloned
         }
         """Those of the records' repositories that the project is a clone of."""
+        self._removed = Ledger(bench).removed()
         tasks = load_tasks(bench)
         self._existing = {task.name for task in tasks}
         self._harvested = by_change(task for task in tasks if task.values.source.fix_commit)
@@ -58,6 +62,7 @@ class Importer:
                 first = seen.setdefault(slug(record.id), record)
                 cause = self._why_unwanted(record, first) or self._write(record, trees)
                 yield LeftOut(record.id, cause) if cause else record
+        Ledger(self._bench).save()
 
     def _commits_in_clone(self, records: Sequence[Record]) -> set[str]:
         if not self._history:
@@ -81,8 +86,12 @@ class Importer:
             if first == record:
                 return "it repeats an earlier record"
             return "an earlier record, which differs, has the same 'instance_id'"
-        if slug(record.id) in self._existing or change_key(record.test_patch) in self._harvested:
+        key = change_key(record.test_patch)
+        if slug(record.id) in self._existing or key in self._harvested:
             return EXISTS
+        for known in self._removed:
+            if known.task == record.id or (known.commit and known.is_of(None, key)):
+                return REMOVED
         if (self._bench.folder / "tasks" / record.id).exists():
             return "a folder of its name is in the way"
         if self.repositories and record.base_commit not in self._commits:
@@ -123,6 +132,8 @@ class Importer:
             (draft / "prompt.md").write_bytes(f"{record.statement}\n".encode(errors="replace"))
             (draft / "tests.patch").write_bytes(record.test_patch)
             (draft / "reference.patch").write_bytes(record.patch)
+            if listed := "".join(f"{test}\n" for test in record.fail_to_pass):
+                (draft / expected.FILE_NAME).write_bytes(printable(listed).encode())
         return None
 
 

@@ -13,6 +13,7 @@ from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import write_key, write_validation
 from pytest_youbencha.authoring.history import History
+from pytest_youbencha.authoring.swebench.expected import with_expected_tests
 from pytest_youbencha.authoring.validation.validity import (
     Phase,
     SingleRun,
@@ -188,6 +189,7 @@ class Validator:
             validity = self._check_whole_suite(task, narrow)
         else:
             validity = self._check_command(_Runs(task, self._phase))
+        validity = with_expected_tests(validity, task.file.parent)
         if validity.status != "valid":
             return validity
         own = task.values.verify.command

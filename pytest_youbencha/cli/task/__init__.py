@@ -3,6 +3,7 @@
 import click
 
 from pytest_youbencha.cli.task.create import command as create_command
+from pytest_youbencha.cli.task.drop import drop, restore
 from pytest_youbencha.cli.task.harvest import command as harvest_command
 from pytest_youbencha.cli.task.import_ import command as import_command
 from pytest_youbencha.cli.task.lint import command as lint_command
@@ -21,6 +22,8 @@ from pytest_youbencha.cli.task.validate import command as validate_command
         lint_command,
         validate_command,
         list_command,
+        drop,
+        restore,
     ],
     context_settings={"show_default": True},
 )

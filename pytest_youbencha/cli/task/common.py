@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -77,11 +77,16 @@ def chosen_tasks(bench: Bench, ids: Sequence[str]) -> list[BenchTask]:
     files = task_files(bench)
     if not files:
         raise ConfigError("there are no tasks yet. Find some with `yb task scan`")
-    names = [Path(text).parent.name if Path(text).is_file() else Path(text).name for text in ids]
+    return [BenchTask.at(files[name], bench) for name in task_ids(ids, files) or files]
+
+
+def task_ids(given: Sequence[str], known: Collection[str], what: str = "task") -> list[str]:
+    """Return the ids that the user gave as such, or as the path of a task's folder or file."""
+    names = [Path(text).parent.name if Path(text).is_file() else Path(text).name for text in given]
     for name in names:
-        if name not in files:
-            raise ConfigError(unknown("task", name, files))
-    return [BenchTask.at(files[name], bench) for name in dict.fromkeys(names or files)]
+        if name not in known:
+            raise ConfigError(unknown(what, name, known))
+    return list(dict.fromkeys(names))
 
 
 def write_prompts(writer: PromptWriter, tasks: list[BenchTask], *, ask: bool) -> int:

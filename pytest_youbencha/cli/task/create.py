@@ -15,6 +15,7 @@ from pytest_youbencha.authoring.harvest.create import (
     create_task,
     folder_for,
 )
+from pytest_youbencha.authoring.ledger import Ledger
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.cli.task import common
@@ -92,6 +93,7 @@ def command(
         else:
             _describe(created)
             tasks.append(created.task)
+    Ledger(bench).save()
     if writer:
         codes.append(common.write_prompts(writer, tasks, ask=not yes))
     raise SystemExit(max(codes))

@@ -13,6 +13,8 @@ from pytest_youbencha.authoring.harvest.create import TaskOverrides
 from pytest_youbencha.authoring.harvest.init import init_bench
 from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester, Journal
 from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
+from pytest_youbencha.authoring.harvest.since import USUAL_COUNT, Goal
+from pytest_youbencha.authoring.ledger import Ledger
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.authoring.recipe.prove import Prover
@@ -42,11 +44,11 @@ _CAUSES_SHOWN = 3
 @click.argument("revision", default="HEAD")
 @click.option(
     "--count",
-    "wanted",
+    "asked",
     type=POSITIVE,
     metavar="N",
-    default=20,
-    help="Valid tasks to end with, those that exist included.",
+    help=f"Valid tasks to end with, those that exist included. Default: {USUAL_COUNT}, and beyond "
+    f"that what was merged since the last harvest.",
 )
 @click.option("--limit", type=POSITIVE, metavar="N", default=_COMMITS, help="Commits to read.")
 @common.since
@@ -75,7 +77,7 @@ _CAUSES_SHOWN = 3
 @common.yes
 def command(
     revision: str,
-    wanted: int,
+    asked: int | None,
     limit: int,
     since: str | None,
     max_files: int,
@@ -105,6 +107,11 @@ def command(
     click.echo(sandbox_note)
     click.echo(f"Reading up to {count(limit, 'commit')} of {revision}")
     changes = scan(bench, revision, Limits(limit, max_files, max_lines, since))
+    goal = Goal.of(bench, revision, changes, asked)
+    changes, wanted = goal.changes, goal.most
+    if goal.merged_since:
+        merged = count(goal.merged_since, "fix was", "fixes were")
+        click.echo(f"{merged} merged since the last harvest")
     validator = Validator(options, TrialRunner.for_command(options, jobs), repeat)
     click.get_current_context().with_resource(common.showing_work(validator))
     prover = Prover(bench, revision, validator, say)
@@ -131,6 +138,9 @@ def command(
         _show_funnel(changes, journal, harvest)
         click.echo("\nStopped. The same command goes on from here.")
         raise
+    finally:
+        Ledger(bench).save()
+    goal.record(bench, harvest.made)
     _show_funnel(changes, journal, harvest)
     click.echo(f"That took {duration(time.monotonic() - started)}.")
     status = 0
@@ -139,8 +149,8 @@ def command(
             task for task in _harvested(bench, journal) if not task.values.prompt_written_by
         ]
         status = common.write_prompts(writer, unwritten, ask=not yes)
-    _show_next_steps(bench, harvest, journal, wanted, sandbox)
-    raise SystemExit(status or int(harvest.valid < wanted))
+    _show_next_steps(bench, harvest, journal, goal.enough, sandbox)
+    raise SystemExit(status or int(harvest.valid < goal.enough))
 
 
 def bench_here(*, needs_history: bool = True) -> Bench:

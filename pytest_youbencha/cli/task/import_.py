@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from pytest_youbencha.authoring.ledger import REMOVED
 from pytest_youbencha.authoring.swebench.records import LeftOut, Record, read_records
 from pytest_youbencha.authoring.swebench.tasks import EXISTS, Importer
 from pytest_youbencha.cli.task.common import say
@@ -51,7 +52,7 @@ def command(file: Path, patterns: Sequence[str]) -> None:
             f"\nNext, check that the tests work on this machine. Until then no run takes the "
             f"{count(made, 'new task')}:\n  yb task validate"
         )
-    raise SystemExit(0 if made or EXISTS in left_out else 1)
+    raise SystemExit(0 if made or {EXISTS, REMOVED} & left_out.keys() else 1)
 
 
 def _selected(

@@ -355,6 +355,11 @@ def _dated(
     names = "|".join(name.replace("-", "[-_.]") for name in sorted(pinned))
     may_help = f"^(?!.*build `({names})==.*({_MACHINE_LACKS})){_UNSOLVED}"
     fallbacks = []
+    if max(date, backends) < BACKENDS_WITH_EDITABLES:
+        # Older setuptools adds the `tag_build` of setup.cfg twice, which makes no valid version.
+        warning = f"packages were built with the setuptools of {BACKENDS_WITH_EDITABLES:%Y-%m-%d}"
+        when = "Failed to parse metadata from built wheel"
+        fallbacks.append(Fallback(as_of(date, BACKENDS_WITH_EDITABLES), warning, when))
     for days in (30, 365):
         limit = date + timedelta(days=days)
         warning = f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"
@@ -363,7 +368,8 @@ def _dated(
         command_in(folder, INSTALL, *wanted),
         "the package index gives no upload dates, so packages are today's and may be too new for "
         "this commit. Use an index that gives them, or pin versions under 'environment.setup'",
-        "missing an upload date|has no publish time",
+        # uv warns of every file without a date, also when something else has gone wrong.
+        "^(?=.*No solution found).*(missing an upload date|has no publish time)",
     )
     return BuildStep(as_of(date, backends), (*fallbacks, undated))
 

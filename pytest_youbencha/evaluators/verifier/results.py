@@ -21,6 +21,7 @@ from pytest_youbencha.workspace.scan import is_cache_folder
 _NAMED = 3
 _LONGEST_ID = 200
 FILE_NAME = "tests.json"
+NO_TEST_NAMED = "the test command failed"
 
 TaskFault = Literal["cannot_run", "reference_fails", "hidden_tests_not_run", "stale_must_pass"]
 """Why a task can give no verdict. `cannot_run` is a broken environment; the rest are the task's."""
@@ -141,7 +142,7 @@ def check_of(
         artifacts.append(subject.artifact(log, "log", about))
     causes = []
     if grade.status == "failed":
-        causes = list(grade.tests[:_IN_METRICS]) or ["the test command failed"]
+        causes = list(grade.tests[:_IN_METRICS]) or [NO_TEST_NAMED]
     return Check(
         grade.status,
         grade.message,

@@ -247,10 +247,13 @@ class Block(Axes):
 
 
 class EvaluationFile(Document):
-    """The setups to compare on every validated task."""
+    """The setups to compare on the validated tasks."""
 
     kind: Literal["Evaluation"]
     attempts: PositiveInt | None = None
+    tasks: Axis | None = Field(
+        None, description="Ids, in which * is any text. '!ID' leaves out. Default: every task."
+    )
     tools: Annotated[OneOrMany[Block], Field(min_length=1)]
     variants: Variants = None
     evaluators: MoreEvaluators = None

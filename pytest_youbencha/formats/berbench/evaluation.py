@@ -30,7 +30,8 @@ from pytest_youbencha.formats.berbench.matrix import (
     expand,
     runs_tool,
 )
-from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
+from pytest_youbencha.formats.berbench.selection import selected_tasks
+from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.formats.berbench.tools import load_catalogue
 from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.options import Options
@@ -126,7 +127,7 @@ class BenchFormat(Format):
 
 
 class EvaluationFormat(BenchFormat):
-    """Every valid task of the project, with every setup that the evaluation describes."""
+    """Every valid task that the evaluation selects, with every setup that it describes."""
 
     def __init__(self, path: Path, options: Options, *, checking: bool = False) -> None:
         """With `checking`, the file is only being validated, and may have no valid task yet."""
@@ -147,8 +148,8 @@ class EvaluationFormat(BenchFormat):
         self._catalogue = load_catalogue(self.bench, options.registry)
         self.warnings = self._catalogue.warnings
         self.warnings += _missing_dockerfile(self.bench)
-        for task in load_tasks(self.bench):
-            self._admit(task, preview=checking or options.preview)
+        for file in selected_tasks(self.bench, self._document, self.warnings):
+            self._admit(BenchTask.at(file, self.bench), preview=checking or options.preview)
 
     def setups(self, options: Options) -> list[Setup]:
         if options.agent and not options.models:
