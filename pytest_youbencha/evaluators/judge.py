@@ -288,7 +288,7 @@ class _JudgeCalls:
 def _write_patch(change: Change, path: Path, redactor: Redactor) -> None:
     with replacing(path) as file:
         stream = RedactingStream(redactor, file.write, Masking.KNOWN)
-        change.trees.write_patch(change.start, change.end, stream.write, binary=False)
+        change.write_patch(stream.write, binary=False)
         stream.flush()
 
 

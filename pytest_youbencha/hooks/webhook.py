@@ -4,16 +4,18 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-import httpx
 from pydantic import BeforeValidator, Field, field_validator
 
 from pytest_youbencha.core.redaction import is_secret
 from pytest_youbencha.core.retry_after import retry_after
 from pytest_youbencha.core.settings import Milliseconds
 from pytest_youbencha.hooks.base import Hook, HookConfig, HookContext, HookError
+
+if TYPE_CHECKING:
+    import httpx
 
 TRIES = 3
 FIRST_PAUSE_SECONDS = 0.5
@@ -54,6 +56,9 @@ class Webhook(Hook):
         ]
 
     def run(self, context: HookContext) -> None:
+        # Every run loads this module, and few need a library that takes 0.1 s to load.
+        import httpx
+
         assert context.results
         body = {"text": headline(context.results), "results": context.results}
         if self.config.include_artifacts:
@@ -89,7 +94,9 @@ class Webhook(Hook):
             f"{urlsplit(self.config.url).hostname} {problem}, after {attempt} of {tries} tries"
         )
 
-    def _send(self, body: dict[str, Any]) -> httpx.Response:
+    def _send(self, body: dict[str, Any]) -> "httpx.Response":
+        import httpx
+
         headers = httpx.Headers({"Content-Type": "application/json"})
         headers.update({name: value.strip() for name, value in self.config.headers.items()})
         with (

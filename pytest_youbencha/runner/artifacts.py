@@ -132,7 +132,7 @@ def write_patch(run: TrialRun, change: Change) -> ChangeInfo:
     folder, redactor = run.folder, run.redactor
     with replacing(folder.patch) as file:
         stream = RedactingStream(redactor, file.write, Masking.KNOWN)
-        change.trees.write_patch(change.start, change.end, stream.write)
+        change.write_patch(stream.write)
         stream.flush()
         redacted = stream.redacted or _secret_in_binary_file(change, redactor)
         if redacted:
@@ -140,12 +140,12 @@ def write_patch(run: TrialRun, change: Change) -> ChangeInfo:
             file.seek(0)
             file.truncate()
             file.write(REDACTED_PATCH_MARK)
-            change.trees.write_patch(change.start, change.end, stream.write, binary=False)
+            change.write_patch(stream.write, binary=False)
             stream.flush()
     if redacted:
         with replacing(folder.masked_patch) as file:
             stream = RedactingStream(redactor, file.write, Masking.REVERSIBLE)
-            change.trees.write_patch(change.start, change.end, stream.write, as_text=True)
+            change.write_patch(stream.write, as_text=True)
             stream.flush()
         run.warn(
             "a secret was redacted from git-diff.patch, so the change can be scored again only "
@@ -158,7 +158,7 @@ def write_reference(run: TrialRun, reference: Change) -> None:
     """Write the reference for reports to show. It is for reading, so it holds no binary file."""
     with replacing(run.folder.artifacts / "reference.patch") as file:
         stream = RedactingStream(run.redactor, file.write, Masking.KNOWN)
-        reference.trees.write_patch(reference.start, reference.end, stream.write, binary=False)
+        reference.write_patch(stream.write, binary=False)
         stream.flush()
 
 

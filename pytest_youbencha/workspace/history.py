@@ -52,8 +52,8 @@ class History:
         """Of each commit that is kept. Parents come before their children."""
         self._pack: list[Path] = []
 
-    @cached_property
-    def files(self) -> dict[str, Entry]:
+    @property
+    def files(self) -> Mapping[str, Entry]:
         """Those of the newest commit."""
         return self._trees.entries(self.head)
 
@@ -63,17 +63,13 @@ class History:
         earlier = {(edit.old_path, edit.old) for edit in self._edits if edit.old}
         return {*self.files.items(), *earlier}
 
-    def files_of(self, tree: str) -> dict[str, Entry]:
-        """List a tree that is often the newest commit's."""
-        return self.files if tree == self.head else self._trees.entries(tree)
-
     def rewritten(self, tree: str, is_replaced: Callable[[str, Entry], bool]) -> "History":
         """Return a history that ends in `tree`, as if it had always had that tree's own files.
 
         Those are the files that differ from the newest commit's, and all that `is_replaced`.
         No earlier version of them is left, under their name or a former one.
         """
-        files = self.files_of(tree)
+        files = self._trees.entries(tree)
         put = {
             path: entry
             for path, entry in files.items()

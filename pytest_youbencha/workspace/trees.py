@@ -25,6 +25,7 @@ from pytest_youbencha.workspace.scan import folders_of
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _NO_OBJECT = "0" * 40
+_LISTINGS_KEPT = 3
 _CONFIG = "\tbare = false\n\tprotectNTFS = false\n\tlooseCompression = 1\n\tfsync = none\n"
 _PATCH_OPTIONS = ("-p", "--full-index", "--no-ext-diff", "--no-textconv")
 
@@ -52,8 +53,22 @@ class Change:
     @property
     def patch(self) -> bytes:
         chunks: list[bytes] = []
-        self.trees.write_patch(self.start, self.end, chunks.append)
+        self.write_patch(chunks.append)
         return b"".join(chunks)
+
+    def write_patch(
+        self, to: Sink, *, binary: bool = True, as_text: bool = False, paths: Sequence[str] = ()
+    ) -> None:
+        """Write the patch, which may not fit in memory. `as_text` writes binary files as text."""
+        if self.start == self.end:
+            return
+        options = [*_PATCH_OPTIONS, "-M" if _applies_with_renames(self) else "--no-renames"]
+        if as_text:
+            options.append("--text")
+        elif binary:
+            options.append("--binary")
+        literal = self.trees.git.with_env(GIT_LITERAL_PATHSPECS="1")
+        literal.stream("diff-tree", *options, self.start, self.end, "--", *paths, to=to)
 
     def before(self, path: str) -> bytes | None:
         """A file's content in the starting tree."""
@@ -86,6 +101,7 @@ class Trees:
                 (git_dir / "shallow").write_bytes(shallow.read_bytes())
         self.git = Git(git_dir, self.rules)
         self._serial = itertools.count()
+        self._listings: dict[str, Mapping[str, Entry]] = {}
 
     def add_objects(self, objects: Path) -> None:
         """Read from another repository's objects too."""
@@ -111,12 +127,17 @@ class Trees:
                 _stage(indexed, {path: edits[path] for path in written})
                 indexed.at(folder).run("checkout-index", "--force", "--all")
 
-    def entries(self, tree: str) -> dict[str, Entry]:
+    def entries(self, tree: str) -> Mapping[str, Entry]:
+        """Return a tree's files by path."""
+        if known := self._listings.get(tree):
+            return known
         listed = {}
         for record in self.git.run("ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
             about, _, path = record.partition(b"\t")
             mode, _, blob = about.decode().split()
             listed[os.fsdecode(path)] = Entry(mode, blob)
+        # A trial asks for the same few trees again and again, and a listing may be large.
+        self._listings = dict([*self._listings.items(), (tree, listed)][-_LISTINGS_KEPT:])
         return listed
 
     def read(self, tree: str, path: str) -> bytes | None:
@@ -204,28 +225,6 @@ class Trees:
         if start != end:
             listing = self.git.run("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", start, end)
         return Change(start, end, tuple(_parse_diff(listing)), self, tuple(left_out))
-
-    def write_patch(
-        self,
-        start: str,
-        end: str,
-        to: Sink,
-        *,
-        binary: bool = True,
-        as_text: bool = False,
-        paths: Sequence[str] = (),
-    ) -> None:
-        """Write the patch between two trees. With `as_text`, binary files are written as text."""
-        if start == end:
-            return
-        with_renames = _applies_with_renames(self.diff(start, end))
-        options = [*_PATCH_OPTIONS, "-M" if with_renames else "--no-renames"]
-        if as_text:
-            options.append("--text")
-        elif binary:
-            options.append("--binary")
-        literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
-        literal.stream("diff-tree", *options, start, end, "--", *paths, to=to)
 
     def ignored(self, paths: Sequence[str], rules: Path) -> set[str]:
         """Return those of `paths` that the ignore files in the folder `rules` ignore."""

@@ -262,7 +262,7 @@ class Workspace:
         base = trees.filled(self.origin.base)
         copies = self._variants_files()
         # A submodule may hold the suites.
-        versions = history.versions | history.files_of(base).items()
+        versions = history.versions | trees.entries(base).items()
         self._in_commits = answers.in_commits(versions, trees, self.origin, plan.in_repository)
         self._not_as_committed = [*self._in_commits.paths, *plan.overlay.targets]
 
@@ -271,7 +271,7 @@ class Workspace:
             return by_variant or path in self._in_commits
 
         def as_given(tree: str) -> str:
-            files = history.files_of(tree)
+            files = trees.entries(tree)
             gone = [path for path in files if is_replaced(path, files[path])]
             self._not_as_committed += [path for path in gone if path not in self._in_commits]
             return trees.edited(trees.edited(tree, dict.fromkeys(gone)), copies)

@@ -54,7 +54,7 @@ def test_a_patch_of_some_paths_holds_no_other(run, repo):
     workspace = run.workspace(repo.path)
     sh(workspace.path, "echo more | tee -a app.py hello.txt")
     change, chunks = workspace.capture(), []
-    workspace.trees.write_patch(change.start, change.end, chunks.append, paths=["app.py"])
+    change.write_patch(chunks.append, paths=["app.py"])
     patch = b"".join(chunks)
     assert (b"app.py" in patch, b"hello.txt" in patch) == (True, False)
 

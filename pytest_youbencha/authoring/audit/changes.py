@@ -212,9 +212,8 @@ def _parts(
     assert workspace.reference
     chunks: list[bytes] = []
     if file.old and file.new and file.old.mode[:2] == file.new.mode[:2] and not file.binary:
-        start, end = workspace.reference.start, workspace.reference.end
         paths = [file.old_path, file.path]
-        workspace.trees.write_patch(start, end, chunks.append, binary=False, paths=paths)
+        workspace.reference.write_patch(chunks.append, binary=False, paths=paths)
     hunks = [hunk for patch in parse_patch(b"".join(chunks)) for hunk in patch.hunks()]
     if len(hunks) < 2:
         yield f"its change to {file.path}", partial(_without_file, file.old_path, file.path)
