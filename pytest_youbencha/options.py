@@ -54,6 +54,9 @@ class Options:
     """Whether checkouts get today's instruction files. With None, the project's own commits do."""
     instruction_files: Sequence[str] = ()
     against: str | None = None
+    """A revision. With `patch`, it is what reports call the files without that."""
+    patch: Path | None = None
+    ablate: Path | None = None
     allow_repo_hosts: tuple[str, ...] = ()
 
     # Which trials run, and what is kept of them.
@@ -101,10 +104,12 @@ class Options:
             named = [models] if isinstance(models, str) else models
             command_line["models"] = tuple(dict.fromkeys(named))
         unused_baseline = None
-        if command_line.get("rescore"):
-            # Scoring one old trial again is not the run that the project keeps a summary of.
+        if command_line.get("patch"):
+            command_line = {**command_line, "against": "the working tree"}
+        if any(map(command_line.get, ("rescore", "ablate", "patch"))):
+            # None of these is the run that the project keeps a summary of.
             ini.pop("summary", None)
-        if command_line.get("rescore") or command_line.get("against"):
+        if any(map(command_line.get, ("rescore", "ablate", "against"))):
             unused_baseline = ini.pop("baseline", None)
         run = replace(self, command_line=command_line, ini=ini, unused_baseline=unused_baseline)
         return run.for_file({})

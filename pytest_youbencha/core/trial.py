@@ -5,7 +5,7 @@ Text still holds its `${NAME}` references: they are expanded when the trial runs
 
 import hashlib
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -83,6 +83,18 @@ class McpServer:
 
 
 @dataclass(frozen=True)
+class Draw:
+    """Which sections of a file fell to one trial of `--yb-ablate`."""
+
+    file: str
+    tokens: Mapping[str, int]
+    """Every section's title, with an estimate of its tokens."""
+    withheld: Sequence[str]
+    group: int
+    """The first of the task's attempts among which the halves were drawn."""
+
+
+@dataclass(frozen=True)
 class Variant:
     """The instruction files, skills and MCP servers that a setup is given."""
 
@@ -102,6 +114,9 @@ class Variant:
     """Today's instruction files lie under it, and no option or ini key asked for them."""
     former: "Variant | None" = field(default=None, compare=False)
     """The variant as release 1.1.0 made it, if that is another. Stored trials may have it."""
+    draw: Draw | None = None
+    series: str = ""
+    """If set, only a trial of the same series may take this one's place."""
 
 
 @dataclass(frozen=True)
@@ -297,6 +312,8 @@ class Trial:
     sandbox: SandboxSpec = field(default_factory=SandboxSpec)
     workspace_name: str = "run"
     delete_workspace: bool = False
+    read_only: bool = False
+    """The agent is a judge, and gets no tool that writes or runs programs."""
     reuse: bool = False
     """Take a finished trial with the same identity from the store."""
     store: Path | None = None

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+CHARACTERS_PER_TOKEN = 4
+"""For estimates of English text."""
+
 
 @dataclass(frozen=True)
 class Tokens:

@@ -106,7 +106,7 @@ class Snapshot:
     @cached_property
     def _copy_in(self) -> list[CopyIn]:
         """Copies in the cache stand for the files, so an edit during the run changes nothing."""
-        return [CopyIn(_cached(file), path) for path, file in sorted(self.files.items())]
+        return [CopyIn(cached(file), path) for path, file in sorted(self.files.items())]
 
 
 class ProjectInstructions:
@@ -268,7 +268,8 @@ def _in_output(folder: Path, name: str) -> bool:
     return any(is_marked(folder / parent) for parent in Path(name).parents[:-1])
 
 
-def _cached(file: FileContent) -> Path:
+def cached(file: FileContent) -> Path:
+    """Return a copy of a file in the cache, which is named for its content."""
     name = hashlib.sha256(file.content).hexdigest()[:32] + ("x" if file.executable else "")
     path = Cache.INSTRUCTIONS.path / name
     try:

@@ -12,6 +12,7 @@ from pytest_youbencha.formats.entries import copy_in_of, read_variants
 from pytest_youbencha.formats.rc import load_rc
 from pytest_youbencha.formats.validation import YamlNode
 from pytest_youbencha.options import DEFAULT_WORKSPACE_DIR, Options
+from pytest_youbencha.planning.edits import EditPlanner
 from pytest_youbencha.planning.variants import VariantPlanner
 
 
@@ -39,6 +40,7 @@ class Planner:
         self.options = options
         self._rc = load_rc(options.started_in, options.project)
         self._variants = VariantPlanner(options, self._rc.values.variables)
+        self._edits = EditPlanner(options, self._variants)
         self._rates = user_rates()
         self._unreported = list(self._rc.warnings)
         self._copied_last = self._copied(options.copy_in, "--yb-copy-in", options.started_in)
@@ -52,8 +54,16 @@ class Planner:
         tasks = file.tasks()
         variants = options.variants or ()
         against = bool(options.against) and file.compares_variants
-        if against and variants:
-            file.notes.append(f"--yb-against takes the place of the variants of {Place(file.path)}")
+        ablates = bool(options.ablate) and file.compares_variants and file.runs_an_agent
+        if (against or ablates) and variants:
+            option = next(name for name in ("ablate", "patch", "against") if getattr(options, name))
+            file.notes.append(
+                f"--yb-{option} takes the place of the variants of {Place(file.path)}"
+            )
+            variants = ()
+        if ablates:
+            # Half of the instructions are missing, so a failed attempt is what is measured.
+            options = replace(options, min_pass_rate=0.0)
         sides = 2 if against else len(variants) or 1
         file.refuse_too_many(len(setups) * sides, len(tasks) or 1, options.attempts)
 
@@ -63,12 +73,18 @@ class Planner:
             tasks = [
                 replace(t, copy_in=copy_in, min_pass_rate=options.min_pass_rate) for t in tasks
             ]
-        if against:
+        if ablates:
+            by_task = [self._edits.ablated(task, setups, file.notes) for task in tasks]
+        elif against and options.patch:
+            by_task = [self._edits.patched(task, setups, file.notes) for task in tasks]
+        elif against:
             by_task = [self._variants.against(task, setups, file.notes) for task in tasks]
         elif file.runs_an_agent:
             by_task = self._variants.declared(file, tasks, setups, variants)
         labelled = file.labels_every_trial or len(setups) * sides * options.attempts > 1
         trials = self._trials(file, options, zip(tasks, by_task, strict=True), labelled)
+        if ablates:
+            trials = [self._edits.drawn(trial, options.attempts) for trial in trials]
         file.review(trials)
 
         warnings, self._unreported = [*self._unreported, *file.warnings], []

@@ -125,6 +125,8 @@ def select(candidates: Sequence[Candidate], options: Options, *, unchanged: bool
         _choose_for_rescore(candidates, options.rescore)
     if options.against and not unchanged:
         _refuse_blind_gate(candidates)
+    if options.ablate:
+        _refuse_single_attempts(candidates)
     if options.shard:
         _share_out(candidates, *options.shard)
     due = [one for one in candidates if one.is_due]
@@ -190,6 +192,16 @@ def _refuse_blind_gate(candidates: Sequence[Candidate]) -> None:
             f"the gate cannot give a verdict: {min(agents)} reads no instruction file. Choose an "
             f"agent that does, as with --yb-agent claude-code"
         )
+
+
+def _refuse_single_attempts(candidates: Sequence[Candidate]) -> None:
+    for one, trial, _ in selected_trials(candidates):
+        if trial.setup.variant and trial.setup.variant.draw and one.attempts < 2:
+            raise ConfigError(
+                f"each section must be in half of a task's attempts, and {trial.task.name} has "
+                f"only one. Add --yb-attempts 8: about 160 trials in all show a large effect",
+                key="--yb-ablate",
+            )
 
 
 def _planned(candidate: Candidate, trial: Trial) -> PlannedTrial:

@@ -50,7 +50,7 @@ class VariantPlanner:
 
     def against(self, task: Task, setups: Sequence[Setup], notes: list[str]) -> list[Setup]:
         """Return each setup before and after the edit, but for those that could not notice it."""
-        checkout, revision = self._checkout(task), self._options.against
+        checkout, revision = self.checkout(task), self._options.against
         project = checkout.project
         commit = self._commit_against(project)
         folder = checkout.folder_of_instructions(commit)
@@ -68,7 +68,7 @@ class VariantPlanner:
             if not held:
                 notes += self._why_unchanged(project, folder, commit)
             return []
-        described = _in_words(changes)
+        described = in_words(changes)
         notes.append(f"against {revision} ({commit[:12]}): {some(described)}")
         left_out: tuple[Path, ...] = ()
         if checkout.is_plain_folder and checkout.local_folder == folder.resolve():
@@ -93,7 +93,7 @@ class VariantPlanner:
                 notes += [f"warning: {why}"] if why else []
         if len(noticing) < len(setups) and not any(map(self._reads_files, noticing)):
             return []
-        return _multiplied(noticing, sides)
+        return multiplied(noticing, sides)
 
     def _commit_against(self, project: ProjectInstructions) -> str:
         revision = self._options.against or ""
@@ -121,6 +121,16 @@ class VariantPlanner:
 
     # Today's files, and the variants that a file declares
 
+    def today(
+        self, checkout: Checkout, setups: Sequence[Setup], notes: list[str]
+    ) -> tuple[Variant, Path]:
+        """Return the variant that gives a checkout today's files, and the folder that has them."""
+        folder = checkout.folder_of_instructions()
+        today = checkout.project.snapshot(folder)
+        notes += _hidden_edits(today)
+        kept = self._kept_by_task(checkout, setups, today, folder)
+        return today.variant("", checkout.own_files, kept), folder
+
     def declared(
         self,
         file: Format,
@@ -133,18 +143,18 @@ class VariantPlanner:
         noticed: dict[str, list[Hashable]] = {}
         whys: dict[str, str] = {}
         for task in tasks:
-            checkout = self._checkout(task)
+            checkout = self.checkout(task)
             sides = self._over_today(checkout, setups, variants, file.notes)
             if len(sides) < 2:
                 file.notes += self._none_read(checkout, setups, sides[0] if sides else None)
-                by_task.append(_multiplied(setups, sides) if sides else list(setups))
+                by_task.append(multiplied(setups, sides) if sides else list(setups))
                 continue
             given = [checkout.given(side) for side in sides]
             changes = [differences(given[0], files) for files in given]
             for index in range(1, len(sides)):
                 described = _described(changes[index], variants[0], variants[index])
                 sides[index] = replace(sides[index], differences=described)
-            by_task.append(_multiplied(setups, sides))
+            by_task.append(multiplied(setups, sides))
             for number, setup in enumerate(by_task[-1]):
                 index = number % len(sides)
                 noticed.setdefault(setup.id, []).append(
@@ -170,7 +180,7 @@ class VariantPlanner:
         received: set[bytes] = set()
         today: Files = {}
         for trial in distinct.values():
-            checkout = self._checkout(trial.task)
+            checkout = self.checkout(trial.task)
             if self._gets_today(checkout):
                 return []
             today = checkout.project.snapshot(checkout.project.root).without(())
@@ -206,8 +216,7 @@ class VariantPlanner:
         notes += _hidden_edits(today)
         if by_default and today.files == checkout.own_files:
             return list(variants)
-        kept = self._kept_by_task(checkout, setups, today, folder)
-        base = today.variant("", checkout.own_files, kept)
+        base, _ = self.today(checkout, setups, notes)
         sides = []
         for variant in variants or [Variant("")]:
             side = _over(base, variant)
@@ -302,6 +311,21 @@ class VariantPlanner:
 
     # What an agent notices
 
+    def require_noticed(
+        self, checkout: Checkout, setups: Sequence[Setup], old: Files, new: Files, notes: list[str]
+    ) -> None:
+        """Refuse an edit that a setup could not notice, and warn of what it reads only in part."""
+        changed = differences(old, new)
+        for setup in setups:
+            why = self._why_unread(checkout, setup, changed, old, new)
+            first, second = (self._noticed(checkout, setup, files) for files in (old, new))
+            if first == second or not self._reads_files(setup):
+                raise ConfigError(why or "the edit changes no file", Place(checkout.task.file))
+            seen = self._seen(checkout, setup, new)
+            if cut := [path for path in changed if path in seen and seen[path] != new[path]]:
+                why = self._never_reads(setup, cut, new, "a part of ")
+            notes += [f"warning: {why}"] if why else []
+
     def _seen(self, checkout: Checkout, setup: Setup, files: Files) -> dict[str, FileContent]:
         """Return what reaches the setup's models of these files. An unknown agent gets all."""
         spelt = {path: path for path in files}
@@ -372,7 +396,7 @@ class VariantPlanner:
     def _reads_files(self, setup: Setup) -> bool:
         return reads_files(setup, self._options.registry)
 
-    def _checkout(self, task: Task) -> Checkout:
+    def checkout(self, task: Task) -> Checkout:
         return Checkout(task, self._variables, self._instructions_in)
 
     def _instructions_in(self, root: Path) -> ProjectInstructions:
@@ -419,7 +443,7 @@ def _described(changes: Mapping[str, str], control: Variant, variant: Variant) -
     for pattern in sorted({*control.remove} ^ {*variant.remove}):
         if not any(path in Globs([pattern]) for path in changes):
             found[pattern] = "removed" if pattern in variant.remove else "kept"
-    return _in_words(found | differences(_servers_of(control), _servers_of(variant)))
+    return in_words(found | differences(_servers_of(control), _servers_of(variant)))
 
 
 def _hidden_edits(today: Snapshot) -> Iterator[str]:
@@ -445,7 +469,7 @@ def _refuse_shared_ids(setups: Sequence[Setup], file: Path) -> None:
         seen.add(setup.id)
 
 
-def _multiplied(setups: Sequence[Setup], variants: Sequence[Variant]) -> list[Setup]:
+def multiplied(setups: Sequence[Setup], variants: Sequence[Variant]) -> list[Setup]:
     """Return each setup with each variant, side by side, so that they run at about one time."""
     multiplied = []
     for setup in setups:
@@ -461,7 +485,7 @@ def _servers_of(variant: Variant) -> dict[str, McpServer]:
     return {f"MCP server {server.name}": server for server in variant.mcp_servers}
 
 
-def _in_words(changes: Mapping[str, str]) -> tuple[str, ...]:
+def in_words(changes: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{what} {how}" for what, how in changes.items())
 
 

@@ -134,6 +134,10 @@ FLAGS = {
     "against": Flag(
         "fail if the instruction files do worse than at REV", word, "REV", has_ini_key=False
     ),
+    "patch": Flag(
+        "fail if the instruction files do worse with this patch", path, "FILE", has_ini_key=False
+    ),
+    "ablate": Flag("give each trial half of this file's sections", path, "FILE", has_ini_key=False),
     "min_pass_rate": Flag("hold each task to this pass rate", rate, "RATE"),
     "max_errors": Flag("errors that a gate tolerates (0)", count, "N"),
     "max_cost": Flag("start no trial that would not fit in this budget", dollars, "USD"),
@@ -237,9 +241,19 @@ def _refuse_gate_conflicts(config: pytest.Config) -> None:
     option = config.option
     if option.yb_against and option.yb_baseline:
         raise pytest.UsageError("--yb-against brings its own baseline. Leave out --yb-baseline")
+    for own in ("ablate", "patch"):
+        others = {"ablate", "patch", "against", "baseline", "rescore"} - {own}
+        if own == "ablate":
+            others |= {"min_pass_rate", "stop_early", "max_cost_increase"}
+        given = on_command_line(config)
+        if own in given and (clashing := sorted(others & given.keys())):
+            other = clashing[0].replace("_", "-")
+            raise pytest.UsageError(f"--yb-{own} brings its own comparison. Leave out --yb-{other}")
     if option.yb_stop_early and option.yb_shard and option.yb_shard[1] > 1:
         raise pytest.UsageError("--yb-stop-early needs the whole run. Use -n in place of shards")
-    if not (option.yb_against or option.yb_baseline or _ini_value(config, "baseline")):
+    if not (
+        option.yb_against or option.yb_patch or option.yb_baseline or _ini_value(config, "baseline")
+    ):
         needs = "needs something to compare with. Add --yb-against REV or --yb-baseline FILE"
         if option.yb_stop_early:
             raise pytest.UsageError(f"--yb-stop-early {needs}")
@@ -256,7 +270,8 @@ def is_preview(config: pytest.Config) -> bool:
 def requires_a_gate(config: pytest.Config) -> bool:
     """Whether the command line asks for a gate, so that a run with no trial is red."""
     option = config.option
-    return bool(option.yb_baseline or option.yb_against) or option.yb_min_pass_rate is not None
+    compares = option.yb_baseline or option.yb_against or option.yb_patch or option.yb_ablate
+    return bool(compares) or option.yb_min_pass_rate is not None
 
 
 def is_nested(config: pytest.Config) -> bool:

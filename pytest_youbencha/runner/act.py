@@ -197,6 +197,7 @@ def _job(run: TrialRun, step: Step, limit: Deadline) -> Job:
         scratch=run.folder.work / f"step-{len(run.work.steps) + 1}",
         redactor=run.redactor,
         attempt=trial.attempt,
+        read_only=trial.read_only,
         env=placeholders.environment(run),
         writable=placeholders.shared_folders(run),
         max_cost_usd=left,

@@ -91,6 +91,11 @@ def known_differences(likely: Mapping[str, str], stored: Mapping[str, str]) -> l
     return sorted(name for name in names if likely.get(name) != stored.get(name))
 
 
+def prompt_facet(prompt: str) -> str:
+    """Return the value of the facet `prompt`."""
+    return _digest(prompt)
+
+
 def digest_of_edits(edits: Mapping[str, Entry | None]) -> str:
     """The value of the facet for what a `workspace` fixture wrote or deleted."""
     return _digest(
@@ -122,7 +127,7 @@ class IdentityBuilder:
         facets = {}
         if origin:
             facets["commit"] = origin.base[:12]
-        facets["prompt"] = _digest(self.prompt())
+        facets["prompt"] = prompt_facet(self.prompt())
         facets["setup"] = self._setup(agents)
         if task.pre_hooks:
             facets["hooks"] = self._digest([hook.config for hook in task.pre_hooks])
@@ -211,6 +216,8 @@ class IdentityBuilder:
         files = (item for item in variant.copy_in if item.source.is_file())
         executables = [item.target for item in files if item.source.stat().st_mode & 0o100]
         facets["variant"] = _digest([variant.remove, executables])
+        if variant.series:
+            facets["series"] = variant.series
         for server in variant.mcp_servers:
             facets[f"MCP server {server.name}"] = self._server(server)
         return facets

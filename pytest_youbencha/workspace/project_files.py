@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from pytest_youbencha.core.errors import ConfigError, Place, shown
+from pytest_youbencha.core.folders import is_real_file
 from pytest_youbencha.workspace.change import EXECUTABLE, LINK, SUBMODULE
 from pytest_youbencha.workspace.git import Git
 from pytest_youbencha.workspace.patches import read_patch, readings
@@ -183,6 +184,16 @@ def project_git(root: Path) -> Git:
 def ignored_paths(root: Path) -> list[str]:
     """Return what git ignores in a working tree. A folder is listed once, with a final slash."""
     return _listed(root, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+
+
+def copies_of(root: Path, file: Path) -> list[Path]:
+    """Return the files that git tracks and that hold the same as this one, links aside."""
+    size, content, found = file.stat().st_size, read_file(file).content, []
+    for name in _listed(root, "ls-files"):
+        path = root / name
+        if path != file and is_real_file(path) and path.stat().st_size == size:
+            found += [path] if read_file(path).content == content else []
+    return found
 
 
 def changed_paths(root: Path, base: str, tip: str) -> list[str]:
