@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import pkgutil
@@ -39,6 +40,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "pytester" not in item.fixturenames and not item.get_closest_marker("real_tools"):
             item.add_marker("quick")
+
+
+def pytest_collection_finish():
+    # Or the garbage collector walks thousands of modules and items in every in-process run.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
