@@ -70,7 +70,7 @@ def command(yes: bool, control_only: bool, verbose: bool, rest: Sequence[str]) -
 
 def _sides(experiment: Experiment) -> list[str]:
     """Return the options that say what is compared with what."""
-    if experiment.given("--yb-against") or experiment.given("--yb-baseline"):
+    if any(map(experiment.given, ("--yb-against", "--yb-baseline", "--yb-patch"))):
         return []
     if len(experiment.given("--yb-model")) > 1:
         return [_MEASURE_ONLY]
