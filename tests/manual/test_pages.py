@@ -128,6 +128,24 @@ def test_a_link_on_a_name_leads_to_text_that_has_the_name(page):
     assert astray == []
 
 
+def unfinished_places(text):
+    """The placeholders, conflict markers and empty blocks that a page should not be left with."""
+    marks = r"@@\w+@@|\b(?:TBD|XXX)\b|\bTODO:|^(?:<{7}|>{7}) |^```\w*\n\s*```$|^#+ .*\n*\Z"
+    return re.findall(marks, text, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "text", ["```text\n@@SAMPLE@@\n```", "It takes TBD s.", "```text\n```", "a\n## Limits\n"]
+)
+def test_an_unfinished_place_is_found(text):
+    assert unfinished_places(text)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_no_page_is_unfinished(page):
+    assert unfinished_places(page.read_text()) == []
+
+
 def test_the_readme_lists_every_page():
     listed = re.findall(r"(?m)^\| \[.*?\]\((docs/.*?)\)", (ROOT / "README.md").read_text())
     assert sorted(listed) == [name_of(page) for page in PAGES if page.parent == ROOT / "docs"]
