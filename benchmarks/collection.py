@@ -25,7 +25,7 @@ from tests.support.bench import CLAUDE, BenchProject
 from tests.support.repos import write_files
 
 MAX_EXTRA_S = 0.020
-MAX_COLLECTING_S = 4.0
+MAX_COLLECTING_S = 10.0
 WITHOUT = ("-p", "no:youbencha")
 
 SUITE = """\

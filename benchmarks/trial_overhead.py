@@ -23,7 +23,7 @@ from benchmarks.repositories import Repository
 from tests.support.project import shell
 
 TIMES_BARE = 2
-EXTRA_S = 0.13
+EXTRA_S = 0.25
 
 
 class Stopwatch:

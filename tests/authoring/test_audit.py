@@ -16,6 +16,7 @@ from tests.evaluators.harness import (  # noqa: F401
     reference,
 )
 from tests.evaluators.runners import EXAMPLES, _toolchains, toolchains  # noqa: F401
+from tests.manual.pages import blocks
 from tests.support.bench import CLAUDE, SMOKE, BenchProject
 
 PAYS = {"type": "claude-code", "model": ["a", "b"], "config": {"prompt": "Mend add in calc.py."}}
@@ -75,6 +76,8 @@ def test_a_tight_suite_passes_once_with_no_agent_hook_or_folder_left(project):
         "switching the tests off fails",
     ]
     assert result.output.count("doing nothing") == 1
+    _command, _task, *sample = blocks("docs/audit.md")[0].text.splitlines()
+    assert result.output.splitlines()[-len(sample) :] == sample
     assert (project.run_folders(), (project.path / "posted").exists()) == ([], False)
 
 
