@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
-from pytest_youbencha.analysis import measures, stats
+from pytest_youbencha.analysis import looks, measures, stats
 from pytest_youbencha.analysis.early_stop import EarlyStop, StoppingRule
+from pytest_youbencha.analysis.findings import Evidence, Findings
 from pytest_youbencha.analysis.measures import ActionUsage, CheckRates, Ratio, Sides
-from pytest_youbencha.analysis.run import Baseline, Rules, has_verdict
+from pytest_youbencha.analysis.run import Baseline, Rules, by_cell, has_verdict
 from pytest_youbencha.analysis.stats import Pair, Tally, pass_rate
 from pytest_youbencha.core import words
 from pytest_youbencha.results.record import TrialRecord
@@ -20,8 +21,6 @@ PLAIN_WORDS = {"regressed": "worse", "improved": "better", "inconclusive": "cann
 """Each verdict as a report gives it, with the worst news first."""
 _AFTER_A_STOP = 0.1
 """The share of the level that a rise must reach in a run that stopped because it looked good."""
-_FOR_ERRORS = 0.5
-"""The share of the level at which one side is shown to end in errors more often."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +94,7 @@ class Comparison:
     """Whether both runs recorded their inputs, so that `differences` can tell anything."""
     baseline_only: Sequence[str]
     run_only: Sequence[str]
+    findings: Findings = field(repr=False)
     sides: Mapping[str, Sides] = field(default_factory=dict, repr=False)
     """The measures of each attempt, by task."""
     errors: Errors = Errors()
@@ -109,6 +109,9 @@ class Comparison:
     changes: Sequence[str] = ()
     """How a variant differs from its control, such as "AGENTS.md edited"."""
     reused_control: ReusedControl | None = None
+    variant: str | None = None
+    control_variant: str | None = None
+    """The names of the two variants, if their records have them."""
 
     @property
     def word(self) -> str:
@@ -137,9 +140,9 @@ class Comparison:
         return {task: self.tasks[task] for task in order if moves[task]}
 
 
-def level_for(setups: int) -> float:
+def level_for(setups: int, look: int = 1) -> float:
     """Return what one setup's p value must reach when the others have not moved."""
-    return stats.LEVEL / setups
+    return looks.level(look, stats.LEVEL) / setups
 
 
 def under_the_gate(records: Sequence[TrialRecord], rules: Rules) -> list[Comparison]:
@@ -148,7 +151,7 @@ def under_the_gate(records: Sequence[TrialRecord], rules: Rules) -> list[Compari
     if rules.stop_early:
         stops = StoppingRule(rules, records).outcomes()
     if rules.baseline:
-        return _compare(rules.baseline, Baseline.of("this run", records), stops)
+        return _with_baseline(rules.baseline, records, stops)
     if rules.against is not None:
         return of_variants(records, stops)
     return []
@@ -171,8 +174,15 @@ def of_variants(
     renamed = [replace(r, setup=setup) for setup, control in controls.items() for r in control]
     before = Baseline.of("the control", renamed)
     after = Baseline.of("the variant", [record for own in variants.values() for record in own])
+    earlier = {
+        setup: [
+            Evidence.of(looks.seen_at(look, controls[setup]), looks.seen_at(look, own))
+            for look in looks.earlier(own)
+        ]
+        for setup, own in variants.items()
+    }
     comparisons = []
-    for comparison in _compare(before, after, stops or {}):
+    for comparison in _compare(before, after, stops or {}, earlier):
         own, control = variants[comparison.setup], controls[comparison.setup]
         comparisons.append(
             replace(
@@ -180,13 +190,41 @@ def of_variants(
                 control=", ".join(sorted({record.setup for record in control})),
                 changes=list(dict.fromkeys(change for r in own for change in r.changes)),
                 reused_control=_reused(control, own),
+                variant=_variant_of(own),
+                control_variant=_variant_of(control),
             )
         )
     return comparisons
 
 
-def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) -> list[Comparison]:
-    """Compare each setup that both sides have, allowing for how many there are."""
+def _variant_of(records: Sequence[TrialRecord]) -> str | None:
+    names = {record.variant for record in records if record.variant}
+    return names.pop() if len(names) == 1 else None
+
+
+def _with_baseline(
+    baseline: Baseline, records: Sequence[TrialRecord], stops: Mapping[str, EarlyStop]
+) -> list[Comparison]:
+    earlier: dict[str, list[Evidence]] = defaultdict(list)
+    for setup, tasks in by_cell(records).items():
+        own = [record for cell in tasks.values() for record in cell]
+        for look in looks.earlier(own):
+            earlier[setup].append(
+                Evidence.between(baseline, Baseline.of("", looks.seen_at(look, own)), setup)
+            )
+    return _compare(baseline, Baseline.of("this run", records), stops, earlier)
+
+
+def _compare(
+    before: Baseline,
+    after: Baseline,
+    stops: Mapping[str, EarlyStop],
+    earlier: Mapping[str, Sequence[Evidence]],
+) -> list[Comparison]:
+    """Compare each setup that both sides have, allowing for how many there are.
+
+    `earlier` has what was known of each setup at the looks before this one.
+    """
     paired = before.pairs(after.tallies)
     tests = [stats.p_values(list(tasks.values())) for tasks in paired.values()]
     drops = stats.holm([test.drop for test in tests])
@@ -196,10 +234,13 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
         fell = test.drop <= test.rise
         adjusted = drop if fell else rise
         old_facets, new_facets = before.facets.get(setup, {}), after.facets[setup]
-        old, new = before.attempts(setup), after.attempts(setup)
-        sides = {task: Sides(old[task], new[task]) for task in new if task in old}
-        errors = _errors(before, after, setup, level_for(len(paired)))
-        verdict = verdict_of(adjusted, stops.get(setup), fell=fell)
+        history = [*earlier[setup], Evidence.between(before, after, setup)]
+        sides = history[-1].sides
+        level = level_for(len(paired), len(history))
+        errors = _errors(before, after, setup, looks.tail(len(history)) / len(paired))
+        then = [stats.p_values(list(seen.pairs.values())) for seen in earlier[setup]]
+        p_values = [(p.drop if fell else p.rise) * len(paired) for p in then]
+        verdict = verdict_of(adjusted, stops.get(setup), fell=fell, earlier=p_values)
         if verdict == "improved" and errors.one_sided:
             # The attempts that would have failed may be those that ended in errors.
             verdict = "inconclusive"
@@ -210,11 +251,12 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
                 p_value=min(test),
                 adjusted_p_value=adjusted,
                 tasks=tasks,
-                detectable_drop=stats.detectable_drop(list(tasks.values()), level_for(len(paired))),
+                detectable_drop=stats.detectable_drop(list(tasks.values()), level),
                 differences=differences_between(tasks, old_facets, new_facets),
                 inputs_known=any(old_facets.get(task) and new_facets[task] for task in tasks),
                 baseline_only=sorted(before.tallies[setup].keys() - tasks.keys()),
                 run_only=sorted(after.tallies[setup].keys() - tasks.keys()),
+                findings=Findings.of(history, len(paired)),
                 sides=sides,
                 errors=errors,
                 checks=measures.compare_checks(sides),
@@ -226,10 +268,13 @@ def _compare(before: Baseline, after: Baseline, stops: Mapping[str, EarlyStop]) 
     return comparisons
 
 
-def verdict_of(p_value: float, stop: EarlyStop | None, *, fell: bool) -> Verdict:
+def verdict_of(
+    p_value: float, stop: EarlyStop | None, *, fell: bool, earlier: Sequence[float] = ()
+) -> Verdict:
     """Decide a comparison of passes.
 
-    `p_value` is adjusted, and one-sided in the direction in which the passes moved.
+    `p_value` is adjusted, and one-sided in the direction in which the passes moved. `earlier` has
+    the same for each look before this one.
     """
     level = stats.LEVEL
     if stop and stop.used < stop.planned:
@@ -237,7 +282,7 @@ def verdict_of(p_value: float, stop: EarlyStop | None, *, fell: bool) -> Verdict
             return "regressed"
         if not fell:
             level *= _AFTER_A_STOP
-    if not stats.significant(p_value, level):
+    if not looks.is_shown([*earlier, p_value], level):
         return "inconclusive"
     return "regressed" if fell else "improved"
 
@@ -259,7 +304,7 @@ def _errors(before: Baseline, after: Baseline, setup: str, level: float) -> Erro
         attempts_after=sum(pair.after.attempts for pair in pairs.values()),
         p_value=p_value,
         lost_tasks=lost,
-        one_sided=bool(lost) or stats.significant(p_value, level * _FOR_ERRORS),
+        one_sided=bool(lost) or stats.significant(p_value, level),
     )
 
 

@@ -57,7 +57,7 @@ def rules_for(options: "Options", order: Sequence[PlannedTrial]) -> Rules:
     baseline = None
     if options.baseline:
         baseline = load_baseline(options.baseline, summaries_only=True)
-    rules = Rules(baseline, options.max_errors, options.against)
+    rules = Rules(baseline, options.max_errors, options.against, margin=options.margin)
     if not rules.has_baseline:
         return rules
     stop_early = None
@@ -98,7 +98,7 @@ def conclude(run: Run, rules: Rules, options: "Options", end: SessionEnd) -> Con
     faults = []
     if not run.records and not options.gate_required:
         # An ini file's baseline must not fail a bare `pytest`, which skips the paid trials.
-        rules = Rules(max_errors=rules.max_errors)
+        rules = Rules(max_errors=rules.max_errors, margin=rules.margin)
     elif not run.records and not run.shard:
         faults.append("the gate cannot give a verdict: every trial was skipped (-rs says why)")
     if run.shard and _has_other_failures(run, end):

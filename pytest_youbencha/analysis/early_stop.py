@@ -221,6 +221,8 @@ class _Watch:
         )
         self.test = SequentialTest(before, after, self._level, bounds, side_by_side=side_by_side)
         self._taken: list[TrialRecord] = []
+        self._attempts = after
+        self._is_extended = False
 
     def advance(self, records: Mapping[TrialKey, TrialRecord]) -> None:
         """Take in the trials that have ended, up to the first one that has not."""
@@ -229,7 +231,12 @@ class _Watch:
             self._taken.append(record)
             passed = record.outcome == "passed" if has_verdict(record) else None
             self.test.add(record.task, passed, after=record.setup == self._setup)
-            if self.test.decision == "drop" or self.used == len(self.order):
+            if record.setup == self._setup and record.planned_attempts:
+                self._is_extended |= record.planned_attempts < self._attempts[record.task]
+            if self._is_extended:
+                # The bounds are those of a first look, and would raise a second one's false alarms.
+                self.is_settled = self.used == len(self.order)
+            elif self.test.decision == "drop" or self.used == len(self.order):
                 self.is_settled = True
             elif self.test.decision == "no_drop":
                 self.is_settled = (

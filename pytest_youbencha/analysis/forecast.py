@@ -56,9 +56,9 @@ def nothing_shared(rules: Rules, now: Tallies) -> str:
     )
 
 
-def too_few_attempts(pairs: Sequence[Pair], setups: int) -> str | None:
+def too_few_attempts(pairs: Sequence[Pair], setups: int, look: int = 1) -> str | None:
     """Say so if even a fall from every attempt passing to none would not be significant."""
-    level = level_for(setups)
+    level = level_for(setups, look)
     best = [Pair(Tally(before.attempts, before.attempts), after) for before, after in pairs]
     if stats.shows_total_loss(best, level):
         return None

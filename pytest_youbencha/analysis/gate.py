@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
-from pytest_youbencha.analysis import forecast, measures, stats
+from pytest_youbencha.analysis import forecast, looks, measures, stats
 from pytest_youbencha.analysis.comparison import (
     Comparison,
     Difference,
@@ -170,7 +170,8 @@ def _why_no_verdict(comparison: Comparison, setups: int) -> str | None:
             f"the stopping rule had reached no verdict after {stop.used:,} of "
             f"{words.count(stop.planned, 'trial')}, and the next one is missing"
         )
-    return forecast.too_few_attempts(list(comparison.tasks.values()), setups)
+    pairs = list(comparison.tasks.values())
+    return forecast.too_few_attempts(pairs, setups, comparison.findings.look)
 
 
 def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
@@ -191,7 +192,8 @@ def _cost(comparison: Comparison, rules: Rules, setups: int) -> Row:
         return Row(name, "passed", "no attempt is known to have cost anything", details)
     if not any(paid_before):
         return Row(name, "failed", "attempts cost nothing before, so any cost is over the limit")
-    found = measures.estimate(sides, "cost_usd", min(stats.TAIL, level_for(setups)))
+    tail = looks.tail(comparison.findings.look) * min(1, level_for(setups) / stats.TAIL)
+    found = measures.estimate(sides, "cost_usd", tail)
     if found.interval is None:
         return Row(name, "error", forecast.TOO_FEW_COSTS)
     status: RowStatus = "failed" if found.is_above(1 + rules.max_cost_increase) else "passed"
@@ -275,6 +277,8 @@ def _verdict_message(comparison: Comparison, rules: Rules) -> str:
     adjusted = words.p_value(comparison.adjusted_p_value)
     if adjusted != chance:
         chance += f", adjusted {adjusted}"
+    if (look := comparison.findings.look) > 1 and comparison.verdict == "inconclusive":
+        chance += f"; a run that was extended needs {looks.level(look):.2g}"
     word, before = comparison.word, words.percent(comparison.before)
     if rules.against is not None and comparison.verdict == "inconclusive":
         before += f" at {rules.against}"

@@ -77,7 +77,9 @@ class Standing:
     totals: Totals
     score: SetupScore
     rank: int | None = None
-    """None for a setup with no verdict, and for all when no task is shared."""
+    """None for a setup with no verdict or too many errors, and for all when no task is shared."""
+    has_too_many_errors: bool = False
+    """The attempts that would have failed may be those that ended in errors."""
 
 
 @dataclass(frozen=True)
@@ -114,20 +116,20 @@ class Leaderboard:
 
 def leaderboard(records: Sequence[TrialRecord]) -> Leaderboard:
     cells, counted = by_cell(records), tallies(records)
-    measured = [set(tasks) for tasks in counted.values() if tasks]
+    unreliable = _with_too_many_errors(cells)
+    measured = [set(tasks) for setup, tasks in counted.items() if tasks and setup not in unreliable]
     shared = set.intersection(*measured) if measured else set()
     standings = []
     for setup, tasks in cells.items():
         scored = {task: t for task, t in counted[setup].items() if not shared or task in shared}
         totals = Totals.of([record for cell in tasks.values() for record in cell])
-        standings.append(Standing(setup, totals, _score(scored, tasks)))
+        standings.append(Standing(setup, totals, _score(scored, tasks), None, setup in unreliable))
     standings.sort(key=lambda standing: standing.id)
     if shared:
         standings.sort(key=_merit)
-        standings = [
-            replace(standing, rank=rank) if standing.score.tasks else standing
-            for rank, standing in enumerate(standings, 1)
-        ]
+        for place, standing in enumerate(standings):
+            if standing.score.tasks and not standing.has_too_many_errors:
+                standings[place] = replace(standing, rank=place + 1)
     best = [standing.id for standing in standings[:2] if standing.rank]
     top_two = None
     if len(best) == 2:
@@ -136,6 +138,32 @@ def leaderboard(records: Sequence[TrialRecord]) -> Leaderboard:
         top_two = TopTwo(best[0], best[1], chance, stats.significant(chance))
     others = {task for tasks in cells.values() for task in tasks}.difference(shared)
     return Leaderboard(standings, sorted(shared), sorted(others), top_two)
+
+
+def _with_too_many_errors(cells: Mapping[str, Cells]) -> set[str]:
+    """Return the setups that end in errors more often than the soundest one, beyond bad luck.
+
+    So does one whose attempts mostly end in errors, however few they are, unless all setups' do.
+    """
+    verdicts: dict[str, dict[str, Tally]] = {}
+    for setup, tasks in cells.items():
+        for task, cell in tasks.items():
+            if ran := sum(record.outcome != "not_run" for record in cell):
+                verdicts.setdefault(setup, {})[task] = Tally(sum(map(has_verdict, cell)), ran)
+    rates = {setup: stats.pass_rate(tasks.values()) for setup, tasks in sorted(verdicts.items())}
+    if len(rates) < 2:
+        return set()
+    soundest = max(rates, key=rates.__getitem__)
+    found = set()
+    for setup, own in verdicts.items():
+        if not 0 < rates[setup] < rates[soundest]:
+            continue
+        other = verdicts[soundest]
+        pairs = [stats.Pair(other[task], own[task]) for task in own if task in other]
+        is_shown = stats.significant(stats.p_values(pairs).drop, stats.TAIL / (len(rates) - 1))
+        if is_shown or rates[setup] < 0.5 <= rates[soundest]:
+            found.add(setup)
+    return found
 
 
 def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
@@ -154,15 +182,15 @@ def _score(scored: Mapping[str, Tally], cells: Cells) -> SetupScore:
         standard_error=stats.standard_error(tasks),
         pass_at_k=stats.pass_at_k(tasks),
         pass_all_k=stats.pass_all_k(tasks),
-        mean_cost_usd=_mean(counted, "cost_usd"),
+        mean_cost_usd=mean_per_attempt(counted, "cost_usd"),
         cost_per_solved_usd=_cost_per_solved(counted, rate),
-        mean_tokens=_mean(counted, "tokens"),
-        mean_lines_changed=_mean(counted, "lines_changed"),
-        mean_seconds=_mean(counted, "seconds"),
+        mean_tokens=mean_per_attempt(counted, "tokens"),
+        mean_lines_changed=mean_per_attempt(counted, "lines_changed"),
+        mean_seconds=mean_per_attempt(counted, "seconds"),
     )
 
 
-def _mean(cells: Sequence[Sequence[TrialRecord]], measure: str) -> float | None:
+def mean_per_attempt(cells: Sequence[Sequence[TrialRecord]], measure: str) -> float | None:
     """Return the mean for one attempt. Where errors count, each is at least a usual attempt."""
     means = []
     for cell in cells:
@@ -191,6 +219,7 @@ def _merit(standing: Standing) -> list[float]:
     """Return the sort key: pass rate, cost, tokens, lines and time. What is unknown comes last."""
     score = standing.score
     figures = (
+        standing.has_too_many_errors or not score.tasks,
         None if score.pass_rate is None else -score.pass_rate,
         score.mean_cost_usd,
         score.mean_tokens,

@@ -59,6 +59,11 @@ class CheckRates:
     """Two-sided, and not adjusted for the other checks."""
     by_task: Mapping[str, Pair]
 
+    @property
+    def one_sided(self) -> float:
+        """The p value in the direction in which it moved, as the pass rate's is."""
+        return min(stats.p_values(list(self.by_task.values())))
+
 
 @dataclass(frozen=True)
 class Frequency:

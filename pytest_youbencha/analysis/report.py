@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pytest_youbencha.analysis.change import MARGIN
+from pytest_youbencha.analysis.choice import Choice, choose
 from pytest_youbencha.analysis.comparison import Comparison, of_variants
 from pytest_youbencha.analysis.gate import Gate, apply_gate
 from pytest_youbencha.analysis.leaderboard import Leaderboard, Totals, leaderboard
@@ -35,6 +37,22 @@ class Report:
         if rules.against is None and not run.shard:
             comparisons += of_variants(records)
         return cls(run, rules, Totals.of(records), leaderboard(records), gate, comparisons)
+
+    @cached_property
+    def choice(self) -> Choice | None:
+        """The cheapest setup that is good enough, if the run has several agents or models."""
+        records = self.run.records
+        uncontrolled = {record.setup for record in records if record.setup and not record.control}
+        is_biased = any(comparison.stopped_early for comparison in self.comparisons)
+        is_wanted = self.rules.margin or any(record.cost_usd or record.tokens for record in records)
+        if self.run.shard or len(uncontrolled) < 2 or is_biased or not is_wanted:
+            return None
+        board = self.leaderboard
+        if self.rules.against is not None:
+            # The instructions of an earlier revision are not on offer.
+            records = [record for record in records if record.control]
+            board = leaderboard(records)
+        return choose(records, board, self.rules.margin or MARGIN)
 
     @cached_property
     def texts(self) -> dict[str, str]:

@@ -130,6 +130,7 @@ class Measures(NamedTuple):
     lines_changed: int | None
     checks: Mapping[str, bool]
     actions: Mapping[str, int] | None
+    behaviour: Sequence[str] | None = None
 
     @classmethod
     def of(cls, record: TrialRecord) -> "Measures":
@@ -209,6 +210,8 @@ class Rules:
     """The revision of `--yb-against`. The run's own control then serves as its baseline."""
     max_cost_increase: float | None = None
     stop_early: StopEarly | None = None
+    margin: float | None = None
+    """`--yb-margin`, as a share. It shapes the answer, and no gate."""
 
     @property
     def has_baseline(self) -> bool:

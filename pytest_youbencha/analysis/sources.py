@@ -227,6 +227,7 @@ def recorded_rules(sources: Sequence[Source], baseline: Baseline | None) -> Rule
         max_cost_increase=min(limits, default=None),
         # The stopping rule follows the order of one run, which pooled runs do not have.
         stop_early=recorded[0].stop_early if len(recorded) == 1 else None,
+        margin=min((rules.margin for rules in recorded if rules.margin), default=None),
     )
 
 

@@ -143,6 +143,17 @@ def p_values(pairs: Sequence[Pair]) -> PValues:
     return PValues(*(max(SMALLEST_P, math.fsum(tail) / whole) for tail in tails))
 
 
+def least_p_value(pairs: Sequence[Pair]) -> float:
+    """Return the smallest two-sided p value that any split of these tasks' passes could give."""
+    fewest = most = 1.0
+    for before, after in pairs:
+        if 0 < (passes := before.passed + after.passed) < before.attempts + after.attempts:
+            chances = _sum_of(1, before.attempts, after.attempts, passes).chances
+            fewest *= chances[0]
+            most *= chances[-1]
+    return min(1.0, 2 * max(SMALLEST_P, min(fewest, most)))
+
+
 def holm(values: Sequence[float]) -> list[float]:
     """Adjust p values so that the level holds for all of them together."""
     adjusted = [0.0] * len(values)

@@ -18,7 +18,10 @@ from pydantic import (
     field_validator,
 )
 
+from pytest_youbencha.analysis.answer import Answer, answer_of
+from pytest_youbencha.analysis.choice import Choice
 from pytest_youbencha.analysis.comparison import Comparison
+from pytest_youbencha.analysis.findings import Findings
 from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import STOPPING_RULE, Baseline, Rules, Run, Shard, StopEarly
@@ -29,7 +32,16 @@ from pytest_youbencha.results.record import TrialRecord
 VERSION = "1.0.0"
 
 _ON_ONE_LINE = ("baseline", "stop_early")
-_ONLY_IN_USE = ("against", "max_cost_increase", "baseline", "stop_early", "comparisons", "texts")
+_ONLY_IN_USE = (
+    "choice",
+    "against",
+    "max_cost_increase",
+    "margin",
+    "baseline",
+    "stop_early",
+    "comparisons",
+    "texts",
+)
 
 
 def _checked(given: Any, validate: ValidatorFunctionWrapHandler) -> TrialRecord:
@@ -52,6 +64,8 @@ class Summary(BaseModel):
 
     version: str
     totals: SkipValidation[Any] = None
+    answer: SkipValidation[Any] = None
+    choice: SkipValidation[Any] = None
     setups: SkipValidation[Any] = None
     shared_tasks: SkipValidation[Any] = None
     top_two: SkipValidation[Any] = None
@@ -59,6 +73,7 @@ class Summary(BaseModel):
     max_errors: int = Field(0, ge=0)
     against: str | None = None
     max_cost_increase: float | None = Field(None, ge=0)
+    margin: float | None = Field(None, gt=0, lt=1)
     shard: Shard | None = None
     gaps: list[str] = []
     notes: list[str] = []
@@ -92,6 +107,8 @@ class Summary(BaseModel):
         return cls.model_construct(
             version=VERSION,
             totals=asdict(report.totals),
+            answer=_answer(answer_of(report)),
+            choice=report.choice and _choice(report.choice),
             setups=[
                 {"id": s.id, "rank": s.rank, **asdict(s.totals), **asdict(s.score)}
                 for s in board.standings
@@ -102,6 +119,7 @@ class Summary(BaseModel):
             max_errors=rules.max_errors,
             against=rules.against,
             max_cost_increase=rules.max_cost_increase,
+            margin=rules.margin,
             shard=run.shard,
             gaps=list(run.gaps),
             notes=list(run.notes),
@@ -145,7 +163,12 @@ class Summary(BaseModel):
     def rules(self) -> Rules:
         """Return the gates that the run was under."""
         return Rules(
-            self.baseline, self.max_errors, self.against, self.max_cost_increase, self.stop_early
+            self.baseline,
+            self.max_errors,
+            self.against,
+            self.max_cost_increase,
+            self.stop_early,
+            self.margin,
         )
 
     def text(self, other_keys: Mapping[str, Any] | None = None) -> str:
@@ -187,6 +210,38 @@ def _refusal(error: ValidationError, path: Path) -> ConfigError:
     return ConfigError(f"{fault}. Write the summary again", Place(path), where)
 
 
+def _answer(answer: Answer) -> dict[str, Any]:
+    parts = {title.lower(): text for title, text in answer.parts}
+    return {
+        "sentence": answer.sentence,
+        **parts,
+        "support": answer.support,
+        "caveat": answer.caveat,
+    }
+
+
+def _choice(choice: Choice) -> dict[str, Any]:
+    return {
+        "margin": choice.margin,
+        "best": choice.best,
+        "chosen": choice.chosen and choice.chosen.setup,
+        "candidates": [asdict(candidate) for candidate in choice.candidates],
+    }
+
+
+def _findings(found: Findings) -> dict[str, Any]:
+    cost = None
+    if found.cost:
+        cost = {"measure": found.measure, **asdict(found.cost), "is_shown": found.cost_is_shown}
+    return {
+        "look": found.look,
+        "interval": found.passes.interval,
+        "largest_drop": found.largest_drop,
+        "cost": cost,
+        "behaviour": [asdict(habit) for habit in found.shown_habits],
+    }
+
+
 def _gate(gate: Gate) -> dict[str, Any]:
     rows = [
         {"name": row.name, "status": row.status, "message": row.message, "details": row.details}
@@ -205,6 +260,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "baseline_pass_rate": comparison.before,
         "pass_rate": comparison.after,
         "detectable_drop": comparison.detectable_drop,
+        **_findings(comparison.findings),
         "moved": [
             {"task": task, "before": pair.before._asdict(), "after": pair.after._asdict()}
             for task, pair in comparison.moved.items()

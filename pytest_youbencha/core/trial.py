@@ -301,6 +301,8 @@ class Trial:
     setup: Setup
     workspace_dir: Path
     attempt: int = 1
+    attempts: int = 1
+    """How many the run makes of this task and setup."""
     label: str = ""
     """What follows the task's name in brackets; empty for a task's only trial."""
     timeout_s: float | None = None

@@ -134,6 +134,7 @@ class Planner:
                 task,
                 setups[0],
                 workspace_dir=options.workspace_dir or options.started_in / DEFAULT_WORKSPACE_DIR,
+                attempts=options.attempts,
                 timeout_s=options.timeout,
                 agent_timeout_s=options.agent_timeout,
                 grade_after_timeout=file.times_the_agent_only,

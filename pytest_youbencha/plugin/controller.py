@@ -8,6 +8,7 @@ from typing import Self
 
 import pytest
 
+from pytest_youbencha.analysis.answer import Answer, answer_of
 from pytest_youbencha.analysis.conclusion import Conclusion
 from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
@@ -163,7 +164,17 @@ class ControllerPlugin:
             session.exitstatus = codes.OK
         if conclusion.report and conclusion.report.gate:
             self._emit_gate_rows(conclusion.report.gate)
+        if conclusion.report:
+            self._emit_answer_row(answer_of(conclusion.report))
         yield
+
+    def _emit_answer_row(self, answer: Answer) -> None:
+        """Write the answer as a skipped row, which shows its text and is neither green nor red."""
+        if answer.parts:
+            text = "\n".join(map(one_line, answer.lines()))
+            said = {"answer": answer.sentence, **{t.lower(): part for t, part in answer.parts}}
+            properties = {name: one_line(value) for name, value in said.items()}
+            rows.emit_row(self.config, "youbencha::answer", "skipped", text, properties)
 
     def _emit_gate_rows(self, gate: Gate) -> None:
         for row in gate.rows:

@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pytest_youbencha.analysis import stats
+from pytest_youbencha.analysis import answer, looks, stats
 from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, Errors
+from pytest_youbencha.analysis.findings import Findings
 from pytest_youbencha.analysis.measures import SMALLEST_UNITS, ActionUsage, CheckRates, Ratio
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
 from pytest_youbencha.reports.differences import DifferenceView, differences_of
 
-_THIS_RUN, _THIS_CHANGE = "this run", "this change"
-_TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}
+_NOT_COMPARABLE = "unknown", "too many errors"
+_VERBS = {
+    "tests": "ran the tests",
+    "skill": "used the skill",
+    "mcp": "called",
+    "tool": "called",
+    "command": "ran",
+    "edit": "edited",
+}
 _WIDEST_RATIO = 4
 """The ratio at the right end of a track. Its inverse is at the left end."""
 _TOOLS_SHOWN = 6
@@ -24,19 +32,14 @@ class _Quantity(NamedTuple):
     noun: str
     text: Callable[[float], str]
     less_is_better: bool
-    phrase: str
-    """How an attempt has changed. The blanks take a percentage and `more` or `less`."""
-    less: str = "less"
 
 
 _QUANTITIES = {
-    "cost_usd": _Quantity("Cost", "cost", words.dollars, True, "costs {} {}"),
-    "tokens": _Quantity("Tokens", "tokens", words.amount, True, "uses {} {} tokens", "fewer"),
-    "seconds": _Quantity("Time", "time", words.duration, True, "takes {} {} time"),
-    "turns": _Quantity("Turns", "turns", words.amount, False, "needs {} {} turns", "fewer"),
-    "lines_changed": _Quantity(
-        "Lines changed", "changed lines", words.amount, False, "changes {} {} lines", "fewer"
-    ),
+    "cost_usd": _Quantity("Cost", "cost", words.dollars, True),
+    "tokens": _Quantity("Tokens", "tokens", words.amount, True),
+    "seconds": _Quantity("Time", "time", words.duration, True),
+    "turns": _Quantity("Turns", "turns", words.amount, False),
+    "lines_changed": _Quantity("Lines changed", "changed lines", words.amount, False),
 }
 
 
@@ -61,28 +64,13 @@ class ComparisonView:
     def __init__(self, comparison: Comparison, report: Report) -> None:
         self._comparison, self._report = comparison, report
         self.verdict = PLAIN_WORDS[comparison.verdict]
-        self.tone = "failed" if comparison.errors.one_sided else _TONES[comparison.verdict]
-        rules = report.rules
-        if comparison.control is None:
-            assert rules.baseline
-            self._shared, self.name = comparison.setup, _THIS_RUN
-            self.control = rules.baseline.name
-        else:
-            self._shared, self.name, self.control = _split(comparison.setup, comparison.control)
-            if rules.against is not None:
-                self.name, self.control = _THIS_CHANGE, rules.against
+        self.tone = answer.tone_of(comparison)
+        self.name, self.control, self._shared = answer.names_of(comparison, report)
 
     @classmethod
     def all_of(cls, report: Report) -> list["ComparisonView"]:
         """Return a view of each comparison, with the worst news first."""
-        order = list(PLAIN_WORDS)
-
-        def rank(comparison: Comparison) -> tuple[bool, int, float]:
-            is_bad = comparison.verdict == "regressed" or comparison.errors.one_sided
-            return not is_bad, order.index(comparison.verdict), comparison.p_value
-
-        ranked = sorted(report.comparisons, key=rank)
-        return [cls(comparison, report) for comparison in ranked]
+        return [cls(comparison, report) for comparison in answer.worst_first(report.comparisons)]
 
     @property
     def title(self) -> str:
@@ -90,56 +78,23 @@ class ComparisonView:
         return f"{sides}, with {self._shared}" if self._shared else sides
 
     @property
-    def _subject(self) -> str:
-        """The side that a sentence is about.
-
-        The agent is named only if the run has other setups than these two sides.
-        """
-        setups = {standing.id for standing in self._report.leaderboard.standings}
-        if self._shared and setups - {self._comparison.setup, self._comparison.control}:
-            return f"With {self._shared}, {self.name}"
-        return self.name.capitalize() if self.name in (_THIS_RUN, _THIS_CHANGE) else self.name
-
-    @property
-    def sentence(self) -> str:
-        comparison, subject = self._comparison, self._subject
-        figures = (
-            f"{words.percent(comparison.after)} against {words.percent(comparison.before)} "
-            f"on {words.count(len(comparison.tasks), 'task')} ({self._certainty()})"
-        )
-        if comparison.verdict != "inconclusive":
-            return f"{subject} is {self.verdict} than {self.control}: it passes {figures}."
-        if comparison.errors.one_sided:
-            return (
-                f"{subject} gives no verdict more often than {self.control}: {comparison.errors}."
-            )
-        sentence = f"{subject} cannot be told from {self.control} in passes: {figures}"
-        cost = comparison.ratios.get("cost_usd")
-        if cost and cost.changed:
-            sentence += f", but it {_moved(_QUANTITIES['cost_usd'], cost)}"
-        return f"{sentence}."
-
-    @property
-    def support(self) -> list[str]:
-        return [*self._how_sure(), *self._what_else_moved()]
-
-    @property
     def measures(self) -> dict[str, list[Measure]]:
         """The rows of the table, by the title of their group. The first group has none."""
-        comparison = self._comparison
-        before, after = comparison.before, comparison.after
-        passes = Measure(
-            "Pass rate",
-            *_rates(before, after),
-            self._certainty(),
-            is_shown=comparison.verdict != "inconclusive",
-            tone=_TONES[comparison.verdict],
-        )
+        comparison, found = self._comparison, self._comparison.findings
+        passes = self._passes()
+        checks = []
+        for name, rates in comparison.checks.items():
+            if rates.by_task == comparison.tasks:
+                checks.append(replace(passes, name=name))
+            else:
+                checks.append(_check(name, rates, comparison))
         groups = {
             "": [passes, *_errors(comparison.errors)],
-            "Each check": [_check(name, rates) for name, rates in comparison.checks.items()],
-            "A typical attempt": [_ratio(_QUANTITIES[m], r) for m, r in comparison.ratios.items()],
-            "Attempts that": list(_actions(comparison.actions)),
+            "Each check": checks,
+            "A typical attempt": [
+                _ratio(m, ratio, found) for m, ratio in comparison.ratios.items()
+            ],
+            "Attempts that": list(_actions(comparison.actions, found)),
         }
         return {title: measures for title, measures in groups.items() if measures}
 
@@ -182,51 +137,23 @@ class ComparisonView:
                     f"which the ratio takes as {unit}."
                 )
         if comparison.checks and not comparison.stopped_early:
-            notes.append("The pass rate's p value is one-sided, and those of checks are two-sided.")
+            notes.append("The p values of passes and checks are one-sided.")
         if comparison.ratios:
             notes.append("A typical attempt is a geometric mean. Ratios have 95% intervals.")
         if comparison.actions:
-            notes.append("Beside each action is how many times an attempt did it, on each side.")
+            notes.append("Beside a tool, a skill or the tests is how often an attempt used it.")
         return notes
 
-    def _certainty(self) -> str:
-        """Give the p value, unless the run stopped early: it would then mislead."""
-        if self._comparison.stopped_early:
-            return "stopped early"
-        return words.p_value(self._comparison.adjusted_p_value)
-
-    def _how_sure(self) -> Iterator[str]:
-        comparison, stop = self._comparison, self._comparison.early_stop
-        if stop and comparison.stopped_early:
-            why = "The drop was clear" if stop.decision == "drop" else "No drop was likely to show"
-            yield f"{why} after {stop.used:,} of {words.count(stop.planned, 'trial')}."
-        elif comparison.verdict != "inconclusive":
-            move = "drop" if comparison.verdict == "regressed" else "rise"
-            yield words.by_chance(comparison.adjusted_p_value, move)
-        elif comparison.detectable_drop is None:
-            yield "There are too few attempts or passes for any drop to show."
-        else:
-            drop = words.points(comparison.detectable_drop)
-            yield f"This many attempts can show a drop of {drop} or more. A smaller one may hide."
-
-    def _what_else_moved(self) -> Iterator[str]:
-        moved = [
-            _moved(_QUANTITIES[measure], ratio)
-            for measure, ratio in self._comparison.ratios.items()
-            if ratio.changed
-        ]
-        if moved:
-            yield f"A typical attempt {words.joined(moved)}."
-
-
-def _split(variant: str, control: str) -> tuple[str, str, str]:
-    """Return the start that two setups' ids share, and the end of each."""
-    own, other = variant.split("-"), control.split("-")
-    shared = []
-    while len(own) > 1 and len(other) > 1 and own[0] == other[0]:
-        shared.append(own.pop(0))
-        other.pop(0)
-    return "-".join(shared), "-".join(own), "-".join(other)
+    def _passes(self) -> Measure:
+        comparison = self._comparison
+        before, after, change = _rates(comparison.before, comparison.after)
+        if comparison.verdict != "inconclusive":
+            certainty = answer.certainty(comparison)
+            tone = "failed" if comparison.verdict == "regressed" else "passed"
+            return Measure("Pass rate", before, after, change, certainty, True, tone)
+        if comparison.errors.one_sided:
+            return Measure("Pass rate", before, after, *_NOT_COMPARABLE)
+        return Measure("Pass rate", before, after, change, answer.certainty(comparison))
 
 
 def _rates(before: float, after: float) -> tuple[str, str, str]:
@@ -243,34 +170,30 @@ def _errors(errors: Errors) -> list[Measure]:
     return [Measure("Errors", *shares, words.p_value(errors.p_value), errors.one_sided, tone)]
 
 
-def _check(name: str, rates: CheckRates) -> Measure:
-    is_shown = stats.significant(rates.p_value)
+def _check(name: str, rates: CheckRates, comparison: Comparison) -> Measure:
+    before, after, change = _rates(rates.before, rates.after)
+    if comparison.errors.one_sided:
+        return Measure(name, before, after, *_NOT_COMPARABLE)
+    is_shown = stats.significant(rates.p_value, looks.level(comparison.findings.look, stats.LEVEL))
     tone = ""
     if is_shown:
         tone = "passed" if rates.after > rates.before else "failed"
-    return Measure(
-        name, *_rates(rates.before, rates.after), words.p_value(rates.p_value), is_shown, tone
-    )
+    return Measure(name, before, after, change, words.p_value(rates.one_sided), is_shown, tone)
 
 
-def _ratio(quantity: _Quantity, ratio: Ratio) -> Measure:
+def _ratio(measure: str, ratio: Ratio, found: Findings) -> Measure:
+    quantity, interval, is_shown = _QUANTITIES[measure], ratio.interval, ratio.changed
+    if found.cost and measure == found.measure:
+        interval, is_shown = found.cost.interval, found.cost_is_shown
     cells = quantity.title, quantity.text(ratio.before), quantity.text(ratio.after)
-    if ratio.interval is None:
+    if interval is None:
         return Measure(*cells, _times(ratio.ratio), "too few attempts")
-    low, high = ratio.interval
+    low, high = interval
     tone = ""
-    if ratio.changed and quantity.less_is_better:
+    if is_shown and quantity.less_is_better:
         tone = "passed" if ratio.ratio < 1 else "failed"
     plot = _on_track(low), _on_track(ratio.ratio), _on_track(high)
-    interval = f"{low:.2f} to {high:.2f}"
-    return Measure(*cells, _times(ratio.ratio), interval, ratio.changed, tone, plot)
-
-
-def _moved(quantity: _Quantity, ratio: Ratio) -> str:
-    change = abs(ratio.ratio - 1)
-    share = words.percent(change) if change < 1 else f"{change:,.0%}"
-    direction = "more" if ratio.ratio > 1 else quantity.less
-    return quantity.phrase.format(share, direction)
+    return Measure(*cells, _times(ratio.ratio), f"{low:.2f} to {high:.2f}", is_shown, tone, plot)
 
 
 def _times(ratio: float) -> str:
@@ -282,17 +205,29 @@ def _on_track(ratio: float) -> float:
     return 0.5 + math.log(ratio, _WIDEST_RATIO) / 2
 
 
-def _actions(actions: Mapping[str, ActionUsage]) -> Iterator[Measure]:
-    """Yield a row for tests, each skill and MCP tool, then the tools whose use changed most."""
-    verbs = {"tests": "ran the tests", "skill": "used the skill", "mcp": "called", "tool": "called"}
+def _actions(actions: Mapping[str, ActionUsage], found: Findings) -> Iterator[Measure]:
+    """Yield what is shown to differ, then tests, skills, and the tools whose use changed most."""
+    shown = [habit.label for habit in found.shown_habits]
+    for habit in found.shown_habits:
+        if habit.label in actions:
+            yield replace(_action(habit.label, actions[habit.label]), is_shown=True)
+        else:
+            shares = _rates(habit.before, habit.after)
+            yield Measure(_did(habit.label), *shares, words.p_value(habit.p_value), is_shown=True)
     tools: Sequence[str] = sorted(
         (label for label in actions if label.startswith("tool ")),
         key=lambda label: -abs(actions[label].after.mean - actions[label].before.mean),
     )
-    others = sorted(actions.keys() - set(tools), key=lambda label: (label != "tests", label))
+    others = sorted(actions.keys() - {*tools, *shown}, key=lambda label: (label != "tests", label))
     for label in [*others, *tools[:_TOOLS_SHOWN]]:
-        kind, _, name = label.partition(" ")
-        usage = actions[label]
-        shares = _rates(usage.before.share, usage.after.share)
-        times = f"{words.amount(usage.before.mean)} -> {words.amount(usage.after.mean)} times"
-        yield Measure(f"{verbs.get(kind, kind)} {name}".rstrip(), *shares, times)
+        yield _action(label, actions[label])
+
+
+def _action(label: str, usage: ActionUsage) -> Measure:
+    times = f"{words.amount(usage.before.mean)} -> {words.amount(usage.after.mean)} times"
+    return Measure(_did(label), *_rates(usage.before.share, usage.after.share), times)
+
+
+def _did(label: str) -> str:
+    kind, _, name = label.partition(" ")
+    return f"{_VERBS.get(kind, kind)} {name}".rstrip()

@@ -64,6 +64,7 @@ def markdown(report: Report, only: TrialResult | None = None) -> str:
 
 def _answer(view: RunView) -> Iterator[str]:
     yield f"**{text(view.answer.sentence)}**"
+    yield "\n".join(f"- **{part.title}:** {text(part.text)}" for part in view.answer.parts)
     yield text(" ".join(view.answer.support))
     if view.answer.caveat:
         yield f"> {text(view.answer.caveat)}"

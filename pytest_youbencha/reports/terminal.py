@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_youbencha.analysis.answer import Answer
 from pytest_youbencha.analysis.gate import Row
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
@@ -41,11 +42,35 @@ def sections(report: Report, width: int) -> Iterator[tuple[str, list[Line]]]:
             tone = "passed" if row.status == "passed" else "failed"
             lines += [Line(first, tone), *map(Line, details)]
         yield "gate", lines
+    # It comes last, so that it is on the screen when the run ends.
+    if report.has_leaderboard and view.answer.parts:
+        yield "answer", list(_answer(view.answer, width))
 
 
 def gate_lines(row: Row) -> list[str]:
     details = [f"    {words.one_line(line)}" for line in words.capped(row.details)]
     return [words.one_line(f"{row.status.upper()} {row.name}: {row.message}"), *details]
+
+
+def _answer(answer: Answer, width: int) -> Iterator[Line]:
+    yield Line(words.one_line(answer.sentence), answer.tone, bold=True)
+    if answer.parts:
+        yield Line("")
+        indent = max(len(part.title) for part in answer.parts) + 2
+        for title, text in answer.parts:
+            wrapped = textwrap.wrap(
+                words.one_line(text),
+                max(width, 40),
+                initial_indent=f"{title}:".ljust(indent),
+                subsequent_indent=" " * indent,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            yield from map(Line, wrapped)
+        yield Line("")
+    yield from _plain(answer.support)
+    if answer.caveat:
+        yield Line(words.one_line(answer.caveat), "error")
 
 
 def _leaderboard(view: RunView, width: int) -> Iterator[Line]:
@@ -59,11 +84,9 @@ def _leaderboard(view: RunView, width: int) -> Iterator[Line]:
     lines = drawn(columns.every(board))
     if max(map(len, lines)) > width and (spending := columns.spending(board)):
         lines = [*drawn([*names, *columns.outcomes(board)]), "", *drawn([*names, *spending])]
-    yield Line(words.one_line(view.answer.sentence), view.answer.tone, bold=True)
-    yield from _plain(view.answer.support)
-    if view.answer.caveat:
-        yield Line(words.one_line(view.answer.caveat), "error")
-    yield from map(Line, ["", *lines, ""])
+    if not view.answer.parts:
+        yield from [*_answer(view.answer, width), Line("")]
+    yield from map(Line, [*lines, ""])
     yield from _plain([view.totals(), *view.notes(), *view.task_notes()])
 
 

@@ -59,6 +59,15 @@ class TrialRecord:
     """The type of the last step's agent."""
     model: str | None = None
     """Its model, as the agent reported it. An alias may stand for another one tomorrow."""
+    variant: str | None = None
+    """The name of its setup's variant."""
+    behaviour: Sequence[str] | None = None
+    """The commands and files that the agent used: `command git commit`, `read PATH`, `edit PATH`.
+
+    None when the record of its actions is not whole, or is that of an older release.
+    """
+    planned_attempts: int | None = None
+    """The attempts a task of the run that paid for it. They differ in a run that was extended."""
 
 
 @dataclass(frozen=True, slots=True)

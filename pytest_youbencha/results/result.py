@@ -326,6 +326,10 @@ class TrialInfo(Part):
     """The setup that this trial's variant is compared with."""
     changes: list[str] = []
     """How that variant differs from its control."""
+    variant: str | None = None
+    """The name of its setup's variant."""
+    planned_attempts: int | None = None
+    """The attempts a task of the run that paid for it."""
 
 
 class TaskInfo(Part):
@@ -383,6 +387,8 @@ class Metrics(Part):
     turns: int | None = None
     actions: dict[str, int] | None = None
     """How often the agent did each thing. None when the record of its actions is not whole."""
+    behaviour: list[str] | None = None
+    """The commands that it ran, and the files that it read or edited."""
     evaluators: dict[str, dict[str, Any]] = {}
     """The numbers among each check's metrics."""
 
@@ -528,6 +534,9 @@ class TrialResult(Part):
             ran_at=self.steps[-1].completed_at if self.steps else "",
             control=trial.control,
             changes=trial.changes,
+            variant=trial.variant,
+            behaviour=self.metrics.behaviour,
+            planned_attempts=trial.planned_attempts,
             agent=self.agent.type,
             model=self.agent.model,
             files_changed=self.metrics.files_changed,

@@ -210,12 +210,23 @@ def _trial(run: TrialRun, work: Work, verdict: TrialVerdict) -> TrialInfo:
         min_pass_rate=trial.task.min_pass_rate,
         fingerprint=_fingerprint(run),
         identity=facets,
+        variant=(trial.setup.variant.name or None) if trial.setup.variant else None,
+        planned_attempts=_planned_attempts(trial, work),
     )
     if (variant := trial.setup.variant) and variant.control:
         info = info.model_copy(
             update={"control": variant.control, "changes": list(variant.differences)}
         )
     return info
+
+
+def _planned_attempts(trial: Trial, work: Work) -> int | None:
+    """Return the attempts a task of the first run that could have compared this trial."""
+    if work.earlier is None:
+        return trial.attempts
+    variant, then = trial.setup.variant, work.earlier.trial
+    is_newly_compared = variant and variant.control and not then.control
+    return trial.attempts if is_newly_compared else then.planned_attempts
 
 
 def _test_case(run: TrialRun) -> TaskInfo:
@@ -300,6 +311,7 @@ def _metrics(run: TrialRun, work: Work, checks: Sequence[Check], usd: float | No
         cost_usd=usd,
         turns=trajectory.turns if trajectory else None,
         actions=trajectory.counts if trajectory else None,
+        behaviour=trajectory.behaviour if trajectory else None,
         evaluators={check.evaluator: _numbers(check) for check in checks},
     )
 

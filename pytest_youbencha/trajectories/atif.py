@@ -22,6 +22,7 @@ SCHEMA_VERSION = "ATIF-v1.8"
 _STEP_CHARS = 1 << 20
 """A reply that is larger than this goes on in another step."""
 _MAX_LABELS = 200
+_MAX_BEHAVIOUR = 500
 _LABEL_CHARS = 200
 
 
@@ -75,6 +76,7 @@ class _Writer:
         self._redactor = redactor
         self._gaps = {kind: why for call in calls for kind, why in call.recorder.gaps.items()}
         self._counts: Counter[str] = Counter()
+        self._behaviour: set[str] = set()
         self._folder = ""
         self._call_count = 0
         self._subagents: dict[tuple[str, str], str] = {}
@@ -96,6 +98,7 @@ class _Writer:
             "checkout": self._clean(self._checkout),
             "turns": turns,
             "counts": dict(sorted(self._counts.items())),
+            "behaviour": sorted(self._behaviour),
             "gaps": {kind: self._clean(why) for kind, why in sorted(self._gaps.items())},
         }
         self._line("], " + _dump({"final_metrics": _metrics(spend, total), "extra": extra})[1:])
@@ -201,12 +204,14 @@ class _Writer:
         reads = [in_checkout(path, root) for path in action.reads]
         edits = [in_checkout(path, root) for path in action.edits]
         labels = [f"mcp {action.target}" if action.kind == "mcp" else f"tool {action.tool}"]
+        commands: list[str] = []
         if action.kind == "command":
             folder = in_checkout(action.folder, root) if action.folder else self._folder
             code = ShellCode(action.target, root, folder)
             reads, edits = reads + code.reads, edits + code.edits
             action = replace(action, folder=folder)
             labels += ["tests"] if code.runs_tests else []
+            commands = code.names()
             if keeps_folder and action.happened:
                 # A shell that has left the checkout is put back at its top.
                 ended = code.folder or ""
@@ -220,6 +225,7 @@ class _Writer:
         skills = list(dict.fromkeys(skills))
         if action.happened:
             self._count([*labels, *(f"skill {name}" for name in skills)])
+            self._note(commands, reads, edits)
         return replace(
             action,
             reads=tuple(dict.fromkeys(filter(None, reads))),
@@ -233,6 +239,15 @@ class _Writer:
             has_room = label in self._counts or label == "tests" or len(self._counts) < _MAX_LABELS
             if has_room and not label.endswith(" "):
                 self._counts[label] += 1
+
+    def _note(self, commands: list[str], reads: list[str], edits: list[str]) -> None:
+        """Note the commands, and the files of the checkout. Other paths differ in every trial."""
+        labels = [f"command {name}" for name in commands]
+        for verb, paths in (("read", reads), ("edit", edits)):
+            labels += [f"{verb} {path}" for path in paths if path and path[0] not in "/~"]
+        for label in labels:
+            if len(self._behaviour) < _MAX_BEHAVIOUR and label not in self._behaviour:
+                self._behaviour.add(self._clean(label)[:_LABEL_CHARS])
 
     def _clean(self, value: Any) -> Any:
         return self._redactor.data(value, Masking.OUTPUT)

@@ -63,6 +63,20 @@ _UPLOADS = re.compile(
     r"(?:[\w-]+=)?[@<]([^;]+).*|(?:-\w*T|--(?:upload|post|body)-file)[= ]?(.+)"
 )
 
+_NOT_WORTH_A_NAME = {
+    *_SHOW_FILES,
+    *_NO_READING,
+    *("echo", "printf", "ls", "pwd", "test", "wc", "tr", "tee", "sed", "export", "set", "exit"),
+}
+_NAME = re.compile(r"\w[\w.+-]{0,60}")
+_OPTION = re.compile(r"-[a-zA-Z]{1,3}|--[a-z][a-z-]{1,40}")
+_SUBCOMMAND = re.compile(
+    r"python[\d.]* (?:-\w+ )*?(-m [\w.]+)"
+    r"|(?:git|gh|npm|pnpm|yarn|bun|deno|uv|pip3?|poetry|hatch|cargo|go|docker|make|just|ruff"
+    r"|pre-commit|dotnet|mvnw?|gradlew?|bundle|rake|rails|mix|apt-get|apt|brew|kubectl) "
+    r"(?:-[cC] \S+ |--?[a-z]\S* )*((?:run )?[a-z][\w:-]{0,40})(?: |$)"
+)
+
 _RUNNERS = "py.?test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|bats"
 _TEST_RUNNER = re.compile(
     rf"(?:(?:python[\d.]* (?:\S+ )*?-m )?(?:{_RUNNERS}|django test)"
@@ -160,6 +174,10 @@ class ShellCode:
     @property
     def runs_tests(self) -> bool:
         return bool(self._test_runs)
+
+    def names(self) -> list[str]:
+        """Name what it runs, alone and with each option: `git commit`, `git commit --no-verify`."""
+        return [name for command in self._script.all_commands() for name in _names(command)]
 
     def tries(self, pattern: re.Pattern[str]) -> Iterator[Use]:
         """Find the pattern wherever it is more than printed, searched for or noted."""
@@ -397,6 +415,27 @@ def paths_in(text: str, root: str, folder: str | None = "") -> set[str]:
 def _runs_tests(command: Command) -> bool:
     line = " ".join([command.program, *command.arguments[:20]])
     return bool(_TEST_RUNNER.match(line)) and not _TAKES_NAMES.match(line) and not _asks(command)
+
+
+def _names(command: Command) -> Iterator[str]:
+    """Yield a command's names. No value is part of one, since those differ from task to task."""
+    if command.launcher:
+        yield command.launcher
+    is_plain = command.words[0].known and _NAME.fullmatch(command.program)
+    if not is_plain or command.inner or command.program in _NOT_WORTH_A_NAME:
+        return
+    name = command.program
+    if found := _SUBCOMMAND.match(command.line):
+        name = " ".join(filter(None, [name, *found.groups()]))
+    elif command.script and command.script is not command.words[0] and command.script.known:
+        name += f" {posixpath.basename(command.script.text)}"
+    # That the tests ran is counted by itself.
+    if not _runs_tests(command):
+        yield name
+    for argument in command.arguments:
+        option = argument.partition("=")[0]
+        if _OPTION.fullmatch(option) and option not in name.split():
+            yield f"{name} {option}"
 
 
 def _asks(command: Command) -> set[str]:

@@ -87,6 +87,7 @@ class Trajectory:
     """The path at which the agent saw its tree."""
     _counts: Mapping[str, int] = field(default_factory=dict, repr=False)
     _path: Path | None = field(default=None, repr=False)
+    _behaviour: list[str] | None = field(default=None, repr=False)
 
     @classmethod
     def read(cls, artifacts: Path) -> Self:
@@ -98,7 +99,8 @@ class Trajectory:
                 tail = file.read().rstrip().rpartition(b"\n")[2]
             if tail.startswith(_TAIL):
                 extra = json.loads(b"{" + tail.removeprefix(b"],"))["extra"]
-                return cls(extra["gaps"], extra["turns"], extra["checkout"], extra["counts"], path)
+                always = extra["gaps"], extra["turns"], extra["checkout"], extra["counts"]
+                return cls(*always, path, extra.get("behaviour"))
         except FileNotFoundError:
             return cls(dict.fromkeys(EVERYTHING, _NO_FILE))
         except (OSError, ValueError, KeyError):
@@ -117,6 +119,14 @@ class Trajectory:
         None if the record may lack some actions.
         """
         return None if any(kind in self.gaps for kind in ACTION_KINDS) else dict(self._counts)
+
+    @property
+    def behaviour(self) -> list[str] | None:
+        """The commands and files that it used: `command git commit`, `read PATH` and `edit PATH`.
+
+        None if the record may lack some actions, or is that of release 1.1.0.
+        """
+        return None if self.counts is None else self._behaviour
 
     def actions(self) -> Iterator[Action]:
         return (entry for entry in self.entries() if isinstance(entry, Action))

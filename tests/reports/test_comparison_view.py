@@ -33,7 +33,10 @@ def sides(before, after, tasks="xyz", **changed):
         changes=["A.md edited"],
         **usual | changed,
     )
-    return [replace(r, checks={"tests": r.outcome == "passed"}) for r in control + variant]
+    return [
+        replace(r, checks={"tests": r.outcome == "passed"}, variant=r.setup.removeprefix("cli-"))
+        for r in control + variant
+    ]
 
 
 def report(records, **rules):
@@ -47,7 +50,8 @@ def as_words(report, form):
     elif form == "markdown":
         text = re.sub(r"[|*\\]", "", markdown(report))
     else:
-        text = html.unescape(re.sub("<[^>]*>", " ", page(report).partition("<main")[2]))
+        text = page(report).partition("<main")[2].replace("</dt>", ":")
+        text = html.unescape(re.sub("<[^>]*>", " ", text))
     return " ".join(text.split())
 
 
@@ -63,7 +67,10 @@ def test_every_report_shows_passes_checks_ratios_actions_and_the_changed_lines(f
     for part in (
         "short is worse than ruled: it passes 25% against 100% on 3 tasks",
         "a drop this large would come up in 1 run in 2,700.",
-        "A typical attempt costs 100% more.",
+        "It costs 100% more.",
+        "Passes: 75 points fewer (26 to 100).",
+        "Cost: 100% more",
+        "Behaviour: it runs the tests in 0% of attempts, against 100%; uses the skill notes in",
         "Pass rate 100% 25% -75 points (p = 0.000364)",
         "tests 100% 25% -75 points",
         "Cost $0.50 $1.00 2.00x (2.00 to 2.00)",
@@ -82,12 +89,12 @@ def test_a_cost_that_moved_is_in_the_answer_when_passes_did_not():
     answer = RunView(report(sides(3, 3, cost_usd=0.75), against="main")).answer
     assert answer.sentence.startswith("This change cannot be told from main in passes")
     assert answer.sentence.endswith("but it costs 50% more.")
-    assert "can show a drop of" in answer.support[0]
-    assert answer.tone == ""
+    assert answer.tone == "error"
 
 
 def test_the_worst_news_comes_first():
-    better = [replace(r, setup="cli-long", id=f"long {r.id}") for r in sides(2, 4) if r.control]
+    long = {"setup": "cli-long", "variant": "long"}
+    better = [replace(r, id=f"long {r.id}", **long) for r in sides(2, 4) if r.control]
     answer = RunView(report(sides(2, 0) + better)).answer
     assert answer.sentence.startswith("With cli, short is worse than ruled")
     assert answer.support[-1].startswith("With cli, long is better than ruled")
@@ -98,7 +105,7 @@ def test_a_run_that_stopped_early_says_so_in_place_of_a_p_value():
     rule = StopEarly([TrialKey.of(r) for r in planned], {"cli-short": "cli-ruled"})
     view = RunView(report(planned[:40], against="main", stop_early=rule))
     assert view.answer.sentence.endswith("0% against 100% on 10 tasks (stopped early).")
-    assert re.fullmatch(r"The drop was clear after \d+ of 80 trials.", view.answer.support[0])
+    assert re.match(r"the drop was clear after \d+ of 80 trials.", view.answer.parts[0].text)
 
 
 def test_a_summary_keeps_the_lines_of_instructions_but_no_secret_and_no_other_file(

@@ -152,7 +152,7 @@ def test_no_note_speaks_of_every_attempt_when_some_gave_no_verdict(attempts):
 
 def test_small_costs_have_two_significant_digits_and_ticks_have_names_of_their_own():
     records = trials("a", {"x": "P"}, cost_usd=0.0061) + trials("b", {"x": "P"}, cost_usd=0.01525)
-    assert "An attempt costs $0.0061 against $0.015." in text(records)
+    assert "an attempt costs $0.0061 with a, $0.015 with b." in text(records)
     ticks = page.Chart.of(report_of(records).leaderboard.standings).ticks
     assert list(map(words.dollars, ticks[1:])) == ["$0.005", "$0.01", "$0.015", "$0.02"]
     assert list(map(words.dollars, (0.0994, 0.0996, 1234.5))) == ["$0.099", "$0.10", "$1,234.50"]
