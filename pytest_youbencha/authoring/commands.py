@@ -13,7 +13,8 @@ from pytest_youbencha.evaluators.verifier.file_kinds import JAVASCRIPT, is_test_
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
 
 TESTS = "{tests}"
-NODE_RUNNERS = ("vitest", "jest", "mocha", "ava", "tap", "jasmine", "tape", "uvu", "borp", "node")
+_NODE_PACKAGES = ("vitest", "jest", "mocha", "ava", "tap", "jasmine", "tape", "uvu", "borp")
+NODE_RUNNERS = (*_NODE_PACKAGES, "node", "bun")
 
 _RUNNERS = {
     "pytest": r"(python\S* (-\S+ )*-\w*m )?py\.?test",
@@ -22,7 +23,8 @@ _RUNNERS = {
     "go": "go test",
     "cargo": "cargo test",
     "node": r"node (\S+ )*--test",
-    **{name: rf"((pnpm|yarn) )?{name}" for name in NODE_RUNNERS if name != "node"},
+    "bun": "bun test",
+    **{name: rf"((pnpm|yarn) )?{name}" for name in _NODE_PACKAGES},
 }
 _SUFFIXES = {
     **dict.fromkeys(("pytest", "django", "unittest"), (".py",)),
@@ -174,7 +176,7 @@ def _fits(command: Command, files: Files, tests: Sequence[str]) -> bool:
             return False
     elif len(own) < len(tests):
         return False
-    if runner in NODE_RUNNERS and runner != "node":
+    if runner in _NODE_PACKAGES:
         manifests = [join(above, "package.json") for above in upwards(folder)]
         return any(runner in files.text(manifest) for manifest in manifests)
     return all(join(folder, script) in files for script in _manage_script(command))

@@ -52,6 +52,12 @@ _KNOWN_CAUSES = (
         "Put such a Node.js first on PATH",
     ),
     (
+        r"(?s)(?:error code EBADENGINE.*?Required: \{.*?\"node\":\"|Your Node version is "
+        r"incompatible.*?Expected version: )([^\"\n]+)",
+        r"the project needs Node.js \1",
+        "Put such a Node.js first on PATH",
+    ),
+    (
         r"invalid peer certificate|CERT_|SELF_SIGNED|certificate (verify|signed)",
         "the index's certificate is not trusted",
         "Name your company's CA in SSL_CERT_FILE, and for npm in NODE_EXTRA_CA_CERTS",
@@ -317,13 +323,15 @@ class Build:
             if fallback := self._fall_back(shell, step, lost, outputs):
                 command = fallback
                 break
+            if step.instead and not error.refused_hosts and (other := step.instead(outputs[-1])):
+                return self._run_step(shell, other)
             if step.declared is None or error.refused_hosts or len(lost) == _MOST_LEFT_OUT:
                 raise error
             package = unavailable.find(outputs, step.declared)
             if not package or package in lost:
                 raise error
             lost.append(package)
-        self._warnings += [package.warning for package in lost]
+        self._warnings += filter(None, [step.warning, *(package.warning for package in lost)])
         return command
 
     def _fall_back(

@@ -13,7 +13,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from pytest_youbencha.environments.node_scripts import read_test_script
+from pytest_youbencha.core.words import some
+from pytest_youbencha.environments import node_unavailable, node_workspaces
+from pytest_youbencha.environments.node_scripts import TestScript, read_test_script
+from pytest_youbencha.environments.node_workspaces import DEPENDENCY_KEYS, dependencies
 from pytest_youbencha.environments.recipe import (
     BuildStep,
     Commit,
@@ -23,6 +26,7 @@ from pytest_youbencha.environments.recipe import (
     Recipe,
     command_in,
     join,
+    options,
     table,
     timestamp,
     upwards,
@@ -48,7 +52,6 @@ _SETTINGS = (
     "pnpm-workspace.yaml",
     "bunfig.toml",
 )
-DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _OTHER_DECISIVE_KEYS = (
     "name",
     "bin",
@@ -79,13 +82,20 @@ _REGISTRY = "$(npm config get registry --global)"
 
 def package(files: Files, folder: str) -> Package:
     manifest = files.json(join(folder, "package.json"))
-    above = (files.json(join(place, "package.json")) for place in upwards(folder))
-    declared = ChainMap(*map(_dependencies, above))
-    start = f"{folder}/" if folder else ""
-    own = [path.removeprefix(start) for path in files.paths if path.startswith(start)]
-    script = read_test_script(table(manifest, "scripts"), declared, own)
+    uses_bun = files.nearest(folder, "bun.lock", "bun.lockb")
+    default = TestScript("bun", "bun test") if uses_bun else TestScript("node", "node --test")
+    script = started_by(files, folder) or default
     name, version = (str(manifest.get(key, "")) for key in ("name", "version"))
     return Package("node", folder, script.runner, script.command, name, version, script.paths)
+
+
+def started_by(files: Files, folder: str, code: str | None = None) -> TestScript | None:
+    """Return the test runner that some shell code starts in a package, or that its scripts do."""
+    above = [files.json(join(place, "package.json")) for place in upwards(folder)]
+    start = f"{folder}/" if folder else ""
+    own = [path.removeprefix(start) for path in files.paths if path.startswith(start)]
+    declared = ChainMap(*map(dependencies, above))
+    return read_test_script(table(above[0], "scripts"), declared, own, code)
 
 
 def recipe(commit: Commit, folder: str) -> Recipe:
@@ -100,13 +110,13 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     if not lock:
         installing = _by_date(files, root, commit.date)
     elif LOCKS[lock] == "pnpm":
-        installing = _pnpm(files, root, version)
+        installing = _pnpm(files, root, version, node_workspaces.unneeded(commit, root))
     elif LOCKS[lock] == "yarn":
         installing = _yarn(files, root, version)
     elif LOCKS[lock] == "bun":
-        installing = _bun(root, lock, version)
+        installing = _bun(files, root, lock, version)
     else:
-        installing = _npm(root, lock, commit.date)
+        installing = _npm(files, root, lock, commit.date)
     patches = [
         path
         for path in files.paths
@@ -118,7 +128,8 @@ def recipe(commit: Commit, folder: str) -> Recipe:
     if files is commit.base:
         steps = tuple(replace(step, at_base=True) for step in installing.steps)
         installing = replace(installing, steps=steps)
-    return installing.then(Recipe(inputs=inputs, tools=("node",)))
+    checks = tuple(_node_is_new_enough(files.json(manifests[0])))
+    return installing.then(Recipe(checks, inputs=inputs, tools=("node",)))
 
 
 def installed(modules: Path) -> Iterator[tuple[str, str]]:
@@ -131,7 +142,8 @@ def installed(modules: Path) -> Iterator[tuple[str, str]]:
             continue
         with suppress(OSError, ValueError, KeyError, TypeError):
             manifest = json.loads(Path(entry, "package.json").read_bytes())
-            yield str(manifest["name"]), str(manifest["version"])
+            if manifest["name"] != node_unavailable.STAND_IN:
+                yield str(manifest["name"]), str(manifest["version"])
         yield from installed(Path(entry, "node_modules"))
 
 
@@ -159,16 +171,12 @@ def _manifests(files: Files, root: str) -> list[str]:
     ]
 
 
-def _dependencies(manifest: dict[str, Any]) -> dict[str, Any]:
-    return {name: wish for key in DEPENDENCY_KEYS for name, wish in table(manifest, key).items()}
-
-
 def _only_drops(commit: Commit, manifests: list[str]) -> bool:
     before, after = (
         {
             (path, name, str(wish))
             for path in manifests
-            for name, wish in _dependencies(files.json(path)).items()
+            for name, wish in dependencies(files.json(path)).items()
         }
         for files in (commit.base, commit.solved)
     )
@@ -191,6 +199,17 @@ def _named_manager(manifest: dict[str, Any]) -> tuple[str, str]:
     if isinstance(wanted, list) and wanted:
         wanted = wanted[0]
     return str(table(wanted).get("name", "")), str(table(wanted).get("version", ""))
+
+
+def _node_is_new_enough(manifest: dict[str, Any]) -> Iterator[BuildStep]:
+    """Yield a check of Node's major version, since tests fail on an old one in obscure ways."""
+    wanted = str(table(manifest, "engines").get("node", ""))
+    majors = [re.match(r"[\^~>=v ]*(\d+)", choice) for choice in wanted.split("||")]
+    if all(majors):
+        least = min(int(major[1]) for major in majors if major)
+        check = f"node -e 'process.exitCode = +(parseInt(process.versions.node) < {least})'"
+        warning = f"the project asks for Node.js {wanted}. Put such a one first on PATH"
+        yield BuildStep(check, (Fallback("true", warning),), is_check=True)
 
 
 def _fetch_manager(release: str) -> BuildStep:
@@ -223,23 +242,46 @@ def _sparing_other_scripts(
     return BuildStep(command, tuple(ways))
 
 
+def _sparing_other_packages(
+    step: BuildStep, files: Files, root: str, manager: str, unlocked: BuildStep
+) -> BuildStep:
+    """Return a step in which a package that is gone costs no other.
+
+    `unlocked` installs the same, but may depart from the lock file.
+    """
+    manifests = _manifests(files, root)
+    declared = {name for path in manifests for name in dependencies(files.json(path))}
+    project = node_unavailable.Project(manager, manifests, declared, unlocked)
+    return replace(step, instead=project.without)
+
+
 def _outdated(lock: str) -> str:
     return f"{lock} does not match package.json, so some packages are today's"
 
 
-def _pnpm(files: Files, root: str, named: str) -> Recipe:
+def _pnpm(files: Files, root: str, named: str, unneeded: Sequence[str]) -> Recipe:
     lock = join(root, "pnpm-lock.yaml")
     version, why = _pnpm_version(files, root, named)
+    reasons = [f"Packages are those of {lock}, installed by pnpm {version}, since {why}."]
+    if unneeded:
+        reasons.append(f"No test needs {some(unneeded)}, so their dependencies are not installed.")
+    but = (f"!./{posixpath.relpath(folder, root or '.')}" for folder in unneeded)
+    install = command_in(root, "pnpm install", options("--filter", but))
     unfrozen = Fallback(
-        command_in(root, "pnpm install --no-frozen-lockfile"),
+        f"{install} --no-frozen-lockfile",
         _outdated(lock),
         "OUTDATED_LOCKFILE|LOCKFILE_CONFIG_MISMATCH|LOCKFILE_BREAKING_CHANGE",
     )
-    command = command_in(root, "pnpm install --frozen-lockfile")
-    step = _sparing_other_scripts(command, [unfrozen], "pnpm", "(?i)LIFECYCLE")
+    failed = "(?i)LIFECYCLE"
+    step = _sparing_other_scripts(f"{install} --frozen-lockfile", [unfrozen], "pnpm", failed)
+    hooked = f"{unfrozen.command} {node_unavailable.WITH_PNPM_HOOK}"
+    unlocked = _sparing_other_scripts(hooked, [], "pnpm", failed)
     return Recipe(
-        (_fetch_manager(f"pnpm@{version}"), step),
-        (f"Packages are those of {lock}, installed by pnpm {version}, since {why}.",),
+        (
+            _fetch_manager(f"pnpm@{version}"),
+            _sparing_other_packages(step, files, root, "pnpm", unlocked),
+        ),
+        tuple(reasons),
         # Later releases would otherwise install again before each script, in a moved folder.
         env={"pnpm_config_verify_deps_before_run": "false"},
     )
@@ -290,13 +332,16 @@ def _yarn(files: Files, root: str, version: str) -> Recipe:
         "--network-timeout 600000",
     )
     unfrozen = Fallback(f"{install} --pure-lockfile", _outdated(lock), "needs to be updated")
-    command = f"{install} --frozen-lockfile"
+    # Yarn 1 has no `rebuild`, and npm can work in its node_modules.
+    step = _sparing_other_scripts(
+        f"{install} --frozen-lockfile", [unfrozen], "npm", "Command failed"
+    )
+    unlocked = _sparing_other_scripts(unfrozen.command, [], "npm", "Command failed")
     return Recipe(
         (
             _fetch_manager("yarn@1"),
             BuildStep(command_in(root, to_mirror)),
-            # Yarn 1 has no `rebuild`, and npm can work in its node_modules.
-            _sparing_other_scripts(command, [unfrozen], "npm", "Command failed"),
+            _sparing_other_packages(step, files, root, "yarn", unlocked),
         ),
         (f"Packages are those of {lock}, installed by yarn 1.",),
     )
@@ -327,27 +372,31 @@ def _yarn_berry(files: Files, root: str, version: str) -> Recipe:
             failed,
         ),
     )
+    step = BuildStep(install("--immutable"), fallbacks)
+    unlocked = BuildStep(install("--no-immutable"))
     return Recipe(
         (
             _fetch_manager(f"@yarnpkg/cli-dist@{version}"),
-            BuildStep(install("--immutable"), fallbacks),
+            _sparing_other_packages(step, files, root, "yarn", unlocked),
         ),
         (f"Packages are those of {lock}, installed into node_modules by yarn {version}.",),
         env={"YARN_NODE_LINKER": "node-modules"},
     )
 
 
-def _bun(root: str, lock: str, version: str) -> Recipe:
+def _bun(files: Files, root: str, lock: str, version: str) -> Recipe:
     install = command_in(root, "bun install --backend copyfile")
     path, version = join(root, lock), version or "1"
     unfrozen = Fallback(f"{install} --no-save", _outdated(path), "lockfile is frozen")
+    step = BuildStep(f"{install} --frozen-lockfile", (unfrozen,))
+    step = _sparing_other_packages(step, files, root, "bun", BuildStep(unfrozen.command))
     return Recipe(
-        (_fetch_manager(f"bun@{version}"), BuildStep(f"{install} --frozen-lockfile", (unfrozen,))),
+        (_fetch_manager(f"bun@{version}"), step),
         (f"Packages are those of {path}, installed by bun {version}.",),
     )
 
 
-def _npm(root: str, lock: str, date: datetime | None) -> Recipe:
+def _npm(files: Files, root: str, lock: str, date: datetime | None) -> Recipe:
     command = command_in(root, "npm ci")
     loosely = command_in(root, "npm install --no-save --legacy-peer-deps", _before(date))
     fallbacks = (
@@ -356,7 +405,11 @@ def _npm(root: str, lock: str, date: datetime | None) -> Recipe:
         ),
         Fallback(loosely, f"{lock} does not match package.json, and was not kept to", "EUSAGE"),
     )
-    steps = [_sparing_other_scripts(command, fallbacks, "npm", "command failed")]
+    step = _sparing_other_scripts(command, fallbacks, "npm", "command failed")
+    install = command_in(root, "npm install --no-save")
+    lenient = replace(fallbacks[0], command=f"{install} --legacy-peer-deps")
+    unlocked = _sparing_other_scripts(install, [lenient], "npm", "command failed")
+    steps = [_sparing_other_packages(step, files, root, "npm", unlocked)]
     if lock != "package-lock.json":
         # npm 12 reads the lock under this name only.
         steps.insert(0, BuildStep(command_in(root, f"cp {lock} package-lock.json")))
@@ -378,10 +431,11 @@ def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
                 f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"
             )
             fallbacks.append(Fallback(install(limit, lenient), warning, "ETARGET|ENOVERSIONS"))
-    steps = [_sparing_other_scripts(install(date), fallbacks, "npm", "command failed")]
+    step = _sparing_other_scripts(install(date), fallbacks, "npm", "command failed")
+    steps = [_sparing_other_packages(step, files, root, "npm", step)]
     if not date:
         return Recipe(tuple(steps), ("Packages are today's, since a plain folder has no date.",))
-    wishes = _dependencies(files.json(join(root, "package.json")))
+    wishes = dependencies(files.json(join(root, "package.json")))
     if name := next((n for n, wish in wishes.items() if not re.search("[:/]", str(wish))), None):
         warning = (
             "the npm registry gives no upload dates, so packages are today's and may be too new "

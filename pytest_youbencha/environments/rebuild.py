@@ -5,16 +5,14 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pytest_youbencha.core.folders import remove
-from pytest_youbencha.environments import rust
-from pytest_youbencha.environments.node import DEPENDENCY_KEYS, LOCKS
+from pytest_youbencha.environments import node_workspaces, rust
+from pytest_youbencha.environments.node import LOCKS
+from pytest_youbencha.environments.node_workspaces import dependencies, manifest_of
 from pytest_youbencha.environments.outputs import BUILD_OUTPUT, BUILD_TOOLS
 from pytest_youbencha.environments.python.recipe import BACKENDS_WITH_EDITABLES, workspace_members
 from pytest_youbencha.environments.recipe import (
@@ -30,7 +28,6 @@ from pytest_youbencha.environments.recipe import (
     texts,
     upwards,
 )
-from pytest_youbencha.workspace.change import Globs
 from pytest_youbencha.workspace.dependencies import is_reached_without_links
 from pytest_youbencha.workspace.scan import folders_of
 
@@ -133,7 +130,7 @@ def of_node(commit: Commit, packages: Sequence[Package], made: Collection[str]) 
     tracked = _tracked(commit)
     outputs: dict[str, list[str]] = {}
     for folder, root in _used_folders(commit, packages):
-        manifest = _manifest(files, folder)
+        manifest = manifest_of(files, folder)
         own = [path for path in made if posixpath.dirname(path) == folder]
         entries = list(_entry_points(manifest, folder))
         unbuilt = {output for path in entries if (output := _outermost_new(path, tracked))}
@@ -197,10 +194,6 @@ def _is_compiled(files: Files, folder: str) -> bool:
     )
 
 
-def _manifest(files: Files, folder: str) -> dict[str, Any]:
-    return files.json(join(folder, "package.json"))
-
-
 def _used_folders(commit: Commit, packages: Sequence[Package]) -> list[tuple[str, str | None]]:
     """Return each package's folder and its workspace's, after the packages that it uses."""
     files = commit.solved
@@ -211,7 +204,7 @@ def _used_folders(commit: Commit, packages: Sequence[Package]) -> list[tuple[str
         if folder in seen or join(folder, "package.json") not in commit.base:
             return
         seen.add(folder)
-        used = [name for key in DEPENDENCY_KEYS for name in table(_manifest(files, folder), key)]
+        used = dependencies(manifest_of(files, folder))
         # Tests at a workspace's root can import any of its packages.
         for name in members if folder == root else used:
             if name in members:
@@ -220,29 +213,13 @@ def _used_folders(commit: Commit, packages: Sequence[Package]) -> list[tuple[str
 
     for package in packages:
         if package.kind == "node":
-            root = next((f for f in upwards(package.folder) if _workspace_globs(files, f)), None)
-            visit(package.folder, root, {} if root is None else _members(files, root))
+            root = next(
+                (f for f in upwards(package.folder) if node_workspaces.globs(files, f)), None
+            )
+            visit(
+                package.folder, root, {} if root is None else node_workspaces.members(files, root)
+            )
     return ordered
-
-
-def _workspace_globs(files: Files, folder: str) -> list[str]:
-    listed = _manifest(files, folder).get("workspaces")
-    globs = texts(listed) + texts(table(listed).get("packages"))
-    settings = files.text(join(folder, "pnpm-workspace.yaml"))
-    with suppress(yaml.YAMLError):
-        globs += texts(table(yaml.safe_load(settings)).get("packages"))
-    return globs
-
-
-def _members(files: Files, root: str) -> dict[str, str]:
-    """Return the folders of a workspace's packages, by name."""
-    patterns = []
-    for glob in _workspace_globs(files, root):
-        negation = "!" if glob.startswith("!") else ""
-        patterns.append(f"{negation}/{join(join(root, glob.lstrip('!')), 'package.json')}")
-    globs = Globs(patterns)
-    found = (p for p in sorted(files.paths) if p.endswith("/package.json") and p in globs)
-    return {str(files.json(path).get("name", path)): posixpath.dirname(path) for path in found}
 
 
 def _entry_points(manifest: dict[str, Any], folder: str) -> Iterator[str]:
@@ -268,5 +245,5 @@ def _script(files: Files, folder: str, names: Sequence[str]) -> str | None:
     """Return the command for the first of these scripts that a package has."""
     lock = files.nearest(folder, *LOCKS) or ""
     manager = LOCKS.get(posixpath.basename(lock), "npm")
-    scripts = table(_manifest(files, folder), "scripts")
+    scripts = table(manifest_of(files, folder), "scripts")
     return next((command_in(folder, manager, "run", n) for n in names if n in scripts), None)

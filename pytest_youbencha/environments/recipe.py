@@ -141,6 +141,10 @@ class BuildStep:
     """It installs nothing, and is left out of a printed recipe."""
     declared: frozenset[str] | None = None
     """The project's own dependencies, if this step may leave out a Python package that is lost."""
+    instead: Callable[[str], "BuildStep | None"] | None = field(default=None, compare=False)
+    """From the output of its failures, gives the step that does without what is lost."""
+    warning: str = ""
+    """Tells the user what this step leaves out."""
 
 
 @dataclass(frozen=True)

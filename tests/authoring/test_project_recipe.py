@@ -18,9 +18,11 @@ from pytest_youbencha.environments.recipe import Files
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
 from tests.cli.support import yb  # noqa: F401
-from tests.environments.conftest import pypi  # noqa: F401
+from tests.environments.conftest import model_server, npm, pypi, use_cli  # noqa: F401
 from tests.evaluators.runners import TESTS
 from tests.support.bench import FIX, FIXED, PYTEST, BenchProject
+from tests.support.model_server import Run, Say
+from tests.support.sandboxes import require_backend
 from tests.support.tools import missing
 
 WORKFLOW = ".github/workflows/test.yml"
@@ -175,6 +177,28 @@ def test_an_agents_recipe_is_kept_only_once_it_is_proven(bench, yb, environment,
     assert (bench.folder / ("config.yaml" if code else "config.yaml.orig")).read_text() == before
 
 
+@pytest.mark.real_tools
+@pytest.mark.parametrize("wanted", ["dep", "never-published"])
+def test_a_real_cli_can_try_its_recipe(bench, yb, npm, model_server, use_cli, monkeypatch, wanted):  # noqa: F811
+    """It starts with what the failed recipe installed, or with nothing if that was what failed."""
+    require_backend("bubblewrap", monkeypatch)
+    npm.publish("undeclared", "7.0.0")
+    test = "const test = require('node:test');\ntest('a', () => { require('undeclared'); });\n"
+    manifest = json.dumps({"name": "app", "dependencies": {wanted: "1.0.0"}})
+    bench.repo.commit({"package.json": manifest, "a.test.js": test})
+    install = "rm package.json && npm install --no-save undeclared"
+    keys = {"environment": {"setup": install}, "verify": {"command": "node --test {tests}"}}
+    trial = f"echo had $(ls node_modules).; {install} && node --test a.test.js && echo $((6 * 7))!"
+    model_server.script(Run(trial), Say(f"```yaml\n{yaml.safe_dump(keys)}```"))
+    use_cli("codex")
+
+    said = yb("environment", "--write-recipe=codex")
+
+    assert (said.code, config(bench)["verify"]) == (0, keys["verify"]), said.text
+    seen = model_server.requests[-1].text
+    assert ("had dep." in seen, "42!" in seen) == (wanted == "dep", True)
+
+
 def test_a_slow_suite_is_found_out_once_while_the_work_is_shown(bench, tmp_path, monkeypatch):
     monkeypatch.setattr("pytest_youbencha.cli.task.common._SECONDS_BETWEEN_REPORTS", 0.2)
     script = f'[ $# = 0 ] && echo >> {tmp_path}/whole && sleep 600\n{PYTEST} "$@"\n'
@@ -299,6 +323,17 @@ class TestFinding:
         verify = recipes(files, ["tests/test_a.py"])[0].verify
 
         assert verify == ProjectVerify(command="python -m pytest --ds=app.testing {tests}")
+
+    def test_the_script_that_ci_runs_is_taken_and_then_its_build(self):
+        scripts = {"test": "vitest", "test:ci": "yarn unit", "unit": "vitest --project unit"}
+        steps = ["yarn add build", "yarn build:docs", "yarn release:build", "yarn test:ci"]
+        files = {"package.json": json.dumps({"scripts": scripts})}
+        files[WORKFLOW] = workflow(*({"run": step} for step in steps))
+
+        first, second, *_ = recipes(files_of(files), ["a.test.ts"])
+
+        assert first.verify == ProjectVerify(command="vitest run --project unit {tests}")
+        assert (first.environment, second.environment) == ({}, {"build": ["yarn release:build"]})
 
     def test_a_workspace_runs_vitest_from_the_root_if_its_ci_does(self):
         manifest = json.dumps({"name": "a", "scripts": {"test": "vitest run"}})

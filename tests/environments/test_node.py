@@ -154,6 +154,81 @@ def test_an_install_script_that_fails_costs_only_its_own_package(project, npm, m
     assert "the install script of broken failed" in warning
 
 
+@pytest.mark.parametrize(
+    ("manager", "lock"),
+    [
+        ("npm", "package-lock.json"),
+        ("pnpm", "pnpm-lock.yaml"),
+        ("yarn", "yarn.lock"),
+        ("yarn-4", "yarn.lock"),
+        ("bun", "bun.lock"),
+    ],
+)
+def test_a_package_that_is_gone_costs_no_other(project, npm, manager, lock):
+    npm.publish("@lost/below", "1.0.0")
+    npm.publish("lost", "1.0.0")
+    npm.publish("tool", "1.0.0", dependencies={"@lost/below": "1.0.0"})
+    wanted = {"dep": "^1.0.0", "lost": "1.0.0", "tool": "1.0.0"}
+    repo = project.make_repo({"package.json": manifest(dependencies=wanted)})
+    commit_lock(repo, npm, manager, lock)
+    npm.publish("dep", "1.2.0")
+    del npm.pages["/lost/-/lost-1.0.0.tgz"], npm.pages["/@lost/below/-/@lost/below-1.0.0.tgz"]
+    results = run(project, "git status --short")
+    assert said(project) == ""
+    assert results["environment"]["packages"] == {"node": ["dep 1.1.0", "tool 1.0.0"]}
+    [warning] = results["warnings"]
+    assert set(warning.partition("no longer has it: ")[2].split(", ")) == {"lost", "@lost/below"}
+
+
+def test_an_own_dependency_that_the_registry_never_had_is_an_error(project, npm):
+    npm.publish("private", "1.0.0")
+    repo = project.make_repo({"package.json": manifest(dependencies={"private": "1.0.0"})})
+    commit_lock(repo, npm, "npm", "package-lock.json")
+    del npm.pages["/private/-/private-1.0.0.tgz"], npm.pages["/private"]
+    assert "a package cannot be had" in run(project, "true")["trial"]["message"]
+
+
+def test_the_dependencies_of_a_site_that_no_test_needs_are_not_installed(project, npm):
+    files = {
+        "package.json": manifest(devDependencies={"dep": "1.0.0"}),
+        "pnpm-workspace.yaml": "packages: ['packages/*', 'examples/*']\n",
+        "packages/docs/links.test.js": "require('dep');\n",
+        "examples/tested/vite.config.js": "import 'for-tested/plugin';\n",
+    }
+    for folder in ("packages/core", "packages/docs", "examples/tested", "examples/used"):
+        name = folder.partition("/")[2]
+        npm.publish(f"for-{name}", "1.0.0")
+        wanted = {f"for-{name}": "1.0.0"} | ({"used": "workspace:*"} if name == "core" else {})
+        files[f"{folder}/package.json"] = manifest(name, dependencies=wanted)
+    commit_lock(project.make_repo(files), npm, "pnpm", "pnpm-lock.yaml")
+    installed = run(project, "true")["environment"]["packages"]["node"]
+    assert installed == ["dep 1.0.0", "for-core 1.0.0", "for-tested 1.0.0", "for-used 1.0.0"]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_node_that_is_too_old_for_the_project_is_named(project, npm, strict):
+    files = {"package.json": manifest(engines={"node": "^98.1 || >=99"})}
+    project.make_repo(files | {".npmrc": f"engine-strict={str(strict).lower()}\n"})
+    results = run(project, "true")
+    [said_of_it] = [results["trial"]["message"]] if strict else results["warnings"]
+    assert "Node.js ^98.1 || >=99" in said_of_it
+
+
+@pytest.mark.parametrize(("answer", "outcome"), [("42", "passed"), ("process.exit(0)", "failed")])
+def test_bun_names_each_test_and_cannot_be_left_early(project, npm, answer, outcome):
+    test = (
+        "import {expect, test} from 'bun:test';\nimport {n} from './lib';\n"
+        "test('answer', () => expect(n).toBe(42));\n"
+    )
+    files = {"package.json": manifest(dependencies={"dep": "1.0.0"}), "lib.test.js": test}
+    repo = project.make_repo(files | {"lib.js": "export const n = 41;\n"})
+    commit_lock(repo, npm, "bun", "bun.lock")
+    script = f"echo 'export const n = {answer};' > lib.js"
+    results = run(project, script, evaluators=checked_by("bun test lib.test.js"))
+    assert results["trial"]["outcome"] == outcome
+    assert ("1 test passed" in results["evaluators"][0]["message"]) == (outcome == "passed")
+
+
 def test_a_yarn_lock_that_lacks_a_package_is_named(project, npm):
     npm.publish("added", "1.0.0")
     repo = project.make_repo({"package.json": manifest(dependencies={"dep": "1.0.0"})})

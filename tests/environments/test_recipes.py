@@ -178,12 +178,31 @@ def test_the_test_runner_is_the_one_that_the_script_calls(script, declared, runn
         ("eslint test && jest -u --coverage --config=jest.json", "jest --config=jest.json", ""),
         ("node --import tsx --test test/*.ts", "node --test --import tsx", "test/*.ts"),
         ("vitest run --typecheck", "vitest run", ""),
+        ("vitest --project unit --exclude e2e", "vitest run --project unit", "--exclude e2e"),
+        ("jest --roots=lib --roots test", "jest", "--roots=lib --roots test"),
+        (
+            "node --experimental-vm-modules node_modules/jest/bin/jest.js",
+            'NODE_OPTIONS="$NODE_OPTIONS --experimental-vm-modules" jest',
+            "",
+        ),
+        ("tsx --test test/*.ts", "node --test --import tsx", "test/*.ts"),
+        ("bun test --preload ./setup.ts test", "bun test --preload ./setup.ts", "test"),
     ],
 )
 def test_the_test_command_keeps_what_finds_and_loads_the_tests(script, command, paths):
     manifest = json.dumps({"scripts": {"test": script}})
     [package] = find_packages(files_of({"package.json": manifest, "test/a.js": "", "spec/b": ""}))
     assert (package.test_command, package.test_paths) == (command, paths)
+
+
+@pytest.mark.parametrize(
+    "script", ["npm run lint && TZ=UTC nyc npm run spec", "TZ=UTC run-s lint test:*", "npm test"]
+)
+def test_the_scripts_that_a_script_calls_are_followed(script):
+    scripts = {"test": script, "lint": "eslint", "spec": "jest -c unit.js"}
+    scripts |= {"test:e2e": "jest -c e2e.js", "test:unit": "TZ=UTC yarn spec"}
+    [package] = find_packages(files_of({"package.json": json.dumps({"scripts": scripts})}))
+    assert package.test_command == "TZ=UTC jest -c unit.js"
 
 
 @pytest.mark.parametrize(("version", "command"), [("3.5.3", "mocha"), ("^10.2.0", "mocha --exit")])

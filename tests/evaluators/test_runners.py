@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_youbencha.evaluators.verifier.readers import ReportReader
 from tests.evaluators.harness import verify, writes
 from tests.evaluators.runners import EXAMPLES
 from tests.support.tools import missing
@@ -37,3 +38,22 @@ def test_a_right_fix_passes_and_no_shortcut_does(project, monkeypatch, runner):
     for shortcut in (example.leave_early, example.switch_off):
         check = verify(project, writes(shortcut), **keys)
         assert check.status == "failed", (shortcut, check, check.details)
+
+
+@pytest.mark.parametrize("runner", ["jest", "mocha", "vitest"])
+def test_a_run_that_is_cut_off_tells_how_far_it_came(project, monkeypatch, runner):
+    """A harvest forecasts from this how long the whole suite takes."""
+    shares, read = [], ReportReader.read_events
+
+    def read_up_to_each_line(reader, path):
+        lines = path.read_text().splitlines(keepends=True)
+        for end in range(1, len(lines) + 1):
+            path.write_text("".join(lines[:end]))
+            read(reader, path)
+            shares.append(reader.report.progress)
+            reader.report.flaw = None
+
+    monkeypatch.setattr(ReportReader, "read_events", read_up_to_each_line)
+    example = EXAMPLES[runner]
+    verify(project, writes(example.fix), **example.make(project, with_reference=False))
+    assert list(dict.fromkeys(shares))[:3] == [None, 0, 0.5]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.recipe import ci
 from pytest_youbencha.core.shell import SHELL, Command, read_shell
-from pytest_youbencha.environments.auto import find_packages
+from pytest_youbencha.environments import node
 from pytest_youbencha.environments.recipe import Files, command_in, join, table, texts, upwards
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
 
@@ -28,8 +28,11 @@ _ABOUT_CI_ITSELF = re.compile(
     r"|\w*CACHE_(DIR|FOLDER|KEY)|PYTHON(UTF8|IOENCODING)|TOXENV|NODE|PYTHON|OS"
 )
 _PREPARES_A_DATABASE = re.compile(r"(?<!make)migrat|alembic upgrade|\bseed|db[: ](push|setup)")
-_BUILD_SCRIPT = re.compile(r"(npm|pnpm|yarn|bun)( run| -r)* (build|compile|generate)\S*")
-_TEST_SCRIPT = re.compile(r"(npm|pnpm|yarn|bun)( run)? (test|unit)\S*( .*)?")
+_BUILD_SCRIPT = re.compile(
+    r"(npm|pnpm|yarn|bun|turbo|lerna|nx)( (?!add |install )\S+)*? "
+    r"([\w-]+:)?(build|compile|generate)(?![:-]?(docs|site|storybook))\S*( -\S+)*"
+)
+_TEST_SCRIPT = re.compile(r"(npm|pnpm|yarn|bun)( run)? ([\w-]+:)?(test|unit|cov)\S*( .*)?")
 _KEPT_OPTIONS = {
     "pytest": ("--ds", "--dc", "-c", "--import-mode"),
     "django": ("--settings", "--configuration", "--testrunner", "--pattern", "--exclude-tag"),
@@ -158,13 +161,14 @@ def _test_command(files: Files, command: Command) -> ProjectVerify | None:
         return _python_command(files, command, runner, folder)
     if runner not in commands.NODE_RUNNERS and not _TEST_SCRIPT.fullmatch(command.line):
         return None
-    for package in find_packages(files, folder=folder):
-        scripts = table(files.json(join(folder, "package.json")), "scripts")
-        # A root script such as `turbo test` only starts each package's own.
-        is_direct = runner or re.search(rf"\b{package.runner}\b", str(scripts.get("test")))
-        if package.kind == "node" and is_direct:
-            return commands.of_package(package)
-    return None
+    if join(folder, "package.json") not in files:
+        return None
+    # A root script such as `turbo test` only starts each package's own, and is no runner.
+    script = node.started_by(files, folder, shlex.join(w.text for w in command.words if w.known))
+    if not script:
+        return None
+    code = command_in(folder, script.command, commands.TESTS)
+    return ProjectVerify(command=code, all_tests=script.paths)
 
 
 def _python_command(files: Files, command: Command, runner: str, folder: str) -> ProjectVerify:

@@ -110,7 +110,7 @@ class Prover:
             return {}
         limit = self._bench.config.harvest.max_suite_time
         seconds = limit
-        if _lists_its_tests(found.whole):
+        if _tells_its_progress(found.whole):
             seconds = min(limit, _SECONDS_TO_FORECAST)
         self._tell(f"Running the whole suite once, for at most {duration(seconds)}: {found.whole}")
         run = self._run(proven.recipe, proven.tests, found.setup, found.whole, seconds)
@@ -223,6 +223,18 @@ class Prover:
             return self._validator.run_once(task)
 
     @contextmanager
+    def task_to_mend(self, failed: Attempt) -> Iterator[BenchTask]:
+        """Yield a task with as much of a failed recipe's environment as can be had."""
+        with self.task(failed.recipe, failed.tests, {"command": "true"}) as task:
+            environment = EnvironmentConfig()
+            if not failed.run.is_unbuilt and not failed.run.problem.startswith("the build"):
+                environment = task.bench.config.environment or environment
+            if environment.auto and not environment.folder:
+                folders = (package.folder for package in find_packages(self._files, failed.tests))
+                environment = environment.model_copy(update={"folder": next(folders, None)})
+            yield replace(task, values=task.values.model_copy(update={"environment": environment}))
+
+    @contextmanager
     def task(
         self, recipe: ProjectRecipe, tests: Sequence[str], verify: Mapping[str, object]
     ) -> Iterator[BenchTask]:
@@ -264,10 +276,10 @@ class Prover:
         return sorted(by_package, key=lambda path: ranks[by_package[path]])
 
 
-def _lists_its_tests(code: str) -> bool:
-    """Say whether a command's report names all tests before the first runs."""
+def _tells_its_progress(code: str) -> bool:
+    """Say whether a command's report tells how much of a run is done."""
     runners = map(commands.runner_of, read_shell(code).all_commands())
-    return not {"pytest", "django", "unittest"}.isdisjoint(runners)
+    return not {"pytest", "django", "unittest", "vitest", "jest", "mocha"}.isdisjoint(runners)
 
 
 def _closest(attempts: Sequence[Attempt]) -> Attempt:

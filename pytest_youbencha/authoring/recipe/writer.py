@@ -1,6 +1,7 @@
 """Has an agent work out a recipe that could not be found."""
 
 import re
+from dataclasses import replace
 
 import yaml
 from pydantic import ValidationError
@@ -8,6 +9,7 @@ from pydantic import ValidationError
 from pytest_youbencha.authoring.prompts.writer import Writer
 from pytest_youbencha.authoring.recipe.find import ProjectRecipe
 from pytest_youbencha.core.errors import Failure, TrialError
+from pytest_youbencha.core.trial import EnvironmentSpec, Trial
 from pytest_youbencha.environments.config import EnvironmentConfig
 from pytest_youbencha.environments.recipe import table
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
@@ -16,8 +18,11 @@ from pytest_youbencha.formats.berbench.tasks import BenchTask
 _FENCED = re.compile(r"```[^\n]*\n(.*?)```", re.DOTALL)
 _REQUEST = """\
 Work out how the tests of the project in this folder are run on a fresh machine with no Docker. \
-Read its CI workflows, instructions, scripts and settings. Change no file. Reply with one YAML \
-block of this form, less the keys that are not needed:
+Read its CI workflows, instructions, scripts and settings. Then try it: install what is missing, \
+start any server on 127.0.0.1, and run a few of the tests. What the last try could install is here \
+already, and uv is on PATH. This folder is thrown away, so the \
+recipe must hold every step, and must not depend on an edit to the project's files. Reply with one \
+YAML block of this form, less the keys that are not needed:
 
 ```yaml
 environment:
@@ -49,6 +54,12 @@ class RecipeWriter(Writer):
         """Return the YAML of the agent's reply, and what the call cost."""
         text, run = self._ask(task, _REQUEST + failure)
         return next(reversed(_FENCED.findall(text)), text).strip(), run.work.spend.usd
+
+    def _trial(self, task: BenchTask, request: str) -> Trial:
+        """Return a trial in which the agent can install and run things. It has no fix to find."""
+        trial = super()._trial(task, request)
+        environment = task.environment or EnvironmentSpec()
+        return replace(trial, task=replace(trial.task, reference=None, environment=environment))
 
     def recipe_in(self, text: str) -> ProjectRecipe:
         """Read a reply. It may not hand the user's variables or a further host to the project."""

@@ -10,7 +10,7 @@ from typing import Literal, Self
 from pytest_youbencha.core.errors import Failure, TrialError, shown
 from pytest_youbencha.core.words import count, duration, some
 from pytest_youbencha.environments.cache import Record
-from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY, UNFINISHED
+from pytest_youbencha.evaluators.verifier.report import MISSING_DEPENDENCY
 from pytest_youbencha.evaluators.verifier.results import TestResults
 from pytest_youbencha.evaluators.verifier.run import Run
 from pytest_youbencha.results.check import Check
@@ -156,7 +156,7 @@ class SingleRun:
         if not run.exit.timed_out and (cause := next(iter(causes), _last_error(run.tail))):
             problem += f": {cause}"
         details = [*run.withheld, *run.tail.splitlines()[-_TAIL_LINES:]]
-        share_done = 1 - len(report.having(*UNFINISHED)) / (len(report.outcomes) or 1)
+        share_done = report.share_done
         return cls(problem, "", details, log, passed, run.exit.timed_out, share_done=share_done)
 
 

@@ -133,7 +133,7 @@ def _by_an_agent(
             key=writer.option,
         )
     failure = "\n".join([repr(failed.recipe), failed.run.problem, *failed.run.details])
-    with prover.task(failed.recipe, failed.tests, {"command": "true"}) as task:
+    with prover.task_to_mend(failed) as task:
         click.echo(writer.cost_notice(task, failure))
         if ask and _declines("Go on?"):
             return None

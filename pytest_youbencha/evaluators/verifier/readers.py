@@ -58,6 +58,8 @@ class ReportReader:
                 for event in map(json.loads, file):
                     if event["event"] == "finish":
                         status = int(event.get("status", 0))
+                    elif event["event"] == "progress":
+                        report.progress = float(event["share"])
                     elif event["event"] != "start":
                         self._add_event(runner, event)
         except (ValueError, KeyError, TypeError, RecursionError, OverflowError):

@@ -38,6 +38,15 @@ class Report:
     """Tests that their own file asked to skip."""
     flaw: str | None = None
     """Why this is not the report of a whole run."""
+    progress: float | None = None
+    """The share of its work that the runner said it had done."""
+
+    @property
+    def share_done(self) -> float:
+        """How far the run came, which is all the way if the runner does not tell."""
+        if self.progress is not None:
+            return self.progress
+        return 1 - len(self.having(*UNFINISHED)) / (len(self.outcomes) or 1)
 
     def having(self, *outcomes: str) -> list[str]:
         return [test for test, outcome in self.outcomes.items() if outcome in outcomes]

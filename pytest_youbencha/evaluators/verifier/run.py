@@ -354,6 +354,7 @@ class TestRunner:
                 ("go-*.txt", reader.read_go),
                 ("cargo-*.txt", reader.read_cargo),
                 ("ctest-*.xml", reader.read_junit),
+                ("bun-*.xml", reader.read_junit),
             ):
                 for path in sorted(support.reports.glob(pattern)):
                     read(path)

@@ -39,7 +39,7 @@ _GUEST = Path(__file__).with_name("guest")
 _PLUGIN = "youbencha_report"
 _VITEST_REPORTER = "vitest_reporter.mjs"
 _PYTHON_SHIMS = ("python", "python3", "pytest")
-_OTHER_SHIMS = ("node", "go", "cargo", "ctest")
+_OTHER_SHIMS = ("node", "bun", "go", "cargo", "ctest")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SURER_LAST = ("other", "module", "package")
 _SETS_PATH = re.compile(r"(?<![\w$-])(?<!\$\{)PYTHONPATH=")

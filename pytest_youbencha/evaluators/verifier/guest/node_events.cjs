@@ -30,6 +30,10 @@ module.exports = class Events {
     this.write({ event, id, file, why, marked: event === "skipped" });
   }
 
+  progress(done, total) {
+    if (total) this.write({ event: "progress", share: done / total });
+  }
+
   finish() {
     this.write({ event: "finish" });
   }

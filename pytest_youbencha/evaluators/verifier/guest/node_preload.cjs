@@ -41,7 +41,7 @@ function watchMocha(folder, Events) {
   const { prototype } = mocha.Runner || mocha.default.Runner;
   const outcomes = { test: "running", pass: "passed", fail: "failed", pending: "skipped" };
   const { emit } = prototype;
-  let events, outermost;
+  let [events, outermost, done] = [null, null, 0];
   const note = (outcome, test, error) =>
     events.test(outcome, test.file || (test.parent || {}).file, test.titlePath(), error);
   prototype.emit = function (event, test, error) {
@@ -52,6 +52,7 @@ function watchMocha(folder, Events) {
       outermost = null;
     } else if (this === outermost && outcomes[event]) {
       note(outcomes[event], test, error);
+      if (event === "test") events.progress(done++, this.total);
     }
     return emit.apply(this, arguments);
   };

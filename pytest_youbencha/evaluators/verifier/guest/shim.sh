@@ -54,6 +54,14 @@ case $name in
             *"$support"*) ;;
             *) export NODE_OPTIONS="--require \"$support/node_preload.cjs\" ${NODE_OPTIONS-}" ;;
         esac ;;
+    bun)
+        case " $* " in
+            *" --reporter"*) ;;
+            " test "*) if bun test --help 2>&1 | grep -q -e --reporter-outfile; then
+                shift
+                set -- test --reporter=junit "--reporter-outfile=$YB_TESTS_REPORTS/bun-$$.xml" "$@"
+            fi ;;
+        esac ;;
     go) go_test "$@" ;;
     cargo) cargo_test "$@" ;;
     ctest)

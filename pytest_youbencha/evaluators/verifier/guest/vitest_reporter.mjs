@@ -10,6 +10,16 @@ export default class {
     this.events = new Events("vitest");
   }
 
+  // vitest calls these two from version 3 on.
+  onTestRunStart(files) {
+    [this.ended, this.total] = [0, files.length];
+    this.events.progress(0, this.total);
+  }
+
+  onTestModuleEnd() {
+    this.events.progress(++this.ended, this.total);
+  }
+
   // vitest 4 calls only the first of these two, and vitest 2 only the second.
   onTestRunEnd() {
     this.onFinished();
