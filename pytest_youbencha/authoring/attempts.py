@@ -12,7 +12,7 @@ from pytest_youbencha.evaluators.verifier.results import NO_TEST_NAMED
 from pytest_youbencha.formats.berbench.tasks import BenchTask
 from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.store.entries import UNREADABLE, Entry
-from pytest_youbencha.store.identity import _digest as prompt_facet
+from pytest_youbencha.store.identity import prompt_facet
 from pytest_youbencha.store.store import Store
 
 _FEWEST_ALIKE = 2

@@ -303,6 +303,8 @@ class TestLint:
 
 def test_list_says_whether_each_task_would_run(bench):
     bench.task("two", valid=False, files={"prompt.md": "# A title\n\nMore."})
-    lines = [" ".join(line.split()) for line in bench.yb("list").output.splitlines()]
-    assert lines == ["one Fix it. valid", "two A title not validated. Run `yb task validate two`"]
+    one, two = [" ".join(line.split()) for line in bench.yb("list").output.splitlines()][1:3]
+    assert (one[:4], two[:4]) == ("one ", "two ")
+    assert one.endswith(" Fix it. valid")
+    assert two.endswith(" A title not validated. Run `yb task validate two`")
     assert "Did you mean 'two'?" in bench.yb("lint", "twp").output

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_youbencha.authoring.commands import needs_a_browser
+from pytest_youbencha.authoring.harvest.ledger import REMOVED, Ledger
 from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, change_key
 from pytest_youbencha.authoring.history import Commit, History
-from pytest_youbencha.authoring.ledger import REMOVED, Ledger
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.evaluators.verifier.file_kinds import defines_tests, is_code

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from pytest_youbencha.authoring.harvest.ledger import Ledger
 from pytest_youbencha.authoring.harvest.scan import Candidate
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.ledger import Ledger
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
 

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import Quoted, document
 from pytest_youbencha.authoring.forge.address import Address
+from pytest_youbencha.authoring.harvest.ledger import REMOVED, Ledger
 from pytest_youbencha.authoring.harvest.split import by_change, change_key
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.ledger import REMOVED, Ledger
 from pytest_youbencha.authoring.swebench import expected
 from pytest_youbencha.authoring.swebench.records import LeftOut, Record
 from pytest_youbencha.core.folders import publishing

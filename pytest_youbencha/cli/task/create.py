@@ -15,7 +15,7 @@ from pytest_youbencha.authoring.harvest.create import (
     create_task,
     folder_for,
 )
-from pytest_youbencha.authoring.ledger import Ledger
+from pytest_youbencha.authoring.harvest.ledger import Ledger
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.cli.task import common

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.authoring.ledger import Ledger
+from pytest_youbencha.authoring.harvest.ledger import Ledger
 from pytest_youbencha.cli.task.common import say, task_ids
 from pytest_youbencha.core.errors import ConfigError, shown
 from pytest_youbencha.formats.berbench.bench import Bench

@@ -11,10 +11,10 @@ import click
 
 from pytest_youbencha.authoring.harvest.create import TaskOverrides
 from pytest_youbencha.authoring.harvest.init import init_bench
+from pytest_youbencha.authoring.harvest.ledger import Ledger
 from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester, Journal
 from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
 from pytest_youbencha.authoring.harvest.since import USUAL_COUNT, Goal
-from pytest_youbencha.authoring.ledger import Ledger
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.prompts.writer import PromptWriter
 from pytest_youbencha.authoring.recipe.prove import Prover

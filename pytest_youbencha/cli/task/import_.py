@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from pytest_youbencha.authoring.ledger import REMOVED
+from pytest_youbencha.authoring.harvest.ledger import REMOVED
 from pytest_youbencha.authoring.swebench.records import LeftOut, Record, read_records
 from pytest_youbencha.authoring.swebench.tasks import EXISTS, Importer
 from pytest_youbencha.cli.task.common import say

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from pytest_youbencha.authoring.attempts import Attempts, attempts_at
+from pytest_youbencha.authoring.harvest.ledger import KnownTask, Ledger
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.ledger import KnownTask, Ledger
 from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.cli.project import read_project
 from pytest_youbencha.cli.task.common import chosen_tasks, say
