@@ -17,18 +17,16 @@ from pytest_youbencha.analysis.sources import (
     recorded_rules,
 )
 from pytest_youbencha.analysis.summary import Summary
-from pytest_youbencha.core.errors import ConfigError, Place, shown
-from pytest_youbencha.core.folders import write_atomically
+from pytest_youbencha.cli.output import deliver, form_of, output_option
+from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.core.percentages import parse_rate
 from pytest_youbencha.reports import terminal
 from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.reports.markdown import markdown
 from pytest_youbencha.reports.spreadsheet import spreadsheet
 from pytest_youbencha.results.result import TrialResult
-from pytest_youbencha.workspace import outputs
 
 _FORMATS = ("markdown", "json", "csv", "html")
-_BY_SUFFIX = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
 def _rate(_context: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -56,12 +54,7 @@ def _rate(_context: click.Context, option: click.Parameter, text: str | None) ->
     type=click.Choice(_FORMATS, case_sensitive=False),
     help="By default the ending of --output decides, and else it is markdown.",
 )
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
-    help="Write to this file and not to standard output.",
-)
+@output_option
 @click.option(
     "--baseline",
     type=click.Path(path_type=Path),
@@ -98,13 +91,14 @@ def command(
     """
     if not (origins or more):
         raise click.UsageError("Name the results, as in: yb report --from .youbencha-workspace")
-    output = None if output == Path("-") else output
-    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
+    form = form or form_of(output, "markdown")
     sources = read_sources([*origins, *more])
     report = _report(sources, baseline, min_pass_rate, max_errors, max_cost_increase)
     if output and report.rules.baseline:
         output = _sparing_the_baseline(output, form, report)
-    _deliver(_rendered(report, _only_result(report, sources), form, output), output, sources)
+    if output and output.exists() and any(output.samefile(source.path) for source in sources):
+        raise ConfigError("is one of the results that were read. Write elsewhere", Place(output))
+    deliver(_rendered(report, _only_result(report, sources), form, output), output)
     if faults := _faults(report):
         click.echo("\n".join(faults), err=True)
         raise SystemExit(1)
@@ -166,23 +160,6 @@ def _rendered(report: Report, only: TrialResult | None, form: str, output: Path 
     if form == "csv":
         return spreadsheet(report)
     return page(report, only) if form == "html" else markdown(report, only)
-
-
-def _deliver(text: str, output: Path | None, sources: Sequence[Source]) -> None:
-    if output is None:
-        click.echo(text.encode("utf-8", "replace"), nl=False)
-        return
-    if output.exists() and any(output.samefile(source.path) for source in sources):
-        raise ConfigError("is one of the results that were read. Write elsewhere", Place(output))
-    try:
-        if output.exists() and not output.is_file():
-            output.write_text(text, "utf-8")
-        else:
-            write_atomically(output.resolve(), text)
-            outputs.remember([output])
-    except OSError as error:
-        raise ConfigError(f"cannot be written: {error.strerror}", Place(output)) from None
-    click.echo(f"Wrote {shown(output)}", err=True)
 
 
 def _faults(report: Report) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterable
 
 from pytest_youbencha.analysis.comparison import Comparison
 from pytest_youbencha.analysis.leaderboard import Standing
@@ -15,9 +16,12 @@ def spreadsheet(report: Report) -> str:
     board = report.leaderboard
     compared = {c.setup: c for c in report.gate.comparisons} if report.gate else {}
     rows = [_row(standing, board.k, compared.get(standing.id)) for standing in board.standings]
+    return as_csv([*rows[:1], *(row.values() for row in rows)])
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
     output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
+    csv.writer(output, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return output.getvalue()
 
 

@@ -29,7 +29,7 @@ from pytest_youbencha.session.admission import NOT_NEEDED, Admission, Refusal
 from pytest_youbencha.session.budget import Budget, Estimates, Expense
 from pytest_youbencha.session.records import Finished, Records, empty_record
 from pytest_youbencha.store.entries import PastTrial
-from pytest_youbencha.store.runs import RunInfo
+from pytest_youbencha.store.runs import ID_TIME, RunInfo
 from pytest_youbencha.store.store import Store
 from pytest_youbencha.workspace.project_files import project_git
 
@@ -91,7 +91,7 @@ class Session:
             with suppress(TrialError):
                 commit = project_git(repository).commit_of("HEAD")
         return RunInfo(
-            f"{self._started_at:%Y-%m-%d-%H%M%S-%f}-{secrets.token_hex(2)}",
+            f"{self._started_at:{ID_TIME}}-{secrets.token_hex(2)}",
             self._started_at.isoformat(timespec="seconds"),
             __version__,
             commit,
@@ -365,5 +365,8 @@ class Session:
         with self.lock:
             rules = self.admission.final_rules()
             run = self.records.run(self.plan, rules, stopped=stopped)
+            if not (run.shortfalls() or self.records.not_needed):
+                for store in self._stores.values():
+                    store.record_whole(self.info)
             end = SessionEnd(stopped, self.records.failed_ids, failure_count)
             return conclusion.conclude(run, rules, self.options, end)

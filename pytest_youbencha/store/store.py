@@ -30,7 +30,7 @@ from pytest_youbencha.store.entries import (
     fingerprint_in,
     is_store,
 )
-from pytest_youbencha.store.runs import RecordedRun, RunInfo, add_trial, read_runs
+from pytest_youbencha.store.runs import RecordedRun, RunInfo, add_trial, mark_whole, read_runs
 from pytest_youbencha.workspace.origin import is_remote
 from pytest_youbencha.workspace.project_files import project_git
 from pytest_youbencha.workspace.run_folder import RunFolder
@@ -164,14 +164,18 @@ class Store:
                 self._home.add_to_history(past)
             add_trial(self._home.root, run, trial)
 
+    def record_whole(self, run: RunInfo) -> None:
+        """Note in a run's record that it has ended with no trial missing."""
+        with suppress(OSError):
+            mark_whole(self._home.root, run)
+
     def history(self) -> list[PastTrial]:
         """Return what the project's trials took and cost, with this folder's own last."""
         return [past for folder in reversed(self._own) for past in folder.history()]
 
     def runs(self) -> list[RecordedRun]:
         """Return the project's runs, oldest first."""
-        by_id = {run.info.id: run for own in self._own for run in read_runs(own.root)}
-        return [by_id[run_id] for run_id in sorted(by_id)]
+        return list(read_runs(*(own.root for own in self._own)))
 
     @cached_property
     def _index(self) -> dict[str, set[str]]:

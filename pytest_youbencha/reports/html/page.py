@@ -35,7 +35,7 @@ _PANELS_OF_A_LARGER_RUN = 1_000
 _LEAST_ROOM = 4_000
 _ROOM_IN_A_PAGE = 6_000_000
 _MESSAGE_CHARS = 300
-_COLOURS = 8
+COLOURS = 8
 _PATCH = "git-diff.patch"
 _LOGARITHMIC_FROM = 30
 """The ratio of the dearest setup to the cheapest."""
@@ -156,7 +156,7 @@ def _context(
             "view": view,
             "cells": cells,
             "chart": Chart.of(report.leaderboard.standings),
-            "colours": {setup: place % _COLOURS for place, setup in enumerate(view.setups)},
+            "colours": {setup: place % COLOURS for place, setup in enumerate(view.setups)},
             "alone": None,
         }
         if attempts and not report.has_leaderboard:
@@ -207,6 +207,13 @@ def _trial_macros() -> Any:
     return _templates().get_template("trial.html").module
 
 
+def even_ticks(high: float) -> list[float]:
+    """Return round values from 0 to at least `high`, in five steps at most."""
+    unit = 10.0 ** math.floor(math.log10(high / 5))
+    step = next(unit * times for times in (1, 2, 5, 10) if unit * times * 5 >= high)
+    return [step * index for index in range(math.ceil(high / step) + 1)]
+
+
 @dataclass(frozen=True)
 class Chart:
     """The axes and points of the chart of pass rate against cost."""
@@ -235,10 +242,7 @@ class Chart:
         if low > 0 and high / low >= _LOGARITHMIC_FROM:
             powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
             return cls(priced, unpriced, [10.0**power for power in powers], True)
-        unit = 10.0 ** math.floor(math.log10(high / 5))
-        step = next(unit * times for times in (1, 2, 5, 10) if unit * times * 5 >= high)
-        ticks = [step * index for index in range(math.ceil(high / step) + 1)]
-        return cls(priced, unpriced, ticks, False)
+        return cls(priced, unpriced, even_ticks(high), False)
 
     def x(self, cost: float) -> float:
         scale = math.log10 if self.logarithmic else float
