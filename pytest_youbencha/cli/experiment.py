@@ -25,13 +25,14 @@ import click
 import pytest
 
 from pytest_youbencha.agents.cli import CliAgent
+from pytest_youbencha.agents.instructions import is_instruction_file
 from pytest_youbencha.analysis.change import MARGIN, attempts_for
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
 from pytest_youbencha.cli.exit_status import ExitStatus
 from pytest_youbencha.cli.narrator import QUIET_PYTEST, Narrator
 from pytest_youbencha.core.cache import Cache
-from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, TrialError, shown
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, Place, TrialError, shown
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AFTER, BEFORE, AgentSpec, Setup, Trial
 from pytest_youbencha.core.words import count, dollars, duration, joined, printable, some
@@ -55,6 +56,12 @@ _OUR_VARIANTS = (BEFORE, AFTER, "ablated")
 _WIDEST = 100
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before paying.")
+output_option = click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="PATCH",
+    help="Where a confirmed patch goes. Default: beside the report.",
+)
 verbose_option = click.option(
     "-v", "--verbose", is_flag=True, help="Show the pytest command, and every failed attempt."
 )
@@ -267,6 +274,19 @@ class Experiment:
         selecting = any(Path(path).is_dir() for path in self.paths)
         return self._driver.run(self.paths, arguments, plugins, selecting=selecting)
 
+    def patch_file(self, output: Path | None, plan: Plan, name: str) -> Path:
+        """Return where a patch will go. Raise now if that could not, or must not, be written."""
+        if output is None:
+            return plan.folder / f"{name}.patch"
+        path = output.expanduser().resolve()
+        is_other_file = path.exists() and path.read_bytes()[:10] not in (b"", b"diff --git")
+        if is_other_file or is_instruction_file(path.name):
+            raise ConfigError("is no patch, and is left as it is. Name another", Place(output))
+        folder = next(parent for parent in path.parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+            raise ConfigError(f"cannot be written in {shown(folder)}. Name another", Place(output))
+        return path
+
     # Asking
 
     def say_notes(self, plan: Plan) -> None:
@@ -276,26 +296,29 @@ class Experiment:
                 self._said.add(note)
                 say(note, fg="yellow" if note.startswith("warning") else None)
 
-    def announce(self, plan: Plan) -> None:
-        """Print what a round runs, and what that is likely to cost."""
+    def announce(self, plan: Plan, later: Sequence[Trial] = ()) -> None:
+        """Print what a round runs, and what that and the trials of a `later` one may cost."""
         self.say_notes(plan)
         click.echo()
         trials, stored = len(plan.items), len(plan.items) - len(plan.to_run)
         tasks = count(len({trial.task.name for trial in plan.trials}), "task")
         say_row("Agent", joined(plan.agents))
-        size = f"{count(trials, 'attempt')} in all, at {tasks}"
+        size = f"{count(trials, 'attempt')} at {tasks}"
         if stored == trials:
             size += ". All are in the store"
         elif stored:
             size += f". {stored:,} are in the store, and {trials - stored:,} will run"
         say_row("Runs", size)
-        say_row("Cost", " ".join(self._cost_of(plan)))
+        if later:
+            tasks = count(len({trial.task.name for trial in later}), "task")
+            say_row("Then", f"{count(len(later), 'new attempt')} at {tasks}, to test an edit")
+        unpaid = [*(item.trial for item in plan.to_pay), *later]
+        say_row("Cost", " ".join(self._cost_of([plan.expected(trial) for trial in unpaid])))
 
-    def _cost_of(self, plan: Plan) -> Iterator[str]:
-        if not plan.to_pay:
+    def _cost_of(self, expected: Sequence[tuple[float | None, float | None]]) -> Iterator[str]:
+        if not expected:
             yield "nothing."
             return
-        expected = [plan.expected(item.trial) for item in plan.to_pay]
         costs = [usd for usd, _ in expected if usd is not None]
         if not costs:
             yield "unknown, since the store has no cost of this agent on this project."
@@ -329,18 +352,18 @@ class Experiment:
 
     # Running
 
-    def try_logins(self, plan: Plan) -> None:
+    def try_logins(self, plan: Plan, more: Sequence[Trial] = ()) -> None:
         """Make the smallest call of each paid agent and judge, and raise if one gets no answer."""
-        trials = [item.trial for item in plan.to_run]
+        trials = [*(item.trial for item in plan.to_run), *more]
         if not trials:
             return
-        registry, folder = plan.to_run[0].registry, Cache.DOCTOR.path / uuid.uuid4().hex[:8]
+        registry, folder = plan.collected[0].registry, Cache.DOCTOR.path / uuid.uuid4().hex[:8]
         runner = TrialRunner.for_command(plan.options, budget=self.budget)
         for trial in live_trials(trials, registry, folder):
-            name = _without_variant(trial.setup)
-            if name in self._tried_logins:
+            name, call = _without_variant(trial.setup), repr(trial.setup.steps)
+            if call in self._tried_logins:
                 continue
-            self._tried_logins.add(name)
+            self._tried_logins.add(call)
             say(f"Trying the login of {name} with one small call.")
             run = runner.run(trial, registry)
             if run.error or run.work.timed_out:

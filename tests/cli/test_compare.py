@@ -88,7 +88,7 @@ def test_without_a_terminal_nothing_is_paid_for_without_yes(project, yb, calls):
     said = yb("compare", "suites")
 
     assert (said.code, calls()) == (2, 0)
-    assert "30 attempts in all, at 3 tasks" in said.text
+    assert "30 attempts at 3 tasks" in said.text
     assert "To pay, add --yes" in said.text
 
 
