@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_youbencha.analysis import behaviour, findings, looks, measures
+from pytest_youbencha.analysis.ablation import Ablation
 from pytest_youbencha.analysis.behaviour import Habit
 from pytest_youbencha.analysis.change import MARGIN, PassChange
 from pytest_youbencha.analysis.choice import Candidate, Choice
@@ -81,6 +82,8 @@ def answer_of(report: Report) -> Answer:
         if report.choice and report.choice.chosen:
             more.append(_choice_sentence(report.choice))
         found = replace(first, support=[*first.support, *more])
+    elif report.ablation:
+        found = _of_ablation(report.ablation)
     else:
         found = _of_leaderboard(report)
     caveats = []
@@ -351,6 +354,42 @@ def _would_take(goal: str, attempts: int | None, found: Findings, sides: int) ->
 
 
 # Several setups
+
+
+def _of_ablation(ablation: Ablation) -> Answer:
+    sections = ablation.sections
+    kept, dropped, unknown = (
+        sum(section.verdict == verdict for section in sections)
+        for verdict in ("keep", "drop", "unknown")
+    )
+    sentence = (
+        f"Of the {len(sections):,} sections of {ablation.file}, {kept or 'none'} "
+        f"{'are' if kept > 1 else 'is'} shown to help, and {dropped or 'none'} to do harm."
+    )
+    passes, costs = [], []
+    for section in sections:
+        if section.passes and section.moves_passes:
+            rates = map(words.percent, (section.passes.after, section.passes.before))
+            passes.append(f'With "{section.title}", {" pass, against ".join(rates)}.')
+        if section.cost and section.moves_cost:
+            ratio = section.cost.ratio
+            costs.append(
+                f'With "{section.title}", {abs(ratio - 1):.0%} {"more" if ratio > 1 else "less"}.'
+            )
+    if not passes and not ablation.could_show_passes:
+        passes.append("The run is too small to show any effect. That takes more --yb-attempts.")
+    if not any(section.cost for section in sections):
+        costs.append("Unknown: the attempts reported none.")
+    nothing = "No section is shown to change it."
+    title = "Cost" if ablation.cost_measure == "cost_usd" else "Tokens"
+    parts = [Part("Passes", " ".join(passes) or nothing), Part(title, " ".join(costs) or nothing)]
+    support = ["This holds for these tasks."]
+    if unknown:
+        support.append(
+            f"No effect was shown for {words.count(unknown, 'section')}, which does not show that "
+            f"there is none. Test any cut against the whole file, as `yb ablate` does."
+        )
+    return Answer(sentence, support, parts=parts)
 
 
 def _of_leaderboard(report: Report) -> Answer:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pytest_youbencha.analysis.ablation import Ablation, ablation_of
 from pytest_youbencha.analysis.change import MARGIN
 from pytest_youbencha.analysis.choice import Choice, choose
 from pytest_youbencha.analysis.comparison import Comparison, of_variants
@@ -41,6 +42,9 @@ class Report:
     @cached_property
     def choice(self) -> Choice | None:
         """The cheapest setup that is good enough, if the run has several agents or models."""
+        if self.ablation:
+            # A model is not chosen by what it does with half of its instructions.
+            return None
         records = self.run.records
         uncontrolled = {record.setup for record in records if record.setup and not record.control}
         is_biased = any(comparison.stopped_early for comparison in self.comparisons)
@@ -53,6 +57,13 @@ class Report:
             records = [record for record in records if record.control]
             board = leaderboard(records)
         return choose(records, board, self.rules.margin or MARGIN)
+
+    @cached_property
+    def ablation(self) -> Ablation | None:
+        """The effect of each section, in a run of `--yb-ablate`. One shard cannot tell it."""
+        if self.run.shard or self.comparisons:
+            return None
+        return ablation_of(self.run.records)
 
     @cached_property
     def texts(self) -> dict[str, str]:
@@ -73,7 +84,7 @@ def mixed_inputs(records: Sequence[TrialRecord]) -> Iterator[str]:
     """Yield a note if attempts with different inputs are counted together, as in pooled runs."""
     names: set[str] = set()
     tasks: set[str] = set()
-    for cells in by_cell(filter(has_verdict, records)).values():
+    for cells in by_cell(r for r in records if has_verdict(r) and not r.draw).values():
         for task, cell in cells.items():
             if any(record.identity != cell[0].identity for record in cell):
                 mixed = [name for name, values in facet_values(cell).items() if len(values) > 1]

@@ -18,6 +18,7 @@ from pydantic import (
     field_validator,
 )
 
+from pytest_youbencha.analysis.ablation import Ablation
 from pytest_youbencha.analysis.answer import Answer, answer_of
 from pytest_youbencha.analysis.choice import Choice
 from pytest_youbencha.analysis.comparison import Comparison
@@ -26,6 +27,7 @@ from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import STOPPING_RULE, Baseline, Rules, Run, Shard, StopEarly
 from pytest_youbencha.core.errors import ConfigError, Place
+from pytest_youbencha.core.trial import Draw
 from pytest_youbencha.results.inputs import texts_of
 from pytest_youbencha.results.record import TrialRecord
 
@@ -40,6 +42,7 @@ _ONLY_IN_USE = (
     "baseline",
     "stop_early",
     "comparisons",
+    "sections",
     "texts",
 )
 
@@ -49,6 +52,8 @@ def _checked(given: Any, validate: ValidatorFunctionWrapHandler) -> TrialRecord:
     record: TrialRecord = validate(given)
     for name in given.keys() & record.__dataclass_fields__.keys():
         value = getattr(record, name)
+        if isinstance(value, Draw):
+            continue
         if value != given[name] or (isinstance(value, int | float) and value < 0):
             raise ValueError(name)
     return record
@@ -78,6 +83,7 @@ class Summary(BaseModel):
     gaps: list[str] = []
     notes: list[str] = []
     comparisons: SkipValidation[Any] = None
+    sections: SkipValidation[Any] = None
     texts: dict[str, str] | None = None
     baseline: Baseline | None = None
     stop_early: StopEarly | None = None
@@ -124,7 +130,9 @@ class Summary(BaseModel):
             gaps=list(run.gaps),
             notes=list(run.notes),
             comparisons=comparisons,
-            texts=texts_of(run.records, run.texts) or None,
+            sections=report.ablation and _sections(report.ablation),
+            # Each trial of an ablation has another text.
+            texts=texts_of((r for r in run.records if not r.draw), run.texts) or None,
             baseline=rules.baseline,
             stop_early=rules.stop_early,
             trials=trials,
@@ -248,6 +256,29 @@ def _gate(gate: Gate) -> dict[str, Any]:
         for row in gate.rows
     ]
     return {"held": gate.held, "rows": rows}
+
+
+def _sections(ablation: Ablation) -> list[dict[str, Any]]:
+    sections = []
+    for section in ablation.sections:
+        passes = section.passes and {
+            "without": section.passes.before,
+            "with": section.passes.after,
+            "change": section.passes.change,
+            "interval": section.passes.interval,
+            "adjusted_p_value": section.passes_p_value,
+        }
+        cost = section.cost and {
+            "measure": ablation.cost_measure,
+            "ratio": section.cost.ratio,
+            "interval": section.cost.interval,
+            "adjusted_p_value": section.cost_p_value,
+        }
+        about = {"title": section.title, "verdict": section.verdict, "file": ablation.file}
+        sections.append(
+            about | {"estimated_tokens": section.tokens, "passes": passes, "cost": cost}
+        )
+    return sections
 
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:

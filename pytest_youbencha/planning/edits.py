@@ -155,7 +155,7 @@ class EditPlanner:
             if trial.attempt not in half_of(group, f"{seed}\n{section.title}\n{section.text}")
         ]
         rules = [rule for section in withheld for rule in section.rules]
-        edits = instructions.without(rules, self.copies(trial.task))
+        edits = instructions.without(rules, self.copies(trial))
         draw = Draw(
             os.path.relpath(instructions.path, root_of(self._options)),
             {section.title: section.tokens for section in instructions.sections},
@@ -166,11 +166,14 @@ class EditPlanner:
         variant = replace(variant, name=ABLATED, draw=draw)
         return replace(trial, setup=replace(trial.setup, variant=variant))
 
-    def copies(self, task: Task) -> list[Path]:
-        """Return the other files in which a task's agent could come across the same rules."""
-        key = task.file, task.name
+    def copies(self, trial: Trial) -> list[Path]:
+        """Return the other files in which a trial's agent could come across the same rules."""
+        key = trial.task.file, trial.task.name
         if key not in self._copies:
-            given, path = self._given[key], self.instructions.path
+            given = self._given.get(key) or self._files_of(
+                trial.task, [trial.setup], self._real_paths, []
+            )
+            path = self.instructions.path
             found = set(self._exact_copies(given, path))
             for target, origin in given.origins.items():
                 if is_instruction_file(target) and target.endswith(".md") and origin.is_file():

@@ -40,7 +40,7 @@ class Planner:
         self.options = options
         self._rc = load_rc(options.started_in, options.project)
         self._variants = VariantPlanner(options, self._rc.values.variables)
-        self._edits = EditPlanner(options, self._variants)
+        self.edits = EditPlanner(options, self._variants)
         self._rates = user_rates()
         self._unreported = list(self._rc.warnings)
         self._copied_last = self._copied(options.copy_in, "--yb-copy-in", options.started_in)
@@ -74,9 +74,9 @@ class Planner:
                 replace(t, copy_in=copy_in, min_pass_rate=options.min_pass_rate) for t in tasks
             ]
         if ablates:
-            by_task = [self._edits.ablated(task, setups, file.notes) for task in tasks]
+            by_task = [self.edits.ablated(task, setups, file.notes) for task in tasks]
         elif against and options.patch:
-            by_task = [self._edits.patched(task, setups, file.notes) for task in tasks]
+            by_task = [self.edits.patched(task, setups, file.notes) for task in tasks]
         elif against:
             by_task = [self._variants.against(task, setups, file.notes) for task in tasks]
         elif file.runs_an_agent:
@@ -84,7 +84,7 @@ class Planner:
         labelled = file.labels_every_trial or len(setups) * sides * options.attempts > 1
         trials = self._trials(file, options, zip(tasks, by_task, strict=True), labelled)
         if ablates:
-            trials = [self._edits.drawn(trial, options.attempts) for trial in trials]
+            trials = [self.edits.drawn(trial, options.attempts) for trial in trials]
         file.review(trials)
 
         warnings, self._unreported = [*self._unreported, *file.warnings], []

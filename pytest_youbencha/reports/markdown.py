@@ -8,6 +8,7 @@ from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
+from pytest_youbencha.reports.ablation_view import AblationView
 from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.reports.differences import in_brief
 from pytest_youbencha.reports.trial_view import CheckView, TrialView
@@ -47,11 +48,13 @@ def text(value: str) -> str:
 def markdown(report: Report, only: TrialResult | None = None) -> str:
     """Return the report as Markdown. `only` is the result of a report's single trial."""
     view = RunView(report)
-    gate = list(_gate(report.gate)) if report.gate else []
+    gate = list(_gate(view.gate)) if view.gate else []
     if report.has_leaderboard:
         blocks = [*_answer(view), *gate]
         for comparison in view.comparisons:
             blocks += _comparison(comparison)
+        if view.ablation:
+            blocks += _ablation(view.ablation)
         blocks += [*_leaderboard(view), *_failures(view)]
         blocks += _tasks(view, MAX_CHARS - sum(len(block) + 2 for block in blocks))
     else:
@@ -102,6 +105,12 @@ def _comparison(comparison: ComparisonView) -> Iterator[str]:
             yield _block([line[:_MESSAGE_CHARS] for line in (header, *lines)], "diff")
     head, *tasks = [list(map(text, row)) for row in comparison.by_task]
     yield _folded("By task", _first_rows(head, tasks, _TASKS_COMPARED))
+
+
+def _ablation(ablation: AblationView) -> Iterator[str]:
+    yield f"## {text(ablation.title)}"
+    yield _table(ablation.head, [list(map(text, row.cells)) for row in ablation.rows], left=1)
+    yield _list(ablation.notes())
 
 
 def _leaderboard(view: RunView) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pytest_youbencha.analysis.gate import Row
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import columns
+from pytest_youbencha.reports.ablation_view import AblationView
 from pytest_youbencha.reports.columns import Column
 from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.reports.differences import in_brief
@@ -35,9 +36,11 @@ def sections(report: Report, width: int) -> Iterator[tuple[str, list[Line]]]:
         # When pytest has shown each failure and no two are alike, this would only repeat it.
         if any(len(group.records) > 1 for group in view.failures):
             yield "failures by cause", list(_failures(view))
-    if report.gate:
+    if view.ablation:
+        yield words.one_line(view.ablation.title), list(_ablation(view.ablation))
+    if view.gate:
         lines = []
-        for row in report.gate.rows:
+        for row in view.gate.rows:
             first, *details = gate_lines(row)
             tone = "passed" if row.status == "passed" else "failed"
             lines += [Line(first, tone), *map(Line, details)]
@@ -113,6 +116,14 @@ def _comparison(comparison: ComparisonView) -> Iterator[Line]:
             for line in words.capped(changed, _DIFF_LINES_SHOWN):
                 yield Line("    " + words.printable(line)[:200])
     yield from _plain(comparison.notes)
+
+
+def _ablation(ablation: AblationView) -> Iterator[Line]:
+    rows = ablation.rows
+    lines = table([ablation.head, *(row.cells for row in rows)], left=1)
+    yield from map(Line, lines, ["", *(row.tone for row in rows)])
+    yield Line("")
+    yield from _plain(ablation.notes())
 
 
 def _failures(view: RunView) -> Iterator[Line]:

@@ -8,10 +8,12 @@ from statistics import fmean
 
 from pytest_youbencha.analysis import run
 from pytest_youbencha.analysis.answer import Answer, answer_of
+from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.stats import Tally
 from pytest_youbencha.core import words
 from pytest_youbencha.reports import causes, columns
+from pytest_youbencha.reports.ablation_view import AblationView
 from pytest_youbencha.reports.comparison_view import ComparisonView
 from pytest_youbencha.results.record import TrialRecord
 
@@ -40,6 +42,16 @@ class RunView:
     @cached_property
     def comparisons(self) -> list[ComparisonView]:
         return ComparisonView.all_of(self.report)
+
+    @cached_property
+    def ablation(self) -> AblationView | None:
+        return self.report.ablation and AblationView(self.report.ablation)
+
+    @property
+    def gate(self) -> Gate | None:
+        """An ablation's gate only guards against errors, so that it held is no news."""
+        gate = self.report.gate
+        return None if gate and gate.held and self.ablation else gate
 
     @cached_property
     def failures(self) -> list[causes.Group]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
+from pytest_youbencha.core.trial import Draw
+
 Outcome = Literal["passed", "failed", "error", "not_run"]
 """Only `passed` and `failed` enter pass rates. `not_run` is a trial that was held back."""
 
@@ -55,6 +57,8 @@ class TrialRecord:
     """The setup that this trial's variant is compared with."""
     changes: Sequence[str] = field(default_factory=list)
     """How that variant differs from its control, such as "AGENTS.md edited"."""
+    draw: Draw | None = None
+    """The sections that it had, in a run of `--yb-ablate`."""
     agent: str | None = None
     """The type of the last step's agent."""
     model: str | None = None

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from pytest_youbencha.core.errors import ConfigError, Failure, Place
-from pytest_youbencha.core.trial import setup_id, slug
+from pytest_youbencha.core.trial import Draw, setup_id, slug
 from pytest_youbencha.core.usage import FREE, Spend, Tokens, total
 from pytest_youbencha.results.check import Artifact, Check, Score
 from pytest_youbencha.results.jsonfile import plain, read_json
@@ -301,6 +301,15 @@ _SAME_IN_A_STEP = (
 """The fields that `AgentResult` and `StepResult` share. A new one is stored by naming it here."""
 
 
+class DrawInfo(Part):
+    """The fields of `Draw`."""
+
+    file: str
+    tokens: dict[str, int]
+    withheld: list[str]
+    group: int
+
+
 class TrialInfo(Part):
     """Which trial this is, and how it ended."""
 
@@ -326,6 +335,8 @@ class TrialInfo(Part):
     """The setup that this trial's variant is compared with."""
     changes: list[str] = []
     """How that variant differs from its control."""
+    draw: DrawInfo | None = None
+    """The sections that it had, in a run of `--yb-ablate`."""
     variant: str | None = None
     """The name of its setup's variant."""
     planned_attempts: int | None = None
@@ -506,7 +517,7 @@ class TrialResult(Part):
     def record(self, where: str | None = None) -> TrialRecord:
         """Return the one line that statistics work on. `where` is the path of the file."""
         trial, usage = self.trial, self.execution.token_usage
-        agent_ms = self.metrics.agent_duration_ms
+        agent_ms, draw = self.metrics.agent_duration_ms, trial.draw
         return TrialRecord(
             id=trial.id,
             task=trial.task,
@@ -534,6 +545,7 @@ class TrialResult(Part):
             ran_at=self.steps[-1].completed_at if self.steps else "",
             control=trial.control,
             changes=trial.changes,
+            draw=draw and Draw(draw.file, draw.tokens, draw.withheld, draw.group),
             variant=trial.variant,
             behaviour=self.metrics.behaviour,
             planned_attempts=trial.planned_attempts,

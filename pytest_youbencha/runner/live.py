@@ -51,7 +51,7 @@ def live_trials(trials: Iterable[Trial], registry: Registry, folder: Path) -> li
             spec = call.steps[0].agent
             key = repr((spec, call.variant and call.variant.mcp_servers, _walls(trial)))
             if registry.agent(spec.type).paid and key not in found:
-                found[key] = _smallest(trial, call, registry, folder)
+                found[key] = smallest(trial, call, registry, folder)
     return list(found.values())
 
 
@@ -86,7 +86,8 @@ def _judges(trial: Trial, registry: Registry) -> Iterator[AgentSpec]:
         yield from specs
 
 
-def _smallest(trial: Trial, setup: Setup, registry: Registry, folder: Path) -> Trial:
+def smallest(trial: Trial, setup: Setup, registry: Registry, folder: Path) -> Trial:
+    """Return one call of a setup's first agent in the sandbox of `trial`, with no task."""
     spec, variant = setup.steps[0].agent, setup.variant
     kind = registry.agent(spec.type)
     env = {**dict(kind.fail_fast), **spec.env} if issubclass(kind, CliAgent) else spec.env

@@ -24,6 +24,7 @@ from pytest_youbencha.results.result import (
     ArtifactIndex,
     CheckCounts,
     CheckResult,
+    DrawInfo,
     EnvironmentInfo,
     Execution,
     Metrics,
@@ -217,6 +218,8 @@ def _trial(run: TrialRun, work: Work, verdict: TrialVerdict) -> TrialInfo:
         info = info.model_copy(
             update={"control": variant.control, "changes": list(variant.differences)}
         )
+    if variant and variant.draw:
+        info = info.model_copy(update={"draw": DrawInfo(**vars(variant.draw))})
     return info
 
 

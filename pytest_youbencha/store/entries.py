@@ -29,6 +29,7 @@ from pytest_youbencha.core.folders import (
     remove,
     write_atomically,
 )
+from pytest_youbencha.core.trial import Draw
 from pytest_youbencha.results.history import write_line
 from pytest_youbencha.results.record import TrialKey, TrialRecord
 from pytest_youbencha.results.result import TrialResult
@@ -40,7 +41,17 @@ MAX_KEPT_LOG_BYTES = 8 << 20
 Stage = Literal["acted", "checked", "finished", "error"]
 """How far a trial had come: the agent's work, the verdict, the post hooks; or nowhere."""
 
-CONTENTS = ("trials", "claims", "runs", "projects", "history.jsonl", STORE_MARKER)
+JUDGEMENTS, SUGGESTIONS = "judgements", "suggestions"
+CONTENTS = (
+    "trials",
+    "claims",
+    "runs",
+    "projects",
+    JUDGEMENTS,
+    SUGGESTIONS,
+    "history.jsonl",
+    STORE_MARKER,
+)
 """All that is ours in a store's folder, where a user may keep other things too."""
 
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
@@ -232,7 +243,10 @@ def fingerprint_in(entry_folder: Path) -> str:
 
 def record_of(stored: dict[str, Any]) -> TrialRecord:
     """Read a stored record, less any keys that a later release has added."""
-    return TrialRecord(**{key: value for key, value in stored.items() if key in _RECORD_FIELDS})
+    known = {key: value for key, value in stored.items() if key in _RECORD_FIELDS}
+    if draw := known.get("draw"):
+        known["draw"] = Draw(*(draw[field.name] for field in fields(Draw)))
+    return TrialRecord(**known)
 
 
 def artifact_files(folder: Path) -> Iterator[tuple[str, Path]]:

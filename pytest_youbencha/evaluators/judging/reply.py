@@ -37,7 +37,7 @@ def read_reply(text: str, keys: Collection[str], agent_text: AgentText) -> Reply
     if not text.strip():
         raise UnusableReplyError("it is empty")
     text = text[-_END_READ:]
-    verdicts = [(found, end) for found, end in _objects(text) if "metrics" in found]
+    verdicts = [(found, end) for found, end in objects_in(text) if "metrics" in found]
     own = [v for v in verdicts[-_MOST_VERDICTS:] if not _is_quoted(v[0], agent_text)]
     if not own:
         only = "but one copied from the agent's work" if verdicts else "with 'metrics'"
@@ -53,7 +53,7 @@ def read_reply(text: str, keys: Collection[str], agent_text: AgentText) -> Reply
     return _checked(verdict, keys)
 
 
-def _objects(text: str) -> Iterator[tuple[_Object, int]]:
+def objects_in(text: str) -> Iterator[tuple[_Object, int]]:
     """Yield each outermost JSON object, and where it ends."""
     decoder = json.JSONDecoder(object_pairs_hook=_from_pairs, strict=False)
     position = 0
