@@ -24,6 +24,7 @@ BENCHMARKS = (
     "soak",
     "gate_simulation",
     "stopping_simulation",
+    "answer_simulation",
 )
 _TAKE_A_REPOSITORY = ("trial_overhead", "worker_memory")
 

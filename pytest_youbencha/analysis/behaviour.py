@@ -1,5 +1,6 @@
 """Finds what the agent does on one side and not on the other: commands, files and skills."""
 
+import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,12 +10,14 @@ from typing import NamedTuple
 from pytest_youbencha.analysis import stats
 from pytest_youbencha.analysis.measures import Sides
 from pytest_youbencha.analysis.run import Measures
-from pytest_youbencha.analysis.stats import Pair, Tally, pass_rate
+from pytest_youbencha.analysis.stats import Pair, Tally
 
 _KINDS = ("tests", "skill", "mcp", "command", "read", "edit")
 """In the order in which a reader wants them. Other tools only repeat these in a CLI's own words."""
 
 _Reader = Callable[[Measures], Sequence[str] | None]
+_Place = tuple[str, int, int]
+"""An attempt's task, side and number."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,11 @@ class Habit:
 class _Counted(NamedTuple):
     label: str
     pairs: list[Pair]
-    pattern: tuple[bool, ...]
-    """Which attempts did it, or which did not, whichever starts with False."""
+    """Of the tasks in which some attempt did it."""
+    tasks: int
+    """How many were looked at."""
+    pattern: tuple[frozenset[_Place], frozenset[_Place]]
+    """The attempts that were looked at, and how it splits them."""
 
 
 def compare(tasks: Mapping[str, Sides]) -> list[Habit]:
@@ -59,8 +65,8 @@ def compare(tasks: Mapping[str, Sides]) -> list[Habit]:
     habits = [
         Habit(
             one.label,
-            pass_rate(pair.before for pair in one.pairs),
-            pass_rate(pair.after for pair in one.pairs),
+            math.fsum(pair.before.rate for pair in one.pairs) / one.tasks,
+            math.fsum(pair.after.rate for pair in one.pairs) / one.tasks,
             adjusted[one.pattern],
         )
         for one in counted
@@ -72,14 +78,19 @@ def without_repeats(habits: Sequence[Habit]) -> list[Habit]:
     """Leave out `git commit` where `git commit --no-verify` has the same figures, and the like."""
 
     def is_repeated(habit: Habit, other: Habit) -> bool:
-        if (habit.before, habit.after) != (other.before, other.after):
-            return False
         if habit.label.startswith("command "):
             return other.label.startswith(f"{habit.label} ")
         skill = other.label.removeprefix("skill ")
         return habit.label.startswith("read ") and habit.label.endswith(f"/{skill}/SKILL.md")
 
-    return [one for one in habits if not any(is_repeated(one, other) for other in habits)]
+    alike: dict[tuple[float, float], list[Habit]] = defaultdict(list)
+    for habit in habits:
+        alike[habit.before, habit.after].append(habit)
+    return [
+        habit
+        for habit in habits
+        if not any(is_repeated(habit, other) for other in alike[habit.before, habit.after])
+    ]
 
 
 def _actions(attempt: Measures) -> list[str] | None:
@@ -96,30 +107,35 @@ def _commands_and_files(attempt: Measures) -> Sequence[str] | None:
 
 def _count(tasks: Mapping[str, Sides], labels_of: _Reader) -> Iterator[_Counted]:
     """Count each label in the attempts whose record is whole, where both sides have some."""
-    sizes: list[tuple[int, int]] = []
-    places: list[tuple[int, int]] = []
-    did: dict[str, set[int]] = defaultdict(set)
-    for sides in tasks.values():
-        before, after = (
-            [labels for labels in map(labels_of, side.verdicts) if labels is not None]
-            for side in sides
-        )
+    looked_at: set[_Place] = set()
+    sizes: dict[str, tuple[int, int]] = {}
+    did: dict[str, set[_Place]] = defaultdict(set)
+    for task, sides in tasks.items():
+        known = [[(n, labels_of(one)) for n, one in enumerate(side.verdicts)] for side in sides]
+        before, after = ([one for one in side if one[1] is not None] for side in known)
         if not (before and after):
             continue
+        sizes[task] = len(before), len(after)
         for side, attempts in enumerate((before, after)):
-            for labels in attempts:
-                for label in labels:
-                    did[label].add(len(places))
-                places.append((len(sizes), side))
-        sizes.append((len(before), len(after)))
-    for label, numbers in did.items():
-        times = Counter(places[number] for number in numbers)
+            for number, labels in attempts:
+                looked_at.add(place := (task, side, number))
+                for label in labels or ():
+                    did[label].add(place)
+    everyone = frozenset(looked_at)
+    for label, places in did.items():
+        times = Counter((task, side) for task, side, _ in places)
         pairs = [
-            Pair(Tally(times[task, 0], n), Tally(times[task, 1], m))
-            for task, (n, m) in enumerate(sizes)
+            Pair(Tally(times[task, 0], sizes[task][0]), Tally(times[task, 1], sizes[task][1]))
+            for task in sorted({task for task, _ in times})
         ]
-        first = 0 in numbers
-        yield _Counted(label, pairs, tuple((n in numbers) != first for n in range(len(places))))
+        yield _Counted(label, pairs, len(sizes), (everyone, _smaller_part(places, everyone)))
+
+
+def _smaller_part(places: set[_Place], everyone: frozenset[_Place]) -> frozenset[_Place]:
+    """Return these attempts or all the others, the same for a habit and for its opposite."""
+    if 2 * len(places) < len(everyone):
+        return frozenset(places)
+    return min(frozenset(places), everyone - places, key=lambda part: (len(part), sorted(part)))
 
 
 def _kind(label: str) -> str:

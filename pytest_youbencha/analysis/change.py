@@ -69,7 +69,7 @@ class Reach(NamedTuple):
 
 def pairs_of(before: Iterable[TrialRecord], after: Iterable[TrialRecord]) -> dict[str, Pair]:
     """Count each side's passes in the tasks at which both have a verdict."""
-    old, new = _by_task(before), _by_task(after)
+    old, new = by_task(before), by_task(after)
     pairs = {}
     for task in sorted(old.keys() & new.keys()):
         first, second = tally(old[task]), tally(new[task])
@@ -80,9 +80,9 @@ def pairs_of(before: Iterable[TrialRecord], after: Iterable[TrialRecord]) -> dic
 
 def sides_of(before: Iterable[TrialRecord], after: Iterable[TrialRecord]) -> dict[str, Sides]:
     """Gather each side's attempts, errors too, at the tasks that both tried."""
-    old, new = _by_task(before), _by_task(after)
+    old, new = by_task(before), by_task(after)
     return {
-        task: Sides(_attempts(old[task]), _attempts(new[task]))
+        task: Sides(attempts_of(old[task]), attempts_of(new[task]))
         for task in sorted(old.keys() & new.keys())
     }
 
@@ -145,7 +145,8 @@ def attempts_for(tasks: int, margin: float = MARGIN) -> int:
     return math.ceil(needed / tasks)
 
 
-def _by_task(records: Iterable[TrialRecord]) -> dict[str, list[TrialRecord]]:
+def by_task(records: Iterable[TrialRecord]) -> dict[str, list[TrialRecord]]:
+    """Group the trials that ran."""
     tasks: dict[str, list[TrialRecord]] = {}
     for record in records:
         if record.outcome != "not_run":
@@ -153,7 +154,8 @@ def _by_task(records: Iterable[TrialRecord]) -> dict[str, list[TrialRecord]]:
     return tasks
 
 
-def _attempts(records: Sequence[TrialRecord]) -> Attempts:
+def attempts_of(records: Sequence[TrialRecord]) -> Attempts:
+    """Return the measures of one task's trials, which have run."""
     return Attempts(
         verdicts=[Measures.of(record) for record in records if has_verdict(record)],
         errors=[Measures.of(record) for record in records if not has_verdict(record)],

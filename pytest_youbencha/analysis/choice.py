@@ -1,11 +1,13 @@
 """Finds the cheapest setup that is shown to pass within a margin of the best."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pytest_youbencha.analysis import findings, looks
-from pytest_youbencha.analysis.findings import Evidence, Findings
+from pytest_youbencha.analysis.findings import Evidence, Findings, Side
 from pytest_youbencha.analysis.leaderboard import Leaderboard, Standing, mean_per_attempt
 from pytest_youbencha.analysis.run import has_verdict
 from pytest_youbencha.analysis.stats import change_interval
@@ -41,8 +43,13 @@ class Choice:
     """The cheapest first, and those whose cost is unknown last."""
     rival: str
     """The setup that is set against the best: the chosen one, or else the cheapest other."""
-    findings: Findings
-    """Of the rival against the best."""
+    history: Sequence[Evidence]
+    """Of the rival against the best, at each look."""
+
+    @cached_property
+    def findings(self) -> Findings:
+        # These two were picked from every pair of setups.
+        return Findings.of(self.history, math.comb(len(self.candidates), 2))
 
     @property
     def chosen(self) -> Candidate | None:
@@ -63,20 +70,18 @@ def choose(records: Sequence[TrialRecord], board: Leaderboard, margin: float) ->
         by_setup[record.setup].append(record)
     trials = {standing.id: by_setup[standing.id] for standing in standings}
     earlier = max(map(looks.earlier, trials.values()), key=len)
-    candidates = [
-        _candidate(standing, trials, board.shared_tasks, margin, len(earlier) + 1)
-        for standing in standings
-    ]
+    sides = {setup: Side.of(own) for setup, own in trials.items()}
+    candidates = []
+    for standing in standings:
+        cost = _mean_cost(trials[standing.id], board.shared_tasks)
+        candidates.append(_candidate(standing, cost, sides, margin, len(earlier) + 1))
     candidates.sort(key=lambda one: (one.cost_usd is None, one.cost_usd))
     best = standings[0].id
     others = [one for one in candidates if one.setup != best]
     rival = (_cheapest_good_enough(others) or others[0]).setup
-    both = trials[best], trials[rival]
-    history = [Evidence.of(*(looks.seen_at(look, side) for side in both)) for look in earlier]
-    # These two were picked from every pair of setups.
-    pairs = len(standings) * (len(standings) - 1) // 2
-    found = Findings.of([*history, Evidence.of(*both)], pairs)
-    return Choice(margin, best, candidates, rival, found)
+    history = [Evidence.at(look, trials[best], trials[rival]) for look in earlier]
+    history.append(Evidence.of(sides[best], sides[rival]))
+    return Choice(margin, best, candidates, rival, history)
 
 
 def _is_paid(standing: Standing) -> bool:
@@ -89,15 +94,11 @@ def _cheapest_good_enough(candidates: Sequence[Candidate]) -> Candidate | None:
 
 
 def _candidate(
-    standing: Standing,
-    trials: Mapping[str, Sequence[TrialRecord]],
-    tasks: Sequence[str],
-    margin: float,
-    look: int,
+    standing: Standing, cost: float | None, sides: Mapping[str, Side], margin: float, look: int
 ) -> Candidate:
     """Hold a setup against each other one, since the one that passed most may not be the best."""
-    own = trials[standing.id]
-    against = [Evidence.of(other, own) for setup, other in trials.items() if setup != standing.id]
+    own = sides[standing.id]
+    against = [Evidence.of(other, own) for setup, other in sides.items() if setup != standing.id]
     # Every setup but the true best has a chance of being named wrongly.
     tail, next_tail = (looks.tail(number) / len(against) for number in (look, look + 1))
     drop = max(findings.largest_drop(evidence, tail) for evidence in against)
@@ -110,7 +111,7 @@ def _candidate(
     return Candidate(
         standing.id,
         standing.score.pass_rate,
-        _mean_cost(own, tasks),
+        cost,
         largest_drop=drop,
         is_good_enough=drop < margin,
         is_too_weak=most < -margin,

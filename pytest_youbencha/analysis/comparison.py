@@ -8,7 +8,7 @@ from typing import Literal
 
 from pytest_youbencha.analysis import looks, measures, stats
 from pytest_youbencha.analysis.early_stop import EarlyStop, StoppingRule
-from pytest_youbencha.analysis.findings import Evidence, Findings
+from pytest_youbencha.analysis.findings import Evidence, Findings, Side
 from pytest_youbencha.analysis.measures import ActionUsage, CheckRates, Ratio, Sides
 from pytest_youbencha.analysis.run import Baseline, Rules, by_cell, has_verdict
 from pytest_youbencha.analysis.stats import Pair, Tally, pass_rate
@@ -175,10 +175,7 @@ def of_variants(
     before = Baseline.of("the control", renamed)
     after = Baseline.of("the variant", [record for own in variants.values() for record in own])
     earlier = {
-        setup: [
-            Evidence.of(looks.seen_at(look, controls[setup]), looks.seen_at(look, own))
-            for look in looks.earlier(own)
-        ]
+        setup: [Evidence.at(look, controls[setup], own) for look in looks.earlier(own)]
         for setup, own in variants.items()
     }
     comparisons = []
@@ -209,9 +206,8 @@ def _with_baseline(
     for setup, tasks in by_cell(records).items():
         own = [record for cell in tasks.values() for record in cell]
         for look in looks.earlier(own):
-            earlier[setup].append(
-                Evidence.between(baseline, Baseline.of("", looks.seen_at(look, own)), setup)
-            )
+            then = Side.of(looks.seen_at(look, own))
+            earlier[setup].append(Evidence.of(Side.in_baseline(baseline, setup), then))
     return _compare(baseline, Baseline.of("this run", records), stops, earlier)
 
 
@@ -234,8 +230,9 @@ def _compare(
         fell = test.drop <= test.rise
         adjusted = drop if fell else rise
         old_facets, new_facets = before.facets.get(setup, {}), after.facets[setup]
-        history = [*earlier[setup], Evidence.between(before, after, setup)]
-        sides = history[-1].sides
+        now = Evidence.of(Side.in_baseline(before, setup), Side.in_baseline(after, setup))
+        history = [*earlier[setup], now]
+        sides = now.sides
         level = level_for(len(paired), len(history))
         errors = _errors(before, after, setup, looks.tail(len(history)) / len(paired))
         then = [stats.p_values(list(seen.pairs.values())) for seen in earlier[setup]]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,15 +10,35 @@ from pytest_youbencha.analysis import behaviour, change, looks, measures, stats
 from pytest_youbencha.analysis.behaviour import Habit
 from pytest_youbencha.analysis.change import CostChange, PassChange
 from pytest_youbencha.analysis.measures import Sides
-from pytest_youbencha.analysis.run import Attempts, Baseline
+from pytest_youbencha.analysis.run import Attempts, Baseline, tally
 from pytest_youbencha.analysis.stats import Pair, Tally
 from pytest_youbencha.results.record import TrialRecord
 
 MOST_ATTEMPTS = 100
 """No more than this many a task are ever suggested."""
-_SIDE = "side"
 _SETTLES = 0.8
 """The chance that the suggested attempts settle a question, if the rates seen are true."""
+
+
+class Side(NamedTuple):
+    """One side's passes and attempts, by task."""
+
+    tallies: Mapping[str, Tally]
+    attempts: Mapping[str, Attempts]
+
+    @classmethod
+    def of(cls, records: Iterable[TrialRecord]) -> "Side":
+        tasks = change.by_task(records)
+        tallies = {task: counted for task, cell in tasks.items() if (counted := tally(cell))}
+        return cls(tallies, {task: change.attempts_of(cell) for task, cell in tasks.items()})
+
+    @classmethod
+    def in_baseline(cls, baseline: Baseline, setup: str) -> "Side":
+        return cls(baseline.tallies.get(setup, {}), baseline.attempts(setup))
+
+    def with_errors(self, task: str) -> Tally:
+        passed, verdicts = self.tallies.get(task, (0, 0))
+        return Tally(passed, verdicts + len(self.attempts[task].errors))
 
 
 class Evidence(NamedTuple):
@@ -30,28 +50,28 @@ class Evidence(NamedTuple):
     """The passes with each error taken for a failed attempt. Empty if there is no error."""
 
     @classmethod
-    def of(cls, before: Sequence[TrialRecord], after: Sequence[TrialRecord]) -> "Evidence":
-        """Gather the records of two sides, whatever their setups are called."""
-        old, new = ([replace(r, setup=_SIDE) for r in side] for side in (before, after))
-        return cls.between(Baseline.of("", old), Baseline.of("", new), _SIDE)
-
-    @classmethod
-    def between(cls, before: Baseline, after: Baseline, setup: str) -> "Evidence":
-        old, new = before.attempts(setup), after.attempts(setup)
-        sides = {task: Sides(old[task], new[task]) for task in new if task in old}
-        pairs = before.pairs({setup: after.tallies.get(setup, {})}).get(setup, {})
-
-        def counted(side: Baseline, task: str, attempts: Attempts) -> Tally:
-            passed, verdicts = side.tallies.get(setup, {}).get(task, (0, 0))
-            return Tally(passed, verdicts + len(attempts.errors))
-
+    def of(cls, before: Side, after: Side) -> "Evidence":
+        pairs = {
+            task: Pair(before.tallies[task], after.tallies[task])
+            for task in sorted(before.tallies.keys() & after.tallies.keys())
+        }
+        sides = {
+            task: Sides(before.attempts[task], after.attempts[task])
+            for task in sorted(before.attempts.keys() & after.attempts.keys())
+        }
         with_errors = []
-        if any(side.errors for task in sides.values() for side in task):
+        if any(old.errors or new.errors for old, new in sides.values()):
             with_errors = [
-                Pair(counted(before, task, old[task]), counted(after, task, new[task]))
-                for task in sides
+                Pair(before.with_errors(task), after.with_errors(task)) for task in sides
             ]
         return cls(pairs, sides, with_errors)
+
+    @classmethod
+    def at(
+        cls, look: looks.Look, before: Iterable[TrialRecord], after: Iterable[TrialRecord]
+    ) -> "Evidence":
+        """Return what an earlier look had of these trials."""
+        return cls.of(*(Side.of(looks.seen_at(look, side)) for side in (before, after)))
 
 
 @dataclass(frozen=True)
@@ -129,7 +149,9 @@ def attempts_made(evidence: Evidence) -> int:
 
 
 def _worst_case(evidence: Evidence, tail: float) -> list[Pair]:
-    cases = filter(None, [list(evidence.pairs.values()), list(evidence.with_errors)])
+    if not evidence.with_errors:
+        return list(evidence.pairs.values())
+    cases = list(evidence.pairs.values()), list(evidence.with_errors)
     return min(cases, key=lambda pairs: stats.change_interval(pairs, tail)[0])
 
 
@@ -140,11 +162,12 @@ def _change(pairs: Sequence[Pair]) -> float:
 def _attempts_to_clear(pairs: Sequence[Pair], distance: float, tail: float) -> int | None:
     """Return the attempts a task at which the interval reaches less far than `distance`."""
     variance, step = stats.change_noise(pairs)
+    z, z_drift = stats.z_of(tail), stats.z_of(1 - _SETTLES)
     made = fmean(after.attempts for _, after in pairs)
     for attempts in range(max(after.attempts for _, after in pairs) + 1, MOST_ATTEMPTS + 1):
         old = made / attempts
         # The new attempts will move the estimate too.
-        drift = stats.z_of(1 - _SETTLES) * math.sqrt(variance * old * (1 - old))
-        if stats.half_width(variance * old, step * old, stats.z_of(tail)) + drift < distance:
+        drift = z_drift * math.sqrt(variance * old * (1 - old))
+        if stats.half_width(variance * old, step * old, z) + drift < distance:
             return attempts
     return None
