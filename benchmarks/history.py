@@ -22,7 +22,7 @@ from pathlib import Path
 
 from pytest_youbencha.results.record import TrialKey, TrialRecord
 from pytest_youbencha.store.entries import StoreFolder, cell_of
-from pytest_youbencha.store.runs import ID_TIME, RunInfo
+from pytest_youbencha.store.runs import ID_TIME, RunInfo, line_of
 from pytest_youbencha.store.store import default_stores
 
 TARGET_SECONDS = 3.0
@@ -45,7 +45,7 @@ def fill(store: Path, runs: int) -> None:
             for attempt in range(1, ATTEMPTS + 1):
                 passed = rng.random() < chance * (1 if number < 0.9 * runs else 0.7)
                 record = _record(rng, start, f"fix-{task}", attempt, passed)
-                lines.append(json.dumps(asdict(record)))
+                lines.append(line_of(record))
                 name = f"{int(start.timestamp() + 60) * 10**9:020d}-{'f' * 24}-finished"
                 os.makedirs(store / "trials" / cell_of(TrialKey.of(record)) / name)
         (store / "runs" / f"{info.id}.jsonl").write_text("\n".join(lines) + "\n")

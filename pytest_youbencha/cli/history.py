@@ -154,7 +154,7 @@ def _with_stored_results(record: TrialRecord, store: Store) -> TrialRecord:
     """Point a record at the store's copy of its artifacts, which outlives the run folder."""
     for entry in store.find(TrialKey.of(record), fingerprint(record.identity)):
         if (entry.record.id, entry.record.finished_at) == (record.id, record.finished_at):
-            return replace(record, results=entry.record.results)
+            return replace(record, results=entry.record.results, behaviour=entry.record.behaviour)
     return record
 
 

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from pytest_youbencha.analysis.history import Figure, History, PastRun, Point
@@ -23,6 +22,7 @@ HEAD = ("Run (UTC)", "Setup", "Tasks", "Pass rate", "95% interval", "Cost", "95%
 
 _NOTHING_DIFFERED = "nothing that we can see"
 _TONES = {"worse": "failed", "better": "passed", "dearer": "error", "cheaper": "passed"}
+_RUNS_NEAR = 3
 _CLI = "version of "
 _INSTRUCTIONS = "the instruction files"
 _INPUTS = {
@@ -62,12 +62,17 @@ class MarkView:
         earlier = "the run" if len(mark.before) == 1 else f"the {len(mark.before)} runs"
         if others := sorted({run.setup for run in mark.before} - {mark.after[-1].setup}):
             earlier += f" of {words.joined(others)}"
-        differed = _differed(mark)
+        # A small change takes some runs to show, so its cause may lie just before them.
+        near = {run.run.id for run in (*mark.before[-_RUNS_NEAR:], *mark.after)}
+        changes = mark.changes()
+        differed = _differed([c for c in changes if c.run.id in near], mark)
         sentence = (
             f"{mark.kind.capitalize()}{since}: {figures} in {earlier} before, on "
             f"{words.count(len(mark.tasks), 'task')} ({words.p_value(mark.p_value)}). "
             f"What differed: {'; '.join(differed) or _NOTHING_DIFFERED}."
         )
+        if longer_ago := _differed([c for c in changes if c.run.id not in near], mark):
+            sentence += f" Longer ago: {'; '.join(longer_ago)}."
         return cls(mark.kind, sentence, differed, mark)
 
     @property
@@ -75,11 +80,10 @@ class MarkView:
         return _TONES[self.kind]
 
 
-def _differed(mark: Mark) -> list[str]:
+def _differed(changes: Sequence[InputChange], mark: Mark) -> list[str]:
     """Name each kind of input that changed, with the date unless the change came with it."""
     kinds: dict[tuple[str, str], list[str]] = {}
-    changes = sorted(mark.changes(), key=lambda change: change.what != MODEL)
-    for change in changes:
+    for change in sorted(changes, key=lambda change: change.what != MODEL):
         kind, detail = _named(change)
         when = "" if change.run is mark.after[0].run else f" from {date_of(change.run)}"
         kinds.setdefault((kind, when), []).extend(filter(None, [detail]))
@@ -266,9 +270,9 @@ class HistoryView:
 
 def _still_worse(row: RowView) -> list[str]:
     if drop := row.point.finding.still_worse:
-        shown = date_of(drop.after[-1].run)
+        shown = drop.after[-1].run.started_at[:10]
         return [
-            f"{row.point.setup} has got worse, as shown at {shown}.",
+            f"{row.point.setup} has got worse, as shown on {shown}.",
             MarkView.of(drop).sentence,
         ]
     return []
@@ -277,8 +281,8 @@ def _still_worse(row: RowView) -> list[str]:
 def as_lines(view: HistoryView, width: int) -> Iterator[Line]:
     """Yield the runs, oldest first, and last the answer, which a terminal then has in view."""
     if view.rows:
-        table = iter(terminal.table([HEAD, *(row.cells for row in view.rows)], left=2))
-        yield from map(Line, islice(table, 1))
+        head, *table = terminal.table([HEAD, *(row.cells for row in view.rows)], left=2)
+        yield Line(head)
         for row, text in zip(view.rows, table, strict=True):
             yield Line(words.printable(f"{text}  {row.note}".rstrip()))
             for mark in row.marks:

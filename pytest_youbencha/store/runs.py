@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,12 @@ def add_trial(store: Path, run: RunInfo, record: TrialRecord) -> None:
     path = _file_of(store, run)
     if not path.exists():
         write_line(path, json.dumps(asdict(run)), append=False)
-    write_line(path, json.dumps(asdict(record)), append=True)
+    write_line(path, line_of(record), append=True)
+
+
+def line_of(record: TrialRecord) -> str:
+    # Its commands and files would be most of the line, and the trial's entry has them.
+    return json.dumps(asdict(replace(record, behaviour=None)))
 
 
 def mark_whole(store: Path, run: RunInfo) -> None:

@@ -77,6 +77,14 @@ def test_a_small_drop_is_marked_when_several_runs_show_it_and_an_earlier_change_
     assert nights.points()[6]["marks"][0]["since"] == nights.ids[5]
 
 
+def test_an_update_long_before_a_drop_is_not_blamed_for_it(nights):
+    updated = INPUTS | {"version of cli": "1.1"}
+    nights.add(each("PPPP"), times=2).add(each("PPPP", identity=updated), times=6)
+    nights.add(each("PFFF", identity=updated))
+    assert nights.marks() == {8: ("worse", [])}
+    assert "Longer ago: the CLI version (cli 1.0 to 1.1) from 2026-03-03" in nights.yb().stdout
+
+
 def test_a_change_in_cost_is_marked_unless_it_is_slight_and_turns_nothing_red(nights):
     for usd in (0.5, 0.5, 0.51, 0.51, 1.0, 1.0, 0.2):
         nights.add(each("PPPF", cost_usd=usd))
@@ -136,7 +144,7 @@ def test_the_check_stays_red_until_passes_recover_or_the_drop_is_accepted(nights
     assert nights.add(each("PFFF")).yb("--check").exit_code == 1
     red = nights.add(each("PFFF"), times=25).yb("--check")
     assert red.exit_code == 1
-    assert "cli has got worse, as shown at 2026-03-04" in red.stderr
+    assert "cli has got worse, as shown on 2026-03-04" in red.stderr
     assert nights.yb().exit_code == 0
     assert nights.yb("--check", "--since=2026-03-04").exit_code == 0
     assert nights.add(each("PPPP")).yb("--check").exit_code == 0

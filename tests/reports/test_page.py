@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.reports.browser import (
+    CONTRASTS,
     MARKUP,
     PHONE,
     assert_fits,
@@ -59,7 +60,9 @@ def test_an_attempts_address_reopens_it_and_back_closes_it(report, visit):
 
     for reopened in (page, visit(report, "#" + address.partition("#")[2])):
         if reopened is page:
+            entries = page.evaluate("history.length")
             page.reload()
+            assert page.evaluate("history.length") == entries
         expect(reopened.get_by_role("dialog")).to_have_accessible_name("größe old, attempt 2")
         reopened.go_back()
         expect(reopened.get_by_role("dialog")).to_be_hidden()
@@ -69,7 +72,28 @@ def test_an_attempts_address_reopens_it_and_back_closes_it(report, visit):
     expect(dialog).to_be_visible()
     page.keyboard.press("Escape")
     expect(page).to_have_url(report.as_uri())
-    expect(visit(report, "#no-such-attempt").get_by_role("dialog")).to_be_hidden()
+
+
+def test_a_link_to_an_attempt_that_the_page_lacks_says_so(report, visit):
+    page = visit(report, "#no-such-attempt")
+    expect(page.get_by_role("alert")).to_contain_text("an attempt that this page lacks")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    square(page, "new", 1).click()
+    expect(page.locator(".yb-missing")).to_be_hidden()
+    page.goto(f"{page.url}/vs/no-such-attempt")
+    expect(page.get_by_role("dialog")).to_contain_text("lacks what the link sets beside it")
+
+
+def test_the_focus_stays_on_next_failure_when_there_is_only_one(tmp_path, visit):
+    page = visit(page_of(tmp_path, trials("a", {"x": "PFP"})))
+    square(page, "a", 1, "x").click()
+    dialog, button = page.get_by_role("dialog"), page.get_by_role("button", name="Next failure")
+    button.press("Enter")
+    expect(dialog).to_have_accessible_name("x a, attempt 2")
+    expect(button).to_be_disabled()
+    expect(button).to_be_focused()
+    page.keyboard.press("ArrowRight")
+    expect(dialog).to_have_accessible_name("x a, attempt 3")
 
 
 def test_the_keyboard_alone_reaches_and_reads_every_attempt(report, visit):
@@ -140,23 +164,14 @@ def test_a_phone_shows_the_grid_and_most_of_the_screen_goes_to_the_attempt(repor
     assert page.locator("dialog").evaluate("e => e.scrollWidth") <= 390
 
 
-CONTRASTS = """() => {
-  const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
-  const light = (colour) => channels(colour).slice(0, 3)
-    .map((c) => (c <= 10 ? c / 3294 : ((c / 255 + 0.055) / 1.055) ** 2.4))
-    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
-  const behind = (e) => {
-    const colour = getComputedStyle(e).backgroundColor;
-    return channels(colour)[3] === 0 ? behind(e.parentElement) : colour;
-  };
-  const hasText = (e) => [...e.childNodes].some((n) => n.nodeType === 3 && n.data.trim());
-  const shown = [...document.querySelectorAll("body *")].filter((e) => e.checkVisibility());
-  const ratios = shown.filter(hasText).map((e) => {
-    const pair = [light(getComputedStyle(e).color), light(behind(e))];
-    return Math.max(...pair) / Math.min(...pair);
-  });
-  return [Math.min(...ratios), light(behind(document.body))];
-}"""
+def test_a_phone_has_both_attempts_in_view(report, visit):
+    page = visit(report, screen=PHONE)
+    square(page, "new", 1).tap()
+    for label in ("old, attempt 1: passed", "The reference"):
+        page.get_by_label("Compare with").select_option(label=label)
+        for title in page.locator("dialog .yb-pane-title").all():
+            expect(title).to_be_in_viewport(ratio=1)
+    expect(page.get_by_text("+the real fix")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -53,7 +53,7 @@ def test_the_grid_leads_to_each_trials_prompt_checks_diff_and_message(project, v
     project.run(*REPORTS, *workers)
 
     for page in map(visit, both_pages(project)):
-        expect(page.locator(".yb-answer h2")).to_contain_text("command-neat and command-sloppy")
+        expect(page.locator(".yb-answer h2")).to_contain_text("No setup is yet shown to pass")
         expect(page.locator(".yb-gate h3")).to_have_text("The gate did not hold")
         expect(page.locator(".yb-invalid pre")).to_contain_text("suites/broken/suite.yaml:")
         expect(page.locator(".yb-board tbody th")).to_have_text(
@@ -83,6 +83,8 @@ def test_the_grid_leads_to_each_trials_prompt_checks_diff_and_message(project, v
         page.go_back()
         expect(dialog).to_be_hidden()
         assert_nothing_was_injected(page)
+        page.go_back()
+        assert page.url == "about:blank"
 
     page = visit(project.path / "r.html")
     expect(page.locator(".yb-rows > p")).to_contain_text("they count rows and not trials")

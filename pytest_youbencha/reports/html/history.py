@@ -10,7 +10,7 @@ from pytest_youbencha.reports.history_view import HEAD, HistoryView, MarkView, R
 from pytest_youbencha.reports.html.page import COLOURS, even_ticks, render
 
 _MOST_DOTS = 60
-"""A chart of more runs than this is drawn finely, with no whiskers."""
+"""A chart of more runs than this is drawn finely."""
 _DATES_SHOWN = 4
 
 
