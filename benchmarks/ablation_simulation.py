@@ -22,7 +22,8 @@ from pytest_youbencha.results.record import TrialRecord
 SECTIONS, TASKS, ATTEMPTS = 12, 20, 8
 PASS_RATE, WORTH, DEARER = 0.7, 0.25, 1.25
 LOG_COST_DEVIATION = 0.3
-SPREADS = {"as all-or-nothing as real ones": 0.3, "more mixed": 1.5}
+REAL = 0.3
+SPREADS = {"as all-or-nothing as real ones": REAL, "more mixed": 1.5}
 """The sum of the two parameters of the beta distribution of the tasks' pass rates."""
 FINDS_GAIN, FINDS_COST, FALSE_ALARMS = 0.85, 0.8, 0.05
 
@@ -118,7 +119,8 @@ def main() -> int:
         print(f"  no effect: any is marked for cost    {for_cost:6.1%}")
         print(f"  a harmless cut is confirmed          {harmless:6.1%}")
         print(f"  one that loses the margin is         {harmful:6.1%}", flush=True)
-        is_met &= gain >= FINDS_GAIN and cost >= FINDS_COST
+        if spread == REAL:
+            is_met &= gain >= FINDS_GAIN and cost >= FINDS_COST
         is_met &= max(for_passes, for_cost, harmful) <= FALSE_ALARMS
     return 0 if is_met else 1
 

@@ -69,14 +69,7 @@ def ablation_of(records: Iterable[TrialRecord]) -> Ablation | None:
     measure = "tokens" if has_only_tokens else "cost_usd"
     seen = [*(looks.seen_at(look, drawn) for look in looks.earlier(drawn)), drawn]
     history = [_effects(part, draws[0].tokens, measure, looks.tail(len(seen))) for part in seen]
-    sections = [
-        replace(
-            at_looks[-1],
-            moves_passes=looks.is_shown([one.passes_p_value for one in at_looks], stats.LEVEL),
-            moves_cost=looks.is_shown([one.cost_p_value for one in at_looks]),
-        )
-        for at_looks in zip(*history, strict=True)
-    ]
+    sections = [_marked(at_looks) for at_looks in zip(*history, strict=True)]
     return Ablation(draws[0].file, sections, drawn, measure)
 
 
@@ -97,6 +90,19 @@ def _effects(
         replace(one, passes_p_value=first, cost_p_value=second)
         for one, first, second in zip(found, of_passes, of_costs, strict=True)
     ]
+
+
+def _marked(at_looks: Sequence[SectionEffect]) -> SectionEffect:
+    """Decide what is shown of one section, given its effect at each look at the run."""
+    passes = at_looks[-1].passes
+    moves_passes = looks.is_shown([one.passes_p_value for one in at_looks], stats.LEVEL)
+    moves_cost = looks.is_shown([one.cost_p_value for one in at_looks])
+    if passes and moves_passes:
+        # The exact test is sharper than the interval, and has ruled out the other direction.
+        low, high = passes.interval
+        rose = passes.p.rise < passes.p.drop
+        passes = replace(passes, interval=(max(0.0, low), high) if rose else (low, min(0.0, high)))
+    return replace(at_looks[-1], passes=passes, moves_passes=moves_passes, moves_cost=moves_cost)
 
 
 def by_group(records: Iterable[TrialRecord]) -> list[TrialRecord]:

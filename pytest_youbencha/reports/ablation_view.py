@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from pytest_youbencha.analysis.ablation import Ablation, SectionEffect
 from pytest_youbencha.analysis.adherence import RuleUse, SectionUse, Sort, confirms
-from pytest_youbencha.analysis.comparison import Comparison
+from pytest_youbencha.analysis.answer import of_comparison
+from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.stats import Tally
 from pytest_youbencha.core import words
 from pytest_youbencha.core.usage import CHARACTERS_PER_TOKEN
@@ -15,6 +16,7 @@ from pytest_youbencha.reports.columns import NOTHING
 from pytest_youbencha.reports.diffs import Diff
 
 _TONES = {"keep": "passed", "drop": "failed", "unknown": ""}
+_TITLE_CHARS = 44
 _ROOM_FOR_THE_PATCH = 200_000
 
 
@@ -42,7 +44,7 @@ class SectionRow(NamedTuple):
 
     @property
     def cells(self) -> list[str]:
-        return [self.title, self.tokens, str(self.passes), str(self.cost), self.verdict]
+        return [_short(self.title), self.tokens, str(self.passes), str(self.cost), self.verdict]
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,14 @@ def _cost(section: SectionEffect) -> Effect:
     tone = ""
     if section.moves_cost:
         tone = "passed" if found.ratio < 1 else "failed"
-    first, middle, last = (_on_track(math.log(r) / 1.4) for r in (low, found.ratio, high))
+    first, middle, last = (_on_track(math.log2(r)) for r in (low, found.ratio, high))
     interval = f"{_signed(low - 1)}% to {_signed(high - 1)}%"
     return Effect(change, interval, tone, (first, middle, last))
+
+
+def _short(title: str) -> str:
+    """Cut from the middle, since a title that is repeated differs at its end."""
+    return title if len(title) <= _TITLE_CHARS else f"{title[: _TITLE_CHARS - 15]}...{title[-12:]}"
 
 
 def _signed(share: float) -> str:
@@ -108,7 +115,8 @@ def _signed(share: float) -> str:
 
 
 def _on_track(change: float) -> float:
-    return min(1.0, max(0.0, 0.5 + change))
+    """The ends of a track are 100 points, or half and double the cost."""
+    return min(1.0, max(0.0, (1 + change) / 2))
 
 
 @dataclass(frozen=True)
@@ -124,8 +132,8 @@ class PruningView:
     """The text of each rule, in the order of their numbers."""
     margin: float
     patch: bytes = b""
-    comparisons: Sequence[Comparison] = ()
-    """Of the pruned file with the whole one. It is empty until that run is whole."""
+    confirming: Report | None = None
+    """The run of the pruned file against the whole one."""
     output: str = ""
     """Where the patch goes if it is confirmed."""
     confirming_report: str = ""
@@ -134,8 +142,21 @@ class PruningView:
     rule_head = ("Rule", *head[1:])
 
     @property
+    def faults(self) -> list[str]:
+        """Why the confirming run has no verdict."""
+        if not (self.confirming and self.confirming.gate):
+            return ["it has not ended"]
+        return [row.message for row in self.confirming.gate.rows if row.status == "error"]
+
+    @property
     def is_confirmed(self) -> bool:
-        return bool(self.comparisons) and all(confirms(c, self.margin) for c in self.comparisons)
+        return self._holds_within(self.margin)
+
+    def _holds_within(self, margin: float) -> bool:
+        run = self.confirming
+        if not (run and run.gate and run.gate.held and run.comparisons):
+            return False
+        return all(confirms(comparison, margin) for comparison in run.comparisons)
 
     @property
     def tone(self) -> str:
@@ -163,7 +184,7 @@ class PruningView:
                 cut = "all"
             elif use.to_prune:
                 cut = f"{len(use.to_prune)} of {len(use.rules)} rules"
-            rows.append([use.effect.title, *_shares(use.rules), use.sort.value, cut])
+            rows.append([_short(use.effect.title), *_shares(use.rules), use.sort.value, cut])
         return rows
 
     @property
@@ -191,45 +212,40 @@ class PruningView:
             yield "A rule that never came up is not cut: these tasks say nothing about it."
         if any(rule.sort is Sort.IGNORED for use in self.uses for rule in use.rules):
             yield "If an ignored rule matters, reword it or enforce it with a hook."
-        if costly := [u.effect.title for u in self.uses if u.sort is Sort.WORKS and u.to_prune]:
-            if_wanted = "If you want what it asks for at that price, keep it"
-            yield f"Cut in whole or part although it works: {words.some(costly)}. {if_wanted}."
+        obeyed = [u.effect.title for u in self.uses if Sort.WORKS in {r.sort for r in u.to_prune}]
+        if obeyed:
+            yield (
+                f"Followed, and cut because it costs more or passes less: {words.some(obeyed)}. "
+                f"If what it asks for is worth that to you, keep it."
+            )
 
     @property
     def sentence(self) -> str:
         if not self.patch:
-            return f"Nothing in {self.file} was shown to be idle or harmful and fit to cut."
+            return (
+                f"Nothing to cut from {self.file}: no tested rule was seen to be idle or harmful."
+            )
         if self.is_confirmed:
             return f"Confirmed on these tasks: {self.file} can do without {self.cut}."
         return f"Not confirmed: {self.file} without {self.cut}. No patch was written."
 
     def support(self) -> Iterator[str]:
-        for comparison in self.comparisons:
-            found = comparison.findings
-            attempts = sum(a.attempts + b.attempts for a, b in comparison.tasks.values())
-            who = f"{comparison.setup}: in" if len(self.comparisons) > 1 else "In"
-            yield (
-                f"{who} {words.count(attempts, 'fresh attempt')}, the pruned file passed "
-                f"{words.percent(found.passes.after)}, and the whole one "
-                f"{words.percent(found.passes.before)}."
-            )
-            if comparison.verdict == "regressed":
-                yield "That drop is shown."
-            yield (
-                f"A drop of more than {math.ceil(found.largest_drop * 1000 - 1e-6) / 10:g} points "
-                f"is ruled out, and the margin is {self.margin * 100:g}."
-            )
-            if found.cost and found.cost_is_shown:
-                verb = "costs" if found.measure == "cost_usd" else "uses, in tokens,"
-                direction = "more" if found.cost.ratio > 1 else "less"
-                yield f"It {verb} {abs(found.cost.ratio - 1):.0%} {direction}."
-            elif found.cost:
-                yield "No change in cost was shown."
+        if not self.patch:
+            return
+        if self.faults or not self.confirming:
+            yield f"The confirming run has no verdict: {words.some(self.faults, 2)}."
+            return
+        comparisons = self.confirming.comparisons
+        attempts = words.count(self.confirming.totals.trials, "fresh attempt")
+        margin = f"{self.margin * 100:g} points"
+        yield f"The pruned file against the whole one, in {attempts}, with a margin of {margin}:"
+        for comparison in comparisons:
+            who = f" of {comparison.setup}" if len(comparisons) > 1 else ""
+            for title, text in of_comparison(comparison, self.confirming).parts[:2]:
+                yield f"{title}{who}: {text}"
         if self.is_confirmed:
-            yield f"To take it: git apply {self.output}"
-        elif self.patch and not self.comparisons:
-            yield "The confirming run is not whole. The same command goes on with it."
-        elif self.comparisons and all(confirms(one, 1.0) for one in self.comparisons):
+            yield f"To take it, at the top of the project: git apply {self.output}"
+        elif self._holds_within(1.0):
             yield "It was not shown to be worse either. More --confirm-attempts may settle it."
 
 

@@ -41,7 +41,8 @@ class RuleJudge:
         self.name = setup_id(agent.type, agent.model)
         self._agent = agent
         self._questions = questions
-        self._like = like
+        bare = Variant("", remove=INSTRUCTION_FILES)
+        self.trial = replace(like, setup=Setup(f"judge-{self.name}", (Step(agent),), bare))
         self._options = options
         store = options.store or like.store or default_stores(options.project)[0]
         self._folder = store / JUDGEMENTS
@@ -49,7 +50,7 @@ class RuleJudge:
     def price(self, characters: int) -> float | None:
         """Return what it costs to send so much text. The CLI's own and the replies come on top."""
         usage = Usage({"": Tokens(input=characters // CHARACTERS_PER_TOKEN)})
-        return price(usage, self._agent.model, self._like.rates).usd
+        return price(usage, self._agent.model, self.trial.rates).usd
 
     def unanswered(self, questions: Iterable[str]) -> list[str]:
         """Return the questions that would be paid for. Equal ones are asked once."""
@@ -64,9 +65,8 @@ class RuleJudge:
     ) -> None:
         """Ask these questions. A call that fails ends it, and the others' replies are kept."""
         scratch = Cache.DOCTOR.path / uuid.uuid4().hex[:8]
-        bare = Variant("", remove=INSTRUCTION_FILES)
-        setup = Setup(f"judge-{self.name}", (Step(self._agent),), bare)
-        trial = smallest(self._like, setup, self._options.registry, scratch)
+        setup = self.trial.setup
+        trial = smallest(self.trial, setup, self._options.registry, scratch)
         trial = replace(
             trial, setup=setup, agent_timeout_s=_SECONDS, read_only=True, delete_workspace=True
         )
