@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_youbencha.core.shell import Command, read_shell
 from pytest_youbencha.environments.auto import Files, Package, find_packages
@@ -34,6 +34,7 @@ _SUFFIXES = {
 }
 _SNAPSHOT = re.compile(r"__snapshots__/([^/]+)\.snap$")
 _IMPORTS_A_BROWSER = re.compile(r"""["']@playwright/test["']|^from playwright\b""", re.MULTILINE)
+_ADDS_COVERAGE = re.compile(r"(?m)^addopts *=(?:.*\n(?=[ \t\n]))*?[^#\n]*--cov\b")
 _PYTEST_SETTINGS = ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")
 
 
@@ -59,6 +60,15 @@ def folder_of(verify: ProjectVerify) -> str:
     """Return the folder in which a recipe's command runs the tests."""
     command = _main_command(verify.command)
     return (command and command.folder) or ""
+
+
+def pytest_in(files: Files, folder: str) -> str:
+    """Return pytest's command. Coverage is slow, and its threshold fails a part of a suite."""
+    settings = (
+        files.text(join(above, name)) for above in upwards(folder) for name in _PYTEST_SETTINGS
+    )
+    has_coverage = any(_ADDS_COVERAGE.search(text) for text in settings)
+    return "python -m pytest --no-cov" if has_coverage else "python -m pytest"
 
 
 def needs_a_browser(path: str, text: str) -> bool:
@@ -113,6 +123,8 @@ def suggested(files: Files, tests: Sequence[str]) -> list[ProjectVerify]:
         own = [path for path in tests if _is_in(package.folder, path)]
         if not own:
             continue
+        if package.kind == "python":
+            package = replace(package, test_command=pytest_in(files, package.folder))
         found.append(of_package(package))
         script = files.nearest(posixpath.dirname(own[0]), "manage.py")
         if package.kind == "python" and script:
@@ -176,6 +188,13 @@ def _fits(command: Command, files: Files, tests: Sequence[str]) -> bool:
             return False
     elif len(own) < len(tests):
         return False
+    if "--no-cov" in command.arguments:
+        # Without pytest-cov the option is an error.
+        names = (*_PYTEST_SETTINGS, "setup.py")
+        listing = [
+            p for p in files.paths if p.endswith(names) or re.search(r"requirements.*txt$", p)
+        ]
+        return any(re.search(r"pytest.cov|--cov\b", files.text(path)) for path in listing)
     if runner in _NODE_PACKAGES:
         manifests = [join(above, "package.json") for above in upwards(folder)]
         return any(runner in files.text(manifest) for manifest in manifests)

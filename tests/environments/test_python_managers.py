@@ -78,6 +78,15 @@ def test_a_package_that_cannot_be_had_costs_no_other(project, pypi, monkeypatch)
     ]
 
 
+def test_no_later_date_is_tried_for_a_pinned_package_that_needs_a_library(
+    project, pypi, monkeypatch
+):
+    pypi.publish_source("mysqlclient", "2.2", UNBUILDABLE)
+    commit_on("2024-06-20", project.repo, {"requirements.txt": "mysqlclient==2.2\n"}, monkeypatch)
+    assert installed(run(project, "true")) == ["pytest 0.1"]
+    assert project.artifact("environment.log").count("Failed to build") == 1
+
+
 def test_a_setup_py_that_imports_pkg_resources_is_built(project, pypi, monkeypatch):
     files = {"setuptools/__init__.py": "", "setuptools/build_meta.py": SETUPTOOLS}
     pypi.publish("setuptools", "68", "2023-06-01", files=files | {"pkg_resources.py": ""})

@@ -12,7 +12,7 @@ from pytest_youbencha.environments.recipe import Files, join, table, texts
 
 _WORKFLOW = re.compile(r"\.(github|gitea|forgejo)/workflows/[^/]+\.ya?ml")
 _EXPRESSION = re.compile(r"\$\{\{\s*(.*?)\s*\}\}", re.DOTALL)
-_COMPARISON = re.compile(r"(matrix\.[\w-]+|runner\.os)\s*([=!]=)\s*'([^']*)'")
+_COMPARISON = re.compile(r"((?:matrix|inputs)\.[\w-]+|runner\.os)\s*([=!]=)\s*'([^']*)'")
 _SERVICE_PORT = re.compile(r"job\.services\.[\w-]+\.ports\['?(\d+)'?\]")
 _SIMPLEST = re.compile(r"sqlite|ubuntu|linux", re.IGNORECASE)
 _NOT_THE_USUAL_TESTS = re.compile(
@@ -41,10 +41,11 @@ class Job:
 def jobs(files: Files) -> list[Job]:
     """Return the jobs, with those first whose names speak of the usual tests."""
     found = list(_gitlab_jobs(read_yaml(files, ".gitlab-ci.yml")))
-    for path in sorted(filter(_WORKFLOW.fullmatch, files.paths)):
-        workflow = read_yaml(files, path)
+    workflows = {p: read_yaml(files, p) for p in sorted(filter(_WORKFLOW.fullmatch, files.paths))}
+    for path, workflow in workflows.items():
+        inputs = _inputs_of(path, workflows)
         for name, job in table(workflow, "jobs").items():
-            found.append(_github_job(path, name, workflow, table(job)))
+            found.append(_github_job(path, name, workflow, table(job), inputs))
 
     def rank(job: Job) -> tuple[bool, bool, int]:
         names = f"{posixpath.basename(job.file)} {job.name}"
@@ -70,9 +71,24 @@ for _tag in ("bool", "int", "float", "timestamp"):
 _TextLoader.add_multi_constructor("!", lambda loader, tag, node: None)
 
 
-def _github_job(path: str, name: str, workflow: dict[str, Any], job: dict[str, Any]) -> Job:
-    known = {"runner.os": "Linux"}
-    known |= {f"matrix.{key}": value for key, value in _one_row(job).items()}
+def _inputs_of(path: str, workflows: Mapping[str, dict[str, Any]]) -> dict[str, str]:
+    """Return a reusable workflow's inputs: those of its first caller, or the defaults."""
+    declared = table(workflows[path], "on", "workflow_call", "inputs")
+    inputs = {name: table(about).get("default", "") for name, about in declared.items()}
+    every_job = (table(job) for one in workflows.values() for job in table(one, "jobs").values())
+    caller = next((job for job in every_job if job.get("uses") == f"./{path}"), {})
+    values = _variables(inputs | table(caller, "with"), _matrix(caller))
+    return {f"inputs.{name}": value for name, value in values.items()}
+
+
+def _matrix(job: dict[str, Any]) -> dict[str, str]:
+    return {f"matrix.{key}": value for key, value in _one_row(job).items()}
+
+
+def _github_job(
+    path: str, name: str, workflow: dict[str, Any], job: dict[str, Any], inputs: dict[str, str]
+) -> Job:
+    known = {"runner.os": "Linux"} | inputs | _matrix(job)
     shared = _variables(table(workflow, "env") | table(job, "env"), known)
     known |= {f"env.{key}": value for key, value in shared.items()}
     defaults = table(workflow, "defaults", "run") | table(job, "defaults", "run")

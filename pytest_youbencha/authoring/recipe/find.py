@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.recipe import ci
-from pytest_youbencha.core.shell import SHELL, Command, read_shell
+from pytest_youbencha.authoring.recipe.task_runners import code_behind
+from pytest_youbencha.core.shell import Command, read_shell
 from pytest_youbencha.environments import node
 from pytest_youbencha.environments.recipe import Files, command_in, join, table, texts, upwards
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
@@ -59,16 +60,18 @@ class ProjectRecipe:
 
 def recipes(files: Files, tests: Sequence[str]) -> list[ProjectRecipe]:
     """Return the recipes that could run these tests, the likeliest first."""
-    found = []
-    for job in ci.jobs(files):
+    found, jobs = [], ci.jobs(files)
+    for job in jobs:
         found += _of_job(files, job, tests)
+    from_ci = found[0].environment if found else _of_unread_job(files, jobs)
     for name in _INSTRUCTIONS:
         for block, span in _CODE_IN_MARKDOWN.findall(files.text(name)):
             step = ci.Step(re.sub(r"(?m)^\$ ", "", block or span))
             for recipe in _of_job(files, ci.Job(name, "", [step]), tests):
                 # Instructions mostly show how to run one file.
+                recipe = replace(recipe, environment={**from_ci, **recipe.environment})
                 found.append(_for_all_tests(recipe))
-    from_ci = found[0].environment if found else {}
+    from_ci = found[0].environment if found else from_ci
     plain = [
         ProjectRecipe("the manifests", verify, environment)
         for environment in (from_ci, {})
@@ -79,6 +82,17 @@ def recipes(files: Files, tests: Sequence[str]) -> list[ProjectRecipe]:
         if recipe not in unique:
             unique.append(recipe)
     return unique
+
+
+def _of_unread_job(files: Files, jobs: Sequence[ci.Job]) -> Mapping[str, object]:
+    """Return the services and variables of a job that starts its tests in a way not read here."""
+    for job in jobs:
+        if "test" in f"{job.file} {job.name}":
+            env = {name: value for step in job.steps for name, value in step.env.items()}
+            keys = _environment(files, "", job.servers, env)
+            if "services" in keys:
+                return keys
+    return {}
 
 
 def _for_all_tests(recipe: ProjectRecipe) -> ProjectRecipe:
@@ -133,21 +147,11 @@ def _prepares_a_database(command: Command) -> bool:
 
 
 def _followed(files: Files, command: Command, depth: int = 0) -> Iterator[Command]:
-    """Yield a command, and those of the shell script or the Makefile's target that it runs."""
+    """Yield a command, and those of the script or the task runner's target that it runs."""
     yield command
     if command.folder is None or depth == _DEEPEST_SCRIPT:
         return
-    code = ""
-    if command.program == "make":
-        makefile = files.text(join(command.folder, "Makefile"))
-        for target in command.arguments:
-            rule = re.search(rf"(?m)^{re.escape(target)}:.*\n((?:\t.*\n?)*)", makefile)
-            code += re.sub(r"(?m)^\t[@-]*", "", rule[1]) if rule else ""
-    elif command.script:
-        path = join(command.folder, command.script.text)
-        is_shell = SHELL.fullmatch(command.program) or path.endswith(".sh")
-        if is_shell or re.match(r"#!.*sh\b", files.text(path)):
-            code = files.text(path)
+    code = code_behind(files, command.folder, command)
     for inner in read_shell(code, command.folder).all_commands():
         yield from _followed(files, inner, depth + 1)
 
@@ -173,7 +177,7 @@ def _test_command(files: Files, command: Command) -> ProjectVerify | None:
 
 def _python_command(files: Files, command: Command, runner: str, folder: str) -> ProjectVerify:
     words = [word.text for word in command.words if word.known]
-    start = ["python", "-m", "pytest"]
+    start = commands.pytest_in(files, folder).split()
     if runner == "django":
         script = next((word for word in words if word.endswith("manage.py")), None)
         start = ["python", *([script] if script else ["-m", "django"]), "test", "--noinput"]

@@ -3,11 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
-from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.authoring import commands
@@ -64,7 +63,8 @@ class _Work:
     doing: str = "starting"
     testing: str | None = None
     """What its runs are for, if they are not a validation's."""
-    log: Path | None = None
+    run: TrialRun | None = None
+    """The latest that it has opened."""
     began: float = field(default_factory=time.monotonic)
 
 
@@ -97,6 +97,7 @@ class Validator:
         self.unfit_suites: dict[str, str] = {}
         """Why a whole suite cannot serve, by its command. Such a suite is not run again."""
         self._suite_faults: dict[str, list[str | None]] = {}
+        self._fit_for_agents: set[tuple[str | None, ...]] = set()
         self._work: dict[int, _Work] = {}
         runner.on_stage = self._follow
 
@@ -143,7 +144,7 @@ class Validator:
         if not (work := self._work.get(threading.get_ident())):
             return
         if progress is Progress.OPENED:
-            work.log = run.folder.artifacts
+            work.run = run
         elif progress is Progress.CHECKOUT:
             work.doing = "checking out"
         elif progress is Progress.ENVIRONMENT:
@@ -159,7 +160,9 @@ class Validator:
         """Check a task and record the result. One that could not be checked keeps its block."""
         with self._working(_Work(task.id)) as work:
             validity = self._validate(task, record_failure)
-        return replace(validity, log=validity.log or work.log)
+        return replace(
+            validity, log=validity.log or (work.run.folder.artifacts if work.run else None)
+        )
 
     def _validate(self, task: BenchTask, record_failure: bool) -> ValidationResult:
         inputs = task.inputs()
@@ -192,11 +195,19 @@ class Validator:
         validity = with_expected_tests(validity, task.file.parent)
         if validity.status != "valid":
             return validity
-        own = task.values.verify.command
+        assert validity.reference
+        verify = task.values.verify
+        # What an agent's sandbox lacks depends on these, and not on which tests are run.
+        conditions = (validity.reference.environment_id, verify.command, *verify.setup)
+        if conditions in self._fit_for_agents and not verify.network:
+            return validity
+        own = verify.command
         checked = self._check_agent_side(task, validity, narrow or own)
         # The hidden tests alone are quicker, but only the command that passed can show a fault.
         if checked != validity and narrow and not validity.command:
-            return self._check_agent_side(task, validity, own)
+            checked = self._check_agent_side(task, validity, own)
+        if checked == validity and validity.reference.environment_id:
+            self._fit_for_agents.add(conditions)
         return checked
 
     def _check_agent_side(
@@ -205,7 +216,7 @@ class Validator:
         trial = self._trial(task, "noop")
         setup = Setup(_TEST_RUNNER, (Step(AgentSpec(_TEST_RUNNER)),))
         trial = replace(trial, setup=setup, task=replace(trial.task, checks=()))
-        agent = _test_runner(task.values.verify, command)
+        agent = _test_runner(task.values.verify, command, self._work[threading.get_ident()])
         registry = self._options.registry
         registry = replace(registry, agents=registry.agents | {agent.name: agent})
         if with_agent_side(validity, self._run(trial, registry)) == validity:
@@ -393,13 +404,15 @@ def _write_block(
     write_validation(task.file, block)
 
 
-def _test_runner(verify: Verify, command: str) -> type[Agent]:
+def _test_runner(verify: Verify, command: str, work: _Work) -> type[Agent]:
     """Return an agent that applies the reference and the hidden tests, and runs `command`."""
 
     class RunsTheTests(Agent):
         name = _TEST_RUNNER
         paid = False
         costless = True
+        # It builds and starts services by itself, once it has applied the reference.
+        runs_programs = False
         needs_sandbox = False
         has_unknown_needs = False
         needs_reference = True
@@ -410,11 +423,19 @@ def _test_runner(verify: Verify, command: str) -> type[Agent]:
             job.workspace.apply(job.workspace.reference)
             if verify.tests_patch:
                 job.workspace.apply_patch(verify.tests_patch)
-            access = Access(hosts=job.sandbox.spec.allow_hosts)
-            with OutputFile(job.output / "tests.log", job.redactor) as output:
+            assert work.run
+            environment, sandbox, deadline = work.run.environment, job.sandbox, job.deadline
+            access = Access(hosts=sandbox.spec.allow_hosts)
+            with OutputFile(job.output / "tests.log", job.redactor) as output, ExitStack() as stack:
+                if environment and environment.builds_each_tree:
+                    by_hooks = job.workspace.dependencies
+                    if failure := environment.build(sandbox, deadline, output, by_hooks):
+                        return AgentResult(output.tail(), exit_code=failure.exit.code)
+                if environment:
+                    stack.enter_context(environment.services(sandbox, deadline, output))
                 for code in (*verify.setup, command):
                     shell = Command(["sh", "-c", code], stdout=output, stderr=output, access=access)
-                    ended = job.sandbox.run(shell, job.deadline)
+                    ended = sandbox.run(shell, deadline)
                     if not ended.ok:
                         break
             return AgentResult(output.tail(), exit_code=ended.code, timed_out=ended.timed_out)

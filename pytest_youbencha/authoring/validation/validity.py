@@ -32,13 +32,15 @@ class Phase:
     results: TestResults
     refused_hosts: Sequence[str]
     environment: Record | None = None
+    environment_id: str | None = None
 
     @classmethod
     def of(cls, run: TrialRun) -> Self:
         check, artifacts = run.checks[0], run.folder.artifacts
         results = TestResults.of(check, artifacts) or TestResults(exit_code=1, ending="not_started")
-        built = run.environment.record if run.environment else None
-        return cls(check, artifacts, results, _refused_hosts(run), built)
+        if built := run.environment:
+            return cls(check, artifacts, results, _refused_hosts(run), built.record, built.id)
+        return cls(check, artifacts, results, _refused_hosts(run))
 
     @property
     def passed(self) -> frozenset[str]:

@@ -14,7 +14,10 @@ from packaging.utils import canonicalize_name
 
 from pytest_youbencha.environments.recipe import Files, join, table, texts
 
-_FOR_TESTS = re.compile(r"(unit[-_]?)?(tests?|testing|pytest)")
+_FOR_TESTS = re.compile(r"(unit[-_]?)?(tests?|testing|pytest)([-_](unit|base|core|common))?")
+_FOR_OTHER_WORK = re.compile(
+    r"dev|doc|lint|format|style|typ(e|ing)|mypy|pre.?commit|hook|release|publish|build|bench"
+)
 _FOR_DEVELOPERS = re.compile(r"dev|devel|develop|development")
 _REQUIREMENT_FILES = (
     "requirements/{}.txt",
@@ -149,6 +152,15 @@ class PythonProject:
         self._add_named(needs, _FOR_TESTS, () if locked else ("test", "tests", "testing"))
         if not self.names_pytest(needs):
             self._add_named(needs, _FOR_DEVELOPERS, () if locked else ("dev", "development"))
+        # `uv run pytest` installs these too.
+        for name in texts(table(self.pyproject, "tool", "uv").get("default-groups")):
+            if (
+                name in self.groups
+                and name not in needs.groups
+                and not _FOR_OTHER_WORK.search(name)
+            ):
+                needs.groups.append(name)
+                needs.sources.append(f"the group '{name}'")
         is_application = not self.manifest or not self.dependencies
         if not locked and (is_application or not self.names_pytest(needs)):
             self._add_file(needs, ["requirements.txt", "requirements/base.txt"])
@@ -213,7 +225,7 @@ class PythonProject:
         ini = self._ini("tox.ini")
         in_toml = table(self.pyproject, "tool", "tox") or self.files.toml(self.path("tox.toml"))
         for key in ("deps", "extras", "dependency_groups"):
-            written = _for_every_factor(ini.get("testenv", key, fallback=""))
+            written = for_every_factor(ini.get("testenv", key, fallback=""))
             settings[key] = written or texts(table(in_toml, "env_run_base").get(key))
         needs = TestNeeds()
         for key, declared, chosen in (
@@ -258,7 +270,7 @@ def _parsed(text: str) -> Requirement | None:
         return None
 
 
-def _for_every_factor(setting: str) -> list[str]:
+def for_every_factor(setting: str) -> list[str]:
     """The lines of a tox setting that hold for an ordinary run on CPython."""
     lines = []
     for line in (re.sub(r"(^|\s)#.*", "", line).strip() for line in setting.splitlines()):

@@ -139,7 +139,9 @@ def required_uv(files: Files, folder: str) -> Recipe:
 def _lock_of(project: PythonProject) -> str | None:
     """A uv workspace keeps one lock file above its members."""
     for name, manifest in _LOCKS.items():
-        if project.has(name) and project.has(manifest):
+        # uv writes an empty lock file wherever it is run, also in a project of Poetry's.
+        is_stray = name == "uv.lock" and project.poetry and "project" not in project.pyproject
+        if project.has(name) and project.has(manifest) and not is_stray:
             return project.path(name)
     lock = project.files.nearest(project.folder, "uv.lock")
     return lock if lock and project.folder in workspace_members(project.files, lock) else None
@@ -224,7 +226,8 @@ def _from_other_lock(
     elif name == "pdm.lock":
         install = _install_pdm_lock(project, files.toml(lock), needs)
     else:
-        export = f"PIPENV_VERBOSITY=-1 {_TOOL} pipenv requirements --dev > {_LOCKED}"
+        pipenv = f"{_TOOL} --from 'pipenv<2028' pipenv"
+        export = f"PIPENV_VERBOSITY=-1 {pipenv} requirements --dev > {_LOCKED}"
         steps.append(BuildStep(command_in(project.folder, export)))
         install = _install_exported(_pipenv_sources(files.json(lock)))
     command = command_in(project.folder, install)
@@ -233,7 +236,7 @@ def _from_other_lock(
 
 
 def _poetry_export(project: PythonProject, needs: TestNeeds) -> BuildStep:
-    poetry = f"{_TOOL} --with poetry-plugin-export poetry"
+    poetry = f"{_TOOL} --with 'poetry-plugin-export<1.11' --from 'poetry<2.6' poetry"
     known = {*table(project.poetry, "group"), *table(project.pyproject, "dependency-groups")}
     if "dev-dependencies" in project.poetry:
         known.add("dev")

@@ -1,0 +1,105 @@
+"""How Python products say that they are tested."""
+
+import pytest
+import yaml
+
+from pytest_youbencha.authoring import commands
+from pytest_youbencha.authoring.recipe.find import recipes
+from pytest_youbencha.formats.berbench.documents import ProjectVerify
+from tests.environments.test_recipes import PROJECT, files_of
+from tests.environments.test_recipes import commands as installing
+
+CI = ".github/workflows/ci.yml"
+TESTS = ["tests/test_a.py"]
+
+
+def job(code, **keys):
+    return {"jobs": {"test": {"steps": [{"run": code}], **keys}}}
+
+
+def first_recipe(workflow, files=()):
+    texts = {CI: yaml.safe_dump(workflow), "setup.py": "", TESTS[0]: "", **dict(files)}
+    return recipes(files_of(texts), TESTS)[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "text"),
+    [
+        (
+            "python -m tox -e py",
+            "tox.ini",
+            "[testenv]\nsetenv =\n  MODE = {env:MODE:test}\n  OUT = {envtmpdir}\n  pg: DB = pg\n"
+            "commands =\n  {envpython} -m pytest --ds=a.b \\\n    {posargs:tests}\n",
+        ),
+        (
+            "uv run tox run",
+            "tox.toml",
+            "[env_run_base]\nset_env = {MODE = 'test'}\n"
+            "commands = [['pytest', '--ds=a.b', 'tests', {replace = 'posargs'}]]\n",
+        ),
+        (
+            "hatch run test:cov",
+            "hatch.toml",
+            "[envs.test]\nenv-vars = {MODE = 'test'}\n"
+            "scripts = {cov = 'pytest --ds=a.b {args:tests}'}\n",
+        ),
+        ("just check", "justfile", "check *args:\n    @MODE=test pytest --ds=a.b tests {{args}}\n"),
+    ],
+)
+def test_task_runners_are_followed(code, name, text):
+    recipe = first_recipe(job(code), {name: text})
+
+    command = "python -m pytest --ds=a.b {tests}"
+    assert recipe.verify == ProjectVerify(command=command, all_tests="tests")
+    assert recipe.environment == {"env": {"MODE": "test"}}
+
+
+def test_a_reusable_workflow_gets_its_inputs():
+    inputs = {"settings": {"default": "a.b"}, "mode": {"default": "other"}}
+    called = job("pytest --ds=${{ inputs.settings }}", env={"MODE": "${{ inputs.mode }}"})
+    called["on"] = {"workflow_call": {"inputs": inputs}}
+    path = ".github/workflows/called.yml"
+    caller = {"jobs": {"all": {"uses": f"./{path}", "with": {"mode": "test"}}}}
+
+    recipe = first_recipe(caller, {path: yaml.safe_dump(called)})
+
+    assert recipe.verify.command == "python -m pytest --ds=a.b {tests}"
+    assert recipe.environment == {"env": {"MODE": "test"}}
+
+
+def test_a_job_whose_command_cannot_be_read_still_gives_its_services():
+    recipe = first_recipe(job("nox", services={"cache": {"image": "redis:7"}}))
+
+    assert recipe.environment == {"services": ["redis"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_off"),
+    [
+        ("pytest.ini", "[pytest]\naddopts =\n  -ra\n\n  # Slow.\n  --cov\n", True),
+        ("pyproject.toml", "[tool.pytest.ini_options]\naddopts = [\n  '--cov=a',\n]\n", True),
+        ("pytest.ini", "[pytest]\naddopts =\n  -ra\n  # --cov\n", False),
+        ("tox.ini", "[pytest]\naddopts = -ra\n[testenv]\ncommands = pytest --cov\n", False),
+    ],
+)
+def test_coverage_is_switched_off_where_the_settings_ask_for_it(name, text, is_off):
+    verify = first_recipe(job("pytest"), {name: text}).verify
+
+    assert ("--no-cov" in verify.command) == is_off
+    earlier = next(commands.ways_to_test(verify, files_of({"setup.py": ""}), TESTS))
+    assert earlier.whole == "python -m pytest"
+
+
+def test_the_groups_that_uv_installs_by_default_are_taken_unless_they_are_for_other_work():
+    groups = "[dependency-groups]\ntest-unit = ['pytest']\ndrivers = ['pg']\ndocs = ['sphinx']\n"
+    manifest = f"{PROJECT}{groups}[tool.uv]\ndefault-groups = ['drivers', 'docs']\n"
+
+    code = installing({"pyproject.toml": manifest, "uv.lock": ""})
+
+    assert "--no-default-groups --group test-unit --group drivers --no-emit" in code
+
+
+def test_a_stray_uv_lock_does_not_hide_poetrys():
+    files = {"pyproject.toml": "[tool.poetry]\nname = 'a'\n", "poetry.lock": "", "uv.lock": ""}
+
+    assert "poetry export" in installing(files)
