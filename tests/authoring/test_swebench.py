@@ -6,8 +6,8 @@ import shutil
 import pytest
 import yaml
 
-from pytest_youbencha.authoring.swebench.expected import with_expected_tests
 from pytest_youbencha.authoring.swebench.records import LeftOut, Record, read_records
+from pytest_youbencha.authoring.validation.fail_to_pass import with_expected_tests
 from pytest_youbencha.authoring.validation.validity import Phase, ValidationResult
 from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.evaluators.verifier.results import TestResults

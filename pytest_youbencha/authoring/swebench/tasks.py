@@ -12,8 +12,8 @@ from pytest_youbencha.authoring.forge.address import Address
 from pytest_youbencha.authoring.harvest.ledger import REMOVED, Ledger
 from pytest_youbencha.authoring.harvest.split import by_change, change_key
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.swebench import expected
 from pytest_youbencha.authoring.swebench.records import LeftOut, Record
+from pytest_youbencha.authoring.validation import fail_to_pass
 from pytest_youbencha.core.folders import publishing
 from pytest_youbencha.core.patch import parse_patch
 from pytest_youbencha.core.trial import slug
@@ -133,7 +133,7 @@ class Importer:
             (draft / "tests.patch").write_bytes(record.test_patch)
             (draft / "reference.patch").write_bytes(record.patch)
             if listed := "".join(f"{test}\n" for test in record.fail_to_pass):
-                (draft / expected.FILE_NAME).write_bytes(printable(listed).encode())
+                (draft / fail_to_pass.FILE_NAME).write_bytes(printable(listed).encode())
         return None
 
 

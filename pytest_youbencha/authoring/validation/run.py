@@ -12,7 +12,7 @@ from pytest_youbencha.agents.base import Agent, Job
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import write_key, write_validation
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.swebench.expected import with_expected_tests
+from pytest_youbencha.authoring.validation.fail_to_pass import with_expected_tests
 from pytest_youbencha.authoring.validation.validity import (
     Phase,
     SingleRun,
