@@ -135,6 +135,10 @@ class Build:
             self._run_steps(shell, tree)
         outputs = BuildOutputs(tree, plan.commit.base.paths)
         outputs.tidy(shell.seen_as, plan.packages)
+        # Each tree builds these for itself, but only after the hooks, which may need them.
+        if not plan.task.pre_hooks:
+            builds = [one for one in plan.rebuilds(outputs.paths) if not one.compiles]
+            outputs.empty([path for one in builds for path in one.outputs])
         tie = outputs.made_from_source(plan.inputs, trust_new_folders=bool(plan.spec.setup))
         on_host = job.sandbox.spec.backend != "container"
         programs = {os.path.realpath(tree / path / "bin/python") for path in outputs.venvs}

@@ -107,7 +107,8 @@ class EnvironmentConfig(StrictSettings):
         [], description="Shell code, run once in a checkout of the base commit."
     )
     build: OneOrMany[_ShellCode] = Field(
-        [], description="Shell code, run in each tree after the change and before its tests."
+        [],
+        description="Shell code, run in each tree before its tests, or `none`.",
     )
     services: _Services = Field(
         {}, description="Servers that the agent and each run of the tests get afresh."
@@ -154,7 +155,8 @@ class EnvironmentConfig(StrictSettings):
             env={str(name): str(value) for name, value in self.env.items()},
             allow_hosts=tuple(self.allow_hosts),
             timeout_s=self.timeout / 1000,
-            build=tuple(map(str, self.build)),
+            # Any command takes the place of the automatic builds of Node packages.
+            build=tuple("true" if code == "none" else str(code) for code in self.build),
             services=tuple(_service(name, keys) for name, keys in self.services.items()),
         )
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from pytest_youbencha.core.deadline import Deadline
@@ -16,10 +16,12 @@ from pytest_youbencha.core.folders import is_real_folder, remove, write_atomical
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.core.words import some
 from pytest_youbencha.environments import rebuild, rust, services, toolchains
+from pytest_youbencha.environments.build_cache import CachedBuild
 from pytest_youbencha.environments.cache import CacheEntry, Record
 from pytest_youbencha.environments.outputs import BUILD_OUTPUT, OWN_FOLDER, BuiltFiles
 from pytest_youbencha.environments.plan import BuildPlan
 from pytest_youbencha.sandbox.base import Access, Additions, Command, Exit, Mount, Sandbox, Sink
+from pytest_youbencha.workspace.change import Entry
 from pytest_youbencha.workspace.dependencies import is_reached_without_links
 
 _SHELL_FILES = ".git/environment-shells"
@@ -104,11 +106,17 @@ class Environment:
         return bool(self.plan.spec.build or self._automatic_builds)
 
     def build(
-        self, sandbox: Sandbox, deadline: Deadline, log: Sink, by_hooks: Collection[str]
+        self,
+        sandbox: Sandbox,
+        deadline: Deadline,
+        log: Sink,
+        by_hooks: Collection[str],
+        files: Mapping[str, Entry] | None = None,
     ) -> SetupFailure | None:
-        """Build the sandbox's tree from its own source, with nothing that was built before.
+        """Build the sandbox's tree from its own source, with nothing built from any other.
 
-        `by_hooks` are the paths that hooks have left in it, and that git ignores.
+        `by_hooks` are the paths that hooks have left in it, and that git ignores. With the tree's
+        `files`, a Node package is not built again from source that it has been built from.
         """
         plan, tree = self.plan, sandbox.site.tree
         automatic, given = self._automatic_builds, {*self.paths, *by_hooks}
@@ -123,12 +131,17 @@ class Environment:
             # cargo would take what it built from another tree for this tree's.
             env["CARGO_TARGET_DIR"] = f"{place}/target"
         env["SUITE_DIR"] = sandbox.inside(plan.task.file.parent)
+        cached = self._cached_builds(files) if files and not by_hooks else {}
         for code in (*(one.command for one in automatic), *plan.spec.build):
             program = plan.program(code)
             log(f"$ {code.strip()}\n".encode())
             access = Access(readable=program.files)
             command = Command(program.argv(sandbox), env=env, stdout=log, stderr=log, access=access)
-            ended = sandbox.run(command, deadline)
+            run = partial(sandbox.run, command, deadline)
+            if code in cached:
+                ended = cached[code].restore_or_run(run, sandbox, deadline, log)
+            else:
+                ended = run()
             if ended.timed_out:
                 return SetupFailure(ended, "the build ran out of time")
             if not ended.ok:
@@ -159,6 +172,11 @@ class Environment:
     @cached_property
     def _automatic_builds(self) -> list[rebuild.Rebuild]:
         return self.plan.rebuilds(self.paths)
+
+    def _cached_builds(self, files: Mapping[str, Entry]) -> dict[str, CachedBuild]:
+        conditions = [self.id, self.variables.own]
+        builds = (one for one in self._automatic_builds if not one.compiles)
+        return {one.command: CachedBuild.of(one, files, conditions) for one in builds}
 
     def _reference_drops_compiled_source(self) -> bool:
         commit = self.plan.commit

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -63,10 +64,27 @@ def unneeded(commit: Commit, root: str) -> list[str]:
         own = dependencies(manifest_of(files, folder)).keys() - at_root.keys()
         if not is_beside or is_edited or _tests_import(files, folder, own):
             needed.append(folder)
-    for folder in needed:
+    return sorted(set(folders.values()) - _with_those_used(files, folders, needed))
+
+
+def dependents(files: Files, root: str, folder: str) -> tuple[str, ...]:
+    """Return the folders of the packages that use one, and so can have no part in its build."""
+    folders = members(files, root)
+    own = _with_those_used(files, folders, [folder])
+    return tuple(
+        other
+        for other in folders.values()
+        if folder in _with_those_used(files, folders, [other])
+        and not any(f"{used}/".startswith(f"{other}/") for used in own)
+    )
+
+
+def _with_those_used(files: Files, folders: Mapping[str, str], start: Iterable[str]) -> set[str]:
+    found = list(start)
+    for folder in found:
         used = dependencies(manifest_of(files, folder))
-        needed += {folders[name] for name in used if name in folders}.difference(needed)
-    return sorted(set(folders.values()).difference(needed))
+        found += {folders[name] for name in used if name in folders}.difference(found)
+    return set(found)
 
 
 def _is_code_in(folder: str, path: str) -> bool:

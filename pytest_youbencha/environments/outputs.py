@@ -76,6 +76,13 @@ class BuildOutputs:
             for name in _TOOL_CACHES:
                 remove(self._tree / modules / name)
 
+    def empty(self, paths: Collection[str]) -> None:
+        """Empty those of these that are its own folders. They stay, to show what is built."""
+        for path in set(self.paths).intersection(paths):
+            if is_real_folder(self._tree / path):
+                remove(self._tree / path)
+                (self._tree / path).mkdir()
+
     def installed(self) -> dict[str, list[str]]:
         """Return `name version` for each package, by language."""
         own = self._tree / OWN_FOLDER
@@ -97,6 +104,8 @@ class BuildOutputs:
         for path in self.paths:
             name = posixpath.basename(path)
             if self._holds_dependencies(path) or _SAME_FOR_ANY_SOURCE.fullmatch(name):
+                continue
+            if is_real_folder(self._tree / path) and not os.listdir(self._tree / path):
                 continue
             if not trust_new_folders or "/" in path or BUILD_OUTPUT.fullmatch(name):
                 return path

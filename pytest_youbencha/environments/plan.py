@@ -132,6 +132,7 @@ class BuildPlan:
             self.inputs,
             [_digest(file) for file in (*scripts, *filter(None, [dockerfile]))],
             self.tree if self.spec.setup and not self.spec.inputs else None,
+            bool(self.task.pre_hooks) and "node" in self.recipe.tools,
         ]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 

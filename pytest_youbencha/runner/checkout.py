@@ -106,7 +106,8 @@ def build(run: TrialRun) -> None:
     path = run.folder.artifacts / "build.log"
     with run.clock.paused(), OutputFile(path, run.redactor, run.context.echo) as log:
         limit = run.deadline.within(environment.plan.spec.timeout_s)
-        failure = environment.build(run.sandbox, limit, log, workspace.dependencies)
+        files = workspace.trees.entries(workspace.start)
+        failure = environment.build(run.sandbox, limit, log, workspace.dependencies, files)
     run.deadline.require("building the checkout")
     workspace.disregard_build()
     if failure and run.trial.task.reference:

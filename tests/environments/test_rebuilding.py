@@ -5,7 +5,7 @@ from importlib import metadata
 
 import pytest
 
-from tests.environments.support import PYTHON, checked_by, run, said, use_backend
+from tests.environments.support import PYTHON, cached, checked_by, run, said, use_backend
 from tests.support.project import shell
 from tests.support.sandboxes import ON_THE_HOST
 
@@ -131,6 +131,39 @@ def test_a_workspaces_dist_is_built_in_each_tree(project, npm, on_install, scrip
     results = run(project, agent, environment, evaluators=checked_by(command))
     assert said(project) == "41"
     assert results["trial"]["outcome"] == outcome, results["trial"]["message"]
+
+
+def test_a_package_is_built_again_only_if_the_change_can_reach_it(project, npm, monkeypatch):
+    """Its build also writes among the dependencies, as the generator of a client does."""
+    stamps = f"{COPY} && date +%s%N | tee dist/when > ../node_modules/when"
+    project.make_repo(
+        {
+            ".gitignore": "dist\nnode_modules\n",
+            "package.json": package("root", workspaces=["app", "core"]),
+            "app/package.json": package("app", dependencies={"core": "1.0.0"}),
+            "core/package.json": package("core", main="dist/index.js", scripts={"build": stamps}),
+            "core/src/index.js": "",
+        }
+    )
+    keys = {"sandbox": use_backend("bubblewrap", project, monkeypatch)}
+    keys["evaluators"] = checked_by("cmp app/when core/dist/when && cmp app/when node_modules/when")
+    outcomes = []
+    for edit in ("true", "echo 1 > core/src/more.js", "echo 1 > shared.json"):
+        agent = f"cp core/dist/when app && {edit}"
+        results = run(project, agent, {"auto": True, "folder": "app"}, **keys)
+        outcomes.append(results["trial"]["outcome"])
+    assert outcomes == ["passed", "failed", "failed"]
+
+
+def test_commits_share_an_environment_whose_install_script_builds(project, npm):
+    files = {"package.json": package("app", main="dist/index.js", scripts={"prepare": COPY})}
+    files["package-lock.json"] = package("app", lockfileVersion=3, packages={})
+    repo = project.make_repo(files | {".gitignore": "dist\n"})
+    for number in "12":
+        repo.commit({"src/index.js": f"module.exports = {number}; // Long enough to tell.\n"})
+        run(project, "node -p \"require('.')\"")
+        assert said(project) == number
+    assert len(cached()) == 1
 
 
 @pytest.mark.parametrize("backend", ON_THE_HOST)

@@ -12,6 +12,7 @@ from pathlib import Path
 from pytest_youbencha.authoring import commands
 from pytest_youbencha.authoring.editing import Quoted, document, write_value
 from pytest_youbencha.authoring.history import History
+from pytest_youbencha.authoring.recipe import builds, ci
 from pytest_youbencha.authoring.recipe.find import ProjectRecipe, recipes
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.authoring.validation.validity import SingleRun
@@ -35,6 +36,7 @@ _SECONDS_TO_FORECAST = 30
 _FORECAST_MARGIN = 1.25
 """Starting up takes some of those seconds, so a suite seems slower than it is."""
 _REMEDIES = {
+    r"^the build ": "environment.build",
     r"connection|could not connect|ECONNREFUSED": "environment.services",
     r"No module named|Cannot find (module|package)|not found": "environment.setup",
     r"ImproperlyConfigured|KeyError|ValidationError|environment variable": "environment.env",
@@ -72,7 +74,14 @@ class Prover:
             return [ProjectRecipe("--command" if command else shown(self._config_file), own)]
         if not (config.environment.auto if config.environment else not self._bench.dockerfile):
             return []
-        return recipes(self._files, self._tests[:_SAMPLE_FILES])
+        files, tests = self._files, self._tests[:_SAMPLE_FILES]
+        found = recipes(files, tests)
+        for job in ci.jobs(files) if found else ():
+            is_its_job = found[0].origin == f"{job.file}, job {job.name}"
+            if is_its_job and builds.are_needless(files, job, tests):
+                unbuilt = replace(found[0], environment={**found[0].environment, "build": "none"})
+                return [unbuilt, *found]
+        return found
 
     def prove(self, candidates: Sequence[ProjectRecipe]) -> Attempt:
         """Return the first attempt that works, or else the one that came closest."""

@@ -201,7 +201,8 @@ class TestRunner:
         environment, workspace = self.subject.environment, self.subject.workspace
         if not environment or not environment.builds_each_tree:
             return None
-        if failure := environment.build(sandbox, deadline, output, workspace.dependencies):
+        files = workspace.trees.entries(tree)
+        if failure := environment.build(sandbox, deadline, output, workspace.dependencies, files):
             return failure
         # The build runs the change's own scripts.
         hidden = workspace.trees.edited(tree, dict.fromkeys(self.builder.hidden))
