@@ -79,11 +79,16 @@ def sort_sections(
     pairs = {number: change.pairs_of(*both) for number, both in sides.items()}
     rises = {n: stats.p_values(list(tasks.values())).rise for n, tasks in pairs.items() if tasks}
     adjusted = dict(zip(rises, stats.holm(list(rises.values())), strict=True))
+    # The judge is not shown what an agent does with a skill's own files.
+    done = {label for record, _ in judged for label in record.actions or ()}
+    in_use = {n for title, own in numbers.items() if f"skill {title}" in done for n in own}
     uses = {}
     for number, both in sides.items():
         without, having = map(tally, both)
         works = stats.significant(adjusted.get(number, 1.0))
         sort = Sort.WORKS if works else _idle_sort(without, having)
+        if sort is Sort.IGNORED and number in in_use:
+            sort = Sort.UNCLEAR
         uses[number] = RuleUse(number, without, having, sort)
     return [SectionUse(e, [uses[number] for number in numbers[e.title]]) for e in effects]
 

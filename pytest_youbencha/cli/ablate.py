@@ -296,8 +296,8 @@ class _Ablate:
         say(f"Testing {pruning.file} without {pruning.cut} against the whole.", bold=True)
         candidate = self.plan.folder / "ablate-unconfirmed.patch"
         write_atomically(candidate, pruning.patch)
-        # These two were meant for the first round, and its summary must stay.
-        first_only = ("--yb-attempts=", "--yb-summary=")
+        # These were meant for the first round, whose reports must stay.
+        first_only = ("--yb-attempts=", "--yb-summary=", "--html=", "--junitxml=")
         experiment.user_options = [
             o for o in experiment.user_options if not o.startswith(first_only)
         ]

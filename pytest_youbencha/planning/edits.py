@@ -95,6 +95,11 @@ class EditPlanner:
                 return []
         received = [real for real in edits if given.paths_of(real) or not real.exists()]
         alike = {copy for real in received for copy in self._exact_copies(given, real)}
+        # A skill is deleted with the links to it, and with any files that git ignores.
+        skills = {real.parent for real in received if real.name == "SKILL.md"}
+        for real, content in edits.items():
+            if content is None and (real.is_symlink() or not skills.isdisjoint(real.parents)):
+                alike.add(real)
         if others := sorted(edits.keys() - {*received, *alike}):
             cause = f"it changes {some(map(shown, others))}, which {task.name} does not receive"
             raise ConfigError(f"{cause}. {_HOW_TO_GIVE}", Place(patch))
@@ -127,11 +132,13 @@ class EditPlanner:
         """Return the setups with the whole file. `drawn` then takes sections out of each trial."""
         path, sections = self.instructions.path, self.instructions.sections
         given = self._files_of(task, setups, self._real_paths, notes)
-        if self._is_held(given, path, notes):
+        if any(self._is_held(given, real, notes) for real in self._real_paths):
             return []
-        received = [found for real in self._real_paths for found in given.paths_of(real)]
-        if not received:
-            raise ConfigError(f"{task.name} does not receive it. {_HOW_TO_GIVE}", Place(path))
+        received = []
+        for real in self._real_paths:
+            if not (paths := given.paths_of(real)):
+                raise ConfigError(f"{task.name} does not receive it. {_HOW_TO_GIVE}", Place(real))
+            received += paths
         contents = {given.files[found].content for found in received}
         probe = {
             found: FileContent(b"?\n" + file.content) if file.content in contents else file
@@ -183,9 +190,9 @@ class EditPlanner:
 
     @cached_property
     def _real_paths(self) -> list[Path]:
-        """The file, or the folder with each skill that it only links to."""
-        rules = (rule for section in self.instructions.sections for rule in section.rules)
-        return [self.instructions.path, *(rule.skill.resolve() for rule in rules if rule.skill)]
+        """The file, or each skill of the folder, which may be a link."""
+        path, sections = self.instructions.path, self.instructions.sections
+        return [(path / one.title).resolve() for one in sections] if path.is_dir() else [path]
 
     def _seed(self, trial: Trial) -> str:
         """Return a seed that a renamed task keeps, and that no other task or setup has."""

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.core.textfile import read_text, rewrite
+from pytest_youbencha.core.textfile import decode, read_text, rewrite
 from pytest_youbencha.core.usage import CHARACTERS_PER_TOKEN
 from pytest_youbencha.workspace.project_files import read_file
 
@@ -41,9 +41,9 @@ class Rule:
     """The sentence that introduces its list, such as "Never do these:"."""
     line: int = 0
     skill: Path | None = None
-    """The skill or the file that it stands for, in a folder."""
+    """In a folder, the skill or the file that it is in."""
 
-    @property
+    @cached_property
     def wording(self) -> tuple[str, ...]:
         """What it shares with its copy in another file."""
         return self.heading, *self.text.split()
@@ -54,10 +54,12 @@ class Section:
     title: str
     """No other section of the file has it."""
     rules: tuple[Rule, ...]
+    text: str
 
-    @property
-    def text(self) -> str:
-        return "\n".join(rule.text for rule in self.rules)
+    @classmethod
+    def of(cls, title: str, rules: Sequence[Rule]) -> "Section":
+        lead_ins = dict.fromkeys(rule.lead_in for rule in rules if rule.lead_in)
+        return cls(title, tuple(rules), "\n".join([*lead_ins, *(rule.text for rule in rules)]))
 
     @property
     def tokens(self) -> int:
@@ -74,7 +76,7 @@ class Instructions:
         self._outlines: dict[Path, _Outline] = {}
         if not path.exists():
             raise ConfigError("does not exist. Name a file such as AGENTS.md", Place(path))
-        self.sections = _skills_in(path) if self.is_folder else self._outline(path).sections()
+        self.sections = self._skills() if self.is_folder else self._outline(path).sections()
         if len(self.sections) < 2:
             raise ConfigError(
                 "has fewer than two sections, list items or skills. To test it as a whole, "
@@ -95,14 +97,34 @@ class Instructions:
         return edits
 
     def _without_skills(self, rules: Collection[Rule], copies: Collection[Path]) -> Edits:
+        """A skill that loses all its rules goes whole, with its scripts."""
         edits: Edits = {}
-        for rule in rules:
-            assert rule.skill
-            edits |= {rule.skill: None, rule.skill.resolve(): None}
-            for path in copies:
-                if path.name == "SKILL.md" and read_text(path).strip() == rule.text:
-                    edits[path.parent] = None
+        for section in self.sections:
+            if not (gone := [rule for rule in section.rules if rule in rules]):
+                continue
+            skill = self.path / section.title
+            file = _file_of(skill)
+            alike = [p for p in copies if p.name == file.name and read_text(p) == section.text]
+            if len(gone) < len(section.rules):
+                edits |= {path: self._outline(path).without(gone) for path in {file, *alike}}
+            else:
+                wholes = (path.parent if skill.is_dir() else path for path in alike)
+                edits |= dict.fromkeys([skill, skill.resolve(), *wholes])
         return edits
+
+    def _skills(self) -> list[Section]:
+        """Return each skill in the folder. With none there, each Markdown file is a section."""
+        skills: list[Path] = []
+        for file in sorted([*self.path.glob("*/SKILL.md"), *self.path.glob("*/*/SKILL.md")]):
+            if not (file.parent.parent / "SKILL.md").exists():
+                skills.append(file.parent)
+        sections = []
+        for skill in skills or sorted(self.path.glob("*.md")):
+            title, text = skill.relative_to(self.path).as_posix(), read_text(_file_of(skill))
+            own = self._outline(_file_of(skill)).rules or [Rule(text)]
+            rules = [replace(r, heading=f"{title} {r.heading}".strip(), skill=skill) for r in own]
+            sections.append(Section(title, tuple(rules), text))
+        return sections
 
     def _outline(self, path: Path) -> "_Outline":
         if path not in self._outlines:
@@ -110,18 +132,8 @@ class Instructions:
         return self._outlines[path]
 
 
-def _skills_in(folder: Path) -> list[Section]:
-    """Return each skill below a folder. With no skill there, each Markdown file is a section."""
-    found = {}
-    for file in sorted([*folder.glob("*/SKILL.md"), *folder.glob("*/*/SKILL.md")]):
-        if file.parent.parent not in found:
-            found[file.parent] = file
-    if not found:
-        found = {file: file for file in sorted(folder.glob("*.md"))}
-    return [
-        Section(path.relative_to(folder).as_posix(), (Rule(read_text(file).strip(), skill=path),))
-        for path, file in found.items()
-    ]
+def _file_of(skill: Path) -> Path:
+    return (skill / "SKILL.md" if skill.is_dir() else skill).resolve()
 
 
 @dataclass(eq=False)
@@ -149,13 +161,8 @@ class _Outline:
         # This refuses a file that is not text, and says where.
         read_text(path)
         self._raw = read_file(path).content
-        self._lines: list[str] = []
-        rewrite(self._raw, self._take_lines)
+        self._lines: list[str] = _LINE.findall(decode(self._raw))
         self._blocks = _blocks_of(self._lines)
-
-    def _take_lines(self, text: str) -> str:
-        self._lines = _LINE.findall(text)
-        return text
 
     @cached_property
     def rules(self) -> dict[Rule, _Block]:
@@ -175,18 +182,19 @@ class _Outline:
         for rule, block in self.rules.items():
             groups.setdefault(tuple(block.headings), []).append(rule)
         if len(groups) < 2:
-            return _numbered([Section(_title_of(rule), (rule,)) for rule in self.rules])
+            return _numbered([Section.of(_title_of(rule), [rule]) for rule in self.rules])
         uses = Counter(headings[-1].title for headings in groups if headings)
         sections = []
         for headings, rules in groups.items():
             titles = [heading.title for heading in headings] or [PREAMBLE]
             title = " > ".join(titles[-2:]) if uses[titles[-1]] > 1 else titles[-1]
-            sections.append(Section(title or _title_of(rules[0]), tuple(rules)))
+            sections.append(Section.of(title or _title_of(rules[0]), rules))
         return _numbered(sections)
 
     def without(self, rules: Collection[Rule]) -> bytes:
         """Leave out the rules, and all that only served them: headings, contents and links."""
-        gone = {self.rules[rule] for rule in rules}
+        starts = {rule.line for rule in rules}
+        gone = {block for rule, block in self.rules.items() if rule.line in starts}
         needed = {b for block in self.rules.values() if block not in gone for b in block.above}
         gone |= {parent for block in gone for parent in block.above} - needed
         left = [block for block in self._blocks if block not in gone]

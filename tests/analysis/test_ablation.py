@@ -131,6 +131,15 @@ def test_only_rules_that_came_up_often_and_do_nothing_are_pruned(judge, sort, pr
     assert sorted_a(judge) == (sort, pruned)
 
 
+def test_a_skill_that_was_loaded_is_not_called_ignored():
+    records = [replace(record, actions={"skill A": 1}) for record in run_of()]
+    judged = [(record, {1: False, 2: False}) for record in records]
+
+    uses = sort_sections(ablation_of(records).sections, {"A": [1], "B": [2], "C": [3]}, judged)
+
+    assert [use.sort for use in uses] == [Sort.UNCLEAR, Sort.IGNORED, Sort.NEVER]
+
+
 def test_a_section_that_helps_stays_and_one_that_harms_loses_the_rules_that_came_up():
     assert sorted_a(lambda had, n: {1: True}, passes=lambda had: "A" in had)[1] == []
     assert sorted_a(lambda had, n: {1: had}, cost=lambda had: 1 + ("A" in had))[1] == [1]

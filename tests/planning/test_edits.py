@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from pytest_youbencha.planning.sections import Instructions
+from pytest_youbencha.workspace.file_patches import patch_of
 from tests.support.project import shell
 from tests.support.repos import Repo
 
@@ -47,8 +49,10 @@ def test_no_link_copy_or_earlier_commit_shows_a_section_that_was_withheld(projec
 
 
 def test_a_folder_is_split_by_skill_and_a_withheld_one_is_gone_from_every_place(project):
-    files = {f"skills/{name}/SKILL.md": f"Be {name}.\n" for name in ("careful", "speedy")}
-    files |= {"skills/careful/run.sh": "# careful\n", ".agents/skills/x/SKILL.md": "Be careful.\n"}
+    copy = ".agents/skills/x/SKILL.md"
+    files = {"skills/careful/SKILL.md": "Be careful.\n", copy: "Be careful.\n"}
+    files["skills/careful/run.sh"] = "# careful\n"
+    files["skills/speedy/SKILL.md"] = "Be speedy.\n\nAnd more.\n"
     repo = Repo(project.path, files)
     (project.path / ".claude/skills").mkdir(parents=True)
     for name in ("careful", "speedy"):
@@ -60,6 +64,15 @@ def test_a_folder_is_split_by_skill_and_a_withheld_one_is_gone_from_every_place(
     ablate(project, ".claude/skills").assert_outcomes(passed=2, xfailed=2)
 
     assert sum("speedy" in text for text in said(project)) == 2
+
+    skills = Instructions(project.path / ".claude/skills")
+    careful, speedy = skills.sections
+    cut = skills.without([*careful.rules, speedy.rules[1]], [project.path / copy])
+    project.write({"cut.patch": patch_of(cut, project.path)})
+    project.run("--yb-patch=cut.patch", "--yb-attempts=3").assert_outcomes(passed=3, xfailed=3)
+    repo.git("apply", "cut.patch")
+    assert (project.path / ".claude/skills/speedy/SKILL.md").read_text() == "Be speedy.\n"
+    assert [path.name for path in (project.path / ".claude/skills").iterdir()] == ["speedy"]
 
 
 @pytest.mark.parametrize("how", ["today's", "copied in", "its own"])

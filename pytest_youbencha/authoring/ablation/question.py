@@ -22,7 +22,7 @@ MOST_EVIDENCE_CHARS = 48_000
 _ACTION_CHARS = 400
 _NAMES_INSTRUCTIONS = r"\b(AGENTS|CLAUDE|GEMINI|SKILL|copilot-instructions)(\.\w+)?\.md\b"
 _BETWEEN_COMMANDS = re.compile(r"&&|\|\||[;\n]")
-_VERBS = {"command": "Ran", "read": "Read", "edit": "Edited", "mcp": "Called"}
+_VERBS = {"command": "Ran", "read": "Read", "edit": "Edited"}
 
 _QUESTION = """\
 You are checking which rules a coding agent kept to. It may not have been told them, so go only by \
@@ -113,13 +113,16 @@ class Questions:
             if self._tells(target):
                 others = (part.strip() for part in _BETWEEN_COMMANDS.split(target))
                 target = "; ".join(part for part in others if part and not self._tells(part))
-        elif action.kind not in _VERBS or self._tells(target):
-            # A skill's name tells that it was there, and a plan or a brief may quote the rules.
+        elif action.kind in ("subagent", "other"):
+            # Its arguments may be a plan or a brief that quotes the rules.
+            target = action.tool or action.kind
+        elif action.kind == "skill" or self._tells(target):
             return None
+        verb = _VERBS.get(action.kind, "Called")
         ending = "" if action.status == "ok" else f" ({action.status})"
         if action.exit_code:
             ending = f" (exit {action.exit_code})"
-        return target and f"{_VERBS[action.kind]}: {shorten(target, _ACTION_CHARS)}{ending}"
+        return target and f"{verb}: {shorten(target, _ACTION_CHARS)}{ending}"
 
     def _change(self, patch: bytes) -> Iterator[str]:
         for file in parse_patch(patch):
