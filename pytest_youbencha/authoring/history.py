@@ -19,6 +19,8 @@ _PULL_REQUEST = re.compile(
 )
 _FORMAT = "--format=%H%x00%P%x00%at%x00%ct%x00%B"
 _PATHS_PER_CALL = 200
+_AS_PATCH = ("-p", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv")
+_COMMIT_LINE = re.compile(rb"^([0-9a-f]{40}|[0-9a-f]{64})\n(?=diff --git )", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -126,12 +128,19 @@ class History:
 
     def patch(self, base: str, fix: str, files: Sequence[ChangedFile]) -> bytes:
         literal = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
-        options = ("-p", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv")
         paths = [file.path for file in files]
         return b"".join(
-            literal.run("diff-tree", *options, base, fix, "--", *paths[i : i + _PATHS_PER_CALL])
+            literal.run("diff-tree", *_AS_PATCH, base, fix, "--", *paths[i : i + _PATHS_PER_CALL])
             for i in range(0, len(paths), _PATHS_PER_CALL)
         )
+
+    def patches(self, pairs: Sequence[tuple[str, str]]) -> dict[str, bytes]:
+        """Return the whole patch of each (base, fix), by fix, from one git process."""
+        asked = "".join(f"{fix} {base}\n" for base, fix in pairs).encode()
+        _, *parts = _COMMIT_LINE.split(
+            self.git.run("diff-tree", "--stdin", *_AS_PATCH, stdin=asked)
+        )
+        return dict(zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True))
 
     def paths(self, commit: str) -> list[str]:
         listed = self.git.run("ls-tree", "-r", "-z", "--name-only", commit)

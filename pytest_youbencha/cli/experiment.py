@@ -15,7 +15,7 @@ import sys
 import textwrap
 import uuid
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,16 +28,16 @@ from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.agents.instructions import is_instruction_file
 from pytest_youbencha.analysis.change import MARGIN, attempts_for
 from pytest_youbencha.analysis.report import Report
+from pytest_youbencha.authoring.agent_choice import installed_agents
 from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
 from pytest_youbencha.cli.exit_status import ExitStatus
 from pytest_youbencha.cli.narrator import QUIET_PYTEST, Narrator
 from pytest_youbencha.core.cache import Cache
 from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, Place, TrialError, shown
 from pytest_youbencha.core.folders import remove
-from pytest_youbencha.core.trial import AFTER, BEFORE, AgentSpec, Setup, Trial
+from pytest_youbencha.core.trial import AFTER, BEFORE, Setup, Trial
 from pytest_youbencha.core.words import count, dollars, duration, joined, printable, some
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
-from pytest_youbencha.formats.berbench.tools import MODELS
 from pytest_youbencha.options import Options
 from pytest_youbencha.plugin.controller import ControllerPlugin, SharedBudget
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
@@ -233,29 +233,15 @@ class Experiment:
         return [[]]
 
     def _installed_agents(self) -> list[str]:
-        """Return the CLIs on PATH. Those that know the user's model, or show a login, are first."""
-        kinds = self.as_written.options.registry.agents.values()
-        clis = [kind for kind in kinds if issubclass(kind, CliAgent)]
-        installed = [kind for kind in clis if shutil.which(kind.package.executable)]
-        if not installed:
-            names = some(kind.package.executable for kind in clis)
-            raise TrialError(
-                Failure.AGENT_MISSING,
-                f"the tasks name no agent, and none is installed: PATH has none of {names}",
-            )
-        wanted = set(self.given("--yb-model"))
-
-        def rank(kind: type[CliAgent]) -> tuple[bool, bool, bool, bool]:
-            models = MODELS.get(kind.name, {})
-            knows_model = not wanted.isdisjoint({*models, *(m.id for m in models.values())})
-            has_login = False
-            with suppress(TrialError):
-                has_login = bool(kind(AgentSpec(kind.name)).login.source())
-            # Many who have no Copilot have a GitHub token, which would pass for its login.
-            is_copilot = kind.name == "copilot-cli"
-            return not knows_model, not (models or wanted), is_copilot, not has_login
-
-        return [kind.name for kind in sorted(installed, key=rank)]
+        registry = self.as_written.options.registry
+        if installed := installed_agents(registry, self.given("--yb-model")):
+            return installed
+        clis = [kind for kind in registry.agents.values() if issubclass(kind, CliAgent)]
+        names = some(kind.package.executable for kind in clis)
+        raise TrialError(
+            Failure.AGENT_MISSING,
+            f"the tasks name no agent, and none is installed: PATH has none of {names}",
+        )
 
     def _preview(self, arguments: list[str]) -> Plan:
         preview = _Preview(arguments)

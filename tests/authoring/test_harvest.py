@@ -281,7 +281,7 @@ class TestLint:
         ],
     )
     def test_finds_a_leak_and_its_line(self, lint, line, expected):
-        result = lint(f"Title\n{line}\n")
+        result = lint(f"Totals come out unsorted\n{line}\n")
         assert result.exit_code == 1
         assert "prompt.md:2: " in result.output
         assert expected in result.output

@@ -9,13 +9,11 @@ import time
 from pathlib import Path
 
 import pytest
-import yaml
 
 from pytest_youbencha.authoring.harvest.scan import Limits, scan
 from pytest_youbencha.formats.berbench.bench import Bench
 from tests.support.bench import BenchProject
 from tests.support.clis import model_server, use_cli  # noqa: F401
-from tests.support.model_server import Say
 from tests.support.repos import GIT_ENV
 
 
@@ -35,7 +33,7 @@ def fix(bench, monkeypatch):
             monkeypatch.setitem(GIT_ENV, variable, f"{date}T12:00:00Z")
         file = file or f"{name}.txt"
         files = {file: f"{name}\n", f"tests/{name}.sh": test or f"grep -q {name} {file}\n"}
-        return bench.repo.commit(files, message or f"Make {name} work")[:8]
+        return bench.repo.commit(files, message or f"Show the word {name} on the page")[:8]
 
     return commit
 
@@ -158,17 +156,38 @@ def test_a_change_around_the_program_is_upkeep(bench, change, is_upkeep):
     assert (newest.rejection, newest.is_upkeep) == (None, is_upkeep)
 
 
-def test_a_prompt_with_a_finding_is_the_last_resort_and_is_marked(bench, fix):
+def test_a_fix_with_a_finding_is_not_taken_and_too_few_are_said_to_be_left(bench, fix):
     fair = fix("a", "2024-01-01")
+    fix("thin", message="fix bug")
     line = "a line that is long enough to tell"
-    files = {"b.txt": f"{line}\n", "tests/b.sh": "grep -q long b.txt\n"}
-    unfair = bench.repo.commit(files, f"Write {line}")[:8]
+    bench.repo.commit({"b.txt": f"{line}\n", "tests/b.sh": "grep -q long b.txt\n"}, f"Write {line}")
+    bench.repo.commit({"a.txt": "a\n# Why.\n", "tests/up.sh": "true\n"}, "chore: explain the word")
 
-    harvest(bench, "--count", 1)
-    assert tasks(bench) == {fair}
+    result = harvest(bench, "--count", 2)
 
-    assert f"These prompts may be unfair: {unfair}." in harvest(bench, "--count", 2).output
-    assert bench.yb("list").output.count("valid; 1 lint finding") == 1
+    assert (result.exit_code, tasks(bench)) == (1, {fair})
+    for line in ("-1 its prompt is too thin", "-1 its prompt tells the fix"):
+        assert line in funnel(result)
+    assert "Too few fixes have a fair prompt for 2 tasks. --write-prompt" in result.output
+    assert "not tried" not in result.output
+
+
+def test_only_the_fixes_whose_turn_comes_are_linted(bench, fix):
+    fix("thin", "2024-01-01", message="fix bug")
+    fair = fix("a")
+
+    result = harvest(bench, "--count", 1, "-j1")
+
+    assert (tasks(bench), "-1 not tried" in funnel(result)) == ({fair}, True)
+
+
+def test_a_small_fix_that_says_what_happens_comes_before_a_newer_doubtful_one(bench, fix):
+    clear = fix("a", "2025-01-01", message="The page should show the word when it is opened")
+    fix("b", "2025-02-01", message="Welcome page wording")
+
+    harvest(bench, "--count", 1, "-j1")
+
+    assert tasks(bench) == {clear}
 
 
 def test_it_gives_up_when_nothing_can_run(bench, fix, monkeypatch):
@@ -206,50 +225,3 @@ def test_scan_shows_dates_and_leaves_out_older_changes(bench, fix):
     output = bench.yb("scan", "--since", "2024").output
 
     assert (f"{new}  2024-01-01" in output, old in output) == (True, False)
-
-
-class TestWritePrompt:
-    @pytest.mark.real_tools
-    def test_a_real_cli_writes_it_after_the_cost_is_said(self, bench, fix, use_cli, model_server):  # noqa: F811
-        name = fix("a")
-        use_cli("claude-code")
-        model_server.script(Say(f"# It lacks a\n\nSee {name}."))
-        agent = ("--write-prompt", "claude-code:claude-sonnet-4-5")
-
-        result = harvest(bench, "--count", 1, *agent)
-
-        folder = bench.folder / "tasks" / name
-        assert (folder / "prompt.md").read_text() == "# It lacks a\n\nSee [removed].\n"
-        assert (folder / "prompt.original.md").read_text() == "Make a work\n"
-        author = yaml.safe_load((folder / "task.yaml").read_text())["prompt_written_by"]
-        assert author == "claude-code (claude-sonnet-4-5)"
-        before, after = result.output.split(f"wrote .ber/bench/tasks/{name}/prompt.md")
-        assert ("1 call of claude-code" in before, after.startswith(" (cost: $")) == (True, True)
-        assert bench.read_task(folder / "task.yaml").why_skipped() is None
-        assert "call of" not in harvest(bench, "--count", 1, *agent).output
-
-    def test_the_writer_sees_the_change_and_its_text_is_linted(self, bench):
-        line = "a line that is long enough to tell"
-        bench.repo.commit({"b.txt": f"{line}\n", "tests/b.sh": "grep -q long b.txt\n"})
-        bench.folder.mkdir()
-
-        result = bench.yb(
-            "create", "--commit=HEAD", "--sandbox=none", "--write-prompt", "command:grep ^+a"
-        )
-
-        assert f"warning: the prompt's line 1 quotes a line of the reference patch: {line}" in (
-            result.output
-        )
-
-    def test_a_writer_that_fails_changes_nothing_and_is_not_called_again(
-        self, bench, fix, tmp_path
-    ):
-        names = [fix("a"), fix("b")]
-        bench.folder.mkdir()
-        bench.yb("create", *(f"--commit={name}" for name in names))
-        writer = f"command:echo called >> {tmp_path}/calls; exit 9"
-
-        result = bench.yb("lint", *names, "--sandbox=none", "--write-prompt", writer)
-
-        assert (result.exit_code, (tmp_path / "calls").read_text()) == (3, "called\n")
-        assert (bench.folder / "tasks" / names[0] / "prompt.md").read_text() == "Make a work\n"

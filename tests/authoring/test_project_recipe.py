@@ -25,6 +25,7 @@ from tests.support.model_server import Run, Say
 from tests.support.sandboxes import require_backend
 from tests.support.tools import missing
 
+SUMS = "Sums are wrong when the second number is not zero"
 WORKFLOW = ".github/workflows/test.yml"
 MANAGE = """\
 import os, sys
@@ -87,7 +88,7 @@ class TestDjango:
                 WORKFLOW: workflow({"run": "python manage.py test", "env": env}),
             }
         )
-        bench.repo.commit({"calc.py": FIXED, "tests/test_sum.py": django_test(1, 2)}, "Add up")
+        bench.repo.commit({"calc.py": FIXED, "tests/test_sum.py": django_test(1, 2)}, SUMS)
 
     def test_it_gets_its_own_runner_and_variables_and_keeps_the_users_keys(self, bench):
         mine = (
@@ -116,7 +117,7 @@ def test_a_validated_task_stays_valid_and_new_ones_carry_the_recipe(bench, monke
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     env = {"MODE": "test"}
     bench.repo.commit({WORKFLOW: workflow({"run": "pytest", "env": env})})
-    new = bench.folder / "tasks" / bench.repo.commit(FIX)[:8] / "task.yaml"
+    new = bench.folder / "tasks" / bench.repo.commit(FIX, SUMS)[:8] / "task.yaml"
 
     result = harvest(bench, "--count=2")
 
@@ -130,7 +131,7 @@ def test_a_task_that_carries_the_recipe_keeps_its_services(bench):
     bench.config(environment={"auto": True, "services": ["postgres"], "timeout": "9m"})
     with_recipe = Bench.at(bench.folder)
     bench.config(environment="auto")
-    bench.repo.commit(FIX)
+    bench.repo.commit(FIX, SUMS)
 
     created = create_task(with_recipe, fix_of_commit(with_recipe, "HEAD"), TaskOverrides())
 
@@ -139,7 +140,7 @@ def test_a_task_that_carries_the_recipe_keeps_its_services(bench):
 
 def test_a_recipe_that_does_not_work_stops_the_harvest_with_cause_log_and_key(bench, yb):  # noqa: F811
     bench.config(verify={"command": f"{PYTEST} {{tests}}"})
-    bench.repo.commit(FIX)
+    bench.repo.commit(FIX, SUMS)
     bench.repo.commit({"calc.py": "import not_installed_here\n"})
 
     result = harvest(bench)
@@ -204,7 +205,7 @@ def test_a_slow_suite_is_found_out_once_while_the_work_is_shown(bench, tmp_path,
     script = f'[ $# = 0 ] && echo >> {tmp_path}/whole && sleep 600\n{PYTEST} "$@"\n'
     bench.config(verify={"command": "sh check.sh {tests}"}, harvest={"max_suite_time": "3s"})
     bench.repo.commit({"check.sh": script})
-    bench.repo.commit(FIX)
+    bench.repo.commit(FIX, SUMS)
 
     result = harvest(bench)
 
@@ -248,7 +249,7 @@ def test_tests_that_need_a_browser_are_passed_over_before_any_build(bench):
 
 
 def test_a_blobless_clone_gets_a_remedy_that_works(bench, tmp_path, monkeypatch):
-    bench.repo.commit(FIX)
+    bench.repo.commit(FIX, SUMS)
     bench.repo.git("config", "uploadpack.allowFilter", "true")
     clone = tmp_path / "blobless"
     subprocess.check_call(["git", "clone", "-q", "--filter=blob:none", bench.path.as_uri(), clone])

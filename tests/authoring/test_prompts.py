@@ -21,7 +21,7 @@ def create(project):
     """Make a task of a commit. Gives the project and the prompt's path."""
     bench = BenchProject(project.path)
 
-    def run(before, after, message="Make it better"):
+    def run(before, after, message="Let callers choose how replies are built"):
         bench.repo.commit(before)
         result = bench.yb("create", "--commit", bench.repo.commit(after, message), "--id", "t")
         assert result.exit_code == 0, result.output
@@ -65,7 +65,7 @@ NEEDS = {
     "a message in pieces, matched by a pattern": (
         *python(
             APP.replace("return name", 'raise E(f"{name}: errors during " "request teardown")'),
-            '    raises(E, match=r"during request teardown$")',
+            '    raises(Exception, match=r"during request teardown$")',
         ),
         "the text `during request teardown`",
         "the text `during request teardown`",
@@ -85,7 +85,7 @@ NEEDS = {
             "url.ts": "interface Options {\n  strict?: boolean;\n  keepHash?: boolean;\n}\n",
             "url.test.ts": "parse('a', { keepHash: true });\n",
         },
-        "`keepHash` of `Options`",
+        "`keepHash?: boolean` of `Options`",
         "the name `keepHash`",
     ),
     "Go": (
@@ -119,7 +119,7 @@ def test_what_the_tests_need_is_added_by_create_and_missed_by_lint(
     assert given in line
     assert bench.yb("lint").output == "no findings in 1 prompt\n"
 
-    prompt.write_text("Make it better\n")
+    prompt.write_text("Let callers choose how replies are built\n")
     result = bench.yb("lint")
     assert (result.exit_code, f"prompt.md: lacks {named}" in result.output) == (1, True)
     assert bench.yb("lint", "--fix").exit_code == 0
@@ -133,7 +133,7 @@ def test_names_that_the_tests_do_not_take_from_the_fix_are_not_asked_for(create)
 
     _, prompt = create(*python(code, test))
 
-    assert prompt.read_text() == "Make it better\n"
+    assert prompt.read_text() == "Let callers choose how replies are built\n"
 
 
 def test_a_name_that_the_prompt_gives_is_not_repeated(create):

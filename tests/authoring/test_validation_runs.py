@@ -93,7 +93,7 @@ def test_a_slow_suite_is_told_by_how_far_it_gets(bench, monkeypatch):
     bench.config(verify={"command": f"{sys.executable} -m pytest -p no:youbencha {{tests}}"})
     bench.repo.commit({"tests/test_slow.py": slow})
     bench.repo.commit({f"tests/test_{name}.py": OLD_TEST for name in "ab"})
-    bench.repo.commit(FIX | {"tests/test_calc.py": NEW_TEST})
+    bench.repo.commit(FIX | {"tests/test_calc.py": NEW_TEST}, "Sums are wrong")
 
     output = " ".join(harvest(bench, "--count", 1, "--repeat", 1).split())
 
@@ -132,7 +132,7 @@ def test_fixes_share_the_packages_of_a_later_day_unless_they_need_their_own(
             f"{name}.txt": "fixed\n",
             f"tests/{name}.sh": f"grep -q fixed {name}.txt && {more}",
         }
-        fixes[name] = commit_on(date, bench.repo, files, monkeypatch)[:8]
+        fixes[name] = commit_on(date, bench.repo, files, monkeypatch, "The page lacks a word")[:8]
 
     harvest(bench, "--count", 3, "--repeat", 1)
 

@@ -20,10 +20,10 @@ def pyproject(*dependencies, name="calc", more=""):
     )
 
 
-def commit_on(date, repo, files, monkeypatch):
+def commit_on(date, repo, files, monkeypatch, message="Change"):
     with monkeypatch.context() as patch:
         patch.setitem(repos.GIT_ENV, "GIT_COMMITTER_DATE", f"{date}T12:00:00Z")
-        return repo.commit(files)
+        return repo.commit(files, message)
 
 
 def use_backend(backend, project, monkeypatch):

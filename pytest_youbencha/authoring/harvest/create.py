@@ -73,9 +73,8 @@ def create_task(
     command, setup, environment = _how_to_test(bench, fix, split, overrides)
     if not command:
         warnings.append("cannot tell how the tests are run. Set verify.command in task.yaml")
-    written = _COMMENT.sub(r"\1", fix.prompt.replace("\r\n", "\n")).strip()
-    pointers = Pointers.to(fix.url or str(fix.number), fix.commit, [Address.of(bench)])
-    if (prompt := pointers.removed_from(written)) != written:
+    prompt = cleaned_prompt(bench, fix)
+    if prompt.count(REMOVED) > fix.prompt.count(REMOVED):
         warnings.append(f"what led from the prompt to the fix now reads {REMOVED}")
     verify = {
         "network": False,
@@ -103,8 +102,18 @@ def create_task(
         for name, content in files.items():
             (draft / name).write_bytes(content)
     task = BenchTask.at(folder / "task.yaml", bench)
-    edit_text(task.values.prompt, Linter(task).mended)
+    edit_text(task.values.prompt, Linter.of(task).mended)
     return Created(BenchTask.at(task.file, bench), split, warnings)
+
+
+def pointers_to(bench: Bench, fix: Fix) -> Pointers:
+    return Pointers.to(fix.url or str(fix.number), fix.commit, [Address.of(bench)])
+
+
+def cleaned_prompt(bench: Bench, fix: Fix) -> str:
+    """Return a fix's prompt less a template's comments, and less what leads to the fix."""
+    written = _COMMENT.sub(r"\1", fix.prompt.replace("\r\n", "\n")).strip()
+    return pointers_to(bench, fix).removed_from(written)
 
 
 def _free_id(bench: Bench, fix: Fix, drafts: Path | None) -> str:

@@ -20,7 +20,7 @@ from pytest_youbencha.workspace.mirror import Mirror
 
 _FORGE_LINES = re.compile(
     r"^(?:Merge (?:pull request|commit|(?:remote-tracking )?branch) .*|See merge request .*|"
-    r"[\w-]+-by: .*|Change-Id: .*|\(cherry picked from .*)$\n?",
+    r"[\w-]+-by: .*|Change-Id: .*|\(cherry picked from .*|-{9})$\n?",
     re.MULTILINE | re.IGNORECASE,
 )
 _MOST_MESSAGES = 50
@@ -53,7 +53,7 @@ def fix_of_commit(bench: Bench, revision: str, base: str | None = None) -> Fix:
     messages = [commit.message, *(other.message for other in reversed(commits[1:]))]
     if len(commit.parents) == 1:
         messages.append(messages.pop(0))
-    texts = (re.sub(r"[ \t]*\([#!]\d+\)", "", _FORGE_LINES.sub("", m)).strip() for m in messages)
+    texts = map(own_words, messages)
     # A pull request's title often repeats the subject of its commit.
     paragraphs: dict[str, str] = {}
     for paragraph in "\n\n".join(filter(None, texts)).split("\n\n"):
@@ -63,6 +63,11 @@ def fix_of_commit(bench: Bench, revision: str, base: str | None = None) -> Fix:
     address, number = Address.of(bench), commit.pull_request
     url = address.pull_request_url(number) if address and number else None
     return Fix(history, start.id, commit.id, prompt, number, url, [warning])
+
+
+def own_words(message: str) -> str:
+    """Return a commit's message less what git and the forge added."""
+    return re.sub(r"[ \t]*\([#!]\d+\)", "", _FORGE_LINES.sub("", message)).strip()
 
 
 def fix_of_pull_request(

@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -14,12 +13,11 @@ from typing import Self
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from pytest_youbencha.authoring.forge.api import ForgeError
-from pytest_youbencha.authoring.harvest import fixes
 from pytest_youbencha.authoring.harvest.create import TaskOverrides, create_task
+from pytest_youbencha.authoring.harvest.ledger import Ledger
+from pytest_youbencha.authoring.harvest.picks import QUARTER_SECONDS, Pick, Picker
 from pytest_youbencha.authoring.harvest.scan import Candidate
 from pytest_youbencha.authoring.history import History
-from pytest_youbencha.authoring.prompts.lint import lint
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.authoring.validation.validity import ValidationResult, ValidationStatus
 from pytest_youbencha.core.cache import Cache
@@ -30,10 +28,8 @@ from pytest_youbencha.environments.recipe import BuildError, Commit
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 
-_QUARTER_SECONDS = 91 * 86400
 PATIENCE = 10
 """If this many fixes are lost before any is valid, the cause is unlikely to be the fixes."""
-_MOST_SET_ASIDE = 30
 
 
 class Loss(BaseModel):
@@ -52,6 +48,8 @@ class Journal(BaseModel):
     """The ids of the tasks that a harvest made."""
     unfit_suites: dict[str, str] | None = None
     """Why a whole suite cannot serve, by its command. None until it has been run."""
+    declined_prompts: bool = False
+    """The user was offered written prompts, and said no."""
 
     @classmethod
     def of(cls, bench: Bench, settings: str) -> Self:
@@ -71,28 +69,13 @@ def journal_file(bench: Bench) -> Path:
     return Cache.HARVESTS.path / f"{name}.json"
 
 
-def next_pick(pool: Sequence[Candidate], taken: Sequence[Candidate]) -> Candidate:
-    """Return a fix of the last quarter that has any, whose files are in the fewest tasks.
-
-    Recent fixes share today's environment and resemble today's work. Upkeep comes last.
-    """
-    newest = max(each.commit.committed for each in (*pool, *taken))
-    uses = Counter(file.path for each in taken for file in each.split.code)
-
-    def rank(candidate: Candidate) -> tuple[bool, int, int, int]:
-        age = newest - candidate.commit.committed
-        repeats = min(uses[file.path] for file in candidate.split.code)
-        return candidate.is_upkeep, age // _QUARTER_SECONDS, repeats, age
-
-    return min(pool, key=rank)
-
-
 @dataclass(frozen=True)
 class Draft:
     """A task that is not among the project's until it is valid."""
 
     candidate: Candidate
     task: BenchTask
+    needs_a_prompt: bool = False
 
 
 class Harvester:
@@ -112,39 +95,60 @@ class Harvester:
         self._journal = journal
         self._overrides = overrides
         self._tell = tell
-        self._use_forge = use_forge and fixes.has_forge(bench)
         self._drafts = bench.folder / "tasks" / ".drafts"
-        self._taken = [each for each in candidates if each.task and each.split.code]
         self._newest = max((each.commit.committed for each in candidates), default=0)
-        self._set_aside: list[Draft] = []
-        self.untried = [
+        taken = [each for each in candidates if each.task and each.split.code]
+        untried = [
             each for each in candidates if not each.rejection and each.commit.id not in journal.lost
         ]
-        # `bench` may hold a recipe that is for new tasks only.
-        self.valid = sum(not task.why_skipped() for task in load_tasks(Bench.at(bench.folder)))
+        self.picker = Picker(bench, untried, taken, tell, use_forge=use_forge)
+        self._needing_a_prompt: Iterator[Pick] = iter(())
+        self._write_prompt: Callable[[BenchTask], str | None] | None = None
+        self.valid = self._count_valid()
         self.made = 0
+        self.dropped = 0
         self.gave_up = False
 
     def run(self, count: int) -> Iterator[tuple[Draft, ValidationResult]]:
-        """Yield each fix as it is decided, until the project has `count` valid tasks."""
+        """Yield each fix as it is decided, until the project has `count` valid tasks.
+
+        A task that is dropped for its prompt is not replaced, since nobody agreed to pay for more.
+        """
         undecided: dict[Future[ValidationResult], Draft] = {}
-        runner, lost = self._validator.runner, 0
-        with self._drafts_folder(), runner:
-            while self.valid < count:
-                self._keep_busy(undecided, count - self.valid)
-                if not undecided:
-                    return
-                # A spare takes only the place of a pick that is lost, however early it ends.
-                picks = list(undecided)[: count - self.valid]
-                if not any(future.done() for future in picks):
-                    watched = [f for f in undecided if f in picks or not f.done()]
-                    wait(watched, return_when=FIRST_COMPLETED)
-                for future in filter(Future.done, picks):
-                    draft, validity = undecided.pop(future), future.result()
-                    self._record(draft, validity)
-                    lost += validity.status != "valid"
-                    self.gave_up = lost >= PATIENCE and not self.valid
-                    yield draft, validity
+        lost = 0
+        while (needed := count - self.valid - self.dropped) > 0:
+            self._keep_busy(undecided, needed)
+            if not undecided:
+                return
+            # A spare takes only the place of a pick that is lost, however early it ends.
+            picks = list(undecided)[:needed]
+            if not any(future.done() for future in picks):
+                watched = [f for f in undecided if f in picks or not f.done()]
+                wait(watched, return_when=FIRST_COMPLETED)
+            for future in filter(Future.done, picks):
+                draft, validity = undecided.pop(future), future.result()
+                self._record(draft, validity)
+                lost += validity.status != "valid"
+                self.gave_up = lost >= PATIENCE and not self.valid
+                yield draft, validity
+
+    def write_prompts_with(self, write: Callable[[BenchTask], str | None]) -> None:
+        """Let `run` take the fixes that only lack a fair prompt.
+
+        `write` gives a valid draft its prompt, or returns why it must be dropped.
+        """
+        self._needing_a_prompt = self.picker.needing_a_prompt()
+        self._write_prompt = write
+
+    def drop(self, task_id: str, why: str) -> None:
+        """Remove a task for which no fair prompt was written, so that none is paid for again."""
+        Ledger(self._bench).drop(task_id, why)
+        self.valid = self._count_valid()
+        self.dropped += 1
+
+    def _count_valid(self) -> int:
+        # `bench` may hold a recipe that is for new tasks only.
+        return sum(not task.why_skipped() for task in load_tasks(Bench.at(self._bench.folder)))
 
     def _keep_busy(self, undecided: dict[Future[ValidationResult], Draft], needed: int) -> None:
         """Start validations. Near the end, idle cores try spares for those that may be lost."""
@@ -169,8 +173,8 @@ class Harvester:
         spec, commit = draft.task.environment, draft.candidate.commit
         if not (spec and spec.auto):
             return None
-        quarters = max(0, self._newest - commit.committed) // _QUARTER_SECONDS
-        shared = datetime.fromtimestamp(self._newest - quarters * _QUARTER_SECONDS, UTC)
+        quarters = max(0, self._newest - commit.committed) // QUARTER_SECONDS
+        shared = datetime.fromtimestamp(self._newest - quarters * QUARTER_SECONDS, UTC)
         files = History.of(self._bench).files(commit.id)
         touched = [file.path for file in draft.candidate.split.code]
 
@@ -184,7 +188,8 @@ class Harvester:
         return None
 
     @contextmanager
-    def _drafts_folder(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
+        """Hold the project's lock and the workers, for any number of calls of `run`."""
         lock = FileLock(journal_file(self._bench).with_suffix(".lock"), blocking=False)
         journal_file(self._bench).parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -193,53 +198,50 @@ class Harvester:
             raise ConfigError("another harvest is at work in this project. Let it end") from None
         try:
             remove(self._drafts)
-            yield
+            with self._validator.runner:
+                yield
         finally:
             remove(self._drafts)
             lock.release()
 
     def _next_draft(self) -> Draft | None:
-        """Return the next fix to try. Those with a lint finding wait until last, or many wait."""
-        while self.untried and len(self._set_aside) < _MOST_SET_ASIDE:
-            candidate = next_pick(self.untried, self._taken)
-            self.untried.remove(candidate)
+        """Return the next fix to try. One with a lint finding waits for a prompt to be written."""
+        picker = self.picker
+        while True:
+            if picker.untried:
+                candidate, pick = picker.next_candidate(), None
+            elif pick := next(self._needing_a_prompt, None):
+                candidate = pick.candidate
+                picker.passed_over.remove(pick)
+            else:
+                return None
             try:
-                draft = self._draft(candidate)
+                if not pick and (pick := picker.linted(candidate)).finding:
+                    picker.passed_over.append(pick)
+                    continue
+                created = create_task(self._bench, pick.fix, self._overrides, into=self._drafts)
             except ConfigError as error:
                 self._lose(candidate, ValidationResult("invalid", error.message))
                 self._tell(f"{candidate.commit.id[:8]} is passed over: {error.message}")
-                continue
-            if not lint(draft.task):
-                self._taken.append(candidate)
-                return draft
-            self._set_aside.append(draft)
-        if not self._set_aside:
-            return None
-        draft = self._set_aside.pop(0)
-        self._taken.append(draft.candidate)
-        return draft
-
-    def _draft(self, candidate: Candidate) -> Draft:
-        fix = fixes.fix_of_commit(self._bench, candidate.commit.id)
-        if self._use_forge and fix.number:
-            try:
-                fix = fixes.with_forge_prompt(self._bench, fix, self._tell)
-            except ForgeError as error:
-                self._use_forge = False
-                self._tell(f"Prompts are made of commit messages from here on: {error.message}")
-        created = create_task(self._bench, fix, self._overrides, into=self._drafts)
-        return Draft(candidate, created.task)
+            else:
+                picker.taken.append(candidate)
+                return Draft(candidate, created.task, needs_a_prompt=bool(pick.finding))
 
     def _record(self, draft: Draft, validity: ValidationResult) -> None:
         if validity.status != "valid":
-            self._taken.remove(draft.candidate)
+            self.picker.taken.remove(draft.candidate)
             self._lose(draft.candidate, validity)
             return
+        why_dropped = None
+        if draft.needs_a_prompt and self._write_prompt:
+            why_dropped = self._write_prompt(BenchTask.at(draft.task.file, draft.task.bench))
         os.rename(draft.task.file.parent, self._drafts.with_name(draft.task.id))
         self.valid += 1
         self.made += 1
         self._journal.made.append(draft.task.id)
         self._journal.save(self._bench)
+        if why_dropped:
+            self.drop(draft.task.id, why_dropped)
 
     def _lose(self, candidate: Candidate, validity: ValidationResult) -> None:
         loss = Loss(status=validity.status, summary=validity.summary)

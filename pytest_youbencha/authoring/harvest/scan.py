@@ -1,36 +1,26 @@
 """Finds the changes in local history that could become tasks."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pytest_youbencha.authoring.commands import needs_a_browser
+from pytest_youbencha.authoring.harvest import fixes
 from pytest_youbencha.authoring.harvest.ledger import REMOVED, Ledger
-from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, change_key
+from pytest_youbencha.authoring.harvest.split import Split, Splitter, by_change, key_of
 from pytest_youbencha.authoring.history import Commit, History
+from pytest_youbencha.authoring.prompts import thin
+from pytest_youbencha.authoring.prompts.change import AROUND_THE_PROGRAM
+from pytest_youbencha.authoring.prompts.trivial import signs_of_upkeep
 from pytest_youbencha.core.errors import ConfigError
-from pytest_youbencha.core.patch import parse_patch
+from pytest_youbencha.core.patch import FilePatch, parse_patch
 from pytest_youbencha.evaluators.verifier.file_kinds import defines_tests, is_code
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import load_tasks
-from pytest_youbencha.workspace.change import Globs
 
 _SECURITY_MERGES = ("Merge commit from fork", "Merge pull request from GHSA")
-_UPKEEP_TITLE = re.compile(
-    r"(chore|build|ci|deps|style|docs?|tests?|lint|perf)(\(.*\))?:|refactor|clean ?up\b|bump\b",
-    re.IGNORECASE,
-)
 _BROWSER_TOOL = re.compile("playwright|cypress")
-_COMMENT = re.compile(r"\s*($|//|/\*|[#*](\s|/|$))")
-_AROUND_THE_PROGRAM = Globs(
-    [
-        *("/.github/", "/.circleci/", "/.gitlab-ci.yml", "/.travis.yml", "appveyor.yml"),
-        *("tox.ini", "noxfile.py", ".pre-commit-config.yaml"),
-        *("package.json", "pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt"),
-        *("go.mod", "go.sum", "Cargo.toml", "*.lock", "package-lock.json", "pnpm-lock.yaml"),
-    ]
-)
-_NO_PART_OF_A_CASE = re.compile(r"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
+_PATCHES_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -54,6 +44,8 @@ class Candidate:
     """The task or the newer commit that holds the same change."""
     is_upkeep: bool = False
     """It looks like a change that keeps all behaviour, so that its tests pass without it."""
+    doubts: int = 0
+    """The more it has, the less likely its prompt is to be fair."""
 
 
 def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
@@ -75,7 +67,7 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
     splitter = Splitter(bench.config.harvest, paths)
     # Reading every test is only worth it in a project that has some for a browser.
     has_browser = not bench.dockerfile and any(map(_BROWSER_TOOL.search, paths))
-    candidates = []
+    candidates = {}
     for commit in (commit for commit in commits.values() if commit.id in merged):
         split = splitter.split(files.get(commit.id, ()))
         known = (name for fix, name in tasks.items() if fix and commit.id.startswith(fix))
@@ -87,22 +79,43 @@ def scan(bench: Bench, revision: str, limits: Limits) -> list[Candidate]:
             why = _rejection(commit, split, limits)
         if not why and has_browser and _only_browser_tests(history, commit, split):
             why = "its tests are Playwright's or Cypress's, and need a browser"
-        twin, is_upkeep = None, False
-        if not why:
-            tests_patch = history.patch(commit.parents[0], commit.id, split.tests)
-            is_upkeep = (
-                bool(_UPKEEP_TITLE.match(_title(commit)))
-                or not _adds_a_case(tests_patch)
-                or not _changes_the_program(history, commit, split)
+        candidates[commit.id] = Candidate(commit, _title(commit), split, why, name)
+    fit = [candidate for candidate in candidates.values() if not candidate.rejection]
+    for candidate, code, tests in _with_patches(history, fit):
+        commit, key = candidate.commit, key_of(tests)
+        why = twin = None
+        if any(known.is_of(commit.id, key) for known in removed):
+            why = REMOVED
+        elif key in seen:
+            twin, why = seen[key], "it is the same change as another"
+        seen.setdefault(key, commit.id[:8])
+        program = [file for file in code if file.path not in AROUND_THE_PROGRAM]
+        candidates[commit.id] = replace(
+            candidate,
+            rejection=why,
+            twin=twin,
+            is_upkeep=signs_of_upkeep(candidate.title, code, tests) > 0,
+            doubts=_doubts(fixes.own_words(commit.message), program, tests),
+        )
+    return list(candidates.values())
+
+
+def _with_patches(
+    history: History, candidates: Sequence[Candidate]
+) -> Iterator[tuple[Candidate, list[FilePatch], list[FilePatch]]]:
+    """Yield each candidate with the patches of its code and of its tests."""
+    for start in range(0, len(candidates), _PATCHES_AT_ONCE):
+        batch = candidates[start : start + _PATCHES_AT_ONCE]
+        patches = history.patches([(each.commit.parents[0], each.commit.id) for each in batch])
+        for candidate in batch:
+            files = parse_patch(patches[candidate.commit.id])
+            code = {file.path for file in candidate.split.code}
+            tests = {file.path for file in candidate.split.tests}
+            yield (
+                candidate,
+                [file for file in files if file.path in code],
+                [file for file in files if file.path in tests],
             )
-            key = change_key(tests_patch)
-            if any(known.is_of(commit.id, key) for known in removed):
-                why = REMOVED
-            elif key in seen:
-                twin, why = seen[key], "it is the same change as another"
-            seen.setdefault(key, commit.id[:8])
-        candidates.append(Candidate(commit, _title(commit), split, why, name, twin, is_upkeep))
-    return candidates
 
 
 def _only_browser_tests(history: History, commit: Commit, split: Split) -> bool:
@@ -112,23 +125,25 @@ def _only_browser_tests(history: History, commit: Commit, split: Split) -> bool:
     return bool(tests) and all(needs_a_browser(path, texts[path]) for path in tests)
 
 
-def _changes_the_program(history: History, commit: Commit, split: Split) -> bool:
-    """Say whether the reference changes more than comments, dependencies and CI's settings.
-
-    A task's environment has the reference's dependencies already, so an upgrade is no task.
-    """
-    files = [file for file in split.code if file.path not in _AROUND_THE_PROGRAM]
-    for file in parse_patch(history.patch(commit.parents[0], commit.id, files)):
-        if file.is_binary or not all(_COMMENT.match(line, 1) for line in file.changed_lines()):
-            return True
-    return False
-
-
-def _adds_a_case(tests_patch: bytes) -> bool:
-    """Say whether the tests grow by more than imports and comments."""
-    lines = [line for file in parse_patch(tests_patch) for line in file.changed_lines()]
-    signs = [line[0] for line in lines if not _NO_PART_OF_A_CASE.match(line, 1)]
-    return signs.count("+") > signs.count("-")
+def _doubts(message: str, program: Sequence[FilePatch], tests: Sequence[FilePatch]) -> int:
+    """Count the marks that unfair tasks often have and fair ones seldom, but that prove nothing."""
+    lines, words = thin.size_of(program), len(thin.telling_words(message))
+    signs = [line[0] for file in tests for line in file.changed_lines()]
+    marks = (
+        lines > 15,
+        lines > 50,
+        len(program) > 2,
+        # Tests of a template match its markup.
+        not all(is_code(file.path) for file in program),
+        signs.count("+") > 60,
+        # An expectation that is changed is seldom spelled out.
+        signs.count("-") > 2,
+        words < 5,
+        not thin.says_what_happens(message),
+        # A long message goes on to explain the fix.
+        words > 40,
+    )
+    return sum(marks)
 
 
 def _changes(tip: str, commits: Mapping[str, Commit], seen: set[str]) -> Iterator[tuple[str, bool]]:

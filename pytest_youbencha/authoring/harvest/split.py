@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from pytest_youbencha.authoring.history import ChangedFile
-from pytest_youbencha.core.patch import parse_patch
+from pytest_youbencha.core.patch import FilePatch, parse_patch
 from pytest_youbencha.evaluators.verifier.file_kinds import PROSE, TestFiles
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.documents import Harvest
@@ -77,8 +77,12 @@ class Splitter:
 
 def change_key(tests_patch: bytes) -> str:
     """Return a digest that two fixes share if they change the same lines of the same tests."""
+    return key_of(parse_patch(tests_patch))
+
+
+def key_of(tests: Iterable[FilePatch]) -> str:
     parts = []
-    for file in parse_patch(tests_patch):
+    for file in tests:
         # With no changed line, as for a binary file, only the header tells two apart.
         parts += [file.path, *map(str.strip, file.changed_lines() or [file.header])]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()

@@ -47,8 +47,8 @@ This is what was tried last:
 class RecipeWriter(Writer):
     option = "--write-recipe"
 
-    def cost_notice(self, task: BenchTask, failure: str) -> str:
-        return self._cost_of("Writing a recipe", task, [_REQUEST + failure])
+    def cost_notice(self, failure: str) -> str:
+        return self._cost_of("Writing a recipe", [_REQUEST + failure])
 
     def write(self, task: BenchTask, failure: str) -> tuple[str, float | None]:
         """Return the YAML of the agent's reply, and what the call cost."""

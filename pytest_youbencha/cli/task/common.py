@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -12,15 +12,15 @@ import click
 
 from pytest_youbencha.authoring.harvest.scan import Limits
 from pytest_youbencha.authoring.prompts.lint import lint
-from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.authoring.prompts.writer import Material, PromptWriter
 from pytest_youbencha.authoring.recipe.find import ProjectRecipe
 from pytest_youbencha.authoring.recipe.prove import Attempt, Prover
 from pytest_youbencha.authoring.recipe.writer import RecipeWriter
 from pytest_youbencha.authoring.validation.run import Validator
 from pytest_youbencha.cli.project import read_project
-from pytest_youbencha.core.errors import MEANINGS, ConfigError, TrialError, shown, unknown
+from pytest_youbencha.core.errors import MEANINGS, ConfigError, TrialError, unknown
 from pytest_youbencha.core.trial import SandboxChoice
-from pytest_youbencha.core.words import dollars
+from pytest_youbencha.core.words import capped, dollars
 from pytest_youbencha.formats.berbench.bench import Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, task_files
 from pytest_youbencha.options import Options
@@ -58,7 +58,7 @@ sandbox = click.option(
 write_prompt = click.option(
     "--write-prompt",
     metavar="AGENT[:MODEL]",
-    help="Pay an agent to write each prompt as a user's report.",
+    help="Pay an agent to write each prompt as a user's report, and to check it.",
 )
 write_recipe = click.option(
     "--write-recipe",
@@ -89,24 +89,52 @@ def task_ids(given: Sequence[str], known: Collection[str], what: str = "task") -
     return list(dict.fromkeys(names))
 
 
-def write_prompts(writer: PromptWriter, tasks: list[BenchTask], *, ask: bool) -> int:
-    """Say the cost, and have each prompt written. Returns the exit code."""
+def write_prompts(
+    writer: PromptWriter,
+    tasks: list[BenchTask],
+    *,
+    ask: bool,
+    drop: Callable[[str, str], None] | None = None,
+) -> int:
+    """Say the cost, and have each prompt written and checked. Returns the exit code.
+
+    `drop` removes a task that got no fair prompt. Without it, the task keeps its earlier prompt.
+    """
     if not tasks:
         return 0
-    click.echo(writer.cost_notice(tasks))
-    if ask and _declines("Go on?"):
+    click.echo(writer.cost_notice([Material.of(task) for task in tasks]))
+    if ask and declines("Go on?"):
         return 0
+    status = 0
     for task in tasks:
         try:
-            written = writer.write(task)
+            why_unfair = write_one_prompt(writer, task)
         except TrialError as error:
             # The next call would most likely be paid for and fail in the same way.
             note(f"error: no prompt was written for {task.id}: {error.message}")
             return MEANINGS[error.kind].exit_code
-        say(f"wrote {shown(task.values.prompt)} (cost: {dollars(written.usd)})")
-        for finding in lint(written.task):
-            say(f"  warning: {finding}")
-    return 0
+        if why_unfair and drop:
+            drop(task.id, why_unfair)
+        elif why_unfair:
+            say(f"  It keeps its earlier prompt. To remove it, run: yb task drop {task.id}")
+            status = 1
+    return status
+
+
+def write_one_prompt(writer: PromptWriter, task: BenchTask) -> str | None:
+    """Have a prompt written and checked, and say how that went. Returns why it was dropped."""
+    written = writer.write(task)
+    cost = f"(cost: {dollars(written.usd)})"
+    if written.faults:
+        why = f"its written prompt was unfair twice (model-labelled): {written.faults[0]}"
+        say(f"dropped the prompt for {task.id} {cost}: it was unfair twice (model-labelled)")
+        for fault in capped(written.faults, 3):
+            say(f"  {fault}")
+        return why
+    say(f"wrote the prompt of {task.id} {cost}: it is fair (model-labelled)")
+    for finding in lint(written.task):
+        say(f"  warning: {finding}")
+    return None
 
 
 def prove_recipe(
@@ -134,21 +162,25 @@ def _by_an_agent(
         )
     failure = "\n".join([repr(failed.recipe), failed.run.problem, *failed.run.details])
     with prover.task_to_mend(failed) as task:
-        click.echo(writer.cost_notice(task, failure))
-        if ask and _declines("Go on?"):
+        click.echo(writer.cost_notice(failure))
+        if ask and declines("Go on?"):
             return None
         text, usd = writer.write(task, failure)
     for line in (f"The agent's recipe (cost: {dollars(usd)}):", *text.splitlines()):
         say(line)
     recipe = writer.recipe_in(text)
-    if ask and _declines("Run its commands?"):
+    if ask and declines("Run its commands?"):
         return None
     attempt = prover.prove([recipe])
     return None if attempt.run.problem else attempt
 
 
-def _declines(question: str) -> bool:
-    return sys.stdin.isatty() and not click.confirm(question)
+def declines(question: str) -> bool:
+    return is_at_a_terminal() and not click.confirm(question)
+
+
+def is_at_a_terminal() -> bool:
+    return sys.stdin.isatty()
 
 
 @contextmanager

@@ -5,18 +5,22 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import click
 
+from pytest_youbencha.authoring.agent_choice import installed_agents
 from pytest_youbencha.authoring.harvest.create import TaskOverrides
 from pytest_youbencha.authoring.harvest.init import init_bench
 from pytest_youbencha.authoring.harvest.ledger import Ledger
+from pytest_youbencha.authoring.harvest.picks import Pick
 from pytest_youbencha.authoring.harvest.run import PATIENCE, Harvester, Journal
 from pytest_youbencha.authoring.harvest.scan import Candidate, Limits, scan
 from pytest_youbencha.authoring.harvest.since import USUAL_COUNT, Goal
 from pytest_youbencha.authoring.prompts.lint import lint
-from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.authoring.prompts.writer import PromptWriter, was_written
 from pytest_youbencha.authoring.recipe.prove import Prover
 from pytest_youbencha.authoring.recipe.writer import RecipeWriter
 from pytest_youbencha.authoring.validation.run import Validator
@@ -33,11 +37,19 @@ from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import capped, count, duration, some
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
+from pytest_youbencha.formats.berbench.tools import MODELS
+from pytest_youbencha.options import Options
 from pytest_youbencha.sandbox.registry import why_unavailable
 from pytest_youbencha.session.trials import TrialRunner
 
 _COMMITS = 3000
 _CAUSES_SHOWN = 3
+_PASSED_OVER = {
+    "thin": "its prompt is too thin",
+    "telling": "its prompt tells the fix",
+    "private": "its tests rely on private details",
+    "trivial": "it is upkeep, or changes only wording, case, comments or formatting",
+}
 
 
 @click.command("harvest", short_help="Make and validate tasks from history until there are enough.")
@@ -130,10 +142,20 @@ def command(
         validator.unfit_suites = journal.unfit_suites
     overrides = TaskOverrides(command=test_command)
     harvest = Harvester(bench, changes, validator, journal, overrides, say, use_forge=not offline)
-    fit = count(len(harvest.untried), "fix", "fixes")
+    fit = count(len(harvest.picker.untried), "fix", "fixes")
     click.echo(f"{fit} to choose from, in {count(len(changes), 'change')}")
     try:
-        _show_progress(harvest, wanted)
+        with harvest.working():
+            _show_progress(harvest, wanted)
+            # Without the option, prompts are offered only if the harvest would fall short.
+            if waiting := _waiting_for_a_prompt(harvest, wanted if writer else goal.enough):
+                if writer:
+                    chosen = _agreed(writer, waiting, ask=not yes)
+                else:
+                    chosen = _offered(bench, options, journal, waiting)
+                if chosen:
+                    harvest.write_prompts_with(partial(common.write_one_prompt, chosen))
+                    _show_progress(harvest, harvest.valid + len(waiting))
     except KeyboardInterrupt:
         _show_funnel(changes, journal, harvest)
         click.echo("\nStopped. The same command goes on from here.")
@@ -145,10 +167,8 @@ def command(
     click.echo(f"That took {duration(time.monotonic() - started)}.")
     status = 0
     if writer:
-        unwritten = [
-            task for task in _harvested(bench, journal) if not task.values.prompt_written_by
-        ]
-        status = common.write_prompts(writer, unwritten, ask=not yes)
+        unwritten = [task for task in _harvested(bench, journal) if not was_written(task)]
+        status = common.write_prompts(writer, unwritten, ask=not yes, drop=harvest.drop)
     _show_next_steps(bench, harvest, journal, goal.enough, sandbox)
     raise SystemExit(status or int(harvest.valid < goal.enough))
 
@@ -165,6 +185,35 @@ def bench_here(*, needs_history: bool = True) -> Bench:
 
 def _harvested(bench: Bench, journal: Journal) -> list[BenchTask]:
     return [task for task in load_tasks(bench) if task.id in journal.made]
+
+
+def _waiting_for_a_prompt(harvest: Harvester, target: int) -> list[Pick]:
+    """Return as many of the fixes that only lack a fair prompt as the harvest is short of."""
+    if harvest.gave_up or harvest.valid >= target:
+        return []
+    return list(islice(harvest.picker.needing_a_prompt(), target - harvest.valid))
+
+
+def _agreed(writer: PromptWriter, waiting: list[Pick], *, ask: bool) -> PromptWriter | None:
+    more = count(len(waiting), "more task")
+    click.echo(f"Too few fixes have a fair prompt. With written prompts there may be {more}.")
+    click.echo(writer.cost_notice([pick.material() for pick in waiting]))
+    return None if ask and common.declines("Have them written?") else writer
+
+
+def _offered(
+    bench: Bench, options: Options, journal: Journal, waiting: list[Pick]
+) -> PromptWriter | None:
+    """Offer the first agent that is installed. Someone who has said no is not asked again."""
+    if journal.declined_prompts or not common.is_at_a_terminal():
+        return None
+    if not (agents := installed_agents(options.registry)):
+        return None
+    choice = ":".join([agents[0], *list(MODELS.get(agents[0], ()))[:1]])
+    writer = _agreed(PromptWriter(bench, options, choice), waiting, ask=True)
+    journal.declined_prompts = not writer
+    journal.save(bench)
+    return writer
 
 
 def _show_progress(harvest: Harvester, wanted: int) -> None:
@@ -212,8 +261,13 @@ def _show_funnel(changes: Sequence[Candidate], journal: Journal, harvest: Harves
         causes = Counter(loss.summary for loss in losses if loss.status == status)
         for line in capped((f"{n}: {cause}" for cause, n in causes.most_common()), _CAUSES_SHOWN):
             say(f"{'':10}{line}")
-    made = harvest.made + sum(bool(change.task) for change in fit)
-    if untried := len(fit) - len(losses) - made:
+    kinds = Counter(pick.finding.kind for pick in harvest.picker.passed_over if pick.finding)
+    for kind, number in kinds.most_common():
+        click.echo(f"{-number:6,}  {_PASSED_OVER[kind]}")
+    if harvest.dropped:
+        click.echo(f"{-harvest.dropped:6,}  no fair prompt was written for it")
+    made = harvest.made - harvest.dropped + sum(bool(change.task) for change in fit)
+    if untried := len(fit) - len(losses) - kinds.total() - harvest.dropped - made:
         click.echo(f"{-untried:6,}  not tried")
     click.echo(f"{made:6,}  became tasks. The project has {count(harvest.valid, 'valid task')}.")
 
@@ -227,6 +281,17 @@ def _show_next_steps(
         click.echo(
             f"The first {PATIENCE} fixes were all lost, so the rest were not tried. Mend the cause "
             f"above, and run this again with --retry."
+        )
+    elif harvest.dropped and harvest.valid < wanted:
+        click.echo(
+            f"With no fair prompt, {count(harvest.dropped, 'task was', 'tasks were')} dropped. "
+            f"The same command looks for others, and `yb task restore ID` brings one back."
+        )
+    elif _waiting_for_a_prompt(harvest, wanted):
+        click.echo(
+            f"Too few fixes have a fair prompt for {count(wanted, 'task')}. --write-prompt AGENT "
+            f"pays an agent to write prompts for those that were passed over. To write one "
+            f"yourself, start with `yb task scan`."
         )
     elif harvest.valid < wanted:
         click.echo(

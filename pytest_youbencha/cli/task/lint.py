@@ -7,7 +7,7 @@ import click
 
 from pytest_youbencha.authoring.editing import edit_text
 from pytest_youbencha.authoring.prompts.lint import Linter, lint
-from pytest_youbencha.authoring.prompts.writer import PromptWriter
+from pytest_youbencha.authoring.prompts.writer import PromptWriter, was_written
 from pytest_youbencha.authoring.validation.run import carry_over
 from pytest_youbencha.cli.task import common
 from pytest_youbencha.cli.task.common import chosen_tasks, say
@@ -47,7 +47,7 @@ def command(
         writer = PromptWriter(bench, common.options_with(sandbox), write_prompt)
         tasks = chosen_tasks(bench, ids)
         if not ids:
-            tasks = [task for task in tasks if not task.values.prompt_written_by and lint(task)]
+            tasks = [task for task in tasks if not was_written(task) and _needs_a_prompt(task)]
         status = common.write_prompts(writer, tasks, ask=not yes)
     tasks = chosen_tasks(bench, ids)
     found = 0
@@ -61,8 +61,13 @@ def command(
     raise SystemExit(status or int(found > 0))
 
 
+def _needs_a_prompt(task: BenchTask) -> bool:
+    found = lint(task)
+    return bool(found) and not any(finding.is_about_the_change for finding in found)
+
+
 def _fix(task: BenchTask) -> None:
-    linter = Linter(task)
+    linter = Linter.of(task)
     if fixable := sum(finding.fixable for finding in linter.findings(task.prompt)):
         with carry_over(task):
             edit_text(task.values.prompt, linter.mended)
