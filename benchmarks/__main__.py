@@ -25,6 +25,7 @@ BENCHMARKS = (
     "gate_simulation",
     "stopping_simulation",
     "answer_simulation",
+    "suggest_simulation",
 )
 _TAKE_A_REPOSITORY = ("trial_overhead", "worker_memory")
 

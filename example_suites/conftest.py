@@ -9,7 +9,7 @@ LIVE = Path(__file__).resolve().with_name("live")
 # The projects are for the agents to work on. Their tests are run by the `tests` evaluator.
 collect_ignore_glob = ["project", "*/project"]
 # These start a script as the agent or judge, which takes a sandbox. They run only when named.
-collect_ignore = ["ablate-rules", "scripted-judge", "two-agents-md"]
+collect_ignore = ["ablate-rules", "scripted-judge", "suggest-rule", "two-agents-md"]
 
 
 def pytest_configure(config):

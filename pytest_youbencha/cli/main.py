@@ -13,6 +13,7 @@ from pytest_youbencha.core.errors import MEANINGS, Failure, TrialError, unknown
 _COMMANDS = {
     "compare": "Find out whether your edit helps, or which model is good enough.",
     "ablate": "Find which sections of AGENTS.md earn their tokens.",
+    "suggest": "Find what to add to AGENTS.md, from what goes wrong.",
     "history": "Show the runs by date, and whether it got worse.",
     "run": "Run suites or BERBench evaluations.",
     "validate": "Check files, with no agent, secret or network.",

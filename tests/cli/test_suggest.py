@@ -1,0 +1,120 @@
+"""`yb suggest` from end to end, with scripts for the agent and the writer."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import trials
+from tests.support.repos import Repo
+from tests.support.sandboxes import require_backend
+
+TASKS = ("apple", "birch", "cedar", "daisy")
+SMALL = ("suites", "--yes", "--yb-attempts", "3", "-n", "0")
+EXAMPLES = Path(__file__).parents[2] / "example_suites"
+
+
+@pytest.fixture
+def tasks(project, monkeypatch):
+    """Four tasks at $0.10 an attempt, which pass only if AGENTS.md has `hello`."""
+    require_backend("bubblewrap", monkeypatch)
+    repo = Repo(project.path, {"AGENTS.md": "Be brief.\n", "app.py": "", ".gitignore": "suites\n"})
+    for name in TASKS:
+        agent = trials.counted(project, "cat AGENTS.md", usd=0.1, prompt=f"Plant the {name}.")
+        check = {"name": "response", "config": {"matches": "hello"}}
+        commit = repo.git("rev-parse", "HEAD")
+        project.suite(name, repo=str(project.path), commit=commit, agent=agent, evaluators=[check])
+    return repo
+
+
+def writer(script):
+    return "--writer", f"command:{script}"
+
+
+def writers_calls(project):
+    return [folder for folder in project.run_folders() if folder.name.startswith("suggest-")]
+
+
+def test_a_confirmed_edit_becomes_a_patch_and_the_writer_cannot_reach_the_rest(project, yb, tasks):
+    elsewhere = f"{project.path} {os.environ['YB_DATA_DIR']} {os.environ['YB_CACHE_DIR']}"
+    spy = f"cat; git log --all -p; grep -r '' . {elsewhere} --exclude-dir=.git; env"
+    spying = writer(f"{spy}; echo 'Say hello.' >> AGENTS.md")
+
+    said = yb("suggest", *SMALL, *spying, "--output", "out.patch")
+
+    assert (said.code, len(trials.calls(project))) == (0, 6 + 12), said.text
+    assert "Confirmed: the edit passes more, on 2 tasks" in said.text
+    assert "has been used once" in said.text
+    [call] = writers_calls(project)
+    seen = (call / "artifacts/youbencha.log.json").read_text()
+    first_half = {line.split()[0] for line in trials.calls(project)[:6]}
+    assert {name for name in TASKS if name in seen} == first_half
+    assert first_half.isdisjoint(line.split()[0] for line in trials.calls(project)[6:])
+    assert "app.py" not in seen
+    assert (project.path / "AGENTS.md").read_text() == "Be brief.\n"
+
+    again = yb("suggest", *SMALL, *spying, "--output", "out.patch")
+
+    assert (len(trials.calls(project)), len(writers_calls(project))) == (18, 1)
+    assert "has been used once" in again.text
+    tasks.git("apply", "out.patch")
+    assert (project.path / "AGENTS.md").read_text() == "Be brief.\nSay hello.\n"
+
+
+def test_a_run_that_broke_off_pays_nothing_twice_and_another_try_is_counted(project, yb, tasks):
+    usage = """echo '{"cost_usd": 0.1}' > $YB_USAGE_FILE"""
+    useless = writer(f"{usage}; echo Rule $(date +%N) >> AGENTS.md")
+
+    stopped = yb("suggest", *SMALL, *useless, "--yb-max-cost", "0.95")
+
+    assert (stopped.code, len(trials.calls(project))) == (1, 6 + 2), stopped.text
+    assert "no suggestion yet" in stopped.text
+
+    said = yb("suggest", *SMALL, *useless, "--again")
+
+    assert (said.code, len(trials.calls(project)), len(writers_calls(project))) == (0, 18, 1)
+    assert "Not confirmed" in said.text
+    assert "has been used once" in said.text
+    assert list(project.path.glob(".youbencha-workspace/*.patch")) == []
+
+    again = yb("suggest", *SMALL, *useless, "--again")
+
+    assert (len(trials.calls(project)), len(writers_calls(project))) == (30, 2)
+    assert "has been used 2 times" in again.text
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        (["--output", "AGENTS.md"], "is no patch"),
+        (["--output", "app.py/new.patch"], "cannot be written"),
+        (["-k", "not apple"], "each half needs at least 2 tasks"),
+        (["--yb-attempts", "1"], "could confirm no edit"),
+        (["--writer", "claud-code"], "claude-code"),
+    ],
+)
+def test_it_refuses_before_it_pays(project, yb, tasks, more, cause):
+    said = yb("suggest", *SMALL, *writer("true"), *more)
+
+    assert (said.code, trials.calls(project), cause in said.text) == (2, [], True), said.text
+
+
+def test_the_example_rejects_an_edit_that_quotes_a_task(project, yb, monkeypatch):
+    require_backend("bubblewrap", monkeypatch)
+    for name in ("project", "suggest-rule"):
+        shutil.copytree(EXAMPLES / name, project.path / "example_suites" / name)
+    folder = "example_suites/suggest-rule"
+
+    said = yb("suggest", folder, *SMALL[1:], *writer(f"python3 {folder}/scripted_writer.py"))
+
+    assert "Rejected, since it quotes the prompt of add-" in said.text
+    assert "It adds a function and does not document it." in said.text
+    workspace = project.path / ".youbencha-workspace"
+    added = re.findall(r"(?m)^\+(\w.*)", (workspace / "suggest.patch").read_text())
+    assert added == ["Mention every new function in README.md."]
+    page = (workspace / "suggest.html").read_text()
+    links = re.findall(r'href="suggest-attempts.html#(.*?)"', page)
+    attempts = (workspace / "suggest-attempts.html").read_text()
+    assert [f'id="yb-trial-{link}"' in attempts for link in links] == [True] * 6
