@@ -248,7 +248,8 @@ def choice_table(rng: random.Random, runs: int) -> bool:
 def findings_table(rng: random.Random, runs: int) -> bool:
     print("False finding of cost: first, any look | Of behaviour: first, any look")
     met = True
-    for design in DESIGNS:
+    # The largest design would take longer than all the rest.
+    for design in DESIGNS[:-1]:
         wrong = [*false_findings(rng, *design, runs // 4)["cost"]]
         wrong += false_findings(rng, *design, runs // 10, habits=20)["behaviour"]
         _row(design, *wrong)

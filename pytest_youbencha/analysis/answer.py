@@ -6,7 +6,6 @@ Every report and the summary give these same sentences.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import NamedTuple
 
 from pytest_youbencha.analysis import behaviour, findings, looks, measures
@@ -156,10 +155,10 @@ def of_comparison(comparison: Comparison, report: Report) -> Answer:
         Part("Cost", _cost(found)),
         Part("Behaviour", _behaviour(found, "it")),
     ]
-    support = [
-        *_scope(found, has_moved=comparison.verdict != "inconclusive"),
-        *_open_question(comparison, margin, len(report.comparisons)),
-    ]
+    support = [_scope(found), *_other_causes(comparison, report)]
+    # A run that was cut short must first be finished.
+    if comparison.verdict == "inconclusive" and not report.run.shortfalls():
+        support += [*_room(found), *_open_question(comparison, report, margin)]
     tone = tone_of(comparison)
     if not tone and _cost_direction(found) > 0:
         tone = "error"
@@ -239,8 +238,8 @@ def _ruled_out(found: Findings) -> str:
     drop = found.largest_drop
     if not drop:
         return "any drop is ruled out"
-    if drop >= found.passes.before > 0:
-        return "not even a total loss is ruled out"
+    if drop >= found.passes.before:
+        return "not even a total loss is ruled out" if found.passes.before else "none could be lost"
     return f"a drop of more than {words.count(_ceiling(drop), 'point')} is ruled out"
 
 
@@ -268,6 +267,17 @@ def _cost(found: Findings) -> str:
 
 
 def _behaviour(found: Findings, subject: str) -> str:
+    text = _habits(found, subject)
+    has_commands = any(
+        all(any(one.behaviour is not None for one in side.verdicts) for side in task)
+        for task in found.evidence.sides.values()
+    )
+    if found.habits and not has_commands:
+        text += " Commands and files were not compared, since older releases did not list them."
+    return text
+
+
+def _habits(found: Findings, subject: str) -> str:
     if shown := found.shown_habits:
         text = f"{subject} {'; '.join(map(_habit, shown[:_HABITS_SHOWN]))}."
         if rest := len(shown[_HABITS_SHOWN:]):
@@ -288,38 +298,55 @@ def _habit(habit: Habit) -> str:
     return f"{doing(habit.label)} in {after} of attempts, against {before}"
 
 
-def _scope(found: Findings, *, has_moved: bool) -> Iterator[str]:
-    """Say what the answer holds for, and whether these tasks could show a gain."""
+def _scope(found: Findings) -> str:
     tasks = len(found.evidence.pairs)
     these = "this task" if tasks == 1 else f"these {tasks:,} tasks"
-    yield f"This holds for {these}, and others may differ."
-    they_are, passes = "It is" if tasks == 1 else "They are", found.passes
-    if not has_moved and passes.before >= 1 - _LITTLE_ROOM:
-        rate = words.percent(passes.before)
-        yield f"{they_are} too easy to show a gain, since {rate} pass already. Add harder ones."
-    elif not has_moved and max(passes.before, passes.after) <= _LITTLE_ROOM:
-        rate = words.percent(max(passes.before, passes.after))
-        yield (
-            f"{they_are} too hard to show a small gain or any loss, since at most {rate} pass. "
-            "Check the prompts, or add easier tasks."
-        )
+    text = f"This holds for {these}, and others may differ."
     if found.look > 1:
+        earlier = words.count(found.look - 1, "earlier one")
+        text += f" This run extends {earlier}, so a new finding needs stronger evidence."
+    return text
+
+
+def _room(found: Findings) -> Iterator[str]:
+    """Say so if the tasks are too easy or too hard to show a gain."""
+    they_are = "The task is" if len(found.evidence.pairs) == 1 else "The tasks are"
+    before, after = found.passes.before, found.passes.after
+    if before >= 1 - _LITTLE_ROOM:
+        rate = words.percent(before)
+        yield f"{they_are} too easy to show a gain, since {rate} pass already. Add harder ones."
+    elif max(before, after) <= _LITTLE_ROOM:
         yield (
-            f"This run extends {words.count(found.look - 1, 'earlier one')}, so a new finding "
-            "needs stronger evidence."
+            f"{they_are} too hard to show a small gain or any loss, since next to nothing passes. "
+            "Check the prompts, or add easier ones."
         )
 
 
-def _open_question(comparison: Comparison, margin: float, setups: int) -> Iterator[str]:
+def _other_causes(comparison: Comparison, report: Report) -> Iterator[str]:
+    """Warn that a finding may be the provider's doing, if the control did not run alongside."""
+    found, reused = comparison.findings, comparison.reused_control
+    has_finding = comparison.verdict != "inconclusive" or found.cost_is_shown or found.shown_habits
+    # In a run that is repeated or extended, the stored trials of both sides ran together.
+    own = [record for record in report.run.records if record.setup == comparison.setup]
+    if has_finding and reused and not any(record.reused for record in own):
+        yield (
+            f"{names_of(comparison, report).control} ran up to {reused.age} earlier, so a change "
+            "at the provider could be the cause too. --yb-fresh runs both sides together."
+        )
+
+
+def _open_question(comparison: Comparison, report: Report, margin: float) -> Iterator[str]:
     """Say how many attempts would settle what the passes leave open."""
-    if comparison.verdict != "inconclusive" or comparison.errors.one_sided:
+    if comparison.errors.one_sided:
         return
     if comparison.stopped_early:
         yield "To learn how large a drop is ruled out, run it without --yb-stop-early."
         return
     found = comparison.findings
     evidence, change = found.evidence, found.passes.change
-    to_show = findings.attempts_to_show(evidence, level_for(setups, found.look + 1))
+    to_show = findings.attempts_to_show(
+        evidence, level_for(len(report.comparisons), found.look + 1)
+    )
     ways = []
     if not _is_within(comparison, margin):
         to_rule_out = findings.attempts_to_rule_out(evidence, margin, looks.tail(found.look + 1))
@@ -330,26 +357,26 @@ def _open_question(comparison: Comparison, margin: float, setups: int) -> Iterat
         ways.append((to_show, "show the gain"))
     if ways:
         attempts, goal = min(ways, key=lambda way: way[0] or math.inf)
-        sentence = _would_take(goal, attempts, found, sides=2)
+        sentence = _would_take(goal, attempts, found, report)
         if attempts and comparison.control is None:
             sentence += " The baseline needs as many."
         yield sentence
 
 
-def _would_take(goal: str, attempts: int | None, found: Findings, sides: int) -> str:
+def _would_take(goal: str, attempts: int | None, found: Findings, report: Report) -> str:
+    """Say what extending the run to so many attempts a task would take. Every setup would run."""
     if attempts is None:
         most = findings.MOST_ATTEMPTS
         return f"To {goal} would take over {most} attempts a task. Add tasks, or widen --yb-margin."
-    evidence = found.evidence
-    more = max(1, attempts - findings.attempts_made(evidence))
-    trials = more * len(evidence.pairs) * sides
+    made = findings.attempts_made(found.evidence)
+    more = max(1, attempts - made)
+    trials = more * len({(r.setup, r.task) for r in report.run.records if r.setup})
     size = words.count(trials, "trial")
-    costs = measures.values((side for task in evidence.sides.values() for side in task), "cost_usd")
-    if sides == 2 and None not in costs and any(costs):
-        size += f", about {words.dollars(trials * fmean(cost or 0 for cost in costs))}"
+    if spent := report.totals.cost_usd:
+        size += f", about {words.dollars(trials * spent / report.totals.trials)}"
     return (
         f"If these rates hold, {words.count(more, 'more attempt')} a task would {goal} ({size}): "
-        f"run again with --yb-attempts {findings.attempts_made(evidence) + more} --yb-resume."
+        f"run again with --yb-attempts {made + more} --yb-resume."
     )
 
 
@@ -400,7 +427,7 @@ def _of_leaderboard(report: Report) -> Answer:
     unranked = [_why_unranked(standing) for standing in scored if standing.has_too_many_errors]
     scored = [standing for standing in scored if not standing.has_too_many_errors] or scored
     if report.choice:
-        found = _of_choice(report.choice)
+        found = _of_choice(report.choice, report)
         if board.top_two and all(one.cost_usd is None for one in report.choice.candidates):
             found = replace(found, sentence=_of_top_two(board.top_two, *scored[:2]).sentence)
     elif board.top_two:
@@ -448,7 +475,7 @@ def _of_top_two(top: TopTwo, first: Standing, second: Standing) -> Answer:
     return Answer(sentence, ["That does not make them equal: more attempts may show a gap."])
 
 
-def _of_choice(choice: Choice) -> Answer:
+def _of_choice(choice: Choice, report: Report) -> Answer:
     found = choice.findings
     by_passes = sorted(choice.candidates, key=lambda c: (c.setup != choice.best, -c.pass_rate))
     passes = words.capped((_standing(one, choice) for one in by_passes), _SETUPS_SHOWN)
@@ -464,8 +491,11 @@ def _of_choice(choice: Choice) -> Answer:
         Part("Cost", cost),
         Part("Behaviour", _behaviour(found, choice.rival)),
     ]
-    has_moved = any(one.is_too_weak for one in choice.candidates)
-    support = [*_scope(found, has_moved=has_moved), *_open_choice(choice)]
+    support = [_scope(found)]
+    if not report.run.shortfalls():
+        if not any(one.is_too_weak for one in choice.candidates):
+            support += _room(found)
+        support += _open_choice(choice, report)
     return Answer(_choice_sentence(choice), support, parts=parts)
 
 
@@ -489,7 +519,7 @@ def _standing(candidate: Candidate, choice: Choice) -> str:
     return f"{said}, at most {words.count(_ceiling(candidate.largest_drop), 'point')} behind"
 
 
-def _open_choice(choice: Choice) -> Iterator[str]:
+def _open_choice(choice: Choice, report: Report) -> Iterator[str]:
     """Say what it would take to settle a setup that is cheaper than the chosen one."""
     undecided = []
     for candidate in choice.candidates:
@@ -505,7 +535,7 @@ def _open_choice(choice: Choice) -> Iterator[str]:
             hopeful = [candidate]
     for candidate in hopeful[:1]:
         goal = f"show that {candidate.setup} is good enough"
-        yield _would_take(goal, candidate.attempts_needed, choice.findings, len(choice.candidates))
+        yield _would_take(goal, candidate.attempts_needed, choice.findings, report)
 
 
 # Figures in words

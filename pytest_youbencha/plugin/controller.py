@@ -8,9 +8,8 @@ from typing import Self
 
 import pytest
 
-from pytest_youbencha.analysis.answer import Answer, answer_of
+from pytest_youbencha.analysis.answer import Answer, answer_of, of_comparison
 from pytest_youbencha.analysis.conclusion import Conclusion
-from pytest_youbencha.analysis.gate import Gate
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core.words import one_line, printable, some
 from pytest_youbencha.plugin import dry_run, html, rows
@@ -162,25 +161,31 @@ class ControllerPlugin:
             session.exitstatus == codes.NO_TESTS_COLLECTED and self.session.plan.is_for_other_shards
         ):
             session.exitstatus = codes.OK
-        if conclusion.report and conclusion.report.gate:
-            self._emit_gate_rows(conclusion.report.gate)
         if conclusion.report:
-            self._emit_answer_row(answer_of(conclusion.report))
+            self._emit_rows(conclusion.report)
         yield
 
-    def _emit_answer_row(self, answer: Answer) -> None:
-        """Write the answer as a skipped row, which shows its text and is neither green nor red."""
-        if answer.parts:
-            text = "\n".join(map(one_line, answer.lines()))
-            said = {"answer": answer.sentence, **{t.lower(): part for t, part in answer.parts}}
-            properties = {name: one_line(value) for name, value in said.items()}
-            rows.emit_row(self.config, "youbencha::answer", "skipped", text, properties)
+    def _emit_rows(self, report: Report) -> None:
+        """Write the gate's rows, each comparison's with its answer.
 
-    def _emit_gate_rows(self, gate: Gate) -> None:
-        for row in gate.rows:
-            properties = {"message": row.message, **row.properties}
-            text = "\n".join(map(one_line, [row.message, *row.details]))
-            rows.emit_row(self.config, f"youbencha::gate[{row.name}]", row.status, text, properties)
+        An answer that has no such row gets a skipped one, which is neither green nor red.
+        """
+        judged = report.gate.comparisons if report.gate else ()
+        answers = {f"baseline-{one.setup}": of_comparison(one, report) for one in judged}
+        for row in report.gate.rows if report.gate else ():
+            lines, properties = [row.message, *row.details], {"message": row.message}
+            if answer := answers.get(row.name):
+                lines += answer.lines()
+                properties |= _properties(answer)
+            text = "\n".join(map(one_line, lines))
+            nodeid = f"youbencha::gate[{row.name}]"
+            rows.emit_row(self.config, nodeid, row.status, text, {**properties, **row.properties})
+        options = self.session.options
+        is_asked = len(options.models) > 1 or options.margin is not None
+        if not judged and (is_asked or report.comparisons or report.ablation):
+            answer = answer_of(report)
+            text = "\n".join(map(one_line, answer.lines()))
+            rows.emit_row(self.config, "youbencha::answer", "skipped", text, _properties(answer))
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -222,6 +227,11 @@ class ControllerPlugin:
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
         prefix += html.section(self.session, self.conclusion.report)
+
+
+def _properties(answer: Answer) -> dict[str, str]:
+    parts = {title.lower(): one_line(text) for title, text in answer.parts}
+    return {"answer": one_line(answer.sentence), **parts}
 
 
 def stop_like_ctrl_c(config: pytest.Config) -> None:

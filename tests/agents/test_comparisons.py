@@ -46,6 +46,7 @@ def test_a_wrecked_agents_md_is_red_and_a_harmless_edit_is_green(
     done, gate = against_head("Do not touch anything.\n")
     assert (done.ret, "AGENTS.md" in gate) == (1, True)
     done.assert_outcomes(passed=4, xfailed=4)
+    assert "it edits calc.py in 0% of attempts, against 100%" in gate
 
     done, gate = against_head(f"{RULE}\nBe polite.\n")
     assert (done.ret, len(comparisons(project))) == (0, 1)

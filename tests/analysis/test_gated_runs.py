@@ -161,3 +161,58 @@ def test_a_task_that_was_edited_after_validation_does_not_slip_out_of_a_gate(pro
     )
     assert "Skipped, and so under no gate: draft." in summary(project)["notes"]
     assert yb_report("summary.json").exit_code == 1
+
+
+def test_a_comparison_ends_with_its_answer_and_more_attempts_are_a_second_look(project, repo):
+    def run(attempts):
+        done = project.run(*AGAINST, "--yb-resume", "--yb-margin=40", f"--yb-attempts={attempts}")
+        return done, summary(project)["comparisons"][0]["look"]
+
+    project.write({"AGENTS.md": "Keep it small, and be polite too.\n"})
+    # A plain run compares nothing, so its trials make no look.
+    project.run("--yb-attempts=1")
+    done, look = run(3)
+    assert (done.ret, look) == (0, 1)
+    sentence = "This change cannot be told from HEAD in passes, but it costs 127% more."
+    done.stdout.fnmatch_lines(
+        [
+            "*= gate =*",
+            "*= answer =*",
+            sentence,
+            "Passes:    no change shown, at 100% against 100%; *",
+            "Cost:      127% more*",
+            "Behaviour: *",
+            "*4 more attempts a task would rule out a drop of 40 points (16 trials, about $3.92)*",
+        ]
+    )
+    [row] = [row for row in project.rows() if row.classname == "youbencha"]
+    assert (row.name, row.properties["answer"]) == ("gate[baseline-command-after]", sentence)
+    assert summary(project)["answer"]["cost"] == row.properties["cost"]
+
+    assert run(7)[1] == 2
+    paid = len(calls(project))
+    assert run(7)[1] == 2
+    assert len(calls(project)) == paid
+    sentence = "This change keeps the passes of HEAD to within 40 points, but it costs 127% more."
+    assert yb_report("summary.json").stdout.startswith(f"**{sentence}**")
+
+
+def test_two_models_are_two_setups_and_the_cheaper_one_is_named(project):
+    agent = counted(project, "true", usd="0.${#YB_MODEL}")
+    project.suite(agent=agent, attempts=5)
+    models = ("--yb-model=the-large", "--yb-model=tiny")
+    done = project.run(*models, "--yb-margin=80", "--yb-summary=summary.json")
+    done.assert_outcomes(passed=10)
+    done.stdout.fnmatch_lines(
+        ["command-tiny is the cheapest setup that is shown to pass within 80*"]
+    )
+    assert summary(project)["choice"]["chosen"] == "command-tiny"
+    [row] = [row for row in project.rows() if row.classname == "youbencha"]
+    assert (row.name, row.outcome) == ("answer", "skipped")
+    assert "$0.40 with command-tiny, $0.90 with command-the-large" in row.message
+
+
+@pytest.mark.parametrize("margin", ["0.1", "0", "100", "ten"])
+def test_a_margin_is_in_points(project, margin):
+    done = project.run(f"--yb-margin={margin}", path=None)
+    done.stderr.fnmatch_lines(["*is not a number of points from 1 to 99, such as 10"])

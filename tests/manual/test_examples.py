@@ -59,7 +59,7 @@ def test_two_versions_of_agents_md_are_compared(project, examples):
     done = examples("example_suites/two-agents-md")
     assert done.ret == 0
     done.assert_outcomes(passed=6, xfailed=6)
-    done.stdout.fnmatch_lines(["*specific is better than vague*", "AGENTS.md edited*"])
+    done.stdout.fnmatch_lines(["AGENTS.md edited*", "*specific is better than vague*"])
 
 
 def test_the_root_conftests_evaluator_can_fail(project, examples):
