@@ -231,11 +231,18 @@ class EnvironmentSpec:
     build: tuple[str, ...] = ()
     """Shell code, run in each tree after the change and before its tests."""
     services: tuple[ServiceSpec, ...] = ()
+    extras: tuple[str, ...] = ()
+    """Python extras, dependency groups and requirements files that `auto` installs too."""
 
-    def in_each_tree(self) -> list[dict[str, Any]]:
-        """Describe `build` and `services` for a fingerprint. Empty if neither is used."""
+    def optional_keys(self) -> list[dict[str, Any]]:
+        """Describe the keys that are part of a fingerprint only where they are used."""
         services = [[s.name, s.start, s.ready, sorted(s.env.items())] for s in self.services]
-        return [{"build": self.build, "services": services}] if self.build or services else []
+        keys: list[dict[str, Any]] = []
+        if self.build or services:
+            keys.append({"build": self.build, "services": services})
+        if self.extras:
+            keys.append({"extras": self.extras})
+        return keys
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,9 @@ class EnvironmentConfig(StrictSettings):
     folder: _RepositoryPath | None = Field(
         None, description="The package that `auto` is for, in a repository with several."
     )
+    extras: OneOrMany[str] = Field(
+        [], description="Python extras, groups and requirements files that `auto` installs too."
+    )
     env: _Variables = Field(
         {}, description="Variables for the build, hooks, agent, judges and tests."
     )
@@ -134,6 +137,8 @@ class EnvironmentConfig(StrictSettings):
     def _has_something_to_build(self) -> Self:
         if self.folder and not self.auto:
             raise key_error("folder", "this is for 'auto: true'. In 'setup', write `cd` instead")
+        if self.extras and not self.auto:
+            raise key_error("extras", "this is for 'auto: true'. Install them in 'setup' instead")
         if not self._builds and self.model_fields_set - {"auto"}:
             raise ValueError("this builds nothing. Add 'auto: true', or commands under 'setup'")
         return self
@@ -152,6 +157,7 @@ class EnvironmentConfig(StrictSettings):
             inputs=tuple(self.inputs),
             python=self.python,
             folder=self.folder,
+            extras=tuple(map(str, self.extras)),
             env={str(name): str(value) for name, value in self.env.items()},
             allow_hosts=tuple(self.allow_hosts),
             timeout_s=self.timeout / 1000,

@@ -39,7 +39,7 @@ BUILD_OUTPUT = re.compile(
 )
 _SAME_FOR_ANY_SOURCE = re.compile(
     r".*\.egg-info|_{0,2}version_{0,2}\.py|Cargo\.lock|go\.(work\.)?sum|package-lock\.json|\.yarn"
-    r"|install-state\.gz|cache|uv\.lock"
+    r"|install-state\.gz|cache|uv\.lock|\.pdm-build"
 )
 _LARGEST_SCRIPT = 4 << 20
 

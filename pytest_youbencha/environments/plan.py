@@ -64,7 +64,8 @@ class BuildPlan:
         later = Files(after, partial(trees.read, solved)) if touched else base
         date = task.packages_as_of or Validated.read(task.installed).as_of
         last_release = partial(_last_release, origin, trees)
-        commit = Commit(base, later, touched, date or _date_of(origin, trees), last_release)
+        date = date or _date_of(origin, trees)
+        commit = Commit(base, later, touched, date, last_release, spec.extras)
         recipe = auto.recipe_for(commit, spec.folder) if spec.auto else Recipe()
         if spec.python:
             recipe = replace(recipe, pythons=(spec.python,), distant_pythons=(), why_python="")

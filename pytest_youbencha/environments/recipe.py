@@ -88,6 +88,8 @@ class Commit:
     """None for a plain folder."""
     last_release: Callable[[], str | None] = lambda: None
     """The version in the closest tag, which the checkout does not have."""
+    extras: Collection[str] = ()
+    """Those of `environment.extras`, which this commit may not have."""
 
 
 def join(folder: str, name: str) -> str:

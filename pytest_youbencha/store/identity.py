@@ -198,7 +198,7 @@ class IdentityBuilder:
         programs = (resolve_program(code, None, folder, self._variables) for code in codes)
         scripts = [file for program in programs for file in program.files]
         installed = [spec.auto, spec.setup, spec.python, spec.folder, spec.env, scripts]
-        return self._digest([*installed, *spec.in_each_tree()])
+        return self._digest([*installed, *spec.optional_keys()])
 
     def _variant(self, variant: Variant, under: Mapping[str, str]) -> dict[str, str]:
         """A variant counts by content and not by name, so equal files are paid for once.

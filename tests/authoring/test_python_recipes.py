@@ -90,13 +90,32 @@ def test_coverage_is_switched_off_where_the_settings_ask_for_it(name, text, is_o
     assert earlier.whole == "python -m pytest"
 
 
-def test_the_groups_that_uv_installs_by_default_are_taken_unless_they_are_for_other_work():
+def test_the_groups_that_uv_installs_by_default_are_taken():
     groups = "[dependency-groups]\ntest-unit = ['pytest']\ndrivers = ['pg']\ndocs = ['sphinx']\n"
-    manifest = f"{PROJECT}{groups}[tool.uv]\ndefault-groups = ['drivers', 'docs']\n"
+    manifest = f"{PROJECT}{groups}[tool.uv]\ndefault-groups = ['drivers']\n"
 
     code = installing({"pyproject.toml": manifest, "uv.lock": ""})
 
-    assert "--no-default-groups --group test-unit --group drivers --no-emit" in code
+    assert "--no-default-groups --group drivers --group test-unit --no-emit" in code
+
+
+@pytest.mark.parametrize(
+    ("code", "extras"),
+    [
+        ("python -m pip install -e '.[web, pg]' -r ci.txt; pytest", ["web", "pg", "ci.txt"]),
+        (
+            "poetry install --extras 'web pg' --with=tools --without docs; pytest",
+            ["web", "pg", "tools"],
+        ),
+        ("uv run --all-extras pytest", ["web", "pg"]),
+        ("pytest; pip install '.[web]'", None),
+    ],
+)
+def test_what_the_job_installs_before_its_tests_is_installed(code, extras):
+    declared = "[project.optional-dependencies]\nweb = []\npg = []\n[dependency-groups]\n"
+    files = {"pyproject.toml": f"{PROJECT}{declared}tools = []\ndocs = []\n", "ci.txt": ""}
+
+    assert first_recipe(job(code), files).environment.get("extras") == extras
 
 
 def test_a_stray_uv_lock_does_not_hide_poetrys():

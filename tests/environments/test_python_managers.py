@@ -87,6 +87,16 @@ def test_no_later_date_is_tried_for_a_pinned_package_that_needs_a_library(
     assert project.artifact("environment.log").count("Failed to build") == 1
 
 
+def test_extras_are_installed_where_the_commit_has_them(project, pypi):
+    pypi.publish("helper", "1.0")
+    manifest = pyproject(more="[project.optional-dependencies]\nweb = ['dep']\n")
+    project.repo.commit(
+        {"pyproject.toml": manifest, "src/calc/__init__.py": "", "ci.txt": "helper"}
+    )
+    results = run(project, "true", {"auto": True, "extras": ["web", "ci.txt", "later"]})
+    assert installed(results) == ["dep 2.0", "helper 1.0", "pytest 0.1"]
+
+
 def test_a_setup_py_that_imports_pkg_resources_is_built(project, pypi, monkeypatch):
     files = {"setuptools/__init__.py": "", "setuptools/build_meta.py": SETUPTOOLS}
     pypi.publish("setuptools", "68", "2023-06-01", files=files | {"pkg_resources.py": ""})

@@ -11,6 +11,7 @@ from pytest_youbencha.authoring.recipe import ci
 from pytest_youbencha.authoring.recipe.task_runners import code_behind
 from pytest_youbencha.core.shell import Command, read_shell
 from pytest_youbencha.environments import node
+from pytest_youbencha.environments.python.declared import PythonProject
 from pytest_youbencha.environments.recipe import Files, command_in, join, table, texts, upwards
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
 
@@ -34,6 +35,10 @@ _BUILD_SCRIPT = re.compile(
     r"([\w-]+:)?(build|compile|generate)(?![:-]?(docs|site|storybook))\S*( -\S+)*"
 )
 _TEST_SCRIPT = re.compile(r"(npm|pnpm|yarn|bun)( run)? ([\w-]+:)?(test|unit|cov)\S*( .*)?")
+_INSTALLS_PYTHON_PACKAGES = re.compile(r"\b(pip3?|poetry|pdm) (install|sync)|\buv (sync|run)")
+_NAMES_EXTRAS = re.compile(
+    r"\.\[(.*?)\]| (?:--extras?|--group|--with|--only|-[EGr])[ =](\S+(?: [^ -]\S*)*)"
+)
 _KEPT_OPTIONS = {
     "pytest": ("--ds", "--dc", "-c", "--import-mode"),
     "django": ("--settings", "--configuration", "--testrunner", "--pattern", "--exclude-tag"),
@@ -115,15 +120,19 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
     copied: dict[str, str] = {}
     setup: list[str] = []
     build: list[str] = []
+    extras: list[str] = []
     for step in job.steps:
         for command in read_shell(step.code, step.folder).all_commands():
             started = list(_followed(files, command))
             for one in started:
+                extras += _installed_by(files, one)
                 verify = _test_command(files, one)
                 if verify and commands.of_recipe(verify, files, tests):
                     env = {**copied, **step.env, **_assigned(command), **_assigned(one)}
                     keys = _environment(files, one.folder or "", servers, env)
                     verify = verify.model_copy(update={"setup": setup if keys else []})
+                    if extras and commands.runner_of(one) in _KEPT_OPTIONS:
+                        keys["extras"] = list(dict.fromkeys(extras))
                     origin = f"{job.file}, job {job.name}" if job.name else job.file
                     found = [ProjectRecipe(origin, verify, keys)]
                     if build:
@@ -139,6 +148,19 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
             elif any(_prepares_a_database(one) for one in started):
                 setup.append(code)
     return []
+
+
+def _installed_by(files: Files, command: Command) -> list[str]:
+    """Return the Python extras, dependency groups and requirements files that a command names."""
+    line = " ".join(word.text for word in (*command.prefix, *command.words))
+    if command.folder is None or not _INSTALLS_PYTHON_PACKAGES.search(line):
+        return []
+    project = PythonProject(files, command.folder)
+    words = re.findall(r"[\w./-]+", " ".join(map("".join, _NAMES_EXTRAS.findall(line))))
+    words += project.extras if "--all-extras" in line else ()
+    words += project.groups if "--all-groups" in line else ()
+    declared = {*project.extras, *project.groups}
+    return [w for w in words if w in declared or (w.endswith(".txt") and project.has(w))]
 
 
 def _prepares_a_database(command: Command) -> bool:

@@ -4,7 +4,7 @@ import ast
 import configparser
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,9 +15,6 @@ from packaging.utils import canonicalize_name
 from pytest_youbencha.environments.recipe import Files, join, table, texts
 
 _FOR_TESTS = re.compile(r"(unit[-_]?)?(tests?|testing|pytest)([-_](unit|base|core|common))?")
-_FOR_OTHER_WORK = re.compile(
-    r"dev|doc|lint|format|style|typ(e|ing)|mypy|pre.?commit|hook|release|publish|build|bench"
-)
 _FOR_DEVELOPERS = re.compile(r"dev|devel|develop|development")
 _REQUIREMENT_FILES = (
     "requirements/{}.txt",
@@ -143,24 +140,22 @@ class PythonProject:
         standard = table(self.pyproject, "dependency-groups")
         return found | {name: list(_group(standard, name, ())) for name in standard}
 
-    def test_needs(self, *, locked: bool) -> TestNeeds:
-        """What is named for tests; failing that, what is named for development."""
+    def test_needs(self, *, locked: bool, also: Collection[str] = ()) -> TestNeeds:
+        """What is named for tests or in `also`; failing that, what is named for development."""
         needs = self._from_tox(locked)
+        if not needs.groups:
+            # `uv run pytest` has these.
+            also = [*also, *texts(table(self.pyproject, "tool", "uv").get("default-groups"))]
+        if also:
+            self._add_named(needs, re.compile("|".join(re.escape(n.lower()) for n in also)), ())
+        for name in () if locked else also:
+            self._add_file(needs, [name] if name.endswith(".txt") else [])
         if not locked:
             needs.requirements += texts(self._setup.get("tests_require"))
             needs.sources += ["tests_require"] if self._setup.get("tests_require") else []
         self._add_named(needs, _FOR_TESTS, () if locked else ("test", "tests", "testing"))
         if not self.names_pytest(needs):
             self._add_named(needs, _FOR_DEVELOPERS, () if locked else ("dev", "development"))
-        # `uv run pytest` installs these too.
-        for name in texts(table(self.pyproject, "tool", "uv").get("default-groups")):
-            if (
-                name in self.groups
-                and name not in needs.groups
-                and not _FOR_OTHER_WORK.search(name)
-            ):
-                needs.groups.append(name)
-                needs.sources.append(f"the group '{name}'")
         is_application = not self.manifest or not self.dependencies
         if not locked and (is_application or not self.names_pytest(needs)):
             self._add_file(needs, ["requirements.txt", "requirements/base.txt"])

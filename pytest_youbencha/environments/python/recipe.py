@@ -83,7 +83,7 @@ def package(files: Files, folder: str) -> Package:
 def recipe(commit: Commit, folder: str) -> Recipe:
     project, base = PythonProject(commit.solved, folder), PythonProject(commit.base, folder)
     lock = _lock_of(project)
-    needs = project.test_needs(locked=bool(lock))
+    needs = project.test_needs(locked=bool(lock), also=commit.extras)
     members = [folder] if base.is_installable else []
     if not lock:
         dependencies = _from_declarations(commit, project, needs)

@@ -85,7 +85,7 @@ def of_environment(spec: EnvironmentSpec | None) -> bytes:
     if spec is None:
         return b""
     installed = [spec.auto, spec.setup, spec.python, spec.folder, sorted(spec.env.items())]
-    return to_json([*installed, *spec.in_each_tree()])
+    return to_json([*installed, *spec.optional_keys()])
 
 
 def of_file(path: Path | None) -> bytes:
