@@ -199,7 +199,7 @@ class CliAgent(ProcessAgent):
 
     def required_servers(self, job: Job) -> list[str]:
         """Return the variant's MCP servers. Without one of them no trial counts."""
-        copied = servers_copied_in(self.variant, job.tree, self.mcp_files) if self.variant else []
+        copied = servers_copied_in(self.variant, self.mcp_files, job.tree) if self.variant else []
         return [*self.mcp_servers.names, *copied]
 
     def secrets(self) -> list[str]:

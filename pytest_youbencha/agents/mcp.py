@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from pytest_youbencha.agents.jsonvalue import Json, is_plain_file, read_text
@@ -16,6 +16,7 @@ from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.results.transcript import AgentResult, shorten
 from pytest_youbencha.sandbox.base import Sandbox
 from pytest_youbencha.sandbox.processes.program import Program, resolve_program
+from pytest_youbencha.workspace.start import Overlay
 
 START_SECONDS = 120
 """A server that `npx` or `uvx` must first download needs longer than the CLIs allow by default."""
@@ -76,15 +77,25 @@ class McpServers:
         return settings
 
 
-def servers_copied_in(variant: Variant, tree: Path, files: Sequence[str]) -> list[str]:
-    """Return the servers in those of a CLI's settings files that the variant copied in."""
+def servers_copied_in(variant: Variant, files: Sequence[str], tree: Path | None) -> list[str]:
+    """Return the servers that must start, of those in the settings files that a variant copies in.
+
+    `files` are a CLI's settings files. They are read in `tree`, or else where they come from.
+    """
     if variant.today_by_default and variant.former:
         # Nobody asked for today's servers, so a trial need not be able to reach them.
         variant = variant.former
-    targets = [PurePosixPath(item.target) for item in variant.copy_in]
-    copied = [name for name in files if any(map(PurePosixPath(name).is_relative_to, targets))]
-    paths = [tree / name for name in copied if is_plain_file(tree / name, tree)]
-    return [server for path in paths for server in servers_in(path)]
+    copied = Overlay(variant.copy_in).sources
+    if tree:
+        copied = {name: tree / name for name in copied if is_plain_file(tree / name, tree)}
+    edited = " ".join(read_text(copied[name]) for name in variant.edited or () if name in copied)
+    required = []
+    for name in filter(copied.__contains__, files):
+        for server in servers_in(copied[name]):
+            # A server that both sides of an edit have matters only if the edit may be about it.
+            if variant.edited is None or name in variant.edited or server in edited:
+                required.append(server)
+    return required
 
 
 def servers_in(path: Path) -> list[str]:

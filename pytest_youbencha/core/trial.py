@@ -114,6 +114,8 @@ class Variant:
     """Today's instruction files lie under it, and no option or ini key asked for them."""
     former: "Variant | None" = field(default=None, compare=False)
     """The variant as release 1.1.0 made it, if that is another. Stored trials may have it."""
+    edited: tuple[str, ...] | None = field(default=None, compare=False)
+    """For a side of an edit to today's files, the paths that the edit changes."""
     draw: Draw | None = None
     series: str = ""
     """If set, only a trial of the same series may take this one's place."""

@@ -108,11 +108,12 @@ class EditPlanner:
         before, after = given.base, given.edited(edits)
         files = given.checkout.given(after)
         self._variants.require_noticed(given.checkout, setups, given.files, files, notes)
-        changes = in_words(differences(given.files, files))
+        changed = differences(given.files, files)
+        changes, edited = in_words(changed), tuple(changed)
         notes.append(f"with {shown(patch)}: {some(changes)}")
         sides = [
-            replace(before, name=BEFORE, series=series),
-            replace(after, name=AFTER, series=series, differences=changes),
+            replace(before, name=BEFORE, series=series, edited=edited),
+            replace(after, name=AFTER, series=series, edited=edited, differences=changes),
         ]
         return multiplied(setups, sides)
 
@@ -169,8 +170,9 @@ class EditPlanner:
             [section.title for section in withheld],
             group.start,
         )
-        variant = self._given[trial.task.file, trial.task.name].edited(edits)
-        variant = replace(variant, name=ABLATED, draw=draw)
+        given = self._given[trial.task.file, trial.task.name]
+        edited = tuple(path for real in self._real_paths for path in given.paths_of(real))
+        variant = replace(given.edited(edits), name=ABLATED, draw=draw, edited=edited)
         return replace(trial, setup=replace(trial.setup, variant=variant))
 
     def copies(self, trial: Trial) -> list[Path]:

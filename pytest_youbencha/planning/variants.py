@@ -78,7 +78,8 @@ class VariantPlanner:
         sides = []
         for name, snapshot in ((BEFORE, before), (AFTER, after)):
             own = {} if checkout.is_plain_folder else checkout.own_files
-            side = replace(snapshot.variant(name, own, kept), left_out=left_out)
+            side = snapshot.variant(name, own, kept)
+            side = replace(side, left_out=left_out, edited=tuple(changes))
             sides.append(_with_former(side, replace(snapshot.former, name=name)))
         sides[1] = replace(sides[1], differences=described)
         given = [checkout.given(side, own={}) for side in sides]

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from pytest_youbencha.agents.base import Agent
 from pytest_youbencha.agents.cli import CliAgent
+from pytest_youbencha.agents.mcp import servers_copied_in
 from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.errors import TrialError
 from pytest_youbencha.core.redaction import Redactor
 from pytest_youbencha.core.trial import (
     AgentSpec,
+    McpServer,
     SandboxSpec,
     Setup,
     Source,
@@ -49,10 +51,19 @@ def live_trials(trials: Iterable[Trial], registry: Registry, folder: Path) -> li
                 calls.append(Setup(setup_id("judge", spec.type, spec.model), (Step(spec),)))
         for call in calls:
             spec = call.steps[0].agent
-            key = repr((spec, call.variant and call.variant.mcp_servers, _walls(trial)))
+            key = repr((spec, servers_of(call, registry), _walls(trial)))
             if registry.agent(spec.type).paid and key not in found:
                 found[key] = smallest(trial, call, registry, folder)
     return list(found.values())
+
+
+def servers_of(setup: Setup, registry: Registry) -> list[McpServer | str]:
+    """Return the MCP servers that must start for a setup's first agent."""
+    variant, kind = setup.variant, registry.agent(setup.steps[0].agent.type)
+    if not variant:
+        return []
+    files = kind.mcp_files if issubclass(kind, CliAgent) else ()
+    return [*variant.mcp_servers, *servers_copied_in(variant, files, None)]
 
 
 def plain_trial(kind: str, project: Path, folder: Path) -> Trial:
@@ -93,7 +104,7 @@ def smallest(trial: Trial, setup: Setup, registry: Registry, folder: Path) -> Tr
     env = {**dict(kind.fail_fast), **spec.env} if issubclass(kind, CliAgent) else spec.env
     task = replace(trial.task, prompt=PROMPT, checks=(), reference=None, post_hooks=())
     # An image is built from the checkout, and an MCP server may be part of it.
-    if trial.sandbox.backend != "container" and not (variant and variant.mcp_servers):
+    if trial.sandbox.backend != "container" and not servers_of(setup, registry):
         empty = folder / "source"
         empty.mkdir(parents=True, exist_ok=True)
         (empty / "README.md").write_text("A test of the connection.\n")
