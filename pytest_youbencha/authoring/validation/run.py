@@ -429,7 +429,8 @@ def _test_runner(verify: Verify, command: str, work: _Work) -> type[Agent]:
             with OutputFile(job.output / "tests.log", job.redactor) as output, ExitStack() as stack:
                 if environment and environment.builds_each_tree:
                     by_hooks = job.workspace.dependencies
-                    if failure := environment.build(sandbox, deadline, output, by_hooks):
+                    files = job.workspace.trees.entries(job.workspace.capture().end)
+                    if failure := environment.build(sandbox, deadline, output, by_hooks, files):
                         return AgentResult(output.tail(), exit_code=failure.exit.code)
                 if environment:
                     stack.enter_context(environment.services(sandbox, deadline, output))
