@@ -42,6 +42,7 @@ START = {
     "shop/report.py": "def rows(table):\n    return f'[{table}]'\n",
     "shop/text.py": "def quoted(name):\n    return repr(name)\n",
     "shop/page.html": "<p>{{ total }} in all</p>\n",
+    "shop/sums.py": 'def _total(items):\n    return len(items)\n\n\nSOLD = "It is sold out"\n',
     "src/schema.ts": SCHEMA,
     "tests/test_basket.py": "from shop import basket\n",
 }
@@ -122,6 +123,11 @@ NEEDS = {
         "assert get('/basket?dry-run=1')",
         "the text `dry-run`",
     ),
+    "a message that another part of the project has": (
+        python(SHOP.replace("return json", 'warn("It is sold out")\n    return json')),
+        "assert 'It is sold out' in output()",
+        "the text `It is sold out`",
+    ),
     "a status code": (
         python(SHOP.replace("return json", "return 409, json")),
         "assert basket.load(1)[0] == 409",
@@ -199,6 +205,8 @@ def test_a_new_method_is_not_needed_for_sharing_a_name_with_one_that_the_tests_c
         (f"{FAIR}.\n\nDrop the mark by stripping it in `Scanner.__init__`.", True),
         (f"{FAIR}. To fix this, skip one character.", True),
         (f"{FAIR}. Fixed by skipping one character.", True),
+        (f"{FAIR}\n\nA mark comes first. Skip one character.", True),
+        (f"{FAIR}\n\nSkip a leading question mark.", False),
         (f"{FAIR}, so add a check to basket.py", True),
         (f"{FAIR}. `load()` should pass over a leading question mark", False),
         (f'{FAIR}:\n\n    File "basket.py", in Scanner.__init__, which calls read\n', False),
@@ -206,6 +214,12 @@ def test_a_new_method_is_not_needed_for_sharing_a_name_with_one_that_the_tests_c
 )
 def test_a_prompt_that_says_where_and_how_tells_the_fix(linter, prompt, tells):
     assert kinds(linter(python(CHANGED), CHECKS), prompt) == ({"telling"} if tells else set())
+
+
+def test_the_name_of_the_private_function_at_fault_tells_the_fix(linter):
+    lint = linter({"shop/sums.py": "def _total(items):\n    return sum(items)\n"}, CHECKS)
+
+    assert (kinds(lint, f"{FAIR}, in _total"), kinds(lint, FAIR)) == ({"telling"}, set())
 
 
 def test_a_first_sentence_that_is_the_one_line_fix_tells_it(linter):
@@ -268,6 +282,10 @@ def test_a_list_cannot_stand_in_for_markup_or_for_many_unexplained_names(linter)
     [
         (python(f"{SHOP}\ndef _tidy(text):\n    return text\n"), "assert basket._tidy('a')"),
         (python(SHOP.replace("self.text =", "self._seen = self.text =")), "assert scanner._seen"),
+        (
+            {"shop/sums.py": "def _total(items):\n    return sum(items)\n"},
+            "assert sums._total([2])",
+        ),
         (python(f"import shutil\n{CHANGED}"), f"patch('shop.basket.shutil.copy')\n{CHECKS}"),
         typescript(f"{SCHEMA}export class Pool {{\n  private idle = 0;\n}}\n", "pool['idle']"),
     ],

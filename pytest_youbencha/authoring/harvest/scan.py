@@ -138,9 +138,11 @@ def _doubts(message: str, program: Sequence[FilePatch], tests: Sequence[FilePatc
         signs.count("+") > 60,
         # An expectation that is changed is seldom spelled out.
         signs.count("-") > 2,
-        words < 5,
+        words < 4,
+        words < 6,
         not thin.says_what_happens(message),
         # A long message goes on to explain the fix.
+        words > 20,
         words > 40,
     )
     return sum(marks)

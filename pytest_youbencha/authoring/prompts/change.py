@@ -20,6 +20,7 @@ from pytest_youbencha.workspace.change import Globs
 
 NAME = re.compile(r"[\w$]+")
 _COMMENT = re.compile(r"(?<!\S)(#|//) .*")
+_LONGEST_LINE = 10_000
 AROUND_THE_PROGRAM = Globs(
     [
         *("/.*", "appveyor.yml", "Makefile", "tox.ini", "noxfile.py", "mypy.ini", "tsconfig*.json"),
@@ -139,19 +140,22 @@ class Change:
         """The names on the lines that the tests add, those in their texts included."""
         return set(NAME.findall(" ".join(f"{w.module} {w.value}" for w in self.test_words)))
 
-    def in_base(self, text: str) -> bool:
-        """Say whether the project has this text before the change. A name counts only if whole."""
+    def in_base(self, text: str, *, anywhere: bool = True) -> bool:
+        """Say whether the changed files, or any, had this text. A name counts only if whole."""
+        if any(holds(edit.old_text, text) for edit in (*self.reference, *self.tests)):
+            return True
+        if not (anywhere and self._history) or "\0" in text:
+            return False
         if text not in self._in_base:
-            found = any(holds(edit.old_text, text) for edit in (*self.reference, *self.tests))
-            if not found and self._history and "\0" not in text:
-                found = self._history.contains(self._base, text, whole_word=text.isidentifier())
-            self._in_base[text] = found
+            is_name = text.isidentifier()
+            self._in_base[text] = self._history.contains(self._base, text, whole_word=is_name)
         return self._in_base[text]
 
     def _edits(self, files: list[FilePatch]) -> list[FileEdit]:
         edits = []
         for file in files:
-            if file.body and not file.is_deleted:
+            is_minified = any(len(line) > _LONGEST_LINE for line in file.changed_lines())
+            if file.body and not (file.is_deleted or is_minified):
                 base = ""
                 if self._history and not file.is_new:
                     base = self._history.text(self._base, file.renamed_from or file.path)

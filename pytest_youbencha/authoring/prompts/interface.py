@@ -164,6 +164,9 @@ def _definitions(edit: FileEdit, uses: _Uses, change: Change) -> Iterator[Need]:
     for each in edit.changed_definitions:
         name = each.called_as
         if earlier := edit.earlier(each):
+            is_called = bool(uses.calls[name]) and name not in change.in_old_tests
+            if each.kind == "function" and is_called and (private := _why_private(each, uses)):
+                yield Need("the name", name, _described(each, edit, []), why_private=private)
             yield from _new_parameters(each, earlier, edit, uses, change)
             continue
         is_imported = name in imported and (not each.container or name != each.name)
@@ -250,7 +253,10 @@ def _literals(edit: FileEdit, uses: _Uses, change: Change) -> Iterator[Need]:
         elif kind in ("key", "text"):
             for text in _shared(value, uses):
                 # A message may be in pieces in the file, which a search would not find.
-                if any(text in old for _, old in removed) or change.in_base(text):
+                if any(text in old for _, old in removed):
+                    continue
+                # Nothing says that a message from another part of the project is meant.
+                if change.in_base(text, anywhere=" " not in text):
                     continue
                 what = "the name" if NAME.fullmatch(text) else "the text"
                 yield Need(what, text, f"{what} `{text}`")

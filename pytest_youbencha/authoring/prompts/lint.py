@@ -73,9 +73,7 @@ class Linter:
         change = self._change
         if change.reference_files and change.test_files:
             if trivial.signs_of_upkeep(title, change.reference_files, change.test_files) > 1:
-                yield Finding(
-                    "trivial", "is for upkeep, which changes nothing that the program does"
-                )
+                yield Finding("trivial", "is for upkeep, to judge by its title, tests and files")
             elif trivial.only_rewords(change):
                 cause = "is for a change of nothing but wording, case, comments or formatting"
                 yield Finding("trivial", cause)

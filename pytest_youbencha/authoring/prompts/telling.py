@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from pytest_youbencha.authoring.prompts.change import NAME, Change, holds
 from pytest_youbencha.authoring.prompts.interface import Need
 from pytest_youbencha.core.words import some
+from pytest_youbencha.evaluators.verifier.file_kinds import JAVASCRIPT
 
 _SHORTEST_LINE = 24
 _SHORTEST_FIX = 8
@@ -26,6 +27,13 @@ _EDITS = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ORDERS = re.compile(r"\W*(\S+: )?(switch|replace|use|reuse|call|wrap)\b", re.IGNORECASE)
+_PRESCRIBES = re.compile(
+    r"""(fall[ ]back|collapse|make(?![ ]sure)|mirror|replace|switch|(re)?use|wrap|strip|guard|move
+    |call|pass|skip|copy|cache|catch|compare|convert|escape|normali[sz]e|store|track)[ ]""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_FUNCTION_OF_A_HUNK = re.compile(r"^@@ .*? @@ .*?(\w+)\(", re.MULTILINE)
+_PRIVATE = re.compile(r"_[a-zA-Z]")
 _NARRATES = re.compile(
     r"""\b(to[ ](fix|solve|avoid|address)[ ](this|it|that)
     |the[ ](fix|solution)[ ](is|was|here|\w+s)\b
@@ -84,8 +92,8 @@ class Telling:
             text = " ".join(sentence[0].split())
             inside = [name for name in _code_in(text) if name in self._inside]
             inside += (name for name in self._files if name in text)
-            if helpers := [name for name in inside if name in self._helpers]:
-                yield number, f"tells the fix: it names {some(helpers, 5)}, which no test needs"
+            if own := [name for name in inside if name in self._helpers or _PRIVATE.match(name)]:
+                yield number, f"tells the fix: it names {some(own, 5)}, which no test needs"
             elif inside and _EDITS.search(_WRITTEN_AS_CODE.sub("", text)):
                 yield number, f"tells the fix: it says where and how, with {some(inside, 5)}"
             elif _ORDERS.match(text) and (
@@ -94,6 +102,10 @@ class Telling:
                 yield number, f"tells the fix: it says to use {some(called, 5)}"
             elif narrates := _NARRATES.search(text):
                 yield number, f'tells the fix: it explains it, after "{narrates[0]}"'
+            elif (order := _PRESCRIBES.match(text)) and _follows_a_sentence(
+                prose, sentence.start()
+            ):
+                yield number, f'tells the fix: it goes on from the cause to "{order[0]}..."'
         if len(files := [name for name in self._files if name in prose]) > 1:
             first = prose[: min(map(prose.index, files))].count("\n") + 1
             yield first, f"tells the fix: it lists the files to edit: {some(files, 5)}"
@@ -136,6 +148,9 @@ class Telling:
     def _inside(self) -> set[str]:
         """The names in and around the changed lines that the tests' files know nothing of."""
         names = set(self._means)
+        for file in self._change.program_files:
+            if not file.path.endswith((".py", *JAVASCRIPT)):
+                names.update(_FUNCTION_OF_A_HUNK.findall(file.body))
         known = self._outside | self._change.in_old_tests
         for edit in self._change.reference:
             edited = [each for each in edit.old.definitions if edit.old.is_changed(each.lines)]
@@ -153,6 +168,12 @@ class Telling:
         names = (PurePosixPath(edit.path).name for edit in self._change.reference)
         asked = " ".join([*self._needed, *(word.value for word in self._change.test_words)])
         return [name for name in dict.fromkeys(names) if "." in name and name not in asked]
+
+
+def _follows_a_sentence(prose: str, start: int) -> bool:
+    """Say whether a whole sentence comes just before a place, and not only a title."""
+    _, _, body = prose[:start].strip().partition("\n")
+    return body.endswith(".")
 
 
 def _code_in(text: str) -> list[str]:

@@ -16,6 +16,7 @@ _UPKEEP_TITLE = re.compile(
       |tests|type[ ](hints|annotations))\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+_EMOJI = re.compile(r"^(:\w+:|\W)+")
 _COMMENT = re.compile(r"\s*($|//|/\*|[#*](\s|/|$))")
 _NO_PART_OF_A_CASE = re.compile(r"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
 _CHECKS = re.compile(r"assert|expect|raises|should|throw|def test|\b(it|test|t)[.(]", re.IGNORECASE)
@@ -29,7 +30,7 @@ _NO_PROSE = re.compile(
 def signs_of_upkeep(title: str, reference: Iterable[FilePatch], tests: Iterable[FilePatch]) -> int:
     """Count the signs, of three, that a change keeps all behaviour."""
     signs = (
-        bool(_UPKEEP_TITLE.match(title)),
+        bool(_UPKEEP_TITLE.match(_EMOJI.sub("", title))),
         not _adds_a_case(tests),
         not _changes_the_program(reference),
     )
@@ -43,7 +44,7 @@ def only_rewords(change: Change) -> bool:
         return False
     if len(files) < len(change.reference_files) or any(file.changes_mode for file in files):
         return False
-    return all(map(_only_rewords, change.reference))
+    return len(change.reference) == len(files) and all(map(_only_rewords, change.reference))
 
 
 def checks_nothing_new(change: Change) -> bool:
