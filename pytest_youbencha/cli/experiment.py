@@ -28,6 +28,7 @@ from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.agents.instructions import is_instruction_file
 from pytest_youbencha.analysis.change import MARGIN, attempts_for
 from pytest_youbencha.analysis.report import Report
+from pytest_youbencha.analysis.run import has_verdict
 from pytest_youbencha.authoring.agent_choice import installed_agents
 from pytest_youbencha.cli.driver import CONFTEST_HINT, PytestDriver, as_argument
 from pytest_youbencha.cli.exit_status import ExitStatus
@@ -370,16 +371,17 @@ class Experiment:
         if self._verbose:
             click.echo(shlex.join(["pytest", *self.paths, *arguments]))
         if plan.to_run:
-            say(
-                f"Running {count(len(plan.to_run), 'attempt')}. After Ctrl-C, the same command "
-                f"goes on without paying again for those that ended."
-            )
+            running = count(len(plan.to_run), "attempt")
+            say(f"Running {running}. After Ctrl-C, the same command goes on from there.")
         watcher, outcome = _Watcher(self._said, verbose=self._verbose), ExitStatus()
         quiet = [*QUIET_PYTEST, "--capture=sys"]
         status = self._pytest([*quiet, *arguments], [watcher, outcome, SharedBudget(self.budget)])
         code = outcome.exit_code(status)
+        if status == pytest.ExitCode.INTERRUPTED:
+            ended = count(sum(map(has_verdict, watcher.records)), "attempt")
+            say(f"Stopped after {ended}. The same command goes on from there.", fg="yellow")
         if status == pytest.ExitCode.INTERRUPTED or watcher.report is None:
-            say(f"{outcome.last_line(status)} {self.spending()}".strip(), fg="red")
+            say(self.spending())
             raise SystemExit(code or 1)
         if not self.has_consent and any(r.failure == Failure.BUDGET for r in watcher.records):
             raise ConfigError("the store lacks some of this run after all. To pay, add --yes")
@@ -449,9 +451,8 @@ class _Preview:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         config = session.config
         controller = ControllerPlugin.of(config)
-        if config.pluginmanager.is_registered(controller):
-            # It would look every trial up in the store, for a listing that nobody sees.
-            config.pluginmanager.unregister(controller)
+        # It would look every trial up in the store, for a listing that nobody sees.
+        _silence(controller)
         ours = controller.session
         notes = ours.take_notes()
         stand_ins = [item for item in session.items if isinstance(item, Placeholder)]
@@ -493,9 +494,24 @@ class _Watcher(Narrator):
         else:
             super().pytest_youbencha_trial_finished(record, results, folder)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        yield
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            # The answer of a few attempts would hide that the run can simply go on.
+            _silence(ControllerPlugin.of(session.config))
+            session.shouldfail = False
+
     def pytest_unconfigure(self, config: pytest.Config) -> None:
         self.report = ControllerPlugin.of(config).conclusion.report
         self.html, self.junit = Path(config.option.htmlpath), Path(config.option.xmlpath)
+
+
+def _silence(controller: ControllerPlugin) -> None:
+    """Keep the controller from printing its report at the end of the run."""
+    plugins = controller.config.pluginmanager
+    if plugins.is_registered(controller):
+        plugins.unregister(controller)
 
 
 def _nearest_bench() -> str:
