@@ -12,6 +12,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from pytest_youbencha.core.python_code import parse_python
 from pytest_youbencha.environments.recipe import Files, join, table, texts
 
 _FOR_TESTS = re.compile(r"(unit[-_]?)?(tests?|testing|pytest)([-_](unit|base|core|common))?")
@@ -340,7 +341,7 @@ def _setup_cfg(ini: configparser.ConfigParser) -> dict[str, Any]:
 def _setup_py(code: str) -> dict[str, Any]:
     """The arguments of `setup()`, as far as they are literals or names of literals."""
     try:
-        module = ast.parse(code)
+        module = parse_python(code)
     except (SyntaxError, ValueError):
         return {}
     assigned = {

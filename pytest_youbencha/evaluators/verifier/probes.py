@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from pytest_youbencha.core.python_code import parse_python
 from pytest_youbencha.core.words import some
 from pytest_youbencha.evaluators.filter_edits import Edits
 from pytest_youbencha.evaluators.verifier import file_kinds
@@ -248,7 +249,7 @@ def _python_assertions(content: bytes) -> list[int]:
     """Return where each ends. Those under a decorator, which may skip them, come first."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(content)
+            module = parse_python(content)
     except (SyntaxError, ValueError, RecursionError):
         return []
     starts = [0]

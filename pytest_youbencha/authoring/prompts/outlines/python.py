@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from pytest_youbencha.authoring.prompts.outlines.base import Call, Definition, Outline, Part, Word
+from pytest_youbencha.core.python_code import parse_python
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MOCKS = re.compile(r"\b(patch(\.object)?|monkeypatch\.(set|del)attr|spy)$")
@@ -18,7 +19,7 @@ class PythonOutline(Outline):
         """Raises SyntaxError for code that this Python cannot read."""
         super().__init__(lines, changed)
         with warnings.catch_warnings(action="ignore"):
-            self._tree = ast.parse("\n".join(lines))
+            self._tree = parse_python("\n".join(lines))
 
     def parts(self) -> Iterator[Part]:
         pending: list[object] = [self._tree]
