@@ -105,9 +105,10 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    rng, runs, is_met = random.Random(options.seed), options.runs, True
+    runs, is_met = options.runs, True
     print(f"{SECTIONS} sections, {TASKS} tasks, {TASKS * ATTEMPTS} trials; {runs:,} runs a figure")
     for name, spread in SPREADS.items():
+        rng = random.Random(options.seed)
         gain, cost, others = power(rng, spread, runs)
         for_passes, for_cost = false_alarms(rng, spread, runs)
         harmless, harmful = (confirmed(rng, spread, drop, runs) for drop in (0, MARGIN))

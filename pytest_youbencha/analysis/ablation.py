@@ -6,6 +6,7 @@ from typing import Literal
 
 from pytest_youbencha.analysis import change, looks, stats
 from pytest_youbencha.analysis.change import CostChange, PassChange
+from pytest_youbencha.analysis.run import has_verdict
 from pytest_youbencha.analysis.stats import Pair, Tally
 from pytest_youbencha.results.record import TrialRecord
 
@@ -63,7 +64,9 @@ def ablation_of(records: Iterable[TrialRecord]) -> Ablation | None:
     """Return the effects in a run of `--yb-ablate`. None for any other, or for several files."""
     drawn = [record for record in records if record.draw]
     draws = [record.draw for record in drawn if record.draw]
-    if not draws or any((d.file, d.tokens) != (draws[0].file, draws[0].tokens) for d in draws):
+    if not any(map(has_verdict, drawn)):
+        return None
+    if any((d.file, d.tokens) != (draws[0].file, draws[0].tokens) for d in draws):
         return None
     has_only_tokens = any(r.tokens for r in drawn) and not any(r.cost_usd for r in drawn)
     measure = "tokens" if has_only_tokens else "cost_usd"
