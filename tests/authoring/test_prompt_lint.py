@@ -317,12 +317,6 @@ def test_a_change_of_wording_case_comments_or_formatting_is_no_task(linter, refe
     assert kinds(linter(reference, CHECKS), FAIR) == ({"trivial"} if is_trivial else set())
 
 
-def test_tests_whose_setup_alone_changes_check_nothing(linter):
-    tests = {"tests/test_basket.py": "from shop import basket\n\nbasket.log.disable(basket.ALL)\n"}
-
-    assert kinds(linter(python(CHANGED), tests), FAIR) == {"trivial"}
-
-
 def test_windows_line_ends_and_a_byte_order_mark_change_nothing(linter):
     code = "\ufeff" + f"{CHANGED}\nMOST_ITEMS = 200\n".replace("\n", "\r\n")
     lint = linter(python(code.encode()), "assert basket.MOST_ITEMS")

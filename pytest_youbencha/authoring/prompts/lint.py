@@ -77,8 +77,6 @@ class Linter:
             elif trivial.only_rewords(change):
                 cause = "is for a change of nothing but wording, case, comments or formatting"
                 yield Finding("trivial", cause)
-            elif trivial.checks_nothing_new(change):
-                yield Finding("trivial", "is for a change of which the hidden tests check nothing")
         for need in self._needs:
             if need.why_private:
                 cause = (

@@ -6,7 +6,6 @@ from itertools import zip_longest
 
 from pytest_youbencha.authoring.prompts.change import AROUND_THE_PROGRAM, Change, FileEdit
 from pytest_youbencha.core.patch import FilePatch
-from pytest_youbencha.evaluators.verifier.file_kinds import JAVASCRIPT
 
 _UPKEEP_TITLE = re.compile(
     r"""(chore|build|ci|deps|style|docs?|tests?|lint|perf)(\(.*\))?!?: | refactor | clean[ ]?up\b
@@ -19,7 +18,6 @@ _UPKEEP_TITLE = re.compile(
 _EMOJI = re.compile(r"^(:\w+:|\W)+")
 _COMMENT = re.compile(r"\s*($|//|/\*|[#*](\s|/|$))")
 _NO_PART_OF_A_CASE = re.compile(r"\s*($|#(?!\[)|//|(import|from|use)\b|.*\brequire\()")
-_CHECKS = re.compile(r"assert|expect|raises|should|throw|def test|\b(it|test|t)[.(]", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%\S")
 _SENTENCE = re.compile(r"[^\W\d_]+,? [^\W\d_]+")
 _NO_PROSE = re.compile(
@@ -45,23 +43,6 @@ def only_rewords(change: Change) -> bool:
     if len(files) < len(change.reference_files) or any(file.changes_mode for file in files):
         return False
     return len(change.reference) == len(files) and all(map(_only_rewords, change.reference))
-
-
-def checks_nothing_new(change: Change) -> bool:
-    """Say whether the tests gain no case, assertion or value, as when only their setup changes."""
-    for edit in change.tests:
-        if not edit.path.endswith((".py", *JAVASCRIPT)):
-            return False
-        if any(_CHECKS.search(edit.after[index]) for index in edit.added):
-            return False
-        if any(
-            word.kind in ("text", "number") and word not in edit.old.words
-            for word in edit.new.words
-        ):
-            return False
-    # A row of a table of cases may be made of names alone.
-    rows = (line for edit in change.tests for line in edit.new_lines)
-    return bool(change.tests) and not any(line.endswith(",") for line in rows)
 
 
 def _only_rewords(edit: FileEdit) -> bool:

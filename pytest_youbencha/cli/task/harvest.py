@@ -48,7 +48,7 @@ _PASSED_OVER = {
     "thin": "its prompt is too thin",
     "telling": "its prompt tells the fix",
     "private": "its tests rely on private details",
-    "trivial": "it is upkeep, changes only wording or formatting, or has no new check",
+    "trivial": "it is upkeep, or changes only wording, case, comments or formatting",
 }
 
 
