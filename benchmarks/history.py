@@ -28,6 +28,7 @@ from pytest_youbencha.store.store import default_stores
 TARGET_SECONDS = 3.0
 TASKS, ATTEMPTS = 25, 4
 _FACETS = ("commit", "prompt", "setup", "environment", "sandbox", "sandbox settings", "checks")
+_CONFIG = "apiVersion: bench.ber.run/v1alpha1\nkind: Project\n"
 _TOOLS = ("Bash", "Read", "Edit", "Grep", "Glob", "Write")
 
 
@@ -96,6 +97,8 @@ def main(argv: Sequence[str] = ()) -> int:
         folder = Path(name).resolve()
         os.environ.update(YB_CACHE_DIR=str(folder / "cache"), YB_DATA_DIR=str(folder / "data"))
         (folder / "pytest.ini").write_text("[pytest]\n")
+        (folder / ".ber/bench").mkdir(parents=True)
+        (folder / ".ber/bench/config.yaml").write_text(_CONFIG)
         fill(default_stores(folder)[0], options.runs)
         print(f"| {options.runs:,} runs, best of {options.repeats} | Seconds | Of processor |")
         print("|---|--:|--:|")

@@ -7,6 +7,7 @@ The level is shared out over all those looks. After a mark, comparing starts ane
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import mul
 from statistics import geometric_mean
 from typing import NamedTuple, Self
 
@@ -305,4 +306,4 @@ def _costs(runs: Sequence[Evidence]) -> dict[str, list[float]]:
 
 def _sums_of_logs(costs: Sequence[float]) -> _Sums:
     logs = [math.log(max(_LEAST_COST, cost)) for cost in costs]
-    return len(logs), sum(logs), sum(log * log for log in logs)
+    return len(logs), sum(logs), sum(map(mul, logs, logs))

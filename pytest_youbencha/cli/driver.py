@@ -51,6 +51,8 @@ class PytestDriver:
     plugins: frozenset[str]
     unloadable: Mapping[str, str] = field(default_factory=dict)
     """The plugins that `addopts` names and that cannot be loaded here, each with the cause."""
+    store: Path | None = None
+    """The store that the configuration names, for a command that needs nothing else of it."""
 
     @classmethod
     def of(cls, arguments: Sequence[str]) -> "PytestDriver":
@@ -211,8 +213,17 @@ class _Probe:
         listed = early_config.pluginmanager.list_name_plugin()
         plugins = frozenset(name for name, plugin in listed if plugin is not None)
         addopts = early_config.getini("addopts")
-        raise _ProbedError(PytestDriver(early_config.rootpath, addopts, plugins))
+        store = _named_store(early_config) if "youbencha" in plugins else None
+        raise _ProbedError(PytestDriver(early_config.rootpath, addopts, plugins, store=store))
         yield
+
+
+def _named_store(config: pytest.Config) -> Path | None:
+    if named := config.known_args_namespace.yb_store:
+        return Path(named).expanduser().absolute()
+    if named := str(config.getini("youbencha_store")).strip():
+        return (config.inipath.parent if config.inipath else Path.cwd()) / Path(named).expanduser()
+    return None
 
 
 def _kept(addopts: Sequence[str], with_value: Sequence[str]) -> Iterator[str]:

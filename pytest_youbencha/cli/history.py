@@ -1,5 +1,6 @@
 """`yb history`: the project's runs by date, and whether it got worse."""
 
+import gc
 import heapq
 import re
 import shutil
@@ -14,8 +15,8 @@ from pytest_youbencha.analysis.history import History
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import Rules, Run
 from pytest_youbencha.analysis.summary import Summary
+from pytest_youbencha.cli.driver import PytestDriver
 from pytest_youbencha.cli.output import deliver, form_of, output_option
-from pytest_youbencha.cli.project import read_project
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Place
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
@@ -27,10 +28,9 @@ from pytest_youbencha.reports.spreadsheet import spreadsheet
 from pytest_youbencha.reports.terminal import Line
 from pytest_youbencha.reports.view import RunView
 from pytest_youbencha.results.record import TrialKey, TrialRecord
-from pytest_youbencha.store.entries import is_store
-from pytest_youbencha.store.identity import fingerprint
+from pytest_youbencha.store.entries import StoreFolder, cell_of, is_store
 from pytest_youbencha.store.runs import RecordedRun, read_runs
-from pytest_youbencha.store.store import Store, default_stores
+from pytest_youbencha.store.store import default_stores
 from pytest_youbencha.store.unrecorded import unrecorded_runs
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
@@ -78,6 +78,9 @@ def command(
     """
     if run and check:
         raise click.UsageError("--check judges the newest run. Leave out RUN.")
+    # Records hold no cycles, and searching so many of them for one is slow.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     form, stores = form or form_of(output, "text"), _stores(store)
     runs = _runs(stores, f"{since:%Y-%m-%d}" if since else "")
     if run:
@@ -103,10 +106,11 @@ def _stores(named: Path | None) -> list[Path]:
         if not is_store(named):
             raise ConfigError("is no store. Name the folder that --yb-store named", Place(named))
         return [named]
-    options = read_project().options
-    if options.store:
-        return [options.store]
-    stores = default_stores(options.project)
+    # No conftest is loaded, so the history opens where the project's own code cannot be imported.
+    driver = PytestDriver.of([".", "-p", "youbencha"])
+    if driver.store:
+        return [driver.store]
+    stores = default_stores(driver.root)
     here = Path.cwd()
     has_bench = any((folder / BENCH_FOLDER).is_dir() for folder in (here, *here.parents))
     if has_bench and (own := Bench.around(here).store()):
@@ -131,8 +135,8 @@ def _find(name: str, runs: Iterable[RecordedRun]) -> RecordedRun:
 
 
 def _show_run(past: RecordedRun, stores: Sequence[Path], form: str, output: Path | None) -> None:
-    store = Store(stores)
-    records = [_with_stored_results(record, store) for record in past.trials]
+    folders = [StoreFolder(store) for store in stores]
+    records = [_with_stored_results(record, folders) for record in past.trials]
     gaps = []
     if not past.is_whole:
         gaps.append(f"the run recorded {len(records):,} of its {past.info.planned:,} trials")
@@ -150,11 +154,19 @@ def _show_run(past: RecordedRun, stores: Sequence[Path], form: str, output: Path
         _show_lines(lines, output)
 
 
-def _with_stored_results(record: TrialRecord, store: Store) -> TrialRecord:
+def _with_stored_results(record: TrialRecord, stores: Sequence[StoreFolder]) -> TrialRecord:
     """Point a record at the store's copy of its artifacts, which outlives the run folder."""
-    for entry in store.find(TrialKey.of(record), fingerprint(record.identity)):
-        if (entry.record.id, entry.record.finished_at) == (record.id, record.finished_at):
-            return replace(record, results=entry.record.results, behaviour=entry.record.behaviour)
+    try:
+        ended = datetime.fromisoformat(record.finished_at).timestamp() * 1e9
+    except ValueError:
+        return record
+    for store in stores:
+        # There may be an entry for every run. This trial's was stored just after it ended.
+        for folder in reversed(store.entries_in(cell_of(TrialKey.of(record)))):
+            if folder.name >= f"{ended - 1e9:020.0f}" and (entry := store.read(folder)):
+                found = entry.record
+                if (found.id, found.finished_at) == (record.id, record.finished_at):
+                    return replace(record, results=found.results, behaviour=found.behaviour)
     return record
 
 

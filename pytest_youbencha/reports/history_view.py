@@ -143,6 +143,12 @@ class RowView:
         return [*names, tasks, *_figure(self.rate, words.percent), *cost]
 
     @property
+    def by_task(self) -> str:
+        """The passes at each task, shared or not."""
+        tallies = self.point.evidence.tallies
+        return ", ".join(f"{task} {tallies[task]}" for task in sorted(tallies))
+
+    @property
     def note(self) -> str:
         run, point, notes = self.run, self.point, []
         if not run.is_whole:

@@ -219,6 +219,23 @@ def test_real_runs_are_found_in_the_projects_store_and_each_has_its_report(proje
     assert (project.path / "run.html").read_text().count("+by-the-agent") == 2
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "youbencha_store = kept",
+        "addopts = --yb-store=../kept --option-of-another-plugin",
+        "addopts = -p no:youbencha\nyoubencha_store = kept",
+    ],
+)
+def test_the_store_that_the_project_names_is_read_without_its_conftest(
+    project, yb, monkeypatch, setting
+):
+    Nights(project.path / "kept").add(each("PF"), times=2)
+    project.write({"pytest.ini": f"[pytest]\n{setting}\n", "src/conftest.py": "import youbencha"})
+    monkeypatch.chdir("src")
+    assert "No change is shown in 2 runs." in yb("history").text
+
+
 def test_few_histories_have_a_false_mark_and_a_large_drop_is_marked_soon():
     rng, design = random.Random(1), history_simulation.Design(tasks=10)
     assert history_simulation.false_marks(rng, design, 100) <= 0.05

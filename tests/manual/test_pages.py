@@ -25,12 +25,12 @@ from tests.release.interface import schema_keys
 from tests.support.repos import write_files
 
 MANUAL = "".join(page.read_text() for page in PAGES)
-# Those of these two pages are run: see test_ci_recipes.py and test_tutorials.py.
+# Those of these pages have tests of their own: the recipes and the tutorials.
 YAML_BLOCKS = [
     block
     for page in PAGES
     for block in blocks(page)
-    if block.language == "yaml" and page.name not in ("ci.md", "extending.md")
+    if block.language == "yaml" and page.name not in ("ci.md", "history.md", "extending.md")
 ]
 REST_OF_A_SUITE = {
     "repo": ".",
