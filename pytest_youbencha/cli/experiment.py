@@ -44,7 +44,7 @@ from pytest_youbencha.plugin.controller import ControllerPlugin, SharedBudget
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.options import options_of, registry_of
 from pytest_youbencha.results.record import TrialRecord
-from pytest_youbencha.runner.live import live_trials
+from pytest_youbencha.runner.live import live_trials, servers_of
 from pytest_youbencha.session.budget import Budget
 from pytest_youbencha.session.session import Session
 from pytest_youbencha.session.trials import TrialRunner
@@ -347,7 +347,8 @@ class Experiment:
         registry, folder = plan.collected[0].registry, Cache.DOCTOR.path / uuid.uuid4().hex[:8]
         runner = TrialRunner.for_command(plan.options, budget=self.budget)
         for trial in live_trials(trials, registry, folder):
-            name, call = _without_variant(trial.setup), repr(trial.setup.steps)
+            name = _without_variant(trial.setup)
+            call = repr((trial.setup.steps, servers_of(trial.setup, registry)))
             if call in self._tried_logins:
                 continue
             self._tried_logins.add(call)

@@ -190,6 +190,27 @@ def test_a_login_that_fails_starts_no_task(project, yb, use_cli, model_server, h
 
 
 @pytest.mark.real_tools
+def test_a_server_that_cannot_start_matters_only_to_an_edit_that_names_it(
+    project, yb, use_cli, model_server, harvested
+):
+    use_cli("claude-code")
+    harvested("claude")
+    model_server.script(Say("Done."))
+    Repo(project.path).commit({".mcp.json": '{"mcpServers": {"browser": {"command": "false"}}}'})
+    one = ("--yes", "--yb-attempts=4", "-n0", *(f"--deselect={SMOKE}::{task}" for task in "bc"))
+
+    project.write({"CLAUDE.md": "Look at the page with the browser tool.\n"})
+    said = yb("compare", *one)
+    assert (said.code, project.run_folders()) == (3, []), said.text
+    assert "MCP server did not start: browser" in said.text
+
+    project.write({"CLAUDE.md": BAD})
+    said = yb("compare", *one)
+    assert {results["trial"]["outcome"] for results in project.all_results()} == {"failed"}
+    assert "The MCP server browser did not start" in said.text
+
+
+@pytest.mark.real_tools
 def test_a_new_version_of_the_cli_is_not_taken_for_stored(
     project,
     yb,
