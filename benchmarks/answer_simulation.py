@@ -102,7 +102,7 @@ def coverage(
 
 
 def falsely_worse(
-    rng: random.Random, tasks: int, attempts: int, runs: int, *, alike: bool = False
+    rng: random.Random, tasks: int, attempts: int, runs: int
 ) -> tuple[float, float, float]:
     """Return how often an equal setup is called worse.
 
@@ -110,7 +110,7 @@ def falsely_worse(
     """
     first = ever = naive = 0
     for _ in range(runs):
-        chances = [0.5] * tasks if alike else tasks_like_real_ones(rng, tasks)
+        chances = tasks_like_real_ones(rng, tasks)
         p = [stats.p_values(at).drop for at in _looks_at(rng, [chances] * 2, _sizes(attempts))]
         verdicts = [verdict_of(p[n], None, fell=True, earlier=p[:n]) for n in range(LOOKS)]
         first += verdicts[0] == "regressed"
