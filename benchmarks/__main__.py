@@ -27,6 +27,7 @@ BENCHMARKS = (
     "stopping_simulation",
     "history_simulation",
     "answer_simulation",
+    "ablation_simulation",
     "suggest_simulation",
 )
 _TAKE_A_REPOSITORY = ("trial_overhead", "worker_memory")

@@ -45,7 +45,7 @@ class RunView:
 
     @cached_property
     def ablation(self) -> AblationView | None:
-        return self.report.ablation and AblationView(self.report.ablation)
+        return AblationView(self.report.ablation) if self.report.ablation else None
 
     @property
     def gate(self) -> Gate | None:

@@ -545,7 +545,7 @@ class TrialResult(Part):
             ran_at=self.steps[-1].completed_at if self.steps else "",
             control=trial.control,
             changes=trial.changes,
-            draw=draw and Draw(draw.file, draw.tokens, draw.withheld, draw.group),
+            draw=Draw(draw.file, draw.tokens, draw.withheld, draw.group) if draw else None,
             variant=trial.variant,
             behaviour=self.metrics.behaviour,
             planned_attempts=trial.planned_attempts,

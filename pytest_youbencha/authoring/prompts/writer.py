@@ -16,7 +16,7 @@ from pytest_youbencha.authoring.validation.run import carry_over
 from pytest_youbencha.core.errors import Failure, TrialError
 from pytest_youbencha.core.folders import data_folder, write_atomically
 from pytest_youbencha.core.trial import Setup, Step, Trial
-from pytest_youbencha.core.usage import Tokens, Usage
+from pytest_youbencha.core.usage import CHARACTERS_PER_TOKEN, Tokens, Usage
 from pytest_youbencha.core.words import count, dollars
 from pytest_youbencha.formats.berbench import fingerprint
 from pytest_youbencha.formats.berbench.bench import Bench
@@ -30,7 +30,6 @@ from pytest_youbencha.runner.run import TrialRun
 from pytest_youbencha.session.trials import TrialRunner
 
 ORIGINAL = "prompt.original.md"
-_CHARACTERS_PER_TOKEN = 4
 _LONGEST_PATCH = 40_000
 _REQUEST = """\
 This folder holds a project just before the change below was made. Write the issue that a user of \
@@ -112,7 +111,7 @@ class Writer:
 
     def _cost_of(self, work: str, requests: list[str]) -> str:
         agent, model = self._agent.type, self._agent.model
-        tokens = sum(map(len, requests)) // _CHARACTERS_PER_TOKEN
+        tokens = sum(map(len, requests)) // CHARACTERS_PER_TOKEN
         notice = (
             f"{work} takes {count(len(requests), 'call')} of {agent}. "
             f"The requests are about {count(tokens, 'token')}"
