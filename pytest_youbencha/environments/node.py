@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -145,6 +146,28 @@ def installed(modules: Path) -> Iterator[tuple[str, str]]:
             if manifest["name"] != node_unavailable.STAND_IN:
                 yield str(manifest["name"]), str(manifest["version"])
         yield from installed(Path(entry, "node_modules"))
+
+
+def is_other_release(installed: Sequence[Path], own: Sequence[Path]) -> bool:
+    """Say whether an installed package was published from the project, and is no copy of it.
+
+    Each is given as the folders above one of its files, the closest first.
+    """
+    theirs = next(_releases(installed), None)
+    ours = list(_releases(own))
+    if theirs is None or theirs in ours:
+        return False
+    return any(theirs[0] == repository for repository, _, _ in ours)
+
+
+def _releases(folders: Sequence[Path]) -> Iterator[tuple[str, str, str]]:
+    """Yield the repository, name and version in each folder's manifest, up to a node_modules."""
+    for folder in takewhile(lambda folder: folder.name != "node_modules", folders):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            manifest = json.loads((folder / "package.json").read_bytes())
+            url = str(table(manifest, "repository").get("url") or manifest["repository"])
+            repository = "/".join(re.split("[/:]", url.removesuffix(".git"))[-2:])
+            yield repository, manifest.get("name"), manifest.get("version")
 
 
 def _workspace_root(files: Files, folder: str) -> str:

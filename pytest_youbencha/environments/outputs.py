@@ -130,9 +130,19 @@ class BuildOutputs:
                 continue
             for original in by_size.get(size, ()):
                 may_be_a_copy = file.name == original.name or _PROSE.fullmatch(original.name)
-                if may_be_a_copy and filecmp.cmp(file, original, shallow=False):
+                if not (may_be_a_copy and filecmp.cmp(file, original, shallow=False)):
+                    continue
+                if _PROSE.fullmatch(original.name) or not self._is_released(file, original):
                     return os.path.relpath(file, self._tree)
         return None
+
+    def _is_released(self, file: Path, original: Path) -> bool:
+        """Say whether a file came with another release of the Node project that has `original`."""
+        installed, own = (
+            [folder for folder in path.parents if folder.is_relative_to(self._tree)]
+            for path in (file, original)
+        )
+        return node.is_other_release(installed, own)
 
     def _files_in(self, paths: Iterable[str]) -> Iterator[str]:
         for path in paths:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from pytest_youbencha.environments.outputs import BuildOutputs
 from tests.environments.support import checked_by, commit_on, run, said, use_backend
-from tests.support.repos import Repo
+from tests.support.repos import Repo, write_files
 from tests.support.sandboxes import BACKENDS
 from tests.support.tools import missing
 
@@ -261,6 +262,18 @@ def test_npm_12_keeps_to_a_shrinkwrap_and_takes_git_and_url_dependencies(
     }
     assert "npm 12." in results["environment"]["toolchains"]["node"]
     assert not results["warnings"]
+
+
+@pytest.mark.parametrize(("version", "ties"), [("0.9.0", False), ("1.0.0", True)])
+def test_a_file_that_an_earlier_release_has_too_is_no_copy_of_the_source(tmp_path, version, ties):
+    code = "export const unchanged = 'for years';\n"
+    source = {"package.json": manifest(repository="github:us/app"), "src/old.ts": code}
+    url = {"url": "git+https://example.com/us/app.git"}
+    write_files(tmp_path, source | {".git/environment/bin/tool": ""})
+    installed = {"package.json": manifest(version=version, repository=url), "old.ts": code}
+    write_files(tmp_path / "node_modules/app", installed)
+    tie = BuildOutputs(tmp_path, source).made_from_source((), trust_new_folders=False)
+    assert tie == ("node_modules/app/old.ts" if ties else None)
 
 
 def test_a_later_release_of_the_project_is_refused(project, npm):
