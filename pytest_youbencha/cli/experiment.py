@@ -294,7 +294,7 @@ class Experiment:
         if stored == trials:
             size += ". All are in the store"
         elif stored:
-            size += f". {stored:,} are in the store, and {trials - stored:,} will run"
+            size += f": {stored:,} in the store, and {trials - stored:,} to run"
         say_row("Runs", size)
         if later:
             tasks = count(len({trial.task.name for trial in later}), "task")
@@ -374,7 +374,7 @@ class Experiment:
         if plan.to_run:
             running = count(len(plan.to_run), "attempt")
             say(f"Running {running}. After Ctrl-C, the same command goes on from there.")
-        watcher, outcome = _Watcher(self._said, verbose=self._verbose), ExitStatus()
+        watcher, outcome = _Watcher(plan, self._said, verbose=self._verbose), ExitStatus()
         quiet = [*QUIET_PYTEST, "--capture=sys"]
         status = self._pytest([*quiet, *arguments], [watcher, outcome, SharedBudget(self.budget)])
         code = outcome.exit_code(status)
@@ -473,11 +473,12 @@ class _Preview:
 class _Watcher(Narrator):
     """Tells of errors as they come, and keeps the report. A failed attempt is no news here."""
 
-    def __init__(self, said: Collection[str], *, verbose: bool) -> None:
+    def __init__(self, plan: Plan, said: Collection[str], *, verbose: bool) -> None:
         super().__init__("warn")
         self.report: Report | None = None
         self.records: list[TrialRecord] = []
         self.html = self.junit = Path()
+        self._plan = plan
         self._said = said
         self._tells_failures = verbose
 
@@ -485,6 +486,12 @@ class _Watcher(Narrator):
         ours = ControllerPlugin.of(session.config).session
         ours.note(list(self._said))
         ours.take_notes()
+        # The budget would let the first trial of a new variant start however little is left.
+        known = self._plan.session.estimates
+        for trial in self._plan.trials:
+            if trial.attempt == 1 and known.seconds(trial.task.name, trial.setup.id) is None:
+                usd, seconds = self._plan.expected(trial)
+                ours.estimates.add(trial.task.name, trial.setup.id, seconds, usd)
 
     def pytest_youbencha_trial_finished(
         self, record: TrialRecord, results: dict[str, Any] | None, folder: Path | None
@@ -501,7 +508,6 @@ class _Watcher(Narrator):
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
             # The answer of a few attempts would hide that the run can simply go on.
             _silence(ControllerPlugin.of(session.config))
-            session.shouldfail = False
 
     def pytest_unconfigure(self, config: pytest.Config) -> None:
         self.report = ControllerPlugin.of(config).conclusion.report

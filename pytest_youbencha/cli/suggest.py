@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -202,43 +203,53 @@ class _Suggester:
             elif tested:
                 view.edits.append(EditView("not tested", _diffs(edit)))
             else:
-                click.echo()
-                say("Testing this edit on the tasks that the writer has not seen:")
-                _tell_diffs(_diffs(edit))
-                tested = self._test(edit)
-                status = "confirmed" if view.patch else "unconfirmed"
-                view.edits.insert(0, EditView(status, _diffs(edit)))
+                tested = self._test(edit, proposal)
         return tested
 
-    def _test(self, edit: Edit) -> Round:
-        patch = patch_of(self._files.with_edit(edit), root_of(self._whole.options))
-        prepare_workspace_dir(self._whole.folder)
-        draft = self._whole.folder / f"untested-{digest(patch)[:6]}.patch"
+    def _test(self, edit: Edit, proposal: Proposal) -> Round | None:
+        """Test an edit, and write its patch if it is confirmed. With None it is rejected."""
+        view, whole = self._view, self._whole
+        patch = patch_of(self._files.with_edit(edit), root_of(whole.options))
+        prepare_workspace_dir(whole.folder)
+        draft = whole.folder / f"untested-{digest(patch)[:6]}.patch"
         write_atomically(draft, patch)
-        try:
-            finished = self._run_test(draft)
-        finally:
-            draft.unlink(missing_ok=True)
-        self._view.confirmation = Confirmation.of(finished.report.comparisons[0], self._margin)
-        if self._view.confirmation.gain:
+        options = [f"--yb-patch={draft}", f"--yb-attempts={self._attempts}"]
+        with ExitStack() as cleanup:
+            cleanup.callback(draft.unlink, missing_ok=True)
+            try:
+                plan = self._experiment.plan([*options, *whole.leaving_out(view.first_half)])
+            except ConfigError as error:
+                # The agent may never read it, as with text past the end of what Codex loads.
+                why = f"it cannot be tested: {error.message.splitlines()[0]}"
+                view.edits.append(EditView("rejected", _diffs(edit), why))
+                return None
+            click.echo()
+            say("Testing this edit on the tasks that the writer has not seen:")
+            _tell_diffs(_diffs(edit))
+            finished = self._run_test(plan, patch, proposal)
+        view.confirmation = Confirmation.of(finished.report.comparisons[0], self._margin)
+        if view.confirmation.gain:
             write_atomically(self._output, patch)
             outputs.remember([self._output])
-            self._view.patch = self._output
+            view.patch = self._output
+        view.edits.insert(0, EditView("confirmed" if view.patch else "unconfirmed", _diffs(edit)))
         return finished
 
-    def _run_test(self, patch: Path) -> Round:
+    def _run_test(self, plan: Plan, patch: bytes, proposal: Proposal) -> Round:
+        """Count the test as a use of the second half, and run it to its end."""
         experiment, ledger, second = self._experiment, self._ledger, self._halves.second
-        options = [f"--yb-patch={patch}", f"--yb-attempts={self._attempts}"]
-        plan = experiment.plan([*options, *self._whole.leaving_out(_names(self._halves.first))])
         experiment.announce(plan)
         if plan.to_pay or experiment.given("--yb-dry-run"):
             experiment.ask()
-        key = digest(patch.read_bytes(), plan.agents, plan.tasks, plan.attempts, self._margin)
+        key = digest(patch, plan.agents, plan.tasks, plan.attempts, self._margin)
         use = ledger.begin_use(key, second, runs_anew=bool(plan.to_run), fresh=plan.options.fresh)
         finished = experiment.run(plan, "suggest")
+        if not finished.is_whole:
+            self._stop(finished)
+        # An edit that always ends in errors must not keep --again from asking for another.
+        ledger.conclude(proposal)
         report = finished.report
-        errors = sum(record.outcome == "error" for record in report.run.records)
-        if not (finished.is_whole and report.comparisons) or errors > plan.options.max_errors:
+        if report.totals.errors > plan.options.max_errors or not report.comparisons:
             self._stop(finished)
         ledger.conclude(use)
         return finished

@@ -121,6 +121,28 @@ def test_a_clean_branch_is_compared_with_where_it_left_main(project, yb, calls):
     assert "against HEAD (" in yb("compare", *SMALL, "--yb-dry-run").text
 
 
+def test_after_an_interrupt_it_gives_no_answer_and_goes_on_from_there(project, yb, calls):
+    stop = "def pytest_runtest_logfinish():\n    raise KeyboardInterrupt\n"
+    project.write({"AGENTS.md": BAD, "suites/conftest.py": stop})
+
+    said = yb("compare", "--yes", *SMALL)
+
+    assert (said.code, calls(), "= answer =" in said.text) == (3, 1, False)
+    assert "Stopped after 1 attempt." in said.text
+    assert "11 to run" in yb("compare", *SMALL, "--yb-dry-run").text
+
+
+def test_two_models_need_no_edit_and_a_failed_attempt_is_no_fault(project, yb, calls):
+    project.write({"AGENTS.md": BAD})
+    models = ("--yb-model", "small", "--yb-model", "large", "--yb-margin", "20")
+
+    said = yb("compare", "suites/a", "--yes", *SMALL[1:], *models)
+
+    assert (said.code, calls()) == (0, 4), said.text
+    assert "Agent   command-small and command-large" in said.text
+    assert "= answer =" in said.text
+
+
 def test_with_no_edit_it_says_what_to_do(yb, calls):
     said = yb("compare", "--yes", *SMALL)
 
@@ -135,7 +157,7 @@ def test_the_control_that_is_stored_alone_serves_the_next_edit(project, yb, call
     said = yb("compare", *SMALL, "--yb-dry-run")
 
     assert calls() == 6
-    assert "6 are in the store, and 6 will run" in said.text
+    assert "6 in the store, and 6 to run" in said.text
 
 
 def test_a_file_that_cannot_be_read_stops_it_before_it_pays(project, yb, calls):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import trials
+from tests.support.clis import model_server, use_cli  # noqa: F401
 from tests.support.repos import Repo
 from tests.support.sandboxes import require_backend
 
@@ -31,6 +32,10 @@ def tasks(project, monkeypatch):
 
 def writer(script):
     return "--writer", f"command:{script}"
+
+
+def interrupt(run):
+    raise KeyboardInterrupt
 
 
 def writers_calls(project):
@@ -63,11 +68,18 @@ def test_a_confirmed_edit_becomes_a_patch_and_the_writer_cannot_reach_the_rest(p
     assert (project.path / "AGENTS.md").read_text() == "Be brief.\nSay hello.\n"
 
 
-def test_a_run_that_broke_off_pays_nothing_twice_and_another_try_is_counted(project, yb, tasks):
+def test_a_run_that_broke_off_pays_nothing_twice_and_another_try_is_counted(
+    project, yb, tasks, monkeypatch
+):
     usage = """echo '{"cost_usd": 0.1}' > $YB_USAGE_FILE"""
     useless = writer(f"{usage}; echo Rule $(date +%N) >> AGENTS.md")
 
-    stopped = yb("suggest", *SMALL, *useless, "--yb-max-cost", "0.95")
+    with monkeypatch.context() as patched:
+        # This is the stage that follows the writer's call.
+        patched.setattr("pytest_youbencha.session.trials.check", interrupt)
+        assert yb("suggest", *SMALL, *useless).code == 3
+
+    stopped = yb("suggest", *SMALL, *useless, "--yb-max-cost", "0.25")
 
     assert (stopped.code, len(trials.calls(project))) == (1, 6 + 2), stopped.text
     assert "no suggestion yet" in stopped.text
@@ -118,3 +130,23 @@ def test_the_example_rejects_an_edit_that_quotes_a_task(project, yb, monkeypatch
     links = re.findall(r'href="suggest-attempts.html#(.*?)"', page)
     attempts = (workspace / "suggest-attempts.html").read_text()
     assert [f'id="yb-trial-{link}"' in attempts for link in links] == [True] * 6
+
+
+def test_one_budget_holds_for_both_halves_and_the_writer(project, yb, tasks):
+    costly = writer("""echo '{"cost_usd": 0.3}' > $YB_USAGE_FILE; echo Rule. >> AGENTS.md""")
+
+    said = yb("suggest", *SMALL, *costly, "--yb-max-cost", "1.05")
+
+    assert (said.code, len(trials.calls(project))) == (1, 6 + 1), said.text
+    assert "This command spent $1.00." in said.text
+
+
+@pytest.mark.real_tools
+def test_an_edit_that_the_agent_would_not_read_is_not_paid_for(project, yb, tasks, use_cli):  # noqa: F811
+    options = ("--yb-agent", "codex", "--yb-model", use_cli("codex")["model"])
+
+    said = yb("suggest", *SMALL, *options, *writer("echo 'Say hello.' > GEMINI.md"))
+
+    assert (said.code, len(project.run_folders())) == (0, 6 + 1), said.text
+    assert "codex never reads the change to GEMINI.md" in said.text
+    assert "every edit of the writer was rejected" in said.text
