@@ -73,6 +73,8 @@ class Command:
     access: Access = field(default_factory=Access)
     linger: bool = False
     """Let what it starts in the background live until the sandbox closes, where that can be."""
+    shares_tmpdir: bool = True
+    """False if no other command needs its temporary files, which may then be kept in memory."""
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,18 @@ def test_what_the_job_installs_before_its_tests_is_installed(code, extras):
     assert first_recipe(job(code), files).environment.get("extras") == extras
 
 
+def test_folders_that_the_job_makes_are_made():
+    recipe = first_recipe(job("mkdir -m 700 data /opt/tool test-reports; pytest"))
+
+    assert recipe.verify.setup == ["mkdir -p data"]
+
+
+def test_a_project_that_uv_does_not_install_is_put_on_the_path():
+    code = installing({"pyproject.toml": PROJECT, "uv.lock": 'source = { virtual = "." }'})
+
+    assert ("-e ." in code, "checkout.pth" in code) == (False, True)
+
+
 def test_a_stray_uv_lock_does_not_hide_poetrys():
     files = {"pyproject.toml": "[tool.poetry]\nname = 'a'\n", "poetry.lock": "", "uv.lock": ""}
 

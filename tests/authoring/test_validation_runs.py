@@ -1,15 +1,18 @@
 """Validation and harvest run no more than their evidence needs."""
 
-import sys
+from types import SimpleNamespace
 
 import pytest
 
-from pytest_youbencha.authoring.recipe import prove
+from pytest_youbencha.authoring.recipe.prove import Prover
+from pytest_youbencha.authoring.validation.validity import SingleRun
 from pytest_youbencha.environments import cache
+from pytest_youbencha.formats.berbench.bench import Bench
 from tests.environments.conftest import pypi  # noqa: F401
 from tests.environments.support import commit_on
-from tests.support.bench import BROKEN, BY_GREP, FIX, NEW_TEST, OLD_TEST, PYTEST, BenchProject
+from tests.support.bench import BROKEN, BY_GREP, FIX, OLD_TEST, PYTEST, BenchProject
 from tests.support.repos import GIT_ENV
+from tests.support.sandboxes import require_backend
 
 
 @pytest.fixture
@@ -87,17 +90,39 @@ def test_a_flaky_suite_is_given_up_after_two_tasks(bench, tmp_path):
     assert output.count("since the whole suite was flaky for earlier tasks") == 1
 
 
-def test_a_slow_suite_is_told_by_how_far_it_gets(bench, monkeypatch):
-    monkeypatch.setattr(prove, "_SECONDS_TO_FORECAST", 6)
-    slow = "import time\n" + "".join(f"def test_{n}(): time.sleep(600)\n" for n in range(199))
-    bench.config(verify={"command": f"{sys.executable} -m pytest -p no:youbencha {{tests}}"})
-    bench.repo.commit({"tests/test_slow.py": slow})
-    bench.repo.commit({f"tests/test_{name}.py": OLD_TEST for name in "ab"})
-    bench.repo.commit(FIX | {"tests/test_calc.py": NEW_TEST}, "Sums are wrong")
+@pytest.mark.parametrize(("share_done", "is_slow"), [(0.2, True), (0.3, False)])
+def test_slow_tests_prove_a_recipe_and_forecast_the_whole_suite(bench, share_done, is_slow):
+    bench.config(verify={"command": "pytest {tests}"})
+    bench.repo.commit(FIX)
+    cut_off = SingleRun("still running", passed=2, timed_out=True, share_done=share_done)
+    limits = []
 
-    output = " ".join(harvest(bench, "--count", 1, "--repeat", 1).split())
+    def run_once(task):
+        limits.append(task.values.verify.timeout)
+        return cut_off
 
-    assert "would take more than 2m00s (harvest.max_suite_time): 2% of its tests ran" in output
+    prover = Prover(Bench.at(bench.folder), "HEAD", SimpleNamespace(run_once=run_once), print)
+
+    proven = prover.prove(prover.candidates())
+    unfit = prover.whole_suite(proven)
+
+    assert (proven.run.problem, limits) == ("", [120, 30])
+    assert ("20% of its tests ran in 30s" in unfit.get("pytest", "")) == is_slow == bool(unfit)
+
+
+@pytest.mark.parametrize(
+    ("setup", "check"),
+    [([], '[ $(stat -fc %T "$TMPDIR") = tmpfs ]'), (['touch "$TMPDIR/f"'], 'test -f "$TMPDIR/f"')],
+)
+def test_temporary_files_are_in_memory_unless_a_setup_shares_them(bench, monkeypatch, setup, check):
+    require_backend("bubblewrap", monkeypatch)
+    place = '[ "$TMPDIR" = /tmp ]' if setup else '[ "$TMPDIR" != /tmp ]'
+    tests = {"tests/check.sh": f"{place} && {check} && {BY_GREP}\n"}
+    bench.real_task(tests=tests, command="sh tests/check.sh", setup=setup)
+
+    output = bench.yb("validate", "--sandbox", "bubblewrap", "--repeat", 1).output
+
+    assert ("one: valid" in output, "an agent cannot" in output) == (True, False)
 
 
 def test_an_agents_run_of_the_tests_has_the_build_and_the_services(bench):

@@ -39,6 +39,7 @@ _INSTALLS_PYTHON_PACKAGES = re.compile(r"\b(pip3?|poetry|pdm) (install|sync)|\bu
 _NAMES_EXTRAS = re.compile(
     r"\.\[(.*?)\]| (?:--extras?|--group|--with|--only|-[EGr])[ =](\S+(?: [^ -]\S*)*)"
 )
+_FOR_REPORTS = re.compile(r"cov|report|result|junit|artifact|cache")
 _KEPT_OPTIONS = {
     "pytest": ("--ds", "--dc", "-c", "--import-mode"),
     "django": ("--settings", "--configuration", "--testrunner", "--pattern", "--exclude-tag"),
@@ -118,6 +119,7 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
     """Return the job's recipe, and then the same with its build. Empty if it runs other tests."""
     servers = list(job.servers)
     copied: dict[str, str] = {}
+    folders: list[str] = []
     setup: list[str] = []
     build: list[str] = []
     extras: list[str] = []
@@ -130,7 +132,7 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
                 if verify and commands.of_recipe(verify, files, tests):
                     env = {**copied, **step.env, **_assigned(command), **_assigned(one)}
                     keys = _environment(files, one.folder or "", servers, env)
-                    verify = verify.model_copy(update={"setup": setup if keys else []})
+                    verify = verify.model_copy(update={"setup": folders + (setup if keys else [])})
                     if extras and commands.runner_of(one) in _KEPT_OPTIONS:
                         keys["extras"] = list(dict.fromkeys(extras))
                     origin = f"{job.file}, job {job.name}" if job.name else job.file
@@ -145,6 +147,8 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
             code = command_in(command.folder, shlex.join(word.text for word in command.words))
             if _BUILD_SCRIPT.fullmatch(command.line):
                 build.append(code)
+            elif command.program == "mkdir":
+                folders += _makes_folders(command)
             elif any(_prepares_a_database(one) for one in started):
                 setup.append(code)
     return []
@@ -161,6 +165,16 @@ def _installed_by(files: Files, command: Command) -> list[str]:
     words += project.groups if "--all-groups" in line else ()
     declared = {*project.extras, *project.groups}
     return [w for w in words if w in declared or (w.endswith(".txt") and project.has(w))]
+
+
+def _makes_folders(command: Command) -> list[str]:
+    """Return a `mkdir` for the folders within the checkout that this one makes, if any."""
+    names = [
+        name
+        for name in command.arguments
+        if not re.match(r"[-/~]|\.\.|\d+$", name) and not _FOR_REPORTS.search(name)
+    ]
+    return [command_in(command.folder or "", "mkdir -p", shlex.join(names))] if names else []
 
 
 def _prepares_a_database(command: Command) -> bool:

@@ -436,7 +436,7 @@ def _test_runner(verify: Verify, command: str, work: _Work) -> type[Agent]:
                     stack.enter_context(environment.services(sandbox, deadline, output))
                 for code in (*verify.setup, command):
                     shell = Command(["sh", "-c", code], stdout=output, stderr=output, access=access)
-                    ended = sandbox.run(shell, deadline)
+                    ended = sandbox.run(replace(shell, shares_tmpdir=bool(verify.setup)), deadline)
                     if not ended.ok:
                         break
             return AgentResult(output.tail(), exit_code=ended.code, timed_out=ended.timed_out)

@@ -137,6 +137,7 @@ class SingleRun:
     timed_out: bool = False
     is_unbuilt: bool = False
     """The environment could not be had, so no test started."""
+    failed: int = 0
     share_done: float = 1.0
     """Of the tests that the runner had listed, if it lists them before it starts."""
 
@@ -158,8 +159,16 @@ class SingleRun:
         if not run.exit.timed_out and (cause := next(iter(causes), _last_error(run.tail))):
             problem += f": {cause}"
         details = [*run.withheld, *run.tail.splitlines()[-_TAIL_LINES:]]
-        share_done = report.share_done
-        return cls(problem, "", details, log, passed, run.exit.timed_out, share_done=share_done)
+        return cls(
+            problem,
+            "",
+            details,
+            log,
+            passed,
+            run.exit.timed_out,
+            failed=bad,
+            share_done=report.share_done,
+        )
 
 
 def _last_error(output: str) -> str | None:

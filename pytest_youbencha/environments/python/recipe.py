@@ -89,7 +89,9 @@ def recipe(commit: Commit, folder: str) -> Recipe:
         dependencies = _from_declarations(commit, project, needs)
     elif lock.endswith("uv.lock"):
         dependencies = _from_uv_lock(project, lock, needs, commit.date)
-        members = workspace_members(commit.base, lock) or members
+        # uv does not install a project that names no build system.
+        is_virtual = not folder and 'source = { virtual = "." }' in commit.base.text(lock)
+        members = workspace_members(commit.base, lock) or ([] if is_virtual else members)
     else:
         dependencies = _from_other_lock(project, lock, needs, commit.date)
     declared = frozenset(names_of(project.dependencies or ()))

@@ -302,6 +302,7 @@ class TestRunner:
                     any_host=config.network and not config.allow_hosts,
                 ),
                 linger=in_setup,
+                shares_tmpdir=bool(config.setup),
             )
             kept = self._access_of_setup(sandbox, support, program) if in_setup else Access()
             refused = sandbox.refused_hosts()

@@ -50,6 +50,8 @@ _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--as-pid-1
 # Root needs no capability to write to /proc/sys, and some settings there run programs on the host.
 _DEVICES = ("--dev", "/dev", "--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
 _TMP = Path("/tmp")
+_TMP_IN_MEMORY = OWN / "tmp"
+"""Tests that make databases spend most of their time waiting for a disk."""
 _HOME = OWN / "home"
 _USERS = Path("/etc/passwd")
 _NS_GET_USERNS = 0xB701
@@ -88,7 +90,9 @@ class BubblewrapSandbox(ConfinedSandbox):
         return place_of(path)
 
     def _run(self, request: ExecRequest, deadline: Deadline) -> Exit:
-        defaults = user_variables(_HOME, _TMP)
+        # Files in memory would count against a memory limit.
+        in_memory = not (request.command.shares_tmpdir or self.spec.memory_bytes)
+        defaults = user_variables(_HOME, _TMP_IN_MEMORY if in_memory else _TMP)
         defaults["PATH"] = self._view.search_path(WORKSPACE, place_of)
         certificates = self._certificate_variables() if named_bundles() else {}
         env = {**defaults, **request.env, **certificates, **request.command.env}
@@ -189,6 +193,7 @@ class BubblewrapSandbox(ConfinedSandbox):
             else:
                 option = "--bind" if mount.writable else "--ro-bind"
                 yield from (option, str(mount.source), mount.target)
+        yield from ("--tmpfs", str(_TMP_IN_MEMORY))
         yield from ("--bind", str(make_home(self.site.scratch / "home")), str(_HOME))
         # Java and ssh take the home folder from the list of users, not from HOME.
         if _USERS.is_file() and not _USERS.is_symlink():
