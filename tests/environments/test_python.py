@@ -206,6 +206,36 @@ def test_a_version_that_old_setuptools_garbles_keeps_the_commits_date(project, p
     assert "built with the setuptools of 2023-01-01" in results["warnings"][0]
 
 
+EDITABLE_BACKEND = """
+import os, zipfile
+
+def build_editable(folder, config_settings=None, metadata_directory=None):
+    name, info = "calc-1.0-py3-none-any.whl", "calc-1.0.dist-info"
+    with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
+        wheel.writestr("calc.pth", os.path.abspath("src"))
+        wheel.writestr(info + "/METADATA", "Metadata-Version: 2.1\\nName: calc\\nVersion: 1.0\\n")
+        wheel.writestr(info + "/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+        wheel.writestr(info + "/RECORD", "calc.pth,,\\n")
+    return name
+"""
+
+
+def test_a_project_that_pins_an_old_setuptools_is_still_editable(project, pypi, old_commit):
+    for release, code in (("62.6", ""), ("65.0", EDITABLE_BACKEND)):
+        files = {"setuptools/__init__.py": "", "setuptools/build_meta.py": code}
+        pypi.publish("setuptools", release, "2022-10-01", files=files)
+    pypi.publish("wheel", "0.1")
+    manifest = pyproject("dep").replace('["uv_build"]', '["setuptools~=62.6"]')
+    manifest = manifest.replace("uv_build", "setuptools.build_meta")
+    old_commit({"pyproject.toml": manifest, "requirements_test.txt": "-e .\npytest\n", **SOURCE})
+
+    results = run(project, f"{VERSION} && {FIX} && {IS_FIXED}")
+
+    assert said(project) == "1.0"
+    assert all("not the one that it pins" in warning for warning in results["warnings"])
+    assert results["warnings"]
+
+
 def test_a_package_or_python_that_cannot_be_had_is_named(project, pypi, old_commit):
     old_commit({"pyproject.toml": pyproject("lost"), **SOURCE})
     message = run(project, "true")["trial"]["message"]

@@ -330,6 +330,9 @@ def _from_declarations(commit: Commit, project: PythonProject, needs: TestNeeds)
     editable = any(line.startswith(("-e", "--editable")) for line in listed)
     pinned = names_of(filter(is_pinned, [*listed, *(dependencies or ())]))
     step = _dated(project.folder, wanted, commit.date, editable=editable, pinned=pinned)
+    if editable and project.name:
+        fallback = _with_editable_setuptools(step.command, project.name)
+        step = replace(step, fallbacks=(fallback, *step.fallbacks))
     reason = f"There is no lock file, so packages are as of {commit.date:%Y-%m-%d}{_with(needs)}."
     moving = [f"tox also asks for {url}, which is left out: it has moved on." for url in needs.urls]
     return Recipe((step,), (reason, *moving))
@@ -379,6 +382,22 @@ def _dated(
     return BuildStep(as_of(date, backends), (*fallbacks, undated))
 
 
+def _with_editable_setuptools(command: str, name: str) -> Fallback:
+    """For a project that pins a setuptools from before uv's way to install it as editable."""
+    limit, name = f"{BACKENDS_WITH_EDITABLES:%Y-%m-%d}", shlex.quote(canonicalize_name(name))
+    tools = f"{INSTALL} --exclude-newer {limit} 'setuptools>=64' wheel"
+    # This mode puts the project's folder on the path, as the setuptools that it pins did.
+    unisolated = (
+        f"{INSTALL} --no-build-isolation-package {name} "
+        f"--config-settings-package {name}:editable_mode=compat"
+    )
+    return Fallback(
+        f"{tools} && {command.replace(INSTALL, unisolated)}",
+        f"the project was installed with the setuptools of {limit}, and not the one that it pins",
+        "setuptools.build_meta' has no attribute 'build_editable'",
+    )
+
+
 def _with_setuptools_of(command: str, date: datetime | None) -> tuple[Fallback, ...]:
     if not date:
         return ()
@@ -423,7 +442,7 @@ def _project_itself(commit: Commit, base: PythonProject, members: Sequence[str])
         return Recipe((BuildStep(on_path, at_base=True),), (reason,))
     editables = options("-e", [f"./{member}" if member else "." for member in members])
     command = f"{INSTALL} --no-deps {editables}"
-    fallbacks = []
+    fallbacks = [_with_editable_setuptools(command, base.name)] if base.name else []
     if commit.date:
         limit = f"{max(commit.date, BACKENDS_WITH_EDITABLES):%Y-%m-%d}"
         warning = f"the project was installed with the build tools of {limit}"
