@@ -147,6 +147,14 @@ NEEDS = {
         *typescript(f"{SCHEMA}export const pad = (n: number): string => `${{n}}`;\n", "s.pad(1)"),
         "`export const pad = (n: number): string`, in `src/schema.ts`",
     ),
+    "a type, without what it stands for": (
+        *typescript(f"{SCHEMA}export type Kind<T> = keyof T;\n", "check<s.Kind<Order>>()"),
+        "`export type Kind<T>`, in `src/schema.ts`",
+    ),
+    "an error's code": (
+        *typescript(SCHEMA.replace(": kind }", ": 'NO_KIND' }"), "expect(a).toBe('NO_KIND')"),
+        "the name `NO_KIND`",
+    ),
     "a key that only a snapshot has": (
         *typescript(
             SCHEMA.replace("{ kind,", "{ kind, isExact: true,"),
@@ -254,6 +262,8 @@ def test_the_helper_and_the_files_to_edit_tell_the_fix(linter, how, cause):
     [
         ("fix bug", 1, True),
         ("Fixes #12, see https://example.org/some/long/path", 1, True),
+        ("Fix it\n\n## Checklist\n\n- [x] I have read the guide for contributors", 1, True),
+        ("Fix a bug with basket totals", 8, True),
         ("Fix basket totals", 1, False),
         ("Fix basket totals", 8, True),
         ("Fix basket totals when an item is free", 8, False),

@@ -20,6 +20,7 @@ _ONE_WORD = re.compile(r"-{0,2}[\w$][\w$.:-]{2,}")
 _PLACEHOLDER = re.compile(r"\$?\{[^{}]*\}|%(?:\(\w+\))?[sdrqv]|<\w+:\w+>|\(\?P<.*?\)|\n")
 _WILDCARD = re.compile(r"\.[*+]\??|\\[dsw][*+]?|^\^|\$$|\{\}|\n")
 _STATUS = re.compile(r"20[1-6]|30[1-8]|4[0-2]\d|50[1-4]")
+_CODE = re.compile(r"[A-Z]+(_[A-Z\d]+)+")
 _PRIVATE = re.compile(r"[_#](?!_\w+__$)[\w$]+")
 _PACKAGE_FILES = ("__init__", "index")
 _SHORTEST_MESSAGE = 8
@@ -56,10 +57,10 @@ def needs(change: Change) -> list[Need]:
         for need in (*_modules(edit, uses), *_definitions(edit, uses, change)):
             found.setdefault((need.text, need.line.removesuffix(f"`{edit.path}`")), need)
     listed = list(found.values())
-    for edit in change.reference:
-        for need in _literals(edit, uses, change):
-            if not any(holds(other.line, need.text) for other in listed):
-                listed.append(need)
+    literals = [need for edit in change.reference for need in _literals(edit, uses, change)]
+    for need in sorted(literals, key=lambda need: -len(need.text)):
+        if not any(holds(other.line, need.text) for other in listed):
+            listed.append(need)
     return listed
 
 
@@ -240,7 +241,7 @@ def _is_package(edit: FileEdit) -> bool:
 
 
 def _literals(edit: FileEdit, uses: _Uses, change: Change) -> Iterator[Need]:
-    """Yield the keys, messages, exceptions and status codes that the reference starts to use."""
+    """Yield the keys, messages, exceptions and error codes that the reference starts to use."""
     expected = {(word.kind, word.value) for word in change.test_words}
     removed = {(word.kind, word.value) for word in edit.old.words}
     for kind, value in dict.fromkeys((word.kind, word.value) for word in edit.new.words):
@@ -250,6 +251,8 @@ def _literals(edit: FileEdit, uses: _Uses, change: Change) -> Iterator[Need]:
             yield Need("the exception", value, f"the exception `{value}`")
         elif kind == "number" and (kind, value) in expected and _STATUS.fullmatch(value):
             yield Need("the number", value, f"the number `{value}`")
+        elif kind == "text" and (kind, value) in expected and _CODE.fullmatch(value):
+            yield Need("the name", value, f"the name `{value}`")
         elif kind in ("key", "text"):
             for text in _shared(value, uses):
                 # A message may be in pieces in the file, which a search would not find.
@@ -277,6 +280,6 @@ def _shared(written: str, uses: _Uses) -> list[str]:
             for part in fixed:
                 if part in piece:
                     shared.add(part)
-                elif len(piece) >= _SHORTEST_MESSAGE and piece in part:
+                elif len(piece) >= _SHORTEST_MESSAGE and piece in part and "://" not in piece:
                     shared.add(piece)
     return sorted(shared, key=lambda text: (-len(text), text))

@@ -29,16 +29,17 @@ _EDITS = re.compile(
 _ORDERS = re.compile(r"\W*(\S+: )?(switch|replace|use|reuse|call|wrap)\b", re.IGNORECASE)
 _PRESCRIBES = re.compile(
     r"""(fall[ ]back|collapse|make(?![ ]sure)|mirror|replace|switch|(re)?use|wrap|strip|guard|move
-    |call|pass|skip|copy|cache|catch|compare|convert|escape|normali[sz]e|store|track)[ ]""",
+    |call|pass|skip|match|copy|cache|catch|compare|convert|escape|normali[sz]e|store|track)[ ]""",
     re.IGNORECASE | re.VERBOSE,
 )
 _FUNCTION_OF_A_HUNK = re.compile(r"^@@ .*? @@ .*?(\w+)\(", re.MULTILINE)
+_EXCEPTION = re.compile(r"[A-Z]\w*(Error|Exception|Warning)")
 _PRIVATE = re.compile(r"_[a-zA-Z]")
 _NARRATES = re.compile(
     r"""\b(to[ ](fix|solve|avoid|address)[ ](this|it|that)
     |the[ ](fix|solution)[ ](is|was|here|\w+s)\b
     |(fix|solv|resolv|address)\w*[ ]([^.\n]{0,80}[ ])?by[ ]\w+ing|(new|old)[ ]approach|root[ ]cause
-    |(been|was|is)[ ](fixed|changed|corrected)[ ](from|to))\b""",
+    |to[ ]achieve|(been|was|is)[ ](fixed|changed|corrected)[ ](from|to))\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 
@@ -153,6 +154,10 @@ class Telling:
                 names.update(_FUNCTION_OF_A_HUNK.findall(file.body))
         known = self._outside | self._change.in_old_tests
         for edit in self._change.reference:
+            for word in (*edit.old.words, *edit.new.words):
+                # A report may well name the exception that it meets.
+                if word.kind in ("name", "member") and not _EXCEPTION.fullmatch(word.value):
+                    names.add(word.value)
             edited = [each for each in edit.old.definitions if edit.old.is_changed(each.lines)]
             for each in (*edited, *edit.changed_definitions):
                 # Users reach a special method through its class.

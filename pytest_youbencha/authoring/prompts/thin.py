@@ -14,7 +14,8 @@ _EMPTY_WORDS = """
     implement implemented make makes work works better correct correctly properly minor small
     various misc stuff thing things code test tests docs ref refs close closes resolves removed
 """
-_NOISE = re.compile(r"\w+://\S+|[#!]\d+")
+# Links, numbers of issues, and the headings and the checklist of a pull request's template.
+_NOISE = re.compile(r"\w+://\S+|[#!]\d+|(?<=\n)(##|\s*[-*] \[[ x]\]).*(\n[a-z].*)*")
 # Scripts with no spaces have about two characters to a word.
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]{2,}")
 _NAMES_A_FAULT = re.compile(r"\W*(fix|bug|hotfix)", re.IGNORECASE)
@@ -25,6 +26,7 @@ _SAYS_WHAT_HAPPENS = re.compile(
     |n't""",
     re.IGNORECASE | re.VERBOSE,
 )
+_SOME_FAULT = re.compile(r"\b(bug|issue|problem)s? with\b", re.IGNORECASE)
 _FEWEST_WORDS = 2
 _LINES_PER_WORD = 12
 _ENOUGH_WORDS = 20
@@ -45,7 +47,7 @@ def size_of(files: Iterable[FilePatch]) -> int:
 
 
 def says_what_happens(message: str) -> bool:
-    return bool(_SAYS_WHAT_HAPPENS.search(message))
+    return bool(_SAYS_WHAT_HAPPENS.search(_SOME_FAULT.sub("", _NOISE.sub("", message))))
 
 
 def why_thin(message: str, lines: int) -> str | None:

@@ -1,7 +1,7 @@
 """Tells a change that is no task from one that alters what a program does."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from pytest_youbencha.authoring.prompts.change import AROUND_THE_PROGRAM, Change, FileEdit
@@ -25,12 +25,13 @@ _NO_PROSE = re.compile(
 )
 
 
-def signs_of_upkeep(title: str, reference: Iterable[FilePatch], tests: Iterable[FilePatch]) -> int:
-    """Count the signs, of three, that a change keeps all behaviour."""
+def signs_of_upkeep(title: str, reference: Sequence[FilePatch], tests: Sequence[FilePatch]) -> int:
+    """Count the signs that a change keeps all behaviour."""
     signs = (
         bool(_UPKEEP_TITLE.match(_EMOJI.sub("", title))),
         not _adds_a_case(tests),
         not _changes_the_program(reference),
+        _mostly_removes(reference) and _mostly_removes(tests),
     )
     return sum(signs)
 
@@ -77,6 +78,11 @@ def _changes_the_program(reference: Iterable[FilePatch]) -> bool:
         if file.is_binary or not all(_COMMENT.match(line, 1) for line in file.changed_lines()):
             return True
     return False
+
+
+def _mostly_removes(files: Iterable[FilePatch]) -> bool:
+    signs = [line[0] for file in files for line in file.changed_lines()]
+    return signs.count("-") > 3 * signs.count("+") + 10
 
 
 def _adds_a_case(tests: Iterable[FilePatch]) -> bool:

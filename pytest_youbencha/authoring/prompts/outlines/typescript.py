@@ -85,7 +85,8 @@ class TypeScriptOutline(Outline):
         if node.type == "export_specifier":
             return Definition("import", name, lines)
         if node.type in _CONTAINERS:
-            head = self._head(node, node.child_by_field_name("body"))
+            body = node.child_by_field_name("body") or node.child_by_field_name("value")
+            head = self._head(node, body).removesuffix(" =")
             return Definition("class", name, lines, container, head if len(head) < 120 else "")
         is_private = any(_source_of(child) == "private" for child in node.named_children[:1])
         function = node.child_by_field_name("value") or node.child_by_field_name("right")
