@@ -4,6 +4,14 @@ python -m benchmarks.prompt_lint FOLDER [--set NAME] [-v]
 
 FOLDER holds a clone of each repository in `prompt_labels.csv`, under the repository's own name.
 Exits 1 if lint marks under two in three bad prompts, or over one in five fair ones.
+
+A label is for the message, and grants the names, signatures and texts that an Interface section can
+list. Each set is a sample of a harvest's candidates, by `random.Random(23)` from their sorted ids:
+
+- `tuning` and `held-out`: the even and the odd draws of ten from each of six products. `held-out`
+  was scored once, and lint was then tuned on it too.
+- `second-held-out`: five from the last 1,000 commits of six other products, scored once.
+- `first-picks` is no sample, but what a harvest took first from three of those.
 """
 
 import argparse
@@ -37,7 +45,7 @@ def findings(clone: Path, commit: str) -> list[Finding]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--set", default="held-out", help="tuning, held-out or first-picks")
+    parser.add_argument("--set", default="second-held-out", help="one of the sets in the labels")
     parser.add_argument("-v", "--verbose", action="store_true", help="show each prompt's findings")
     options = parser.parse_args()
     with Path(__file__).with_name("prompt_labels.csv").open() as file:
