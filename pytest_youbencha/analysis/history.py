@@ -145,7 +145,7 @@ def _shared_tasks(runs: Sequence[PastRun]) -> list[str]:
     if 2 * len(usual) < median(map(len, tried)):
         # The runs fall into groups with other tasks, and the user cares for today's.
         recent = tried[len(tried) // 2 - 1 :]
-        usual = set(max(reversed(recent), key=len))
+        usual = set(sorted(recent, key=len)[-1])
     shared = set(usual)
     for tasks in sorted(tried, key=lambda tasks: -len(tasks & usual)):
         if 2 * len(shared & tasks) >= len(usual):

@@ -316,7 +316,8 @@ def as_json(view: HistoryView) -> str:
 def as_spreadsheet(view: HistoryView) -> str:
     rows = []
     for row in view.rows:
-        data = _about(row.run) | row.data() | {"shared_tasks": row.shared}
+        data = _about(row.run) | row.data()
+        data["shared_tasks"] = row.shared
         data["interval_low"], data["interval_high"] = data["interval"] or (None, None)
         data["cost_low"], data["cost_high"] = data["cost_interval"] or (None, None)
         data["mark"] = ", ".join(mark.kind for mark in row.marks)

@@ -57,6 +57,8 @@ def test_the_three_parts_are_on_the_first_screen_and_long_names_are_whole(tmp_pa
     assert_nothing_was_injected(page)
     assert_fits(page)
     assert_words_are_whole(page, ":is(.yb-measures, .yb-grid) thead th, .yb-measures td")
+    frame = page.locator(".yb-frame:has(.yb-measures)")
+    assert frame.evaluate("e => e.scrollWidth <= e.clientWidth")
 
     last = page.get_by_text("docs/rule-11.md deleted")
     expect(last).to_be_hidden()
