@@ -87,6 +87,12 @@ def test_no_later_date_is_tried_for_a_pinned_package_that_needs_a_library(
     assert project.artifact("environment.log").count("Failed to build") == 1
 
 
+def test_pypis_former_address_stands_for_the_users_index(project, pypi):
+    project.repo.commit({"requirements.txt": "-i https://pypi.python.org/simple\ndep\n"})
+    assert installed(run(project, "true")) == ["dep 2.0", "pytest 0.1"]
+    assert "--default-index" in project.artifact("environment.log")
+
+
 def test_extras_are_installed_where_the_commit_has_them(project, pypi):
     pypi.publish("helper", "1.0")
     manifest = pyproject(more="[project.optional-dependencies]\nweb = ['dep']\n")

@@ -4,6 +4,7 @@ import configparser
 import re
 import shlex
 import textwrap
+from collections.abc import Mapping
 from contextlib import suppress
 
 from pytest_youbencha.core.shell import SHELL, Command
@@ -77,7 +78,7 @@ def _of_tox(files: Files, folder: str) -> str:
     return code if "{" in place else command_in(place, code)
 
 
-def _with_variables(variables: dict[str, object], lines: list[str]) -> str:
+def _with_variables(variables: Mapping[str, object], lines: list[str]) -> str:
     """Return the lines with placeholders at their defaults, each after the plain variables."""
     assignments = ""
     for name, written in variables.items():

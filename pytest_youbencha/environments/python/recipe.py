@@ -53,6 +53,7 @@ _LOCKS = {
 }
 """Each with the manifest without which it is a leftover."""
 _PYPI = re.compile(r"https://pypi\.(python\.)?org/simple/?")
+_FORMER_PYPI = re.compile(r"(-i|--index-url)[ =]+https://pypi\.python\.org/")
 _TOOL = "UV_COMPILE_BYTECODE=0 uv tool run --quiet"
 # The first setuptools that uv can build with, and one of the last that builds the oldest packages.
 _SETUPTOOLS_THAT_BUILDS = datetime(2020, 1, 1, tzinfo=UTC)
@@ -317,6 +318,11 @@ def _from_declarations(commit: Commit, project: PythonProject, needs: TestNeeds)
         loose.append("pytest")
     wanted = [*own, options("--extra", needs.extras), options("-r", needs.files), shlex.join(loose)]
     listed, dependencies = project.listed(needs), project.dependencies
+    if any(_FORMER_PYPI.match(line) for line in listed):
+        # Pipenv wrote this address into many files. It only redirects.
+        wanted.append(
+            '--default-index "${UV_DEFAULT_INDEX:-${UV_INDEX_URL:-https://pypi.org/simple}}"'
+        )
     is_complete = dependencies is not None and names_of(dependencies) <= names_of(listed)
     pins_everything = is_complete and project.names_pytest(needs) and all(map(is_pinned, listed))
     # Pins that were written by hand leave out what the pinned packages need.
