@@ -150,7 +150,7 @@ class PromptWriter(Writer):
     option = "--write-prompt"
 
     def cost_notice(self, materials: Sequence[Material]) -> str:
-        requests = []
+        requests: list[str] = []
         for material in materials:
             requests += (material.request_to_write(), material.request_to_check(material.prompt))
         notice = self._cost_of(f"Writing and checking {count(len(materials), 'prompt')}", requests)
