@@ -69,7 +69,7 @@ _OTHER_DECISIVE_KEYS = (
     "catalog",
     "catalogs",
 )
-_INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare", "prepublish")
+INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare", "prepublish")
 _SCRIPT_FAILED = "the install script of {names} failed, so what it builds or fetches is missing"
 _NAMES_OF_FAILED = r"(?m)^install script failed: (.+)"
 _PACKAGES_WITH_SCRIPTS = (
@@ -209,7 +209,7 @@ def _only_drops(commit: Commit, manifests: list[str]) -> bool:
 def _decisive(manifest: dict[str, Any]) -> str:
     """A new version number or lint script is no reason to build again."""
     kept = {key: manifest.get(key) for key in (*DEPENDENCY_KEYS, *_OTHER_DECISIVE_KEYS)}
-    scripts = [table(manifest, "scripts").get(name) for name in _INSTALL_SCRIPTS]
+    scripts = [table(manifest, "scripts").get(name) for name in INSTALL_SCRIPTS]
     return json.dumps([kept, scripts], sort_keys=True)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pytest_youbencha.authoring.recipe import ci
-from pytest_youbencha.environments import node_workspaces, rebuild
+from pytest_youbencha.environments import node, node_workspaces, rebuild
 from pytest_youbencha.environments.auto import find_packages
 from pytest_youbencha.environments.recipe import Commit, Files, table
 
@@ -12,7 +12,6 @@ _MAY_BUILD = re.compile(
     r"build|compile|bundle|bootstrap|artifact|\b(tsc|tsup|rollup|turbo|lerna|nx|make)\b"
     r"|\.sh\b|(^|\s)\./"
 )
-_RUN_BY_INSTALL = ("preinstall", "install", "postinstall", "prepare", "prepublish")
 
 
 def are_needless(files: Files, job: ci.Job, tests: Sequence[str]) -> bool:
@@ -25,7 +24,7 @@ def are_needless(files: Files, job: ci.Job, tests: Sequence[str]) -> bool:
     codes = [*(step.code for step in job.steps), *(action for action, _ in job.servers)]
     for folder in ("", *node_workspaces.members(files, "").values()):
         scripts = table(node_workspaces.manifest_of(files, folder), "scripts")
-        codes += [str(scripts[name]) for name in _RUN_BY_INSTALL if name in scripts]
+        codes += [str(scripts[name]) for name in node.INSTALL_SCRIPTS if name in scripts]
     uncalled = dict(table(node_workspaces.manifest_of(files, ""), "scripts"))
     for code in codes:
         for word in code.split():
