@@ -51,6 +51,7 @@ class PytestDriver:
     plugins: frozenset[str]
     unloadable: Mapping[str, str] = field(default_factory=dict)
     """The plugins that `addopts` names and that cannot be loaded here, each with the cause."""
+    _warned: set[str] = field(default_factory=set, repr=False)
     store: Path | None = None
     """The store that the configuration names, for a command that needs nothing else of it."""
 
@@ -92,7 +93,7 @@ class PytestDriver:
         with_value = (*_LOADING, *OURS_WITH_A_VALUE, *(_SELECTING if selecting else ()))
         arguments = [*paths, _as_addopts(list(_kept(self.addopts, with_value)))]
         for plugin, cause in self.unloadable.items():
-            click.echo(f"The pytest plugin {plugin} is not used, since: {cause}", err=True)
+            self._warn(f"The pytest plugin {plugin} is not used, since: {cause}")
         if "youbencha" not in self.plugins:
             # A project may keep the plugin out of its unit tests.
             arguments += ["-p", "youbencha"]
@@ -106,8 +107,14 @@ class PytestDriver:
         try:
             return _main([*arguments, *options], [*plugins, _ConftestWatcher()])
         except _ConftestError as error:
-            click.echo(f"Going on without the project's conftest.py, since: {error}", err=True)
+            self._warn(f"Going on without the project's conftest.py, since: {error}")
             return _main([*arguments, *options, without, "--override-ini=usefixtures="], plugins)
+
+    def _warn(self, text: str) -> None:
+        """Say something once, however often a command starts pytest."""
+        if text not in self._warned:
+            self._warned.add(text)
+            click.echo(text, err=True)
 
 
 def _without_root_conftest(paths: Sequence[str], root: Path) -> str | None:

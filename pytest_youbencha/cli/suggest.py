@@ -120,6 +120,7 @@ class _Suggester:
             _names(halves.first),
             _names(halves.second),
             self._writer.is_confined,
+            root=root_of(whole.options),
         )
 
     def run(self, *, again: bool) -> None:

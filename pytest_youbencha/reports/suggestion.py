@@ -1,5 +1,6 @@
 """What `yb suggest` found, as the terminal and the HTML report both say it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,8 @@ class SuggestionView:
     uses: int = 0
     """The tests in which the second half has taken part, with this one."""
     patch: Path | None = None
+    root: Path = field(default_factory=Path.cwd)
+    """The folder in which the paths of the patch start."""
     attempts_page: str = ""
     """The address of the page with the first half's attempts, if it is another than this."""
 
@@ -67,7 +70,11 @@ class SuggestionView:
             yield _why_not(self.confirmation)
         yield self._uses()
         if self.patch:
-            yield f"To take it: git apply {shown(self.patch)}"
+            command = ["git", "apply", shown(self.patch)]
+            if self.root != Path.cwd():
+                # In any other folder, git passes over the patch's files without a word.
+                command = ["git", "-C", str(self.root), "apply", str(self.patch)]
+            yield f"To take it: {shlex.join(command)}"
 
     def warnings(self) -> Iterator[str]:
         if self.confirmation and self.uses > 1:

@@ -52,6 +52,7 @@ def test_a_confirmed_edit_becomes_a_patch_and_the_writer_cannot_reach_the_rest(p
     assert (said.code, len(trials.calls(project))) == (0, 6 + 12), said.text
     assert "Confirmed: the edit passes more, on 2 tasks" in said.text
     assert "has been used once" in said.text
+    assert "To take it: git apply out.patch" in said.text
     [call] = writers_calls(project)
     seen = (call / "artifacts/youbencha.log.json").read_text()
     first_half = {line.split()[0] for line in trials.calls(project)[:6]}
