@@ -90,7 +90,7 @@ def test_a_flaky_suite_is_given_up_after_two_tasks(bench, tmp_path):
     assert output.count("since the whole suite was flaky for earlier tasks") == 1
 
 
-@pytest.mark.parametrize(("share_done", "is_slow"), [(0.2, True), (0.3, False)])
+@pytest.mark.parametrize(("share_done", "is_slow"), [(0.2, True), (0.3, False), (0, False)])
 def test_slow_tests_prove_a_recipe_and_forecast_the_whole_suite(bench, share_done, is_slow):
     bench.config(verify={"command": "pytest {tests}"})
     bench.repo.commit(FIX)

@@ -135,7 +135,8 @@ class Prover:
             why = f"the whole suite takes more than {duration(limit)} (harvest.max_suite_time)"
         if run.timed_out and seconds < limit:
             progress = f"{run.share_done:.0%} of its tests ran in {duration(seconds)}"
-            if run.share_done * limit >= seconds:
+            # Before the first test has ended, there is no pace to go by.
+            if not run.share_done or run.share_done * limit >= seconds:
                 self._tell("  It may end in time. The first tasks will show that")
                 return {}
             why = (
