@@ -7,7 +7,7 @@ package in every run. PYTEST_DONT_REWRITE
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 if TYPE_CHECKING:
     from pytest_youbencha.agents.base import Agent, AgentConfig, Job

@@ -20,6 +20,8 @@ STORED = ("--yb-store", "store", "--yb-sandbox", "none")
 @pytest.fixture(params=RELEASES, ids=lambda release: release.name)
 def released(request, project):
     shutil.copytree(request.param, project.path, dirs_exist_ok=True)
+    # The rules of the `tests` check changed with 2.0.0, so earlier work is scored again, once.
+    project.has_older_checks = request.param.name < "release-2.0"
     return project
 
 
@@ -36,7 +38,9 @@ def report(project, source):
 
 def test_every_release_is_among_them():
     today = "release-{}.{}".format(*pytest_youbencha.__version__.split("."))
-    assert {"release-1.0", "release-1.1", today} <= {release.name for release in RELEASES}
+    assert {"release-1.0", "release-1.1", "release-2.0", today} <= {
+        release.name for release in RELEASES
+    }
 
 
 def test_stored_trials_are_reused_with_no_agent_call(released):
@@ -44,8 +48,7 @@ def test_stored_trials_are_reused_with_no_agent_call(released):
 
     assert agent_calls(released) == []
     trials = [results["trial"] for results in released.all_results()]
-    # The rules of the `tests` check have changed since, so the work is scored again, once.
-    assert [(t["reused"], t["rescored"]) for t in trials] == [(True, True)] * 3
+    assert [(t["reused"], t["rescored"]) for t in trials] == [(True, released.has_older_checks)] * 3
     released.run("--yb-resume", *STORED).assert_outcomes(passed=3)
     assert (released.results()["trial"]["rescored"], agent_calls(released)) == (False, [])
 
@@ -91,8 +94,8 @@ def test_a_validated_task_is_still_valid_and_its_cells_are_reused(released):
     assert task.read_bytes() == validated
     trials = [results["trial"] for results in released.all_results()]
     assert {t["setup"]: (t["outcome"], t["reused"], t["rescored"]) for t in trials} == {
-        "reference": ("passed", True, True),
-        "noop": ("failed", True, True),
+        "reference": ("passed", True, released.has_older_checks),
+        "noop": ("failed", True, released.has_older_checks),
     }
     assert {results["steps"][0]["started_at"] for results in released.all_results()} <= began
 
@@ -129,4 +132,11 @@ def test_a_summary_is_a_baseline_that_names_only_what_changed(released):
     [comparison] = json.loads((released.path / "today.json").read_text())["comparisons"]
     assert comparison["verdict"] == "regressed"
     differences = [change["what"] for change in comparison["differences"]]
-    assert differences == ["checks", "file AGENTS.md"]
+    assert differences == ["checks"] * released.has_older_checks + ["file AGENTS.md"]
+
+
+def test_the_history_has_the_stored_run(released):
+    done = released.yb("history", "--store", "store", "--format", "json")
+
+    setups = [setup for run in json.loads(done.stdout.str())["runs"] for setup in run["setups"]]
+    assert (1, 0.25) in [(setup["pass_rate"], setup["mean_cost_usd"]) for setup in setups]
