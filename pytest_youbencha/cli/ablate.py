@@ -40,6 +40,7 @@ from pytest_youbencha.reports import terminal
 from pytest_youbencha.reports.ablation_view import PruningView
 from pytest_youbencha.reports.html.page import page
 from pytest_youbencha.results.record import TrialRecord
+from pytest_youbencha.workspace import outputs
 from pytest_youbencha.workspace.file_patches import patch_of
 
 _USUAL_FILES = (
@@ -130,6 +131,8 @@ def _first_round(experiment: Experiment, file: Path | None) -> Plan:
     """Plan the run of the named file, or of the first usual one that the agent can be tested on."""
     if given := experiment.given("--yb-ablate"):
         raise click.UsageError(f"Name the file with --file {given[0]}")
+    if experiment.given("--yb-shard"):
+        raise click.UsageError("yb ablate needs the whole run. Use -n in place of --yb-shard")
     root = root_of(experiment.as_written.options)
     files = [file] if file else _usual_files(experiment, root)
     refusals = []
@@ -316,6 +319,7 @@ class _Ablate:
         )
         if pruning.is_confirmed:
             write_atomically(self._output, pruning.patch)
+            outputs.remember([self._output])
         elif self._output.exists():
             say(f"warning: {shown(self._output)} is from an earlier run", fg="yellow")
         return pruning, (finished.exit_code or 1) if pruning.faults else 0

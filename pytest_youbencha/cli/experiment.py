@@ -40,6 +40,7 @@ from pytest_youbencha.core.trial import AFTER, BEFORE, Setup, Trial
 from pytest_youbencha.core.words import count, dollars, duration, joined, printable, some
 from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
 from pytest_youbencha.options import Options
+from pytest_youbencha.planning.edits import ABLATED
 from pytest_youbencha.plugin.controller import ControllerPlugin, SharedBudget
 from pytest_youbencha.plugin.items import Placeholder, TrialItem
 from pytest_youbencha.plugin.options import options_of, registry_of
@@ -53,7 +54,7 @@ from pytest_youbencha.workspace.run_folder import prepare_workspace_dir
 _MOST_ATTEMPTS = 5
 """A first run on a few tasks should be cheap. Its answer says what more attempts would settle."""
 _MOST_WORKERS = 4
-_OUR_VARIANTS = (BEFORE, AFTER, "ablated")
+_OUR_VARIANTS = (BEFORE, AFTER, ABLATED)
 _WIDEST = 100
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before paying.")

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from pytest_youbencha.workspace import outputs
 from tests.manual.pages import ROOT
 from tests.reports.browser import DESKTOP, MARKUP, PHONE, assert_fits, assert_nothing_was_injected
 from tests.reports.conftest import browser, visit  # noqa: F401
@@ -85,6 +86,8 @@ def test_a_cut_is_judged_blind_confirmed_and_written_in_one_budget_and_nothing_i
     assert "Confirmed on these tasks: AGENTS.md can do without 1 rule" in said.text
     assert "safe" not in said.text
     assert (project.path / "AGENTS.md").read_bytes() == saved
+    # In a plain folder it would otherwise change the source, and every attempt would be paid again.
+    assert patch.resolve() in outputs.known()
     for screen in (DESKTOP, PHONE):
         page = visit(project.path / ".youbencha-workspace/ablate.html", screen=screen)
         assert "is ruled out" in page.inner_text(".yb-pruning")
@@ -116,6 +119,16 @@ def test_it_says_the_cost_of_all_three_steps_and_pays_nothing_unasked(yb, ablata
     assert said.code != 0
     for part in ("160 attempts at 1 task", "up to 160 calls of command", "fresh attempts", "--yes"):
         assert part in said.text
+    assert calls(log) == (0, 0)
+
+
+def test_a_shard_is_refused_since_a_part_of_the_run_can_confirm_no_cut(yb, ablatable):
+    log = ablatable()
+
+    said = yb("ablate", "suites", *QUICK, "--yb-shard", "1/2")
+
+    assert said.code != 0
+    assert "needs the whole run" in said.text
     assert calls(log) == (0, 0)
 
 
