@@ -20,6 +20,7 @@ from pytest_youbencha.cli.experiment import (
     Experiment,
     Plan,
     Round,
+    options_to_confirm,
     output_option,
     say,
     say_row,
@@ -305,7 +306,7 @@ class _Ablate:
             o for o in experiment.user_options if not o.startswith(first_only)
         ]
         try:
-            options = [f"--yb-patch={candidate}", f"--yb-attempts={self._confirm_attempts}"]
+            options = options_to_confirm(candidate, self._confirm_attempts)
             plan = experiment.plan(options, self._confirm_attempts)
             experiment.announce(plan)
             finished = experiment.run(plan, "ablate-confirm")

@@ -74,6 +74,13 @@ def usual_attempts(tasks: int, margin: float | None = None) -> int:
     return min(_MOST_ATTEMPTS, attempts_for(tasks, margin or MARGIN))
 
 
+def options_to_confirm(patch: Path, attempts: int) -> list[str]:
+    """Return the options of a round that tests a patch against today's files."""
+    # The stopping rule ends a run when the patch looks good, which would bias its confirmation.
+    to_the_end = "--override-ini=youbencha_stop_early=false"
+    return [f"--yb-patch={patch}", f"--yb-attempts={attempts}", to_the_end]
+
+
 @dataclass
 class Plan:
     """One run of pytest, as a dry run found it."""

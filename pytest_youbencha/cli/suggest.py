@@ -25,6 +25,7 @@ from pytest_youbencha.cli.experiment import (
     Experiment,
     Plan,
     Round,
+    options_to_confirm,
     output_option,
     say,
     say_row,
@@ -214,7 +215,7 @@ class _Suggester:
         prepare_workspace_dir(whole.folder)
         draft = whole.folder / f"untested-{digest(patch)[:6]}.patch"
         write_atomically(draft, patch)
-        options = [f"--yb-patch={draft}", f"--yb-attempts={self._attempts}"]
+        options = options_to_confirm(draft, self._attempts)
         with ExitStack() as cleanup:
             cleanup.callback(draft.unlink, missing_ok=True)
             try:

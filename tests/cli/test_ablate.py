@@ -7,7 +7,9 @@ import shutil
 
 import pytest
 
+from pytest_youbencha.cli.experiment import Experiment, options_to_confirm
 from pytest_youbencha.workspace import outputs
+from pytest_youbencha.workspace.file_patches import patch_of
 from tests.manual.pages import ROOT
 from tests.reports.browser import DESKTOP, MARKUP, PHONE, assert_fits, assert_nothing_was_injected
 from tests.reports.conftest import browser, visit  # noqa: F401
@@ -130,6 +132,19 @@ def test_a_shard_is_refused_since_a_part_of_the_run_can_confirm_no_cut(yb, ablat
     assert said.code != 0
     assert "needs the whole run" in said.text
     assert calls(log) == (0, 0)
+
+
+def test_a_confirming_run_goes_to_its_end_though_the_project_stops_early(project, yb, ablatable):
+    ablatable()
+    project.write({"pytest.ini": "[pytest]\nyoubencha_stop_early = true\n"})
+    patch = project.path / "cut.patch"
+    patch.write_bytes(patch_of({project.path / "AGENTS.md": b"Tag releases.\n"}, project.path))
+    experiment = Experiment(["suites"], yes=False)
+
+    plan = experiment.plan(options_to_confirm(patch, 4))
+
+    assert experiment.as_written.options.stop_early
+    assert (plan.options.stop_early, len(plan.trials)) == (False, 8)
 
 
 def test_a_judge_whose_replies_are_unusable_is_asked_twice_and_prunes_nothing(yb, ablatable):
