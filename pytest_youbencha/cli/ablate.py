@@ -138,13 +138,17 @@ def _first_round(experiment: Experiment, file: Path | None) -> Plan:
     files = [file] if file else _usual_files(experiment, root)
     refusals = []
     for path in files:
-        if not path.resolve().is_relative_to(root):
-            raise ConfigError(f"is outside {shown(root)}, where the patch would apply", Place(path))
+        _require_inside(root, path)
         try:
             return experiment.plan([f"--yb-ablate={path}"], _usual_attempts)
         except ConfigError as error:
             refusals.append(error.message)
     raise ConfigError("\n".join(dict.fromkeys(refusals)))
+
+
+def _require_inside(root: Path, path: Path) -> None:
+    if not path.resolve().is_relative_to(root):
+        raise ConfigError(f"is outside {shown(root)}, where the patch would apply", Place(path))
 
 
 def _usual_files(experiment: Experiment, root: Path) -> list[Path]:
@@ -188,6 +192,9 @@ class _Ablate:
         self._instructions = edits.instructions
         self._copies = sorted({path for trial in self._trials for path in edits.copies(trial)})
         self._rules = [rule for section in self._instructions.sections for rule in section.rules]
+        for path in self._instructions.without(self._rules, self._copies):
+            # A cut also reaches the file's copies, and the folders of linked skills.
+            _require_inside(root_of(plan.options), path)
         names = [path.name for path in (self._instructions.path, *self._copies) if path.is_file()]
         self._questions = Questions(self._rules, names)
         self.judge = RuleJudge(self._agent(judge), self._questions, self._trials[0], plan.options)

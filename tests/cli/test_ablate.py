@@ -49,11 +49,11 @@ def ablatable(project):
     log = project.path.parent / f"{project.path.name}.calls"
     log.write_text("")
 
-    def make(verdict="echo done", rules=RULES):
+    def make(verdict="echo done", rules=RULES, **keys):
         Repo(project.path, {"AGENTS.md": rules, ".gitignore": "suites\n"})
         agent = shell(AGENT.format(log=log, verdict=verdict), reports_usage=True)
         checks = [{"name": "response", "config": {"matches": ["done"]}}]
-        project.suite(repo=str(project.path), agent=agent, evaluators=checks)
+        project.suite(repo=str(project.path), agent=agent, evaluators=checks, **keys)
         return log
 
     return make
@@ -145,6 +145,19 @@ def test_a_confirming_run_goes_to_its_end_though_the_project_stops_early(project
 
     assert experiment.as_written.options.stop_early
     assert (plan.options.stop_early, len(plan.trials)) == (False, 8)
+
+
+def test_a_copy_that_no_patch_could_reach_is_refused_before_anything_is_paid(
+    yb, ablatable, tmp_path
+):
+    copy = tmp_path / "CLAUDE.md"
+    copy.write_text(RULES)
+    log = ablatable(copy_in=[{"from": str(copy), "to": "CLAUDE.md"}])
+
+    said = yb("ablate", "suites", *QUICK, "--file=AGENTS.md")
+
+    assert (said.code, calls(log)) == (2, (0, 0)), said.text
+    assert "CLAUDE.md: is outside" in said.text
 
 
 def test_a_judge_whose_replies_are_unusable_is_asked_twice_and_prunes_nothing(yb, ablatable):
