@@ -82,7 +82,7 @@ class Format(ABC):
 
     @abstractmethod
     def setups(self, options: Options) -> list[Setup]:
-        """Return the file's setups, with the `agent`, `model` and `default_model` of `options`."""
+        """Return the file's setups, with the `agent`, `models` and `default_model` of `options`."""
 
     @abstractmethod
     def tasks(self) -> list[Task]:

@@ -280,13 +280,26 @@ class Ending:
     def __init__(self) -> None:
         self.verdict: TrialVerdict | None = None
 
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
-        if call.when != "call":
-            return
-        if call.excinfo is None:
-            self.verdict = TrialVerdict("passed")
-        elif call.excinfo.errisinstance(pytest.skip.Exception):
-            self.verdict = TrialVerdict("error", Failure.NO_VERDICT, "the test was skipped")
-        else:
-            why = shorten(call.excinfo.exconly(tryshort=True), _MESSAGE_CHARS)
-            self.verdict = TrialVerdict("failed", None, f"the test failed: {why}")
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        # Each subtest is reported before its test, which raises nothing if one has failed.
+        has_failed = self.verdict is not None and self.verdict.outcome == "failed"
+        if call.when == "call" and not has_failed:
+            self.verdict = _verdict_on(call, report)
+        return report
+
+
+def _verdict_on(call: pytest.CallInfo[None], report: pytest.TestReport) -> TrialVerdict:
+    if call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception):
+        return TrialVerdict("error", Failure.NO_VERDICT, "the test was skipped")
+    if call.excinfo:
+        why = call.excinfo.exconly(tryshort=True)
+    elif report.failed:
+        # A plugin for soft assertions fails the report of a test that has raised nothing.
+        why = report.longreprtext
+    else:
+        return TrialVerdict("passed")
+    return TrialVerdict("failed", None, f"the test failed: {shorten(why, _MESSAGE_CHARS)}")

@@ -1,1 +1,1 @@
-"""Result files, prices and the store."""
+"""A trial's own files, and prices."""

@@ -259,7 +259,7 @@ def facets_of_work(
 ) -> dict[str, str]:
     """Return the facets that need no checkout, so that a dry run has them too."""
     scripts = [file for hook in hooks for file in hook.identity_files()]
-    copies = checkout.copied_in(builder.trial, [agent.definition_folders for agent in agents])
+    copies = checkout.copied_in(builder.trial, agents)
     facets = builder.work(agents, scripts, copies, origin)
     if origin:
         start = checkout.start_of(builder.trial, agents, origin)

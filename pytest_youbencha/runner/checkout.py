@@ -60,7 +60,7 @@ def origin_of(
 def start_of(trial: Trial, agents: Sequence[Agent], origin: Origin) -> Start:
     """Return what the starting tree is made of, besides its commit."""
     task = trial.task
-    copies = copied_in(trial, [agent.definition_folders for agent in agents])
+    copies = copied_in(trial, agents)
     return Start(
         TaskFiles.read(task.file, _answers(task), _roots(task, origin)),
         TaskFiles.read(task.file, _answers(task), [task.project]),
@@ -172,14 +172,14 @@ def start_over(run: TrialRun) -> None:
     build(run)
 
 
-def copied_in(trial: Trial, definition_folders: list[tuple[str, ...]]) -> list[CopyIn]:
+def copied_in(trial: Trial, agents: Sequence[Agent]) -> list[CopyIn]:
     """Return `copy_in`, after the project's agent definitions for steps that name an agent."""
     task = trial.task
     definitions = {
         folder: source
-        for step, folders in zip(trial.setup.steps, definition_folders, strict=True)
+        for step, agent in zip(trial.setup.steps, agents, strict=True)
         if step.agent.agent_name
-        for folder in folders
+        for folder in agent.definition_folders
         if (source := task.nearest(folder))
     }
     return [*(CopyIn(source, folder) for folder, source in definitions.items()), *task.copy_in]
@@ -240,7 +240,8 @@ def _provide_environment(run: TrialRun) -> None:
 def _attach_environment(run: TrialRun) -> None:
     if environment := run.environment:
         # Copying the packages takes seconds, and is needed only where something may write to them.
-        is_unused = _runs_no_program(run) and not _has_pre_hooks(run)
+        # A Python test needs the copy too, since it looks at the checkout from outside the sandbox.
+        is_unused = _runs_no_program(run) and not (_has_pre_hooks(run) or run.context.open_ended)
         overlays = environment.dependency_folders if is_unused else ()
         environment.attach(run.sandbox, run.deadline, overlays)
         run.workspace.pass_over(environment.paths)

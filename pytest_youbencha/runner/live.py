@@ -1,4 +1,4 @@
-"""The smallest real call of each agent that a set of trials would call, for `yb doctor --live`."""
+"""Calls of an agent with no task: to try its login before a run, or to ask it a question."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -54,8 +54,6 @@ _IDS = {
 _INSTRUCTIONS = (".md", ".mdc")
 """Other files that are copied in may hold credentials, and these texts end up in comments."""
 _MOST_REPLACED_FILES = 50
-
-
 _UNFINISHED = TrialVerdict("error", Failure.INTERRUPTED, "interrupted: the trial has not ended")
 
 
@@ -175,11 +173,13 @@ def _timeout_message(trial: Trial) -> str:
 
 
 def _before_the_agent(result: TrialResult) -> TrialResult:
-    """Blank the source, the checks and the cost, since the agent may read this result."""
+    """Blank the source, the draw, the checks and the cost, since the agent may read this result."""
     blank = dict.fromkeys(result.test_case.model_fields_set, "") | {"name": result.trial.task}
     usage = {"token_usage": TokenUsage.of(Spend())}
     return result.model_copy(
         update={
+            # A withheld section's title may be the rule itself.
+            "trial": result.trial.model_copy(update={"draw": None}),
             "test_case": result.test_case.model_copy(update=blank),
             "execution": result.execution.model_copy(update=usage),
             "evaluators": [],
@@ -398,8 +398,7 @@ def _lines(value: Any, key: str = "") -> Iterator[str]:
 
 
 def _instruction_files(run: TrialRun, facets: Mapping[str, str]) -> dict[str, str]:
-    definitions = [agent.definition_folders for agent in run.agents]
-    copied = checkout.copied_in(run.trial, definitions)
+    copied = checkout.copied_in(run.trial, run.agents)
     if variant := run.trial.setup.variant:
         copied += variant.copy_in
     texts = {}
@@ -415,8 +414,7 @@ def _instruction_files(run: TrialRun, facets: Mapping[str, str]) -> dict[str, st
 
 def _replaced_instruction_files(run: TrialRun, facets: Mapping[str, str]) -> dict[str, str]:
     """Return the commit's own files that the agent did not get, and the list of them."""
-    copied = checkout.copied_in(run.trial, [agent.definition_folders for agent in run.agents])
-    overlay = Overlay(copied, run.trial.setup.variant)
+    overlay = Overlay(checkout.copied_in(run.trial, run.agents), run.trial.setup.variant)
     if not (overlay.targets or overlay.removed):
         return {}
     replaced = {}

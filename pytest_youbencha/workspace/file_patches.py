@@ -34,7 +34,9 @@ def edits_in(patch: Path, root: Path) -> dict[Path, bytes | None]:
     """Return what a patch would make of each file that it touches in `root`."""
     if not patch.is_file():
         raise ConfigError("there is no such file. Make one with `git diff`", Place(patch))
-    names = sorted(set(map(Path, patched_paths(root, patch))))
+    # If `root` lay inside another repository, git would pass over every file of the patch there.
+    with _copied(root, ()) as (_, empty):
+        names = sorted(set(map(Path, patched_paths(empty, patch))))
     if not names or any(name.is_absolute() or ".." in name.parts for name in names):
         cause = f"is no patch of files in {shown(root)}. Make one with `git diff`"
         raise ConfigError(cause, Place(patch))

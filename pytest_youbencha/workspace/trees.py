@@ -129,7 +129,7 @@ class Trees:
 
     def entries(self, tree: str) -> Mapping[str, Entry]:
         """Return a tree's files by path."""
-        if known := self._listings.get(tree):
+        if (known := self._listings.get(tree)) is not None:
             return known
         listed = {}
         for record in self.git.run("ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:

@@ -48,6 +48,17 @@ def test_no_link_copy_or_earlier_commit_shows_a_section_that_was_withheld(projec
     assert repo.git("status", "--porcelain", "--untracked-files=no") == ""
 
 
+def test_the_result_that_an_unconfined_agent_can_read_names_no_section(project):
+    Repo(project.path, {"AGENTS.md": "- Be careful.\n- Be speedy.\n"})
+    own_suite(project, "cat AGENTS.md ../artifacts/results.json")
+
+    ablate(project, attempts=2)
+
+    assert all("interrupted" in text for text in said(project))
+    assert sum("speedy" in text for text in said(project)) == 1
+    assert all(results["trial"]["draw"] for results in project.all_results())
+
+
 def test_a_folder_is_split_by_skill_and_a_withheld_one_is_gone_from_every_place(project):
     copy = ".agents/skills/x/SKILL.md"
     files = {"skills/careful/SKILL.md": "Be careful.\n", copy: "Be careful.\n"}

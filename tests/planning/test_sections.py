@@ -9,7 +9,7 @@ from pytest_youbencha.core.errors import ConfigError
 from pytest_youbencha.planning.edits import group_of, half_of
 from pytest_youbencha.planning.sections import Instructions
 from pytest_youbencha.workspace.file_patches import edits_in, patch_of
-from tests.support.repos import write_files
+from tests.support.repos import Repo, write_files
 
 GUIDE = """\
 ---
@@ -201,3 +201,12 @@ def test_git_applies_the_patch_of_any_edits(tmp_path, encoding):
     subprocess.run(["git", "apply", patch], cwd=root, check=True)
     assert (root / "AGENTS.md").read_bytes() == shorter
     assert [path.name for path in (root / "skills").iterdir()] == ["c"]
+
+
+def test_a_patch_is_read_in_a_folder_that_lies_inside_another_repository(tmp_path):
+    root = Repo(tmp_path / "outer", {"inner/AGENTS.md": "Old.\n"}).path.resolve() / "inner"
+    edits = {root / "AGENTS.md": b"New.\n"}
+    patch = tmp_path / "edit.patch"
+    patch.write_bytes(patch_of(edits, root))
+
+    assert edits_in(patch, root) == edits

@@ -245,3 +245,52 @@ def test_skipped(run):
     assert [trial["outcome"] for trial in trials] == ["passed", "failed", "passed", "error"]
     page = (project.path / "r.html").read_text()
     assert "the test failed: AssertionError: assert [] == [&#39;app.py&#39;]" in page
+
+
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="pytest has subtests from 9.0 on")
+def test_an_agent_run_fails_with_a_subtest(project):
+    test = f"""
+def test_parts(run_agent, subtests):
+    run = run_agent(repo={str(project.repo.path)!r}, agent="noop")
+    for paths in (["app.py"], []):
+        with subtests.test():
+            assert run.change.paths == paths
+"""
+    project.write({"checks/test_mine.py": test})
+
+    assert project.run(path="checks").ret == 1
+    assert [results["trial"]["outcome"] for results in project.all_results()] == ["failed"]
+
+
+def test_an_agent_run_fails_with_a_soft_assertion(project):
+    conftest = """
+import pytest
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    report = yield
+    if call.when == "call":
+        report.outcome, report.longrepr = "failed", "1 soft assertion"
+    return report
+"""
+    test = f"""
+def test_softly(run_agent):
+    run_agent(repo={str(project.repo.path)!r}, agent="noop")
+"""
+    project.write({"checks/conftest.py": conftest, "checks/test_mine.py": test})
+
+    project.run(path="checks").assert_outcomes(failed=1)
+    [results] = project.all_results()
+    assert results["trial"]["message"] == "the test failed: 1 soft assertion"
+
+
+def test_a_python_test_finds_the_packages_after_an_agent_that_runs_no_program(project):
+    test = f"""
+def test_packages(run_agent):
+    environment = dict(setup="mkdir node_modules && touch node_modules/dep.js")
+    run = run_agent(repo={str(project.repo.path)!r}, agent="noop", environment=environment)
+    assert (run.path / "node_modules/dep.js").exists()
+"""
+    project.write({"checks/test_mine.py": test})
+
+    project.run("--yb-sandbox=auto", path="checks").assert_outcomes(passed=1)

@@ -340,7 +340,7 @@ class WorkflowStep(StrictSettings):
     model: Value | None = None
     effort: Value | None = None
     options: dict[str, Value] = Field({})
-    timeout: Duration | None = Field(None, description="Lies inside the cell's.")
+    timeout: Duration | None = Field(None, description="Lies inside the attempt's time limit.")
     prompt: Annotated[str, Field(min_length=1)] = Field(
         "{prompt}", description="May hold {prompt}, {workdir} and {handover}."
     )

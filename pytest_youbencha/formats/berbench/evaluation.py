@@ -165,7 +165,7 @@ class EvaluationFormat(BenchFormat):
         """Find a model for `--yb-agent`, so that it needs no edit to any file.
 
         An evaluation without that tool takes the blocks of one that has it. Both then plan the
-        same cells, which are paid for once.
+        same trials, which are paid for once.
         """
         catalogue = self._catalogue
         for document in chain([self._document], self._other_evaluations()):
