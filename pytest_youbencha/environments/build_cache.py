@@ -20,12 +20,13 @@ from pytest_youbencha.sandbox.base import Command, Exit, Sandbox, Sink
 from pytest_youbencha.workspace.change import Entry, Globs
 
 _ARCHIVE = ".git/build.tar"
+_LIST = ".git/build.list"
 _STAMP = ".git/build-began"
 _LARGEST = 100 << 20
 # In the sandbox, since only there does an overlay show what was written into node_modules.
 _PACK = (
     f"find . -path ./.git -prune -o -name .cache -prune -o ! -type d -cnewer {_STAMP} -print0 "
-    f"> {_ARCHIVE}.list && tar -cf {_ARCHIVE} --null -T {_ARCHIVE}.list"
+    f"> {_LIST} && tar -cf {_ARCHIVE} --null -T {_LIST}"
 )
 _UNPACK = f"tar -xmf {_ARCHIVE} --no-same-owner"
 _RELEASE_NOTES = Globs(["CHANGELOG.md", "/.changeset/*.md"])
@@ -34,6 +35,8 @@ _RELEASE_NOTES = Globs(["CHANGELOG.md", "/.changeset/*.md"])
 @dataclass(frozen=True)
 class CachedBuild:
     file: Path
+    unread: tuple[str, ...]
+    """The folders whose files have no part in its name, each with a closing slash."""
 
     @classmethod
     def of(cls, build: Rebuild, files: Mapping[str, Entry], conditions: object) -> Self:
@@ -46,7 +49,7 @@ class CachedBuild:
         ]
         facts = json.dumps([conditions, build.command, read], sort_keys=True)
         name = hashlib.sha256(facts.encode()).hexdigest()[:32]
-        return cls(Cache.DOWNLOADS.path / "builds" / f"{name}.tar")
+        return cls(Cache.DOWNLOADS.path / "builds" / f"{name}.tar", unread)
 
     def restore_or_run(
         self, run: Callable[[], Exit], sandbox: Sandbox, deadline: Deadline, log: Sink
@@ -62,13 +65,21 @@ class CachedBuild:
                     return ended
             write_atomically(tree / _STAMP, b"")
             ended = run()
-            if ended.ok and sandbox.run(Command(["sh", "-c", _PACK]), deadline).ok:
+            is_packed = ended.ok and sandbox.run(Command(["sh", "-c", _PACK]), deadline).ok
+            if is_packed and self._leaves_dependents_alone(tree / _LIST):
                 self._keep(tree / _ARCHIVE, sandbox)
             return ended
         finally:
             if is_real_folder(tree / ".git"):
-                for name in (_ARCHIVE, f"{_ARCHIVE}.list", _STAMP):
+                for name in (_ARCHIVE, _LIST, _STAMP):
                     remove(tree / name)
+
+    def _leaves_dependents_alone(self, listing: Path) -> bool:
+        """Say whether the build wrote nothing in `unread`, which it would then have read too."""
+        if not is_real_file(listing):
+            return False
+        written = os.fsdecode(listing.read_bytes()).split("\0")
+        return not any(path.removeprefix("./").startswith(self.unread) for path in written)
 
     def _keep(self, archive: Path, sandbox: Sandbox) -> None:
         if not is_real_file(archive) or archive.stat().st_size > _LARGEST:

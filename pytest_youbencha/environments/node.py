@@ -141,11 +141,18 @@ def installed(modules: Path) -> Iterator[tuple[str, str]]:
         if entry.name.startswith("@") or entry.name in (".pnpm", ".bun"):
             yield from installed(Path(entry))
             continue
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            manifest = json.loads(Path(entry, "package.json").read_bytes())
-            if manifest["name"] != node_unavailable.STAND_IN:
-                yield str(manifest["name"]), str(manifest["version"])
+        found = name_and_version(Path(entry))
+        if found and found[0] != node_unavailable.STAND_IN:
+            yield found
         yield from installed(Path(entry, "node_modules"))
+
+
+def name_and_version(folder: Path) -> tuple[str, str] | None:
+    """Return what the manifest in a folder says, if it says both."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        manifest = json.loads((folder / "package.json").read_bytes())
+        return str(manifest["name"]), str(manifest["version"])
+    return None
 
 
 def is_other_release(installed: Sequence[Path], own: Sequence[Path]) -> bool:
@@ -469,7 +476,7 @@ def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
             root, f"npm view {shlex.quote(name)} time --json | grep -q '\"[0-9].*\": '"
         )
         steps.append(BuildStep(check, (Fallback("true", warning),), is_check=True))
-    reason = f"There is no lock file, so packages are as of {date:%Y-%m-%d}, the commit's date."
+    reason = f"There is no lock file, so packages are as of {date:%Y-%m-%d}."
     return Recipe(tuple(steps), (reason,))
 
 

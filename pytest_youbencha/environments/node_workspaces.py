@@ -68,9 +68,17 @@ def unneeded(commit: Commit, root: str) -> list[str]:
 
 
 def dependents(files: Files, root: str, folder: str) -> tuple[str, ...]:
-    """Return the folders of the packages that use one, and so can have no part in its build."""
+    """Return the folders of the packages that use one, and that its scripts do not name."""
     folders = members(files, root)
-    own = _with_those_used(files, folders, [folder])
+    # A server's build may embed its client, which in turn uses the server's types.
+    scripts = " ".join(map(str, table(manifest_of(files, folder), "scripts").values()))
+    words = set(re.findall(r"[\w.-]+", scripts))
+    named = [
+        other
+        for name, other in folders.items()
+        if words & {posixpath.basename(name), posixpath.basename(other)}
+    ]
+    own = _with_those_used(files, folders, [folder, *named])
     return tuple(
         other
         for other in folders.values()

@@ -8,6 +8,7 @@ import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -79,18 +80,25 @@ class BuildOutputs:
     def empty(self, paths: Collection[str]) -> None:
         """Empty those of these that are its own folders. They stay, to show what is built."""
         for path in set(self.paths).intersection(paths):
-            if is_real_folder(self._tree / path):
+            # A copy among the dependencies holds the same output, which must tie the environment.
+            if is_real_folder(self._tree / path) and not self._is_installed_as_copy(path):
                 remove(self._tree / path)
                 (self._tree / path).mkdir()
+
+    def _is_installed_as_copy(self, output: str) -> bool:
+        """Say whether the Node package that this was built for is installed, and not as a link."""
+        return node.name_and_version((self._tree / output).parent) in self._node_packages
+
+    @cached_property
+    def _node_packages(self) -> set[tuple[str, str]]:
+        return {one for path in self.node_modules for one in node.installed(self._tree / path)}
 
     def installed(self) -> dict[str, list[str]]:
         """Return `name version` for each package, by language."""
         own = self._tree / OWN_FOLDER
         found = {
             "python": [one for path in self.venvs for one in venv.installed(self._tree / path)],
-            "node": [
-                one for path in self.node_modules for one in node.installed(self._tree / path)
-            ],
+            "node": list(self._node_packages),
             "go": list(go.installed(own / go.FOLDER)),
             "rust": list(rust.installed(own / rust.FOLDER)),
         }

@@ -213,8 +213,7 @@ def _used_folders(commit: Commit, packages: Sequence[Package]) -> list[tuple[str
             return
         seen.add(folder)
         used = dependencies(manifest_of(files, folder))
-        # Tests at a workspace's root can import any of its packages.
-        for name in members if folder == root else used:
+        for name in _installed_members(commit, folder, members) if folder == root else used:
             if name in members:
                 visit(members[name], root, members)
         ordered.append((folder, root))
@@ -228,6 +227,14 @@ def _used_folders(commit: Commit, packages: Sequence[Package]) -> list[tuple[str
                 package.folder, root, {} if root is None else node_workspaces.members(files, root)
             )
     return ordered
+
+
+def _installed_members(commit: Commit, root: str, members: dict[str, str]) -> list[str]:
+    """Return the packages that tests at a workspace's root can import: all that are installed."""
+    if join(root, "pnpm-lock.yaml") not in commit.solved:
+        return list(members)
+    left_out = node_workspaces.unneeded(commit, root)
+    return [name for name, folder in members.items() if folder not in left_out]
 
 
 def _entry_points(manifest: dict[str, Any], folder: str) -> Iterator[str]:

@@ -5,8 +5,13 @@ from importlib import metadata
 
 import pytest
 
+from pytest_youbencha.environments import rebuild
+from pytest_youbencha.environments.auto import find_packages
+from pytest_youbencha.environments.outputs import BuildOutputs
+from pytest_youbencha.environments.recipe import Commit, Files
 from tests.environments.support import PYTHON, cached, checked_by, run, said, use_backend
 from tests.support.project import shell
+from tests.support.repos import write_files
 from tests.support.sandboxes import ON_THE_HOST
 
 pytestmark = pytest.mark.real_tools
@@ -153,6 +158,55 @@ def test_a_package_is_built_again_only_if_the_change_can_reach_it(project, npm, 
         results = run(project, agent, {"auto": True, "folder": "app"}, **keys)
         outcomes.append(results["trial"]["outcome"])
     assert outcomes == ["passed", "failed", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("build", "copy"),
+    [("cp ../app/page dist", "core/dist/page"), ("sh ../all.sh", "app/dist/page")],
+)
+def test_a_build_that_reaches_into_a_package_that_uses_it_is_run_again(project, npm, build, copy):
+    scripts = {"build": f"mkdir dist && {build}"}
+    project.make_repo(
+        {
+            ".gitignore": "dist\nnode_modules\n",
+            "package.json": package("root", workspaces=["app", "core"]),
+            "all.sh": "mkdir ../app/dist && cp ../app/page ../app/dist\n",
+            "app/package.json": package("app", dependencies={"core": "1.0.0"}),
+            "app/page": "whole\n",
+            "core/package.json": package("core", main="dist/index.js", scripts=scripts),
+        }
+    )
+    agent, checks = "echo broken > app/page", checked_by(f"grep whole {copy}")
+    results = run(project, agent, {"auto": True, "folder": "app"}, evaluators=checks)
+    assert results["trial"]["outcome"] == "failed", results["trial"]["message"]
+
+
+def test_an_example_whose_dependencies_are_not_installed_is_not_built():
+    built = {"main": "dist/index.js", "scripts": {"build": "bundle"}}
+    texts = {
+        "package.json": package("root"),
+        "pnpm-lock.yaml": "",
+        "pnpm-workspace.yaml": "packages: [core, 'examples/*']\n",
+        "core/package.json": package("core", **built),
+        "examples/shop/package.json": package("shop", dependencies={"bundler": "1"}, **built),
+    }
+    files = Files(texts, texts.get)
+    builds = rebuild.of_node(Commit(files, files), find_packages(files), ())
+    assert [one.outputs for one in builds] == [("core/dist",)]
+
+
+@pytest.mark.parametrize(("installed", "tie"), [("other", None), ("core", "core/dist")])
+def test_built_files_that_are_copied_among_the_dependencies_are_not_shared(
+    tmp_path, installed, tie
+):
+    source = {"core/package.json": package("core")}
+    built = {"core/dist/index.js": "fixed", ".git/environment/bin/tool": ""}
+    copy = {"package.json": package(installed), "dist/index.js": "fixed"}
+    write_files(tmp_path, source | built)
+    write_files(tmp_path / "node_modules" / installed, copy)
+    outputs = BuildOutputs(tmp_path, source)
+    outputs.empty(["core/dist"])
+    assert outputs.made_from_source((), trust_new_folders=False) == tie
 
 
 def test_commits_share_an_environment_whose_install_script_builds(project, npm):
