@@ -104,6 +104,7 @@ def _run_agent(run: TrialRun) -> None:
         if stored and not run.error:
             results.write_unfinished(run)
             stored.keep("acted")
+    # Only now, since a link that the agent left could lead there, and since it may fill the disk.
     if not run.error:
         run.workspace.write_expected()
 

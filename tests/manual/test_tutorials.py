@@ -1,7 +1,7 @@
 """Pages that give steps, followed from top to bottom as a reader would."""
 
 import json
-import re
+import os
 import shlex
 import shutil
 import subprocess
@@ -59,9 +59,8 @@ def before_the_fix(project, use_cli, model_server, monkeypatch):
 
 
 @pytest.mark.real_tools
-@pytest.mark.parametrize("page", ["README.md", "docs/getting-started.md"])
 def test_a_repository_gets_a_verdict_on_its_agents_md(
-    project, yb, use_cli, model_server, monkeypatch, page
+    project, yb, use_cli, model_server, monkeypatch
 ):
     require_backend("bubblewrap", monkeypatch)
     use_cli("claude-code")
@@ -74,15 +73,32 @@ def test_a_repository_gets_a_verdict_on_its_agents_md(
     model_server.script(Say("I gave up."))
     model_server.script(Run("sed -i 's/a - b/b + a/' index.js"), Say("Fixed."), when="Take care.")
 
-    lines = [line for b in blocks(page) if b.language == "sh" for line in b.text.splitlines()]
+    harvest, compare, export, local = [
+        shlex.split(line, comments=True)[1:] for line in lines_of("docs/getting-started.md")
+    ]
+    assert [shlex.split(line)[1:] for line in lines_of("README.md")] == [harvest, compare]
     # This history has one fix, and workers would only make the test slower.
-    lines = [re.sub(r" -n \d+", "", re.sub(r"--count \d+", "--count 1", line)) for line in lines]
-    said = [yb(*shlex.split(line, comments=True)[1:]) for line in lines]
+    assert yb(*harvest, "--count=1").code == 0
+    said = yb(*compare, "--yes", "-n0")
 
-    assert [each.code for each in said] == [0, 0, 0, 1], "\n".join(each.text for each in said)
+    assert said.code == 1, said.text
     verdict = "This change is worse than HEAD: it passes 0% against 100%"
-    assert verdict in said[-1].text
-    assert verdict in (project.path / "report.html").read_text()
+    assert verdict in said.text
+    assert verdict in (project.path / ".youbencha-workspace/compare.html").read_text()
+
+    server = os.environ["ANTHROPIC_BASE_URL"]
+    for setting in export:
+        name, value = setting.replace("http://127.0.0.1:8080", server).split("=")
+        monkeypatch.setenv(name, value)
+    said = yb(*local, "--yes", "-n0", "--yb-attempts=3")
+
+    assert (said.code, verdict in said.text) == (1, True), said.text
+    assert "unknown in dollars. In tokens," in said.text
+    assert model_server.requests[-1].model == "local"
+
+
+def lines_of(page):
+    return [line for b in blocks(page) if b.language == "sh" for line in b.text.splitlines()]
 
 
 @pytest.mark.real_tools
