@@ -98,7 +98,8 @@ class _Writer:
             "checkout": self._clean(self._checkout),
             "turns": turns,
             "counts": dict(sorted(self._counts.items())),
-            "behaviour": sorted(self._behaviour),
+            # A list that was cut short would say that the rest was not done.
+            "behaviour": sorted(self._behaviour) if len(self._behaviour) < _MAX_BEHAVIOUR else None,
             "gaps": {kind: self._clean(why) for kind, why in sorted(self._gaps.items())},
         }
         self._line("], " + _dump({"final_metrics": _metrics(spend, total), "extra": extra})[1:])

@@ -42,3 +42,13 @@ def test_only_what_happened_in_the_checkout_counts_and_no_secret_is_kept(tmp_pat
     ]
     recorder.gap("some output was lost")
     assert written(tmp_path, recorder).behaviour is None
+
+
+def test_a_record_with_too_many_things_to_list_lists_none(tmp_path):
+    recorder = ActionRecorder()
+    recorder.turn()
+    for number in range(500):
+        recorder.add(Action("read", f"/tree/{number}.py"))
+    recorder.add(Action("command", "git commit"))
+
+    assert written(tmp_path, recorder).behaviour is None
