@@ -154,13 +154,20 @@ def _build(build: Build, shared: CacheEntry, own: CacheEntry) -> Environment:
 
 def _later_releases(environment: Environment) -> Iterator[str]:
     """Yield the releases of the project, later than the commit, that a test tool brought along."""
-    for package in environment.plan.packages:
+    plan = environment.plan
+    for package in plan.packages:
         # A version such as 0.0.0-development says that releases are numbered elsewhere.
-        if not re.match(r"\d+\.\d+", package.version) or package.version.startswith("0.0.0"):
-            continue
+        is_numbered = re.match(r"(?!0\.0\.0)\d+\.\d+", package.version)
         for installed in environment.record.packages.get(package.kind, ()):
             name, _, version = installed.rpartition(" ")
-            if name == package.name and _is_later(version, package.version):
+            if name != package.name:
+                continue
+            if plan.task.packages_as_of:
+                # That date is after the fix, so only a lower number shows a release to be older.
+                may_have_the_fix = not (is_numbered and _is_later(package.version, version))
+            else:
+                may_have_the_fix = bool(is_numbered) and _is_later(version, package.version)
+            if may_have_the_fix:
                 yield installed
 
 

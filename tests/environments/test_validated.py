@@ -2,6 +2,7 @@
 
 import json
 
+from tests.environments.support import commit_on
 from tests.support.bench import CHEAP_COMMAND, CHEAP_TESTS, BenchProject
 
 
@@ -36,3 +37,25 @@ def test_another_machine_gets_the_same_versions_or_is_told(project, pypi, monkey
     # As after an earlier release's validation, which wrote no such file.
     installed.unlink()
     assert bench.read_task(task).why_skipped() is None
+
+
+def test_a_shared_date_brings_no_release_from_after_the_base_commit(project, npm, monkeypatch):
+    npm.publish("app", "1.0.0")
+    npm.publish("app", "1.0.1", "2024-03-20")
+    npm.publish("tool", "1.0.0", dependencies={"app": "*"})
+    manifest = {"name": "app", "version": "0.0.0-development", "devDependencies": {"tool": "*"}}
+    start = {"package.json": json.dumps(manifest), "sum.js": "exports.sum = (a, b) => a - b;\n"}
+    test = (
+        "const test = require('node:test'), { equal } = require('assert');\n"
+        "test('adds', () => equal(require('../sum').sum(1, 2), 3));\n"
+    )
+    bench = BenchProject(project.path)
+    bench.config(environment="auto")
+    commit_on("2024-03-01", bench.repo, start, monkeypatch)
+    fix = {"sum.js": "exports.sum = (a, b) => a + b;\n", "test/sum.test.js": test}
+    message = "The total is wrong when the second number is not zero"
+    commit_on("2024-03-20", bench.repo, fix, monkeypatch, message)
+    result = bench.yb("harvest", "--count", 1, "--sandbox", "none")
+    assert result.exit_code == 0, result.output
+    [installed] = bench.folder.glob("tasks/*/installed.txt")
+    assert "node app 1.0.0" in installed.read_text().splitlines()
