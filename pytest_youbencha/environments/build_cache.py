@@ -1,6 +1,6 @@
-"""Keeps what a package's build wrote, for other trees in which all that it can read is the same.
+"""Keeps what a package's build wrote, for other trees with the same files.
 
-A workspace's package is built after those that it uses, which a change mostly leaves as they are.
+Any file counts, since nothing tells what a build reads: a server's may embed its client.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from pytest_youbencha.core.deadline import Deadline
 from pytest_youbencha.core.folders import is_real_file, is_real_folder, remove, write_atomically
 from pytest_youbencha.environments.rebuild import Rebuild
 from pytest_youbencha.sandbox.base import Command, Exit, Sandbox, Sink
-from pytest_youbencha.workspace.change import Entry, Globs
+from pytest_youbencha.workspace.change import Entry
 
 _ARCHIVE = ".git/build.tar"
 _LIST = ".git/build.list"
@@ -29,27 +29,19 @@ _PACK = (
     f"> {_LIST} && tar -cf {_ARCHIVE} --null -T {_LIST}"
 )
 _UNPACK = f"tar -xmf {_ARCHIVE} --no-same-owner"
-_RELEASE_NOTES = Globs(["CHANGELOG.md", "/.changeset/*.md"])
 
 
 @dataclass(frozen=True)
 class CachedBuild:
     file: Path
-    unread: tuple[str, ...]
-    """The folders whose files have no part in its name, each with a closing slash."""
 
     @classmethod
     def of(cls, build: Rebuild, files: Mapping[str, Entry], conditions: object) -> Self:
         """`files` are those of the tree, and `conditions` all else that may decide the outcome."""
-        unread = tuple(f"{folder}/" for folder in build.dependents)
-        read = [
-            (path, entry.mode, entry.blob)
-            for path, entry in sorted(files.items())
-            if not path.startswith(unread) and path not in _RELEASE_NOTES
-        ]
+        read = [(path, entry.mode, entry.blob) for path, entry in sorted(files.items())]
         facts = json.dumps([conditions, build.command, read], sort_keys=True)
         name = hashlib.sha256(facts.encode()).hexdigest()[:32]
-        return cls(Cache.DOWNLOADS.path / "builds" / f"{name}.tar", unread)
+        return cls(Cache.DOWNLOADS.path / "builds" / f"{name}.tar")
 
     def restore_or_run(
         self, run: Callable[[], Exit], sandbox: Sandbox, deadline: Deadline, log: Sink
@@ -65,21 +57,13 @@ class CachedBuild:
                     return ended
             write_atomically(tree / _STAMP, b"")
             ended = run()
-            is_packed = ended.ok and sandbox.run(Command(["sh", "-c", _PACK]), deadline).ok
-            if is_packed and self._leaves_dependents_alone(tree / _LIST):
+            if ended.ok and sandbox.run(Command(["sh", "-c", _PACK]), deadline).ok:
                 self._keep(tree / _ARCHIVE, sandbox)
             return ended
         finally:
             if is_real_folder(tree / ".git"):
                 for name in (_ARCHIVE, _LIST, _STAMP):
                     remove(tree / name)
-
-    def _leaves_dependents_alone(self, listing: Path) -> bool:
-        """Say whether the build wrote nothing in `unread`, which it would then have read too."""
-        if not is_real_file(listing):
-            return False
-        written = os.fsdecode(listing.read_bytes()).split("\0")
-        return not any(path.removeprefix("./").startswith(self.unread) for path in written)
 
     def _keep(self, archive: Path, sandbox: Sandbox) -> None:
         if not is_real_file(archive) or archive.stat().st_size > _LARGEST:

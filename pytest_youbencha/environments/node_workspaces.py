@@ -67,26 +67,6 @@ def unneeded(commit: Commit, root: str) -> list[str]:
     return sorted(set(folders.values()) - _with_those_used(files, folders, needed))
 
 
-def dependents(files: Files, root: str, folder: str) -> tuple[str, ...]:
-    """Return the folders of the packages that use one, and that its scripts do not name."""
-    folders = members(files, root)
-    # A server's build may embed its client, which in turn uses the server's types.
-    scripts = " ".join(map(str, table(manifest_of(files, folder), "scripts").values()))
-    words = set(re.findall(r"[\w.-]+", scripts))
-    named = [
-        other
-        for name, other in folders.items()
-        if words & {posixpath.basename(name), posixpath.basename(other)}
-    ]
-    own = _with_those_used(files, folders, [folder, *named])
-    return tuple(
-        other
-        for other in folders.values()
-        if folder in _with_those_used(files, folders, [other])
-        and not any(f"{used}/".startswith(f"{other}/") for used in own)
-    )
-
-
 def _with_those_used(files: Files, folders: Mapping[str, str], start: Iterable[str]) -> set[str]:
     found = list(start)
     for folder in found:

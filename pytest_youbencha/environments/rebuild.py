@@ -67,8 +67,6 @@ class Rebuild:
     """The files and folders that it writes, as far as the manifests tell."""
     compiles: bool = False
     """It also writes Python's extension modules."""
-    dependents: tuple[str, ...] = ()
-    """The folders of the packages that are built on it."""
 
 
 def compiled_folders(commit: Commit, packages: Sequence[Package]) -> list[str]:
@@ -131,7 +129,6 @@ def of_node(commit: Commit, packages: Sequence[Package], made: Collection[str]) 
     files = commit.solved
     tracked = _tracked(commit)
     outputs: dict[str, list[str]] = {}
-    dependents: dict[str, tuple[str, ...]] = {}
     for folder, root in _used_folders(commit, packages):
         manifest = manifest_of(files, folder)
         own = [path for path in made if posixpath.dirname(path) == folder]
@@ -146,16 +143,11 @@ def of_node(commit: Commit, packages: Sequence[Package], made: Collection[str]) 
         if join(folder, "binding.gyp") in files:
             written = [path for path in written if path != join(folder, "build")]
         command = _script(files, folder, _BUILD_SCRIPTS)
-        if written and command and root not in (None, folder):
-            dependents[command] = node_workspaces.dependents(files, root or "", folder)
         if not command and root is not None:
             command = _script(files, root, ["build"])
         if written and command:
             outputs[command] = [*outputs.pop(command, []), *written]
-    return [
-        Rebuild(command, tuple(paths), dependents=dependents.get(command, ()))
-        for command, paths in outputs.items()
-    ]
+    return [Rebuild(command, tuple(paths)) for command, paths in outputs.items()]
 
 
 def remove_outputs(

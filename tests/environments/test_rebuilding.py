@@ -138,7 +138,7 @@ def test_a_workspaces_dist_is_built_in_each_tree(project, npm, on_install, scrip
     assert results["trial"]["outcome"] == outcome, results["trial"]["message"]
 
 
-def test_a_package_is_built_again_only_if_the_change_can_reach_it(project, npm, monkeypatch):
+def test_a_package_is_built_again_unless_the_tree_is_the_same(project, npm, monkeypatch):
     """Its build also writes among the dependencies, as the generator of a client does."""
     stamps = f"{COPY} && date +%s%N | tee dist/when > ../node_modules/when"
     project.make_repo(
@@ -151,18 +151,20 @@ def test_a_package_is_built_again_only_if_the_change_can_reach_it(project, npm, 
         }
     )
     keys = {"sandbox": use_backend("bubblewrap", project, monkeypatch)}
-    keys["evaluators"] = checked_by("cmp app/when core/dist/when && cmp app/when node_modules/when")
-    outcomes = []
-    for edit in ("true", "echo 1 > core/src/more.js", "echo 1 > shared.json"):
-        agent = f"cp core/dist/when app && {edit}"
+    keys["evaluators"] = checked_by("cmp core/dist/when node_modules/when && cat core/dist/when")
+    reused = []
+    for edit in ("true", "echo 1 > core/src/more.js", "echo 1 > app/more.js"):
+        agent = f"cat core/dist/when && {edit}"
         results = run(project, agent, {"auto": True, "folder": "app"}, **keys)
-        outcomes.append(results["trial"]["outcome"])
-    assert outcomes == ["passed", "failed", "failed"]
+        assert results["trial"]["outcome"] == "passed"
+        first_build = project.log()["final_message"].strip()
+        reused.append(first_build in project.artifact("evaluators/tests/output.log"))
+    assert reused == [True, False, False]
 
 
 @pytest.mark.parametrize(
     ("build", "copy"),
-    [("cp ../app/page dist", "core/dist/page"), ("sh ../all.sh", "app/dist/page")],
+    [("sh ../embed.sh", "core/dist/page"), ("sh ../all.sh", "app/dist/page")],
 )
 def test_a_build_that_reaches_into_a_package_that_uses_it_is_run_again(project, npm, build, copy):
     scripts = {"build": f"mkdir dist && {build}"}
@@ -170,6 +172,7 @@ def test_a_build_that_reaches_into_a_package_that_uses_it_is_run_again(project, 
         {
             ".gitignore": "dist\nnode_modules\n",
             "package.json": package("root", workspaces=["app", "core"]),
+            "embed.sh": "cp ../app/page dist\n",
             "all.sh": "mkdir ../app/dist && cp ../app/page ../app/dist\n",
             "app/package.json": package("app", dependencies={"core": "1.0.0"}),
             "app/page": "whole\n",
