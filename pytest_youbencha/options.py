@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_youbencha.core.trial import SandboxChoice, Variant
+from pytest_youbencha.core.trial import WORKING_TREE, SandboxChoice, Variant
 from pytest_youbencha.registry import Registry
 
 DEFAULT_WORKSPACE_DIR = ".youbencha-workspace"
@@ -105,7 +105,7 @@ class Options:
             command_line["models"] = tuple(dict.fromkeys(named))
         unused_baseline = None
         if command_line.get("patch"):
-            command_line = {**command_line, "against": "the working tree"}
+            command_line = {**command_line, "against": WORKING_TREE}
         if any(map(command_line.get, ("rescore", "ablate", "patch"))):
             # None of these is the run that the project keeps a summary of.
             ini.pop("summary", None)

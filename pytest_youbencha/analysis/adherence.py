@@ -103,7 +103,8 @@ def confirms(comparison: Comparison, margin: float) -> bool:
     """Say whether the pruned file is shown to be within the margin, and not worse or dearer."""
     found = comparison.findings
     is_dearer = found.cost_is_shown and found.cost is not None and found.cost.ratio > 1
-    return found.largest_drop <= margin and comparison.verdict != "regressed" and not is_dearer
+    is_worse = comparison.verdict == "regressed" or is_dearer
+    return change.is_within(found.largest_drop, margin) and not is_worse
 
 
 def _as_verdicts(judged: Iterable[tuple[TrialRecord, Judgement]], rule: int) -> list[TrialRecord]:

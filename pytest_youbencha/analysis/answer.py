@@ -11,13 +11,14 @@ from typing import NamedTuple
 from pytest_youbencha.analysis import behaviour, findings, looks, measures
 from pytest_youbencha.analysis.ablation import Ablation
 from pytest_youbencha.analysis.behaviour import Habit
-from pytest_youbencha.analysis.change import MARGIN, PassChange
+from pytest_youbencha.analysis.change import PassChange, is_within
 from pytest_youbencha.analysis.choice import Candidate, Choice
 from pytest_youbencha.analysis.comparison import PLAIN_WORDS, Comparison, level_for
 from pytest_youbencha.analysis.findings import Findings
 from pytest_youbencha.analysis.leaderboard import Standing, TopTwo
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.core import words
+from pytest_youbencha.core.trial import WORKING_TREE
 
 _THIS_RUN, _THIS_CHANGE = "this run", "this change"
 _TONES = {"regressed": "failed", "improved": "passed", "inconclusive": ""}
@@ -97,7 +98,7 @@ def answer_of(report: Report) -> Answer:
         tone = "failed"
         # The terminal ends with the answer, so it must not read better than the gate above it.
         if found.parts and found.tone != "failed":
-            rows = words.some((row.name for row in report.gate.rows if row.status != "passed"), 4)
+            rows = words.some((row.name for row in report.gate.red_rows), 4)
             caveats.append(f"The gate did not hold: {rows}.")
     return replace(found, tone=tone, caveat=" ".join(caveats))
 
@@ -149,7 +150,7 @@ def doing(label: str) -> str:
 
 def of_comparison(comparison: Comparison, report: Report) -> Answer:
     """Return the answer for one variant, or for one setup against its baseline."""
-    found, margin = comparison.findings, report.rules.margin or MARGIN
+    found, margin = comparison.findings, report.margin
     parts = [
         Part("Passes", _passes(comparison)),
         Part("Cost", _cost(found)),
@@ -195,7 +196,7 @@ def _headline(comparison: Comparison, report: Report, margin: float) -> str:
 
 
 def _is_within(comparison: Comparison, margin: float) -> bool:
-    return not comparison.stopped_early and comparison.findings.largest_drop < margin
+    return not comparison.stopped_early and is_within(comparison.findings.largest_drop, margin)
 
 
 def _passes(comparison: Comparison) -> str:
@@ -342,6 +343,9 @@ def _open_question(comparison: Comparison, report: Report, margin: float) -> Ite
     if comparison.stopped_early:
         yield "To learn how large a drop is ruled out, run it without --yb-stop-early."
         return
+    if report.rules.against == WORKING_TREE:
+        # This is the test of a patch. `yb ablate` and `yb suggest` say what may follow it.
+        return
     found = comparison.findings
     evidence, change = found.evidence, found.passes.change
     to_show = findings.attempts_to_show(
@@ -372,8 +376,11 @@ def _would_take(goal: str, attempts: int | None, found: Findings, report: Report
     more = max(1, attempts - made)
     trials = more * len({(r.setup, r.task) for r in report.run.records if r.setup})
     size = words.count(trials, "trial")
-    if spent := report.totals.cost_usd:
-        size += f", about {words.dollars(trials * spent / report.totals.trials)}"
+    totals = report.totals
+    if totals.cost_usd is not None and (spent := totals.cost_usd + (totals.judge_cost_usd or 0)):
+        size += f", about {words.dollars(trials * spent / totals.trials)}"
+        if totals.judge_cost_usd is None:
+            size += " without the judges"
     return (
         f"If these rates hold, {words.count(more, 'more attempt')} a task would {goal} ({size}): "
         f"run again with --yb-attempts {made + more} --yb-resume."

@@ -138,7 +138,16 @@ def reach(tasks: int, attempts: int, control_attempts: int | None = None) -> Rea
     )
 
 
-def attempts_for(tasks: int, margin: float = MARGIN) -> int:
+def margin_or_default(given: float | None) -> float:
+    return MARGIN if given is None else given
+
+
+def is_within(largest_drop: float, margin: float) -> bool:
+    """Say whether every drop of more than the margin is ruled out."""
+    return largest_drop <= margin
+
+
+def attempts_for(tasks: int, margin: float) -> int:
     """Return the attempts a task and side with which a typical run rules out a drop of `margin`."""
     # Both terms of the half width's equation shrink in step with the attempts.
     needed = stats.z_of(stats.TAIL) ** 2 * (2 * _USUAL_PASS_VARIANCE + margin) / margin**2

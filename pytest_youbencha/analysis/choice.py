@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_youbencha.analysis import findings, looks
+from pytest_youbencha.analysis.change import is_within
 from pytest_youbencha.analysis.findings import Evidence, Findings, Side
 from pytest_youbencha.analysis.leaderboard import Leaderboard, Standing, mean_per_attempt
 from pytest_youbencha.analysis.run import has_verdict
@@ -103,8 +104,9 @@ def _candidate(
     tail, next_tail = (looks.tail(number) / len(against) for number in (look, look + 1))
     drop = max(findings.largest_drop(evidence, tail) for evidence in against)
     most = min(change_interval(list(evidence.pairs.values()), tail)[1] for evidence in against)
+    is_good_enough, is_too_weak = is_within(drop, margin), most < -margin
     needed = None
-    if drop >= margin and most >= -margin:
+    if not (is_good_enough or is_too_weak):
         each = [findings.attempts_to_rule_out(evidence, margin, next_tail) for evidence in against]
         needed = None if None in each else max(filter(None, each))
     assert standing.score.pass_rate is not None
@@ -113,8 +115,8 @@ def _candidate(
         standing.score.pass_rate,
         cost,
         largest_drop=drop,
-        is_good_enough=drop < margin,
-        is_too_weak=most < -margin,
+        is_good_enough=is_good_enough,
+        is_too_weak=is_too_weak,
         attempts_needed=needed,
     )
 

@@ -108,7 +108,7 @@ def conclude(run: Run, rules: Rules, options: "Options", end: SessionEnd) -> Con
     report = Report.of(run, rules)
     conclusion = Conclusion(report, faults)
     if report.gate and not report.gate.held:
-        names = words.some(row.name for row in report.gate.rows if row.status != "passed")
+        names = words.some(row.name for row in report.gate.red_rows)
         faults.append(f"the gate did not hold: {names}")
     elif report.gate:
         conclusion.errors_allowed = _only_allowed_errors(report.gate, end)

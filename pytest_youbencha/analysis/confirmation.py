@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_youbencha.analysis import change, looks, stats
-from pytest_youbencha.analysis.comparison import Comparison
+from pytest_youbencha.analysis.comparison import Comparison, Verdict
 from pytest_youbencha.analysis.findings import Findings
+from pytest_youbencha.analysis.gate import Gate
 
 _MOST_ATTEMPTS = 10
 
@@ -18,10 +19,15 @@ class Confirmation:
     margin: float
     has_more_errors: bool
     """The attempts that would have failed, or cost most, may be those that ended in errors."""
+    verdict: Verdict
+    """What the test's own answer says of passes, at the usual level."""
+    objection: str
+    """Why the project's gate did not hold with the edit, as for a floor or a limit on cost."""
 
     @classmethod
-    def of(cls, comparison: Comparison, margin: float) -> "Confirmation":
-        return cls(comparison.findings, margin, comparison.errors.one_sided)
+    def of(cls, comparison: Comparison, margin: float, gate: Gate | None = None) -> "Confirmation":
+        found, objection = comparison.findings, gate.objection if gate else ""
+        return cls(found, margin, comparison.errors.one_sided, comparison.verdict, objection)
 
     @property
     def level(self) -> float:
@@ -29,10 +35,10 @@ class Confirmation:
         return looks.tail(self.findings.look)
 
     @property
-    def passes_more(self) -> bool:
-        """Whether that is shown, both with errors left out and with errors as failures."""
+    def p_value(self) -> float:
+        """Of a gain in passes: the larger of those with errors left out and as failures."""
         counts = filter(None, (self.findings.passes, self.findings.with_errors))
-        return all(stats.significant(passes.p.rise, self.level) for passes in counts)
+        return max(passes.p.rise for passes in counts)
 
     @property
     def is_cheaper(self) -> bool:
@@ -44,19 +50,24 @@ class Confirmation:
 
     @property
     def gain(self) -> Literal["passes", "cost"] | None:
-        """What the edit is shown to improve. With None it is not confirmed."""
+        """What the edit is confirmed to improve. With None it is not confirmed."""
+        return None if self.objection else self.shown_gain
+
+    @property
+    def shown_gain(self) -> Literal["passes", "cost"] | None:
+        """What the edit is shown to improve, whatever the gate says."""
         if self.has_more_errors:
             return None
-        if self.passes_more:
+        if stats.significant(self.p_value, self.level):
             return "passes"
-        if self.is_cheaper and self.findings.largest_drop <= self.margin:
+        if self.is_cheaper and change.is_within(self.findings.largest_drop, self.margin):
             return "cost"
         return None
 
 
 def attempts_for_the_test(tasks: int, margin: float) -> int:
     """Return the attempts a task and side. A saving counts only if they can rule out the margin."""
-    return max(2, min(_MOST_ATTEMPTS, change.attempts_for(tasks, margin or change.MARGIN)))
+    return max(2, min(_MOST_ATTEMPTS, change.attempts_for(tasks, margin)))
 
 
 def chance_of_a_fluke(tests: int) -> float:

@@ -77,6 +77,11 @@ def too_few_attempts(pairs: Sequence[Pair], setups: int, look: int = 1) -> str |
     )
 
 
+def too_small(tasks: int, attempts: int, setups: int) -> str | None:
+    """Say so if a run with so many attempts a task and side could show no change at all."""
+    return too_few_attempts([Pair(*[Tally(attempts, attempts)] * 2)] * tasks, setups)
+
+
 def too_few_passes(rules: Rules) -> str:
     name = rules.baseline.name if rules.baseline else rules.against
     return (

@@ -60,7 +60,17 @@ class Gate:
 
     @property
     def held(self) -> bool:
-        return all(row.status == "passed" for row in self.rows)
+        return not self.red_rows
+
+    @property
+    def red_rows(self) -> list[Row]:
+        return [row for row in self.rows if row.status != "passed"]
+
+    @property
+    def objection(self) -> str:
+        """A sentence that says why it did not hold. It is empty if it held."""
+        reasons = words.capped([f"{row.name}: {row.message}" for row in self.red_rows], 3)
+        return f"The gate did not hold: {'; '.join(reasons)}." if reasons else ""
 
 
 def apply_gate(run: Run, rules: Rules) -> Gate | None:

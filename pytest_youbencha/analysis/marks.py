@@ -121,7 +121,13 @@ class Finding:
     def could_show_a_drop(self) -> bool:
         """Whether this run would have been marked if none of its attempts had passed."""
         pairs = _pairs(self.compared[:-1], self.compared[-1:])
-        return stats.shows_total_loss(list(pairs.values()), self.level / len(_WINDOWS) / 2)
+        looks = sum(window < len(self.compared) for window in _WINDOWS)
+        return bool(pairs) and stats.shows_total_loss(list(pairs.values()), self.level / looks / 2)
+
+    @property
+    def has_earlier(self) -> bool:
+        """Whether there was a run to compare this one with."""
+        return len(self.compared) > 1
 
 
 class Watch:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_youbencha.analysis.ablation import Ablation, ablation_of
-from pytest_youbencha.analysis.change import MARGIN
+from pytest_youbencha.analysis.change import margin_or_default
 from pytest_youbencha.analysis.choice import Choice, choose
 from pytest_youbencha.analysis.comparison import Comparison, of_variants
 from pytest_youbencha.analysis.gate import Gate, apply_gate
@@ -39,6 +39,10 @@ class Report:
             comparisons += of_variants(records)
         return cls(run, rules, Totals.of(records), leaderboard(records), gate, comparisons)
 
+    @property
+    def margin(self) -> float:
+        return margin_or_default(self.rules.margin)
+
     @cached_property
     def choice(self) -> Choice | None:
         """The cheapest setup that is good enough, if the run has several agents or models."""
@@ -56,7 +60,7 @@ class Report:
             # The instructions of an earlier revision are not on offer.
             records = [record for record in records if record.control]
             board = leaderboard(records)
-        return choose(records, board, self.rules.margin or MARGIN)
+        return choose(records, board, self.margin)
 
     @cached_property
     def ablation(self) -> Ablation | None:

@@ -10,7 +10,7 @@ import click
 
 from pytest_youbencha.analysis.ablation import Ablation
 from pytest_youbencha.analysis.adherence import Judgement, attempts_to_confirm, sort_sections
-from pytest_youbencha.analysis.change import MARGIN
+from pytest_youbencha.analysis.forecast import too_small
 from pytest_youbencha.analysis.run import has_verdict
 from pytest_youbencha.authoring.ablation.judge import RuleJudge
 from pytest_youbencha.authoring.ablation.question import MOST_EVIDENCE_CHARS, Questions
@@ -98,7 +98,7 @@ def command(
         experiment.try_logins(ablate.plan, more=[ablate.judge.trial])
     screening = experiment.run(ablate.plan, "ablate")
     if screening.exit_code or not screening.report.ablation:
-        say("The run lacks verdicts, so nothing was judged. The same command goes on with it.")
+        say(f"The run lacks verdicts, so nothing was judged. {experiment.to_go_on}")
         _end(experiment, screening, screening.exit_code or 1)
         return
     pruning = ablate.judged(screening.report.ablation)
@@ -198,10 +198,13 @@ class _Ablate:
         names = [path.name for path in (self._instructions.path, *self._copies) if path.is_file()]
         self._questions = Questions(self._rules, names)
         self.judge = RuleJudge(self._agent(judge), self._questions, self._trials[0], plan.options)
-        self._margin = plan.options.margin or MARGIN
+        self._margin = plan.margin
         self._confirm_attempts = confirm_attempts or attempts_to_confirm(
             len(self._tasks), self._margin
         )
+        if why := too_small(len(self._tasks), self._confirm_attempts, len(plan.agents)):
+            why = why.replace("--yb-attempts", "--confirm-attempts")
+            raise ConfigError(f"the last step could confirm no cut: {why}")
         self._output = experiment.patch_file(output, plan, "ablate")
 
     def _agent(self, choice: str | None) -> AgentSpec:

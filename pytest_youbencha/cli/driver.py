@@ -35,6 +35,8 @@ _FOR_UNIT_TESTS = (
 OURS_WITH_A_VALUE = tuple(
     f"--yb-{name.replace('_', '-')}" for name, flag in FLAGS.items() if flag.metavar
 )
+PART_OF_A_RUN = ("--override-ini=youbencha_baseline=", "--override-ini=youbencha_summary=")
+"""For trials that must not be gated like the project's whole run, or replace its summary."""
 _EXTENDS_US = re.compile(rb"youbencha|def (workspace|agent_run)\b")
 CONFTEST_HINT = (
     "yb loads the project's conftest.py for its agents and evaluators. If that is the cause, "

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from pytest_youbencha.cli.driver import (
+    PART_OF_A_RUN,
     CommandWithPytestOptions,
     PytestDriver,
     as_argument,
@@ -18,9 +19,6 @@ from pytest_youbencha.formats.berbench.bench import bench_folder_of
 from pytest_youbencha.formats.discovery import shows_a_folder_file
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.workspace.run_folder import artifacts_in
-
-# One trial is no run: it must not be gated like one, or replace a run's summary.
-_ALONE = ("--override-ini=youbencha_baseline=", "--override-ini=youbencha_summary=")
 
 
 @click.command("eval", cls=CommandWithPytestOptions)
@@ -50,7 +48,7 @@ def command(run: Path | None, config: str | None, verbose: bool, rest: Sequence[
         paths, options = [config], []
     else:
         raise click.UsageError("Give --from RUN_DIR, or -c FILE.")
-    run_trials(paths, [*_ALONE, *options, *rest], verbose)
+    run_trials(paths, [*PART_OF_A_RUN, *options, *rest], verbose)
 
 
 def _refuse_a_suite(path: Path) -> None:

@@ -26,7 +26,7 @@ import pytest
 
 from pytest_youbencha.agents.cli import CliAgent
 from pytest_youbencha.agents.instructions import is_instruction_file
-from pytest_youbencha.analysis.change import MARGIN, attempts_for
+from pytest_youbencha.analysis.change import attempts_for, margin_or_default
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import has_verdict
 from pytest_youbencha.authoring.agent_choice import installed_agents
@@ -69,9 +69,9 @@ verbose_option = click.option(
 )
 
 
-def usual_attempts(tasks: int, margin: float | None = None) -> int:
+def usual_attempts(tasks: int, margin: float) -> int:
     """Return the attempts at each task with which a comparison can rule out a drop of `margin`."""
-    return min(_MOST_ATTEMPTS, attempts_for(tasks, margin or MARGIN))
+    return min(_MOST_ATTEMPTS, attempts_for(tasks, margin))
 
 
 def options_to_confirm(patch: Path, attempts: int) -> list[str]:
@@ -108,6 +108,10 @@ class Plan:
     @property
     def attempts(self) -> int:
         return max((item.attempts for item in self.collected), default=0)
+
+    @property
+    def margin(self) -> float:
+        return margin_or_default(self.options.margin)
 
     @property
     def agents(self) -> list[str]:
@@ -187,6 +191,13 @@ class Experiment:
         return [value for name, _, value in split if name == option]
 
     @property
+    def to_go_on(self) -> str:
+        """How to go on with a command that broke off, and pay for nothing twice."""
+        if self.given("--yb-fresh"):
+            return "To go on from there, leave out --yb-fresh, which would pay for all again."
+        return "The same command goes on from there."
+
+    @property
     def budget(self) -> Budget:
         """That of all rounds. Until the user has agreed to pay, nothing fits in it."""
         return self._budget if self.has_consent else Budget(0)
@@ -212,7 +223,7 @@ class Experiment:
             passed_over += plan.notes
         if plan.attempts == 1 and not self.given("--yb-attempts"):
             if attempts is None:
-                attempts = usual_attempts(len(plan.tasks), plan.options.margin)
+                attempts = usual_attempts(len(plan.tasks), plan.margin)
             elif not isinstance(attempts, int):
                 attempts = attempts(len(plan.tasks))
             plan = self._preview([f"--yb-attempts={attempts}", *plan.arguments])
@@ -381,14 +392,14 @@ class Experiment:
             click.echo(shlex.join(["pytest", *self.paths, *arguments]))
         if plan.to_run:
             running = count(len(plan.to_run), "attempt")
-            say(f"Running {running}. After Ctrl-C, the same command goes on from there.")
+            say(f"Running {running}. Ctrl-C loses no finished one. {self.to_go_on}")
         watcher, outcome = _Watcher(plan, self._said, verbose=self._verbose), ExitStatus()
         quiet = [*QUIET_PYTEST, "--capture=sys"]
         status = self._pytest([*quiet, *arguments], [watcher, outcome, SharedBudget(self.budget)])
         code = outcome.exit_code(status)
         if status == pytest.ExitCode.INTERRUPTED:
             ended = count(sum(map(has_verdict, watcher.records)), "attempt")
-            say(f"Stopped after {ended}. The same command goes on from there.", fg="yellow")
+            say(f"Stopped after {ended}. {self.to_go_on}", fg="yellow")
         if status == pytest.ExitCode.INTERRUPTED or watcher.report is None:
             say(self.spending())
             raise SystemExit(code or 1)
@@ -490,6 +501,10 @@ class _Watcher(Narrator):
         self._said = said
         self._tells_failures = verbose
 
+    def pytest_addhooks(self, pluginmanager: pytest.PytestPluginManager) -> None:
+        # This is called on registration, so before Ctrl-C can reach a hook.
+        self._plugins = pluginmanager
+
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         ours = ControllerPlugin.of(session.config).session
         ours.note(list(self._said))
@@ -509,6 +524,12 @@ class _Watcher(Narrator):
             self._untold.pop(record.id, None)
         else:
             super().pytest_youbencha_trial_finished(record, results, folder)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """Leave out pytest's banners after Ctrl-C. Any other stop needs them for its reason."""
+        if excinfo.type is KeyboardInterrupt:
+            self.pytest_terminal_summary()
+            self._plugins.unregister(name="terminalreporter")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:

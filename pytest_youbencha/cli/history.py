@@ -55,7 +55,7 @@ _NO_PART_OF_AN_ID = re.compile(r"[-: T]")
     help="Leave out the runs before this day, in UTC.",
 )
 @click.option(
-    "--check", is_flag=True, help="Exit 1 if the newest run is worse, unfinished or all reused."
+    "--check", is_flag=True, help="Exit 1 if the newest run is worse, or could not show that."
 )
 @click.option(
     "--store",
@@ -95,9 +95,12 @@ def command(
         deliver(history_view.as_spreadsheet(view), output)
     else:
         deliver(history_view.as_json(view), output)
-    if check and (faults := view.faults()):
-        click.echo("\n".join(map(words.one_line, faults)), err=True)
-        raise SystemExit(1)
+    if check:
+        faults = view.faults()
+        for line in (*view.unchecked(), *faults):
+            click.echo(words.one_line(line), err=True)
+        if faults:
+            raise SystemExit(1)
 
 
 def _stores(named: Path | None) -> list[Path]:

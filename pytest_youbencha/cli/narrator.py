@@ -23,7 +23,7 @@ from pytest_youbencha.results.record import TrialRecord
 from pytest_youbencha.results.result import TrialResult
 from pytest_youbencha.runner.run import Progress, TrialRun
 
-QUIET_PYTEST = ("-qq", "--tb=no", "-rN", "--disable-warnings")
+QUIET_PYTEST = ("-qq", "--tb=no", "-rN", "--disable-warnings", "--no-header")
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "not_run": "yellow"}
 _LABEL_WIDTH = 11
 

@@ -165,5 +165,4 @@ def _rendered(report: Report, only: TrialResult | None, form: str, output: Path 
 def _faults(report: Report) -> list[str]:
     if report.gate is None:
         return [f"Incomplete: {reason}" for reason in report.run.shortfalls()]
-    red = (row for row in report.gate.rows if row.status != "passed")
-    return [line for row in red for line in terminal.gate_lines(row)]
+    return [line for row in report.gate.red_rows for line in terminal.gate_lines(row)]

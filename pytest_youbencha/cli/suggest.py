@@ -13,14 +13,13 @@ from pytest_youbencha.analysis import change, forecast
 from pytest_youbencha.analysis.confirmation import Confirmation, attempts_for_the_test
 from pytest_youbencha.analysis.report import Report
 from pytest_youbencha.analysis.run import Rules, Run, causes, has_verdict
-from pytest_youbencha.analysis.stats import Pair, Tally
 from pytest_youbencha.authoring.agent_choice import agent_named
 from pytest_youbencha.authoring.suggest import evidence
 from pytest_youbencha.authoring.suggest.edits import Edit, InstructionFiles
 from pytest_youbencha.authoring.suggest.leaks import Leaks
 from pytest_youbencha.authoring.suggest.ledger import Ledger, Proposal, digest, marks_of
 from pytest_youbencha.authoring.suggest.writer import EditWriter, Mistake, mistakes_in
-from pytest_youbencha.cli.driver import CommandWithPytestOptions, rest_argument
+from pytest_youbencha.cli.driver import PART_OF_A_RUN, CommandWithPytestOptions, rest_argument
 from pytest_youbencha.cli.experiment import (
     Experiment,
     Plan,
@@ -48,7 +47,7 @@ from pytest_youbencha.workspace import outputs
 from pytest_youbencha.workspace.file_patches import patch_of
 from pytest_youbencha.workspace.run_folder import prepare_workspace_dir
 
-_TODAYS_FILES = ("--yb-instructions", "--yb-min-pass-rate=0", "--yb-attempts=3")
+_TODAYS_FILES = ("--yb-instructions", "--yb-min-pass-rate=0", "--yb-attempts=3", *PART_OF_A_RUN)
 """These trials are among those of the control of `yb compare`, so the store may have them."""
 _FEWEST_TASKS = 2
 """In each half. A mistake cannot recur in fewer."""
@@ -107,12 +106,11 @@ class _Suggester:
                 f"each half needs at least {_FEWEST_TASKS} tasks, and they have "
                 f"{len(halves.first)} and {len(halves.second)}. `yb task harvest` makes more"
             )
-        self._margin = change.MARGIN if whole.options.margin is None else whole.options.margin
+        self._margin = whole.margin
         self._attempts = attempts_for_the_test(len(halves.second), self._margin)
         if experiment.given("--yb-attempts"):
             self._attempts = whole.attempts
-        best = [Pair(*[Tally(self._attempts, self._attempts)] * 2)] * len(halves.second)
-        if why := forecast.too_few_attempts(best, setups=2):
+        if why := forecast.too_small(len(halves.second), self._attempts, setups=2):
             raise ConfigError(f"the second half could confirm no edit: {why}")
         agent = _writer_agent(writer, experiment, whole)
         self._writer = EditWriter(agent, like, whole.options, store)
@@ -229,7 +227,8 @@ class _Suggester:
             say("Testing this edit on the tasks that the writer has not seen:")
             _tell_diffs(_diffs(edit))
             finished = self._run_test(plan, patch, proposal)
-        view.confirmation = Confirmation.of(finished.report.comparisons[0], self._margin)
+        report = finished.report
+        view.confirmation = Confirmation.of(report.comparisons[0], self._margin, report.gate)
         if view.confirmation.gain:
             write_atomically(self._output, patch)
             outputs.remember([self._output])
@@ -262,7 +261,7 @@ class _Suggester:
         raise TrialError(
             Failure.NO_VERDICT,
             f"{count(len(lacking), 'attempt')} gave no verdict ({causes(lacking)}), so there is no "
-            f"suggestion yet. The same command runs only what is missing",
+            f"suggestion yet. {self._experiment.to_go_on}",
         )
 
     def _write_pages(self, proposal: Proposal, tested: Round | None) -> Path:

@@ -23,6 +23,8 @@ Pin = Callable[[str, Callable[[], str]], str]
 
 BEFORE, AFTER = "before", "after"
 """The names of the two variants of `--yb-against`."""
+WORKING_TREE = "the working tree"
+"""What a run of `--yb-patch` is against. No revision can have this name."""
 
 
 @dataclass(frozen=True)

@@ -245,6 +245,8 @@ class PruningView:
                 yield f"{title}{who}: {text}"
         if self.is_confirmed:
             yield f"To take it, at the top of the project: git apply {self.output}"
+        elif self.confirming.gate and not self.confirming.gate.held:
+            yield self.confirming.gate.objection
         elif self._holds_within(1.0):
             yield "It was not shown to be worse either. More --confirm-attempts may settle it."
 

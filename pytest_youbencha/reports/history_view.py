@@ -237,7 +237,7 @@ class HistoryView:
             row, mark = marked[-1]
             where = f"The last change shown was in {row.point.setup}, at {date_of(row.run.info)}."
             return [Line(where, mark.tone), Line(mark.sentence)]
-        if all(len(row.point.finding.compared) < 2 for row in judged):
+        if not any(row.point.finding.has_earlier for row in judged):
             return [Line("No run has an earlier one to be compared with yet.")]
         lines = [Line(f"No change is shown in {words.count(len(self.runs), 'run')}.")]
         if not any(row.point.finding.could_show_a_drop for row in last):
@@ -253,7 +253,28 @@ class HistoryView:
             return [f"The newest run, of {date_of(run.info)}, is unfinished."]
         if not any(row.point.evidence.tallies for row in rows):
             return [f"The newest run, of {date_of(run.info)}, has no new verdict. Use --yb-fresh."]
-        return [" ".join(sentences) for row in rows if (sentences := _still_worse(row))]
+        faults = [" ".join(sentences) for row in rows if (sentences := _still_worse(row))]
+        for row in rows:
+            if row.point.errors and not row.point.evidence.tallies:
+                faults.append(f"{row.point.setup} has only errors in the newest run.")
+        compared = [row.point.finding for row in rows if row.point.finding.has_earlier]
+        # As under a gate, a run that mends a setup which never passed is green.
+        has_gained = any(mark.kind == "better" for row in rows for mark in row.marks)
+        if compared and not (faults or has_gained or any(f.could_show_a_drop for f in compared)):
+            faults.append(
+                f"The newest run, of {date_of(run.info)}, could not show even a total loss: it has "
+                "too few attempts at tasks that passed in earlier runs. Add attempts or tasks."
+            )
+        return faults
+
+    def unchecked(self) -> list[str]:
+        """Name the setups of the newest run that had nothing to be compared with."""
+        return [
+            f"{row.point.setup} has no earlier run to be compared with, so it was not checked."
+            for _, rows in self.runs[-1:]
+            for row in rows
+            if row.point.finding.compared and not row.point.finding.has_earlier
+        ]
 
     def notes(self) -> Iterator[str]:
         history = self.history

@@ -97,12 +97,26 @@ class SuggestionView:
 def _why_not(found: Confirmation) -> str:
     if found.has_more_errors:
         return "With the edit, more attempts ended in an error."
+    if found.verdict == "regressed":
+        return "With the edit, fewer attempts pass."
+    if found.shown_gain:
+        does = "passes more" if found.shown_gain == "passes" else "costs less"
+        return f"The edit {does}, but must also meet the project's limits. {found.objection}"
+    if found.verdict == "improved":
+        return (
+            f'The test calls the edit "better" at the usual level, which is not enough for a '
+            f"patch: an edit has two ways to be confirmed, passes and cost, so {_needed(found)}."
+        )
     if found.is_cheaper:
         return (
             f"It costs less, but a drop of up to {words.points(found.findings.largest_drop)} is "
             f"not ruled out, and the margin is {found.margin * 100:g}."
         )
-    return (
-        f"No saving is shown, and a gain in passes needs p = {found.level:g} or less, where this "
-        f"has {words.p_value(found.findings.passes.p.rise)}. The edit may still help."
-    )
+    return f"No saving is shown, and {_needed(found)}. The edit may still help."
+
+
+def _needed(found: Confirmation) -> str:
+    has = words.p_value(found.p_value)
+    if found.p_value > found.findings.passes.p.rise:
+        has += " with errors as failures"
+    return f"a gain in passes needs p = {found.level:g} or less, where this has {has}"

@@ -64,6 +64,15 @@ class TestThreeParts:
             "This holds for these 20 tasks, and others may differ.",
         ]
 
+    @pytest.mark.parametrize(
+        ("agent", "judge", "each", "end"),
+        [(1, 0.5, 1.5, ")"), (0, 0.5, 0.5, ")"), (1, None, 1, " without the judges)")],
+    )
+    def test_the_price_of_more_attempts_has_the_judges(self, agent, judge, each, end):
+        records = sides(*[tasks(4, always=6, half=4)] * 2, cost_usd=agent, judge_cost_usd=judge)
+        size = re.search(r"\((\d+) trials, about \$([\d.]+)(.*?):", said(records))
+        assert (float(size[2]), size[3]) == (int(size[1]) * each, end)
+
     def test_tokens_stand_in_for_unknown_dollars_and_are_called_tokens(self):
         text = said(differing({"tokens": 1000}, {"tokens": 500}))
         assert "it uses 50% fewer tokens." in text

@@ -62,7 +62,7 @@ def test_it_goes_on_past_losses_and_ends_with_tasks_that_run(bench, fix, project
         assert line in funnel(result)
     assert "1: the tests pass without the fix" in funnel(result)
     assert "2 became tasks. The project has 2 valid tasks." in funnel(result)
-    assert "--yb-against HEAD" in result.output
+    assert "\n  yb compare" in result.output
     project.run("--yb-sandbox", "none", path=".ber/bench").assert_outcomes(passed=2)
     noop = project.run("--yb-sandbox", "none", "--yb-agent", "noop", path=".ber/bench")
     noop.assert_outcomes(failed=2)

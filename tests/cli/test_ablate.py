@@ -134,6 +134,15 @@ def test_a_shard_is_refused_since_a_part_of_the_run_can_confirm_no_cut(yb, ablat
     assert calls(log) == (0, 0)
 
 
+def test_too_few_attempts_to_confirm_are_refused_before_the_first_round(yb, ablatable):
+    log = ablatable()
+
+    said = yb("ablate", "suites", *QUICK, "--confirm-attempts=1")
+
+    assert (said.code, calls(log)) == (2, (0, 0))
+    assert "at least 3 attempts a task (--confirm-attempts)" in said.text
+
+
 def test_a_confirming_run_goes_to_its_end_though_the_project_stops_early(project, yb, ablatable):
     ablatable()
     project.write({"pytest.ini": "[pytest]\nyoubencha_stop_early = true\n"})

@@ -129,7 +129,19 @@ def test_after_an_interrupt_it_gives_no_answer_and_goes_on_from_there(project, y
 
     assert (said.code, calls(), "= answer =" in said.text) == (3, 1, False)
     assert "Stopped after 1 attempt." in said.text
+    assert "!!!" not in said.text
+    assert (project.path / ".youbencha-workspace/compare.xml").is_file()
     assert "11 to run" in yb("compare", *SMALL, "--yb-dry-run").text
+
+
+def test_the_way_on_after_an_interrupt_is_not_to_repeat_a_fresh_run(project, yb, calls):
+    stop = "def pytest_runtest_logfinish():\n    raise KeyboardInterrupt\n"
+    project.write({"AGENTS.md": BAD, "suites/conftest.py": stop})
+
+    said = yb("compare", "--yes", *SMALL, "--yb-fresh")
+
+    assert "Stopped after 1 attempt. To go on from there, leave out --yb-fresh" in said.text
+    assert "same command" not in said.text
 
 
 def test_two_models_need_no_edit_and_a_failed_attempt_is_no_fault(project, yb, calls):

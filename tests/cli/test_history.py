@@ -146,13 +146,43 @@ def test_the_check_stays_red_until_passes_recover_or_the_drop_is_accepted(nights
     assert red.exit_code == 1
     assert "cli has got worse, as shown on 2026-03-04" in red.stderr
     assert nights.yb().exit_code == 0
-    assert nights.yb("--check", "--since=2026-03-04").exit_code == 0
+    # With so few passes left, it takes more attempts to show a further drop.
+    assert "could not show" in nights.yb("--check", "--since=2026-03-04").stderr
+    assert nights.add(each("PFFF" * 3)).yb("--check", "--since=2026-03-04").exit_code == 0
+    assert nights.yb("--check").exit_code == 1
     assert nights.add(each("PPPP")).yb("--check").exit_code == 0
 
 
 def test_a_history_too_small_to_show_a_drop_says_so(nights):
     assert "No run has an earlier one" in nights.add(each("PP", tasks="a")).yb().stdout
     assert "too few attempts" in nights.add(each("FF", tasks="a")).yb().stdout
+
+
+def test_a_check_that_could_not_fail_is_red_but_for_a_first_run(nights):
+    first = nights.add(each("PPPP")).yb("--check")
+    assert (first.exit_code, "so it was not checked" in first.stderr) == (0, True)
+    for records in (each("PP", tasks="a"), each("PPPP", tasks="az")[3:]):
+        small = nights.add(records).yb("--check")
+        assert (small.exit_code, "could not show even a total loss" in small.stderr) == (1, True)
+    whole = nights.add(each("PPPP")).yb("--check")
+    assert (whole.exit_code, whole.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("attempts", "could_fail"), [(6, False), (7, True)])
+def test_the_check_is_green_at_the_very_size_at_which_a_loss_is_marked(
+    tmp_path, attempts, could_fail
+):
+    passing, failing = (each(letter * attempts, tasks="a") for letter in "PF")
+    same = Nights(tmp_path / "same").add(passing, times=2)
+    lost = Nights(tmp_path / "lost").add(passing).add(failing)
+    assert (same.yb("--check").exit_code == 0, bool(lost.marks())) == (could_fail, could_fail)
+
+
+def test_the_check_is_green_for_a_setup_that_is_mended_and_red_for_one_with_only_errors(nights):
+    assert nights.add(each("FFFF"), times=2).yb("--check").exit_code == 1
+    assert nights.add(each("PPPP")).yb("--check").exit_code == 0
+    broken = nights.add(each("PPPP") + each("EEEE", "other")).yb("--check")
+    assert (broken.exit_code, "other has only errors" in broken.stderr) == (1, True)
 
 
 def test_names_stay_text_in_a_spreadsheet_and_a_terminal(nights):

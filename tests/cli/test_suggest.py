@@ -114,6 +114,16 @@ def test_it_refuses_before_it_pays(project, yb, tasks, more, cause):
     assert (said.code, trials.calls(project), cause in said.text) == (2, [], True), said.text
 
 
+def test_the_first_half_is_under_no_baseline_and_replaces_no_summary(project, yb, tasks):
+    keys = "youbencha_baseline = main.json\nyoubencha_summary = last.json"
+    project.write({"pytest.ini": f"[pytest]\n{keys}\n", "last.json": "kept"})
+
+    said = yb("suggest", *SMALL, *writer("true"))
+
+    assert (said.code, "the writer made no edit" in said.text) == (0, True), said.text
+    assert (project.path / "last.json").read_text() == "kept"
+
+
 def test_the_example_rejects_an_edit_that_quotes_a_task(project, yb, monkeypatch):
     require_backend("bubblewrap", monkeypatch)
     for name in ("project", "suggest-rule"):

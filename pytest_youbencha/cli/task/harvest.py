@@ -1,6 +1,5 @@
 """`yb task harvest`: from a repository to valid tasks, in one command."""
 
-import shlex
 import textwrap
 import time
 from collections import Counter
@@ -299,10 +298,9 @@ def _show_next_steps(
             f"give more, and --retry tries the lost ones again."
         )
     if harvest.valid:
-        run = f"yb run {shlex.quote(shown(bench.folder))}"
-        run += f" --yb-sandbox {sandbox}" if sandbox else ""
+        option = f" --yb-sandbox {sandbox}" if sandbox else ""
         click.echo(
             f"\nNext, edit AGENTS.md and compare it with the one that is committed:\n"
-            f"  {run} --yb-against HEAD --yb-agent claude-code --yb-attempts 4\n"
-            f"With --dry-run it only says what it would pay for."
+            f"  yb compare{option}\n"
+            f"It says what it will pay for, and asks."
         )
