@@ -347,7 +347,8 @@ class Build:
     ) -> str | None:
         """Return the first fallback that works. The output of each failure joins `outputs`."""
         for fallback in step.fallbacks:
-            if not re.search(fallback.when, outputs[-1]):
+            # A fallback that fails for a cause of its own must not hide the step's.
+            if not any(re.search(fallback.when, output) for output in (outputs[0], outputs[-1])):
                 continue
             command = unavailable.without(lost, fallback.command)
             if shell.run(command).ok:
