@@ -16,7 +16,7 @@ import textwrap
 import uuid
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -319,7 +319,10 @@ class Experiment:
             tasks = count(len({trial.task.name for trial in later}), "task")
             say_row("Then", f"{count(len(later), 'new attempt')} at {tasks}, to test an edit")
         unpaid = [*(item.trial for item in plan.to_pay), *later]
-        say_row("Cost", " ".join(self._cost_of([plan.expected(trial) for trial in unpaid])))
+        cost = " ".join(self._cost_of([plan.expected(trial) for trial in unpaid]))
+        if stored and any(map(_has_a_paid_judge, plan.items)):
+            cost += " A judge whose check has changed is also paid for each stored attempt."
+        say_row("Cost", cost)
 
     def _cost_of(self, expected: Sequence[tuple[float | None, float | None]]) -> Iterator[str]:
         if not expected:
@@ -558,6 +561,11 @@ def _nearest_bench() -> str:
         "there are no tasks here. `yb task harvest` makes them from your history. Or name a "
         "folder of suites"
     )
+
+
+def _has_a_paid_judge(item: TrialItem) -> bool:
+    judges = item.registry.agents_of(replace(item.trial, setup=replace(item.trial.setup, steps=())))
+    return not all(judge.costless for judge in judges)
 
 
 def _may_cost(item: TrialItem) -> bool:

@@ -223,6 +223,19 @@ def test_a_login_that_fails_starts_no_task(project, yb, use_cli, model_server, h
     assert DUMMY_KEY not in said.text
 
 
+def test_the_cost_of_stored_attempts_allows_for_their_judge(project, yb, calls):
+    project.write({"AGENTS.md": BAD})
+    yb("compare", "--yes", *SMALL)
+    assert "judge" not in yb("compare", *SMALL, "--yb-dry-run").text
+    suite = project.path / "suites/a/suite.yaml"
+    judge = "{name: agentic-judge, config: {type: command, command: 'true', assertions: [Good.]}}"
+    suite.write_text(suite.read_text().replace("evaluators:\n", f"evaluators:\n- {judge}\n"))
+
+    said = yb("compare", *SMALL, "--yb-dry-run")
+
+    assert "nothing. A judge whose check has changed is also paid" in said.text
+
+
 @pytest.mark.real_tools
 def test_a_server_that_cannot_start_matters_only_to_an_edit_that_names_it(
     project, yb, use_cli, model_server, harvested
