@@ -83,6 +83,12 @@ class PytestDriver:
             raise ConfigError(f"pytest cannot start in this project: {error}") from None
         return replace(driver, addopts=kept, unloadable=unloadable)
 
+    def without_our_options(self) -> tuple["PytestDriver", list[str]]:
+        """Take the `--yb-` options out of `addopts`, and return them too, each as one word."""
+        words = _with_joined_values(self.addopts)
+        ours = [word for word in words if word.startswith("--yb-")]
+        return replace(self, addopts=[word for word in words if word not in ours]), ours
+
     def run(
         self,
         paths: Sequence[str],
@@ -245,6 +251,17 @@ def _kept(addopts: Sequence[str], with_value: Sequence[str]) -> Iterator[str]:
             yield word
 
 
+def _with_joined_values(arguments: Sequence[str]) -> list[str]:
+    """After a space, pytest takes a path for a test's, and may choose another root."""
+    words: list[str] = []
+    for word in arguments:
+        if words and words[-1] in (*OURS_WITH_A_VALUE, "--html"):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
+
+
 class CommandWithPytestOptions(click.Command):
     """A command that takes paths, and hands the options that it does not know to pytest."""
 
@@ -252,11 +269,8 @@ class CommandWithPytestOptions(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words: list[str] = []
-        for word in args:
-            if words and words[-1] in (*OURS_WITH_A_VALUE, "--html"):
-                # After a space, pytest takes a path for a test's, and may choose another root.
-                words[-1] += f"={word}"
-            elif joined := _JOINED_TO_ITS_VALUE.fullmatch(word):
+        for word in _with_joined_values(args):
+            if joined := _JOINED_TO_ITS_VALUE.fullmatch(word):
                 # click would read `-nauto` letter by letter, and find our `-t` in it.
                 words += joined.groups()
             else:

@@ -175,10 +175,11 @@ class Experiment:
         """`rest` is the command's paths, and then the user's options for pytest, which win."""
         first_option = next((n for n, word in enumerate(rest) if word.startswith("-")), len(rest))
         self.paths = [as_argument(path) for path in rest[:first_option] or [_nearest_bench()]]
-        self.user_options = list(rest[first_option:])
+        typed = list(rest[first_option:])
+        self._driver, in_addopts = PytestDriver.of([*self.paths, *typed]).without_our_options()
+        self.user_options = [*in_addopts, *typed]
         self.has_consent = yes
         self._verbose = verbose
-        self._driver = PytestDriver.of([*self.paths, *self.user_options])
         self._budget = Budget(None)
         self._said: set[str] = set()
         self._tried_logins: set[str] = set()

@@ -114,6 +114,15 @@ def test_it_refuses_before_it_pays(project, yb, tasks, more, cause):
     assert (said.code, trials.calls(project), cause in said.text) == (2, [], True), said.text
 
 
+def test_an_option_in_addopts_counts_as_typed(project, yb, tasks):
+    project.write({"pytest.ini": "[pytest]\naddopts = -q --yb-baseline main.json\n"})
+
+    said = yb("suggest", *SMALL, *writer("true"))
+
+    assert (said.code, trials.calls(project)) == (2, [])
+    assert "Leave out --yb-baseline" in said.text
+
+
 def test_the_first_half_is_under_no_baseline_and_replaces_no_summary(project, yb, tasks):
     keys = "youbencha_baseline = main.json\nyoubencha_summary = last.json"
     project.write({"pytest.ini": f"[pytest]\n{keys}\n", "last.json": "kept"})
