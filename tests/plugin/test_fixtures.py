@@ -262,6 +262,18 @@ def test_parts(run_agent, subtests):
     assert [results["trial"]["outcome"] for results in project.all_results()] == ["failed"]
 
 
+def test_an_agent_run_has_no_verdict_if_its_test_ends_in_anothers_error(project):
+    test = f"""
+def test_two(run_agent):
+    run_agent(repo={str(project.repo.path)!r}, agent="noop")
+    run_agent(repo={str(project.repo.path)!r}, agent="command", config=dict(command="exit 5"))
+"""
+    project.write({"checks/test_mine.py": test})
+
+    project.run(path="checks").assert_outcomes(failed=1)
+    assert [results["trial"]["outcome"] for results in project.all_results()] == ["error"] * 2
+
+
 def test_an_agent_run_fails_with_a_soft_assertion(project):
     conftest = """
 import pytest
