@@ -101,6 +101,7 @@ def test_extras_are_installed_where_the_commit_has_them(project, pypi):
     )
     results = run(project, "true", {"auto": True, "extras": ["web", "ci.txt", "later"]})
     assert installed(results) == ["dep 2.0", "helper 1.0", "pytest 0.1"]
+    assert "'extras' names later, which this commit does not have." in str(results["environment"])
 
 
 def test_a_setup_py_that_imports_pkg_resources_is_built(project, pypi, monkeypatch):

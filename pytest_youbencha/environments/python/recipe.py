@@ -107,6 +107,7 @@ def recipe(commit: Commit, folder: str) -> Recipe:
         .then(dependencies)
         .then(_left_out_of(project, base, needs, lock, commit.date))
         .then(_project_itself(commit, base, members))
+        .then(_unknown_extras(project, commit.extras))
         .then(Recipe(inputs=inputs))
     )
 
@@ -412,6 +413,13 @@ def _with_setuptools_of(command: str, date: datetime | None) -> tuple[Fallback, 
         return ()
     older = command.replace(INSTALL, f"{INSTALL} --exclude-newer-package setuptools={limit}")
     return (Fallback(older, f"packages were built with the setuptools of {limit}", _UNBUILT),)
+
+
+def _unknown_extras(project: PythonProject, wanted: Iterable[str]) -> Recipe:
+    declared = {name.lower() for name in (*project.extras, *project.groups)}
+    unknown = [name for name in wanted if name.lower() not in declared and not project.has(name)]
+    reason = f"'extras' names {some(unknown)}, which this commit does not have."
+    return Recipe(reasons=(reason,) if unknown else ())
 
 
 def _left_out_of(
