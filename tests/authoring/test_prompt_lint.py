@@ -356,3 +356,18 @@ def test_lint_and_ci_upkeep_comes_after_every_real_fix(tmp_path, title, files):
     ]
 
     assert (len(found), most_promising(found, []).commit.id) == (2, real)
+
+
+def test_a_change_that_was_made_in_many_places_is_not_taken_again_first(tmp_path):
+    repo = Repo(tmp_path / "shop", START)
+    titles = {"basket": FAIR} | {
+        name: f"Messages to {name} lose their last line when the order is saved"
+        for name in ("slack", "matrix")
+    }
+    for name, title in titles.items():
+        repo.commit({f"shop/{name}.py": "x = 1\n", f"tests/test_{name}.py": f"{name}\n"}, title)
+
+    matrix, slack, basket, _ = scan(Bench.at(repo.path / ".ber/bench"), "HEAD", Limits())
+
+    assert most_promising([slack, basket], []) == slack
+    assert most_promising([slack, basket], [matrix]) == basket

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from rapidfuzz import fuzz
+
 from pytest_youbencha.authoring.forge.api import ForgeError
 from pytest_youbencha.authoring.harvest import fixes
 from pytest_youbencha.authoring.harvest.create import cleaned_prompt, pointers_to
@@ -15,6 +17,8 @@ from pytest_youbencha.authoring.prompts.writer import Material
 from pytest_youbencha.formats.berbench.bench import Bench
 
 QUARTER_SECONDS = 91 * 86400
+_ALIKE_PERCENT = 70
+_WEIGHT_OF_A_TWIN = 4
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ def most_promising(pool: Sequence[Candidate], taken: Sequence[Candidate]) -> Can
     """Return the fix with the least age and the fewest doubts, whose files are in the fewest tasks.
 
     Recent fixes share today's environment and resemble today's work. A doubt weighs as much as a
-    quarter of a year. Upkeep comes last.
+    quarter of a year, and a task with nearly the same title as a year, since one change that was
+    made in many places shows no more than it does once. Upkeep comes last.
     """
     newest = max(each.commit.committed for each in (*pool, *taken))
     uses = Counter(file.path for each in taken for file in each.split.code)
@@ -40,7 +45,9 @@ def most_promising(pool: Sequence[Candidate], taken: Sequence[Candidate]) -> Can
     def rank(candidate: Candidate) -> tuple[bool, int, int, int]:
         age = newest - candidate.commit.committed
         repeats = min(uses[file.path] for file in candidate.split.code)
-        return candidate.is_upkeep, age // QUARTER_SECONDS + candidate.doubts, repeats, age
+        alike = sum(fuzz.ratio(candidate.title, each.title) >= _ALIKE_PERCENT for each in taken)
+        weight = age // QUARTER_SECONDS + candidate.doubts + _WEIGHT_OF_A_TWIN * alike
+        return candidate.is_upkeep, weight, repeats, age
 
     return min(pool, key=rank)
 
