@@ -35,6 +35,10 @@ _SUFFIXES = {
 _SNAPSHOT = re.compile(r"__snapshots__/([^/]+)\.snap$")
 _IMPORTS_A_BROWSER = re.compile(r"""["']@playwright/test["']|^from playwright\b""", re.MULTILINE)
 _ADDS_COVERAGE = re.compile(r"(?m)^addopts *=(?:.*\n(?=[ \t\n]))*?[^#\n]*--cov\b")
+_DJANGO_SETTINGS = (
+    *(f"settings/{name}" for name in ("test", "tests", "testing", "ci", "dev", "development")),
+    "settings",
+)
 _PYTEST_SETTINGS = ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")
 
 
@@ -129,7 +133,8 @@ def suggested(files: Files, tests: Sequence[str]) -> list[ProjectVerify]:
         script = files.nearest(posixpath.dirname(own[0]), "manage.py")
         if package.kind == "python" and script:
             start = posixpath.dirname(script)
-            code = command_in(start, "python manage.py test --noinput", TESTS)
+            options = _django_settings(files, script)
+            code = command_in(start, "python manage.py test --noinput", *options, TESTS)
             settings = [join(above, name) for above in upwards(start) for name in _PYTEST_SETTINGS]
             has_pytest = files.nearest(posixpath.dirname(own[0]), "conftest.py") or any(
                 "DJANGO_SETTINGS_MODULE" in text and "pytest" in text
@@ -137,6 +142,19 @@ def suggested(files: Files, tests: Sequence[str]) -> list[ProjectVerify]:
             )
             found.insert(len(found) if has_pytest else -1, ProjectVerify(command=code))
     return found
+
+
+def _django_settings(files: Files, script: str) -> list[str]:
+    """Return the option that names the tests' settings, for a `manage.py` that names none."""
+    start = posixpath.dirname(script)
+    if "settings" in files.text(script).lower() + files.text(join(start, ".env")).lower():
+        return []
+    inside = sorted(posixpath.relpath(p, start or ".") for p in files.paths if _is_in(start, p))
+    for name in _DJANGO_SETTINGS:
+        for path in inside:
+            if f"/{path}".endswith(f"/{name}.py"):
+                return [shlex.quote(f"--settings={path.removesuffix('.py').replace('/', '.')}")]
+    return []
 
 
 def in_environment(files: Files, tests: Sequence[str]) -> TestCommands | None:

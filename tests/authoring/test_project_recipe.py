@@ -22,6 +22,7 @@ from tests.environments.conftest import model_server, npm, pypi, use_cli  # noqa
 from tests.evaluators.runners import TESTS
 from tests.support.bench import FIX, FIXED, PYTEST, BenchProject
 from tests.support.model_server import Run, Say
+from tests.support.repos import write_files
 from tests.support.sandboxes import require_backend
 from tests.support.tools import missing
 
@@ -176,6 +177,18 @@ def test_an_agents_recipe_is_kept_only_once_it_is_proven(bench, yb, environment,
     assert said.text.index("takes 1 call of command") < said.text.index("The agent's recipe")
     assert (keys.items() <= config(bench).items()) == (code == 0)
     assert (bench.folder / ("config.yaml" if code else "config.yaml.orig")).read_text() == before
+
+
+def test_an_agents_recipe_overwrites_no_earlier_copy_of_the_config(bench, yb):  # noqa: F811
+    before = bench.config(verify={"command": "false"}).read_text()
+    (bench.folder / "config.yaml.orig").write_text("the first")
+    keys = {"environment": {"auto": True}, "verify": {"command": "true"}}
+    bench.repo.commit({"reply.md": f"```yaml\n{yaml.safe_dump(keys)}```\n"})
+
+    yb("environment", "--sandbox=none", "--write-recipe=command:cat reply.md")
+
+    copies = sorted(bench.folder.glob("config.yaml.*"))
+    assert [copy.read_text() for copy in copies] == ["the first", before]
 
 
 @pytest.mark.real_tools
@@ -372,3 +385,27 @@ def test_a_recipe_names_tests_as_its_runner_does_for_the_commits_that_it_fits(
     found = commands.of_recipe(ProjectVerify(command=command), files, [test])
 
     assert (found and found.hidden) == hidden
+
+
+@pytest.mark.parametrize("names_its_settings", [True, False])
+def test_djangos_settings_are_found_where_manage_py_names_none(tmp_path, names_its_settings):
+    default = "os.environ['DJANGO_SETTINGS_MODULE'] = 'shop.settings.dev'\n"
+    manage = (
+        f"import os, sys\n{default * names_its_settings}"
+        "from django.core.management import execute_from_command_line\n"
+        "execute_from_command_line(sys.argv)\n"
+    )
+    test = (
+        "import unittest\nfrom django.conf import settings\n"
+        "class Shop(unittest.TestCase):\n    def test_it(self): print(settings.KIND)\n"
+    )
+    files = {"requirements.txt": "django\n", "manage.py": manage, "shop/__init__.py": ""}
+    files |= {f"shop/settings/{kind}.py": f"KIND = {kind!r}\n" for kind in ("dev", "test")}
+    files |= {"shop/tests.py": test}
+    write_files(tmp_path, files)
+
+    command = commands.in_environment(files_of(files), ["shop/tests.py"]).hidden
+
+    words = [sys.executable, *command.split()[1:]]
+    ran = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert ("dev" if names_its_settings else "test") in ran.stdout.splitlines()

@@ -179,7 +179,7 @@ class Prover:
         if not file.exists():
             write_atomically(file, document("Project", {}))
         if recipe.is_whole:
-            write_atomically(file.with_name(f"{file.name}.orig"), file.read_bytes())
+            write_atomically(_unused_backup(file), file.read_bytes())
             write_value(file, ("environment",), dict(recipe.environment))
         elif isinstance(written, dict):
             for key, value in added.items():
@@ -297,6 +297,11 @@ def _tells_its_progress(code: str) -> bool:
     """Say whether a command's report tells how much of a run is done."""
     runners = map(commands.runner_of, read_shell(code).all_commands())
     return not {"pytest", "django", "unittest", "vitest", "jest", "mocha"}.isdisjoint(runners)
+
+
+def _unused_backup(file: Path) -> Path:
+    backup = file.with_name(f"{file.name}.orig")
+    return _unused_backup(backup) if backup.exists() else backup
 
 
 def _closest(attempts: Sequence[Attempt]) -> Attempt:
