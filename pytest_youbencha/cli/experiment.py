@@ -38,7 +38,7 @@ from pytest_youbencha.core.errors import MEANINGS, ConfigError, Failure, Place, 
 from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import AFTER, BEFORE, Setup, Trial
 from pytest_youbencha.core.words import count, dollars, duration, joined, printable, some
-from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench, bench_folder_of
+from pytest_youbencha.formats.berbench.bench import Bench, bench_folder_of, nearest_bench_folder
 from pytest_youbencha.options import Options
 from pytest_youbencha.planning.edits import ABLATED
 from pytest_youbencha.plugin.controller import ControllerPlugin, SharedBudget
@@ -555,9 +555,8 @@ def _silence(controller: ControllerPlugin) -> None:
 
 
 def _nearest_bench() -> str:
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / BENCH_FOLDER).is_dir():
-            return shown(folder / BENCH_FOLDER)
+    if folder := nearest_bench_folder(Path.cwd()):
+        return shown(folder)
     raise ConfigError(
         "there are no tasks here. `yb task harvest` makes them from your history. Or name a "
         "folder of suites"

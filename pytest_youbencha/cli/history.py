@@ -19,7 +19,7 @@ from pytest_youbencha.cli.driver import PytestDriver
 from pytest_youbencha.cli.output import deliver, form_of, output_option
 from pytest_youbencha.core import words
 from pytest_youbencha.core.errors import ConfigError, Place
-from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
+from pytest_youbencha.formats.berbench.bench import Bench, nearest_bench_folder
 from pytest_youbencha.reports import history_view, terminal
 from pytest_youbencha.reports.history_view import HistoryView
 from pytest_youbencha.reports.html.history import history_page
@@ -114,9 +114,7 @@ def _stores(named: Path | None) -> list[Path]:
     if driver.store:
         return [driver.store]
     stores = default_stores(driver.root)
-    here = Path.cwd()
-    has_bench = any((folder / BENCH_FOLDER).is_dir() for folder in (here, *here.parents))
-    if has_bench and (own := Bench.around(here).store()):
+    if (folder := nearest_bench_folder(Path.cwd())) and (own := Bench.at(folder).store()):
         stores.append(own)
     return stores
 

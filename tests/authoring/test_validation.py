@@ -78,6 +78,13 @@ def test_a_failing_test_is_told_from_a_broken_environment(empty, task, code, exp
     assert "failed validation" in empty.read_task(path).why_skipped()
 
 
+def test_the_cause_is_found_before_a_long_explanation(empty):
+    empty.repo.commit({"conftest.py": "raise KeyError('PROJECT_NAME') from None\n"})
+    empty.real_task(command=f"{sys.executable} -m pytest -p no:youbencha || (seq 90; exit 4)")
+    first_line = next(line for line in validate(empty).output.splitlines() if "one: " in line)
+    assert first_line.endswith("KeyError: 'PROJECT_NAME'")
+
+
 def test_a_test_that_fails_with_the_reference_too_is_named_and_not_required(empty):
     path = empty.real_task(tests={TESTS: NEW_TEST + "def test_other():\n    assert 0\n"})
     result = validate(empty, "one")

@@ -70,7 +70,12 @@ class Phase:
             return causes.most_common(1)[0][0]
         details = "\n".join(self.check.details)
         found = MISSING_DEPENDENCY.search(details)
-        return found[0] if found else _last_error(details)
+        return found[0] if found else _last_error(self._output() or details)
+
+    def _output(self) -> str:
+        """Return all that the tests printed. A check's details have only its end."""
+        logs = (one.path for one in self.check.artifacts if one.path.endswith("/output.log"))
+        return "".join((self.artifacts / log).read_text("utf-8", "replace") for log in logs)
 
     @property
     def cannot_run(self) -> bool:

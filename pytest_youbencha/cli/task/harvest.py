@@ -34,7 +34,7 @@ from pytest_youbencha.core.errors import (
 from pytest_youbencha.core.folders import repository_around
 from pytest_youbencha.core.trial import SandboxChoice
 from pytest_youbencha.core.words import capped, count, duration, some
-from pytest_youbencha.formats.berbench.bench import BENCH_FOLDER, Bench
+from pytest_youbencha.formats.berbench.bench import Bench, nearest_bench_folder
 from pytest_youbencha.formats.berbench.tasks import BenchTask, load_tasks
 from pytest_youbencha.formats.berbench.tools import MODELS
 from pytest_youbencha.options import Options
@@ -174,7 +174,7 @@ def command(
 
 def bench_here(*, needs_history: bool = True) -> Bench:
     here = Path.cwd()
-    if not any((folder / BENCH_FOLDER).is_dir() for folder in (here, *here.parents)):
+    if not nearest_bench_folder(here):
         if needs_history and not repository_around(here):
             raise ConfigError("this folder is not in a git repository. Run this in your project")
         for path in init_bench(here):

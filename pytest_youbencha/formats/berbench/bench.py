@@ -27,6 +27,12 @@ def bench_folder_of(path: Path) -> Path | None:
     return next((p for p in (path, *path.parents) if p.parts[-2:] == BENCH_FOLDER.parts), None)
 
 
+def nearest_bench_folder(start: Path) -> Path | None:
+    """Return the `.ber/bench` of `start`, or of the nearest folder above it."""
+    folders = (parent / BENCH_FOLDER for parent in (start, *start.parents))
+    return next(filter(Path.is_dir, folders), None)
+
+
 @dataclass(frozen=True)
 class Bench:
     folder: Path
@@ -46,9 +52,8 @@ class Bench:
     @classmethod
     def around(cls, start: Path) -> Self:
         """Return the nearest project, in `start` or above it."""
-        for parent in (start, *start.parents):
-            if (parent / BENCH_FOLDER).is_dir():
-                return cls.at(parent / BENCH_FOLDER)
+        if folder := nearest_bench_folder(start):
+            return cls.at(folder)
         raise ConfigError("there is no .ber/bench here or above. Make one with `yb init --bench`")
 
     @property
