@@ -281,6 +281,8 @@ class Task:
     """The list of what its environment held when the task was validated."""
     packages_as_of: datetime | None = None
     """The date for packages that no lock file decides, if it is not the commit's."""
+    has_validation: bool = False
+    """Its format validates it before it runs, which settles the tests that count."""
 
     @property
     def has_answer(self) -> bool:

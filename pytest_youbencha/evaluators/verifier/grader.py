@@ -55,6 +55,7 @@ class Grader:
         self._subject, self._builder = runner.subject, runner.builder
         self._hidden = runner.builder.hidden
         self._must_pass = must_pass
+        self._counted_tests_are_settled = bool(must_pass) or self._subject.trial.task.has_validation
         self._required = must_pass.lines if must_pass else {}
         probed = {path: self._hidden[path] for path in self._unreported} or self._hidden
         self._probes = Probes(runner, runs, probed)
@@ -393,8 +394,7 @@ class Grader:
 
     def _never_run(self) -> Grade | None:
         """Return an error if a hidden file of tests does not run even with the reference."""
-        # `must_pass`, or a BERBench task's validation, has settled which tests count.
-        if self._must_pass or ".ber" in self._subject.trial.task.file.parts:
+        if self._counted_tests_are_settled:
             return None
         if not (files := self._probes.never_run(self._expected_tree, self._expected)):
             return None
@@ -449,9 +449,7 @@ class Grader:
     def _dropped_by_the_sandbox(self) -> Grade | None:
         """Return an error if tests do not count because of what the default sandbox withheld."""
         trial = self._subject.trial
-        # Validation decides which tests of a BERBench task count.
-        is_decided = self._must_pass or trial.task.file.name == "task.yaml"
-        if is_decided or not trial.sandbox.is_loose:
+        if self._counted_tests_are_settled or not trial.sandbox.is_loose:
             return None
         dropped = [*self.not_counted, *self._report.having("skipped")]
         if not dropped:

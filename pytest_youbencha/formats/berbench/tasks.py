@@ -157,6 +157,7 @@ class BenchTask:
             environment=self.environment,
             installed=self.installed if with_must_pass and self.installed.is_file() else None,
             packages_as_of=self.packages_as_of,
+            has_validation=True,
             reference=Reference("patch", str(self.values.reference_patch)),
         )
 
