@@ -20,6 +20,7 @@ from pytest_youbencha.core.folders import remove
 from pytest_youbencha.core.trial import EnvironmentSpec, ServiceSpec
 from pytest_youbencha.core.variables import Variables, as_shell_code
 from pytest_youbencha.environments.addresses import HOST, Expected, Protocol, expected_by, moved
+from pytest_youbencha.sandbox.auto import DATABASE_PORTS, ports_in
 from pytest_youbencha.sandbox.base import Command, Exit, Mount, Sandbox, Sink, discard
 
 _SECONDS_TO_START = 120
@@ -252,6 +253,8 @@ class _Launcher:
         # The back ends that have mounts also have a loopback and a /tmp of their own.
         self._shares_ports = not sandbox.has_mounts
         self._has_turn = False
+        if spec.services:
+            sandbox.additions = replace(sandbox.additions, service_ports=self._usual_ports())
         self._folder = "/tmp/yb-services"
         if self._shares_ports:
             # A socket's path must be short.
@@ -310,6 +313,16 @@ class _Launcher:
         raise ServiceError(
             service, "\n".join([problem, *tail]), may_be_the_change=bool(service.start)
         )
+
+    def _usual_ports(self) -> frozenset[int]:
+        """Return the ports at which the user may run servers like the task's."""
+        ports = set(DATABASE_PORTS)
+        for service in self._spec.services:
+            if service.start:
+                ports |= ports_in(" ".join([service.start, service.ready, *service.env.values()]))
+            else:
+                ports.add(expected_by(_protocol(service, self._spec), self._env).port)
+        return frozenset(ports)
 
     def _run(self, argv: list[str], env: dict[str, str], output: Sink = discard) -> Exit:
         command = Command(argv, env=env, stdout=output, stderr=output, linger=True)

@@ -42,7 +42,7 @@ _OF_AGENTS_AND_FORGES = re.compile(
 _LOCAL_URL = re.compile(r"(?<![\w.])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{2,5})\b")
 _MAY_BE_A_PORT = re.compile(r"\b\d{4,5}\b")
 _LARGEST_SCRIPT = 100_000
-_DATABASE_PORTS = "3306 5432 6379 27017"
+DATABASE_PORTS = (3306, 5432, 6379, 27017)
 """The clients of MySQL, PostgreSQL, Redis and MongoDB use these unless they are told others."""
 
 
@@ -68,7 +68,7 @@ def for_users_commands(
     code += _text_of(scripts)
     return Access(
         readable=indexes.folders,
-        hosts=local_servers(f"{code} {indexes.hosts} {_DATABASE_PORTS}", variables),
+        hosts=local_servers(f"{code} {indexes.hosts} {DATABASE_PORTS}", variables),
         open_network="all",
         env={**indexes.variables, **variables},
         home_files=indexes.home_files,
@@ -152,10 +152,15 @@ def local_servers(text: str, variables: Mapping[str, str]) -> tuple[str, ...]:
 
     A port on which nothing listens stays free, since the command may start that server itself.
     """
-    ports = set(_MAY_BE_A_PORT.findall(text))
+    ports = ports_in(text)
     for name, value in variables.items():
-        ports.update((_MAY_BE_A_PORT if "PORT" in name else _LOCAL_URL).findall(value))
-    return tuple(f"localhost:{int(port)}" for port in sorted(ports) if _is_taken(int(port)))
+        ports |= ports_in(value) if "PORT" in name else set(map(int, _LOCAL_URL.findall(value)))
+    return tuple(f"localhost:{port}" for port in sorted(ports) if _is_taken(port))
+
+
+def ports_in(text: str) -> set[int]:
+    """Return the numbers in a text that may be ports."""
+    return set(map(int, _MAY_BE_A_PORT.findall(text)))
 
 
 def _text_of(files: Iterable[Path]) -> str:

@@ -122,6 +122,8 @@ class Additions:
     """For back ends that confine. A mount may lie within an earlier one."""
     programs: tuple[Path, ...] = ()
     """Interpreters on the host, which a sandbox shows with all that they need."""
+    service_ports: frozenset[int] = frozenset()
+    """Where a project may look for its services. Only `allow_hosts` opens the host's own."""
 
 
 class Sandbox(ABC):

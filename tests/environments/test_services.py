@@ -2,6 +2,7 @@
 
 import glob
 import os
+import select
 import shutil
 import socket
 import sys
@@ -12,6 +13,7 @@ import pytest
 from pytest_youbencha.core.trial import EnvironmentSpec, ServiceSpec
 from pytest_youbencha.core.variables import Variables
 from pytest_youbencha.environments import services
+from pytest_youbencha.sandbox import auto
 from tests.environments.support import checked_by, run, said, use_backend
 from tests.support.model_server import Run, Say
 from tests.support.project import shell
@@ -118,6 +120,25 @@ def test_a_port_that_a_variable_names_is_moved_away_from_the_users_own(project, 
     run(project, 'echo "$REDIS_PORT" && redis-cli -p "$REDIS_PORT" ping', environment)
     port, answer = said(project).split()
     assert (answer, port != str(users_own)) == ("PONG", True)
+
+
+@pytest.mark.parametrize("backend", ON_THE_HOST)
+def test_the_default_sandbox_opens_no_way_to_the_users_own(project, backend, monkeypatch):
+    """It lets an agent and the tests' setup reach the local servers that they name."""
+    require("redis-server")
+    use_backend(backend, project, monkeypatch)
+    monkeypatch.setattr(auto, "choose_backend", lambda: backend)
+    with socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True) as server:
+        port = server.getsockname()[1]
+        knock = "; ".join(
+            f"timeout 1 redis-cli -h {host} -p {port} flushall" for host in ("::1", "127.0.0.1")
+        )
+        environment = {"services": "redis", "env": {"REDIS_PORT": port}}
+        checks = checked_by("true", setup=[f"({knock}) || true"])
+
+        passed(run(project, f"{knock}; true", environment, sandbox=None, evaluators=checks))
+
+        assert select.select([server], [], [], 0)[0] == []
 
 
 @pytest.fixture

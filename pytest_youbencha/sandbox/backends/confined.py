@@ -96,7 +96,9 @@ class ConfinedSandbox(Sandbox):
         return str(self._outside_the_tree(path))
 
     def run(self, command: Command, deadline: Deadline) -> Exit:
-        access = self._granted | command.access
+        closed = {f"localhost:{port}" for port in self.additions.service_ports}
+        granted = tuple(host for host in self._granted.hosts if host not in closed)
+        access = replace(self._granted, hosts=granted) | command.access
         command = replace(command, access=access)
         policy = Policy(
             access.hosts,
@@ -104,6 +106,7 @@ class ConfinedSandbox(Sandbox):
             access.open_network,
             self.spec.repositories,
             access.closes,
+            self.additions.service_ports,
         )
         if policy.admits_a_forge:
             self._egress.can_reach_forge = True

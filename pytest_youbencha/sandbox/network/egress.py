@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Failure, TrialError
@@ -49,8 +49,12 @@ class Policy:
         open_network: OpenNetwork | None = None,
         repositories: Sequence[str] = (),
         closes: Mapping[str, threading.Event] | None = None,
+        service_ports: Collection[int] = (),
     ) -> None:
-        """`repositories` are git URLs, whose hosts count as forges."""
+        """`repositories` are git URLs, whose hosts count as forges.
+
+        On `service_ports`, an open network does not include the host's loopback.
+        """
         try:
             self._rules = [HostRule.parse(text) for text in dict.fromkeys(hosts)]
         except ValueError as error:
@@ -59,6 +63,7 @@ class Policy:
         self._any_host_for_good = any_host
         self._but_forges = open_network == "all but forges" and not any_host
         self._repositories = repositories
+        self._service_ports = service_ports
         self._closes = {HostRule.parse(text): event for text, event in (closes or {}).items()}
 
     def close_open_network(self) -> None:
@@ -89,6 +94,8 @@ class Policy:
         address = address_of(host)
         if not self._any_host or (address and _is_special(address)):
             raise DeniedError("not in allow_hosts")
+        if port in self._service_ports and loopback_addresses(host):
+            raise DeniedError("the task has services of its own")
         if self._is_closed_forge(host, port):
             raise DeniedError(_IS_A_FORGE)
 
