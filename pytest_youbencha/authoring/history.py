@@ -101,9 +101,10 @@ class History:
         options = ("--stdin", "-r", "-z", "--raw", "--numstat", "--no-renames")
         try:
             fields = iter(self.git.run("diff-tree", *options, stdin=asked).split(b"\0")[:-1])
-        except GitError:
+        except GitError as error:
             self._refuse_partial_clone()
-            raise
+            remedy = "If the clone lacks a file, as `git fsck` would show, clone it again"
+            raise ConfigError(f"{error.message}\n{remedy}") from None
         found: dict[str, list[ChangedFile]] = {fix: [] for _, fix in pairs}
         files: list[ChangedFile] = []
         statuses: dict[bytes, bytes] = {}

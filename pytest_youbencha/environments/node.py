@@ -454,6 +454,11 @@ def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
     fallbacks = [
         Fallback(install(date, lenient), "peer dependencies were not checked", "ERESOLVE|ETARGET")
     ]
+    if date:
+        # Some releases of npm 11 refuse a date beside this setting, and the command line wins.
+        age = f"--min-release-age=$((($(date +%s) - {int(date.timestamp())}) / 86400))"
+        warning = "npm takes no date beside min-release-age, so packages may be up to a day newer"
+        fallbacks.insert(0, Fallback(install(None, age), warning, "min-release-age cannot be"))
     for days in (30, 365):
         if date:
             limit = date + timedelta(days=days)

@@ -309,6 +309,26 @@ class TestFinding:
             "env": {"DATABASE_URL": url, "POSTGRES_DB": "app", "DEBUG": "true", "MODE": "test"},
         }
 
+    def test_a_job_for_other_tests_is_passed_over(self):
+        steps = {"browser": "pytest browser/", "unit": "tox -e py"}
+        jobs = {name: {"steps": [{"run": code}]} for name, code in steps.items()}
+        tox = "[tool.tox.env.py]\ncommands = [['pytest', 'shop']]\n"
+        files = {WORKFLOW: yaml.safe_dump({"jobs": jobs}), "pyproject.toml": tox}
+        files |= {"browser/test_a.py": "", "shop/test_b.py": ""}
+
+        found = recipes(files_of(files), ["shop/test_b.py"])
+
+        assert [recipe.verify.all_tests for recipe in found] == ["shop", ""]
+
+    def test_the_tests_get_the_git_identity_of_their_job(self):
+        steps = ["git config --global user.name 'A Robot'", "git config --global http.proxy a:1"]
+        text = workflow(*({"run": code} for code in (*steps, "pytest")))
+
+        recipe = recipes(files_of({WORKFLOW: text, "setup.py": ""}), ["test_a.py"])[0]
+
+        code = " && ".join([*recipe.verify.setup, "git config --global --list"])
+        assert subprocess.check_output(code, shell=True, text=True) == "user.name=A Robot\n"
+
     def test_of_a_matrix_the_row_is_taken_that_needs_no_server(self):
         text = workflow(
             {"if": "matrix.db == 'mysql'", "run": "sudo systemctl start mysql"},

@@ -285,6 +285,19 @@ def test_a_later_release_of_the_project_is_refused(project, npm):
     assert not results["steps"]
 
 
+def test_a_date_holds_beside_a_minimum_age_of_releases(project, npm, monkeypatch, tmp_path):
+    program = MANAGERS / "npm-11/bin/npm-cli.js"
+    if not program.exists():
+        missing("npm 11.13 is not installed: run `npm install` in tests/environments/managers")
+    (tmp_path / "npm").symlink_to(program)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    files = {"package.json": manifest(dependencies={"dep": "*"}), ".npmrc": "min-release-age=7\n"}
+    commit_on("2021-06-01", project.repo, files, monkeypatch)
+    results = run(project, "true")
+    assert results["environment"]["packages"] == {"node": ["dep 1.0.0"]}
+    assert "up to a day newer" in results["warnings"][0]
+
+
 def test_a_registry_without_dates_and_a_failed_install_script_are_named(project, npm):
     npm.publish("undated", "1.0.0", date=None, scripts={"postinstall": "exit 1"})
     project.make_repo({"package.json": manifest(dependencies={"undated": "*"})})

@@ -30,6 +30,7 @@ _ABOUT_CI_ITSELF = re.compile(
     r"|\w*CACHE_(DIR|FOLDER|KEY)|PYTHON(UTF8|IOENCODING)|TOXENV|NODE|PYTHON|OS"
 )
 _PREPARES_A_DATABASE = re.compile(r"(?<!make)migrat|alembic upgrade|\bseed|db[: ](push|setup)")
+_SETS_UP_GIT = re.compile(r"git config --global (user\.(name|email)|init\.defaultbranch) ", re.I)
 _BUILD_SCRIPT = re.compile(
     r"(npm|pnpm|yarn|bun|turbo|lerna|nx)( (?!add |install )\S+)*? "
     r"([\w-]+:)?(build|compile|generate)(?![:-]?(docs|site|storybook))\S*( -\S+)*"
@@ -119,7 +120,7 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
     """Return the job's recipe, and then the same with its build. Empty if it runs other tests."""
     servers = list(job.servers)
     copied: dict[str, str] = {}
-    folders: list[str] = []
+    always: list[str] = []
     setup: list[str] = []
     build: list[str] = []
     extras: list[str] = []
@@ -129,10 +130,10 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
             for one in started:
                 extras += _installed_by(files, one)
                 verify = _test_command(files, one)
-                if verify and commands.of_recipe(verify, files, tests):
+                if verify and _is_for(verify, files, tests, in_ci=bool(job.name)):
                     env = {**copied, **step.env, **_assigned(command), **_assigned(one)}
                     keys = _environment(files, one.folder or "", servers, env)
-                    verify = verify.model_copy(update={"setup": folders + (setup if keys else [])})
+                    verify = verify.model_copy(update={"setup": always + (setup if keys else [])})
                     if extras and commands.runner_of(one) in _KEPT_OPTIONS:
                         keys["extras"] = list(dict.fromkeys(extras))
                     origin = f"{job.file}, job {job.name}" if job.name else job.file
@@ -148,10 +149,22 @@ def _of_job(files: Files, job: ci.Job, tests: Sequence[str]) -> list[ProjectReci
             if _BUILD_SCRIPT.fullmatch(command.line):
                 build.append(code)
             elif command.program == "mkdir":
-                folders += _makes_folders(command)
+                always += _makes_folders(command)
+            elif _SETS_UP_GIT.match(command.line):
+                always.append(code)
             elif any(_prepares_a_database(one) for one in started):
                 setup.append(code)
     return []
+
+
+def _is_for(verify: ProjectVerify, files: Files, tests: Sequence[str], *, in_ci: bool) -> bool:
+    """Say whether a command runs such tests. Instructions name a path only as an example."""
+    if not commands.of_recipe(verify, files, tests):
+        return False
+    paths = [join(commands.folder_of(verify), word) for word in shlex.split(verify.all_tests)]
+    if not (in_ci and paths and all(_is_there(files, path) for path in paths)):
+        return True
+    return any(f"{test}/".startswith(f"{path}/") for test in tests for path in paths)
 
 
 def _installed_by(files: Files, command: Command) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from pytest_youbencha.core.shell import SHELL, Command
-from pytest_youbencha.environments.python.declared import for_every_factor
+from pytest_youbencha.environments.python.declared import for_every_factor, tox_table
 from pytest_youbencha.environments.recipe import Files, command_in, join, table, texts
 
 _JUSTFILES = ("justfile", "Justfile", ".justfile")
@@ -55,10 +55,7 @@ def _of_hatch(files: Files, folder: str, called: str) -> str:
 
 def _of_tox(files: Files, folder: str) -> str:
     """Return the commands that all of tox's test environments share."""
-    in_toml = files.toml(join(folder, "tox.toml")) or table(
-        files.toml(join(folder, "pyproject.toml")), "tool", "tox"
-    )
-    if base := table(in_toml, "env_run_base"):
+    if base := tox_table(files, folder):
         lines = [" ".join(texts(words)) for words in base.get("commands", ())]
         return _with_variables(table(base, "set_env"), lines)
     ini = configparser.ConfigParser(interpolation=None, strict=False)

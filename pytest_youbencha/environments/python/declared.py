@@ -219,10 +219,10 @@ class PythonProject:
         """From the settings that all of tox's test environments share."""
         settings: dict[str, list[str]] = {}
         ini = self._ini("tox.ini")
-        in_toml = table(self.pyproject, "tool", "tox") or self.files.toml(self.path("tox.toml"))
+        in_toml = tox_table(self.files, self.folder)
         for key in ("deps", "extras", "dependency_groups"):
             written = for_every_factor(ini.get("testenv", key, fallback=""))
-            settings[key] = written or texts(table(in_toml, "env_run_base").get(key))
+            settings[key] = written or texts(in_toml.get(key))
         needs = TestNeeds()
         for key, declared, chosen in (
             ("extras", self.extras, needs.extras),
@@ -264,6 +264,13 @@ def _parsed(text: str) -> Requirement | None:
         return Requirement(text)
     except InvalidRequirement:
         return None
+
+
+def tox_table(files: Files, folder: str) -> dict[str, Any]:
+    """The settings of an ordinary run of tox, where they are written in TOML."""
+    in_pyproject = table(files.toml(join(folder, "pyproject.toml")), "tool", "tox")
+    settings = in_pyproject or files.toml(join(folder, "tox.toml"))
+    return table(settings, "env_run_base") | table(settings, "env", "py")
 
 
 def for_every_factor(setting: str) -> list[str]:
