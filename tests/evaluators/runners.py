@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -171,6 +171,14 @@ def _node(script, header, test, *, node_modules="", switch_off=None):
 
 
 NODE_TEST = _node("node --test", 'const { describe, it } = require("node:test");\n', "it")
+# Runners such as borp start node:test's processes themselves.
+_RUN = """
+const files = require("fs").readdirSync("test").filter((name) => name.endsWith(".test.js"));
+require("node:test").run({ files: files.map((name) => `test/${name}`), concurrency: 1 })
+  .on("test:fail", () => (process.exitCode = 1)).resume();
+"""
+NODE_RUN = _node("node run.js", 'const { describe, it } = require("node:test");\n', "it")
+NODE_RUN = replace(NODE_RUN, files=NODE_RUN.files | {"run.js": _RUN})
 JEST = _node("NODE_OPTIONS=--no-warnings jest -i", "", "test", node_modules="jest-mocha")
 MOCHA = _node("mocha", "", "it", node_modules="jest-mocha")
 VITEST = _node("vitest run --globals --no-isolate", "", "test", node_modules="vitest")
@@ -255,6 +263,7 @@ EXAMPLES = {
     "unittest": UNITTEST,
     "django": DJANGO,
     "node": NODE_TEST,
+    "node-run": NODE_RUN,
     "jest": JEST,
     "mocha": MOCHA,
     "vitest": VITEST,

@@ -3,7 +3,7 @@
 
 const { existsSync, realpathSync } = require("fs");
 const Module = require("module");
-const { delimiter, join } = require("path");
+const { delimiter, join, resolve } = require("path");
 
 function watchJest() {
   const reporter = [join(__dirname, "jest_reporter.cjs"), {}];
@@ -58,6 +58,10 @@ function watchMocha(folder, Events) {
   };
 }
 
+function isWholeFile(test) {
+  return resolve(test.name) === resolve(test.file || test.name) && existsSync(test.name);
+}
+
 // A reporter given in NODE_OPTIONS would clash with the command's own, and stop an older Node.
 // So this listens to the stream on which node:test tells its reporters.
 function watchNodeTest(script, Events) {
@@ -66,6 +70,7 @@ function watchNodeTest(script, Events) {
   const titles = [];
   let events = isChild ? new Events("node") : null;
   let [outermost, waiting, failed, crash] = [null, 0, false, null];
+  let startsChildren = false;
 
   function note(type, test) {
     if (type === "test:enqueue") waiting += 1;
@@ -82,7 +87,9 @@ function watchNodeTest(script, Events) {
   }
 
   Readable.prototype.emit = function (type, test) {
-    if (typeof type === "string" && type.startsWith("test:")) {
+    // A script that calls run() queues whole files, and each file's own process reports.
+    if (type === "test:enqueue" && !events && isWholeFile(test)) startsChildren = true;
+    if (typeof type === "string" && type.startsWith("test:") && !startsChildren) {
       events = events || new Events("node");
       outermost = outermost || this;
       if (this === outermost) note(type, test);
