@@ -1,7 +1,10 @@
 """The rules as pure functions: nothing here resolves a name or connects."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from pytest_youbencha.sandbox.network import egress
 from pytest_youbencha.sandbox.network.egress import (
     MAX_LISTED_DENIALS,
     DeniedError,
@@ -127,7 +130,7 @@ def test_any_host_stops_at_link_local_addresses():
     policy = Policy([], any_host=True)
     assert admitted(policy, "a.test", 443, ["10.0.0.5"]) == ["10.0.0.5"]
     assert admitted(policy, "169.254.0.9", 80) == "not in allow_hosts"
-    assert "resolves to 169.254.0.9" in admitted(policy, "a.test", 80, ["169.254.0.9"])
+    assert "resolves to 169.254.0.9" in admitted(policy, "b.test", 80, ["169.254.0.9"])
 
 
 def test_denials_are_counted_in_bounded_space():
@@ -172,3 +175,21 @@ def test_an_unusable_upstream_proxy_is_named_without_its_password(monkeypatch):
         DeniedError, match=r"^ALL_PROXY on the host is not an http:// or https:// URL$"
     ):
         upstream_for("a.test", 443, tunnel=True)
+
+
+def test_a_burst_of_connections_shares_one_look_up_but_not_an_earlier_failure(monkeypatch):
+    monkeypatch.setattr(egress, "_SECONDS_PER_LOOK_UP", 10**9)
+    policy, asked = Policy(["a.test"]), []
+
+    def resolve(host):
+        asked.append(host)
+        if len(asked) == 1:
+            raise OSError("no answer")
+        return ["93.184.216.34"]
+
+    with pytest.raises(OSError, match="no answer"):
+        policy.addresses("a.test", 443, resolve)
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda _: policy.addresses("a.test", 443, resolve), range(64)))
+
+    assert (found, len(asked)) == ([["93.184.216.34"]] * 64, 2)

@@ -2,8 +2,10 @@
 
 import socket
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Literal
 
 from pytest_youbencha.core.errors import Failure, TrialError
@@ -16,6 +18,7 @@ from pytest_youbencha.sandbox.network.hosts import (
 )
 
 MAX_LISTED_DENIALS = 100
+_SECONDS_PER_LOOK_UP = 30
 _IS_A_FORGE = "it is a code forge, where an agent could fetch the answer"
 
 Resolver = Callable[[str], list[str]]
@@ -64,6 +67,7 @@ class Policy:
         self._but_forges = open_network == "all but forges" and not any_host
         self._repositories = repositories
         self._service_ports = service_ports
+        self._answers: dict[tuple[str, float], Future[list[str]]] = {}
         self._closes = {HostRule.parse(text): event for text, event in (closes or {}).items()}
 
     def close_open_network(self) -> None:
@@ -110,11 +114,23 @@ class Policy:
             return local
         if address_of(host):
             return [host]
-        found = resolve(host)
+        found = self._look_up(host, resolve)
         objections = {text: self._objection(host, port, text) for text in found}
         if found and all(objections.values()):
             raise DeniedError(objections[found[0]])
         return [text for text in found if not objections[text]]
+
+    def _look_up(self, host: str, resolve: Resolver) -> list[str]:
+        """Ask once for many connections. An installer makes hundreds, and resolvers drop bursts."""
+        key = (host, time.monotonic() // _SECONDS_PER_LOOK_UP)
+        own: Future[list[str]] = Future()
+        if (answer := self._answers.setdefault(key, own)) is own:
+            try:
+                own.set_result(resolve(host))
+            except Exception as error:
+                del self._answers[key]
+                own.set_exception(error)
+        return answer.result()
 
     def _lists(self, host: str, port: int) -> bool:
         names = {host, *loopback_addresses(host)}
