@@ -13,12 +13,13 @@ from pytest_youbencha.evaluators.verifier.file_kinds import JAVASCRIPT, is_test_
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
 
 TESTS = "{tests}"
+DJANGO_SCRIPTS = ("manage.py", "runtests.py")
 _NODE_PACKAGES = ("vitest", "jest", "mocha", "ava", "tap", "jasmine", "tape", "uvu", "borp")
 NODE_RUNNERS = (*_NODE_PACKAGES, "node", "bun")
 
 _RUNNERS = {
     "pytest": r"(python\S* (-\S+ )*-\w*m )?py\.?test",
-    "django": r"(python\S* (-\S+ )*)?(\S*manage\.py|django-admin|django) test",
+    "django": r"(python\S* (-\S+ )*)?((\S*manage\.py|django-admin|django) test|\S*runtests\.py)",
     "unittest": r"(python\S* (-\S+ )*-\w*m )?unittest",
     "go": "go test",
     "cargo": "cargo test",
@@ -229,7 +230,7 @@ def _has_its_scripts(code: str, files: Files) -> bool:
 
 
 def _manage_script(command: Command) -> list[str]:
-    return [word.text for word in command.words if word.text.endswith("manage.py")][:1]
+    return [word.text for word in command.words if word.text.endswith(DJANGO_SCRIPTS)][:1]
 
 
 def _names(code: str, tests: Sequence[str]) -> list[str]:

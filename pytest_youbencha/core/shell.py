@@ -31,7 +31,10 @@ _LAUNCHER = re.compile(
     r"(npx|bunx|uvx|(uv|poetry|pdm|pipenv|pipx|hatch|pixi|rye|conda|mamba|micromamba|coverage) run"
     r"|(bundle|pnpm|npm|yarn) exec)( |$)"
 )
-_LAUNCHER_OPTIONS = "--with --extra --group --python --project --directory --package --from -p -n"
+_LAUNCHER_OPTIONS = (
+    "--with --extra --group --python --project --directory --package --from -p -n "
+    "--source --include --omit --rcfile"
+)
 _ASSIGNMENT = re.compile(r"\w+=")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")

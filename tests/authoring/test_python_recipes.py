@@ -1,5 +1,10 @@
 """How Python products say that they are tested."""
 
+import re
+import shlex
+import subprocess
+import sys
+
 import pytest
 import yaml
 
@@ -8,6 +13,7 @@ from pytest_youbencha.authoring.recipe.find import recipes
 from pytest_youbencha.formats.berbench.documents import ProjectVerify
 from tests.environments.test_recipes import PROJECT, files_of
 from tests.environments.test_recipes import commands as installing
+from tests.support.repos import write_files
 
 CI = ".github/workflows/ci.yml"
 TESTS = ["tests/test_a.py"]
@@ -20,6 +26,17 @@ def job(code, **keys):
 def first_recipe(workflow, files=()):
     texts = {CI: yaml.safe_dump(workflow), "setup.py": "", TESTS[0]: "", **dict(files)}
     return recipes(files_of(texts), TESTS)[0]
+
+
+def count_of_tests(folder, texts, hidden):
+    """Return how many tests the first recipe runs for a hidden file, and for the whole suite."""
+    texts = {"setup.py": "", **texts}
+    write_files(folder, texts)
+    files = files_of(texts)
+    found = commands.of_recipe(recipes(files, [hidden])[0].verify, files, [hidden])
+    lines = ([sys.executable, *shlex.split(code)[1:]] for code in (found.hidden, found.whole))
+    runs = (subprocess.run(argv, cwd=folder, capture_output=True, text=True) for argv in lines)
+    return re.findall(r"Ran (\d+)", "".join(run.stderr for run in runs))
 
 
 @pytest.mark.parametrize(
@@ -134,3 +151,34 @@ def test_a_stray_uv_lock_does_not_hide_poetrys():
     files = {"pyproject.toml": "[tool.poetry]\nname = 'a'\n", "poetry.lock": "", "uv.lock": ""}
 
     assert "poetry export" in installing(files)
+
+
+def test_tests_that_only_unittests_own_pattern_finds_are_run_by_unittest(tmp_path):
+    scripts = {"all": "python -m unittest discover -s shop -p '*tests.py'", "ci": "all"}
+    test = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
+    texts = {
+        CI: yaml.safe_dump(job("hatch run +py=3.12 test:ci")),
+        "hatch.toml": "[envs.test.scripts]\n"
+        + "".join(f'{k} = "{v}"\n' for k, v in scripts.items()),
+        "shop/tests/__init__.py": "",
+        "shop/tests/a_tests.py": test,
+        "shop/tests/b_tests.py": test,
+    }
+    assert count_of_tests(tmp_path, texts, "shop/tests/a_tests.py") == ["1", "2"]
+
+
+def test_a_django_apps_own_runtests_is_given_dotted_names(tmp_path):
+    script = (
+        "import sys\nfrom django.conf import settings\n"
+        "from django.core.management import execute_from_command_line\n"
+        "settings.configure()\nexecute_from_command_line(['', 'test', *sys.argv[1:]])\n"
+    )
+    test = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
+    texts = {
+        CI: yaml.safe_dump(job("coverage run --source shop runtests.py --parallel")),
+        "runtests.py": script,
+        "shop/__init__.py": "",
+        "shop/test_a.py": test,
+        "shop/test_b.py": test,
+    }
+    assert count_of_tests(tmp_path, texts, "shop/test_a.py") == ["1", "2"]

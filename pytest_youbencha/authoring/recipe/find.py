@@ -212,6 +212,11 @@ def _test_command(files: Files, command: Command) -> ProjectVerify | None:
         return None
     if runner in _KEPT_OPTIONS:
         return _python_command(files, command, runner, folder)
+    if runner == "unittest" and not {"-p", "--pattern"}.isdisjoint(command.arguments):
+        # pytest runs unittest's tests too, but would not find files of such names.
+        discover = shlex.join(word.text for word in command.words).partition("unittest ")[2]
+        code = command_in(folder, "python -m unittest", commands.TESTS)
+        return ProjectVerify(command=code, all_tests=discover)
     if runner not in commands.NODE_RUNNERS and not _TEST_SCRIPT.fullmatch(command.line):
         return None
     if join(folder, "package.json") not in files:
@@ -224,12 +229,20 @@ def _test_command(files: Files, command: Command) -> ProjectVerify | None:
     return ProjectVerify(command=code, all_tests=script.paths)
 
 
-def _python_command(files: Files, command: Command, runner: str, folder: str) -> ProjectVerify:
+def _python_command(
+    files: Files, command: Command, runner: str, folder: str
+) -> ProjectVerify | None:
     words = [word.text for word in command.words if word.known]
     start = commands.pytest_in(files, folder).split()
     if runner == "django":
-        script = next((word for word in words if word.endswith("manage.py")), None)
+        script = next((word for word in words if word.endswith(commands.DJANGO_SCRIPTS)), "")
         start = ["python", *([script] if script else ["-m", "django"]), "test", "--noinput"]
+        if script.endswith("runtests.py"):
+            text = files.text(join(folder, script))
+            # A script of that name may as well start pytest, or anything else.
+            if "django" not in text or "pytest" in text:
+                return None
+            start = ["python", script]
     paths = []
     arguments = iter(words[1:])
     for word in arguments:

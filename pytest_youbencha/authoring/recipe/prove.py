@@ -68,6 +68,9 @@ class Prover:
         config = self._bench.config
         own = ProjectVerify(command=command) if command else config.verify
         if not self._tests:
+            self._tell(
+                f"No recipe is proven first: {self._revision} has no test file of a known kind"
+            )
             return []
         if own:
             return [ProjectRecipe("--command" if command else shown(self._config_file), own)]

@@ -19,7 +19,9 @@ _FROM_THE_ENVIRONMENT = re.compile(r"\{env:\w+:([^{}]*)\}")
 def code_behind(files: Files, folder: str, command: Command) -> str:
     """Return what a command in `folder` runs, as far as the project's files tell."""
     if command.launcher == "hatch":
-        return _of_hatch(files, folder, command.words[0].text)
+        # A word such as `+py=3.12` chooses a row of the matrix.
+        called = (word.text for word in command.words if not word.text.startswith("+"))
+        return _of_hatch(files, folder, next(called, ""))
     if command.program == "make":
         return _of_targets(files.text(join(folder, "Makefile")), command.arguments)
     if command.program == "just":
@@ -48,8 +50,12 @@ def _of_hatch(files: Files, folder: str, called: str) -> str:
         files.toml(join(folder, "pyproject.toml")), "tool", "hatch", "envs"
     )
     settings = table(environments, environment or "default")
-    script = table(settings, "scripts").get(name)
-    lines = [script] if isinstance(script, str) else texts(script)
+    scripts = {
+        key: [script] if isinstance(script, str) else texts(script)
+        for key, script in table(settings, "scripts").items()
+    }
+    # A line may be the name of another script.
+    lines = [inner for line in scripts.get(name, ()) for inner in scripts.get(line, [line])]
     return _with_variables(table(settings, "env-vars"), lines)
 
 

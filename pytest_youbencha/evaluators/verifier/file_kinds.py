@@ -102,7 +102,8 @@ def is_test_module(path: str) -> bool:
     if is_configuration(path):
         return False
     if name.endswith(".py"):
-        return name == "test.py" or is_named_like_a_test(name)
+        is_plural = name.endswith("_tests.py") and is_in_folder_for_tests(path)
+        return name == "test.py" or is_plural or is_named_like_a_test(name)
     if not name.endswith(JAVASCRIPT):
         return False
     if folders and folders[-1] in _HELPER_FOLDERS:
