@@ -79,6 +79,12 @@ _PACKAGES_WITH_SCRIPTS = (
 )
 # Within a project, npm stops at a `devEngines` that names another package manager.
 _REGISTRY = "$(npm config get registry --global)"
+_RUNNER_SETTINGS = re.compile(r"package\.json|(vite|vitest|jest)\.config\.\w+")
+_COVERAGE = {
+    "vitest": (r"\bcoverage: *\{[^{}]*\benabled: *true", "--coverage.enabled=false"),
+    "jest": (r"""\bcollectCoverage["']?: *true""", "--coverage=false"),
+}
+"""The setting that measures coverage in every run, and the option that overrules it."""
 
 
 def package(files: Files, folder: str) -> Package:
@@ -96,7 +102,15 @@ def started_by(files: Files, folder: str, code: str | None = None) -> TestScript
     start = f"{folder}/" if folder else ""
     own = [path.removeprefix(start) for path in files.paths if path.startswith(start)]
     declared = ChainMap(*map(dependencies, above))
-    return read_test_script(table(above[0], "scripts"), declared, own, code)
+    script = read_test_script(table(above[0], "scripts"), declared, own, code)
+    if not script or script.runner not in _COVERAGE:
+        return script
+    # A threshold for the whole suite would fail every run of a few files.
+    setting, switch = _COVERAGE[script.runner]
+    texts = (files.text(join(folder, name)) for name in own if _RUNNER_SETTINGS.fullmatch(name))
+    if any(re.search(setting, text) for text in texts):
+        return replace(script, command=f"{script.command} {switch}")
+    return script
 
 
 def recipe(commit: Commit, folder: str) -> Recipe:

@@ -429,3 +429,35 @@ def test_djangos_settings_are_found_where_manage_py_names_none(tmp_path, names_i
     words = [sys.executable, *command.split()[1:]]
     ran = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert ("dev" if names_its_settings else "test") in ran.stdout.splitlines()
+
+
+@pytest.mark.real_tools
+@pytest.mark.parametrize(
+    ("runner", "folder", "settings"),
+    [
+        ("jest", "jest-mocha", "collectCoverage: true, coverageThreshold: {global: {lines: 100}}"),
+        ("vitest", "vitest", "test: {globals: true, coverage: {enabled: true}}"),
+    ],
+)
+def test_coverage_that_a_runners_settings_demand_is_left_out(tmp_path, runner, folder, settings):
+    programs = Path(__file__).parents[1] / folder / "node_modules/.bin"
+    if not programs.exists():
+        missing(f"{runner} is not installed: run `npm install` in tests/{folder}")
+    files = {
+        "package.json": json.dumps({"devDependencies": {runner: "*"}}),
+        f"{runner}.config.js": f"module.exports = {{{settings}}};",
+        "sum.js": "exports.unused = () => {\n  return 1;\n};\n",
+        "a.test.js": "test('loads', () => { require('./sum.js'); });",
+    }
+    write_files(tmp_path, files)
+
+    command = commands.in_environment(files_of(files), ["a.test.js"]).hidden
+
+    with_coverage = " ".join(word for word in command.split() if "coverage" not in word)
+    runs = [
+        subprocess.run(
+            f"{programs}/{code}", shell=True, cwd=tmp_path, capture_output=True, input=b""
+        )
+        for code in (command, with_coverage)
+    ]
+    assert [run.returncode for run in runs] == [0, 1], runs[0].stderr

@@ -140,7 +140,10 @@ class Prover:
             progress = f"{run.share_done:.0%} of its tests ran in {duration(seconds)}"
             # Before the first test has ended, there is no pace to go by.
             if not run.share_done or run.share_done * limit >= seconds:
-                self._tell("  It may end in time. The first tasks will show that")
+                self._tell(
+                    "  It may end in time, and each task then runs it at least twice. A lower "
+                    "harvest.max_suite_time is quicker, but leaves tasks only their hidden tests"
+                )
                 return {}
             why = (
                 f"the whole suite would take more than {duration(limit)} "
