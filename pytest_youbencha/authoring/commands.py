@@ -150,11 +150,10 @@ def _django_settings(files: Files, script: str) -> list[str]:
     start = posixpath.dirname(script)
     if "settings" in files.text(script).lower() + files.text(join(start, ".env")).lower():
         return []
-    inside = sorted(posixpath.relpath(p, start or ".") for p in files.paths if _is_in(start, p))
+    inside = [path.removeprefix(f"{start}/") for path in files.paths if _is_in(start, path)]
     for name in _DJANGO_SETTINGS:
-        for path in inside:
-            if f"/{path}".endswith(f"/{name}.py"):
-                return [shlex.quote(f"--settings={path.removesuffix('.py').replace('/', '.')}")]
+        if found := [path for path in inside if f"/{path}".endswith(f"/{name}.py")]:
+            return [shlex.quote(f"--settings={_module_of(min(found))}")]
     return []
 
 
@@ -246,8 +245,12 @@ def _names(code: str, tests: Sequence[str]) -> list[str]:
     runnable = [path for path in _runnable(own) if path.endswith(_SUFFIXES.get(runner or "", ""))]
     paths = [posixpath.relpath(path, folder or ".") for path in runnable or (() if runner else own)]
     if runner in ("django", "unittest"):
-        return [path.removesuffix(".py").replace("/", ".") for path in paths]
+        return list(map(_module_of, paths))
     return paths
+
+
+def _module_of(path: str) -> str:
+    return path.removesuffix(".py").replace("/", ".")
 
 
 def _tested_by(tests: Sequence[str]) -> list[str]:

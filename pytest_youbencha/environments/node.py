@@ -473,8 +473,7 @@ def _by_date(files: Files, root: str, date: datetime | None) -> Recipe:
         age = f"--min-release-age=$((($(date +%s) - {int(date.timestamp())}) / 86400))"
         warning = "npm takes no date beside min-release-age, so packages may be up to a day newer"
         fallbacks.insert(0, Fallback(install(None, age), warning, "min-release-age cannot be"))
-    for days in (30, 365):
-        if date:
+        for days in (30, 365):
             limit = date + timedelta(days=days)
             warning = (
                 f"nothing works as of the commit's date, so packages are as of {limit:%Y-%m-%d}"

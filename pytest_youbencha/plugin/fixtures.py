@@ -161,7 +161,7 @@ class RunAgent(ExitStack):
         self._item = item
         self._worker = worker_of(item.config)
         self._calls = 0
-        self._broken: list[TrialRun] = []
+        self._a_call_had_an_error = False
         self._unasserted = Unasserted()
         self._ending = Ending()
         for plugin in (self._unasserted, self._ending):
@@ -183,8 +183,7 @@ class RunAgent(ExitStack):
         self.callback(self._finish, run)
         prepare(run)
         act(run)
-        if run.error:
-            self._broken.append(run)
+        self._a_call_had_an_error |= run.error is not None
         if run.error or run.work.timed_out:
             _fail(run)
         return AgentRun(run, self._unasserted.watch)
@@ -193,7 +192,8 @@ class RunAgent(ExitStack):
         """Finish a trial. A required hook can still fail, after the test's own code has passed."""
         told = run.error
         verdict = self._ending.verdict
-        if self._lacks_another_run(run):
+        # That call's own run is judged by its error, whatever is set here.
+        if self._a_call_had_an_error and verdict and verdict.outcome == "failed":
             why = "the test ended in an error of another call of run_agent"
             run.verdict_of_test = TrialVerdict("error", Failure.NO_VERDICT, why)
         # A test that trips over a check with no verdict says nothing about the agent.
@@ -204,11 +204,6 @@ class RunAgent(ExitStack):
         self._worker.runner.finish(run)
         if run.error and not told and run.error.kind != Failure.INTERRUPTED:
             _fail(run)
-
-    def _lacks_another_run(self, run: TrialRun) -> bool:
-        verdict = self._ending.verdict
-        has_failed = verdict is not None and verdict.outcome == "failed"
-        return has_failed and any(other is not run for other in self._broken)
 
     def _plan(self, document: dict[str, Any]) -> tuple[Trial, Registry]:
         __tracebackhide__ = True

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -63,7 +64,7 @@ class Phase:
     def is_green(self) -> bool:
         return self.results.ending == "finished" and self.results.exit_code == 0
 
-    @property
+    @cached_property
     def cause(self) -> str | None:
         """The commonest reason that the runner gave for tests that did not pass."""
         if causes := Counter(self.results.causes.values()):
